@@ -1,0 +1,213 @@
+"""Shapes, layouts and sliding windows: the only place that knows (n + 2p − f) / s + 1.
+
+The size search passes symbolic sizes through this module and the kinds' `output` rules. So those
+treat a size with arithmetic and comparisons only, and write a check as `if <it is wrong>: raise`.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from convplan import text
+
+MAX_SIZE = 2**40
+SPATIAL = "DHWLT"
+Dims = tuple[int, ...]
+Pair = tuple[int, int]
+
+_LAYOUT = re.compile(rf"N?(C[{SPATIAL}]{{0,3}}|[{SPATIAL}]{{1,3}}C?)")
+
+
+def is_layout(layout: str) -> bool:
+    return bool(_LAYOUT.fullmatch(layout)) and len(set(layout)) == len(layout)
+
+
+class Shape(NamedTuple):
+    """A tensor's sizes and the letter of each. It always has a channel axis."""
+
+    dims: Dims
+    layout: str
+
+    @classmethod
+    def of(cls, dims: Iterable[int], layout: str) -> "Shape":
+        """The shape that a spec means: without `C` there is one channel, last."""
+        return cls(tuple(dims), layout) if "C" in layout else cls((*dims, 1), layout + "C")
+
+    def __str__(self) -> str:
+        return text.dims(self.dims)
+
+    @property
+    def channels_first(self) -> bool:
+        return self.layout[-1] != "C"
+
+    @property
+    def batched(self) -> bool:
+        return self.layout[0] == "N"
+
+    @property
+    def channels(self) -> int:
+        return self.dims[self.layout.index("C")]
+
+    @property
+    def axes(self) -> str:
+        """The letters of the spatial axes."""
+        return self.layout.strip("NC")
+
+    @property
+    def rank(self) -> int:
+        """The number of spatial axes."""
+        return len(self.layout.strip("NC"))
+
+    @property
+    def spatial(self) -> Dims:
+        batched = self.layout[0] == "N"
+        return self.dims[batched:-1] if self.layout[-1] == "C" else self.dims[batched + 1 :]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.dims)
+
+    @property
+    def sample(self) -> "Shape":
+        """The shape without its batch axis."""
+        return Shape(self.dims[1:], self.layout[1:]) if self.batched else self
+
+    def with_sample(self, sample: "Shape") -> "Shape":
+        """Another shape behind the same batch axis."""
+        return Shape((self.dims[0], *sample.dims), "N" + sample.layout) if self.batched else sample
+
+    def resized(self, spatial: Iterable[int], channels: int | None = None) -> "Shape":
+        batch = self.dims[: self.layout[0] == "N"]
+        if channels is None:
+            channels = self.channels
+        if self.layout[-1] == "C":
+            return Shape((*batch, *spatial, channels), self.layout)
+        return Shape((*batch, channels, *spatial), self.layout)
+
+    def with_size(self, position: int, size: int) -> "Shape":
+        return Shape((*self.dims[:position], size, *self.dims[position + 1 :]), self.layout)
+
+
+class Reach(NamedTuple):
+    """Which input positions each output position reads, along one endless axis.
+
+    `taps(i)` is given for 0 ≤ i < period; `period` outputs on, the same taps stand `step` further.
+    """
+
+    period: int
+    step: int
+    taps: Callable[[int], range]
+
+    @classmethod
+    def shifted(cls, offset: int, step: int = 1) -> "Reach":
+        return cls(1, step, lambda _: range(offset, offset + 1))
+
+
+class Window(NamedTuple):
+    """A kernel that slides along one axis."""
+
+    kernel: int
+    stride: int = 1
+    dilation: int = 1
+    padding: Pair | str = (0, 0)
+    ceil_mode: bool = False
+
+    @property
+    def span(self) -> int:
+        return self.dilation * (self.kernel - 1) + 1
+
+    def pads(self, n: int) -> Pair:
+        """The padding before and after an input of size n."""
+        if not isinstance(self.padding, str):
+            return self.padding
+        if self.padding == "same":
+            total = max((self.output(n) - 1) * self.stride + self.span - n, 0)
+            return total // 2, total - total // 2
+        extra = self.span - 1
+        words = {"half": (extra // 2, extra // 2), "causal": (extra, 0), "full": (extra, extra)}
+        return words.get(self.padding, (0, 0))
+
+    def output(self, n: int) -> int:
+        """The number of windows, which is below 1 where none fits."""
+        if self.padding == "same":
+            return (n - 1) // self.stride + 1
+        before, after = self.pads(n)
+        room = n + (before + after - self.span)
+        if not self.ceil_mode:
+            return room // self.stride + 1
+        # As in PyTorch, no window may start beyond the input.
+        return min(room + self.stride - 1, n + before - 1) // self.stride + 1
+
+    def unread(self, n: int) -> int:
+        """How many rows of real input lie beyond the last window."""
+        return max(n + self.pads(n)[0] - ((self.output(n) - 1) * self.stride + self.span), 0)
+
+    def reach(self, n: int) -> Reach:
+        first = -self.pads(n)[0]
+        taps = range(first, first + self.span, self.dilation)
+        return Reach(1, self.stride, lambda _: taps)
+
+    def trims(self) -> Pair:
+        """What a transposed convolution cuts from each end; a negative cut adds rows."""
+        if self.padding == "same":
+            before = max(self.span - self.stride, 0) // 2
+            return before, self.span - self.stride - before
+        before, after = self.pads(0)
+        return (after, before) if self.padding == "causal" else (before, after)
+
+    def transposed_output(self, n: int, output_padding: int) -> int:
+        return (n - 1) * self.stride + (self.span - sum(self.trims()) + output_padding)
+
+    def transposed_reach(self) -> Reach:
+        before, common = self.trims()[0], math.gcd(self.stride, self.dilation)
+        stride, dilation = self.stride // common, self.dilation // common
+
+        def taps(i: int) -> range:
+            # Input j reaches output i through tap t where j × stride + t × dilation = i + before.
+            target, gap = divmod(i + before, common)
+            used = range(target * pow(dilation, -1, stride) % stride, self.kernel, stride)
+            if gap or not used:
+                return range(0)
+            first, last = ((target - t * dilation) // stride for t in (used[-1], used[0]))
+            return range(first, last + 1, dilation)
+
+        return Reach(self.stride, 1, taps)
+
+    def explain(self, n: int) -> str:
+        """The size rule in letters, then in numbers."""
+        out, (before, after) = self.output(n), self.pads(n)
+        if self.padding == "same":
+            split = f"padding {before} before and {after} after"
+            return f"⌈n / s⌉ = ⌈{n} / {self.stride}⌉ = {out}, {split}"
+        (p, pads), (f, span) = self._pad_terms((before, after), "+"), self._span_terms()
+        left, right = "⌈⌉" if self.ceil_mode else "⌊⌋"
+        rule = (
+            f"{left}(n + {p} − {f}) / s{right} + 1 = "
+            f"{left}({n} + {pads} − {span}) / {self.stride}{right} + 1 = "
+        )
+        if self.ceil_mode and out * self.stride < n + before + after - self.span + self.stride:
+            return f"{rule}{out + 1}, but a window may not start beyond the input: {out}"
+        return f"{rule}{out}"
+
+    def explain_transposed(self, n: int, output_padding: int) -> str:
+        out = self.transposed_output(n, output_padding)
+        if self.padding == "same":
+            return f"n × s = {n} × {self.stride} = {out}"
+        (p, pads), (f, span) = self._pad_terms(self.trims(), "−"), self._span_terms()
+        o, extra = (" + o", f" + {output_padding}") if output_padding else ("", "")
+        return (
+            f"(n − 1) × s − {p} + {f}{o} = "
+            f"({n} − 1) × {self.stride} − {pads} + {span}{extra} = {out}"
+        )
+
+    def _span_terms(self) -> tuple[str, str]:
+        if self.dilation == 1:
+            return "f", str(self.kernel)
+        return "(d(f − 1) + 1)", f"({self.dilation}×{self.kernel - 1} + 1)"
+
+    @staticmethod
+    def _pad_terms(pads: Pair, sign: str) -> tuple[str, str]:
+        if pads[0] == pads[1]:
+            return "2p", str(sum(pads))
+        return f"p1 {sign} p2", f"{pads[0]} {sign} {pads[1]}"

@@ -1,0 +1,155 @@
+"""Activations, as layers of their own and as the `activation` key of other layers."""
+
+from collections.abc import Sequence
+from typing import Annotated, ClassVar, Literal
+
+from convplan.diagnostics import LayerError
+from convplan.geometry import Shape
+from convplan.layers.base import Layer, Reaches, Weights, along, axis_position, kind
+from convplan.values import NUMBER, Axis, Flag, Number, word
+
+FLOPS_PER_VALUE = {
+    "identity": 0,
+    "relu": 1,
+    "abs": 1,
+    "relu6": 2,
+    "clip": 2,
+    "leaky_relu": 2,
+    "prelu": 2,
+    "tanh": 1,
+    "softplus": 3,
+    "softsign": 3,
+    "elu": 4,
+    "selu": 5,
+    "sigmoid": 4,
+    "hardsigmoid": 4,
+    "silu": 5,
+    "hardswish": 5,
+    "gelu": 5,
+    "mish": 5,
+    "softmax": 5,
+    "log_softmax": 5,
+}
+"""An addition, a comparison or a call such as exp counts as one."""
+
+SYNONYMS = {
+    "linear": "identity",
+    "none": "identity",
+    "swish": "silu",
+    "logistic": "sigmoid",
+    "leakyrelu": "leaky_relu",
+    "hard_sigmoid": "hardsigmoid",
+    "hard_swish": "hardswish",
+    "hard_silu": "hardswish",
+    "logsoftmax": "log_softmax",
+}
+ACTIVATION = word(*(name for name in FLOPS_PER_VALUE if name != "clip"), **SYNONYMS)
+
+
+class Activated(Layer):
+    """A layer that can end in an activation, with that activation's default settings."""
+
+    activation: Annotated[str, ACTIVATION] = "identity"
+
+    def own_weights(self, x: Shape) -> Weights:
+        return {}
+
+    def own_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
+        raise NotImplementedError
+
+    def weights(self, x: Shape) -> Weights:
+        slope: Weights = {"slope": (1,)} if self.activation == "prelu" else {}
+        return self.own_weights(x) | slope
+
+    def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
+        return self.own_flops(inputs, y) + FLOPS_PER_VALUE[self.activation] * y.size
+
+
+@kind(
+    "relu", "relu6", "silu", "hardswish", "sigmoid", "tanh", "selu", "mish", "softplus",
+    "softsign", "abs",
+)  # fmt: skip
+class Activation(Layer):
+    """A function of each value, as PyTorch defines it."""
+
+    storage: ClassVar[Literal["in_place"]] = "in_place"
+
+    def output(self, inputs: Sequence[Shape]) -> Shape:
+        return inputs[0]
+
+    def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
+        return FLOPS_PER_VALUE[self.type] * y.size
+
+
+@kind("leaky_relu")
+class LeakyRelu(Activation):
+    """Negative values are multiplied by `slope`."""
+
+    slope: Number = 0.01
+
+
+@kind("prelu")
+class Prelu(Activation):
+    """A leaky ReLU that learns its slope: one in all, one per channel, or one per value."""
+
+    slopes: Annotated[str, word("one", "channel", "value")] = "one"
+
+    def weights(self, x: Shape) -> Weights:
+        return {"slope": {"one": (1,), "channel": (x.channels,)}.get(self.slopes, x.sample.dims)}
+
+
+@kind("elu")
+class Elu(Activation):
+    """Negative values become `alpha` × (exp(x) − 1)."""
+
+    alpha: Number = 1.0
+
+
+@kind("gelu")
+class Gelu(Activation):
+    """x × Φ(x), or its tanh form where `approximate`."""
+
+    approximate: Flag = False
+
+
+@kind("hardsigmoid")
+class Hardsigmoid(Activation):
+    """`slope` × x + 0.5, held between 0 and 1."""
+
+    slope: Number = 1 / 6
+
+
+@kind("clip")
+class Clip(Activation):
+    """Holds values between `min` and `max`. It is not a value of `activation`."""
+
+    min: Annotated[float | None, NUMBER] = None
+    max: Annotated[float | None, NUMBER] = None
+
+    def output(self, inputs: Sequence[Shape]) -> Shape:
+        if self.min is None and self.max is None:
+            raise LayerError("missing-key", "needs min or max", None, "add min, max or both")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise LayerError("conflicting-keys", "has min above max", "min", "swap them")
+        return inputs[0]
+
+
+@kind("softmax", "log_softmax")
+class Softmax(Activation):
+    """Normalises along `axis`."""
+
+    axis: Axis = "C"
+
+    def output(self, inputs: Sequence[Shape]) -> Shape:
+        axis_position(self.axis, inputs[0])
+        return inputs[0]
+
+    def reach(self, x: Shape, y: Shape) -> Reaches | None:
+        return along(self.axis, x, None)
+
+
+def activation_of(layer: Layer) -> str:
+    """The activation that a layer ends in, or "identity"."""
+    if isinstance(layer, Activated):
+        return layer.activation
+    return layer.type if isinstance(layer, Activation) else "identity"

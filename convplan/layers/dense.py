@@ -1,0 +1,86 @@
+"""Dense layers and embeddings."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from convplan.diagnostics import LayerError
+from convplan.geometry import Shape
+from convplan.layers.base import Layer, Reaches, Weights, along, axis_position, kind
+from convplan.layers.conv import Projection
+from convplan.values import AXIS, Count, MaybeCount
+
+
+@kind("dense")
+class Dense(Projection):
+    """A fully connected layer, on the channel axis where that is last, or else on `axis`.
+
+    `in_features` is checked if given.
+    """
+
+    units: Count
+    in_features: MaybeCount = None
+    axis: Annotated[str | None, AXIS] = None
+
+    def features(self, x: Shape) -> int:
+        return x.dims[axis_position(self.axis or "C", x)]
+
+    def output(self, inputs: Sequence[Shape]) -> Shape:
+        x = inputs[0]
+        if self.axis is None and x.channels_first:
+            raise LayerError(
+                "missing-flatten",
+                f"gets a channels-first map ({x}, {x.layout}), not flat features",
+                "type",
+                "flatten or pool the map first, or name the axis to act on",
+            )
+        features = self.features(x)
+        if self.in_features is not None and self.in_features != features:
+            raise LayerError(
+                "features-mismatch",
+                f"expects {self.in_features} features, but {features} arrive",
+                "in_features",
+                "correct in_features, or leave it out: it is only a check",
+            )
+        return x.with_size(x.layout.index(self.axis or "C"), self.units)
+
+    def output_despite_error(self, x: Shape) -> Shape | None:
+        return None if x.rank else x.resized((), self.units)
+
+    def own_weights(self, x: Shape) -> Weights:
+        return self.projection_weights(x, (), self.features(x), self.units)
+
+    def macs(self, x: Shape, y: Shape) -> int:
+        return x.size * self.units
+
+    def reach(self, x: Shape, y: Shape) -> Reaches | None:
+        return along(self.axis or "C", x, None) if x.rank else []
+
+    def explain(self, inputs: Sequence[Shape], y: Shape) -> list[str]:
+        x = inputs[0]
+        return self.explain_cost(x, y, ("features", "units"), str(self.features(x)), self.units)
+
+
+@kind("embedding")
+class Embedding(Layer):
+    """Looks up a vector of `dim` values for each token id: `L` becomes `LC`."""
+
+    vocabulary: Count
+    dim: Count
+
+    def output(self, inputs: Sequence[Shape]) -> Shape:
+        x = inputs[0]
+        if x.channels != 1:
+            raise LayerError(
+                "channels-mismatch",
+                f"needs one token id at each position, but gets {x.channels} channels "
+                f"({x}, {x.layout})",
+                "type",
+                'token ids have a layout without C, such as "L" or "NL"',
+            )
+        return x.resized(x.spatial, self.dim)
+
+    def weights(self, x: Shape) -> Weights:
+        return {"table": (self.vocabulary, self.dim)}
+
+    def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
+        return 0  # a look-up only copies

@@ -1,0 +1,249 @@
+"""Layers that pass values on or rearrange them, with no arithmetic."""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+from convplan.diagnostics import LayerError
+from convplan.geometry import Dims, Reach, Shape, is_layout
+from convplan.layers.base import (
+    Layer,
+    Reaches,
+    along,
+    axis_position,
+    kind,
+    need_divisible,
+    need_spatial,
+)
+from convplan.text import quoted
+from convplan.values import INTEGER, LAYOUT, PATTERN, RATE, Axis, Count, Takes, each, whole
+
+
+class Movement(Layer):
+    def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
+        return 0
+
+
+@kind("identity")
+class Identity(Movement):
+    """Passes its input on."""
+
+    storage: ClassVar[Literal["view"]] = "view"
+
+    def output(self, inputs: Sequence[Shape]) -> Shape:
+        return inputs[0]
+
+
+@kind("dropout")
+class Dropout(Identity):
+    """Drops values at `rate` in training. At inference it passes its input on."""
+
+    rate: Annotated[float, RATE] = 0.5
+
+    def summary(self, x: Shape) -> str:
+        return f"{self.rate:g}"
+
+
+@kind("flatten")
+class Flatten(Identity):
+    """Joins all axes but the batch axis, in the layout's order."""
+
+    def output(self, inputs: Sequence[Shape]) -> Shape:
+        return inputs[0].with_sample(Shape((inputs[0].sample.size,), "C"))
+
+    def spatial_sources(self, x: Shape, y: Shape) -> Sequence[int | None] | None:
+        return []
+
+    def explain(self, inputs: Sequence[Shape], y: Shape) -> list[str]:
+        return [f"{inputs[0].sample} = {y.channels:,} features"]
+
+
+def _labelled(sizes: Sequence[int], layout: str) -> Shape:
+    layout = layout.removeprefix("N")
+    if len(layout) != len(sizes):
+        raise LayerError(
+            "rank-mismatch",
+            f"has the layout {layout} for {len(sizes)} axes (the batch axis apart)",
+            "layout",
+            "give one letter for each axis",
+        )
+    return Shape.of(sizes, layout)
+
+
+@kind("reshape")
+class Reshape(Identity):
+    """Gives the values a new `shape`, which has no batch axis and may hold one -1.
+
+    It needs `layout` unless the result is flat or has as many axes as the input.
+    """
+
+    shape: Annotated[Dims, PATTERN]
+    layout: Annotated[str | None, LAYOUT] = None
+
+    def output(self, inputs: Sequence[Shape]) -> Shape:
+        x = inputs[0].sample
+        layout = self.layout or {len(x.dims): x.layout, 1: "C"}.get(len(self.shape))
+        if layout is None:
+            raise LayerError(
+                "missing-layout",
+                f"needs a layout: its input ({x}, {x.layout}) does not tell which axis is which",
+                "shape",
+                'add layout, with a letter for each axis, such as "CHW" or "HWC"',
+            )
+        if self.shape.count(-1) > 1:
+            raise LayerError("wrong-value", "has more than one -1", "shape", "give the other sizes")
+        known, free = abs(math.prod(self.shape)), -1 in self.shape
+        if x.size % known != 0 if free else x.size != known:
+            raise LayerError(
+                "reshape-mismatch",
+                f"reshapes {x.size} values ({x}) to {quoted(self.shape)}, which holds "
+                f"{'a multiple of ' if free else ''}{known}",
+                "shape",
+                "the shape must hold as many values as arrive; one size may be -1",
+            )
+        sizes = [x.size // known if size == -1 else size for size in self.shape]
+        return inputs[0].with_sample(_labelled(sizes, layout))
+
+    def spatial_sources(self, x: Shape, y: Shape) -> Sequence[int | None] | None:
+        if x.channels_first == y.channels_first and x.spatial == y.spatial:
+            return None
+        return [None] * y.rank
+
+
+def _order(value: Any) -> str | Dims:
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        value = "".join(value)
+    return value.upper() if isinstance(value, str) else each(value, lambda v: whole(v, 0), 5)
+
+
+_ORDER = Takes(
+    'the input\'s axes in their new order, as letters ("WHC") or positions ([1, 0, 2])',
+    {"type": ["string", "array"]},
+    _order,
+)
+
+
+@kind("permute")
+class Permute(Movement):
+    """Reorders axes. `layout` alone moves the channel axis.
+
+    Under `order` the letters move with their axes, unless `layout` names the axes anew.
+    """
+
+    layout: Annotated[str | None, LAYOUT] = None
+    order: Annotated[str | Dims | None, _ORDER] = None
+
+    def permutation(self, x: Shape) -> Dims:
+        """For each axis of the output, its position in the input; the batch axis is left out."""
+        old = x.sample.layout
+        if self.order is None:
+            if self.layout is None:
+                raise LayerError("missing-key", "needs layout or order", None, "add one of them")
+            new = self.layout.removeprefix("N")
+            if sorted(new) != sorted(old):  # the spatial axes are only renamed
+                new = "C" + x.axes if new[0] == "C" else x.axes + "C"
+            return tuple(map(old.index, new))
+        if isinstance(self.order, str):
+            order = [old.find(letter) for letter in self.order.removeprefix("N")]
+        else:
+            # Positions may count the batch axis, as PyTorch's and Keras's do.
+            order = list(self.order[len(self.order) > len(old) and self.order[0] == 0 :])
+            order = order if 0 in order else [position - 1 for position in order]
+        if sorted(order) != list(range(len(old))):
+            raise LayerError(
+                "unknown-axis",
+                f"has the order {quoted(self.order)}, which does not name each axis of {old} once",
+                "order",
+                "name every axis once; the batch axis stays first",
+            )
+        return tuple(order)
+
+    def output(self, inputs: Sequence[Shape]) -> Shape:
+        x, order = inputs[0].sample, self.permutation(inputs[0])
+        layout = self.layout or "".join(x.layout[position] for position in order)
+        if not is_layout(layout):
+            raise LayerError(
+                "missing-layout",
+                f"leaves the channel axis between spatial axes ({layout})",
+                "order",
+                "add layout, to say what the reordered axes now stand for",
+            )
+        return inputs[0].with_sample(_labelled([x.dims[position] for position in order], layout))
+
+    def spatial_sources(self, x: Shape, y: Shape) -> Sequence[int | None] | None:
+        was = [x.sample.layout[position] for position in self.permutation(x)]
+        letters = [old for old, new in zip(was, y.sample.layout, strict=False) if new != "C"]
+        return [None if letter == "C" else x.axes.index(letter) for letter in letters]
+
+
+@kind("slice")
+class Slice(Movement):
+    """Takes `start:stop:step` along `axis`, as Python does."""
+
+    start: Annotated[int, INTEGER] = 0
+    stop: Annotated[int | None, INTEGER] = None
+    step: Count = 1
+    axis: Axis = "C"
+
+    def _bounds(self, n: int) -> tuple[int, int]:
+        def clamp(position: int) -> int:
+            return max(n + position, 0) if position < 0 else min(n, position)
+
+        return clamp(self.start), n if self.stop is None else clamp(self.stop)
+
+    def output(self, inputs: Sequence[Shape]) -> Shape:
+        x = inputs[0]
+        position = axis_position(self.axis, x)
+        start, stop = self._bounds(x.dims[position])
+        if stop - start < 1:
+            raise LayerError(
+                "empty-output",
+                f"takes {self._range()} of {self.axis}, which has size {x.dims[position]}: "
+                "nothing is left",
+                "start",
+                "choose a start that lies before the stop and inside the axis",
+                [x.axes.index(self.axis)] if self.axis != "C" else [],
+            )
+        return x.with_size(position, (stop - start - 1) // self.step + 1)
+
+    def reach(self, x: Shape, y: Shape) -> Reaches | None:
+        start, _ = self._bounds(x.dims[x.layout.index(self.axis)])
+        return along(self.axis, x, Reach.shifted(start, self.step))
+
+    def _range(self) -> str:
+        step = f":{self.step}" if self.step > 1 else ""
+        return f"{self.start}:{'' if self.stop is None else self.stop}{step}"
+
+    def summary(self, x: Shape) -> str:
+        return f"{self.axis} {self._range()}"
+
+
+@kind("channel_shuffle")
+class ChannelShuffle(Movement):
+    """Interleaves `groups` groups of channels."""
+
+    groups: Count
+
+    def output(self, inputs: Sequence[Shape]) -> Shape:
+        need_divisible(inputs[0].channels, "input channels", self.groups, "groups")
+        return inputs[0]
+
+
+@kind("pixel_shuffle")
+class PixelShuffle(Movement):
+    """Trades channels for `scale` times the size on each spatial axis, in PyTorch's order."""
+
+    scale: Count
+
+    def output(self, inputs: Sequence[Shape]) -> Shape:
+        x = inputs[0]
+        need_spatial(x)
+        cell = self.scale**x.rank
+        need_divisible(x.channels, "input channels", cell, "scale")
+        return x.resized([n * self.scale for n in x.spatial], x.channels // cell)
+
+    def reach(self, x: Shape, y: Shape) -> Reaches | None:
+        return [Reach(self.scale, 1, lambda _: range(1))] * y.rank
+
+    def summary(self, x: Shape) -> str:
+        return f"×{self.scale}"

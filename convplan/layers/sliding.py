@@ -1,0 +1,116 @@
+"""What convolutions and pools share: a window on each spatial axis."""
+
+from collections.abc import Callable, Sequence
+
+from convplan.diagnostics import LayerError
+from convplan.geometry import Dims, Pair, Shape, Window
+from convplan.layers.base import Layer, Reaches, need_spatial, per_axis
+from convplan.text import compact, dims, listed
+from convplan.values import Margins
+
+
+def per_axis_margins(margins: Margins, x: Shape, key: str) -> tuple[int | Pair, ...]:
+    return per_axis(margins if isinstance(margins, tuple) else (margins,) * x.rank, x, key)
+
+
+def pairs(margins: Margins, x: Shape, key: str) -> list[Pair]:
+    """A (before, after) pair for each spatial axis."""
+    return [m if isinstance(m, tuple) else (m, m) for m in per_axis_margins(margins, x, key)]
+
+
+def make_windows(
+    x: Shape,
+    kernel: int | Dims,
+    stride: int | Dims,
+    dilation: int | Dims,
+    padding: Margins | str,
+    ceil_mode: bool = False,
+) -> list[Window]:
+    need_spatial(x)
+    pads: Sequence[Pair | str] = (
+        [padding] * x.rank if isinstance(padding, str) else pairs(padding, x, "padding")
+    )
+    return [
+        Window(k, s, d, p, ceil_mode)
+        for k, s, d, p in zip(
+            per_axis(kernel, x, "kernel"),
+            per_axis(stride, x, "stride"),
+            per_axis(dilation, x, "dilation"),
+            pads,
+            strict=True,
+        )
+    ]
+
+
+def need_fill(mode: str, pads: Sequence[Pair], x: Shape, key: str) -> None:
+    """Reflecting and wrapping copy rows of the input, so there must be enough of them."""
+    if mode not in ("reflect", "circular"):
+        return
+    for axis, (n, pair) in enumerate(zip(x.spatial, pads, strict=True)):
+        if max(pair) > n - (mode == "reflect"):
+            raise LayerError(
+                "padding-too-large",
+                f"pads {x.axes[axis]} by {max(pair)} in {mode} mode, but it has only size {n}",
+                key,
+                "pad with zeros, pad less, or use a larger input",
+                [axis],
+            )
+
+
+def explain_axes(x: Shape, rule: Callable[[int], str]) -> list[str]:
+    """A line for each spatial axis; axes with the same arithmetic share one."""
+    letters: dict[str, list[str]] = {}
+    for axis, letter in enumerate(x.axes):
+        letters.setdefault(rule(axis), []).append(letter)
+    return [f"{', '.join(names)}: {line}" for line, names in letters.items()]
+
+
+def window_summary(windows: Sequence[Window]) -> str:
+    kernels, strides, dilations, _, _ = zip(*windows, strict=True)
+    words = [dims(kernels)]
+    if max(strides) > 1:
+        words.append(f"/{compact(strides)}")
+    if max(dilations) > 1:
+        words.append(f"d{compact(dilations)}")
+    return " ".join(words)
+
+
+class Sliding(Layer):
+    """A layer that slides a window over its input."""
+
+    def windows(self, x: Shape) -> list[Window]:
+        raise NotImplementedError
+
+    def slide(self, x: Shape) -> list[int]:
+        """The output's spatial sizes."""
+        windows = self.windows(x)
+        sizes = [w.output(n) for w, n in zip(windows, x.spatial, strict=True)]
+        if empty := [axis for axis, size in enumerate(sizes) if size < 1]:
+            spans = [w.span for w in windows]
+            dilated = " (with dilation)" if spans != [w.kernel for w in windows] else ""
+            raise LayerError(
+                "empty-output",
+                f"has a {dims(spans)} window{dilated} that does not fit its {dims(x.spatial)} "
+                f"input along {listed(x.axes[axis] for axis in empty)}",
+                "kernel",
+                "use a larger input, more padding, or fewer strides and pools before this layer",
+                empty,
+            )
+        return sizes
+
+    def unread(self, x: Shape) -> list[int]:
+        """For each axis, the rows at its end that no window reads."""
+        return [w.unread(n) for w, n in zip(self.windows(x), x.spatial, strict=True)]
+
+    def is_exact(self, inputs: Sequence[Shape]) -> bool:
+        return not any(rows > 0 for rows in self.unread(inputs[0]))
+
+    def reach(self, x: Shape, y: Shape) -> Reaches | None:
+        return [w.reach(n) for w, n in zip(self.windows(x), x.spatial, strict=True)]
+
+    def summary(self, x: Shape) -> str:
+        return window_summary(self.windows(x))
+
+    def explain(self, inputs: Sequence[Shape], y: Shape) -> list[str]:
+        x, windows = inputs[0], self.windows(inputs[0])
+        return explain_axes(x, lambda axis: windows[axis].explain(x.spatial[axis]))

@@ -1,0 +1,65 @@
+"""Small pieces of wording that every message and table shares."""
+
+from collections.abc import Iterable
+from typing import Any
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a user's text can't drive the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def dims(sizes: Iterable[object]) -> str:
+    return "×".join(map(str, sizes))
+
+
+def compact(sizes: Iterable[object]) -> str:
+    """`2` where every axis has the same value, else `1×2×2`."""
+    words = [str(size) for size in sizes]
+    return words[0] if len(set(words)) == 1 else dims(words)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(items: Iterable[object], word: str = "and") -> str:
+    *rest, last = [str(item) for item in items]
+    return f"{', '.join(rest)} {word} {last}" if rest else last
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` most likely misspells."""
+    from difflib import get_close_matches
+
+    by_lower = {choice.lower(): choice for choice in choices}
+    matches = get_close_matches(word[:100].lower(), by_lower, n=1)
+    return by_lower[matches[0]] if matches else None
+
+
+def suggest(word: str, choices: Iterable[str], what: str) -> str:
+    """Help for an unknown word: its nearest match, or else what there is to choose from."""
+    known = list(choices)
+    if match := nearest(word, known):
+        return f'did you mean "{match}"?'
+    if not known:
+        return f"there are no {what}"
+    return f"the {what} are {', '.join(known[:24])}{', …' if len(known) > 24 else ''}"
+
+
+def quoted(value: Any, depth: int = 0) -> str:
+    """A value as a spec spells it, cut short enough for a message."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str):
+        return f'"{value[:60]}…"' if len(value) > 60 else f'"{value}"'
+    if isinstance(value, dict):
+        return "a table"
+    if isinstance(value, list | tuple):
+        items = [quoted(item, depth + 1) for item in value[:8]] if depth < 3 else ["…"]
+        return f"[{', '.join(items)}{', …' if len(value) > 8 else ''}]"
+    if isinstance(value, int) and value.bit_length() > 128:
+        return "a huge number"
+    return "nothing" if value is None else str(value)

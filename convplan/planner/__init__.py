@@ -1,0 +1,1 @@
+"""From a spec to a Plan: expanding blocks, propagating shapes, and counting."""

@@ -1,0 +1,93 @@
+"""The network's inputs and vars, with the caller's changes applied."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from convplan.diagnostics import CallError, Diagnostic, Location, SpecError
+from convplan.geometry import Shape
+from convplan.planner.graph import Request
+from convplan.spec.arguments import Sized, likely_layouts
+from convplan.spec.expressions import ExpressionError, Scope, evaluate
+from convplan.spec.model import Input, Network, table_at
+from convplan.text import count, dims, listed, suggest
+from convplan.values import validate
+
+
+def declared_inputs(network: Network) -> dict[str, tuple[Any, Location]]:
+    """Each input's table and its location, by name."""
+    if network.input is not None and network.inputs:
+        message, help = "the spec has both input and inputs", "keep only one"
+        raise SpecError([Diagnostic("conflicting-keys", message, ("inputs",), help, on_key=True)])
+    if network.input is not None:
+        return {"input": (network.input, ("input",))}
+    if not network.inputs:
+        help = 'add a line such as: input = { shape = [28, 28, 1], layout = "HWC" }'
+        raise SpecError([Diagnostic("missing-key", "the spec needs an input", (), help)])
+    return {name: (raw, ("inputs", name)) for name, raw in network.inputs.items()}
+
+
+def check_request(request: Request) -> None:
+    """Raise CallError where the caller names a var or an input that the spec lacks."""
+    network = request.spec.network
+    for var in request.vars:
+        if var not in network.vars:
+            raise CallError(f'the spec has no var "{var}"; {suggest(var, network.vars, "vars")}')
+    names = list(declared_inputs(network))
+    for name in request.sizes:
+        if name is None and len(names) > 1:
+            raise CallError(f"the spec has the inputs {listed(names)}; name one: {names[0]}=SHAPE")
+        if name is not None and name not in names:
+            raise CallError(f'the spec has no input "{name}"; {suggest(name, names, "inputs")}')
+
+
+def input_shape(name: str, raw: Any, at: Location, scope: Scope, request: Request) -> Shape:
+    """Raises SpecError, or Unavailable where it needs a var that failed."""
+    table = {key: _evaluated(value, scope, (*at, key)) for key, value in table_at(raw, at).items()}
+    if table.keys() == {"shape"}:
+        shape = validate(Input, table | {"layout": "C"}, at, "the input").shape
+        first, second = likely_layouts(shape)
+        message = (
+            f"the input needs a layout: {list(shape)} does not say which axis holds the channels"
+        )
+        help = f'write {name} = {{ shape = {list(shape)}, layout = "{first}" }}, or with "{second}"'
+        raise SpecError([Diagnostic("missing-layout", message, at, help)])
+    declared = validate(Input, table, at, "the input")
+    if len(declared.shape) != len(declared.layout):
+        message = (
+            f'the layout "{declared.layout}" has {count(len(declared.layout), "letter")}, '
+            f"but the shape has {count(len(declared.shape), 'size')}"
+        )
+        help = f'give a letter for each axis, such as "{likely_layouts(declared.shape)[0]}"'
+        raise SpecError([Diagnostic("rank-mismatch", message, (*at, "layout"), help)])
+    given = request.sizes.get(name) or request.sizes.get(None)
+    return _batched(_resized(declared, given), request.batch)
+
+
+def _evaluated(value: Any, scope: Mapping[str, Any], at: Location) -> Any:
+    try:
+        return evaluate(value, dict(scope))
+    except ExpressionError as error:
+        raise SpecError([Diagnostic("bad-expression", error.message, at, error.help)]) from None
+
+
+def _resized(declared: Input, given: Sized | None) -> Shape:
+    """The caller may give all axes, all but the batch axis, or the spatial ones alone."""
+    shape = Shape.of(declared.shape, declared.layout)
+    if given is None:
+        return shape
+    if given.layout or len(given.dims) == len(declared.layout):
+        return Shape.of(given.dims, given.layout or declared.layout)
+    if shape.batched and len(given.dims) == len(declared.layout) - 1:
+        return shape.with_sample(Shape.of(given.dims, declared.layout[1:]))
+    if len(given.dims) == shape.rank:
+        return shape.resized(given.dims)
+    raise CallError(
+        f"the input {dims(given.dims)} does not fit the spec's layout {declared.layout}; "
+        "give a size for each letter, or SHAPE:LAYOUT"
+    )
+
+
+def _batched(shape: Shape, batch: int | None) -> Shape:
+    if batch is None:
+        return shape
+    return Shape((batch, *shape.sample.dims), "N" + shape.sample.layout)

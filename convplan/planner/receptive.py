@@ -1,0 +1,148 @@
+"""Receptive fields, exact through strides, branches, upsampling and transposed convolutions.
+
+Along an endless axis, the input span that a position sees repeats with some period: 1 in a plain
+chain, 2 after upsampling by 2. A Field holds the span of each position in one period.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from convplan.geometry import Dims, Pair, Reach, Shape
+from convplan.layers.base import Reaches
+
+MAX_PERIOD = 16_384
+
+
+class Field(NamedTuple):
+    size: int  # of the network's input along this axis
+    step: int = 0  # input positions per period
+    spans: tuple[Pair | None, ...] = ()  # first and last position seen; empty: the whole input
+
+    @property
+    def extent(self) -> int:
+        if not self.spans:
+            return self.size
+        return max([span[1] - span[0] + 1 for span in self.spans if span], default=0)
+
+    @property
+    def stride(self) -> float | None:
+        if not self.spans:
+            return None
+        quotient, rest = divmod(self.step, len(self.spans))
+        return self.step / len(self.spans) if rest else quotient
+
+    def span(self, position: int) -> Pair | None:
+        periods, phase = divmod(position, len(self.spans))
+        span, shift = self.spans[phase], periods * self.step
+        return span and (span[0] + shift, span[1] + shift)
+
+
+class View(NamedTuple):
+    """What a tensor sees of the input whose spatial size is `origin`."""
+
+    origin: Dims
+    fields: tuple[Field, ...] | None  # None: it can't be told
+
+    @classmethod
+    def of_input(cls, shape: Shape) -> "View":
+        return cls(shape.spatial, tuple(Field(n, 1, ((0, 0),)) for n in shape.spatial))
+
+    @property
+    def is_whole(self) -> bool:
+        return self.fields is not None and not any(field.spans for field in self.fields)
+
+    def whole(self, rank: int) -> "View":
+        fields = tuple(map(Field, self.origin[:rank])) if rank in (0, len(self.origin)) else None
+        return View(self.origin, fields)
+
+    def through(self, reaches: Reaches, y: Shape) -> "View":
+        if self.fields is None or not reaches:
+            return self if any(reaches) else self.whole(y.rank)
+        fields = tuple(map(_compose, self.fields, reaches, y.spatial))
+        return View(self.origin, _all_known(fields))
+
+    def moved(self, sources: Sequence[int | None]) -> "View":
+        """The view after a flatten, reshape or permute."""
+        if self.fields and sources and None not in sources:
+            return View(self.origin, tuple(self.fields[axis or 0] for axis in sources))
+        return self.whole(len(sources)) if self.is_whole else View(self.origin, None)
+
+
+def merge(views: Sequence[View], shapes: Sequence[Shape], y: Shape, stretch: bool) -> View:
+    """The view of a join. With `stretch`, an input smaller than the output is broadcast."""
+    seeing = [(view, x) for view, x in zip(views, shapes, strict=True) if view.origin]
+    if not seeing:
+        return views[0]
+    first = seeing[0][0]
+    if any(view.is_whole for view, _ in seeing):
+        return first.whole(y.rank)
+    if any(not view.fields for view, _ in seeing):
+        return View(first.origin, None)
+    fields = []
+    for axis, size in enumerate(y.spatial):
+        column = list(dict.fromkeys(view.fields[axis] for view, _ in seeing if view.fields))
+        if all(x.spatial[axis] == size for _, x in seeing):
+            fields.append(_union(column, size))
+        elif stretch:
+            fields.append(Field(column[0].size))
+        else:  # laid end to end, each position comes from one input
+            fields.append(max(column, key=lambda field: (not field.spans, field.extent)))
+    return View(first.origin, _all_known(fields))
+
+
+def _all_known(fields: Sequence[Field | None]) -> tuple[Field, ...] | None:
+    return None if None in fields else tuple(filter(None, fields))
+
+
+def _hull(spans: Sequence[Pair | None]) -> Pair | None:
+    seen = [span for span in spans if span]
+    return (min([first for first, _ in seen]), max([last for _, last in seen])) if seen else None
+
+
+def _shortened(period: int, step: int, size: int) -> tuple[int, int]:
+    """A period longer than the axis never comes round, so only real positions are worked out."""
+    if period <= max(size, 64):
+        return period, step
+    return size, round(step * size / period)
+
+
+def _compose(field: Field, reach: Reach | None, size: int) -> Field | None:
+    if reach is None or not field.spans:
+        return Field(field.size)
+    inner = len(field.spans)
+    if inner == reach.period == 1 and (span := field.spans[0]) and (taps := reach.taps(0)):
+        span = span[0] + taps[0] * field.step, span[1] + taps[-1] * field.step
+        return Field(field.size, field.step * reach.step, (span,))
+    common = math.gcd(inner, reach.step)
+    period, step = _shortened(
+        reach.period * inner // common, field.step * reach.step // common, size
+    )
+    if period > MAX_PERIOD:
+        return None
+    spans = []
+    for position in range(period):
+        periods, phase = divmod(position, reach.period)
+        taps = reach.taps(phase)
+        # Later periods only move a span along, so its ends come from the first and last taps.
+        ends = taps if len(taps) <= 2 * inner else [*taps[:inner], *taps[-inner:]]
+        spans.append(_hull([field.span(tap + periods * reach.step) for tap in ends]))
+    return Field(field.size, step, tuple(spans))
+
+
+def _union(fields: Sequence[Field], size: int) -> Field | None:
+    first = fields[0]
+    if len(fields) == 1:
+        return first
+    if not all(field.spans for field in fields):
+        return Field(first.size)
+    period = math.lcm(*(len(field.spans) for field in fields))
+    steps = {field.step * period // len(field.spans) for field in fields}
+    if len(steps) == 1:
+        period, step = _shortened(period, steps.pop(), size)
+    else:  # the branches drift apart, so nothing repeats
+        period, step = size, round(first.step * size / len(first.spans))
+    if period > MAX_PERIOD:
+        return None
+    spans = (_hull([field.span(position) for field in fields]) for position in range(period))
+    return Field(first.size, step, tuple(spans))

@@ -1,0 +1,62 @@
+"""One item of a `layers` list, read once however often it is expanded."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from convplan.diagnostics import Diagnostic, Location, SpecError
+from convplan.layers import Layer
+from convplan.spec.aliases import Kind
+from convplan.spec.expressions import Formula, compile_value
+from convplan.spec.model import WIRING
+from convplan.spec.source import Document
+from convplan.values import validate
+
+
+class Entry:
+    __slots__ = ("formulas", "location", "settings", "spelled", "wiring")
+
+    def __init__(self, raw: Mapping[str, Any], location: Location) -> None:
+        self.location = location
+        self.wiring: Document = {}  # the keys of every layer
+        self.settings: Document = {}  # the kind's own keys, or the block's arguments
+        self.formulas: dict[str, Formula] = {}
+        self.spelled: dict[str, str] | None = None  # keys that were written another way
+        for key, value in raw.items():
+            (self.wiring if key in WIRING else self.settings)[key] = value
+            if type(value) is not int and (formula := compile_value(value)):
+                self.formulas[key] = formula
+
+    def written(self, key: str) -> str:
+        return self.spelled.get(key, key) if self.spelled else key
+
+    def locate(self, key: str | None) -> Location:
+        """The location of a key; of `type` where the key is left out."""
+        if key is None:
+            return self.location
+        key = self.written(key)
+        return (*self.location, key if key in self.settings or key in self.wiring else "type")
+
+    def build(self, kind: Kind, values: Document, name: str) -> Layer:
+        """Validate evaluated settings as a layer of this kind, or raise SpecError."""
+        data: Document = {"type": kind.name}
+        spelled: dict[str, str] = {}
+        for written, value in values.items():
+            key = kind.keys.get(str(written).lower(), written)
+            if key in data:
+                message = f"{name} gives {key} twice, as {spelled[key]} and as {written}"
+                at = (*self.location, written)
+                raise SpecError([Diagnostic("conflicting-keys", message, at, "keep only one")])
+            data[key], spelled[key] = value, written
+        try:
+            return validate(kind.model, data, self.location, name, tuple(WIRING))
+        except SpecError as error:
+            at_key = len(self.location)
+            raise SpecError(
+                d._replace(location=(*self.location, spelled.get(str(d.location[at_key]), "")))
+                if len(d.location) > at_key
+                else d
+                for d in error.diagnostics
+            ) from None
+
+    def note_spellings(self, kind: Kind) -> None:
+        self.spelled = {kind.keys.get(str(key).lower(), key): key for key in self.settings}

@@ -1,0 +1,227 @@
+"""The models of a spec's outer structure. Its layers are validated as they are expanded."""
+
+import keyword
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from convplan.diagnostics import Diagnostic, Location, SpecError
+from convplan.geometry import Dims
+from convplan.layers import KINDS
+from convplan.spec.source import MAX_NESTING, Document
+from convplan.text import nearest, quoted, suggest
+from convplan.units import parse_amount
+from convplan.values import (
+    LAYOUT,
+    NAME,
+    NAMES,
+    NATURAL,
+    PATTERN,
+    RULES,
+    TEXT,
+    Flag,
+    MaybeName,
+    Model,
+    Takes,
+    WrongValue,
+    each,
+    keys_of,
+    number,
+    only,
+    validate,
+    whole,
+    word,
+    wrong_value,
+)
+
+BYTES_PER_VALUE = {"float32": 4, "float64": 8, "float16": 2, "bfloat16": 2, "int8": 1}
+FIGURES = ("params", "macs", "flops", "weight_memory", "activation_memory", "receptive_field")
+
+
+def _table(value: Any) -> Any:
+    return only(value, isinstance(value, Mapping) and all(isinstance(key, str) for key in value))
+
+
+def _layers(value: Any) -> Any:
+    return only(value, isinstance(value, list | tuple) and value)
+
+
+_TABLE = Takes("a table, such as { key = value }", {"type": "object"}, _table)
+_LAYERS = Takes('a list of layers, such as [{ type = "relu" }]', {"type": "array"}, _layers)
+_SHAPE = Takes(
+    "a list of sizes, each a whole number of at least 1",
+    {"type": "array", "items": {"type": "integer", "minimum": 1}},
+    lambda value: each(value, whole, 5),
+)
+Table = Annotated[Document, _TABLE]
+Layers = Annotated[list[Document], _LAYERS]
+
+
+class Wiring(Model):
+    """The keys of every layer. Each is read at its own moment, as its expression may need."""
+
+    type: Annotated[str, NAME]
+    name: MaybeName = None
+    sources: Annotated[tuple[str, ...], NAMES, Field(alias="from")] = ()
+    expect: Annotated[Dims | None, PATTERN] = None
+    repeat: Annotated[int | None, NATURAL] = None
+    when: Flag = True
+    weights_from: MaybeName = None
+    ignore: Annotated[tuple[str, ...], RULES] = ()
+
+
+WIRING = keys_of(Wiring)
+
+
+class Input(Model):
+    shape: Annotated[Dims, _SHAPE]
+    layout: Annotated[str, LAYOUT]
+
+
+class Block(Model):
+    description: Annotated[str, TEXT] = ""
+    inputs: Annotated[tuple[str, ...], NAMES] = ("input",)
+    vars: Table = Field(default_factory=dict)
+    layers: Layers
+
+
+class Network(Model):
+    name: MaybeName = None
+    description: Annotated[str, TEXT] = ""
+    dtype: Annotated[str, word(*BYTES_PER_VALUE)] = "float32"
+    input: Annotated[Document | None, _TABLE] = None
+    inputs: Table = Field(default_factory=dict)
+    vars: Table = Field(default_factory=dict)
+    layers: Layers
+    outputs: Annotated[tuple[str, ...], NAMES] = ()
+    blocks: Table = Field(default_factory=dict)
+    limits: Table = Field(default_factory=dict)
+    select: Annotated[tuple[str, ...], RULES] = ()
+    ignore: Annotated[tuple[str, ...], RULES] = ()
+
+
+class Spec:
+    """A network whose structure is sound enough to expand, and the faults found on the way."""
+
+    def __init__(self, data: Document) -> None:
+        self.data = data
+        self.faults: list[Diagnostic] = []
+        self.network = self._network()
+        self.blocks = {name: self._block(name, raw) for name, raw in self.network.blocks.items()}
+        self.limits = {
+            figure.lower(): amount
+            for figure, raw in self.network.limits.items()
+            if (amount := self._limit(figure, raw)) is not None
+        }
+        self._check_vars(self.network.vars, ())
+
+    def _fail(self, *found: Diagnostic) -> SpecError:
+        return SpecError([*self.faults, *found])
+
+    def _network(self) -> Network:
+        _refuse_misplaced(self.data)
+        try:
+            return validate(Network, self.data, (), "the spec")
+        except SpecError as error:
+            self.faults += error.diagnostics
+        # Go on to the layers, unless they would all fail for want of what is wrong here.
+        wrong = {str(fault.location[0]) if fault.location else "layers" for fault in self.faults}
+        meant = {nearest(key, Network.model_fields) for key in wrong}
+        rest = {k: v for k, v in self.data.items() if k in Network.model_fields and k not in wrong}
+        if (meant - rest.keys()) & {"layers", "input", "inputs", "vars", "blocks"}:
+            raise self._fail()
+        return Network.model_validate(rest)
+
+    def _block(self, name: str, raw: Any) -> Block:
+        at = ("blocks", name)
+        if name.lower() in KINDS:
+            message = f'the block "{name}" has the name of a kind of layer'
+            raise self._fail(Diagnostic("duplicate-name", message, at, "rename it", on_key=True))
+        try:
+            block = validate(Block, table_at(raw, at), at, f'the block "{name}"')
+        except SpecError as error:
+            raise self._fail(*error.diagnostics) from None
+        self._check_vars(block.vars, at)
+        return block
+
+    def _check_vars(self, variables: Document, owner: Location) -> None:
+        for name, value in variables.items():
+            at = (*owner, "vars", name)
+            if name in WIRING:
+                message = f'a var can\'t be named "{name}": that is a key of every layer'
+            elif not name.isidentifier() or keyword.iskeyword(name):
+                message = f'a var can\'t be named "{name}": no expression could mention it'
+            else:
+                try:
+                    VAR(value)
+                except WrongValue as error:
+                    raise self._fail(wrong_value(name, value, error, at)) from None
+                continue
+            help = "rename it, with letters, digits and _"
+            raise self._fail(Diagnostic("bad-name", message, at, help, on_key=True))
+
+    def _limit(self, figure: str, raw: Any) -> int | None:
+        at = ("limits", figure)
+        if figure.lower() not in FIGURES:
+            message, help = f'there is no figure "{figure}"', suggest(figure, FIGURES, "figures")
+            self.faults.append(Diagnostic("unknown-key", message, at, help, on_key=True))
+            return None
+        try:
+            return limit_amount(figure.lower(), raw)
+        except ValueError as error:
+            message = f"the limit on {figure} must be {error}, not {quoted(raw)}"
+            self.faults.append(Diagnostic("wrong-value", message, at))
+            return None
+
+
+def limit_amount(figure: str, raw: object) -> int:
+    """A limit as a number. Raises ValueError, which says what is expected."""
+    spelled = raw if isinstance(raw, str) else quoted(raw).replace("e+", "e")
+    return parse_amount(spelled, in_bytes=figure.endswith("memory"))
+
+
+def table_at(raw: Any, at: Location) -> Document:
+    try:
+        return dict(_TABLE(raw))
+    except WrongValue as error:
+        raise SpecError([wrong_value(str(at[-1]), raw, error, at)]) from None
+
+
+def _var(value: Any, depth: int = 0) -> Any:
+    if depth > MAX_NESTING:
+        raise WrongValue(f"nested at most {MAX_NESTING} deep")
+    if isinstance(value, list | tuple):
+        return [_var(item, depth + 1) for item in value]
+    if not isinstance(value, bool | str):
+        number(value)
+    return value
+
+
+VAR = Takes("a number, true or false, text or a list", {}, _var)
+
+
+def _refuse_misplaced(data: Document) -> None:
+    """In TOML, a key below a `[header]` belongs to that table, which surprises everyone once."""
+    if "layers" in data:
+        return
+    tables: list[tuple[Location, Any]] = [((key,), value) for key, value in data.items()]
+    if isinstance(data.get("inputs"), dict):
+        tables += [(("inputs", key), value) for key, value in data["inputs"].items()]
+    for at, table in tables:
+        if isinstance(table, dict) and isinstance(table.get("layers"), list):
+            header = f"[{'.'.join(map(str, at))}]"
+            message = (
+                f"layers stands below the {header} header, so TOML makes it part of that table"
+            )
+            help = "move layers = [...] above the first [header], or write [[layers]] tables"
+            raise SpecError(
+                [Diagnostic("misplaced-key", message, (*at, "layers"), help, on_key=True)]
+            )
+    if isinstance(data.get("blocks"), dict) and data["blocks"]:
+        name = next(reversed(data["blocks"]))
+        message = (
+            f"the spec has no layers of its own: those below [blocks.{name}] belong to that block"
+        )
+        help = "write the network's layers = [...] above the first [header]"
+        raise SpecError([Diagnostic("misplaced-key", message, ("blocks", name), help, on_key=True)])

@@ -1,0 +1,145 @@
+"""Where a key or value stands in TOML text that has already been parsed without error."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import tomli
+
+from convplan.diagnostics import Diagnostic, Location
+from convplan.spec.source import MAX_NESTING, Source
+
+_STRING = (
+    r'"""(?:[^"\\]++|\\.|""?(?!"))*+"{3,5}|\'\'\'(?:[^\']++|\'\'?(?!\'))*+\'{3,5}'
+    r'|"(?:[^"\\]++|\\.)*+"|\'[^\']*+\''
+)
+_GAP = re.compile(r"(?:[\s,]++|#[^\n]*+)*+")
+_KEY = re.compile(rf"\s*+({_STRING}|[\w-]++)\s*+(\.?)", re.DOTALL)
+_SCALAR = re.compile(rf"{_STRING}|[^,\]}}#\n]*[^,\]}}#\s]", re.DOTALL)
+_BRACKET = re.compile(rf"(?:[^\[\]{{}}\"'#]++|{_STRING}|#[^\n]*+)*+(.)", re.DOTALL)
+
+Span = tuple[int, int]
+
+
+class Place(NamedTuple):
+    key: Span
+    value: Span
+
+
+class _Scanner:
+    """Walks the text once, and steps over every value that holds nothing wanted."""
+
+    def __init__(self, text: str, wanted: Iterable[Location]) -> None:
+        self.text = text
+        self.wanted = {location[:n] for location in wanted for n in range(1, len(location) + 1)}
+        self.places: dict[Location, Place] = {}
+        self.at = 0
+        lengths: dict[Location, int] = {}  # of the arrays of tables so far
+        table: Location = ()
+        while self._next():
+            table = self._header(lengths) if text[self.at] == "[" else self._pair(table)
+
+    def _match(self, pattern: re.Pattern[str]) -> re.Match[str]:
+        match = pattern.match(self.text, self.at)
+        assert match, "the text was accepted as TOML"
+        self.at = match.end()
+        return match
+
+    def _next(self) -> str:
+        self._match(_GAP)
+        return self.text[self.at : self.at + 1]
+
+    def _note(self, location: Location, key: Span, value: Span) -> None:
+        if location in self.wanted:
+            self.places.setdefault(location, Place(key, value))
+
+    def _key(self) -> list[tuple[str, Span]]:
+        parts = []
+        while True:
+            match = self._match(_KEY)
+            word = tomli.loads(f"k = {match[1]}")["k"] if match[1][0] in "\"'" else match[1]
+            parts.append((word, match.span(1)))
+            if not match[2]:
+                return parts
+
+    def _header(self, lengths: dict[Location, int]) -> Location:
+        start, brackets = self.at, 1 + self.text.startswith("[[", self.at)
+        self.at += brackets
+        parts = self._key()
+        self.at += brackets
+        location: Location = ()
+        for number, (word, span) in enumerate(parts, 1):
+            location += (word,)
+            self._note(location, span, (start, self.at))
+            if brackets == 2 and number == len(parts):
+                lengths[location] = lengths.get(location, 0) + 1
+            if location in lengths:
+                location += (lengths[location] - 1,)
+                self._note(location, span, (start, self.at))
+        return location
+
+    def _pair(self, table: Location) -> Location:
+        *outer, (word, span) = self._key()
+        location = table
+        for outer_word, outer_span in outer:
+            location += (outer_word,)
+            self._note(location, outer_span, outer_span)
+        self.at += 1  # the equals sign
+        self._value((*location, word), span)
+        return table
+
+    def _value(self, location: Location, key: Span | None) -> None:
+        opening, start = self._next(), self.at
+        if opening not in "[{":
+            self._match(_SCALAR)
+        elif location in self.wanted and len(location) < MAX_NESTING:
+            self.at, index = self.at + 1, 0
+            while self._next() not in "]}":
+                if opening == "{":
+                    self._pair(location)
+                else:
+                    self._value((*location, index), None)
+                index += 1
+            self.at += 1
+        else:
+            self.at, depth = self.at + 1, 1
+            while depth:
+                depth += 1 if self._match(_BRACKET)[1] in "[{" else -1
+        self._note(location, key or (start, self.at), (start, self.at))
+
+
+def find(text: str, locations: Iterable[Location]) -> dict[Location, Place]:
+    """The place of each location that the text has, and of each on the way to it."""
+    return _Scanner(text, locations).places
+
+
+def locate(diagnostics: Sequence[Diagnostic], source: Source) -> tuple[Diagnostic, ...]:
+    """Give findings their file, line and column, and put them in that order."""
+    text = source.text
+    if text is None or not diagnostics:
+        return tuple(d._replace(path=source.path) for d in diagnostics)
+    uses = [use.location for d in diagnostics for use in d.uses]
+    places = find(text, [*(d.location for d in diagnostics), *uses])
+    starts = [0, *(match.end() for match in re.finditer("\n", text))]
+    lines = text.split("\n")
+
+    def span(location: Location, on_key: bool = False) -> Span:
+        while location and location not in places:  # a key left out: point at its table
+            location = location[:-1]
+        return places[location][not on_key] if location else (0, 0)
+
+    def placed(d: Diagnostic) -> Diagnostic:
+        start, end = span(d.location, d.on_key)
+        line = bisect_right(starts, start)
+        column = start - starts[line - 1] + 1
+        return d._replace(
+            path=source.path,
+            line=line,
+            column=column,
+            end_column=min(column + end - start, len(lines[line - 1]) + 1),
+            source_line=lines[line - 1] if end else None,
+            uses=tuple(u._replace(line=bisect_right(starts, span(u.location)[0])) for u in d.uses),
+        )
+
+    return tuple(sorted(map(placed, diagnostics), key=lambda d: (d.line, d.column)))

@@ -1,0 +1,118 @@
+"""Reading a spec's text from a file, standard input or the zoo."""
+
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tomli
+
+from convplan.diagnostics import CallError, Diagnostic, SpecError
+from convplan.text import suggest
+
+MAX_BYTES = 16 * 2**20
+MAX_NESTING = 64
+ZOO_PREFIX = "zoo:"
+
+Document = dict[str, Any]
+
+
+class Source(NamedTuple):
+    """A spec before validation. One that came from a dictionary or a model has no text."""
+
+    path: str
+    data: Document
+    text: str | None = None
+
+    @property
+    def stem(self) -> str:
+        if not self.path or self.path.startswith("<"):
+            return "network"
+        return Path(self.path.removeprefix(ZOO_PREFIX)).stem
+
+
+def zoo_paths() -> dict[str, Path]:
+    package = Path(__file__).parents[1]
+    # The wheel carries specs/ inside the package; a checkout has it alongside.
+    folder = package / "specs" if (package / "specs").is_dir() else package.parent / "specs"
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def read(path: str) -> Source:
+    """Read a path, `zoo:NAME`, or `-` for standard input."""
+    if path == "-":
+        return _decode("<stdin>", sys.stdin.buffer.read(MAX_BYTES + 1))
+    file = Path(path)
+    if path.startswith(ZOO_PREFIX):
+        name, zoo = path.removeprefix(ZOO_PREFIX).lower(), zoo_paths()
+        if name not in zoo:
+            raise CallError(f'the zoo has no "{name}"; {suggest(name, zoo, "specs")}')
+        file = zoo[name]
+    try:
+        with file.open("rb") as stream:
+            return _decode(path, stream.read(MAX_BYTES + 1))
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def unreadable(path: str, error: OSError) -> CallError:
+    return CallError(f"can't read {path}: {(error.strerror or str(error)).lower()}")
+
+
+def _decode(path: str, content: bytes) -> Source:
+    if len(content) > MAX_BYTES:
+        help = "write repeated layers with blocks and repeat"
+        raise SpecError([Diagnostic("too-large", "the file is over 16 MiB", (), help, path=path)])
+    try:
+        return parse(path, content.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        message, help = "the file is not UTF-8 text", "save it with the UTF-8 encoding"
+        raise SpecError(
+            [Diagnostic("syntax", message, (), help, path=path, line=line, column=1)]
+        ) from None
+
+
+def parse(path: str, text: str) -> Source:
+    text = text.replace("\r\n", "\n")
+    try:
+        return Source(path, tomli.loads(text), text)
+    except tomli.TOMLDecodeError as error:
+        raise SpecError([_syntax_error(path, text, error)]) from None
+    except RecursionError:
+        message = f"values are nested more than {MAX_NESTING} deep"
+    except ValueError:
+        message = "a number has far too many digits"
+    raise SpecError([Diagnostic("too-large", message, (), "no spec needs that", path=path)])
+
+
+def _syntax_error(path: str, text: str, error: tomli.TOMLDecodeError) -> Diagnostic:
+    line = text.split("\n")[error.lineno - 1]
+    rest, problem = line[error.colno - 1 :], error.msg
+    if rest[:1] in tuple("“”‘’"):
+        help = 'use straight quotes ("), not typographic ones'
+    elif rest[:1].isspace() and not rest[:1].isascii():
+        help = "replace this special space with an ordinary one"
+    elif rest.startswith(":"):
+        help = "write key = value, with an equals sign"
+    elif rest.startswith(("True", "False")):
+        help = "write true and false in lower case"
+    elif rest.startswith("("):
+        help = "write a list in square brackets: [3, 3]"
+    elif problem == "Invalid value":
+        help = 'put words and expressions in quotes: "relu", "${2 * width}"'
+    elif problem.startswith("Unclosed"):
+        help = "look for a missing comma or closing bracket just before this point"
+    elif problem.startswith(("Cannot overwrite", "Duplicate", "Cannot declare")):
+        help = "a key may be given only once"
+    else:
+        help = 'a spec is TOML: key = value, with text in "quotes" and comments after #'
+    return Diagnostic(
+        "syntax",
+        f"this is not valid TOML: {problem[0].lower()}{problem[1:]}",
+        help=help,
+        path=path,
+        line=error.lineno,
+        column=error.colno,
+        end_column=error.colno + 1,
+        source_line=line,
+    )

@@ -1,0 +1,4 @@
+from convplan.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""Planning and checking a spec."""
+
+from dataclasses import replace
+from typing import NamedTuple, Unpack
+
+from convplan.api.loading import Options, SpecLike, load, located, make_request
+from convplan.diagnostics import Diagnostic, SpecError
+from convplan.planner import plan as planned
+from convplan.planner.count import make_plan
+from convplan.planner.expand import expand
+from convplan.spec.arguments import parse_input, parse_layer
+from convplan.spec.positions import locate
+from convplan.spec.source import Source, parse, zoo_paths
+from convplan.spec.write import to_toml
+
+
+class Plan(planned.Plan):
+    """A network's layers, shapes and costs. It prints as its table."""
+
+    def __str__(self) -> str:
+        from click import unstyle
+
+        from convplan.report.table import render_text
+
+        return unstyle(render_text(self))
+
+
+class Checked(NamedTuple):
+    """All findings, and as much of a plan as could be made."""
+
+    diagnostics: tuple[Diagnostic, ...]
+    plan: Plan | None
+
+    @property
+    def ok(self) -> bool:
+        return all(found.severity != "error" for found in self.diagnostics)
+
+
+def check(spec: SpecLike, **options: Unpack[Options]) -> Checked:
+    """Lint a spec. Its errors are returned, not raised."""
+    try:
+        source = load(spec, options)
+        with located(source):
+            graph = expand(make_request(source, options))
+    except SpecError as error:
+        return Checked(error.diagnostics, None)
+    result = make_plan(graph, source.stem)
+    found = locate(graph.errors, source)
+    return Checked(found, replace(Plan(**vars(result)), diagnostics=found))
+
+
+def plan(spec: SpecLike, **options: Unpack[Options]) -> Plan:
+    """Plan a spec, or raise SpecError. It takes `input`, `batch`, `vars` and `limits`."""
+    checked = check(spec, **options)
+    if checked.plan is None or not checked.ok:
+        raise SpecError(checked.diagnostics)
+    return checked.plan
+
+
+def calc_source(shape: str, layers: tuple[str, ...]) -> Source:
+    """The spec that `calc`'s words stand for, as text, so that findings can point into it."""
+    return parse(
+        "<calc>", to_toml({"input": parse_input(shape), "layers": list(map(parse_layer, layers))})
+    )
+
+
+def calc(shape: str, *layers: str) -> Plan:
+    """Plan a chain written as on the command line: `calc("28x28x1:HWC", "conv:8,k=3")`."""
+    return plan(calc_source(shape, layers))
+
+
+def zoo() -> dict[str, Plan]:
+    """The plan of each bundled spec, by name."""
+    return {name: plan(f"zoo:{name}") for name in zoo_paths()}

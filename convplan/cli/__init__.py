@@ -1,0 +1,72 @@
+"""The command line. Each command is a module here that parses, calls the API and prints.
+
+A module imports the API inside its function, so that `--help` loads neither pydantic nor NumPy.
+"""
+
+import gc
+import os
+from importlib import import_module
+from typing import Any
+
+import click
+
+from convplan import __version__
+from convplan.cli.output import prepare_streams, print_error, print_findings
+from convplan.diagnostics import CallError, SpecError
+
+COMMANDS = {
+    "check": "check",
+    "report": "report",
+    "calc": "calc",
+    "zoo": "zoo",
+}
+"""Each command and its module, in the order of `--help`."""
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"convplan.cli.{COMMANDS[cmd_name]}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if os.environ.get("NO_COLOR"):
+            ctx.color = False
+        try:
+            return super().invoke(ctx)
+        except SpecError as error:
+            print_findings(error.diagnostics)
+            ctx.exit(1)
+        except CallError as error:
+            print_error(str(error))
+            ctx.exit(2)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="convplan", message="%(prog)s %(version)s")
+def cli() -> None:
+    """Shapes, costs and faults of a convolutional network, with no framework.
+
+    \b
+    Examples:
+      convplan calc 39x39x3:HWC conv:10,k=3 max_pool:2 flatten dense:10
+      convplan check zoo:resnet50
+
+    \b
+    Exit status: 0 fine; 1 the spec has an error; 2 a wrong call or an unreadable file.
+    """
+
+
+def main() -> None:
+    # Start-up makes many objects and no garbage, and no plugin concerns our models.
+    gc.set_threshold(200_000)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    prepare_streams()
+    try:
+        cli(prog_name="convplan")
+    finally:
+        gc.freeze()  # spares the collection at exit

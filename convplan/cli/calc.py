@@ -1,0 +1,50 @@
+"""`convplan calc`"""
+
+import click
+
+from convplan.cli.options import columns_option, output_options
+from convplan.cli.output import emit
+from convplan.cli.report import show
+
+
+@click.command("calc")
+@click.argument("shape", metavar="SHAPE:LAYOUT")
+@click.argument("layers", metavar="LAYER…", nargs=-1, required=True)
+@click.option(
+    "--format",
+    "form",
+    default="text",
+    metavar="FORMAT",
+    help="toml for the spec, or any format of report.",
+)
+@columns_option
+@click.option("--batch", type=int, help="The batch size.")
+@output_options
+def command(
+    shape: str,
+    layers: tuple[str, ...],
+    form: str,
+    columns: str | None,
+    batch: int | None,
+    output: str | None,
+    force: bool,
+) -> None:
+    """Work out a chain of layers, with no file.
+
+    A layer is TYPE:VALUE,KEY=VALUE. A bare value is the kind's first key. k, s, p, d and g stand
+    for kernel, stride, padding, dilation and groups, and 3x5 is one value per axis.
+
+    \b
+    Examples:
+      convplan calc 39x39x3:HWC conv:10,k=3 conv:20,k=5,s=2 max_pool:2 flatten dense:10
+      convplan calc 1x100:CL conv:8,k=3,d=2,p=causal --format toml
+    """
+    from convplan.api.planning import calc_source, check, plan
+
+    source = calc_source(shape, layers)
+    if form.lower() == "toml":
+        plan(source)
+        emit(source.text or "", output, force)
+    else:
+        explain = form.lower() == "text"
+        show(check(source, batch=batch), form, output, force, columns=columns, explain=explain)

@@ -1,0 +1,103 @@
+"""Options that several commands share."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from convplan.diagnostics import CallError
+
+if TYPE_CHECKING:
+    from convplan.api.loading import Options
+
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
+
+
+def assignments(option: str, form: str, words: Iterable[str]) -> dict[str, str]:
+    """Read the `NAME=VALUE` words of a repeatable option."""
+    pairs = {}
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not (name.strip() and equals and value.strip()):
+            raise CallError(f'{option} takes {form}, not "{word}"')
+        pairs[name.strip()] = value
+    return pairs
+
+
+def input_shapes(words: tuple[str, ...]) -> str | dict[str, str] | None:
+    if len(words) == 1 and "=" not in words[0]:
+        return words[0]
+    return assignments("--input", "NAME=SHAPE when given more than once", words) or None
+
+
+limit_option = click.option(
+    "--limit", "limits", multiple=True, metavar="FIGURE=VALUE", help="Set a limit, as in macs=300M."
+)
+
+
+def spec_options(command: Command) -> Command:
+    """Add --input, --batch, --set and --limit, which reach the command as `options`."""
+
+    @click.option(
+        "--input",
+        "inputs",
+        multiple=True,
+        metavar="[NAME=]SHAPE",
+        help="Another input shape, as in 320x320x3.",
+    )
+    @click.option("--batch", type=int, help="The batch size.")
+    @click.option("--set", "variables", multiple=True, metavar="VAR=VALUE", help="Set a var.")
+    @limit_option
+    @functools.wraps(command)
+    def with_options(
+        inputs: tuple[str, ...],
+        batch: int | None,
+        variables: tuple[str, ...],
+        limits: tuple[str, ...],
+        **rest: Any,
+    ) -> None:
+        from convplan.spec.arguments import parse_value
+
+        values = assignments("--set", "VAR=VALUE", variables)
+        options: Options = {
+            "input": input_shapes(inputs),
+            "batch": batch,
+            "vars": {name: parse_value(value) for name, value in values.items()},
+            "limits": assignments("--limit", "FIGURE=VALUE", limits),
+        }
+        command(options=options, **rest)
+
+    return with_options
+
+
+def output_options(command: Command) -> Command:
+    """Add -o and --force, which reach the command as `output` and `force`."""
+    force = click.option("--force", is_flag=True, help="Replace the file if it exists.")
+    path = click.Path(readable=False)
+    output = click.option("-o", "--output", type=path, metavar="FILE", help="Write to this file.")
+    return output(force(command))
+
+
+def format_option(*formats: str) -> Decorator:
+    """Add --format, which reaches the command as `form`. The first format is the default."""
+    choice = click.Choice(formats, case_sensitive=False)
+    return click.option(
+        "--format", "form", type=choice, default=formats[0], help="The output format."
+    )
+
+
+spec_argument = click.argument("spec", type=click.Path(readable=False, allow_dash=True))
+depth_option = click.option(
+    "--depth",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Open N levels of blocks. By default, as many as fit a screen.",
+)
+columns_option = click.option(
+    "--columns",
+    metavar="A,B,…",
+    help="Columns to show: type, from, shape, layout, weights, params, param_share, buffers, macs, "
+    "share, flops, activation_bytes, live_bytes, receptive_field, stride, or all.",
+)

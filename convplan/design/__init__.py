@@ -1,0 +1,1 @@
+"""Choosing hyperparameters: for one layer, within limits, or for a new network."""

@@ -1,0 +1,1 @@
+"""Findings beyond shape errors, and fixes that have been tried."""

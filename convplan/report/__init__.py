@@ -1,0 +1,1 @@
+"""Plans and findings as text, tables, data formats and pictures."""

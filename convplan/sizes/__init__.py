@@ -1,0 +1,1 @@
+"""Which input sizes work: for `solve input`, and for the linter's help."""

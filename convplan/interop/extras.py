@@ -1,0 +1,11 @@
+"""The optional frameworks."""
+
+from importlib.util import find_spec
+
+from convplan.diagnostics import CallError
+
+
+def require(package: str) -> None:
+    """Raise CallError, with the line that installs it, unless the package is installed."""
+    if find_spec(package) is None:
+        raise CallError(f"this needs {package}, which is not installed: pip install {package}")

@@ -1,0 +1,1 @@
+"""Runs a network in NumPy, as a second opinion on its plan."""

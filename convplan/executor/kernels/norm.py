@@ -1,0 +1,99 @@
+"""Normalisation and scaling, as at inference."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from convplan.executor.kernels.base import (
+    Array,
+    Operand,
+    Step,
+    Update,
+    Weights,
+    in_blocks,
+    kernel,
+    overwriting,
+    per_channel,
+)
+from convplan.executor.kernels.pool import mean_of_rows
+from convplan.layers.norm import BatchNorm, GroupNorm, LocalResponseNorm, Norm, Rescale, Scale
+
+
+def _scale(x: Operand, weights: Weights) -> Array:
+    return weights("scale", (x.channels,), 0.5, 1.2)
+
+
+def _learned(layer: Norm, x: Operand, weights: Weights) -> tuple[Array | None, Array | None]:
+    scale = _scale(x, weights) if layer.scale else None
+    return scale, weights("bias", (x.channels,), -0.1, 0.1) if layer.center else None
+
+
+def _affine(x: Operand, scale: Array | None, shift: Array | None) -> list[Update]:
+    parts = (np.multiply, scale), (np.add, shift)
+    return [per_channel(op, values, x.shape) for op, values in parts if values is not None]
+
+
+@kernel("batch_norm")
+def batch_norm(layer: BatchNorm, inputs: Sequence[Operand], weights: Weights) -> Step:
+    x = inputs[0]
+    scale, bias = _learned(layer, x, weights)
+    mean = weights("mean", (x.channels,), -0.1, 0.1)
+    deviation = np.sqrt(weights("variance", (x.channels,), 0.8, 1.2) + layer.epsilon)
+    factor = (1 if scale is None else scale) / deviation
+    return overwriting(x, *_affine(x, factor, (0 if bias is None else bias) - mean * factor))
+
+
+@kernel("layer_norm")
+def layer_norm(layer: Norm, inputs: Sequence[Operand], weights: Weights) -> Step:
+    x = inputs[0]
+
+    def normalise(rows: Array) -> None:
+        rows -= np.einsum("pc->p", rows)[:, None] / x.channels
+        rows /= np.sqrt(np.vecdot(rows, rows) / x.channels + layer.epsilon)[:, None]
+
+    learned = _affine(x, *_learned(layer, x, weights))
+    return overwriting(x, in_blocks(normalise, x.channels), *learned)
+
+
+@kernel("group_norm", "instance_norm", copies=4)
+def group_norm(layer: Norm, inputs: Sequence[Operand], weights: Weights) -> Step:
+    x = inputs[0]
+    groups = layer.groups if isinstance(layer, GroupNorm) else x.channels
+
+    def group_mean(rows: Array) -> Array:
+        means: Array = mean_of_rows(rows).reshape(len(rows), 1, groups, -1).mean(-1)
+        return means.repeat(x.channels // groups, -1)
+
+    def normalise(array: Array) -> None:
+        rows = array.reshape(len(array), -1, x.channels)
+        rows -= group_mean(rows)
+        rows /= np.sqrt(group_mean(rows * rows) + layer.epsilon)
+
+    return overwriting(x, normalise, *_affine(x, *_learned(layer, x, weights)))
+
+
+@kernel("lrn")
+def lrn(layer: LocalResponseNorm, inputs: Sequence[Operand], weights: Weights) -> Step:
+    x = inputs[0]
+    # Neighbours beyond the last channel are zeros, so a window need not reach further.
+    before, after = (min(side, x.channels) for side in (layer.size // 2, (layer.size - 1) // 2))
+
+    def normalise(rows: Array) -> None:
+        squares = np.pad(rows * rows, [(0, 0), (before, after)])
+        sums = sliding_window_view(squares, x.channels, 1).sum(1)
+        rows /= (layer.k + layer.alpha / layer.size * sums) ** layer.beta
+
+    return overwriting(x, in_blocks(normalise, x.channels))
+
+
+@kernel("scale")
+def scale(layer: Scale, inputs: Sequence[Operand], weights: Weights) -> Step:
+    return overwriting(inputs[0], *_affine(inputs[0], _scale(inputs[0], weights), None))
+
+
+@kernel("rescale")
+def rescale(layer: Rescale, inputs: Sequence[Operand], weights: Weights) -> Step:
+    x = inputs[0]
+    factor, offset = (np.full(x.channels, value, x.dtype) for value in (layer.scale, layer.offset))
+    return overwriting(x, *_affine(x, factor, offset))

@@ -1,0 +1,119 @@
+"""Pools: sliding, global and adaptive."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from convplan.executor.kernels.base import Array, Operand, Step, Weights, kernel, spread
+from convplan.executor.kernels.windows import TILE, Axis, axes_of, output_shape, tiles
+from convplan.layers.pool import AdaptivePool, AvgPool, GlobalPool, MaxPool
+
+FEW_TAPS = 32
+"""Up to here, a pass over the tile for each tap is quicker than NumPy's reduction."""
+
+
+def _sliding(x: Operand, axes: Sequence[Axis], combine: np.ufunc, fill: float) -> Step:
+    shape, sizes = output_shape(x, axes, x.channels), [axis.kernel for axis in axes]
+    volume = math.prod(sizes)
+    parts = tiles(x, axes, 4 * TILE // (volume * x.channels), fill=fill)
+    taps = [(..., *tap, slice(None)) for tap in np.ndindex(*sizes)] if volume <= FEW_TAPS else []
+
+    def apply(array: Array) -> Array:
+        result = np.empty(shape, x.dtype)
+        for box, view in parts():
+            windows, out = view(array), result[box]
+            if len(taps) < 2:
+                combine.reduce(windows, tuple(range(-1 - len(axes), -1)), out=out)
+                continue
+            combine(windows[taps[0]], windows[taps[1]], out=out)
+            for tap in taps[2:]:
+                combine(out, windows[tap], out=out)
+        return result
+
+    return Step(apply, x.layout)
+
+
+@kernel("max_pool")
+def max_pool(layer: MaxPool, inputs: Sequence[Operand], weights: Weights) -> Step:
+    x, stride = inputs[0], layer.stride or layer.kernel
+    axes = axes_of(x, layer.kernel, stride, layer.dilation, layer.padding, layer.ceil_mode)
+    return _sliding(x, axes, np.maximum, -math.inf)
+
+
+def _counted(axis: Axis, with_padding: bool, dtype: np.dtype[np.floating]) -> Array:
+    """How many values each window averages. An overhang never counts."""
+    low, high = (-axis.before, axis.size + axis.after) if with_padding else (0, axis.size)
+    starts = np.arange(axis.starts.start, axis.starts.stop, axis.stride)
+    return (np.minimum(starts + axis.kernel, high) - np.maximum(starts, low)).astype(dtype)
+
+
+@kernel("avg_pool", copies=1)
+def avg_pool(layer: AvgPool, inputs: Sequence[Operand], weights: Weights) -> Step:
+    x, stride = inputs[0], layer.stride or layer.kernel
+    axes = axes_of(x, layer.kernel, stride, 1, layer.padding, layer.ceil_mode)
+    sums, divisors = _sliding(x, axes, np.add, 0.0), np.ones((), x.dtype)
+    for a, axis in enumerate(axes, 1):
+        divisors = divisors * spread(_counted(axis, layer.counts_padding, x.dtype), a, len(x.shape))
+    if divisors.min() == divisors.max():
+        divisors = divisors.min()
+
+    def apply(array: Array) -> Array:
+        result = sums.apply(array)
+        result /= divisors
+        return result
+
+    return Step(apply, x.layout)
+
+
+@kernel("global_avg_pool", "global_max_pool", copies=2)
+def global_pool(layer: GlobalPool, inputs: Sequence[Operand], weights: Weights) -> Step:
+    x = inputs[0]
+    kept = [1] * len(x.spatial) if layer.keep_dims else []
+
+    def apply(array: Array) -> Array:
+        rows = array.reshape(len(array), -1, x.channels)
+        pooled = rows.max(1) if layer.type == "global_max_pool" else mean_of_rows(rows)
+        return pooled.reshape(len(array), *kept, x.channels)
+
+    return Step(apply, x.layout if kept else "NC" if x.layout[0] == "N" else "C")
+
+
+def mean_of_rows(rows: Array) -> Array:
+    """The mean along the middle one of three axes."""
+    # NumPy adds such rows one by one, and a long float32 sum would drift.
+    precision = np.float64 if rows.shape[1] > 1024 else None
+    sums: Array = np.einsum("npc->nc", rows, dtype=precision)
+    sums /= rows.shape[1]
+    return sums.astype(rows.dtype, copy=False)
+
+
+@kernel("adaptive_avg_pool", "adaptive_max_pool", copies=3)
+def adaptive_pool(layer: AdaptivePool, inputs: Sequence[Operand], weights: Weights) -> Step:
+    x, averages = inputs[0], layer.type == "adaptive_avg_pool"
+    combine: np.ufunc = np.add if averages else np.maximum
+
+    def pool_axis(array: Array, axis: int, size: int) -> Array:
+        # Windows may overlap by a row, so each is cut into its own rows and that shared one.
+        borders, shared = np.divmod(np.arange(size + 1) * array.shape[axis], size)
+        result: Array = combine.reduceat(array, borders[:-1], axis)
+        own = np.diff(borders)
+        more = spread((own > 0) & (shared[1:] > 0), axis, array.ndim)
+        combine(result, array.take(borders[1:], axis, mode="clip"), out=result, where=more)
+        if averages:
+            result /= spread(np.maximum(own, 1), axis, array.ndim) + more
+        return result
+
+    def apply(array: Array) -> Array:
+        result = array
+        for axis, size in shrinking_first(x, x.each(layer.size)):
+            result = pool_axis(result, axis, size)
+        return array.copy() if result is array else np.ascontiguousarray(result)
+
+    return Step(apply, x.layout)
+
+
+def shrinking_first(x: Operand, sizes: Sequence[int]) -> list[tuple[int, int]]:
+    """The axes that change and their new sizes, in the order that keeps the array smallest."""
+    changes = [(axis, size) for axis, size in enumerate(sizes, 1) if size != x.shape[axis]]
+    return sorted(changes, key=lambda change: change[1] / x.shape[change[0]])

@@ -262,7 +262,7 @@ class _Builder:
             origin = last.get("from") or ["input", *(one["name"] for one in self.layers)][-2]
             twin = {k: v for k, v in last.items() if k not in ("name", "from", "weights_from")}
             other = self.append({"type": "tanh"}, origin)
-            return self.append(twin, other, weights_from=last["name"])
+            return self.append(twin, other, weights_from=last.get("weights_from", last["name"]))
         return self.pick(*self.shapes)
 
     def join(self, source, kind=None):

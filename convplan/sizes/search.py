@@ -1,0 +1,193 @@
+"""The search for input sizes: a proof for all sizes where it can be had, else a scan of a range."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from convplan.diagnostics import SpecError
+from convplan.planner.expand import expand
+from convplan.planner.graph import Graph, Node, Request
+from convplan.sizes.formula import output_formula
+from convplan.sizes.sets import SizeSet
+from convplan.sizes.symbolic import ENDLESS, Run, Split, Stairs, Unknown, Unprovable
+from convplan.sizes.trial import Demands, Inputs, try_shapes
+
+_LONGEST_PERIOD = 65_536
+
+
+class Found(NamedTuple):
+    """The sizes that work. Lists have an item for each axis of the Inputs."""
+
+    nearest: list[int] | None  # the working sizes nearest to the present ones; None: no solution
+    sets: list[SizeSet]  # unless `independent`, each holds with the other axes at `nearest`
+    independent: bool = True
+    combinations: Sequence[list[SizeSet]] = ()  # where the axes are tied: all ways, nearest first
+    searched: range | None = None  # None: proved for all sizes
+    conflicts: Sequence[str] = ()
+    output: str | None = None  # the layer that `formulas` are about
+    formulas: Sequence[str | None] = ()
+
+
+class _Piece(NamedTuple):
+    sizes: range
+    failed: Node | None
+    ties: tuple[int, ...]
+    output: object
+
+
+class _Combination(NamedTuple):
+    nearest: list[int]
+    sets: list[SizeSet]
+    pieces: list[list[_Piece]]
+
+
+class _Proof:
+    """Settles the axes one after another: earlier ones fixed, later ones Unknown."""
+
+    def __init__(self, graph: Graph, inputs: Inputs, demands: Demands, budget: int) -> None:
+        self.graph = graph
+        self.inputs = inputs
+        self.demands = demands
+        self.budget = budget  # in layers passed
+        self.tied = False
+        self.failures: list[_Piece] = []
+        self.output = _last_map(graph)
+
+    def pieces(self, fixed: list[int]) -> Iterator[_Piece]:
+        """All sizes of the next axis, in runs that each have one verdict."""
+        later = [Unknown() for _ in self.inputs.axes[len(fixed) + 1 :]]
+        index = self.inputs.axes[len(fixed)].places[0][1]
+        pending = [(1, 1)]
+        while pending:
+            first, period = pending.pop()
+            run = Run()
+            sizes: list[Any] = [*fixed, Stairs(run, period, first), *later]
+            try:
+                failed, shapes = try_shapes(self.graph, self.inputs.at(sizes), self.demands)
+            except Split as split:
+                self._spend(len(self.graph.nodes), period * split.factor)
+                pending += [
+                    (first + period * j, period * split.factor) for j in range(split.factor)
+                ]
+                continue
+            self._spend(len(shapes), period)
+            stop = min(first + period * run.length, ENDLESS)
+            output = shapes[self.output].spatial[index] if self.output and not failed else None
+            yield _Piece(range(first, stop, period), failed, tuple(run.ties), output)
+            if stop < ENDLESS:
+                pending.append((stop, period))
+
+    def _spend(self, layers: int, period: int) -> None:
+        self.budget -= layers
+        if self.budget < 0 or period > _LONGEST_PERIOD:
+            raise Unprovable
+
+    def combinations(self, fixed: list[int]) -> Iterator[_Combination]:
+        if len(fixed) == len(self.inputs.axes):
+            yield _Combination(fixed, [], [])
+            return
+        # Sizes that put the same factor into every tie are all the same to the later axes.
+        alike: dict[tuple[int, ...], list[_Piece]] = {}
+        for piece in self.pieces(fixed):
+            (self.failures if piece.failed else alike.setdefault(piece.ties, [])).append(piece)
+        self.tied |= any(alike)
+        for pieces in alike.values():
+            sizes = SizeSet(piece.sizes for piece in pieces)
+            for rest in self.combinations(
+                [*fixed, sizes.closest(self.inputs.axes[len(fixed)].size)]
+            ):
+                yield _Combination(rest.nearest, [sizes, *rest.sets], [pieces, *rest.pieces])
+
+    def conflicts(self) -> list[str]:
+        """The layers that refuse endlessly many sizes, and the last that refuses only some."""
+        order = {node: index for index, node in enumerate([*self.graph.inputs, *self.graph.nodes])}
+        endless = {p.failed for p in self.failures if p.failed and p.sizes.stop >= ENDLESS}
+        others = {p.failed for p in self.failures if p.failed} - endless
+        last = sorted(others, key=order.__getitem__)[-1:]
+        return [node.name for node in sorted([*endless, *last], key=order.__getitem__)]
+
+    def result(self) -> Found:
+        present = [axis.size for axis in self.inputs.axes]
+        ways = sorted(self.combinations([]), key=lambda way: _distance(way.nearest, present))
+        if not ways:
+            return _nothing(self.inputs, self.conflicts())
+        best = ways[0]
+        return Found(
+            best.nearest,
+            best.sets,
+            independent=not self.tied,
+            combinations=[way.sets for way in ways] if self.tied else (),
+            output=self.output.name if self.output else None,
+            formulas=[
+                output_formula([(p.sizes, p.output) for p in pieces]) for pieces in best.pieces
+            ],
+        )
+
+
+def _last_map(graph: Graph) -> Node | None:
+    """The output, or else the last layer, that has the inputs' spatial axes."""
+    ranks = {node.shape.rank for node in graph.inputs if node.shape} - {0}
+    candidates = [*graph.outputs.values(), *reversed(graph.nodes)]
+    return next((node for node in candidates if node.shape and ranks == {node.shape.rank}), None)
+
+
+def _distance(sizes: Sequence[int], present: Sequence[int]) -> float:
+    return sum(math.log(a / b) ** 2 for a, b in zip(sizes, present, strict=True))
+
+
+def _nothing(inputs: Inputs, conflicts: Iterable[str], searched: range | None = None) -> Found:
+    return Found(
+        None, [SizeSet([]) for _ in inputs.axes], searched=searched, conflicts=list(conflicts)
+    )
+
+
+def _scan(request: Request, inputs: Inputs, demands: Demands, span: range) -> Found:
+    """Plan the whole spec at each size, where no proof can follow its arithmetic."""
+    conflicts: dict[str, None] = {}
+
+    def works(sizes: Sequence[int]) -> bool:
+        try:
+            graph = expand(inputs.request(request, sizes))
+        except SpecError:
+            return False
+        if graph.errors:
+            conflicts[graph.errors[0].layer or graph.errors[0].rule] = None
+            return False
+        failed = try_shapes(graph, inputs.at(sizes), demands)[0] if any(demands) else None
+        if failed:
+            conflicts[failed.name] = None
+        return failed is None
+
+    def varied(sizes: list[int], axis: int, size: int) -> list[int]:
+        return [*sizes[:axis], size, *sizes[axis + 1 :]]
+
+    present, axes = [axis.size for axis in inputs.axes], range(len(inputs.axes))
+    starts = [present, *([n] * len(axes) for n in span)]
+    starts += [[max(round(n * size / present[-1]), 1) for size in present] for n in span]
+    starts += [varied(present, axis, n) for axis in axes for n in span]
+    ordered = sorted(dict.fromkeys(map(tuple, starts)), key=lambda sizes: _distance(sizes, present))
+    nearest = next((list(sizes) for sizes in ordered if works(sizes)), None)
+    if nearest is None:
+        return _nothing(inputs, conflicts, span)
+    sets = [SizeSet.of([n for n in span if works(varied(nearest, axis, n))]) for axis in axes]
+    return Found(nearest, sets, independent=len(axes) == 1, searched=span)
+
+
+def find_sizes(
+    request: Request, inputs: Inputs, demands: Demands, span: range, budget: int
+) -> Found:
+    """Raises SpecError for a spec that is wrong at any size, other than in its shapes.
+
+    A proof may pass `budget` layers in all; `span` is scanned where there is no proof.
+    """
+    graph = expand(inputs.request(request, [Unknown() for _ in inputs.axes]))
+    if faults := [found for found in graph.errors if found not in graph.failures]:
+        raise SpecError(faults)
+    if graph.errors:
+        return _nothing(inputs, dict.fromkeys(str(found.layer) for found in graph.errors))
+    if not graph.lost_values:
+        try:
+            return _Proof(graph, inputs, demands, budget).result()
+        except Unprovable:
+            pass
+    return _scan(request, inputs, demands, span)

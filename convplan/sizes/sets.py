@@ -1,0 +1,134 @@
+"""A set of sizes, possibly endless, and the rule that says it in few words."""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import chain
+
+from convplan.sizes.symbolic import ENDLESS
+from convplan.text import listed
+
+_MOST_LISTED = 1_000_000
+_MOST_RUNS = 8
+
+
+class SizeSet:
+    """The union of some disjoint arithmetic progressions. An endless one stops at ENDLESS."""
+
+    def __init__(self, runs: Iterable[range]) -> None:
+        self.runs = sorted(filter(None, runs), key=lambda run: run.start)
+
+    @classmethod
+    def of(cls, sizes: Sequence[int]) -> "SizeSet":
+        """From sizes in rising order."""
+        return cls(_progressions(sizes))
+
+    def __bool__(self) -> bool:
+        return bool(self.runs)
+
+    def __contains__(self, size: int) -> bool:
+        return any(size in run for run in self.runs)
+
+    def between(self, low: int, high: int) -> list[range]:
+        """The runs cut to low ≤ size ≤ high."""
+        cut = (
+            range(
+                max(run.start, low + (run.start - low) % run.step),
+                min(run.stop, high + 1),
+                run.step,
+            )
+            for run in self.runs
+        )
+        return [run for run in cut if run]
+
+    def within(self, span: range) -> list[int]:
+        return sorted(chain(*self.between(span.start, span.stop - 1)))
+
+    def around(self, size: int) -> list[int]:
+        """The nearest member below this size and the nearest above, where they exist."""
+        below = [run[-1] for run in self.between(1, size - 1)]
+        above = [run[0] for run in self.between(size + 1, ENDLESS)]
+        return [pick(sizes) for pick, sizes in ((max, below), (min, above)) if sizes]
+
+    def closest(self, size: int) -> int:
+        return size if size in self else min(self.around(size), key=lambda n: abs(n - size))
+
+    @property
+    def rule(self) -> str:
+        tails = [run for run in self.runs if run.stop >= ENDLESS]
+        if not tails:
+            return _finite_rule(self.runs) or "no size"
+        period, residues = _pattern(tails)
+        start = self._pattern_start(period, residues)
+        head = _finite_rule(self.between(1, start - 1))
+        return f"{head}; or " * bool(head) + _endless_rule(period, residues, start)
+
+    def _pattern_start(self, period: int, residues: list[int]) -> int:
+        """The least size from which membership is the endless pattern and nothing else."""
+        cycle = math.lcm(period, *(run.step for run in self.runs))
+        tops: dict[int, dict[int, int]] = {}  # by residue: each stretch's last size, to its first
+        for run in self.runs:
+            for first in run[: cycle // run.step]:
+                last = ENDLESS if run.stop >= ENDLESS else range(first, run.stop, cycle)[-1]
+                tops.setdefault(first % cycle, {})[last] = first
+        misfit = 0  # the largest size that breaks the pattern
+        for stretches in tops.values():
+            size = max(stretches)
+            if size == ENDLESS:
+                while size in stretches:
+                    size = stretches[size] - cycle
+            misfit = max(misfit, size)
+        return min(misfit + 1 + (residue - misfit - 1) % period for residue in residues)
+
+
+def _pattern(tails: Sequence[range]) -> tuple[int, list[int]]:
+    """The shortest period of these endless runs together, and their residues."""
+    cycle = math.lcm(*(run.step for run in tails))
+    residues = {size % cycle for run in tails for size in run[: cycle // run.step]}
+    shifts = sorted({(r - min(residues)) or cycle for r in residues})
+    period = next(
+        shift
+        for shift in shifts
+        if cycle % shift == 0 and all((r + shift) % cycle in residues for r in residues)
+    )
+    return period, sorted({residue % period for residue in residues})
+
+
+def _endless_rule(period: int, residues: list[int], start: int) -> str:
+    if period == 1:
+        return "any size" if start == 1 else f"at least {start}"
+    if residues == [0]:
+        return f"multiples of {period}" + (f", at least {start}" if start > period else "")
+    if len(residues) <= 3:
+        forms = listed((f"{period}k + {r}" if r else f"{period}k" for r in residues), "or")
+    else:
+        forms = f"{period}k + ({', '.join(map(_run_rule, _progressions(residues)))})"
+    return forms if start == (residues[0] or residues[1]) else f"{forms}, at least {start}"
+
+
+def _progressions(sizes: Sequence[int]) -> list[range]:
+    """Rising sizes as runs: of neighbours, or of three or more evenly spaced."""
+    runs, first = [], 0
+    while first < len(sizes):
+        step, last = sizes[min(first + 1, len(sizes) - 1)] - sizes[first], first
+        while last + 1 < len(sizes) and sizes[last + 1] - sizes[last] == step:
+            last += 1
+        if step != 1 and last - first < 2:
+            step, last = 1, first
+        runs.append(range(sizes[first], sizes[last] + 1, step))
+        first = last + 1
+    return runs
+
+
+def _run_rule(run: range) -> str:
+    if len(run) == 1:
+        return str(run[0])
+    return f"{run[0]} to {run[-1]}" + (f" in steps of {run.step}" if run.step > 1 else "")
+
+
+def _finite_rule(runs: Sequence[range]) -> str:
+    if len(runs) > 1 and sum(map(len, runs)) <= _MOST_LISTED:
+        runs = _progressions(sorted(chain(*runs)))
+    words = list(map(_run_rule, runs[:_MOST_RUNS]))
+    if len(runs) > _MOST_RUNS:
+        words.append(f"some others up to {max(run[-1] for run in runs)}")
+    return listed(words, "or") if words else ""

@@ -1,0 +1,245 @@
+"""Sizes that stand for many numbers at once, to pass through the kinds' own shape rules.
+
+One pass follows the sizes n = first + period × k. Every comparison answers as it would for k = 0
+and cuts the run of k short where its answer would change. So the pass's verdict is proved for the
+whole run, which is often endless.
+"""
+
+import math
+from bisect import bisect_right
+from functools import lru_cache
+from typing import Any
+
+ENDLESS = 2**62
+
+
+class Split(Exception):
+    """The pass can go on only if it takes every `factor`-th size by itself."""
+
+    def __init__(self, factor: int) -> None:
+        self.factor = factor
+
+
+class Unprovable(Exception):
+    """The arithmetic is beyond these sizes; only trying each size will do."""
+
+
+class Run:
+    """The values of k for which a pass holds, from 0 up to `length`."""
+
+    def __init__(self) -> None:
+        self.length = ENDLESS
+        self.ties: list[int] = []  # this axis's part of each product that must have a fixed value
+
+    def end_at(self, k: int) -> None:
+        self.length = min(self.length, k)
+
+
+class Stairs:
+    """height × ⌊(k + offset) / width⌋ + base, where 0 ≤ offset < width and height ≠ 0."""
+
+    __slots__ = ("base", "height", "offset", "run", "width")
+
+    def __init__(self, run: Run, height: int, base: int, width: int = 1, offset: int = 0) -> None:
+        self.run = run
+        self.height = height
+        self.base = base + height * (offset // width)
+        self.width = width
+        self.offset = offset % width
+
+    def at(self, k: int) -> int:
+        return self.height * ((k + self.offset) // self.width) + self.base
+
+    def __format__(self, spec: str) -> str:
+        return format(self.base, spec)
+
+    def __str__(self) -> str:
+        return str(self.base)
+
+    def _with(self, height: int, base: int) -> Any:
+        return Stairs(self.run, height, base, self.width, self.offset) if height else base
+
+    def _in_step(self, other: "Stairs") -> bool:
+        return self.width == other.width and self.offset == other.offset
+
+    def __add__(self, other: Any) -> Any:
+        if isinstance(other, int):
+            return self._with(self.height, self.base + other)
+        if not isinstance(other, Stairs):
+            return NotImplemented
+        if not self._in_step(other):
+            raise Split(math.lcm(self.width, other.width))
+        return self._with(self.height + other.height, self.base + other.base)
+
+    __radd__ = __add__
+
+    def __neg__(self) -> Any:
+        return self._with(-self.height, -self.base)
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -other
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    def __mul__(self, other: Any) -> Any:
+        if isinstance(other, Unknown):
+            return NotImplemented
+        if not isinstance(other, int):
+            raise Unprovable
+        return self._with(self.height * other, self.base * other)
+
+    __rmul__ = __mul__
+
+    def __floordiv__(self, divisor: int) -> Any:
+        if self.height % divisor == 0:
+            return self._with(self.height // divisor, self.base // divisor)
+        if self.height < 0 or divisor % self.height:
+            raise Split(self.width * divisor // math.gcd(self.height, divisor))
+        # Nested floors collapse into one.
+        offset = self.offset + self.width * (self.base // self.height)
+        return Stairs(self.run, 1, 0, self.width * (divisor // self.height), offset)
+
+    def __mod__(self, divisor: int) -> Any:
+        return self - self // divisor * divisor
+
+    def _end_after(self, steps: int) -> None:
+        self.run.end_at(steps * self.width - self.offset)
+
+    def _is_negative(self) -> bool:
+        if self.base < 0 < self.height:
+            self._end_after(-(self.base // self.height))
+        elif self.height < 0 <= self.base:
+            self._end_after(self.base // -self.height + 1)
+        return self.base < 0
+
+    def _is_zero(self) -> bool:
+        steps, rest = divmod(-self.base, self.height)
+        if steps >= 0 and not rest:
+            self._end_after(steps or 1)
+        return self.base == 0
+
+    def _never_below(self, other: "Stairs") -> bool:
+        """True if it is certain for every k from the stairs' bounds, which spares a Split."""
+        return (
+            self.height > 0 < other.height
+            and self.height * other.width >= other.height * self.width
+            and self.base - self.height >= other.base + other.height
+        )
+
+    def __lt__(self, other: Any) -> Any:
+        if isinstance(other, Unknown):
+            return NotImplemented
+        if isinstance(other, Stairs) and self._never_below(other):
+            return False
+        difference = self - other
+        return difference._is_negative() if isinstance(difference, Stairs) else difference < 0
+
+    def __gt__(self, other: Any) -> Any:
+        if isinstance(other, int):
+            return not self < other + 1
+        return other < self
+
+    def __eq__(self, other: object) -> Any:
+        if not isinstance(other, int | Stairs):
+            return NotImplemented
+        difference = self - other
+        return difference._is_zero() if isinstance(difference, Stairs) else difference == 0
+
+    def divides(self, number: int) -> bool:
+        if self.height < 0:
+            raise Unprovable
+        divisors = _divisors(number)
+        if number % self.base == 0:
+            self._end_after(1)
+            return True
+        for divisor in divisors[bisect_right(divisors, self.base) :]:
+            if (divisor - self.base) % self.height == 0:
+                self._end_after((divisor - self.base) // self.height)
+                break
+        return False
+
+    def same_as(self, other: object) -> bool:
+        return (
+            isinstance(other, Stairs)
+            and self._in_step(other)
+            and (self.height, self.base) == (other.height, other.base)
+        )
+
+
+@lru_cache(16)
+def _divisors(number: int) -> list[int]:
+    small = [d for d in range(1, math.isqrt(number) + 1) if number % d == 0]
+    return sorted({*small, *(number // d for d in small)})
+
+
+class Unknown:
+    """The size of an axis that is not being searched: some multiple of `factor`.
+
+    It passes every check that some size could pass. A flatten multiplies it by the searched
+    axis, which then is its factor; after any other mixing of the two, the factor is None.
+    """
+
+    __slots__ = ("factor",)
+
+    def __init__(self, factor: "int | Stairs | None" = 1) -> None:
+        self.factor = factor
+
+    def __format__(self, spec: str) -> str:
+        return "?"
+
+    def __str__(self) -> str:
+        return "?"
+
+    def _apart_from_search(self, other: Any) -> bool:
+        return isinstance(self.factor, int) and isinstance(_factor(other), int | float)
+
+    def _blur(self, other: Any = 0) -> "Unknown":
+        return Unknown(1 if self._apart_from_search(other) else None)
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __neg__ = __floor__ = _blur
+
+    def __mul__(self, other: Any) -> Any:
+        a, b = self.factor, _factor(other)
+        if a is None or not isinstance(b, int | Stairs):
+            return self._blur(other)
+        return Unknown(a * b)
+
+    __rmul__ = __mul__
+
+    def __floordiv__(self, divisor: int) -> "Unknown":
+        return self if divisor == 1 else self._blur()
+
+    def __mod__(self, divisor: int) -> Any:
+        factor = self.factor
+        terms = (factor.height, factor.base) if isinstance(factor, Stairs) else (factor or 1,)
+        return 0 if math.gcd(*terms) % divisor == 0 else self._blur()
+
+    def __lt__(self, other: Any) -> bool:
+        if not self._apart_from_search(other):
+            raise Unprovable
+        return False
+
+    __gt__ = __lt__
+
+    def __eq__(self, other: object) -> bool:
+        factor = self.factor
+        if isinstance(factor, Stairs) and isinstance(other, int) and other > 0:
+            if divides := factor.divides(other):
+                factor.run.ties.append(factor.base)
+            return divides
+        if isinstance(factor, int) and isinstance(other, int):
+            return other % factor == 0
+        if (
+            isinstance(factor, Stairs)
+            and isinstance(other, Unknown)
+            and factor.same_as(other.factor)
+        ):
+            return True
+        return not self < other
+
+    __hash__ = object.__hash__
+
+
+def _factor(value: Any) -> Any:
+    return value.factor if isinstance(value, Unknown) else value

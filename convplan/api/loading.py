@@ -5,14 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypedDict
 
-from convplan.diagnostics import CallError, SpecError
+from convplan.diagnostics import CallError, Location, SpecError
+from convplan.lint.linter import unknown_rules
+from convplan.planner.expand import expand
 from convplan.planner.graph import Request
 from convplan.spec.arguments import Sized, parse_limit, parse_shape
 from convplan.spec.model import VAR, Spec
 from convplan.spec.positions import locate
 from convplan.spec.source import Source, read
+from convplan.spec.write import with_values
 from convplan.text import quoted
-from convplan.values import COUNT, Takes, WrongValue
+from convplan.values import COUNT, RULES, Takes, WrongValue
 
 SpecLike = str | os.PathLike[str] | Mapping[str, Any] | Source
 """A path, `zoo:NAME`, `-` for standard input, or a spec as a dictionary."""
@@ -26,6 +29,8 @@ class Options(TypedDict, total=False):
     batch: int | None
     vars: Mapping[str, Any] | None
     limits: Mapping[str, int | str] | None
+    select: Sequence[str]
+    ignore: Sequence[str]
 
 
 def load(spec: SpecLike, options: Options) -> Source:
@@ -33,7 +38,12 @@ def load(spec: SpecLike, options: Options) -> Source:
         return spec
     if isinstance(spec, Mapping):
         return Source("", dict(spec))
-    return read(os.fspath(spec))
+    path = os.fspath(spec)
+    if path.lower().endswith((".onnx", ".keras")):
+        from convplan.interop.files import read_model
+
+        return read_model(path, input_sizes(options))
+    return read(path)
 
 
 def input_sizes(options: Options) -> dict[str | None, Sized]:
@@ -50,7 +60,17 @@ def make_request(source: Source, options: Options) -> Request:
     variables = {k: argument(k, v, VAR) for k, v in (options.get("vars") or {}).items()}
     limits = dict(parse_limit(*limit) for limit in (options.get("limits") or {}).items())
     batch = None if batch is None else argument("batch", batch, COUNT)
-    return Request(Spec(source.data), sizes, batch, variables, limits, expects=not sizes)
+    select, ignore = (_rules(options.get(key, ())) for key in ("select", "ignore"))
+    return Request(Spec(source.data), sizes, batch, variables, limits, not sizes, select, ignore)
+
+
+def _rules(names: Any) -> tuple[str, ...]:
+    rules: tuple[str, ...] = argument(
+        "select and ignore", list(names) if isinstance(names, tuple) else names, RULES
+    )
+    for found in unknown_rules([((), rules)]):
+        raise CallError(f"{found.message}; {found.help}")
+    return rules
 
 
 def argument(name: str, value: Any, takes: Takes) -> Any:
@@ -68,3 +88,15 @@ def located(source: Source) -> Iterator[None]:
         yield
     except SpecError as error:
         raise SpecError(locate(error.diagnostics, source)) from None
+
+
+def rewritten(source: Source, values: Mapping[str, Any], options: Options) -> str:
+    """The spec's text with these vars and the caller's other changes, and its comments kept."""
+    request = make_request(source, options)
+    request = request._replace(vars={**request.vars, **values})
+    changes: dict[Location, Any] = {("vars", name): value for name, value in request.vars.items()}
+    for node in expand(request).inputs if request.sizes or request.batch else ():
+        if node.shape:
+            changes[(*node.entry.location, "shape")] = node.shape.dims
+            changes[(*node.entry.location, "layout")] = node.shape.layout
+    return with_values(source, changes)

@@ -5,6 +5,7 @@ from typing import NamedTuple, Unpack
 
 from convplan.api.loading import Options, SpecLike, load, located, make_request
 from convplan.diagnostics import Diagnostic, SpecError
+from convplan.lint.linter import lint
 from convplan.planner import plan as planned
 from convplan.planner.count import make_plan
 from convplan.planner.expand import expand
@@ -23,6 +24,11 @@ class Plan(planned.Plan):
         from convplan.report.table import render_text
 
         return unstyle(render_text(self))
+
+    def _repr_html_(self) -> str:
+        from convplan.report.page import render_notebook
+
+        return render_notebook(self)
 
 
 class Checked(NamedTuple):
@@ -45,7 +51,7 @@ def check(spec: SpecLike, **options: Unpack[Options]) -> Checked:
     except SpecError as error:
         return Checked(error.diagnostics, None)
     result = make_plan(graph, source.stem)
-    found = locate(graph.errors, source)
+    found = locate(lint(graph, result), source)
     return Checked(found, replace(Plan(**vars(result)), diagnostics=found))
 
 

@@ -39,12 +39,13 @@ def command(
       convplan calc 39x39x3:HWC conv:10,k=3 conv:20,k=5,s=2 max_pool:2 flatten dense:10
       convplan calc 1x100:CL conv:8,k=3,d=2,p=causal --format toml
     """
+    from convplan.api.loading import rewritten
     from convplan.api.planning import calc_source, check, plan
 
     source = calc_source(shape, layers)
     if form.lower() == "toml":
-        plan(source)
-        emit(source.text or "", output, force)
+        plan(source, batch=batch)
+        emit(rewritten(source, {}, {"batch": batch}), output, force)
     else:
         explain = form.lower() == "text"
         show(check(source, batch=batch), form, output, force, columns=columns, explain=explain)

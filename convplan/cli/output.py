@@ -4,8 +4,9 @@ import codecs
 import io
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -57,6 +58,25 @@ def print_findings(diagnostics: Sequence[Diagnostic]) -> None:
 
     if diagnostics:
         echo(render_findings(diagnostics), err=True)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    """A function of (done, total) that draws a bar on a terminal, once the work proves long."""
+    shows_from = time.monotonic() + 0.5
+    with ExitStack() as stack:
+        bar = None
+
+        def update(done: int, total: int) -> None:
+            nonlocal bar
+            if bar is None and time.monotonic() > shows_from and sys.stderr.isatty():
+                bar = stack.enter_context(
+                    click.progressbar(length=total, label=label, file=sys.stderr)
+                )
+            if bar:
+                bar.update(done - bar.pos)
+
+        yield update
 
 
 def to_json(data: object) -> str:

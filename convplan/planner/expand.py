@@ -393,7 +393,6 @@ class _Walk:
                 key, _output(layer, kind, shapes)
             )
         except LayerError as error:
-            node.entry.note_spellings(kind)
             self.fail(node, error, shapes)
             node.shape = layer.output_despite_error(shapes[0])
         return node

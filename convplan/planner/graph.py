@@ -22,6 +22,8 @@ class Request(NamedTuple):
     vars: Mapping[str, Any] = MappingProxyType({})
     limits: Mapping[str, int] = MappingProxyType({})  # beyond those of the spec
     expects: bool = True
+    select: tuple[str, ...] = ()  # rules, beyond those of the spec
+    ignore: tuple[str, ...] = ()
 
 
 class Group(NamedTuple):

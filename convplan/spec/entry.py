@@ -5,7 +5,7 @@ from typing import Any
 
 from convplan.diagnostics import Diagnostic, Location, SpecError
 from convplan.layers import Layer
-from convplan.spec.aliases import Kind
+from convplan.spec.aliases import KEYS, Kind
 from convplan.spec.expressions import Formula, compile_value
 from convplan.spec.model import WIRING
 from convplan.spec.source import Document
@@ -13,21 +13,21 @@ from convplan.values import validate
 
 
 class Entry:
-    __slots__ = ("formulas", "location", "settings", "spelled", "wiring")
+    __slots__ = ("formulas", "location", "settings", "wiring")
 
     def __init__(self, raw: Mapping[str, Any], location: Location) -> None:
         self.location = location
         self.wiring: Document = {}  # the keys of every layer
         self.settings: Document = {}  # the kind's own keys, or the block's arguments
         self.formulas: dict[str, Formula] = {}
-        self.spelled: dict[str, str] | None = None  # keys that were written another way
-        for key, value in raw.items():
+        for key, value in zip(map(str, raw), raw.values(), strict=True):
             (self.wiring if key in WIRING else self.settings)[key] = value
             if type(value) is not int and (formula := compile_value(value)):
                 self.formulas[key] = formula
 
     def written(self, key: str) -> str:
-        return self.spelled.get(key, key) if self.spelled else key
+        """The spelling that this entry has for a key."""
+        return next((k for k in self.settings if key in (k.lower(), KEYS.get(k.lower()))), key)
 
     def locate(self, key: str | None) -> Location:
         """The location of a key; of `type` where the key is left out."""
@@ -41,7 +41,7 @@ class Entry:
         data: Document = {"type": kind.name}
         spelled: dict[str, str] = {}
         for written, value in values.items():
-            key = kind.keys.get(str(written).lower(), written)
+            key = kind.keys.get(written.lower(), written)
             if key in data:
                 message = f"{name} gives {key} twice, as {spelled[key]} and as {written}"
                 at = (*self.location, written)
@@ -57,6 +57,3 @@ class Entry:
                 else d
                 for d in error.diagnostics
             ) from None
-
-    def note_spellings(self, kind: Kind) -> None:
-        self.spelled = {kind.keys.get(str(key).lower(), key): key for key in self.settings}

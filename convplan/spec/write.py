@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from convplan.diagnostics import Location
 from convplan.spec.positions import find
 from convplan.spec.source import Document, Source
 
@@ -39,12 +40,11 @@ def to_toml(data: Document) -> str:
     return "\n".join([_body(data), *blocks])
 
 
-def with_vars(source: Source, values: Mapping[str, Any]) -> str:
-    """The spec's text with other values for some vars, and all else as it was written."""
-    if source.text is None:
-        return to_toml(source.data | {"vars": {**source.data.get("vars", {}), **values}})
-    text, places = source.text, find(source.text, [("vars", name) for name in values])
-    spans = sorted(((places["vars", name].value, name) for name in values), reverse=True)
-    for (start, end), name in spans:
-        text = text[:start] + toml_value(values[name]) + text[end:]
+def with_values(source: Source, values: Mapping[Location, Any]) -> str:
+    """The spec's text with other values at some places, and all else as it was written."""
+    text = to_toml(source.data) if source.text is None else source.text
+    places = find(text, values)
+    for location in sorted(values, key=lambda at: places[at].value, reverse=True):
+        start, end = places[location].value
+        text = text[:start] + toml_value(values[location]) + text[end:]
     return text

@@ -1,0 +1,61 @@
+"""Why a shape error came about: the trail of sizes, and where they were rounded."""
+
+from collections.abc import Iterator, Sequence
+
+from convplan.layers.sliding import Sliding
+from convplan.planner.graph import Node
+from convplan.text import listed
+
+_LONGEST_TRAIL = 14
+
+
+def last_map(node: Node) -> Node:
+    """The tensor that flat features were flattened from, or else the node itself."""
+    source = node
+    while source.shape and not source.shape.rank and source.layer and source.layer.storage != "new":
+        source = source.inputs[0]
+    return source if source.shape and source.shape.rank else node
+
+
+def lineage(node: Node) -> list[Node]:
+    """The tensors of one rank that lead to this one, by first inputs, earliest first."""
+    nodes = [node]
+    while node.inputs and (x := node.inputs[0].shape) and node.shape and x.rank == node.shape.rank:
+        nodes.append(node := node.inputs[0])
+    return nodes[::-1]
+
+
+def trails(node: Node, axes: Sequence[int], then: str = "") -> Iterator[str]:
+    """`H and W go 28 → 24 → 12`; axes with one trail share a line."""
+    shapes = [source.shape for source in lineage(node) if source.shape]
+    letters: dict[str, list[str]] = {}
+    for axis in axes:
+        sizes = [shape.spatial[axis] for shape in shapes]
+        steps = [str(n) for n, before in zip(sizes, [0, *sizes], strict=False) if n != before]
+        if len(steps) > _LONGEST_TRAIL:
+            steps[4 : 4 - _LONGEST_TRAIL] = ["…"]
+        if len(steps) > 1:
+            letters.setdefault(" → ".join(steps), []).append(shapes[-1].axes[axis])
+    for trail, names in letters.items():
+        yield f"{listed(names)} {'go' if len(names) > 1 else 'goes'} {trail}{then}"
+
+
+def branches(join: Node) -> list[list[Node]]:
+    """For each input of a join, its tensors since the branches forked."""
+    lines = [lineage(source) for source in join.inputs]
+    shared = set(lines[0]).intersection(*lines[1:])
+    return [[node for node in line if node not in shared] for line in lines]
+
+
+def roundings(join: Node, axis: int) -> Iterator[str]:
+    """The strided layers in a join's branches that had to round a size."""
+    for node in dict.fromkeys(node for branch in branches(join) for node in branch):
+        if isinstance(node.layer, Sliding) and node.type != "conv_transpose":
+            x, y = node.inputs[0].shape, node.shape
+            if x and y:
+                n, out, window = x.spatial[axis], y.spatial[axis], node.layer.windows(x)[axis]
+                rounded_up = window.ceil_mode and out != window._replace(ceil_mode=False).output(n)
+                if n % window.stride or rounded_up:
+                    size = f"the odd size {n}" if n % 2 and window.stride == 2 else f"the size {n}"
+                    how = "ceil_mode" if rounded_up else f"stride {window.stride}"
+                    yield f"{node.name} rounds {size} to {out} ({how})"

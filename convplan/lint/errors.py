@@ -1,0 +1,51 @@
+"""What each error means. The planner finds these, and no `ignore` silences them."""
+
+from convplan.lint.registry import RULES, Rule
+
+_ERRORS: dict[str, tuple[str, str | None]] = {
+    "syntax": ("The file is not TOML in UTF-8.", None),
+    "misplaced-key": ("`layers` stands below a `[header]`, so TOML puts it in that table.", None),
+    "unknown-key": ("A key is not one that its table, kind or block has.", "8:L conv:4,kernal=3"),
+    "missing-key": ("A key that has no default is left out.", "8:L conv:4"),
+    "conflicting-keys": ("Two keys can't both hold.", "8:L upsample:scale=2,size=16"),
+    "wrong-value": ("A value is not of the sort that its key takes.", "8:L conv:2.5,k=3"),
+    "bad-expression": ("A `${…}` expression can't be read or computed.", None),
+    "bad-name": ("A var is named like a key of every layer, or is not a plain name.", None),
+    "unknown-type": ("A `type` is neither a kind of layer nor a block.", "8:L cnov:4,k=3"),
+    "unknown-name": ("No earlier layer or input has this name.", "8:L relu add:from=relu1+skip"),
+    "unknown-axis": ("An `axis` or `order` does not fit the layout.", "8:L softmax:H"),
+    "unknown-rule": ("`select` or `ignore` names no rule.", "8:L relu:ignore=chequerboard"),
+    "duplicate-name": ("Two things have one name.", "8:L relu:name=a tanh:name=a"),
+    "recursive-block": ("A block uses itself, directly or through others.", None),
+    "input-count": ("A layer or block gets too few or too many inputs.", "8:L relu add"),
+    "missing-layout": ("Nothing says which axis is which.", "48:C reshape:3x4x4"),
+    "rank-mismatch": ("A key or kind is for another number of axes.", "8:L conv:4,k=3x3"),
+    "channels-mismatch": (
+        "Other channels arrive than declared.",
+        "8x3:LC conv:4,k=3,in_channels=1",
+    ),
+    "features-mismatch": (
+        "Other features arrive at a dense layer than declared.",
+        "28x28x1:HWC max_pool:2 flatten dense:10,in_features=256",
+    ),
+    "missing-flatten": ("A dense layer gets a channels-first map.", "3x8x8:CHW dense:10"),
+    "empty-output": ("An axis shrinks to nothing.", "4x4x1:HWC max_pool:2 conv:8,k=3"),
+    "not-divisible": ("Channels or filters do not divide into groups.", "8x6:LC conv:8,k=3,g=4"),
+    "padding-too-large": ("More padding than the layer can take.", "8:L max_pool:2,p=2"),
+    "join-mismatch": (
+        "The inputs of a merge differ in shape.",
+        "9:L max_pool:2 upsample:2 concat:from=input+upsample1",
+    ),
+    "reshape-mismatch": ("A reshape holds another number of values.", "8x4:LC reshape:5x6"),
+    "resize-mismatch": ("A crop would grow a map, or a pad shrink it.", "8:L crop:10"),
+    "weights-mismatch": (
+        "Layers that share weights need different ones.",
+        "8:L conv:4,k=3 conv:4,k=3,weights_from=conv1",
+    ),
+    "expect-mismatch": ("Another shape comes out than `expect` says.", "8:L conv:4,k=3,expect=8x4"),
+    "over-limit": ("A figure is over its limit, or a limit can't be checked.", None),
+    "too-large": ("The spec is past one of the limits on input.", "8:L relu:repeat=1000000"),
+    "unsupported-operator": ("A model has an operator that no kind of layer expresses.", None),
+}
+
+RULES.update({name: Rule(name, "error", *entry) for name, entry in _ERRORS.items()})

@@ -1,0 +1,177 @@
+"""Warnings for networks that run but are probably wrong."""
+
+import math
+from collections.abc import Iterator
+from typing import cast
+
+from convplan.diagnostics import Diagnostic
+from convplan.geometry import Shape, Window
+from convplan.layers.activation import Activated, Activation, activation_of
+from convplan.layers.conv import Conv, ConvTranspose, DepthwiseConv
+from convplan.layers.dense import Dense
+from convplan.layers.norm import BatchNorm, InstanceNorm
+from convplan.layers.pool import Pool
+from convplan.layers.sliding import Sliding
+from convplan.lint.registry import Context, Hit, Step, hit, rule
+from convplan.planner.graph import Node
+from convplan.text import count, listed
+
+
+def _skipped(step: Step) -> dict[str, tuple[int, bool]]:
+    """By axis: the rows left at the end, and whether there are gaps between the windows."""
+    layer, x = step.layer, step.x
+    if not isinstance(layer, Sliding) or step.node.type == "conv_transpose":
+        return {}
+    facts = zip(x.axes, x.spatial, step.y.spatial, layer.windows(x), strict=True)
+    found = {a: (w.unread(n), w.stride > w.span and out > 1) for a, n, out, w in facts}
+    return {axis: fact for axis, fact in found.items() if any(fact)}
+
+
+@rule("unread-input", "warning", "11x11x1:HWC max_pool:2")
+def unread_input(context: Context) -> Iterator[Hit]:
+    """No window reads some rows of a tensor.
+
+    Either the last window ends before the input does, or a stride is longer than its kernel.
+    What lies there can't affect the output. A tensor that another layer reads whole is fine.
+    """
+    for step in context.of(Conv, DepthwiseConv, Pool):
+        node, source = step.node, step.node.inputs[0]
+        if getattr(step.layer, "stride", 1) == 1 or not (skipped := _skipped(step)):
+            continue
+        readers = context.readers[source]
+        if readers[0] is not node or source in context.outputs:
+            continue
+        others = [_skipped(context.steps[r]) if r in context.steps else {} for r in readers[1:]]
+        axes = [axis for axis in skipped if all(axis in other for other in others)]
+        if gaps := [axis for axis in axes if skipped[axis][1]]:
+            message = f"skips rows along {listed(gaps)}: its stride is longer than its kernel"
+            yield hit(node, message, "stride", "widen the kernel, or pool before this layer")
+        elif axes:
+            rows = count(max(skipped[axis][0] for axis in axes), "row").removeprefix("1 ")
+            mend = "ceil_mode = true" if isinstance(step.layer, Pool) else 'padding = "same"'
+            help = f"set {mend}, or find a better input size with: convplan solve input --exact"
+            message = f"never reads the last {rows} along {listed(axes)} of its {step.x} input"
+            yield hit(node, message, "stride", help)
+
+
+def _before_views(node: Node) -> Node:
+    while node.layer and node.layer.storage == "view":
+        node = node.inputs[0]
+    return node
+
+
+@rule("dense-on-map", "warning", "28x28x1:HWC conv:8,k=3 dense:10")
+def dense_on_map(context: Context) -> Iterator[Hit]:
+    """The last dense layer sits on a map that was never flattened.
+
+    It then gives a result for every position, not one for the sample. If that is meant, as for
+    tagging each word, say so with `axis = "C"`.
+    """
+    for node in context.graph.outputs.values():
+        while isinstance(node.layer, Activation) or node.type in ("dropout", "identity"):
+            node = node.inputs[0]
+        if not (isinstance(node.layer, Dense) and node.layer.axis is None and node.shape):
+            continue
+        y = node.shape
+        if y.sample.size > y.channels and (y.rank > 1 or any(context.of(Sliding))):
+            help = 'add flatten or global_avg_pool before it; or set axis = "C" if this is meant'
+            yield hit(node, f"gives {y}: a result for every position of a map", "type", help)
+
+
+@rule("softmax-one-unit", "warning", "64:C dense:1,activation=softmax")
+def softmax_one_unit(context: Context) -> Iterator[Hit]:
+    """A softmax runs over a single value.
+
+    Its output is then always 1, and nothing before it can learn.
+    """
+    for node, layer, _, y in context.of(Activation, Activated):
+        if getattr(layer, "activation", node.type) in ("softmax", "log_softmax"):
+            axis = getattr(layer, "axis", "C") if isinstance(layer, Activation) else "C"
+            if y.dims[y.layout.index(axis)] == 1:
+                message = "takes a softmax over one unit, which gives a constant"
+                yield hit(node, message, "activation", 'use "sigmoid", or a unit for each class')
+
+
+def swapped_layout(x: Shape) -> str:
+    """The layout with the channel axis at the other end."""
+    return "N" * x.batched + (x.axes + "C" if x.channels_first else "C" + x.axes)
+
+
+def looks_swapped(x: Shape) -> bool:
+    """True if the sizes look like an image's when read the other way round, and not as declared."""
+    other = Shape(x.dims, swapped_layout(x))
+    return (
+        x.rank > 1 and other.channels in (1, 3, 4) and x.channels >= 16 and min(other.spatial) >= 8
+    )
+
+
+@rule("layout-swapped", "warning", "150x150x3:CHW conv:32,k=3")
+def layout_swapped(context: Context) -> Iterator[Hit]:
+    """An input's layout seems to have the channels at the wrong end.
+
+    `[150, 150, 3]` read as `CHW` is 150 channels of a 150×3 picture. It may well run, with
+    wrong figures. The rule fires where one end has 1, 3 or 4 and the channels are 16 or more.
+    """
+    for node in context.graph.inputs:
+        if (x := node.shape) and looks_swapped(x) and not context.graph.failures:
+            message = f"{node.name} is {x}, which as {x.layout} has {x.channels} channels"
+            help = f'the layout looks swapped: write layout = "{swapped_layout(x)}"'
+            yield None, Diagnostic("", message, (*node.entry.location, "layout"), help)
+
+
+def overlaps_unevenly(window: Window) -> bool:
+    """True if, transposed, the window gives some outputs more taps than others."""
+    return window.kernel % window.stride != 0 or math.gcd(window.stride, window.dilation) > 1
+
+
+@rule("checkerboard", "warning", "8x8x4:HWC conv_transpose:4,k=3,s=2")
+def checkerboard(context: Context) -> Iterator[Hit]:
+    """A transposed convolution's kernel is not a multiple of its stride.
+
+    Some outputs then get more taps than their neighbours, which prints a checkerboard on images.
+    """
+    for node, layer, x, _ in context.of(ConvTranspose):
+        for window, n in zip(cast(ConvTranspose, layer).windows(x), x.spatial, strict=True):
+            if n > 1 and overlaps_unevenly(window):
+                kernel = -(-window.kernel // window.stride) * window.stride
+                mend = f"a kernel of {kernel}" if kernel != window.kernel else "no dilation"
+                message = (
+                    f"overlaps unevenly with kernel {window.kernel} and stride {window.stride}, "
+                    "which makes checkerboards"
+                )
+                yield hit(node, message, "kernel", f"use {mend}, or upsample and then convolve")
+                break
+
+
+@rule("cancelled-bias", "warning", "8x8x3:HWC conv:8,k=3 batch_norm")
+def cancelled_bias(context: Context) -> Iterator[Hit]:
+    """A bias goes straight into a batch norm or an instance norm.
+
+    The norm subtracts each channel's mean, and the bias with it, so those parameters do nothing.
+    """
+    for norm in context.of(BatchNorm, InstanceNorm):
+        node = norm.node.inputs[0]
+        if (
+            getattr(node.layer, "bias", False)
+            and getattr(node.layer, "activation", None) == "identity"
+            and getattr(node.layer, "axis", None) in (None, "C")
+            and context.sole_reader(node)
+        ):
+            message = f"has a bias that {norm.node.name} cancels"
+            yield hit(node, message, "bias", "set bias = false")
+
+
+@rule("double-activation", "warning", "64:C dense:10,activation=softmax softmax")
+def double_activation(context: Context) -> Iterator[Hit]:
+    """An activation is applied to values that have just been through it.
+
+    A second ReLU only wastes time, but a second softmax or sigmoid flattens the result. A softmax
+    of a sigmoid, or a sigmoid of a softmax, counts too.
+    """
+    squashing = {"sigmoid", "softmax", "log_softmax"}
+    for node, _, _, _ in context.of(Activation):
+        source = _before_views(node.inputs[0])
+        first = activation_of(source.layer) if source.layer else "identity"
+        if first == node.type or {first, node.type} <= squashing:
+            message = f"applies {node.type}, but {source.name} already ends in {first}"
+            yield hit(node, message, "type", "keep only one of the two")

@@ -1,0 +1,112 @@
+"""The reference pages, made from the rules and the kinds themselves."""
+
+from collections.abc import Iterable
+from inspect import cleandoc
+from textwrap import fill
+
+from convplan.layers import KINDS, Layer
+from convplan.layers.activation import ACTIVATION, FLOPS_PER_VALUE
+from convplan.lint.registry import Rule
+from convplan.spec.aliases import KEYS, TYPES
+from convplan.spec.write import toml_value
+from convplan.values import PADDING, Takes, keys_of
+
+_RULES_INTRO = """\
+# Rules
+
+`convplan rules --format markdown` makes this page. `convplan rules NAME` explains one rule and
+shows its finding. [Linting in CI](ci.md) says how to select and ignore rules."""
+_SECTIONS = {
+    "error": "## Errors\n\nThe network can't run, or breaks a limit. No `ignore` silences these.",
+    "warning": "## Warnings\n\nThe network runs, but is probably wrong. These fail `--strict`.",
+    "note": "## Notes\n\nRemarks on design. They are off unless selected, and never fail a check.",
+}
+_LAYERS_INTRO = """\
+# Layers
+
+`convplan schema --format markdown` makes this page. Every kind works in 1D, 2D and 3D, and also
+takes [the keys of every layer](spec.md#layers). A dash marks a key that may be left out."""
+
+_ACTIVATIONS_INTRO = """\
+An activation is also a value of the `activation` key, which uses its defaults and adds no row.
+The FLOPs that each takes per value:
+"""
+_SPELLINGS_INTRO = """\
+## The frameworks' spellings
+
+In a `type`, letter case and underscores don't matter, and `1d`, `2d` or `3d` is checked against
+the input. So `Conv2d` and `MaxPooling2D` work. On Keras's `UpSampling2D`, `size` is the factor."""
+_FAMILIES = {
+    "conv": "Convolutions",
+    "pool": "Pools",
+    "dense": "Dense layers",
+    "norm": "Norms",
+    "activation": "Activations",
+    "merge": "Merges",
+    "reshape": "Rearranging",
+    "resize": "Resizing",
+}
+
+
+def rules_page(rules: Iterable[Rule]) -> str:
+    parts, rules = [_RULES_INTRO], list(rules)
+    for severity, heading in _SECTIONS.items():
+        parts.append(heading)
+        chosen = [rule for rule in rules if rule.severity == severity]
+        if severity == "error":
+            rows = (f"| `{rule.name}` | {rule.text} |" for rule in chosen)
+            parts.append("\n".join(["| Rule | Meaning |", "|---|---|", *rows]))
+            continue
+        for rule in chosen:
+            parts += [f"### {rule.name}", rule.text]
+            parts += [f"Example: `convplan calc {rule.example}`"] * bool(rule.example)
+    return "\n\n".join(parts)
+
+
+def _takes(takes: Takes) -> str:
+    if takes is ACTIVATION:
+        return "an [activation](#activations)"
+    return "any form of [padding](spec.md#padding)" if takes is PADDING else takes.expected
+
+
+def _kind_section(model: type[Layer]) -> str:
+    names = ", ".join(f"`{name}`" for name, kind in KINDS.items() if kind is model)
+    fields = {key: field for key, field in model.model_fields.items() if key != "type"}
+    rows = [
+        f"| `{key}` | "
+        + (
+            "**required**"
+            if f.is_required()
+            else "–"
+            if f.default is None
+            else f"`{toml_value(f.default)}`"
+        )
+        + f" | {_takes(keys_of(model)[key])} |"
+        for key, f in sorted(fields.items(), key=lambda item: not item[1].is_required())
+    ]
+    table = ["\n".join(["| Key | Default | Takes |", "|---|---|---|", *rows])] * bool(rows)
+    return "\n\n".join([f"### {names}", cleandoc(model.__doc__ or ""), *table])
+
+
+def _grouped(aliases: dict[str, str]) -> str:
+    meanings: dict[str, list[str]] = {}
+    for alias, meaning in aliases.items():
+        if alias != meaning.replace("_", ""):
+            meanings.setdefault(meaning, []).append(f"`{alias}`")
+    rows = (f"| `{meaning}` | {', '.join(names)} |" for meaning, names in meanings.items())
+    return "\n".join(["| Ours | Also |", "|---|---|", *rows])
+
+
+def layers_page() -> str:
+    parts = [_LAYERS_INTRO]
+    families: dict[str, list[type[Layer]]] = {module: [] for module in _FAMILIES}
+    for model in dict.fromkeys(KINDS.values()):
+        families.setdefault(model.__module__.rpartition(".")[2], []).append(model)
+    for family, models in families.items():
+        parts.append(f"## {_FAMILIES.get(family, family.title())}")
+        if family == "activation":
+            costs = ", ".join(f"`{name}` {flops}" for name, flops in FLOPS_PER_VALUE.items())
+            parts.append(_ACTIVATIONS_INTRO + fill(f"{costs}.", 100))
+        parts += map(_kind_section, models)
+    keys = "A key's other spellings hold wherever a kind has that key."
+    return "\n\n".join([*parts, _SPELLINGS_INTRO, _grouped(TYPES), keys, _grouped(KEYS)])

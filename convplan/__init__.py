@@ -19,6 +19,12 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that no command pays for another's dependencies.
 _MODULES = {
     "api.planning": ("Checked", "Plan", "calc", "check", "plan", "zoo"),
+    "api.running": ("Run", "run"),
+    "api.importing": ("from_keras", "from_torch", "import_model"),
+    "api.exporting": ("export",),
+    "api.viewing": ("diff", "draw", "html_report"),
+    "api.solving": ("new", "solve_fit", "solve_input", "solve_layer"),
+    "spec.schema": ("schema",),
     "diagnostics": ("CallError", "Diagnostic", "SpecError"),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

@@ -18,7 +18,16 @@ COMMANDS = {
     "check": "check",
     "report": "report",
     "calc": "calc",
+    "run": "run",
+    "solve": "solve",
+    "new": "new",
+    "import": "import_",
+    "export": "export",
+    "draw": "draw",
+    "diff": "diff",
     "zoo": "zoo",
+    "rules": "rules",
+    "schema": "schema",
 }
 """Each command and its module, in the order of `--help`."""
 
@@ -44,6 +53,9 @@ class _Commands(click.Group):
         except CallError as error:
             print_error(str(error))
             ctx.exit(2)
+        except KeyboardInterrupt:
+            print_error("interrupted")
+            ctx.exit(130)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,0 +1,196 @@
+"""Finding input sizes and hyperparameters that work."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Unpack
+
+from convplan.api.loading import Options, ShapeLike, SpecLike, argument, load, located, make_request
+from convplan.design import fit, layer, starter
+from convplan.design.grid import parse_values
+from convplan.diagnostics import CallError, SpecError
+from convplan.geometry import Dims, Shape
+from convplan.planner.expand import expand
+from convplan.planner.inputs import check_request
+from convplan.sizes.search import find_sizes
+from convplan.sizes.trial import Demands, Inputs
+from convplan.spec.aliases import find_kind
+from convplan.spec.arguments import parse_figure, parse_input, parse_limit, parse_shape
+from convplan.spec.model import BYTES_PER_VALUE, VAR
+from convplan.text import listed
+from convplan.values import COUNT, word
+
+_PROOF_BUDGET = 400_000  # layers passed, beyond a hundred passes of the whole network
+
+
+class AxisSizes(NamedTuple):
+    axis: str
+    present: int
+    rule: str
+    sizes: tuple[int, ...]  # those in the range asked for
+    nearest: tuple[int, ...]  # below and above the present size
+    works: bool  # the present size is among them
+    output: str | None  # the size of `InputSizes.output` along this axis, in terms of n
+
+
+class InputSizes(NamedTuple):
+    axes: tuple[AxisSizes, ...]
+    proved: bool  # for all sizes; if not, only `range` was searched
+    range: Dims
+    independent: bool  # if not, each rule holds with the other axes at `nearest`
+    nearest: Dims | None  # the working sizes nearest to the present ones; None: no solution
+    combinations: tuple[Mapping[str, str], ...]  # where axes are tied: a rule for each, per way
+    output: str | None
+    conflicts: tuple[str, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"axes": [axis._asdict() for axis in self.axes]}
+
+
+def solve_input(
+    spec: SpecLike,
+    *,
+    exact: bool = False,
+    same_size: bool = False,
+    range: tuple[int, int] | None = None,
+    **options: Unpack[Options],
+) -> InputSizes:
+    """Which spatial sizes the inputs may have. `expect` and limits play no part.
+
+    With `exact`, no window drops a row and every crop is even. With `same_size`, the output is as
+    large as the input. `range` gives the first and last size to list.
+    """
+    source = load(spec, options)
+    with located(source):
+        request = make_request(source, options)._replace(expects=False)
+        graph = expand(request)
+        if not all(node.shape for node in graph.inputs):
+            raise SpecError(graph.errors)
+        inputs = Inputs.of(graph)
+        if not inputs.axes:
+            raise CallError("the input is flat, so it has no spatial size to solve for")
+        span = _span(range, max(axis.size for axis in inputs.axes))
+        budget = _PROOF_BUDGET + 100 * len(graph.nodes)
+        found = find_sizes(request, inputs, Demands(exact, same_size), span, budget)
+    formulas = found.formulas or [None] * len(inputs.axes)
+    axes = tuple(
+        AxisSizes(
+            axis.label,
+            axis.size,
+            sizes.rule + (f" (searched from {span[0]} to {span[-1]})" if found.searched else ""),
+            tuple(sizes.within(span)),
+            tuple(sizes.around(axis.size)),
+            axis.size in sizes or found.nearest == [axis.size for axis in inputs.axes],
+            formula,
+        )
+        for axis, sizes, formula in zip(inputs.axes, found.sets, formulas, strict=True)
+    )
+    return InputSizes(
+        axes,
+        found.searched is None,
+        (span[0], span[-1]),
+        found.independent,
+        tuple(found.nearest) if found.nearest else None,
+        tuple(
+            {a.axis: s.rule for a, s in zip(axes, way, strict=True)} for way in found.combinations
+        ),
+        found.output,
+        tuple(found.conflicts),
+    )
+
+
+def _span(bounds: tuple[int, int] | None, size: int) -> range:
+    low, high = bounds or (max(size - 50_000, 1), max(min(2 * size, size + 50_000), 600))
+    span = range(argument("the range's start", low, COUNT), argument("its end", high, COUNT) + 1)
+    if not span:
+        raise CallError(f"the range {low}..{high} holds no size")
+    fit.count_candidates({"size": span})
+    return span
+
+
+def solve_layer(
+    source: ShapeLike, target: ShapeLike, *, type: str = "conv", dilation: int | None = None
+) -> list[layer.Choice]:
+    """The settings that take one spatial size to another, the conventional ones first."""
+    kind = find_kind("max_pool" if type.lower() == "pool" else type)
+    if kind is None or kind.name not in layer.TYPES:
+        raise CallError(f'the type must be {listed(layer.TYPES, "or")}, not "{type}"')
+    if (
+        dilation is not None
+        and argument("dilation", dilation, COUNT) > 1
+        and kind.name == "avg_pool"
+    ):
+        raise CallError("avg_pool has no dilation")
+    sizes, targets = (
+        Shape.of(dims, layout).spatial if layout else dims
+        for dims, layout in map(parse_shape, (source, target))
+    )
+    rank = max(len(sizes), len(targets))
+    if not 0 < rank <= 3 or {len(sizes), len(targets)} - {1, rank}:
+        raise CallError("give one to three spatial sizes, as many before as after, as in 37x37")
+    return layer.choose_layer(
+        kind.name, sizes * (rank // len(sizes)), targets * (rank // len(targets)), dilation
+    )
+
+
+def solve_fit(
+    spec: SpecLike,
+    vary: Mapping[str, str | Sequence[Any]],
+    *,
+    maximize: str | Sequence[str] = (),
+    minimize: str | Sequence[str] = (),
+    top: int = 10,
+    workers: int = 1,
+    progress: Callable[[int, int], object] = lambda done, total: None,
+    **options: Unpack[Options],
+) -> fit.Fit:
+    """Try every combination of `vary`'s values, and rank those within the limits.
+
+    An objective is a figure or a varied var. One gives the `top` best, two the Pareto front.
+    With `workers` above 1, a long search runs in that many processes.
+    """
+    grid = {k: parse_values(k, v) if isinstance(v, str) else v for k, v in vary.items()}
+    if not grid or not fit.count_candidates(grid):
+        raise CallError("give at least one var to vary, and at least one value for each")
+    for name, values in grid.items():
+        for value in values if isinstance(values, list | tuple) else (values[0], values[-1]):
+            argument(name, value, VAR)
+    objectives = [
+        fit.Objective(name if name in grid else parse_figure(name), is_max)
+        for names, is_max in ((maximize, True), (minimize, False))
+        for name in ([names] if isinstance(names, str) else names)
+    ]
+    if not 1 <= len(objectives) <= 2:
+        raise CallError("give one figure to maximize or minimize, or two for their Pareto front")
+    for name, _ in objectives:
+        if isinstance(grid.get(name), list | tuple) and any(
+            isinstance(v, str | list) for v in grid[name]
+        ):
+            raise CallError(f"{name} is not a number, so it has no best value")
+    source = load(spec, options)
+    with located(source):
+        request = make_request(source, options)
+        if request.spec.faults:
+            raise SpecError(request.spec.faults)
+        check_request(request._replace(vars={**request.vars, **grid}))
+    return fit.fit(request, grid, objectives, argument("top", top, COUNT), workers, progress)
+
+
+def new(
+    shape: str,
+    classes: int,
+    *,
+    limits: Mapping[str, int | str] | None = None,
+    style: str = "plain",
+    dtype: str = "float32",
+) -> str:
+    """Draft a classifier for `SHAPE:LAYOUT`, as wide as the limits allow. Returns its TOML."""
+    table = parse_input(shape)
+    if not Shape.of(table["shape"], table["layout"]).rank:
+        raise CallError(f"{shape} is flat; a convolutional network needs one to three spatial axes")
+    brief = starter.Brief(
+        table,
+        argument("classes", classes, COUNT),
+        argument("style", style, word(*starter.STYLES)),
+        argument("dtype", dtype, word(*BYTES_PER_VALUE)),
+        {parse_limit(figure, amount)[0]: amount for figure, amount in (limits or {}).items()},
+    )
+    return starter.draft(brief)

@@ -1,0 +1,45 @@
+"""`convplan new`"""
+
+import click
+
+from convplan.cli.options import assignments, format_option, limit_option, output_options
+from convplan.cli.output import echo, emit, to_json
+
+
+@click.command("new")
+@click.argument("shape", metavar="SHAPE:LAYOUT")
+@click.option("--classes", type=int, required=True, help="1 for a logistic head, more for softmax.")
+@limit_option
+@click.option("--style", default="plain", help="plain (the default), residual or separable.")
+@click.option("--dtype", default="float32", help="The dtype that memory limits are counted in.")
+@format_option("toml", "json")
+@output_options
+def command(
+    shape: str,
+    classes: int,
+    limits: tuple[str, ...],
+    style: str,
+    dtype: str,
+    form: str,
+    output: str | None,
+    force: bool,
+) -> None:
+    """Draft a classifier that uses most of its limits.
+
+    With -o it also prints the draft's table. --format json gives the spec and its report.
+
+    \b
+    Example:
+      convplan new 39x39x3:HWC --classes 10 --limit params=100k -o draft.toml
+    """
+    from convplan.api.planning import plan
+    from convplan.api.solving import new
+    from convplan.report.table import render_text
+    from convplan.spec.source import parse
+
+    amounts = assignments("--limit", "FIGURE=VALUE", limits)
+    text = new(shape, classes, limits=amounts, style=style, dtype=dtype)
+    drafted = plan(parse(output or "<new>", text))
+    emit(to_json({"spec": text, **drafted.to_json()}) if form == "json" else text, output, force)
+    if output not in (None, "-"):
+        echo(render_text(drafted))

@@ -1,0 +1,169 @@
+"""`convplan solve input`, `solve layer` and `solve fit`"""
+
+import os
+import re
+from typing import TYPE_CHECKING
+
+import click
+
+from convplan.cli.options import (
+    assignments,
+    format_option,
+    output_options,
+    spec_argument,
+    spec_options,
+)
+from convplan.cli.output import echo, emit, print_findings, progress_bar, refuse_overwrite, to_json
+from convplan.diagnostics import CallError
+
+if TYPE_CHECKING:
+    from convplan.api.loading import Options
+
+
+@click.group("solve")
+def command() -> None:
+    """Find input sizes and hyperparameters that work.
+
+    \b
+    Examples:
+      convplan solve input zoo:unet --exact
+      convplan solve layer --from 37 --to 17
+      convplan solve fit zoo:tcn --vary filters=8..128:8 --limit params=100k --maximize params
+    """
+
+
+@command.command("input")
+@spec_argument
+@click.option("--exact", is_flag=True, help="No window drops a row, and every crop is even.")
+@click.option("--same-size", is_flag=True, help="The output is as large as the input.")
+@click.option("--range", "span", metavar="LO..HI", help="The sizes to list, or to search.")
+@format_option("text", "json")
+@spec_options
+def solve_input(
+    spec: str, exact: bool, same_size: bool, span: str | None, form: str, options: "Options"
+) -> None:
+    """Say which input sizes work.
+
+    \b
+    Examples:
+      convplan solve input zoo:lenet5
+      convplan solve input zoo:unet --exact --range 100..600
+    """
+    from convplan.api import solving
+    from convplan.report.solutions import render_input_sizes
+
+    bounds = re.fullmatch(r"(\d{1,20})\.\.(\d{1,20})", span or "")
+    if span is not None and not bounds:
+        raise CallError(f'--range takes LO..HI, as in 1..600, not "{span}"')
+    if options.get("limits"):
+        raise CallError(
+            "solve input finds the sizes that run; to keep within a limit, use solve fit"
+        )
+    between = (int(bounds[1]), int(bounds[2])) if bounds else None
+    found = solving.solve_input(spec, exact=exact, same_size=same_size, range=between, **options)
+    emit(to_json(found.to_json()) if form == "json" else render_input_sizes(found, bool(span)))
+    if found.nearest is None or (span and not all(axis.sizes for axis in found.axes)):
+        raise SystemExit(1)
+
+
+@command.command("layer")
+@click.option("--from", "source", required=True, metavar="SIZE", help="As in 37, or 16x56x56.")
+@click.option("--to", "target", required=True, metavar="SIZE", help="The size to reach.")
+@click.option(
+    "--type",
+    "kind",
+    default="conv",
+    help="conv, depthwise_conv, conv_transpose, max_pool or avg_pool.",
+)
+@click.option("--dilation", type=int, help="By default 1, and more only where needed.")
+@click.option("--filters", type=click.IntRange(1), default=32, help="For the lines to paste.")
+@click.option("--all", "show_all", is_flag=True, help="Print every choice, not only the first ten.")
+@format_option("text", "json")
+def solve_layer(
+    source: str,
+    target: str,
+    kind: str,
+    dilation: int | None,
+    filters: int,
+    show_all: bool,
+    form: str,
+) -> None:
+    """Find a kernel, stride and padding from one size to another.
+
+    \b
+    Examples:
+      convplan solve layer --from 37 --to 17
+      convplan solve layer --from 7x7 --to 14x14 --type conv_transpose
+    """
+    from convplan.api import solving
+    from convplan.report.solutions import render_choices
+
+    choices = solving.solve_layer(source, target, type=kind, dilation=dilation)
+    if form == "json":
+        emit(to_json([choice.to_json() for choice in choices]))
+    elif choices:
+        emit(render_choices(choices, filters, len(choices) if show_all else 10))
+    if not choices:
+        hint = "conv" if "transpose" in kind.lower() else "conv_transpose"
+        echo(f"No {kind} takes {source} to {target}. Try --type {hint}.", err=True)
+        raise SystemExit(1)
+
+
+@command.command("fit")
+@spec_argument
+@click.option(
+    "--vary",
+    multiple=True,
+    required=True,
+    metavar="VAR=LO..HI[:STEP]",
+    help="A var and its range, or its values: kernel=3,5,7.",
+)
+@click.option("--maximize", "--maximise", multiple=True, metavar="FIGURE", help="Or a varied var.")
+@click.option("--minimize", "--minimise", multiple=True, metavar="FIGURE", help="Or a varied var.")
+@click.option("--top", type=int, default=10, show_default=True, help="How many to list.")
+@format_option("text", "json")
+@spec_options
+@output_options
+def solve_fit(
+    spec: str,
+    vary: tuple[str, ...],
+    maximize: tuple[str, ...],
+    minimize: tuple[str, ...],
+    top: int,
+    form: str,
+    options: "Options",
+    output: str | None,
+    force: bool,
+) -> None:
+    """Find the best values of vars within limits.
+
+    A FIGURE is params, macs, flops, weight_memory, activation_memory or receptive_field. Two
+    objectives give the Pareto front. -o writes the winner as a spec.
+
+    \b
+    Example:
+      convplan solve fit zoo:mobilenet_v2 --vary width=0.25..1:0.05 --vary resolution=96..224:32 \\
+        --limit macs=150M --limit activation_memory=1MiB --maximize macs
+    """
+    from convplan.api import loading, planning, solving
+    from convplan.report.solutions import fit_summary, render_fit
+    from convplan.spec.source import parse
+
+    refuse_overwrite(output, force)
+    source, grid = loading.load(spec, options), assignments("--vary", "VAR=LO..HI[:STEP]", vary)
+    with progress_bar("Searching") as progress:
+        found = solving.solve_fit(
+            source, grid, maximize=maximize, minimize=minimize, top=top,
+            workers=os.cpu_count() or 1, progress=progress, **options,
+        )  # fmt: skip
+    if output != "-" and (form == "json" or found.best):
+        emit(to_json([c.to_json() for c in found.best]) if form == "json" else render_fit(found))
+    echo(fit_summary(found, len(maximize + minimize)), err=form == "json" or output == "-")
+    if not found.best:
+        raise SystemExit(1)
+    if output:
+        text = loading.rewritten(source, found.best[0].vars, options)
+        emit(text, output, force)
+        print_findings(
+            [d for d in planning.check(parse(output, text)).diagnostics if d.severity == "error"]
+        )

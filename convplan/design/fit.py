@@ -1,0 +1,172 @@
+"""The best values of some vars within limits, by planning every candidate on a grid."""
+
+import math
+import signal
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from convplan.diagnostics import CallError, SpecError
+from convplan.lint.limits import limits_of
+from convplan.planner.count import make_plan
+from convplan.planner.expand import expand
+from convplan.planner.graph import Request
+from convplan.planner.plan import Totals
+
+MAX_CANDIDATES = 10_000_000
+_CHUNK = 32
+_SERIAL_SECONDS = 1.0  # a shorter search is over before workers would have paid off
+
+
+class Objective(NamedTuple):
+    name: str  # a figure, or a var that is varied
+    maximize: bool
+
+
+class Candidate(NamedTuple):
+    vars: Mapping[str, Any]
+    totals: Totals
+
+    def to_json(self) -> dict[str, Any]:
+        return {"vars": dict(self.vars), "totals": self.totals.to_json()}
+
+
+class Fit(NamedTuple):
+    best: tuple[Candidate, ...]  # best first; for two objectives, the Pareto front
+    tried: int
+    over_limits: int
+    invalid: int
+    reason: str | None  # the commonest reason for being invalid
+    tightest: str | None  # the limit that most candidates went over
+
+
+class _Ranked(NamedTuple):
+    cost: tuple[float, ...]  # lower is better
+    position: int  # on the grid, which settles ties
+    candidate: Candidate
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.ranked: list[_Ranked] = []
+        self.over_limits = 0
+        self.broken_limits: Counter[str] = Counter()
+        self.faults: Counter[tuple[str, str | None]] = Counter()
+        self.examples: dict[tuple[str, str | None], str] = {}
+
+    def add(self, other: "_Tally") -> None:
+        self.ranked += other.ranked
+        self.over_limits += other.over_limits
+        self.broken_limits += other.broken_limits
+        self.faults += other.faults
+        self.examples = other.examples | self.examples
+
+    def fault(self, rule: str, layer: str | None, message: str) -> None:
+        self.faults[rule, layer] += 1
+        self.examples.setdefault((rule, layer), message)
+
+
+class _Job(NamedTuple):
+    request: Request
+    grid: Mapping[str, Sequence[Any]]
+    objectives: Sequence[Objective]
+
+    def values(self, position: int) -> dict[str, Any]:
+        """The candidate at this position; the last var changes fastest."""
+        chosen = {}
+        for name, values in reversed(list(self.grid.items())):
+            position, index = divmod(position, len(values))
+            chosen[name] = values[index]
+        return {name: chosen[name] for name in self.grid}
+
+    def run(self, positions: range) -> _Tally:
+        tally, limits = _Tally(), limits_of(self.request)
+        for position in positions:
+            values = self.values(position)
+            try:
+                graph = expand(self.request._replace(vars={**self.request.vars, **values}))
+                if graph.errors:
+                    raise SpecError(graph.errors)
+            except SpecError as error:
+                first = error.diagnostics[0]
+                tally.fault(first.rule, first.layer, first.message)
+                continue
+            totals = make_plan(graph, "").totals
+            needed = [*limits, *(o.name for o in self.objectives)]
+            figures: dict[str, Any] = {
+                n: values[n] if n in values and n not in limits else totals.figure(n)
+                for n in needed
+            }
+            if missing := [name for name, value in figures.items() if value is None]:
+                tally.fault("over-limit", None, f"the network has no {missing[0]}")
+            elif broken := [name for name, limit in limits.items() if figures[name] > limit]:
+                tally.over_limits += 1
+                tally.broken_limits.update(broken)
+            else:
+                cost = tuple(figures[o.name] * (-1 if o.maximize else 1) for o in self.objectives)
+                tally.ranked.append(_Ranked(cost, position, Candidate(values, totals)))
+        return tally
+
+
+def _pareto(ranked: Sequence[_Ranked]) -> list[_Ranked]:
+    """Of candidates in sorted order, those that no other beats or equals on both objectives."""
+    front: list[_Ranked] = []
+    for item in ranked:
+        if not front or item.cost[1] < front[-1].cost[1] or item.cost == front[-1].cost:
+            front.append(item)
+    return front
+
+
+def _tallies(job: _Job, total: int, workers: int) -> Iterator[tuple[int, _Tally]]:
+    starts = range(0, total, _CHUNK)
+    began = time.perf_counter()
+    first = job.run(range(min(_CHUNK, total)))
+    expected = (time.perf_counter() - began) * len(starts)
+    yield min(_CHUNK, total), first
+    chunks = (range(start, min(start + _CHUNK, total)) for start in starts[1:])
+    sizes = (min(_CHUNK, total - start) for start in starts[1:])
+    if workers == 1 or expected < _SERIAL_SECONDS:
+        yield from zip(sizes, map(job.run, chunks), strict=True)
+        return
+    from multiprocessing import Pool
+
+    # Ctrl-C is for this process alone, which then ends the workers.
+    with Pool(workers, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+        yield from zip(sizes, pool.imap(job.run, chunks), strict=True)
+
+
+def count_candidates(grid: Mapping[str, Sequence[Any]]) -> int:
+    total = math.prod(map(len, grid.values()))
+    if total > MAX_CANDIDATES:
+        raise CallError(
+            f"that is {total:,} candidates, and a search takes at most 10 million; "
+            "use longer steps or narrower ranges"
+        )
+    return total
+
+
+def fit(
+    request: Request,
+    grid: Mapping[str, Sequence[Any]],
+    objectives: Sequence[Objective],
+    top: int,
+    workers: int,
+    progress: Callable[[int, int], object],
+) -> Fit:
+    total, tally, done = count_candidates(grid), _Tally(), 0
+    for size, part in _tallies(
+        _Job(request._replace(expects=False), grid, objectives), total, workers
+    ):
+        tally.add(part)
+        tally.ranked.sort(key=lambda item: item[:2])
+        tally.ranked = _pareto(tally.ranked) if len(objectives) == 2 else tally.ranked[:top]
+        progress(done := done + size, total)
+    return Fit(
+        tuple(item.candidate for item in tally.ranked),
+        total,
+        tally.over_limits,
+        tally.faults.total(),
+        next((tally.examples[fault] for fault, _ in tally.faults.most_common(1)), None),
+        next((name for name, _ in tally.broken_limits.most_common(1)), None),
+    )

@@ -1,0 +1,147 @@
+"""Drafting a network in the classic pattern: sizes shrink, channels grow, a small head decides."""
+
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from convplan.diagnostics import Diagnostic, SpecError
+from convplan.geometry import Dims, Shape
+from convplan.lint.limits import check_limits
+from convplan.planner.count import make_plan
+from convplan.planner.expand import expand
+from convplan.planner.graph import Request
+from convplan.planner.plan import Plan
+from convplan.spec.model import Spec
+from convplan.spec.source import Document, parse
+from convplan.spec.write import toml_pairs, toml_value
+
+DEFAULT_WIDTH = 128
+MAX_WIDTH = 65_536
+
+_UNIT = """
+# A convolution, its batch norm and an activation. The norm makes a bias needless.
+[blocks.unit]
+vars = { filters = 16, kernel = 3, stride = 1, act = "relu" }
+layers = [
+  { type = "conv", filters = "${filters}", kernel = "${kernel}", stride = "${stride}", padding = "half", bias = false },
+  { type = "batch_norm", activation = "${act}" },
+]
+"""  # noqa: E501
+STYLES = {
+    "plain": """
+# Two convolutions, of which the first shrinks the map.
+[blocks.stage]
+vars = { filters = 16, stride = 2 }
+layers = [
+  { type = "unit", filters = "${filters}", stride = "${stride}" },
+  { type = "unit", filters = "${filters}" },
+]
+""",
+    "residual": """
+# Two convolutions and a shortcut around them, projected where the shape changes.
+[blocks.stage]
+vars = { filters = 16, stride = 2 }
+layers = [
+  { type = "unit", filters = "${filters}", stride = "${stride}" },
+  { type = "unit", name = "main", filters = "${filters}", act = "identity" },
+  { type = "unit", name = "skip", from = "input", filters = "${filters}", kernel = 1, stride = "${stride}", act = "identity", when = "${stride != 1 or block_channels != filters}" },
+  { type = "add", from = ["main", "skip"], activation = "relu" },
+]
+""",  # noqa: E501
+    "separable": """
+# Two separable convolutions, of which the first shrinks the map.
+[blocks.stage]
+vars = { filters = 16, stride = 2 }
+layers = [
+  { type = "separable", filters = "${filters}", stride = "${stride}" },
+  { type = "separable", filters = "${filters}" },
+]
+
+# Filter each channel alone, then mix the channels.
+[blocks.separable]
+vars = { filters = 16, stride = 1 }
+layers = [
+  { type = "depthwise_conv", kernel = 3, stride = "${stride}", padding = "half", bias = false },
+  { type = "batch_norm", activation = "relu" },
+  { type = "unit", filters = "${filters}", kernel = 1 },
+]
+""",
+}
+
+
+class Brief(NamedTuple):
+    input: Document
+    classes: int
+    style: str
+    dtype: str
+    limits: Mapping[str, int | str]
+
+    def text(self, strides: Sequence[Dims], width: int) -> str:
+        """The spec with a stem, and then a stage for each further stride."""
+        lines = []
+        for number, stride in enumerate(strides):
+            # The channels grow evenly from an eighth of the width to all of it.
+            part = round(min(8, 2 ** (len(strides) - 1)) ** (1 - number / (len(strides) - 1)), 1)
+            layer = {
+                "type": "stage" if number else "unit",
+                "name": f"stage{number}" if number else "stem",
+                "filters": "${width}" if part == 1 else f"${{ceil(width / {part:g})}}",
+                "stride": stride[0] if len(set(stride)) == 1 else stride,
+            }
+            lines.append(f"  {toml_value(layer)},")
+        head = "sigmoid" if self.classes == 1 else "softmax"
+        dense = {"type": "dense", "name": "head", "units": self.classes, "activation": head}
+        return "\n".join(
+            [
+                f"# A {self.style} starting point: sizes shrink, channels grow, and",
+                "# the last stage sees the whole input. Only training can tell how accurate it is.",
+                f"input = {toml_value(self.input)}",
+                *[f'dtype = "{self.dtype}"'] * (self.dtype != "float32"),
+                f"vars = {{ width = {width} }} # the channels of the last stage",
+                "\nlayers = [",
+                *lines,
+                '  { type = "global_avg_pool" },',
+                f"  {toml_value(dense)},",
+                "]",
+                *["\n[limits]", toml_pairs(self.limits, "\n")] * bool(self.limits),
+                STYLES[self.style] + _UNIT,
+            ]
+        )
+
+    def plan(self, strides: Sequence[Dims], width: int) -> tuple[Plan, list[Diagnostic]]:
+        """The plan, and the limits that it breaks."""
+        request = Request(Spec(parse("", self.text(strides, width)).data))
+        graph = expand(request)
+        if graph.errors:
+            raise SpecError(graph.errors)
+        plan = make_plan(graph, "")
+        return plan, list(check_limits(request, plan))
+
+
+def _strides(brief: Brief) -> list[Dims]:
+    """Halve each axis, stage by stage, until the receptive field covers it."""
+    sizes = Shape.of(brief.input["shape"], brief.input["layout"]).spatial
+    strides = [tuple(1 + (n > 32) for n in sizes), tuple(1 + (n > 4) for n in sizes)]
+    while True:
+        field = brief.plan(strides, 1)[0].totals.receptive_field or ()
+        stride = tuple(1 + (seen < n) for seen, n in zip(field, sizes, strict=True))
+        if max(stride) == 1:
+            return strides
+        strides.append(stride)
+
+
+def draft(brief: Brief) -> str:
+    """The widest draft within the limits. Raises SpecError if even the narrowest is over one."""
+    strides = _strides(brief)
+    if broken := brief.plan(strides, 1)[1]:
+        help = 'raise the limit, or try a smaller input or the "separable" style'
+        raise SpecError(
+            Diagnostic(found.rule, f"even at its narrowest, the draft's {found.message}", help=help)
+            for found in broken
+        )
+    if brief.limits.keys() <= {"receptive_field"}:
+        return brief.text(strides, DEFAULT_WIDTH)
+    widths = range(1, MAX_WIDTH + 1)
+    return brief.text(
+        strides, bisect_left(widths, True, key=lambda w: bool(brief.plan(strides, w)[1]))
+    )

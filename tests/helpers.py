@@ -1,0 +1,46 @@
+import json
+from pathlib import Path
+
+import convplan
+from convplan.spec.arguments import parse_input, parse_layer
+from convplan.spec.source import parse
+
+ROOT = Path(__file__).parents[1]
+SPECS = sorted((ROOT / "specs").glob("*.toml"))
+
+
+def cases(name):
+    return json.loads((ROOT / "tests" / "cases" / f"{name}.json").read_text())
+
+
+def chain(words, **keys):
+    """A spec from `calc`'s words."""
+    shape, *layers = words.split()
+    return {"input": parse_input(shape), "layers": [parse_layer(w) for w in layers], **keys}
+
+
+def toml(text):
+    return parse("net.toml", text)
+
+
+def findings(spec, **options):
+    return convplan.check(toml(spec) if isinstance(spec, str) else spec, **options).diagnostics
+
+
+def rules(spec, **options):
+    return [found.rule for found in findings(spec, **options)]
+
+
+def errors(spec, **options):
+    return [found for found in findings(spec, **options) if found.severity == "error"]
+
+
+def error(spec, **options):
+    """The one error of a spec."""
+    (found,) = errors(spec, **options)
+    return found
+
+
+def shapes(spec, **options):
+    plan = convplan.plan(toml(spec) if isinstance(spec, str) else spec, **options)
+    return {layer.name: layer.shape for layer in plan.layers}

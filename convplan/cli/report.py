@@ -1,14 +1,15 @@
 """`convplan report`"""
 
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import click
 
+from convplan.cli.formats import format_of
 from convplan.cli.options import (
     columns_option,
     depth_option,
     output_options,
-    spec_argument,
     spec_options,
 )
 from convplan.cli.output import emit, print_findings, to_json
@@ -18,14 +19,22 @@ from convplan.text import suggest
 if TYPE_CHECKING:
     from convplan.api.loading import Options
     from convplan.api.planning import Checked
+    from convplan.planner.plan import Plan
 
-table_format_option = click.option(
-    "--format",
-    "form",
-    default="text",
-    metavar="FORMAT",
-    help="text, json, csv, markdown, latex, html, or any other format of tabulate.",
-)
+
+def _known_format(form: str) -> str:
+    from convplan.report.grid import TABLE_FORMATS
+
+    form, formats = form.lower(), ("text", "json", "csv", *TABLE_FORMATS)
+    if form not in formats:
+        raise CallError(f'there is no format "{form}"; {suggest(form, formats, "formats")}')
+    return form
+
+
+def fail_on_errors(plans: "Iterable[Plan]") -> None:
+    """A whole plan can still have errors: it may be over a limit."""
+    if errors := [found for p in plans for found in p.diagnostics if found.severity == "error"]:
+        raise SpecError(errors)
 
 
 def show(
@@ -42,11 +51,8 @@ def show(
     from convplan.report import table
     from convplan.report.columns import choose_columns
     from convplan.report.explain import render_explanation
-    from convplan.report.grid import TABLE_FORMATS
 
-    plan, form, formats = checked.plan, form.lower(), ("text", "json", "csv", *TABLE_FORMATS)
-    if form not in formats:
-        raise CallError(f'there is no format "{form}"; {suggest(form, formats, "formats")}')
+    plan, form = checked.plan, _known_format(form)
     if explain and form != "text":
         raise CallError("--explain goes with the text format only")
     chosen = choose_columns(columns.split(",")) if columns else None
@@ -54,6 +60,11 @@ def show(
         nothing: dict[str, object] = {"name": None, "layers": [], "outputs": {}, "totals": None}
         findings = {"diagnostics": [found.to_json() for found in checked.diagnostics]}
         emit(to_json(plan.to_json() if plan else nothing | findings), output, force)
+    elif form == "html" and plan and plan.inputs:
+        from convplan.report.page import render_page
+
+        emit(render_page(plan, chosen, depth), output, force)
+        print_findings(checked.diagnostics)
     elif plan is None or not plan.complete:
         if plan and plan.layers and explain and output is None:
             emit(render_explanation(plan) + "\n\n")
@@ -72,17 +83,43 @@ def show(
         raise SystemExit(1)
 
 
+def _side_by_side(specs: Sequence[str], plans: "Sequence[Plan]", form: str) -> str:
+    from convplan.report.compare import render_comparison
+
+    if form == "json":
+        return to_json([{"path": s} | p.to_json() for s, p in zip(specs, plans, strict=True)])
+    names = [plan.name for plan in plans]
+    table = render_comparison(plans, names if len(set(names)) == len(names) else specs, form)
+    if form == "html":
+        from convplan.report.page import render_document
+
+        return render_document(", ".join(names), [table])
+    return table
+
+
 @click.command("report")
-@spec_argument
-@table_format_option
+@click.argument(
+    "specs",
+    metavar="SPEC…",
+    nargs=-1,
+    required=True,
+    type=click.Path(readable=False, allow_dash=True),
+)
+@click.option(
+    "--format",
+    "form",
+    metavar="FORMAT",
+    help="text, json, csv, html (a whole page), markdown, latex, or any other format of tabulate. "
+    "By default as the extension of -o says, or text.",
+)
 @columns_option
 @depth_option
 @click.option("--explain", is_flag=True, help="Work each layer's formulas.")
 @spec_options
 @output_options
 def command(
-    spec: str,
-    form: str,
+    specs: tuple[str, ...],
+    form: str | None,
     columns: str | None,
     depth: int | None,
     explain: bool,
@@ -90,13 +127,26 @@ def command(
     output: str | None,
     force: bool,
 ) -> None:
-    """Print the layer table and the totals.
+    """Print the layer table and the totals; of several specs, the totals side by side.
 
     \b
     Examples:
       convplan report zoo:resnet50 --depth 1 --input 3x320x320
       convplan report zoo:lenet5 --format markdown --columns shape,params,flops
+      convplan report zoo:unet -o unet.html
+      convplan report zoo:resnet18 zoo:mobilenet_v2
     """
     from convplan.api.planning import check
 
-    show(check(spec, **options), form, output, force, columns=columns, depth=depth, explain=explain)
+    form = form or format_of(output, ("json", "csv", "html", "markdown", "latex")) or "text"
+    if len(specs) == 1:
+        checked = check(specs[0], **options)
+        show(checked, form, output, force, columns=columns, depth=depth, explain=explain)
+        return
+    if columns or depth is not None or explain:
+        raise CallError("--columns, --depth and --explain go with one spec only")
+    from convplan.api.viewing import plan_each
+
+    form, plans = _known_format(form), plan_each(specs, options)
+    emit(_side_by_side(specs, plans, form), output, force)
+    fail_on_errors(plans)

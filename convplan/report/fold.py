@@ -1,6 +1,6 @@
 """A plan's layers as a tree of rows, with blocks and repeats folded below some depth."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -29,11 +29,11 @@ class Row(NamedTuple):
         return self.name[len(parents[self.level - 1].name) + 1 :] if self.level else self.name
 
 
-def fold(plan: Plan, depth: int | None = None) -> list[Row]:
-    """The rows with `depth` levels of blocks opened; by default, as many as fit one screen."""
+def open_rows(plan: Plan, opens: Callable[[Group, int], bool]) -> list[Row]:
+    """The rows, with each block or repeat opened for which `opens(group, level)` holds."""
     by_name = {layer.name: layer for layer in plan.layers}
 
-    def rows(layers: Sequence[PlannedLayer], level: int, depth: int) -> Iterator[Row]:
+    def rows(layers: Sequence[PlannedLayer], level: int) -> Iterator[Row]:
         for group, run in groupby(layers, lambda layer: layer.parents[level : level + 1]):
             members = list(run)
             if not group:
@@ -42,21 +42,33 @@ def fold(plan: Plan, depth: int | None = None) -> list[Row]:
             tensor = plan.tensors.get(group[0].name, "")
             last = None if tensor in plan.inputs else by_name.get(tensor, members[-1])
             output = last.output if last else plan.inputs[tensor]
-            yield Row(group[0].name, level, members, last, output, group[0], level < depth)
-            if level < depth:
-                yield from rows(members, level + 1, depth)
+            is_open = opens(group[0], level)
+            yield Row(group[0].name, level, members, last, output, group[0], is_open)
+            if is_open:
+                yield from rows(members, level + 1)
 
-    if depth is not None:
-        return list(rows(plan.layers, 0, depth))
-    best = list(rows(plan.layers, 0, 0))
-    for deeper in range(1, max((len(layer.parents) for layer in plan.layers), default=0) + 1):
-        if (
-            len(best) > SCREEN_ROWS
-            or len(opened := list(rows(plan.layers, 0, deeper))) > SCREEN_ROWS
-        ):
-            break
-        best = opened
-    return best
+    return list(rows(plan.layers, 0))
+
+
+def fitting_depth(plan: Plan) -> int:
+    """How many levels of blocks can be opened within one screen."""
+    deepest = max((len(layer.parents) for layer in plan.layers), default=0)
+    depth = 0
+    while depth < deepest and len(fold(plan, depth + 1)) <= SCREEN_ROWS:
+        depth += 1
+    return depth
+
+
+def fold(plan: Plan, depth: int | None = None) -> list[Row]:
+    """The rows with `depth` levels of blocks opened; by default, as many as fit one screen."""
+    levels = fitting_depth(plan) if depth is None else depth
+    return open_rows(plan, lambda group, level: level < levels)
+
+
+def given_name(name: str, type: str) -> str:
+    """A path without its last part, where that is only the type and a count."""
+    parent, _, own = name.rpartition(".")
+    return parent if own.startswith(type) and own[len(type) :].isdigit() else name
 
 
 def describe(row: Row) -> str:

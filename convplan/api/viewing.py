@@ -1,0 +1,115 @@
+"""Seeing a network: as a picture, as a page, and beside another."""
+
+import os
+from collections.abc import Sequence
+from typing import Unpack
+
+from click import unstyle
+
+from convplan.api.loading import Options, SpecLike, argument, load
+from convplan.api.planning import Plan, check
+from convplan.diagnostics import CallError, SpecError
+from convplan.report.columns import choose_columns
+from convplan.report.diagram.figure import MAX_WIDTH, WIDTH, render_svg
+from convplan.report.diagram.graphs import render_dot, render_mermaid
+from convplan.report.diff import changes
+from convplan.report.diff.render import render_markdown, render_text
+from convplan.report.page import render_page
+from convplan.spec.source import Source
+from convplan.text import suggest
+from convplan.values import COUNT, NATURAL
+
+_GRAPHS = {"mermaid": render_mermaid, "dot": render_dot}
+
+
+class Diff(changes.Diff):
+    """What changed between two networks. It prints as `convplan diff` does."""
+
+    def __str__(self) -> str:
+        return unstyle(render_text(self))
+
+    def to_markdown(self) -> str:
+        return render_markdown(self)
+
+
+def _as_far_as_it_goes(spec: SpecLike | Plan, options: Options) -> Plan:
+    if isinstance(spec, Plan):
+        if any(options.values()):
+            raise CallError("a plan can't be changed; give the options with its spec")
+        return spec
+    checked = check(spec, **options)
+    if checked.plan is None:
+        raise SpecError(checked.diagnostics)
+    return checked.plan
+
+
+def _drawable(spec: SpecLike | Plan, depth: int | None, options: Options) -> Plan:
+    if depth is not None:
+        argument("depth", depth, NATURAL)
+    plan = _as_far_as_it_goes(spec, options)
+    if not plan.inputs:
+        raise SpecError(plan.diagnostics)
+    return plan
+
+
+def draw(
+    spec: SpecLike | Plan,
+    format: str = "svg",
+    *,
+    depth: int | None = None,
+    width: int | None = None,
+    **options: Unpack[Options],
+) -> str:
+    """A picture as "svg", "mermaid" or "dot". Rows of an SVG are about `width` pixels long.
+
+    A spec with errors is drawn up to them. Raises SpecError only where nothing can be drawn.
+    """
+    if (form := format.lower()) not in (formats := ("svg", *_GRAPHS)):
+        raise CallError(f'there is no format "{format}"; {suggest(format, formats, "formats")}')
+    if width is not None and argument("width", width, COUNT) > MAX_WIDTH:
+        raise CallError(f"width must be at most {MAX_WIDTH:,}")
+    plan = _drawable(spec, depth, options)
+    return render_svg(plan, depth, width or WIDTH) if form == "svg" else _GRAPHS[form](plan, depth)
+
+
+def html_report(
+    spec: SpecLike | Plan,
+    *,
+    columns: Sequence[str] | None = None,
+    depth: int | None = None,
+    **options: Unpack[Options],
+) -> str:
+    """One self-contained page: diagram, findings, table and charts. Errors are as in `draw`."""
+    chosen = choose_columns(columns) if columns else None
+    return render_page(_drawable(spec, depth, options), chosen, depth)
+
+
+def _declares(spec: Source | Plan, var: str) -> bool:
+    declared = spec.data.get("vars") if isinstance(spec, Source) else None
+    return isinstance(declared, dict) and var in declared
+
+
+def plan_each(specs: Sequence[SpecLike | Plan], options: Options) -> list[Plan]:
+    """The whole plan of each, which may be over a limit. A var is set in those that have it."""
+    if specs.count("-") > 1:
+        raise CallError("standard input can be read only once")
+    sources = [spec if isinstance(spec, Plan) else load(spec, options) for spec in specs]
+    given = options.get("vars") or {}
+    unknown = {var for var in given if not any(_declares(source, var) for source in sources)}
+    plans = []
+    for source in sources:
+        own = {k: v for k, v in given.items() if k in unknown or _declares(source, k)}
+        plans.append(_as_far_as_it_goes(source, options | {"vars": own}))
+    if broken := [plan for plan in plans if not plan.complete]:
+        raise SpecError(found for plan in broken for found in plan.diagnostics)
+    return plans
+
+
+def diff(old: SpecLike | Plan, new: SpecLike | Plan, **options: Unpack[Options]) -> Diff:
+    """What changed from one network to another, whatever their spelling."""
+    first, second = (
+        isinstance(spec, str | os.PathLike) and os.fspath(spec).lower().endswith(".onnx")
+        for spec in (old, new)
+    )
+    before, after = plan_each([old, new], options)
+    return Diff(**vars(changes.compare(before, after, exported=(first, second))))

@@ -1,0 +1,111 @@
+"""The whole SVG figure: a title, the network, the insides of its blocks, errors and a legend."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from convplan.diagnostics import Diagnostic
+from convplan.planner.plan import Plan
+from convplan.report import svg
+from convplan.report.diagram.boxes import COLOURS, Box, Scale
+from convplan.report.diagram.panel import LINE, SIZE, SMALL, Panel
+from convplan.report.diagram.steps import Step, insets, network_steps
+from convplan.text import count, dims, printable
+from convplan.units import rounded
+
+WIDTH, MAX_WIDTH = 1100, 20_000
+_MARGIN = 16
+_NARROWEST = 420
+_MAX_INSET_STEPS = 40
+_MAX_ERRORS = 5
+_FORMS = {
+    0: Box(6, 16, rounded=True),
+    1: Box(9, 16),
+    2: Box(6, 12, 5),
+    3: Box(2, 12, 5, slabs=3),
+}
+
+
+class _Sheet:
+    """Parts set one below the other."""
+
+    def __init__(self) -> None:
+        self.parts: list[str] = []
+        self.right: float = _NARROWEST
+        self.bottom: float = _MARGIN
+
+    def line(self, words: str, size: float, colour: str = svg.INK, bold: bool = False) -> None:
+        self.parts.append(svg.text(_MARGIN, self.bottom + size, words, size, colour, "start", bold))
+        self.right = max(self.right, _MARGIN + svg.text_width(words, size, bold))
+        self.bottom += size + 5
+
+    def panel(self, steps: Sequence[Step], scale: Scale, width: float) -> None:
+        panel = Panel(steps, scale, (_MARGIN, self.bottom + 10), width)
+        self.parts += panel.parts
+        self.right, self.bottom = max(self.right, panel.right), panel.bottom + LINE
+
+    def errors(self, errors: Sequence[Diagnostic]) -> None:
+        for found in errors[:_MAX_ERRORS]:
+            message = printable(f"error[{found.rule}]: {found.message}")
+            for words in textwrap.wrap(message, int(self.right / 7), max_lines=4, placeholder="…"):
+                self.line(words, SIZE, svg.RED)
+        if len(errors) > _MAX_ERRORS:
+            self.line(f"and {count(len(errors) - _MAX_ERRORS, 'more error')}", SIZE, svg.RED)
+        self.bottom += LINE * bool(errors)
+
+    def legend(self, keys: Iterator[tuple[Box, str, str]]) -> None:
+        x: float = _MARGIN
+        self.parts.append('<g class="legend">')
+        for box, family, words in keys:
+            width = box.width + 6 + svg.text_width(words, SMALL)
+            if x + width > self.right and x > _MARGIN:
+                x, self.bottom = _MARGIN, self.bottom + 22
+            y = self.bottom + 9
+            self.parts.append(box.draw(x + box.width / 2, y, family))
+            self.parts.append(svg.text(x + box.width + 6, y + 4, words, SMALL, svg.GREY, "start"))
+            self.right, x = max(self.right, x + width), x + width + 14
+        self.parts.append("</g>")
+        self.bottom += 18
+
+
+def _colour_keys(steps: Sequence[Step]) -> Iterator[tuple[Box, str, str]]:
+    families = {step.family for step in steps}
+    for family in filter(families.__contains__, COLOURS):
+        yield Box(12, 12), family, "norm, activation or reshape" if family == "other" else family
+
+
+def _form_keys(steps: Sequence[Step]) -> Iterator[tuple[Box, str, str]]:
+    """How to read the box and the shape of each layout."""
+    for x in {step.shape.layout: step.shape for step in steps if step.shape}.values():
+        sides = {
+            0: "height follows the features",
+            1: f"height follows {x.axes}, thickness C",
+            2: f"face follows {dims(x.axes)}, thickness C",
+            3: f"face follows {dims(x.axes[1:])}, thickness C, slabs {x.axes[:1]}",
+        }
+        yield _FORMS[x.rank], "input", f"{dims(x.layout)}: {sides[x.rank]}"
+
+
+def render_svg(plan: Plan, depth: int | None = None, width: float = WIDTH) -> str:
+    """The figure. Unless a depth is given, each kind of folded block is also shown opened."""
+    steps = network_steps(plan, depth)
+    opened = insets(plan, steps) if depth is None and plan.complete else {}
+    opened = {use: inner for use, inner in opened.items() if len(inner) <= _MAX_INSET_STEPS}
+    every = [step for panel in (steps, *opened.values()) for step in panel]
+    scale = Scale.of(step.shape for step in every if step.shape)
+
+    sheet = _Sheet()
+    sheet.line(svg.shortened(plan.name, 60), 16, bold=True)
+    if plan.complete:
+        params, macs = rounded(plan.totals.params), rounded(plan.totals.macs)
+        sheet.line(f"{params} parameters, {macs} MACs", SIZE, svg.GREY)
+    sheet.panel(steps, scale, width)
+    for use, inner in opened.items():
+        sheet.bottom += 6
+        title = f"Inside {svg.shortened(use.type)}, at {svg.shortened(use.name)}"
+        sheet.line(title, 13, bold=True)
+        sheet.panel(inner, scale, width)
+    sheet.errors([found for found in plan.diagnostics if found.severity == "error"])
+    sheet.legend(_colour_keys(every))
+    sheet.bottom += 4
+    sheet.legend(_form_keys(every))
+    return svg.document(sheet.right + _MARGIN, sheet.bottom + _MARGIN, plan.name, sheet.parts)

@@ -1,0 +1,183 @@
+"""Steps as rows of boxes, labels and routes.
+
+From left to right a column has a gutter, where routes change lanes, then the arrow with the
+operation above it, then the box with its shape and name below it.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from convplan.report import svg
+from convplan.report.diagram.boxes import CROSSED_OUT, Box, Scale
+from convplan.report.diagram.layout import place, wrap
+from convplan.report.diagram.steps import Step
+
+SIZE, SMALL, LINE = 12, 11, 14
+TRACK = 8
+"""The distance between parallel routes."""
+_BEND = 6
+_ROUTE = f'class="route" fill="none" stroke="{svg.GREY}" stroke-width="1.2"'
+
+Point = tuple[float, float]
+
+
+class _Cell(NamedTuple):
+    """A step as it is drawn, and the room that it needs around the middle of its box."""
+
+    box: Box
+    words: list[str]
+    shape: str
+    caption: str
+    left: float
+    right: float
+    above: float
+    below: float
+
+    @classmethod
+    def of(cls, step: Step, scale: Scale) -> "_Cell":
+        box = scale.box(step.shape) if step.shape and not step.failed else CROSSED_OUT
+        words = [svg.shortened(word) for word in step.words]
+        shape, caption = str(step.shape or "error"), svg.shortened(step.caption)
+        widths = [svg.text_width(word, SIZE, not line) for line, word in enumerate(words)]
+        arrow = max([20, *widths]) + 14 if step.family != "input" else 0
+        under = max(svg.text_width(shape, SIZE), svg.text_width(caption, SMALL))
+        return cls(
+            box,
+            words,
+            shape,
+            caption,
+            left=max(arrow + box.width / 2, under / 2 + 8),
+            right=max(box.width, under) / 2,
+            above=max(box.height / 2, len(words) * LINE + 4),
+            below=box.height / 2 + LINE * (1 + bool(caption)) + 4,
+        )
+
+
+def _route(points: Sequence[Point]) -> str:
+    """Level and upright runs through the points, with rounded corners."""
+
+    def towards(a: Point, b: Point) -> Point:
+        share = min(_BEND / (abs(b[0] - a[0]) + abs(b[1] - a[1]) or 1), 1)
+        return a[0] + (b[0] - a[0]) * share, a[1] + (b[1] - a[1]) * share
+
+    commands: list[str | float] = ["M", *points[0]]
+    for before, corner, after in zip(points, points[1:], points[2:], strict=False):
+        commands += ["L", *towards(corner, before), "Q", *corner, *towards(corner, after)]
+    return svg.path([*commands, "L", *points[-1]], _ROUTE)
+
+
+class Panel:
+    """A drawing of `steps` from the given corner. It ends at `right` and `bottom`."""
+
+    def __init__(self, steps: Sequence[Step], scale: Scale, corner: Point, width: float) -> None:
+        self.steps, self.grid = steps, place(steps)
+        self.cells = [_Cell.of(step, scale) for step in steps]
+        self.parts: list[str] = []
+        self.left, self.bottom = corner
+        self.right = self.left
+        self.reached: dict[int, Point] = {}  # how far the route of each live tensor is drawn
+        self.gutters = [self._gutter(members) for members in self.grid.columns]
+        widths = [sum(self._spans(column)) for column in range(len(self.grid.columns))]
+        for columns in wrap(self.grid, widths, width):
+            self._row(columns)
+
+    def _gutter(self, members: Iterable[int]) -> list[list[tuple[int, int]]]:
+        """The edges that change lanes, by upright track: each fork's, and then each merge's."""
+        lanes = self.grid.lanes
+        tracks: dict[tuple[bool, int], list[tuple[int, int]]] = {}
+        for member in members:
+            sources = self.steps[member].sources
+            for source in sources:
+                if lanes[source] != lanes[member]:
+                    owner = member if len(sources) > 1 else source
+                    tracks.setdefault((owner == member, -lanes[owner]), []).append((source, member))
+        return [tracks[key] for key in sorted(tracks)]
+
+    def _spans(self, column: int) -> tuple[float, float, float]:
+        """The widths of a column's gutter, and of its parts left and right of the boxes' centre."""
+        cells, tracks = [self.cells[m] for m in self.grid.columns[column]], self.gutters[column]
+        gutter = TRACK * (len(tracks) + 0.75) if tracks else 0
+        return gutter, max(c.left for c in cells), max(c.right for c in cells)
+
+    def _row(self, columns: range) -> None:
+        lanes = self.grid.lanes
+        carried = sorted(self.reached, key=lanes.__getitem__)
+        top = self.bottom + (len(carried) + 2) * TRACK * bool(carried)
+        members = [member for column in columns for member in self.grid.columns[column]]
+        heights, bottom = self._lane_heights(carried, members, top)
+        x = self.left + len(carried) * TRACK
+        # Routes that go on from the row above turn back side by side, and so never cross.
+        end = max((x for x, _ in self.reached.values()), default=0)
+        for order, source in enumerate(reversed(carried)):
+            start, y = self.reached[source], heights[lanes[source]]
+            out, back = end + (order + 1.5) * TRACK, self.bottom + (order + 1.5) * TRACK
+            down = self.left + order * TRACK
+            turns = [(out, start[1]), (out, back), (down, back), (down, y)]
+            self.parts.append(_route([start, *turns, (x, y)]))
+            self.reached[source], self.right = (x, y), max(self.right, out)
+        for column in columns:
+            x = self._column(column, x, heights)
+        for source, start in self.reached.items():
+            self.parts.append(_route([start, (x, start[1])]))
+            self.reached[source] = x, start[1]
+        self.right, self.bottom = max(self.right, x), bottom
+
+    def _lane_heights(
+        self, carried: Iterable[int], members: Iterable[int], y: float
+    ) -> tuple[dict[int, float], float]:
+        """Where each lane of a row lies, and where the row ends."""
+        room = {self.grid.lanes[source]: (2.0, 2.0) for source in carried}
+        for member in members:
+            cell, lane = self.cells[member], self.grid.lanes[member]
+            above, below = room.get(lane, (0, 0))
+            room[lane] = max(above, cell.above), max(below, cell.below)
+        heights = {}
+        for lane, (above, below) in sorted(room.items()):
+            heights[lane] = y + above
+            y += above + below + TRACK
+        return heights, y - TRACK
+
+    def _column(self, column: int, x: float, heights: dict[int, float]) -> float:
+        lanes, members = self.grid.lanes, self.grid.columns[column]
+        gutter, left, right = self._spans(column)
+        centre = x + gutter + left
+        for order, edges in enumerate(self.gutters[column]):
+            track = x + (order + 1) * TRACK
+            for source, member in edges:
+                start, y = self.reached[source], heights[lanes[member]]
+                turns = [(track, start[1]), (track, y), (x + gutter, y)]
+                self.parts.append(_route([start, *turns]))
+                self.reached[source] = track - _BEND, start[1]
+        for member in members:
+            sources, y = self.steps[member].sources, heights[lanes[member]]
+            level = [self.reached[source] for source in sources if lanes[source] == lanes[member]]
+            tail = level[0][0] if level else x + gutter
+            # With no gutter in the way, the operation is centred on what shows of its arrow.
+            edge = x + gutter if gutter else max(tail, x - 4 * TRACK)
+            self._step(member, tail, edge, (centre, y))
+            if self.grid.last_read[member] > column:
+                self.reached[member] = centre + self.cells[member].box.width / 2, y
+        for source in {source for member in members for source in self.steps[member].sources}:
+            if self.grid.last_read[source] == column:
+                del self.reached[source]
+        return centre + right
+
+    def _step(self, member: int, start: float, edge: float, middle: Point) -> None:
+        """The arrow from `start`, the operation right of `edge`, the box, its shape and name."""
+        step, cell, (x, y) = self.steps[member], self.cells[member], middle
+        tip, under = x - cell.box.width / 2 - 1.5, y + cell.box.height / 2 + LINE
+        ink, grey = (svg.RED, svg.RED) if step.failed else (svg.INK, svg.GREY)
+        parts = [f'<g class="{"step failed" if step.failed else "step"}">']
+        parts.append(f"<title>{svg.safe(step.name)}</title>")
+        if step.sources:
+            parts.append(_route([(start, y), (tip - 5, y)]))
+            head = ("M", tip, y, "l", -7, -3.2, "v", 6.4, "z")
+            parts.append(svg.path(head, f'fill="{svg.GREY}"'))
+        for line, word in enumerate(cell.words):
+            base = y - 7 - (len(cell.words) - 1 - line) * LINE
+            parts.append(svg.text((edge + tip) / 2, base, word, SIZE, ink, bold=not line))
+        parts.append(cell.box.draw(x, y, step.family))
+        parts.append(svg.text(x, under, cell.shape, SIZE, ink))
+        if cell.caption:
+            parts.append(svg.text(x, under + LINE, cell.caption, SMALL, grey))
+        self.parts.append("\n".join([*parts, "</g>"]))

@@ -1,0 +1,172 @@
+"""What a picture shows: a step for each input, layer and folded block, and what feeds it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from convplan.geometry import Shape
+from convplan.layers import KINDS, conv, dense, merge, pool, resize
+from convplan.planner.graph import Group
+from convplan.planner.plan import Plan, PlannedLayer
+from convplan.report.fold import Row, fitting_depth, given_name, open_rows
+
+SPELLED_OUT = 3
+"""A folded chain of up to so many layers lists them in its label."""
+MAX_INSETS = 4
+_SHORT_LINE = 13
+
+_FAMILIES = {
+    conv.__name__: "convolution",
+    pool.__name__: "pool or resize",
+    resize.__name__: "pool or resize",
+    dense.__name__: "dense or embedding",
+    merge.__name__: "merge",
+}
+
+
+class Step(NamedTuple):
+    """An operation and the tensor that it gives. Other steps are named by their positions."""
+
+    name: str
+    caption: str  # the name, less what the operation already says
+    words: tuple[str, ...]  # the operation, in short lines
+    family: str
+    shape: Shape | None  # None where the layer failed
+    sources: tuple[int, ...] = ()
+    like: int | None = None
+    row: Row | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.family == "error"
+
+
+def family_of(layer: PlannedLayer) -> str:
+    return _FAMILIES.get(KINDS[layer.type].__module__, "other")
+
+
+def _words(layer: PlannedLayer) -> tuple[str, str, str]:
+    activation: str = getattr(layer.settings, "activation", "identity")
+    summary = layer.settings.summary(layer.input_shapes[0])
+    return layer.type, summary, activation.removeprefix("identity")
+
+
+def _label(row: Row) -> tuple[list[str], str]:
+    """The lines that say what a row does, and its family."""
+    first = row.layers[0]
+    if row.group is None:
+        kind, how, then = _words(first)
+        short = len(kind + how) < _SHORT_LINE
+        return [f"{kind} {how}".strip(), then] if short else [kind, how, then], family_of(first)
+    copies = row.group.copies or 1
+    title, period = row.group.type + f" ×{copies}" * (copies > 1), len(row.layers) // copies
+    if period > SPELLED_OUT or any(b.from_ != (a.name,) for a, b in pairwise(row.layers)):
+        return [title], "block"
+    words = list(map(_words, row.layers))
+    is_plain = row.group.copies is not None and len(first.parents) == row.level + 1
+    if words != words[:period] * copies:
+        return [title], family_of(first) if is_plain else "block"
+    if is_plain:
+        return [title, *words[0][1:]], family_of(first)
+    lines = [line for kind, how, then in words[:period] for line in (f"{kind} {how}".strip(), then)]
+    return [title, *lines], family_of(max(row.layers[:period], key=lambda layer: layer.macs))
+
+
+def _connect(
+    inputs: Mapping[str, Shape], rows: Sequence[Row], within: str = ""
+) -> tuple[list[Step], dict[str, int]]:
+    """The steps of the rows that are not open, and which step stands for each name."""
+    named = not within or len(inputs) > 1
+    steps = [Step(name, name * named, (), "input", x) for name, x in inputs.items()]
+    positions = {name: position for position, name in enumerate(inputs)}
+    for row in rows:
+        if row.is_open:
+            continue
+        here = positions[row.name] = len(steps)
+        positions.update((layer.name, here) for layer in row.layers)
+        reads = (positions[name] for layer in row.layers for name in layer.from_)
+        sources = tuple(source for source in dict.fromkeys(reads) if source != here)
+        first, (lines, family) = row.layers[0], _label(row)
+        caption = given_name(row.name, (row.group or first).type)
+        caption = caption.removeprefix(within).removeprefix(".") if within else caption
+        like = None if row.group else positions.get(first.like or "")
+        shared = any(layer.weights_from for layer in row.layers)
+        words = tuple(filter(None, [*lines, "(shared)" * shared]))
+        steps.append(Step(row.name, caption, words, family, row.output, sources, like, row=row))
+    return steps, positions
+
+
+def _paths_above(name: str) -> Iterator[str]:
+    return accumulate(name.split(".")[:-1], "{}.{}".format)
+
+
+def network_steps(plan: Plan, depth: int | None) -> list[Step]:
+    """The whole network. By default it is folded as the table is, but repeats stay closed."""
+    levels = fitting_depth(plan) if depth is None else depth
+    faulty = dict.fromkeys(d.layer for d in plan.diagnostics if d.severity == "error" and d.layer)
+    # A block that was not finished has no output to stand for it.
+    planned = {*plan.inputs, *(layer.name for layer in plan.layers)}
+    unfinished = {path for path, tensor in plan.tensors.items() if tensor not in planned}
+    unfinished.update(path for name in faulty for path in _paths_above(name))
+
+    def opens(group: Group, level: int) -> bool:
+        if group.name in unfinished and group.name not in faulty:
+            return True
+        return level < levels and (depth is not None or (group.copies or 1) == 1)
+
+    steps, positions = _connect(plan.inputs, open_rows(plan, opens))
+    for name, kind, reads in plan.failed:
+        sources = tuple(dict.fromkeys(positions[read] for read in reads))
+        positions[name] = len(steps)
+        steps.append(Step(name, name, (kind,), "error", None, sources))
+    for name in faulty:
+        position = positions.get(name, positions.get(plan.tensors.get(name, "")))
+        if position is None:  # it never became a layer, so not even its inputs are known
+            steps.append(Step(name, name, (), "error", None))
+        else:
+            steps[position] = steps[position]._replace(caption=name, family="error")
+    if len(plan.outputs) > 1:
+        for name in plan.outputs:
+            if (position := positions.get(plan.tensors[name])) is not None:
+                steps[position] = steps[position]._replace(caption=f"output: {name}")
+    return steps
+
+
+def _fullest_use(rows: Sequence[Row]) -> tuple[Group, ...]:
+    """The path to the use of a block that has the most layers, and so skips the fewest."""
+    sizes: dict[tuple[Group, ...], int] = {}
+    for row in rows:
+        level = row.level + (row.group is not None and row.group.copies is not None)
+        for layer in row.layers:
+            if len(layer.parents) > level:
+                path = layer.parents[: level + 1]
+                sizes[path] = sizes.get(path, 0) + 1
+    return max(sizes, key=sizes.__getitem__, default=())
+
+
+def _inside(plan: Plan, path: tuple[Group, ...]) -> list[Step]:
+    rows = open_rows(plan, lambda group, level: group in path)
+    rows = [row for row in rows if not row.is_open and row.layers[0].parents[: len(path)] == path]
+    layers = [layer for row in rows for layer in row.layers]
+    own = {layer.name for layer in layers}
+    reads = (pair for one in layers for pair in zip(one.from_, one.input_shapes, strict=False))
+    return _connect({name: x for name, x in reads if name not in own}, rows, path[-1].name)[0]
+
+
+def insets(plan: Plan, steps: Sequence[Step]) -> dict[Group, list[Step]]:
+    """One use of each kind of block whose label does not tell what is inside it."""
+    shown: dict[Group, list[Step]] = {}
+    waiting = list(steps)
+    while len(shown) < MAX_INSETS:
+        done = {group.type for group in shown}
+        folded: dict[str, list[Row]] = {}
+        for step in waiting:
+            if step.family == "block" and step.row and step.row.group:
+                folded.setdefault(step.row.group.type, []).append(step.row)
+        paths = (_fullest_use(rows) for kind, rows in folded.items() if kind not in done)
+        path = next((path for path in paths if path and path[-1].type not in done), None)
+        if path is None:
+            break
+        shown[path[-1]] = _inside(plan, path)
+        waiting += shown[path[-1]]
+    return shown

@@ -1,0 +1,113 @@
+"""Pairing the layers of two networks in order, with the fewest and smallest changes.
+
+difflib has no notion of a changed item, and takes quadratic time on lists that repeat themselves.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from convplan.diagnostics import CallError
+from convplan.report.diff.meaning import extent
+from convplan.report.diff.outline import Operation
+
+MAX_CELLS = 10_000_000
+"""The most pairs of layers that are weighed."""
+_EXACT_CELLS = 500_000
+_LEAST_SLACK = 4
+# What it costs to leave a layer unpaired, and to pair two that differ in each way.
+_GAP, _SETTINGS, _KIND, _NAME, _SHAPE = 100, 60, 150, 20, 1
+_PAIRED, _REMOVED, _ADDED = range(3)
+
+Pair = tuple[Operation | None, Operation | None]
+
+
+class _Key(NamedTuple):
+    """Small numbers that are equal where the layers' traits are."""
+
+    effect: int
+    name: int  # 0 where it is automatic
+    kind: int
+    shape: int
+
+
+def _keys(ops: Sequence[Operation], names: Sequence[str], numbers: dict[object, int]) -> list[_Key]:
+    return [
+        _Key(*[numbers.setdefault(trait, len(numbers)) for trait in traits])
+        for op, name in zip(ops, names, strict=True)
+        for traits in [(op.effect, name, (op.kind,), extent(op.shape))]
+    ]
+
+
+def _common_start(old: Sequence[object], new: Sequence[object]) -> int:
+    differing = (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return next(differing, min(len(old), len(new)))
+
+
+def _common_ends(old: Sequence[_Key], new: Sequence[_Key]) -> tuple[int, int]:
+    """How many layers at the start and at the end are paired without a search."""
+    a, b = ([key[:2] for key in keys] for keys in (old, new))
+    head, shorter = _common_start(a, b), min(len(a), len(b))
+    # Where one insertion or removal explains everything, the names after it do not matter.
+    tail = _common_start([key.effect for key in old[::-1]], [key.effect for key in new[::-1]])
+    if head + tail >= shorter:
+        return head, shorter - head
+    return head, _common_start(a[head:][::-1], b[head:][::-1])
+
+
+def _moves(old: Sequence[_Key], new: Sequence[_Key]) -> list[int]:
+    """The cheapest edit. In a long network it is sought in a band around the diagonal."""
+    n, m = len(old), len(new)
+    if not n or not m:
+        return [_REMOVED] * n + [_ADDED] * m
+    slack = max(_EXACT_CELLS // n, _LEAST_SLACK)
+    below, above = max(n - m, 0) + slack, max(m - n, 0) + slack
+    if min(n, m) * (below + above) > MAX_CELLS and n * m > MAX_CELLS:
+        raise CallError(
+            f"the networks are too far apart to pair their layers ({n:,} against {m:,}); "
+            "give both to report, which compares their totals"
+        )
+    never = _GAP * (n + m + 1)
+    costs = [_GAP * j if j <= above else never for j in range(m + 1)]
+    table = []
+    for i, (effect, name, kind, shape) in enumerate(old, 1):
+        first, last = max(i - below, 1), min(i + above, m)
+        diagonal = costs[first - 1]
+        left = costs[first - 1] = _GAP * i if i <= below else never
+        moves = bytearray()
+        for j, (other_effect, other_name, other_kind, other_shape) in enumerate(
+            new[first - 1 : last], first
+        ):
+            if kind == other_kind:
+                cost = diagonal + _SETTINGS * (effect != other_effect)
+                cost += _NAME * (name != other_name) + _SHAPE * (shape != other_shape)
+            else:
+                cost = diagonal + _KIND if name and name == other_name else never
+            diagonal, move = costs[j], _PAIRED
+            if diagonal + _GAP <= cost:
+                cost, move = diagonal + _GAP, _REMOVED
+            if left + _GAP <= cost:
+                cost, move = left + _GAP, _ADDED
+            left = costs[j] = cost
+            moves.append(move)
+        table.append((first, moves))
+    path = []
+    while n and m:
+        first, moves = table[n - 1]
+        path.append(moves[m - first])
+        n, m = n - (path[-1] != _ADDED), m - (path[-1] != _REMOVED)
+    return [_REMOVED] * n + [_ADDED] * m + path[::-1]
+
+
+def align(old: Sequence[Operation], new: Sequence[Operation]) -> list[Pair]:
+    """Each layer once, in order: beside its counterpart, or beside None."""
+    names = [[op.given_name for op in ops] for ops in (old, new)]
+    # A name that only one side has says nothing about which layer is which.
+    numbers: dict[object, int] = dict.fromkeys(["", *set(names[0]) ^ set(names[1])], 0)
+    a, b = _keys(old, names[0], numbers), _keys(new, names[1], numbers)
+    head, tail = _common_ends(a, b)
+    middle = _moves(a[head : len(a) - tail], b[head : len(b) - tail])
+    olds, news = iter(old), iter(new)
+    return [
+        (None if move == _ADDED else next(olds), None if move == _REMOVED else next(news))
+        for move in [_PAIRED] * head + middle + [_PAIRED] * tail
+    ]

@@ -1,0 +1,76 @@
+"""A diff for a terminal, and for a comment on a pull request."""
+
+from typing import Any
+
+from click import style
+
+from convplan.report.compare import FIGURES, figure_cell, growth
+from convplan.report.diff.changes import Change, Diff, Values
+from convplan.report.grid import as_text, grid
+from convplan.text import dims, printable, quoted
+
+_MARKS = {"added": "+", "removed": "-", "changed": "~", "reshaped": " "}
+_COLOURS = {"added": "green", "removed": "red", "changed": "yellow", "reshaped": None}
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, tuple) and all(isinstance(item, int) for item in value):
+        return dims(value)
+    return (value if isinstance(value, str) else quoted(value)).replace('"', "")
+
+
+def _settings(values: Values) -> str:
+    return ", ".join(f"{key} {_value(old)} → {_value(new)}" for key, (old, new) in values.items())
+
+
+def _cells(change: Change) -> list[str]:
+    """The layer, what it is or what became of it, and its output."""
+    old, new = change.old_shape, change.new_shape
+    output = f"{old} → {new}" if old and new and old != new else str(new or old)
+    what = f"{change.type}: {_settings(change.settings)}" if change.settings else change.description
+    was = f" (was {change.old_name})" if change.settings and change.old_name != change.name else ""
+    return [change.name + was, what, output]
+
+
+def _totals(diff: Diff, table_format: str) -> str:
+    rows = []
+    for key, label in FIGURES.items():
+        old, new = (getattr(plan.totals, key) for plan in (diff.old, diff.new))
+        if old or new:
+            counted = isinstance(old, int) and old != new
+            change = [f"{new - old:+,}", growth(old, new)] if counted else ["", ""]
+            rows.append([label, figure_cell(old), figure_cell(new), *change])
+    headers = ["Total", "Old", "New", "Change", "%"]
+    return grid(headers, rows, ["left", *["right"] * 4], table_format)
+
+
+def _remarks(diff: Diff) -> list[str]:
+    changed = [f"changed: {_settings(diff.network)}"] if diff.network else []
+    return changed + [f"note: {note}" for note in diff.notes]
+
+
+def render_text(diff: Diff) -> str:
+    """With colour codes."""
+    rows = [list(map(printable, _cells(change))) for change in diff.changes]
+    # One long cell does not push all other rows apart.
+    widths = [max((n for row in rows if (n := len(row[i])) <= 48), default=0) for i in (0, 1)]
+    lines = [
+        style(
+            f"{_MARKS[change.change]} {name:{widths[0]}}  {what:{widths[1]}}  {output}",
+            fg=_COLOURS[change.change],
+        )
+        for change, (name, what, output) in zip(diff.changes, rows, strict=True)
+    ]
+    title = style(printable(f"{diff.old.name} → {diff.new.name}: {diff.summary}"), bold=True)
+    remarks = "\n".join(map(printable, _remarks(diff)))
+    return "\n\n".join(filter(None, [title, "\n".join(lines), _totals(diff, "text"), remarks]))
+
+
+def render_markdown(diff: Diff) -> str:
+    names = as_text(f"{diff.old.name} → {diff.new.name}", "markdown")
+    parts = [f"### {names}", f"**{diff.summary.capitalize()}**"]
+    if rows := [[change.change, *_cells(change)] for change in diff.changes]:
+        parts.append(grid(["Change", "Layer", "What", "Output"], rows, ["left"] * 4, "markdown"))
+    remarks = (as_text(remark, "markdown") for remark in _remarks(diff))
+    totals = _totals(diff, "markdown").replace("\\+", " +")  # a sign needs no escape
+    return "\n\n".join([*parts, totals, *remarks])

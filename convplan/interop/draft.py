@@ -51,6 +51,7 @@ class Tensor:
     settings: Document = field(default_factory=dict)
     refusal: str | None = None
     amended: bool = False
+    trained: bool = False  # it, or a layer before it, has weights
 
     @property
     def type(self) -> str:
@@ -116,10 +117,10 @@ class Draft:
             shape, sound = layer.output(shapes), all(operand.sound for operand in operands)
         except LayerError:
             shape, sound = _stand_in(layer, shapes), False
-        self.tensors.append(
-            Tensor(name, shape, sound, layer, sources, like, tuple(weights), settings)
-        )
-        return self.tensors[-1]
+        tensor = Tensor(name, shape, sound, layer, sources, like, tuple(weights), settings)
+        tensor.trained = bool(tensor.weights) or any(source.trained for source in sources)
+        self.tensors.append(tensor)
+        return tensor
 
     def amend(self, old: Tensor, weights: Iterable[Hashable] = (), **settings: Any) -> Tensor:
         """The same layer with more weights or other settings. The old one goes if it is unused."""
@@ -134,6 +135,11 @@ class Draft:
         shape = sources[0].shape if sources else Shape((1,), "C")
         refusal = _cannot(operator, where, reason)
         self.tensors.append(Tensor(where, shape, False, sources=sources, refusal=refusal))
+        return self.tensors[-1]
+
+    def skip(self, sources: Sequence[Tensor]) -> Tensor:
+        """Stands for an operator that is fine in itself, but reads the result of a refused one."""
+        self.tensors.append(Tensor("", sources[0].shape, False, sources=sources))
         return self.tensors[-1]
 
     def document(self, outputs: Sequence[Tensor]) -> Document:

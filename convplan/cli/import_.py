@@ -1,0 +1,57 @@
+"""`convplan import`"""
+
+import click
+
+from convplan.cli.options import assignments, input_shapes, output_options
+from convplan.cli.output import echo, emit, refuse_overwrite
+from convplan.text import count
+
+
+@click.command("import")
+@click.argument("source", type=click.Path(readable=False))
+@click.option(
+    "--input",
+    "inputs",
+    multiple=True,
+    metavar="[NAME=]SHAPE[:LAYOUT]",
+    help="The input. PyTorch needs it, with a layout; a file only where its sizes are dynamic.",
+)
+@click.option(
+    "--arg",
+    "arguments",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="An argument for the PyTorch class or function.",
+)
+@output_options
+def command(
+    source: str,
+    inputs: tuple[str, ...],
+    arguments: tuple[str, ...],
+    output: str | None,
+    force: bool,
+) -> None:
+    """Write the spec of an ONNX, Keras or PyTorch model.
+
+    SOURCE is an .onnx file, a .keras file or a Keras config's .json, which are read as data. Or
+    it is package.module:name, a PyTorch class or function, in the current folder too. That
+    imports the module and runs its code, so name only code that you trust.
+
+    \b
+    Examples:
+      convplan import model.onnx -o model.toml
+      convplan import torchvision.models:resnet50 --input 3x224x224:CHW
+      convplan import my_net:Net --arg classes=10 --input 1x28x28:CHW
+    """
+    from convplan.api.importing import import_model
+    from convplan.api.planning import check
+    from convplan.spec.arguments import parse_value
+    from convplan.spec.write import to_toml
+
+    refuse_overwrite(output, force)
+    words = assignments("--arg", "NAME=VALUE", arguments)
+    values = {key: None if word == "None" else parse_value(word) for key, word in words.items()}
+    spec = import_model(source, input_shapes(inputs), values)
+    emit(to_toml(spec), output, force)
+    if errors := sum(found.severity == "error" for found in check(spec).diagnostics):
+        echo(f"the model has {count(errors, 'error')}, which `convplan check` explains", err=True)

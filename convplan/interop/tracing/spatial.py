@@ -1,0 +1,208 @@
+"""Operators that pool, resize, pad, cut and join."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from convplan.geometry import Pair
+from convplan.interop.tracing.learning import as_map
+from convplan.interop.tracing.operands import Unsupported, map_sized, measured
+from convplan.interop.tracing.view import View
+from convplan.layers.resize import Crop, Pad
+
+_MOST_COPIES = 4096
+
+
+def pool(type: str, name: str, x: View, rank: int, **keys: Any) -> View:
+    x = as_map(x, rank)
+    # A kernel that was read off the map itself, as in `max_pool1d(x, x.size(2))`, grows with it.
+    kernel = tuple(keys.get("kernel", ()))
+    if kernel == x.dims[2:] and measured(kernel) and not any(keys["padding"]):
+        return x.layer(f"global_{type}", name, keep_dims=True)
+    return x.layer(type, name, **keys)
+
+
+def adaptive_pool(how: str, name: str, x: View, sizes: Sequence[int]) -> View:
+    """`how` is "avg" or "max"."""
+    if set(sizes) == {1} and not measured(sizes) and len(sizes) == len(x.dims) - 2:
+        return pool(f"global_{how}_pool", name, x, len(sizes), keep_dims=True)
+    return pool(f"adaptive_{how}_pool", name, x, len(sizes), size=tuple(sizes))
+
+
+def _with_spatial(x: View, axes: Sequence[int]) -> tuple[View, str] | None:
+    """A view in which these axes are spatial, and its letters; None if one holds the channels."""
+    if 0 in axes:
+        raise Unsupported("it acts on the batch axis")
+    view, letters = x.lettered(len(x.dims) - 1 if 1 in axes else 1)
+    return None if any(letters[axis] == "C" for axis in axes) else (view, letters)
+
+
+def _all_spatial(x: View) -> View:
+    """Behind a new channel axis, the old one can be padded and pooled like any other."""
+    if len(x.dims) > 4:
+        raise Unsupported("it acts on the channels of a 3D map")
+    return x.unsqueeze("", [1]).plain(first=True)
+
+
+def reduce(how: str, name: str, x: View, axes: Sequence[int] | None, keep: bool) -> View:
+    """The mean ("avg") or the maximum ("max") along some axes."""
+    axes = sorted({x.axis(axis) for axis in axes}) if axes else range(len(x.dims))
+    if not (found := _with_spatial(x, axes)):
+        y = reduce(how, name, _all_spatial(x), [axis + 1 for axis in axes], keep=True)
+        y = y.squeeze("", [1, *(axis + 1 for axis in axes if not keep)])
+    elif len(axes) == len(x.dims) - 2:
+        y = found[0].layer(f"global_{how}_pool", name, keep_dims=keep)
+    else:
+        view, letters = found
+        positions = [letters.index(letter) for letter in view.base.shape.axes]
+        kernel = [x.dims[axis] if axis in axes else 1 for axis in positions]
+        y = view.layer(f"{how}_pool", name, kernel=kernel)
+        y = y if keep else y.squeeze("", axes)
+    y.origin = (how, x, tuple(axes))
+    return y
+
+
+def resize(
+    name: str, x: View, sizes: Sequence[int] | None, factors: Sequence[float] | None, **keys: Any
+) -> View:
+    """To these spatial sizes, or by these factors, with the channels at axis 1."""
+    x = x.plain(first=True)
+    if sizes is None:
+        return x.layer("upsample", name, scale=factors, **keys)
+    if like := map_sized(sizes, sizes, other_than=x.base):
+        return x.layer("upsample", name, like=like, **keys)
+    pairs = list(zip(sizes, x.dims[2:], strict=False))
+    if all(measured([size]) == [x.base] and size % n == 0 for size, n in pairs):
+        return x.layer("upsample", name, scale=[size // n for size, n in pairs], **keys)
+    return x.layer("upsample", name, size=sizes, **keys)
+
+
+def pad(name: str, x: View, margins: Mapping[int, Pair], mode: str, value: float) -> View:
+    """`margins` is by axis. A negative one crops."""
+    numbers = [n for pair in margins.values() for n in pair]
+    if any(n < 0 for n in numbers):
+        cuts = {
+            axis: slice(-before if before <= 0 else 0, after if after < 0 else None)
+            for axis, (before, after) in margins.items()
+        }
+        rest = {axis: (max(before, 0), max(after, 0)) for axis, (before, after) in margins.items()}
+        x = cut(name, x, cuts)
+        return pad(name, x, rest, mode, value) if max(numbers) > 0 else x
+    margins = {axis: pair for axis, pair in margins.items() if any(pair) or measured(pair)}
+    if not margins:
+        return x
+    if not (found := _with_spatial(x, list(margins))):
+        shifted = {axis + 1: pair for axis, pair in margins.items()}
+        return pad(name, _all_spatial(x), shifted, mode, value).squeeze("", [1])
+    x, letters = found
+    shape = x.base.shape
+    pairs = [margins.get(letters.index(letter), (0, 0)) for letter in shape.axes]
+    sizes = [n + sum(pair) for n, pair in zip(shape.spatial, pairs, strict=True)]
+    like = map_sized(sizes, numbers, other_than=x.base)
+    if like and Pad(type="pad").margins(shape, like.shape) == pairs:
+        return x.layer("pad", name, like=like, mode=mode, value=value)
+    y = x.layer("pad", name, padding=pairs, mode=mode, value=value)
+    y.origin = ("pad", pairs)
+    return y if any(numbers) else x
+
+
+def cut(name: str, x: View, slices: Mapping[int, slice]) -> View:
+    """Python's slices, by axis."""
+    if any((s.step or 1) < 1 for s in slices.values()):
+        raise Unsupported("it slices backwards")
+    bounds = {axis: s.indices(x.dims[axis]) for axis, s in slices.items()}
+    slices = {
+        axis: s
+        for axis, s in slices.items()
+        if bounds[axis] != (0, x.dims[axis], 1) or set(measured([s.start, s.stop])) - {x.base}
+    }
+    if not slices:
+        return x
+    if 0 in slices:
+        raise Unsupported("it takes a part of the batch")
+    y, letters = x.lettered()
+    # A crop may be spelled as one slice after another.
+    earlier = x.origin[2] if x.origin[0] == "cut" and not x.origin[2].keys() & slices.keys() else {}
+    if cropped := _crop(name, x.origin[1] if earlier else y, {**earlier, **slices}, bool(earlier)):
+        return cropped
+    origin = ("cut", x.origin[1] if earlier else y, {**earlier, **slices})
+    for axis, s in slices.items():
+        if bounds[axis] != (0, x.dims[axis], 1):
+            stop = None if s.stop is None or s.stop > x.dims[axis] else max(s.stop, -x.dims[axis])
+            start = max(s.start or 0, -x.dims[axis])
+            y = y.layer("slice", name, axis=letters[axis], start=start, stop=stop, step=s.step)
+    y = y.of(y.base, y.order)
+    y.origin = origin
+    return y
+
+
+def _crop(name: str, x: View, slices: Mapping[int, slice], stepwise: bool) -> View | None:
+    """The crop, if there is one, that does what these slices do at any input size."""
+    x, letters = x.lettered()
+    shape = x.base.shape
+    if any(letters[axis] == "C" or (s.step or 1) > 1 for axis, s in slices.items()):
+        return None
+    cuts = [slices.get(letters.index(letter), slice(None)) for letter in shape.axes]
+    spans = [s.indices(n)[:2] for s, n in zip(cuts, shape.spatial, strict=True)]
+    margins = [(start, n - stop) for (start, stop), n in zip(spans, shape.spatial, strict=True)]
+    numbers = [n for s in cuts for n in (s.start, s.stop)]
+    like = map_sized([stop - start for start, stop in spans], numbers, other_than=x.base)
+    if like and Crop(type="crop").margins(shape, like.shape) == margins:
+        return x.layer("crop", name, like=like)
+    from_edges = all(
+        (s.start or 0) >= 0 and ((s.stop or -1) < 0 or after == 0)
+        for s, (_, after) in zip(cuts, margins, strict=True)
+    )
+    if from_edges and len(slices) > 1 and not stepwise:
+        return x.layer("crop", name, margin=margins)
+    return None
+
+
+def split(name: str, x: View, axis: int, sizes: Sequence[int]) -> list[View]:
+    if sum(sizes) != x.dims[axis] or len(sizes) > _MOST_COPIES:
+        raise Unsupported(f"it splits an axis of size {x.dims[axis]} into {list(sizes[:8])}")
+    parts, start = [], 0
+    for size in sizes:
+        parts.append(cut(name, x, {axis: slice(start, start + size)}))
+        start += size
+    return parts
+
+
+def pieces(total: int, size: int) -> list[int]:
+    """Parts of one size, and a smaller one for what is left."""
+    if size < 1 or total > size * _MOST_COPIES:
+        raise Unsupported(f"it splits an axis of size {total} into parts of {size}")
+    return [min(size, total - start) for start in range(0, total, size)]
+
+
+def concat(name: str, parts: Sequence[View], axis: int) -> View:
+    if not all(isinstance(part, View) for part in parts):
+        raise Unsupported("it joins a constant or a parameter")
+    if len(parts) == 1:
+        return parts[0]
+    axis = parts[0].axis(axis)
+    if axis == 0:
+        raise Unsupported("it joins along the batch axis")
+    lead, letters = parts[0].lettered(axis)
+    others = [part.beside(lead) for part in parts[1:]]
+    return lead.layer("concat", name, *others, axis=letters[axis])
+
+
+def tile(name: str, x: View, copies: Sequence[int]) -> View:
+    if len(copies) != len(x.dims) or not all(0 < n <= _MOST_COPIES for n in copies):
+        raise Unsupported(f"it repeats its input {list(copies)} times")
+    for axis, n in enumerate(copies):
+        x = concat(name, [x] * n, axis)
+    return x
+
+
+def expand(name: str, x: View, sizes: Sequence[int]) -> View:
+    """Stretch the axes of size 1. Arithmetic, which broadcasts, looks through the result."""
+    if len(sizes) != len(x.dims):
+        raise Unsupported("it adds axes")
+    sizes = [size if n == 1 <= size else n for n, size in zip(x.dims, sizes, strict=True)]
+    if tuple(sizes) == x.dims:
+        return x
+    y = x if tuple(sizes[2:]) == x.dims[2:] else resize(name, x, sizes[2:], None)
+    y = tile(name, y, [size // n for size, n in zip(sizes, y.dims, strict=True)])
+    y.origin = ("expand", x)
+    return y

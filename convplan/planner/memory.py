@@ -30,9 +30,14 @@ def live_values(
         overwrites = (
             node.layer
             and node.layer.storage == "in_place"
-            and any(x.shape == node.shape and last_read[owner[x]] == step for x in node.inputs)
+            and any(_alike(x, node) and last_read[owner[x]] == step for x in node.inputs)
         )
         held.append(live if overwrites else live + size)
         freed[last_read.get(node, step)] += size
         live += size - freed[step]
     return held
+
+
+def _alike(a: Node, b: Node) -> bool:
+    """The letters may differ: a join takes those of its first input."""
+    return bool(a.shape and b.shape and a.shape.dims == b.shape.dims)

@@ -89,12 +89,13 @@ def _refuse_excess(
         limit = parse_amount(str(max_memory), in_bytes=True)
     except ValueError as error:
         raise CallError(f"--max-memory must be {error}, not {quoted(max_memory)}") from None
-    *parts, layer = estimate(planned, has_data, has_weights, repeats)
-    if sum(parts) > limit:
-        total, tensors, weights, scratch = map(rounded_bytes, (sum(parts), *parts))
+    need = estimate(planned, has_data, has_weights, repeats)
+    if need.total > limit:
+        tensors, weights, scratch = map(rounded_bytes, (need.tensors, need.weights, need.scratch))
         raise CallError(
-            f"the run needs about {total} at {layer} ({tensors} of tensors, {weights} of weights, "
-            f"{scratch} of scratch), over the limit of {rounded_bytes(limit)}; raise --max-memory, "
+            f"the run needs about {rounded_bytes(need.total)} at {need.layer} "
+            f"({tensors} of tensors, {weights} of weights, {scratch} of scratch), "
+            f"over the limit of {rounded_bytes(limit)}; raise --max-memory, "
             + "leave out --repeat, which keeps all weights, " * repeats
             + "or use a smaller --batch or --input"
         )

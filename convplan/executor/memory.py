@@ -24,6 +24,10 @@ class Need(NamedTuple):
     scratch: int
     layer: str
 
+    @property
+    def total(self) -> int:
+        return self.tensors + self.weights + self.scratch
+
 
 def _scratch(layer: PlannedLayer) -> int:
     """A generous count of the values in a kernel's temporaries."""
@@ -50,7 +54,7 @@ def estimate(plan: Plan, has_data: bool, has_weights: bool, keeps_weights: bool)
     for layer, size in zip(plan.layers, sizes, strict=True):
         scratch = max(_scratch(layer) * width, size * has_weights)
         needs.append(Need(layer.live_bytes // declared * width, kept or size, scratch, layer.name))
-    return max(needs, key=lambda need: sum(need[:3]))
+    return max(needs, key=lambda need: need.total)
 
 
 class Tensors:

@@ -62,10 +62,9 @@ def branch(random):
     pick, factor = random.choice, random.choice([2, 3])
     conv = {"type": "conv", "filters": 1, "kernel": random.randint(1, 4)}
     conv |= {"padding": pick(["same", "causal"]), "dilation": pick([1, 2])}
-    up = pick([
-        {"type": "upsample", "scale": factor, "mode": pick(["nearest", "linear"])},
-        {"type": "conv_transpose", "filters": 1, "kernel": random.randint(2, 5), "stride": factor, "padding": "same"},
-    ])  # fmt: skip
+    upsample = {"type": "upsample", "scale": factor, "mode": pick(["nearest", "linear"])}
+    transposed = {"type": "conv_transpose", "filters": 1, "kernel": random.randint(2, 5)}
+    up = pick([upsample, transposed | {"stride": factor, "padding": "same"}])
     return pick([[conv], [conv | {"stride": factor}, up]])
 
 

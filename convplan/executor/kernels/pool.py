@@ -13,22 +13,30 @@ FEW_TAPS = 32
 """Up to here, a pass over the tile for each tap is quicker than NumPy's reduction."""
 
 
+def _fold(combine: np.ufunc, windows: Array, axis: int, out: Array | None) -> Array:
+    """Combine the taps along one of the kernel's axes."""
+    size, lead = windows.shape[axis], [slice(None)] * axis
+    if 2 <= size <= FEW_TAPS:
+        result: Array = combine(windows[*lead, 0], windows[*lead, 1], out=out)
+        for tap in range(2, size):
+            combine(result, windows[*lead, tap], out=result)
+    else:
+        result = combine.reduce(windows, axis, out=out)
+    return result
+
+
 def _sliding(x: Operand, axes: Sequence[Axis], combine: np.ufunc, fill: float) -> Step:
-    shape, sizes = output_shape(x, axes, x.channels), [axis.kernel for axis in axes]
-    volume = math.prod(sizes)
-    parts = tiles(x, axes, 4 * TILE // (volume * x.channels), fill=fill)
-    taps = [(..., *tap, slice(None)) for tap in np.ndindex(*sizes)] if volume <= FEW_TAPS else []
+    shape, rank = output_shape(x, axes, x.channels), len(axes)
+    window = math.prod(axis.kernel for axis in axes) * x.channels
+    parts = tiles(x, axes, TILE // window, fill=fill)
 
     def apply(array: Array) -> Array:
         result = np.empty(shape, x.dtype)
         for box, view in parts():
-            windows, out = view(array), result[box]
-            if len(taps) < 2:
-                combine.reduce(windows, tuple(range(-1 - len(axes), -1)), out=out)
-                continue
-            combine(windows[taps[0]], windows[taps[1]], out=out)
-            for tap in taps[2:]:
-                combine(out, windows[tap], out=out)
+            windows = view(array)
+            for _ in range(rank - 1):
+                windows = _fold(combine, windows, rank + 1, None)
+            _fold(combine, windows, rank + 1, result[box])
         return result
 
     return Step(apply, x.layout)

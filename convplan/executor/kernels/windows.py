@@ -136,7 +136,9 @@ def _viewer(
         steps = [x.dtype.itemsize * math.prod(source[a + 1 :]) for a in range(len(axes))]
         moves = [step * axis.stride for axis, step in zip(axes, steps, strict=True)]
         taps = [step * axis.dilation for axis, step in zip(axes, steps, strict=True)]
-        return steps, (*moves, *taps[1:], x.dtype.itemsize)
+        strides = zip((*moves, *taps[1:], x.dtype.itemsize), shape, strict=True)
+        # A stride that is never taken may be too large for NumPy.
+        return steps, tuple(stride * (size > 1) for stride, size in strides)
 
     if inside == spans:
         steps, strides = strides_in(x.shape)

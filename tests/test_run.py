@@ -1,0 +1,166 @@
+"""The executor, through the Python API. Its values meet PyTorch's in tests/frameworks."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import convplan
+from convplan.executor.kernels import KERNELS
+from convplan.layers import KINDS
+from tests.frameworks.networks import graphs
+
+SLOW = {"unet": {"input": "188x188x1"}, "unet3d": {"input": "1x16x16x16"}}
+SLOW |= {"r3d_18": {"input": "3x4x32x32"}, "vgg16": {"input": "3x32x32"}}
+
+
+def spec(shape, layout, *layers, **keys):
+    return {"input": {"shape": shape, "layout": layout}, "layers": list(layers), **keys}
+
+
+CONV = spec([2, 4], "CL", {"type": "conv", "filters": 1, "kernel": 3})
+WEIGHTS = {"conv1.kernel": [[[1, 0, -1], [0, 10, 0]]], "conv1.bias": [0.5]}
+DATA = [[1, 2, 4, 8], [1, 2, 3, 4]]
+TOKENS = spec([3], "L", {"type": "embedding", "vocabulary": 4, "dim": 2})
+TWINS = {
+    "inputs": {name: {"shape": [3], "layout": "C"} for name in ("left", "right")},
+    "layers": [
+        {"type": "dense", "name": "a", "from": "left", "units": 2},
+        {"type": "dense", "name": "b", "from": "right", "units": 2, "weights_from": "a"},
+    ],
+    "outputs": ["a", "b"],
+}
+
+
+def test_every_kind_has_a_kernel():
+    assert KERNELS.keys() == KINDS.keys()
+
+
+def test_a_convolution_worked_by_arithmetic():
+    run = convplan.run(CONV, data=DATA, weights=WEIGHTS)
+    assert run.output.tolist() == [[1 - 4 + 20 + 0.5, 2 - 8 + 30 + 0.5]]
+    assert (run.layers[0].actual, run.layers[0].actual_params) == ((1, 2), 7)
+
+
+def test_a_transposed_kernel_has_its_filters_first_too():
+    layer = {"type": "conv_transpose", "name": "up", "filters": 2, "kernel": 2, "stride": 2}
+    weights = {"up.kernel": [[[1, 2]], [[3, 4]]], "up.bias": [0, 0]}
+    run = convplan.run(spec([1, 2], "CL", layer), data=[[1, 10]], weights=weights)
+    assert run.output.tolist() == [[1, 2, 10, 20], [3, 4, 30, 40]]
+
+
+@settings(max_examples=200)
+@given(graphs())
+def test_random_graphs_run_as_planned(network):
+    run = convplan.run(network)
+    assert run.ok
+    assert {name: array.shape for name, array in run.outputs.items()} == run.plan.outputs
+
+
+@pytest.mark.parametrize("name", convplan.zoo())
+def test_the_zoo_runs_as_planned_and_ends_in_varied_values(name):
+    run = convplan.run(f"zoo:{name}", batch=2, **SLOW.get(name, {}))
+    assert run.ok
+    assert run.peak_activation_bytes == run.plan.totals.peak_activation_bytes
+    assert np.isfinite(run.output).all()
+    assert not np.array_equal(*run.output)  # the input still matters at the end
+
+
+def test_one_seed_gives_one_result():
+    first, again, other = (convplan.run("zoo:lenet5", seed=seed).output for seed in (7, 7, 8))
+    assert np.array_equal(first, again)
+    assert np.array_equal(first, convplan.run("zoo:lenet5", seed=7, repeat=3).output)
+    assert not np.array_equal(first, other)
+
+
+def test_shared_weights_are_the_same_values():
+    run = convplan.run(TWINS, data={"left": [1, 2, 3], "right": [1, 2, 3]})
+    assert np.array_equal(run.outputs["a"], run.outputs["b"])
+    assert [layer.actual_params for layer in run.layers] == [8, 0]
+    with pytest.raises(ValueError, match="a and b"):
+        _ = run.output
+
+
+def test_the_callers_arrays_stay_as_they_were():
+    x, scale = np.array([-1, 2], "float32"), np.array([3, 4], "float32")
+    network = spec([2], "C", {"type": "relu"}, {"type": "scale"})
+    run = convplan.run(network, data=x, weights={"scale1.scale": scale}, repeat=2)
+    assert (run.output.tolist(), x.tolist(), scale.tolist()) == ([0, 8], [-1, 2], [3, 4])
+
+
+def test_a_view_keeps_its_source_from_being_overwritten():
+    layers = {"type": "identity", "name": "view"}, {"type": "relu", "from": "input"}
+    network = spec([2], "C", *layers, {"type": "add", "from": ["relu1", "view", "relu1"]})
+    assert convplan.run(network, data=[-1, 2]).output.tolist() == [-1, 6]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "bfloat16", "int8"])
+def test_only_float64_computes_in_anything_but_float32(dtype):
+    run = convplan.run(CONV | {"dtype": dtype})
+    assert run.output.dtype == run.dtype == ("float64" if dtype == "float64" else "float32")
+
+
+@pytest.mark.parametrize(
+    ("layer", "expected"),
+    [
+        ({"kernel": 1, "stride": 2**40}, [[1]]),
+        ({"kernel": 2, "dilation": 2**39, "padding": "causal"}, [[1, 2], [3, 4]]),
+        ({"kernel": 1, "stride": 2**30, "padding": 2**30}, [[0, 0, 0], [0, 1, 0], [0, 0, 0]]),
+    ],
+)
+def test_vast_padding_is_never_allocated(layer, expected):
+    network = spec([2, 2], "HW", {"type": "conv", "filters": 1, "bias": False} | layer)
+    weights = {"conv1.kernel": np.ones((layer["kernel"], layer["kernel"], 1, 1))}
+    run = convplan.run(network, data=[[1, 2], [3, 4]], weights=weights)
+    assert run.output[..., 0].tolist() == expected
+
+
+def test_the_mean_of_a_long_signal_does_not_drift():
+    network = spec([2**21, 2], "LC", {"type": "global_avg_pool"})
+    run = convplan.run(network, data=np.full((2**21, 2), 0.1))
+    np.testing.assert_allclose(run.output, 0.1, 1e-6)
+
+
+def test_an_overflow_is_told_and_is_no_mismatch():
+    run = convplan.run(spec([1], "C", {"type": "rescale", "scale": 1e12}), data=[1e30])
+    assert run.ok
+    assert run.output == math.inf
+    assert "infinite or NaN" in str(run)
+
+
+def test_progress_rises_to_one():
+    shares = []
+    convplan.run("zoo:lenet5", repeat=2, progress=shares.append)
+    assert shares == sorted(set(shares))
+    assert (len(shares), shares[7], shares[-1]) == (16, 0.5, 1)
+
+
+@pytest.mark.parametrize(
+    ("network", "arguments", "message"),
+    [
+        (CONV, {"data": np.zeros((4, 2))}, r"is 4×2, but the spec takes 2×4 \(CL\); transpose"),
+        (CONV, {"data": np.zeros((5, 2, 4))}, "pass --batch 5"),
+        (CONV, {"data": 3}, "is a single number"),
+        (CONV, {"data": [[1], [1, 2]]}, "rows differ"),
+        (CONV, {"data": np.zeros((2, 4), complex)}, "real numbers, not of complex128"),
+        (CONV, {"data": {"x": DATA}}, 'the input "input"; "x" is given'),
+        (TWINS, {"data": [1, 2, 3]}, "2 inputs, left and right"),
+        (TWINS, {"data": {"left": [1, 2, 3]}}, 'no array is given for the input "right"'),
+        (TWINS, {"weights": {"b.bias": [0, 0]}}, "b shares a's weights"),
+        (CONV, {"weights": {}}, 'the weight "conv1.kernel" and 1 more'),
+        (CONV, {"weights": WEIGHTS | {"conv1.bais": 0}}, 'did you mean "conv1.bias"'),
+        (CONV, {"weights": WEIGHTS | {"conv1.kernel": np.ones((3, 2, 1))}}, "takes 1×2×3; its"),
+        (CONV, {"weights": np.ones(7)}, "arrays with names"),
+        (TOKENS, {"data": [0, 4, 1]}, "from 0 to 3, but gets 4"),
+        (TOKENS, {"data": [0, -1, 1]}, "but gets -1"),
+        (TOKENS, {"data": [0, 1.5, 1]}, "but gets 1.5"),
+        (TOKENS, {"data": [0, math.nan, 1]}, "but gets nan"),
+        (CONV, {"seed": -1}, "seed must be a whole number from 0"),
+        (CONV, {"repeat": 0}, "repeat must be"),
+        (CONV, {"max_memory": "plenty"}, "must be a size"),
+    ],
+)
+def test_a_wrong_call_names_its_cause(network, arguments, message):
+    with pytest.raises(convplan.CallError, match=message):
+        convplan.run(network, **arguments)

@@ -122,6 +122,14 @@ def test_the_mean_of_a_long_signal_does_not_drift():
     np.testing.assert_allclose(run.output, 0.1, 1e-6)
 
 
+@pytest.mark.parametrize("length", [257, 4099, 70_001])
+def test_global_pools_read_every_position(length):
+    x = np.arange(2 * length * 3.0).reshape(2, length, 3)
+    for kind, expected in ("global_avg_pool", x.mean(1)), ("global_max_pool", x[:, -1]):
+        run = convplan.run(spec(x.shape, "NLC", {"type": kind}, dtype="float64"), data=x)
+        assert np.array_equal(run.output, expected)
+
+
 def test_an_overflow_is_told_and_is_no_mismatch():
     run = convplan.run(spec([1], "C", {"type": "rescale", "scale": 1e12}), data=[1e30])
     assert run.ok

@@ -45,7 +45,8 @@ def _totals(run: "Run") -> list[tuple[str, str]]:
         ("Time in layers", f"{run.seconds * 1000:,.2f} ms" + (speed and f" ({speed} GFLOP/s)")),
     ]
     for name, array in run.outputs.items():
-        values = f"values from {array.min():.4g} to {array.max():.4g}"
+        low, high = array.min(), array.max()
+        values = f"equal to {low:.4g}" if low == high else f"values from {low:.4g} to {high:.4g}"
         remark = values if run.is_finite(name) else "with infinite or NaN values"
         rows.append(("Output", f"{name}: {dims(array.shape)}, {remark}"))
     return rows

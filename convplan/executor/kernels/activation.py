@@ -56,6 +56,18 @@ def _silu(x: Array) -> None:
     x *= gate
 
 
+def _softplus(x: Array) -> None:
+    rest = np.log1p(np.exp(-np.abs(x)))  # several times as fast as np.logaddexp
+    x.clip(0, np.inf, out=x)
+    x += rest
+
+
+def _mish(x: Array) -> None:
+    gate = x.copy()
+    _softplus(gate)
+    x *= np.tanh(gate, out=gate)
+
+
 def _hardsigmoid(x: Array, slope: float = 1 / 6) -> None:
     x *= slope
     x += 0.5
@@ -135,9 +147,9 @@ _BLOCKED: dict[str, Any] = {
     "hardsigmoid": _hardsigmoid,
     "hardswish": _hardswish,
     "gelu": _gelu,
-    "softplus": lambda x: np.logaddexp(x, 0, out=x),
+    "softplus": _softplus,
     "softsign": lambda x: np.divide(x, 1 + np.abs(x), out=x),
-    "mish": lambda x: np.multiply(x, np.tanh(np.logaddexp(x, 0)), out=x),
+    "mish": _mish,
 }
 
 

@@ -140,7 +140,7 @@ def per_channel(operation: np.ufunc, values: Array, shape: Dims) -> Update:
     return update
 
 
-def along(axis: int, index: slice) -> tuple[slice, ...]:
+def along(axis: int, index: int | slice) -> tuple[int | slice, ...]:
     return (*[slice(None)] * axis, index)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convplan.executor.kernels.base import Array, Operand, Step, Weights, kernel, spread
+from convplan.executor.kernels.base import Array, Operand, Step, Weights, along, kernel, spread
 from convplan.executor.kernels.windows import TILE, Axis, axes_of, output_shape, tiles
 from convplan.layers.pool import AdaptivePool, AvgPool, GlobalPool, MaxPool
 
@@ -15,11 +15,11 @@ FEW_TAPS = 32
 
 def _fold(combine: np.ufunc, windows: Array, axis: int, out: Array | None) -> Array:
     """Combine the taps along one of the kernel's axes."""
-    size, lead = windows.shape[axis], [slice(None)] * axis
+    size = windows.shape[axis]
     if 2 <= size <= FEW_TAPS:
-        result: Array = combine(windows[*lead, 0], windows[*lead, 1], out=out)
+        result: Array = combine(windows[along(axis, 0)], windows[along(axis, 1)], out=out)
         for tap in range(2, size):
-            combine(result, windows[*lead, tap], out=result)
+            combine(result, windows[along(axis, tap)], out=result)
     else:
         result = combine.reduce(windows, axis, out=out)
     return result
@@ -74,26 +74,39 @@ def avg_pool(layer: AvgPool, inputs: Sequence[Operand], weights: Weights) -> Ste
     return Step(apply, x.layout)
 
 
-@kernel("global_avg_pool", "global_max_pool", copies=2)
+@kernel("global_avg_pool", "global_max_pool", copies=1)
 def global_pool(layer: GlobalPool, inputs: Sequence[Operand], weights: Weights) -> Step:
     x = inputs[0]
     kept = [1] * len(x.spatial) if layer.keep_dims else []
 
     def apply(array: Array) -> Array:
         rows = array.reshape(len(array), -1, x.channels)
-        pooled = rows.max(1) if layer.type == "global_max_pool" else mean_of_rows(rows)
+        pooled = mean_of_rows(rows) if "avg" in layer.type else _reduce_rows(np.maximum, rows)
         return pooled.reshape(len(array), *kept, x.channels)
 
     return Step(apply, x.layout if kept else "NC" if x.layout[0] == "N" else "C")
 
 
+def _reduce_rows(combine: np.ufunc, rows: Array) -> Array:
+    """Reduce the middle one of three axes.
+
+    NumPy would take the rows one by one, which is slow on short ones and lets a long sum drift.
+    So whole slabs of rows are combined, leaving a sixteenth each time.
+    """
+    while (count := rows.shape[1]) > 256:
+        whole = count - count % 16
+        slabs = combine.reduce(rows[:, :whole].reshape(len(rows), 16, -1, rows.shape[2]), 1)
+        rest = slabs[:, : count - whole]
+        combine(rest, rows[:, whole:], out=rest)
+        rows = slabs
+    result: Array = combine.reduce(rows, 1)
+    return result
+
+
 def mean_of_rows(rows: Array) -> Array:
-    """The mean along the middle one of three axes."""
-    # NumPy adds such rows one by one, and a long float32 sum would drift.
-    precision = np.float64 if rows.shape[1] > 1024 else None
-    sums: Array = np.einsum("npc->nc", rows, dtype=precision)
+    sums = _reduce_rows(np.add, rows)
     sums /= rows.shape[1]
-    return sums.astype(rows.dtype, copy=False)
+    return sums
 
 
 @kernel("adaptive_avg_pool", "adaptive_max_pool", copies=3)

@@ -67,6 +67,10 @@ class Node:
         """The nodes whose shapes its `output` rule takes."""
         return (*self.inputs, self.like) if self.like else self.inputs
 
+    def poisoned(self, name: str) -> "Node":
+        """A stand-in with no shape, which silences whatever reads it."""
+        return Node(name, "", self.entry, self.frame)
+
     def finding(
         self,
         rule: str,

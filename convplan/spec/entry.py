@@ -1,6 +1,6 @@
 """One item of a `layers` list, read once however often it is expanded."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 from convplan.diagnostics import Diagnostic, Location, SpecError
@@ -13,13 +13,15 @@ from convplan.values import validate
 
 
 class Entry:
-    __slots__ = ("formulas", "location", "settings", "wiring")
+    __slots__ = ("formulas", "location", "parsed", "settings", "siblings", "wiring")
 
     def __init__(self, raw: Mapping[str, Any], location: Location) -> None:
         self.location = location
         self.wiring: Document = {}  # the keys of every layer
         self.settings: Document = {}  # the kind's own keys, or the block's arguments
         self.formulas: dict[str, Formula] = {}
+        self.parsed: Document = {}  # those of `wiring` that are fixed, once validated
+        self.siblings: Set[str] = frozenset()  # the names given in its list
         for key, value in zip(map(str, raw), raw.values(), strict=True):
             (self.wiring if key in WIRING else self.settings)[key] = value
             if type(value) is not int and (formula := compile_value(value)):
@@ -57,3 +59,15 @@ class Entry:
                 else d
                 for d in error.diagnostics
             ) from None
+
+
+def read_entries(raws: Sequence[Any], owner: Location) -> list[Entry]:
+    """The entries of a `layers` list. An item that is not a table gives an empty one."""
+    entries = [
+        Entry(raw if isinstance(raw, dict) else {}, (*owner, "layers", index))
+        for index, raw in enumerate(raws)
+    ]
+    names = {name for entry in entries if isinstance(name := entry.wiring.get("name"), str)}
+    for entry in entries:
+        entry.siblings = names
+    return entries

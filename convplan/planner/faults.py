@@ -1,0 +1,47 @@
+"""Recording the errors of one expansion, once for each place in the text."""
+
+from collections.abc import Iterable
+
+from convplan.diagnostics import Diagnostic, LayerError, Location, SpecError
+from convplan.geometry import Shape
+from convplan.planner.graph import Failure, Graph, Node
+
+MAX_ERRORS = 1000
+
+
+class Poisoned(Exception):
+    """The entry can't be expanded. The reason has been recorded."""
+
+
+class Faults:
+    """Methods that return Poisoned leave it to the caller to raise it, or else to go on."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._seen: set[tuple[Location, str, str | None]] = set()
+
+    def add(self, found: Diagnostic) -> None:
+        # Missing keys all point at their table, so only their help tells them apart.
+        key = found.location, found.rule, found.help if found.rule == "missing-key" else None
+        if key in self._seen:
+            return
+        self._seen.add(key)
+        self.graph.errors.append(found)
+        if len(self._seen) >= MAX_ERRORS:
+            message = f"checking stopped after {MAX_ERRORS:,} errors"
+            raise SpecError([Diagnostic("too-large", message, found.location, "mend those first")])
+
+    def fault(self, node: Node, rule: str, message: str, key: str | None, help: str) -> Poisoned:
+        self.add(node.finding(rule, message, key, help))
+        return Poisoned()
+
+    def within(self, node: Node, found: Iterable[Diagnostic]) -> Poisoned:
+        """Record findings as this layer's, with the uses of blocks that led to it."""
+        for diagnostic in found:
+            self.add(diagnostic._replace(layer=node.name or None, uses=node.frame.uses))
+        return Poisoned()
+
+    def shape_error(self, node: Node, error: LayerError, shapes: tuple[Shape, ...]) -> None:
+        found = node.finding(error.rule, error.message, error.key, error.help)
+        self.graph.failures[found] = Failure(node, error, shapes)
+        self.add(found)

@@ -1,0 +1,32 @@
+"""The checks on a shape that hold for every kind of layer."""
+
+from convplan.diagnostics import LayerError
+from convplan.geometry import MAX_SIZE, Dims, Shape
+from convplan.layers import Layer
+from convplan.spec.aliases import Kind
+
+
+def output_shape(layer: Layer, kind: Kind, shapes: tuple[Shape, ...]) -> Shape:
+    x = shapes[0]
+    if kind.ranks and x.rank not in kind.ranks:
+        message = f"is a {kind.ranks[0]}D layer, but its input is {x.rank}D ({x}, {x.layout})"
+        help = f'check the layout; type = "{kind.name}" takes 1D, 2D and 3D alike'
+        raise LayerError("rank-mismatch", message, "type", help)
+    y = layer.output(shapes)
+    if any(size > MAX_SIZE for size in y.dims):
+        raise LayerError("too-large", "gives a size above 2^40", "type", "use smaller sizes")
+    return y
+
+
+def check_expect(expected: Dims, shape: Shape, any_batch: bool) -> None:
+    """Raise LayerError unless the shape is as expected. Sizes pair up from the last axis."""
+    pairs = zip(expected[::-1], shape.dims[::-1], shape.layout[::-1], strict=False)
+    wrong = [a for e, n, a in pairs if e not in (n, -1) and not (a == "N" and any_batch)]
+    if wrong or len(expected) not in (len(shape.dims), len(shape.sample.dims)):
+        raise LayerError(
+            "expect-mismatch",
+            f"gives {list(shape.dims)} ({shape.layout}), but expect says {list(expected)}",
+            "expect",
+            "correct expect, or the layers before it",
+            [axis for axis, letter in enumerate(shape.axes) if letter in wrong],
+        )

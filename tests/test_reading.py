@@ -26,6 +26,7 @@ def one(layer):
     [
         "\ufeff" + CLEAN,
         CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
         CLEAN.replace("conv", "CONV").replace("same", "Same").replace("HWC", "hwc"),
         CLEAN.replace("4, ", "4, # wide\n    ").replace('"same" }', '"same",\n  }'),
         CLEAN.replace('"conv"', '"Conv2D"').replace("kernel", "kernel_size"),

@@ -12,22 +12,12 @@ from convplan.cli.options import (
     output_options,
     spec_options,
 )
-from convplan.cli.output import echo, emit, print_error, refuse_overwrite, to_json
+from convplan.cli.output import echo, emit, print_error, refuse_overwrite
 from convplan.diagnostics import CallError, Diagnostic
 from convplan.text import count, printable
 
 if TYPE_CHECKING:
     from convplan.api.loading import Options
-
-
-def _for_machines(form: str, findings: list[Diagnostic]) -> str:
-    if form == "json":
-        return to_json([found.to_json() for found in findings])
-    from convplan.report import ci
-
-    if form == "github":
-        return ci.github(findings)
-    return to_json(ci.sarif(findings) if form == "sarif" else ci.gitlab(findings))
 
 
 def _rule_names(words: tuple[str, ...]) -> list[str]:
@@ -112,7 +102,9 @@ def command(
         parts = [*tables, render_findings(findings), "" if quiet else "\n".join(verdicts)]
         text = "\n\n".join(filter(None, parts))
     else:
-        text = _for_machines(form, findings)
+        from convplan.report.ci import FORMATS
+
+        text = FORMATS[form](findings)
         if passed_over and not quiet:
             echo(others, err=True)
     if text or output:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from convplan.diagnostics import Diagnostic
 from convplan.planner.graph import Request
 from convplan.planner.plan import Plan
+from convplan.text import listed
 from convplan.units import rounded, rounded_bytes
 
 
@@ -26,8 +27,10 @@ def _biggest(plan: Plan, figure: str) -> str:
     key = "params" if figure == "weight_memory" else figure
     total = getattr(plan.totals, key) or 1
     layers = sorted(plan.layers, key=lambda layer: -getattr(layer, key))[:3]
-    shares = [f"{x.name} ({getattr(x, key) / total:.0%})" for x in layers if getattr(x, key)]
-    return f"shrink the largest layers: {', '.join(shares)}"
+    shares = [
+        f"{x.name} ({getattr(x, key) / total:.0%})" for x in layers if 100 * getattr(x, key) > total
+    ]
+    return f"start with the largest: {listed(shares)}" if shares else "use fewer or narrower layers"
 
 
 def check_limits(request: Request, plan: Plan) -> Iterator[Diagnostic]:

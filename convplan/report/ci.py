@@ -1,7 +1,8 @@
 """Findings in the formats that CI systems read."""
 
+import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from hashlib import sha256
 from pathlib import Path, PurePath
 from typing import Any
@@ -115,3 +116,11 @@ def _sarif_place(found: Diagnostic) -> dict[str, Any]:
         "endColumn": found.end_column,
     }
     return {"artifactLocation": {"uri": uri}, "region": {k: v for k, v in region.items() if v}}
+
+
+FORMATS: dict[str, Callable[[Sequence[Diagnostic]], str]] = {
+    "json": lambda findings: json.dumps([found.to_json() for found in findings], indent=2),
+    "github": github,
+    "sarif": lambda findings: json.dumps(sarif(findings), indent=2),
+    "gitlab": lambda findings: json.dumps(gitlab(findings), indent=2),
+}

@@ -50,7 +50,7 @@ def _weights(row: Row, plan: Plan) -> str | None:
     return (
         f"as {layer.weights_from}"
         if layer.weights_from
-        else " + ".join(map(dims, layer.weights.values()))
+        else ", ".join(map(dims, layer.weights.values()))
     )
 
 

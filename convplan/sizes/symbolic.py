@@ -91,7 +91,9 @@ class Stairs:
 
     __rmul__ = __mul__
 
-    def __floordiv__(self, divisor: int) -> Any:
+    def __floordiv__(self, divisor: Any) -> Any:
+        if not isinstance(divisor, int):
+            raise Unprovable
         if self.height % divisor == 0:
             return self._with(self.height // divisor, self.base // divisor)
         if self.height < 0 or divisor % self.height:
@@ -207,10 +209,12 @@ class Unknown:
 
     __rmul__ = __mul__
 
-    def __floordiv__(self, divisor: int) -> "Unknown":
-        return self if divisor == 1 else self._blur()
+    def __floordiv__(self, divisor: Any) -> "Unknown":
+        return self if isinstance(divisor, int) and divisor == 1 else self._blur(divisor)
 
-    def __mod__(self, divisor: int) -> Any:
+    def __mod__(self, divisor: Any) -> Any:
+        if not isinstance(divisor, int):
+            return self._blur(divisor)
         factor = self.factor
         terms = (factor.height, factor.base) if isinstance(factor, Stairs) else (factor or 1,)
         return 0 if math.gcd(*terms) % divisor == 0 else self._blur()

@@ -1,5 +1,6 @@
 """Reading a spec's text from a file, standard input or the zoo."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -73,7 +74,7 @@ def _decode(path: str, content: bytes) -> Source:
 
 
 def parse(path: str, text: str) -> Source:
-    text = text.replace("\r\n", "\n")
+    text = re.sub(r"\r\n?", "\n", text)
     try:
         return Source(path, tomli.loads(text), text)
     except tomli.TOMLDecodeError as error:
@@ -92,6 +93,8 @@ def _syntax_error(path: str, text: str, error: tomli.TOMLDecodeError) -> Diagnos
         help = 'use straight quotes ("), not typographic ones'
     elif rest[:1].isspace() and not rest[:1].isascii():
         help = "replace this special space with an ordinary one"
+    elif line.startswith("```"):
+        help = "remove the ``` lines, which belong to Markdown"
     elif rest.startswith(":"):
         help = "write key = value, with an equals sign"
     elif rest.startswith(("True", "False")):

@@ -95,3 +95,15 @@ def test_activations_hold_far_from_zero(kind, dtype):
     expected = getattr(torch.nn.functional, kind)(torch.from_numpy(x).double(), **keys)
     tolerance = 1e-6 if dtype == "float32" else 1e-12
     np.testing.assert_allclose(convplan.run(spec, data=x).output, expected, tolerance, tolerance)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest_exact", "linear"])
+@pytest.mark.parametrize(
+    ("shape", "scale", "dtype"),
+    [([1, 14, 8, 3], 1.1, "float32"), ([1, 261], 1.3, "float64"), ([1, 100], 0.29, "float32")],
+    ids=["an axis keeps its size", "ties", "the size rounds down"],
+)
+def test_upsampling_by_awkward_factors(mode, shape, scale, dtype):
+    layer = {"type": "upsample", "name": "up", "scale": scale, "mode": mode}
+    layout = "C" + "DHW"[1 - len(shape) :]
+    assert_same_values({"input": {"shape": shape, "layout": layout}, "layers": [layer]}, dtype)

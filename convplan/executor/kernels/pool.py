@@ -128,13 +128,13 @@ def adaptive_pool(layer: AdaptivePool, inputs: Sequence[Operand], weights: Weigh
     def apply(array: Array) -> Array:
         result = array
         for axis, size in shrinking_first(x, x.each(layer.size)):
-            result = pool_axis(result, axis, size)
+            if size != x.shape[axis]:
+                result = pool_axis(result, axis, size)
         return array.copy() if result is array else np.ascontiguousarray(result)
 
     return Step(apply, x.layout)
 
 
 def shrinking_first(x: Operand, sizes: Sequence[int]) -> list[tuple[int, int]]:
-    """The axes that change and their new sizes, in the order that keeps the array smallest."""
-    changes = [(axis, size) for axis, size in enumerate(sizes, 1) if size != x.shape[axis]]
-    return sorted(changes, key=lambda change: change[1] / x.shape[change[0]])
+    """The spatial axes and their new sizes, in the order that keeps the array smallest."""
+    return sorted(enumerate(sizes, 1), key=lambda change: change[1] / x.shape[change[0]])

@@ -62,7 +62,9 @@ def _resample(layer: Upsample, array: Array, axis: int, size: int, factor: float
 
     if layer.mode != "linear":
         positions = (index + 0.5 * (layer.mode == "nearest_exact")) * ratio
-        return rows_at(positions)
+        return rows_at(positions.astype(np.float32))  # PyTorch breaks ties in float32
+    if size == n:  # whatever the factor
+        return array.copy()
     if layer.align_corners:
         positions = index * (real(n - 1) / real(max(size - 1, 1)))
     else:
@@ -85,9 +87,8 @@ def upsample(layer: Upsample, inputs: Sequence[Operand], weights: Weights) -> St
         sizes = tuple(int(n * f) for n, f in zip(x.spatial, x.each(layer.scale), strict=True))
 
     def apply(array: Array) -> Array:
-        result = array
         for axis, size in shrinking_first(x, sizes):
-            result = _resample(layer, result, axis, size, factors[axis - 1])
-        return array.copy() if result is array else result
+            array = _resample(layer, array, axis, size, factors[axis - 1])
+        return array
 
     return Step(apply, x.layout)

@@ -6,15 +6,29 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from convplan.api.exporting import export as export
+    from convplan.api.importing import from_keras as from_keras
+    from convplan.api.importing import from_torch as from_torch
+    from convplan.api.importing import import_model as import_model
     from convplan.api.planning import Checked as Checked
     from convplan.api.planning import Plan as Plan
     from convplan.api.planning import calc as calc
     from convplan.api.planning import check as check
     from convplan.api.planning import plan as plan
     from convplan.api.planning import zoo as zoo
+    from convplan.api.running import Run as Run
+    from convplan.api.running import run as run
+    from convplan.api.solving import new as new
+    from convplan.api.solving import solve_fit as solve_fit
+    from convplan.api.solving import solve_input as solve_input
+    from convplan.api.solving import solve_layer as solve_layer
+    from convplan.api.viewing import diff as diff
+    from convplan.api.viewing import draw as draw
+    from convplan.api.viewing import html_report as html_report
     from convplan.diagnostics import CallError as CallError
     from convplan.diagnostics import Diagnostic as Diagnostic
     from convplan.diagnostics import SpecError as SpecError
+    from convplan.spec.schema import schema as schema
 
 # Each name is imported on first use, so that no command pays for another's dependencies.
 _MODULES = {

@@ -24,7 +24,8 @@ def too_deep(at: Location) -> SpecError:
 
 
 def uses_itself(chain: Sequence[str], at: Location) -> SpecError:
-    message = f'the block "{chain[-1]}" uses itself: {" → ".join(chain[chain.index(chain[-1]) :])}'
+    cycle = dict.fromkeys(chain[chain.index(chain[-1]) :])
+    message = f'the block "{chain[-1]}" uses itself: {" → ".join([*cycle, chain[-1]])}'
     help = "a block can't contain itself; use repeat for several copies"
     return SpecError([Diagnostic("recursive-block", message, at, help)])
 

@@ -13,6 +13,9 @@ from convplan.planner.plan import FailedLayer, Plan, PlannedLayer, Totals
 from convplan.planner.receptive import View, merge
 from convplan.spec.model import BYTES_PER_VALUE
 
+_FIELD_BUDGET = 500_000
+"""Positions of long receptive-field patterns to follow, over all layers."""
+
 
 class _Cost(NamedTuple):
     layer: Layer
@@ -86,9 +89,13 @@ def make_plan(graph: Graph, name: str) -> Plan:
     sizes = {node: x.size for node, x in inputs.items()} | {n: c.size for n, c in costs.items()}
     live = live_values(list(inputs), list(costs), graph.outputs.values(), sizes)
     views = {node: View.of_input(x) for node, x in inputs.items()}
-    layers, last_view = [], None
+    layers, last_view, budget = [], None, _FIELD_BUDGET
     for (node, cost), held in zip(costs.items(), live, strict=True):
-        view = views[node] = _view(node, cost, views)
+        view = _view(node, cost, views)
+        if view.fields and (period := max([len(field.spans) for field in view.fields])) > 64:
+            budget -= period
+            view = view if budget > 0 else View(view.origin, None)
+        views[node] = view
         if view is not last_view:
             last_view, (field, is_global, strides) = view, _seen(view)
         owns = node.shares is None

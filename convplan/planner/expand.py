@@ -186,6 +186,7 @@ class _Walk:
         for local, source in zip(block.inputs, inputs, strict=True):
             self.paths[frame.prefix + local] = source
         output = self.sequence(block.layers, ("blocks", name), frame, inputs)
+        frame.scope.clear()  # the nodes keep the frame, but only the walk needs its vars
         self.spans[use.name] = start, len(self.graph.nodes), None
         return output
 

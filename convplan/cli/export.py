@@ -1,0 +1,45 @@
+"""`convplan export`"""
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from convplan.cli.options import output_options, spec_argument, spec_options
+from convplan.cli.output import emit, refuse_overwrite
+from convplan.diagnostics import CallError
+
+if TYPE_CHECKING:
+    from convplan.api.loading import Options
+
+
+@click.command("export")
+@spec_argument
+@click.option(
+    "--to",
+    "target",
+    type=click.Choice(["torch", "keras", "onnx"], case_sensitive=False),
+    required=True,
+    help="The framework.",
+)
+@spec_options
+@output_options
+def command(spec: str, target: str, options: "Options", output: str | None, force: bool) -> None:
+    """Write a spec as PyTorch or Keras source, or as an ONNX model.
+
+    The source has a function build(), and writing it needs no framework. The ONNX model has random
+    weights. PyTorch and ONNX take channels first and Keras channels last, behind a batch axis.
+
+    \b
+    Examples:
+      convplan export zoo:resnet18 --to torch --set classes=10 -o resnet.py
+      convplan export zoo:unet --to onnx -o unet.onnx
+    """
+    from convplan.api.exporting import export
+
+    if target == "onnx" and output in (None, "-") and sys.stdout.isatty():
+        raise CallError("an ONNX model is binary; write it to a file with -o FILE")
+    if target != "onnx" and (output or "").lower().endswith((".keras", ".h5", ".pt", ".onnx")):
+        raise CallError(f"--to {target} writes Python source, not a model file; use -o NAME.py")
+    refuse_overwrite(output, force)
+    emit(export(spec, target, **options), output, force)

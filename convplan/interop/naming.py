@@ -1,0 +1,43 @@
+"""Names in exported code. A layer's name is any text; an identifier is not."""
+
+import keyword
+import re
+from collections.abc import Iterable
+
+_LONGEST = 48
+
+
+class Names:
+    """Hands out names that differ from each other and from those reserved."""
+
+    def __init__(self, reserved: Iterable[str] = (), separator: str = "_") -> None:
+        self.counts = dict.fromkeys(reserved, 1)
+        self.separator = separator
+
+    def take(self, wanted: str) -> str:
+        name = wanted
+        while name in self.counts:
+            self.counts[wanted] += 1
+            name = f"{wanted}{self.separator}{self.counts[wanted]}"
+        self.counts[name] = 1
+        return name
+
+
+def _words(text: str) -> list[str]:
+    return re.findall("[A-Za-z0-9]+", text)
+
+
+def _legal(name: str, stem: str) -> str:
+    # Linters object to l, I and O, which read as digits.
+    fine = name[:1].isalpha() and not keyword.iskeyword(name) and name not in ("l", "I", "O")
+    return name if fine else stem + name
+
+
+def identifier(text: str) -> str:
+    """`stage1.0.conv` as `stage1_0_conv`. A long path keeps its end, which says the most."""
+    return _legal("_".join(_words(text))[-_LONGEST:], "layer_").rstrip("_")
+
+
+def class_name(text: str) -> str:
+    """`squeeze_excite` as `SqueezeExcite`."""
+    return _legal("".join(word[0].upper() + word[1:] for word in _words(text))[:_LONGEST], "Net")

@@ -1,0 +1,54 @@
+"""A plan as an ONNX model, with random weights."""
+
+import onnx
+from onnx import TensorProto, helper
+
+from convplan import __version__
+from convplan.diagnostics import CallError
+from convplan.geometry import Shape
+from convplan.interop import lowering
+from convplan.interop.onnx.write_graph import GraphWriter
+from convplan.interop.onnx.write_layers import lower
+from convplan.planner.plan import Plan
+from convplan.text import printable
+
+OPSET = 22
+_MOST_BYTES = 2**31 - 1  # protobuf's limit on a message
+
+
+def write_onnx(plan: Plan) -> bytes:
+    _need_room(4 * (plan.totals.params + plan.totals.buffers))
+    opsets = [helper.make_opsetid("", OPSET)]
+    model = onnx.ModelProto(
+        ir_version=helper.find_min_ir_version_for(opsets),
+        opset_import=opsets,
+        producer_name="convplan",
+        producer_version=__version__,
+        doc_string=printable(plan.description),
+    )
+    graph, tokens = model.graph, lowering.token_inputs(plan)
+    graph.name = printable(plan.name)
+    writer = GraphWriter(graph, [*plan.inputs, *(layer.name for layer in plan.layers)])
+    for name, x in plan.inputs.items():
+        graph.input.append(_declared(writer.tensors[name], x, name in tokens))
+    lowering.lower_all(plan, lambda layer: lower(writer, layer, tokens))
+    for name, y in zip(plan.outputs, lowering.output_shapes(plan), strict=True):
+        graph.output.append(_declared(writer.output(name, plan.tensors[name]), y))
+    _need_room(model.ByteSize() + writer.weight_bytes)
+    writer.fill_weights()
+    return model.SerializeToString()
+
+
+def _need_room(size: int) -> None:
+    if size > _MOST_BYTES:
+        raise CallError(
+            f"the model would take {size / 2**30:,.2f} GiB, but an ONNX file holds under 2 GiB; "
+            "make the network smaller, or export it to torch or keras"
+        )
+
+
+def _declared(name: str, x: Shape, tokens: bool = False) -> onnx.ValueInfoProto:
+    dims = [x.dims[0] if x.batched else "N", *lowering.sizes(x, True, tokens)]
+    return helper.make_tensor_value_info(
+        name, TensorProto.INT64 if tokens else TensorProto.FLOAT, dims
+    )

@@ -1,0 +1,229 @@
+"""Writing Python source, laid out as `ruff format` would."""
+
+import json
+import math
+import re
+import textwrap
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from convplan.geometry import Shape
+from convplan.interop.lowering import output_shapes, sizes, token_inputs
+from convplan.planner.plan import Plan
+from convplan.text import printable
+
+WIDTH = 88
+INDENT = "    "
+REQUIRED = object()
+
+
+class Code(str):
+    """Text that is written as it is. Any other string is written as a literal."""
+
+
+class Operand(NamedTuple):
+    """Stands for one of a step's inputs until the variables have names."""
+
+    number: int
+
+
+class Arg(NamedTuple):
+    key: str
+    value: Any
+    default: Any = REQUIRED  # an argument that has this value is left out
+    positional: bool = False
+
+
+class Call(NamedTuple):
+    """`head(args)`; or, where the head holds `{}`, the arguments filled into it.
+
+    A line break in such a head marks where it may be broken, and a leading `*` unpacks it.
+    """
+
+    head: str
+    args: tuple[Arg, ...] = ()
+
+    def mapped(self, change: Callable[[Arg], Arg]) -> "Call":
+        """The call with each argument changed that is not a call itself, at any depth."""
+        args = (
+            arg._replace(value=arg.value.mapped(change))
+            if isinstance(arg.value, Call)
+            else change(arg)
+            for arg in self.args
+        )
+        return Call(self.head, tuple(args))
+
+    def leaves(self) -> Iterator[Arg]:
+        for arg in self.args:
+            yield from arg.value.leaves() if isinstance(arg.value, Call) else [arg]
+
+    @property
+    def is_function(self) -> bool:
+        """Whether it takes its tensors directly, rather than making a layer."""
+        return any(isinstance(arg.value, Operand) for arg in self.leaves())
+
+    def on(self, operands: Sequence[str]) -> "Call":
+        def fill(arg: Arg) -> Arg:
+            known = isinstance(arg.value, Operand)
+            return arg._replace(value=Code(operands[arg.value.number])) if known else arg
+
+        return self.mapped(fill)
+
+
+def call(head: str, *args: Any) -> Call:
+    """A value that is not an Arg is positional."""
+    return Call(head, tuple(a if isinstance(a, Arg) else bare("", a) for a in args))
+
+
+def bare(key: str, value: Any) -> Arg:
+    return Arg(key, value, positional=True)
+
+
+def as_list(items: Iterable[Any]) -> Call:
+    return call("[]", *items)
+
+
+def one_or_each(values: Iterable[Any]) -> Any:
+    """`3` for (3, 3), as both frameworks take it."""
+    items = tuple(values)
+    return items[0] if len(set(items)) == 1 else items
+
+
+def _shown(node: Call) -> list[tuple[str, Any]]:
+    given = [arg for arg in node.args if arg.value != arg.default]
+    return [("" if arg.positional else f"{arg.key}=", arg.value) for arg in given]
+
+
+def _brackets(node: Call) -> tuple[str, str]:
+    return (node.head[0], node.head[1]) if node.head in ("()", "[]") else (f"{node.head}(", ")")
+
+
+def flat(value: Any) -> str:
+    """A value or a call, on one line."""
+    if isinstance(value, Call):
+        items = [key + flat(item) for key, item in _shown(value)]
+        if "{}" not in value.head:
+            return ", ".join(items).join(_brackets(value))
+        text = value.head.replace("\n", " ").format(*items)
+        return f"*({text[1:]})" if text.startswith("*") else text
+    if isinstance(value, Code):
+        return value
+    if isinstance(value, tuple):
+        return f"({', '.join(map(flat, value))}{',' * (len(value) == 1)})"
+    if isinstance(value, float) and math.isinf(value):
+        return f'float("{value}")'
+    return json.dumps(value) if isinstance(value, str) else repr(value).replace("e+", "e")
+
+
+def lines(before: str, value: Any, after: str = "", force: bool = False) -> list[str]:
+    """`before`, a value and `after`, broken up where they are too long. `before` is indented."""
+    whole = before + flat(value) + after
+    indent = before[: len(before) - len(before.lstrip())]
+    inner = indent + INDENT
+    if (len(whole) <= WIDTH and not force) or not isinstance(value, tuple):
+        return [whole]
+    if not isinstance(value, Call):
+        value = call("()", *value)
+    items = _shown(value)
+    spelled = [key + flat(item) for key, item in items]
+    if not items or ("{}" in value.head and "\n" not in value.head):
+        return [whole]
+    if "{}" in value.head:
+        star = "*" * value.head.startswith("*")
+        parts = value.head.removeprefix("*").format(*spelled).split("\n")
+        body = [inner + " ".join(parts)]
+        if len(body[0]) > WIDTH:
+            body = [*lines(inner, items[0][1]), *(inner + part for part in parts[1:])]
+        return [f"{before}{star}(", *body, f"{indent}){after}"]
+    opening, closing = _brackets(value)
+    body = [inner + ", ".join(spelled)]
+    if len(body[0]) > WIDTH or value.head in ("()", "[]"):
+        body = [line for key, item in items for line in lines(inner + key, item, ",")]
+    return [before + opening, *body, indent + closing + after]
+
+
+def variables(
+    inputs: Mapping[Hashable, str],
+    steps: Sequence[tuple[Hashable, str, Sequence[Hashable]]],
+    outputs: Sequence[Hashable],
+) -> dict[Hashable, str]:
+    """Name each tensor of some steps, which are given as (tensor, its name, its operands).
+
+    One that only the next step reads is `x`, or `out` while `x` is still needed.
+    """
+    reads = [*(operands for _, _, operands in steps), outputs]
+    last = {tensor: index for index, operands in enumerate(reads) for tensor in operands}
+    readers = Counter(tensor for operands in reads for tensor in set(operands))
+    names = dict(inputs)
+    x_until = max((last.get(tensor, 0) for tensor in inputs if inputs[tensor] == "x"), default=0)
+    for index, (tensor, name, _) in enumerate(steps):
+        if tensor not in last:
+            name = "_"
+        elif readers[tensor] == 1 and last[tensor] == index + 1:
+            name = "x" if x_until <= index else "out"
+        names[tensor] = name
+    return names
+
+
+def _escaped(line: str) -> str:
+    return printable(line.replace("\\", "\\\\").replace('"', '\\"'))
+
+
+def _docstring(plan: Plan, first: bool) -> str:
+    def shape(x: Shape, tokens: bool = False) -> str:
+        dims = (x.dims[0] if x.batched else Code("N"), *sizes(x, first, tokens))
+        return flat(dims) + ", token ids" * tokens
+
+    tokens = token_inputs(plan)
+    facts = [
+        *(f"Input {name}: {shape(x, name in tokens)}" for name, x in plan.inputs.items()),
+        *(
+            f"Output {n}: {shape(y)}"
+            for n, y in zip(plan.outputs, output_shapes(plan), strict=True)
+        ),
+        f"Parameters: {plan.totals.params:,}",
+    ]
+    title = f"{plan.name}: {plan.description}" if plan.description else plan.name
+    note = f"Exported by convplan, with channels {'first' if first else 'last'}."
+    paragraphs = [[title.strip() or "network"], [note, *facts]]
+    text = "\n\n".join(
+        "\n".join(_escaped(line) for part in parts for line in textwrap.wrap(part, WIDTH - 8))
+        for parts in paragraphs
+    )
+    return f'"""{text}\n"""'
+
+
+def module(
+    plan: Plan,
+    first: bool,
+    imports: Sequence[Mapping[str, str]],
+    helpers: Mapping[str, str],
+    definitions: Sequence[str],
+) -> str:
+    """A whole file, with those of the helpers and imports that it uses.
+
+    Each group of imports maps a name to the words that stand before it, such as `import `.
+    """
+
+    def used(code: str) -> set[str]:
+        return set(re.findall(r"(?<![\w.])(\w+)[.(]", code))
+
+    wanted = used("\n".join(definitions))
+    code = "\n\n\n".join([*(helpers[name] for name in helpers if name in wanted), *definitions])
+    wanted = used(code)
+    groups = (
+        "\n".join(
+            statement + ", ".join(names)
+            for statement, names in groupby((n for n in group if n in wanted), group.__getitem__)
+        )
+        for group in imports
+    )
+    return "\n\n".join([_docstring(plan, first), *filter(None, groups)]) + f"\n\n\n{code}\n"
+
+
+def by_name(definitions: str) -> dict[str, str]:
+    """Split source text into its top-level classes and functions."""
+    parts = definitions.strip().split("\n\n\n")
+    return {re.findall(r"^(?:class|def) (\w+)", part, re.MULTILINE)[0]: part for part in parts}

@@ -1,0 +1,163 @@
+"""One class for the uses of a block: what differs between them becomes its arguments.
+
+A use may lack steps of the class, as where a `when` was false; a flag then switches those off.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from convplan.interop.naming import Names
+from convplan.interop.source import REQUIRED, Arg, Call, Code, bare, call
+from convplan.interop.torch.write_blocks import RESERVED, Body, Step
+from convplan.interop.torch.write_layers import FACTORY
+
+_CHANNELS = ("channels", "groups", "start", "stop")
+_IDENTITY = call(FACTORY, bare("activation", Code("nn.Identity")))
+_ABSENT = object()
+_MOST_TRIED = 8
+
+Calls = list[Call | None]
+"""For each step of a class, its call in one use; None where that use lacks it."""
+
+
+class Parameter(NamedTuple):
+    name: str
+    key: str  # of the first argument that needs it
+    values: tuple[Any, ...]  # for each use
+    default: Any
+
+
+class Template(NamedTuple):
+    """A class. Its steps' calls mention its parameters."""
+
+    body: Body
+    parameters: Sequence[Parameter] = ()
+    flags: dict[str, str] = {}  # noqa: RUF012  # by the name of the step that each switches on
+
+    def arguments(self, use: int) -> Iterator[Arg]:
+        in_place = True
+        for name, _, values, default in self.parameters:
+            in_place = in_place and default is REQUIRED and name.endswith("channels")
+            yield Arg(name, default if values[use] is _ABSENT else values[use], default, in_place)
+
+
+def _skeleton(made: Call) -> Call:
+    if made.is_function:  # its arguments are not those of a constructor
+        return made
+    return made.mapped(lambda arg: Arg(arg.key, None))
+
+
+def _align(use: Body, full: Body) -> Calls | None:
+    """Match a use with a class whose other steps pass their first operand through."""
+    meant = {name: name for name in full.inputs}
+    steps = iter(use.steps)
+    step = next(steps, None)
+    calls: Calls = []
+    for name, made, operands in full.steps:
+        if (
+            step
+            and (step.name, step.operands) == (name, tuple(meant[tensor] for tensor in operands))
+            and _skeleton(step.call) == _skeleton(made)
+        ):
+            meant[name] = name
+            calls.append(step.call)
+            step = next(steps, None)
+        else:
+            meant[name] = meant[operands[0]]
+            calls.append(_IDENTITY if made.head == FACTORY else None)
+    whole = step is None and use.inputs == full.inputs and meant[full.outputs[0]] == use.outputs[0]
+    return calls if whole else None
+
+
+def templates(uses: Sequence[Body]) -> Iterator[tuple[Template, list[Body]]]:
+    """As few classes as serve these uses of one block, each with its uses."""
+    families: list[dict[Body, Calls]] = []
+    for use in sorted(uses, key=lambda use: -len(use.steps)):
+        for family in families[-_MOST_TRIED:]:
+            if (calls := _align(use, next(iter(family)))) is not None:
+                family[use] = calls
+                break
+        else:
+            families.append({use: [step.call for step in use.steps]})
+    for family in families:
+        yield _Signature(list(family)).template(list(family.values())), list(family)
+
+
+class _Signature:
+    def __init__(self, uses: Sequence[Body]) -> None:
+        self.uses = uses
+        self.names = Names([*RESERVED, *(step.name for step in uses[0].steps)])
+        self.parameters: list[Parameter] = []
+
+    def template(self, calls: Sequence[Calls]) -> Template:
+        body = self.uses[0]
+        columns = dict(zip(body.steps, zip(*calls, strict=True), strict=True))
+        # The steps that all uses have come first: the others can mostly borrow their parameters.
+        ordered = sorted(body.steps, key=lambda step: None in columns[step])
+        general = {step: self.general(step, columns[step]) for step in ordered}
+        flags: dict[str, str] = {}
+        by_presence: dict[Hashable, str] = {}
+        for step, column in columns.items():
+            if not all(present := tuple(made is not None for made in column)):
+                if present not in by_presence:
+                    by_presence[present] = self.add(f"with_{step.name}", "with", present, False)
+                flags[step.name] = by_presence[present]
+        self.parameters.sort(key=lambda p: (p.default is not REQUIRED, "channels" not in p.name))
+        steps = tuple(step._replace(call=general[step]) for step in body.steps)
+        return Template(body._replace(steps=steps), self.parameters, flags)
+
+    def general(self, step: Step, column: Sequence[Call | None]) -> Call:
+        """The call that stands for those of all uses."""
+        arguments = [made and made.leaves() for made in column]
+
+        def generalise(arg: Arg) -> Arg:
+            values = tuple(next(args).value if args else _ABSENT for args in arguments)
+            if len(set(values) - {_ABSENT}) == 1:
+                return arg
+            self.take_input_channels(arg, values)
+            return arg._replace(value=Code(self.derive(arg, values) or self.new(step, arg, values)))
+
+        return step.call.mapped(generalise)
+
+    def take_input_channels(self, arg: Arg, values: Sequence[Any]) -> None:
+        """The block's own input channels are a better parameter than a step's."""
+        ins, outs = zip(*(use.channels for use in self.uses), strict=True)
+        same = all(value in (n, _ABSENT) for value, n in zip(values, ins, strict=True))
+        if same and arg.key.endswith("channels") and all(p.values != ins for p in self.parameters):
+            self.add("channels" if ins == outs else "in_channels", arg.key, ins, REQUIRED)
+            self.parameters.insert(0, self.parameters.pop())
+
+    def derive(self, arg: Arg, values: Sequence[Any]) -> str | None:
+        """The values in terms of a parameter that the class has already."""
+        found = None
+        for name, key, known, _ in self.parameters:
+            pairs = [pair for pair in zip(known, values, strict=True) if pair[1] is not _ABSENT]
+            channels = key.endswith(_CHANNELS) and arg.key.endswith(_CHANNELS)
+            if (channels or key == arg.key) and all(a == b for a, b in pairs):
+                return name
+            if found or not all(type(a) is type(b) is int and a > 0 for a, b in pairs):
+                continue
+            times, share = pairs[0][1] // pairs[0][0], pairs[0][0] // (pairs[0][1] or 1)
+            if channels and all(a * times == b for a, b in pairs):
+                found = f"{times} * {name}"
+            elif channels and all(a == b * share for a, b in pairs):
+                found = f"{name} // {share}"
+            elif (key, arg.key) == ("kernel_size", "padding") and all(
+                a // 2 == b for a, b in pairs
+            ):
+                found = f"{name} // 2"
+        return found
+
+    def new(self, step: Step, arg: Arg, values: tuple[Any, ...]) -> str:
+        name = arg.key
+        if name.endswith("channels"):
+            is_output = values == tuple(use.channels[1] for use in self.uses)
+            name = "out_channels" if is_output else f"{step.name}_channels"
+        elif any(parameter.name == name for parameter in self.parameters):
+            name = f"{step.name}_{name}"
+        unset = None if _ABSENT in values else REQUIRED
+        return self.add(name, arg.key, values, arg.default if arg.default in values else unset)
+
+    def add(self, name: str, key: str, values: tuple[Any, ...], default: Any) -> str:
+        self.parameters.append(Parameter(self.names.take(name), key, values, default))
+        return self.parameters[-1].name

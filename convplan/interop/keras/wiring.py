@@ -1,0 +1,156 @@
+"""Which layer of a Keras config reads which, in the forms of Keras 2 and of Keras 3."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from convplan.interop.keras.config import Config, Malformed
+from convplan.text import quoted
+
+T = TypeVar("T")
+Key = tuple[str, int]
+
+
+class Reference(NamedTuple):
+    layer: str
+    node: int  # which call of the layer
+    tensor: int  # which of that call's results
+
+
+class Node(NamedTuple):
+    """One call of a layer. Its arguments hold references in place of tensors."""
+
+    entry: Config
+    args: list[Any]
+    kwargs: Config
+
+    @property
+    def sources(self) -> Iterator[Reference]:
+        return leaves([self.args, self.kwargs], Reference)
+
+
+def is_model(entry: Config) -> bool:
+    config = entry["config"]
+    is_chain = entry["class_name"] in ("Sequential", "Pipeline")
+    return "layers" in config and (is_chain or "input_layers" in config)
+
+
+def leaves(value: Any, cls: type[T]) -> Iterator[T]:
+    """What is of this class in nested lists and tables. As in Keras, keys are taken in order."""
+    if isinstance(value, cls):
+        yield value
+    elif isinstance(value, list | dict):
+        for item in value if isinstance(value, list) else map(value.get, sorted(value)):
+            yield from leaves(item, cls)
+
+
+def resolved(value: Any, resolve: Callable[[Reference], Any]) -> Any:
+    """A copy with each reference, in any of its spellings, replaced."""
+    match value:
+        case {"class_name": "__keras_tensor__", "config": {"keras_history": history}}:
+            return resolve(Reference(*history))
+        case ["_CONSTANT_VALUE", -1, constant, *_]:
+            return constant
+        case [str(layer), int(node), int(tensor), *_]:
+            return resolve(Reference(layer, node, tensor))
+        case list():
+            return [resolved(item, resolve) for item in value]
+        case dict():
+            return {key: resolved(item, resolve) for key, item in value.items()}
+    return value
+
+
+def _references(value: Any) -> list[Reference]:
+    return list(leaves(resolved(value, lambda reference: reference), Reference))
+
+
+def _node(entry: Config, call: Any) -> Node:
+    if isinstance(call, dict) and call.keys() == {"args", "kwargs"}:
+        args, kwargs = call["args"], call["kwargs"]
+    else:
+        # Keras 2 lists the first argument's tensors, each followed by all the other arguments.
+        item = call
+        while not isinstance(item, list) or not isinstance(item[0], str):
+            item = item[0] if isinstance(item, list) else next(iter(item.values()), None)
+        args = [call[0] if isinstance(call, list) and len(call) == 1 else call]
+        kwargs = item[3] if item[3:] else {}
+    return Node(entry, *resolved([args, kwargs], lambda reference: reference))
+
+
+def _declared_shape(config: Config) -> Any:
+    return config.get("batch_shape") or config.get("batch_input_shape")
+
+
+class Wiring:
+    """A model's inputs with their shapes, its calls in an order that works, and its outputs."""
+
+    def __init__(self, model: Config) -> None:
+        self.inputs: dict[str, Any] = {}
+        self.nodes: dict[Key, Node] = {}
+        self.outputs: list[Reference] = []
+        if "input_layers" in model["config"]:
+            self._graph(model["config"])
+        else:
+            self._chain(model)
+
+    def _chain(self, model: Config) -> None:
+        layers = model["config"]["layers"]
+        name = "input"
+        shape = model["config"].get("build_input_shape")
+        shape = shape or (model.get("build_config") or {}).get("input_shape")
+        if layers and is_model(layers[0]):
+            shape = shape or next(iter(Wiring(layers[0]).inputs.values()))
+        elif layers:
+            shape = _declared_shape(layers[0]["config"]) or shape
+            if layers[0]["class_name"] == "InputLayer":
+                name, layers = layers[0]["config"].get("name", name), layers[1:]
+        self.inputs[name] = shape
+        last = Reference(name, 0, 0)
+        for number, entry in enumerate(layers, 1):
+            key = entry["config"].get("name", ""), number
+            self.nodes[key] = Node(entry, [last], {})
+            last = Reference(*key, 0)
+        self.outputs = [last]
+
+    def _graph(self, config: Config) -> None:
+        entries = {entry["name"]: entry for entry in config["layers"]}
+        for name, _, _ in _references(config["input_layers"]):
+            self.inputs[name] = _declared_shape(entries[name]["config"])
+        calls = {name: entry["inbound_nodes"] for name, entry in entries.items()}
+        nodes = {name: [_node(entries[name], call) for call in calls[name]] for name in calls}
+        self.outputs = _references(config["output_layers"])
+        # A nested model's own construction can count as its call 0. In Keras 3 it does so only
+        # among the outputs, and only for a functional model; in Keras 2, wherever it had inputs.
+        first = {name: 1 for name, entry in entries.items() if is_model(entry)}
+        if any(isinstance(call, list) for own in calls.values() for call in own):
+            read = [source for own in nodes.values() for node in own for source in node.sources]
+            first |= {source.layer: 0 for source in (*read, *self.outputs) if source.node == 0}
+        else:
+            late = {name for name in first if "input_layers" in entries[name]["config"]}
+            self.outputs = [r._replace(node=r.node - (r.layer in late)) for r in self.outputs]
+            first = {}
+        self._sort(
+            {
+                (name, number): node
+                for name, own in nodes.items()
+                for number, node in enumerate(own, first.get(name, 0))
+            }
+        )
+
+    def _sort(self, nodes: dict[Key, Node]) -> None:
+        """Depth first from the outputs, which keeps each branch together."""
+        done, opened = {(name, 0) for name in self.inputs}, set()
+        stack = [reference[:2] for reference in reversed(self.outputs)]
+        while stack:
+            if (key := stack[-1]) in done:
+                stack.pop()
+                continue
+            if key not in nodes:
+                raise Malformed(f"it reads the layer {quoted(key[0])}, which it never calls")
+            waiting = [source[:2] for source in nodes[key].sources if source[:2] not in done]
+            if waiting and key in opened:
+                raise Malformed(f"the layer {quoted(key[0])} reads its own result")
+            opened.add(key)
+            stack += reversed(waiting)
+            if not waiting:
+                self.nodes[key] = nodes[key]
+                done.add(key)

@@ -30,7 +30,7 @@ Figures = dict[str, Any]
 Case = tuple[str, Callable[[], tuple[convplan.Plan, Figures]]]
 
 
-def torch_figures(model: Any, shape: tuple[int, ...]) -> Figures:
+def torch_figures(model: Any, shape: tuple[int, ...], batch: int = 1) -> Figures:
     """PyTorch's own shapes and MACs, and the parameters of the modules that inference calls."""
     import torch
     from torch.utils._python_dispatch import TorchDispatchMode
@@ -46,11 +46,11 @@ def torch_figures(model: Any, shape: tuple[int, ...]) -> Figures:
             return func(*args, **kwargs or {})
 
     with torch.no_grad(), FlopCounterMode(display=False) as counter, Uses():
-        result = model(torch.empty(1, *shape, device="meta"))
+        result = model(torch.empty(batch, *shape, device="meta"))
     return {
         "outputs": [tuple(y.shape[1:]) for y in tree_leaves(result)],
         "params": sum(p.numel() for p in model.parameters() if id(p) in used),
-        "macs": counter.get_total_flops() // 2,
+        "macs": counter.get_total_flops() // (2 * batch),
         "unused": sum(p.numel() for p in model.parameters() if id(p) not in used),
     }
 

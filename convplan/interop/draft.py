@@ -22,6 +22,7 @@ from convplan.diagnostics import CallError, Diagnostic, LayerError, SpecError
 from convplan.geometry import Shape
 from convplan.interop.tidy import folds_into, tidy_settings
 from convplan.layers import KINDS, Layer
+from convplan.layers.base import total_size
 from convplan.planner.inputs import _resized
 from convplan.spec.arguments import Sized
 from convplan.spec.model import Input
@@ -57,6 +58,10 @@ class Tensor:
     def type(self) -> str:
         return self.layer.type if self.layer else ""
 
+    @property
+    def params(self) -> int:
+        return total_size(self.layer.weights(self.sources[0].shape)) if self.layer else 0
+
 
 class Draft:
     def __init__(self, name: str | None, sizes: Mapping[str | None, Sized]) -> None:
@@ -84,7 +89,11 @@ class Draft:
                 f"({dims(n or '?' for n in shape.dims)}, {shape.layout}); "
                 f"give them, as in --input {name}={example}"
             )
-        self.inputs.append(Tensor(name, shape))
+        given = self.given(name)
+        spelled = given.layout if given and given.layout else layout
+        axes = len(shape.dims) - ("C" not in spelled)
+        settings = {"shape": list(shape.dims[:axes]), "layout": shape.layout[:axes]}
+        self.inputs.append(Tensor(name, shape, settings=settings))
         return self.inputs[-1]
 
     def add(
@@ -145,14 +154,17 @@ class Draft:
     def document(self, outputs: Sequence[Tensor]) -> Document:
         """The spec. Raises SpecError where an operator was refused."""
         self._check_sizes()
-        outputs = [x if x.sources or x.refusal else self.add("identity", "", [x]) for x in outputs]
+        outputs = list(outputs)
+        for index, x in enumerate(outputs):
+            if x in self.inputs or x in outputs[:index]:  # each output is a layer of its own
+                outputs[index] = self.add("identity", "", [x])
         tensors = self._used(outputs)
         owners = _owners(tensors)
         if refusals := dict.fromkeys(tensor.refusal for tensor in tensors if tensor.refusal):
             help = "import the part of the model without it, or write that part of the spec by hand"
             raise SpecError(Diagnostic("unsupported-operator", r, help=help) for r in refusals)
-        hosts = _fold_activations(tensors, outputs)
-        activations = {host: tensor.type for tensor, host in hosts.items()}
+        hosts = _hosts(tensors, outputs)
+        folded = {host: tensor for tensor, host in hosts.items()}
         tensors = [tensor for tensor in tensors if tensor not in hosts]
         names = self._names(tensors)
         names |= {tensor: names[host] for tensor, host in hosts.items()}
@@ -169,19 +181,17 @@ class Draft:
                 entry.pop("in_channels", None)  # it only repeats the layer before
             if tensor.like:
                 entry["like"] = names[tensor.like]
-            if tensor in activations:
-                entry["activation"] = activations[tensor]
+            if tensor in folded and entry.pop("keep_dims", None) is None:
+                entry["activation"] = folded[tensor].type
             if tensor in owners:
                 entry["weights_from"] = names[owners[tensor]]
             layers.append(entry)
             previous = names[tensor]
 
         document: Document = {"name": _literal(self.name)} if self.name else {}
-        inputs = {
-            names[x]: {"shape": list(x.shape.dims), "layout": x.shape.layout} for x in self.inputs
-        }
+        inputs = {names[x]: x.settings for x in self.inputs}
         document |= inputs if list(inputs) == ["input"] else {"inputs": inputs}
-        if (last := list(dict.fromkeys(names[x] for x in outputs))) != [previous]:
+        if (last := [names[x] for x in outputs]) != [previous]:
             document["outputs"] = last
         return document | {"layers": layers}
 
@@ -257,8 +267,8 @@ def _owners(tensors: Sequence[Tensor]) -> dict[Tensor, Tensor]:
     return owners
 
 
-def _fold_activations(tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> dict[Tensor, Tensor]:
-    """The activations that become a key of the layer before them, and that layer."""
+def _hosts(tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> dict[Tensor, Tensor]:
+    """The layers that become a setting of the layer before them, and that layer."""
     readers = Counter([*outputs, *(source for tensor in tensors for source in tensor.sources)])
     return {
         tensor: host

@@ -6,12 +6,15 @@ from typing import Any
 from convplan.geometry import Shape
 from convplan.layers import Layer
 from convplan.layers.activation import Activated, Activation
-from convplan.layers.pool import AvgPool, Pool
+from convplan.layers.pool import AvgPool, GlobalPool, Pool
+from convplan.layers.reshape import Flatten
 from convplan.spec.source import Document
 
 
 def folds_into(layer: Layer | None, host: Layer | None) -> bool:
-    """Whether `layer` says no more than an `activation` key on `host` would."""
+    """Whether `layer` says no more than `activation`, or the lack of `keep_dims`, on `host`."""
+    if isinstance(host, GlobalPool):
+        return host.keep_dims and isinstance(layer, Flatten)
     return (
         isinstance(layer, Activation)
         and layer.type not in ("clip", "prelu")  # a slope may be shared apart from its host

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, reduce
 from typing import Any
 
@@ -20,10 +20,10 @@ Attributes = Mapping[str, Any]
 class Constant:
     """Its values are read only when they are asked for, and those of weights never are."""
 
-    def __init__(self, dims: Dims, load: Callable[[], Values], stored: str | None = None) -> None:
+    def __init__(self, dims: Dims, load: Callable[[], Values], stored: Hashable = None) -> None:
         self.dims = dims
         self.load = load
-        self.stored = stored  # the initializer or the graph's input that it is a view of
+        self.stored = stored  # identifies the weights that it is a view of, if any
 
     @classmethod
     def of(cls, values: Any) -> "Constant":
@@ -51,7 +51,8 @@ class Constant:
     @cached_property
     def array(self) -> Values:
         _need_small(self.dims)
-        return self.load()
+        with np.errstate(all="ignore"):
+            return np.asarray(self.load())
 
     @property
     def numbers(self) -> list[Any]:
@@ -115,7 +116,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Max": lambda *arrays: reduce(np.maximum, arrays),
     "Min": lambda *arrays: reduce(np.minimum, arrays),
 }  # fmt: skip
-FOLDED = {*_ELEMENTWISE, "Shape", "ConstantOfShape", "ReduceProd"}
+FOLDED = {*_ELEMENTWISE, "Shape", "ConstantOfShape", "Range", "ReduceProd"}
 """Beyond the operators that are layers too."""
 
 
@@ -136,7 +137,10 @@ def fold(op: str, inputs: Sequence[Any], attributes: Attributes) -> Constant:
     x: Constant = inputs[0]
     if op == "ConstantOfShape":
         value = _literal(attributes).array if attributes else np.zeros(1, np.float32)
-        return _stretched(Constant.of(value.reshape(())), x.numbers)
+        filled = _stretched(Constant.of(value.reshape(())), x.numbers)
+        # Anything but zeros or ones stands in for weights, in a file that was stripped of them.
+        filled.stored = filled if x.stored and value not in (0, 1) else None
+        return filled
     if op == "Expand":
         return _stretched(x, inputs[1].numbers)
     if op in ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"):
@@ -146,15 +150,18 @@ def fold(op: str, inputs: Sequence[Any], attributes: Attributes) -> Constant:
         return Constant(x.dims, lambda: _cast(x.array, attributes["to"]), x.stored)
     if op in ("Identity", "CastLike"):
         return Constant(x.dims, lambda: x.array, x.stored)
-    with np.errstate(all="ignore"):
-        return Constant.of(_computed(op, inputs, attributes))
+    if op in _ELEMENTWISE:
+        dims = np.broadcast_shapes(*(each.dims for each in inputs))
+        return Constant(dims, lambda: _kept(_ELEMENTWISE[op](*(each.array for each in inputs))))
+    return Constant.of(_computed(op, inputs, attributes))
 
 
 def _computed(op: str, inputs: Sequence[Any], attributes: Attributes) -> Any:
     x: Constant = inputs[0]
-    if op in _ELEMENTWISE:
-        _need_small(np.broadcast_shapes(*(each.dims for each in inputs)))
-        return _kept(_ELEMENTWISE[op](*(each.array for each in inputs)))
+    if op == "Range":
+        start, stop, step = (each.numbers[0] for each in inputs)
+        _need_small([abs((stop - start) // step)])
+        return np.arange(start, stop, step)
     if op == "Concat":
         _need_small([sum(math.prod(each.dims) for each in inputs)])
         return np.concatenate([each.array for each in inputs], attributes["axis"])

@@ -27,6 +27,7 @@ class Node(NamedTuple):
     attributes: Attributes
     outputs: int
     opset: int
+    producer: str
 
     def get(self, key: str, default: Any = None) -> Any:
         return self.attributes.get(key, default)
@@ -73,8 +74,11 @@ class Node(NamedTuple):
         if not isinstance(value, Constant):
             return self._replace(inputs=[value]).x
         x = next(each for each in self.inputs if isinstance(each, View))
-        per_channel = bool(value.dims) and (max(value.dims) > 1 or x.base.shape.channels == 1)
-        learned = bool(value.stored) and per_channel and x.base.trained
+        single = x.base.settings.get("units", x.base.shape.channels) == 1
+        per_channel = bool(value.dims) and (max(value.dims) > 1 or single)
+        # Our own exporter stores nothing but weights.
+        inside = x.base.trained or x.base.type.endswith("_norm")
+        learned = bool(value.stored) and (self.producer == "convplan" or (per_channel and inside))
         return self._array(value, position, learned)
 
     def _array(self, constant: Constant, position: int, learned: bool) -> Array:

@@ -212,6 +212,8 @@ def _gather(node: Node) -> View:
         return learning.embedding(node.name, ids, node.weights(0))
     x, indices = node.x, node.constant(1)
     axis = x.axis(node.get("axis", 0))
+    if indices and x.dims == (math.prod(indices.dims),) and set(x.base.shape.spatial) == {1}:
+        return x.reshape(node.name, indices.dims)  # how PyTorch restrides a pooled map
     if not indices or indices.dims not in ((), (1,)):
         raise Unsupported("it takes more than one position")
     (index,) = indices.numbers

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import ModelProto, NodeProto, ValueInfoProto
 
 from convplan.diagnostics import CallError
 from convplan.interop.draft import Draft, Tensor
@@ -27,6 +27,7 @@ _WEIGHTED = {
     "Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "BatchNormalization",
     "InstanceNormalization", "GroupNormalization", "LayerNormalization",
 }  # fmt: skip
+_PREPARING = {"Cast", "Identity", "Add", "Sub", "Mul", "Div", "Clip", "Pad", "Resize"}
 _MALFORMED = (
     ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError, TypeError,
     ValueError,
@@ -59,7 +60,7 @@ def read_onnx(model: ModelProto, sizes: Mapping[str | None, Sized], name: str) -
             f"the model is at opset {opset}, and {FIRST_OPSET} is the first that can be read; "
             "raise it with onnx.version_converter"
         )
-    reader = _Reader(model.graph, Draft(name, sizes), opset or FIRST_OPSET)
+    reader = _Reader(model, Draft(name, sizes), opset or FIRST_OPSET)
     for node in model.graph.node:
         reader.read(node)
     outputs = [reader.output(info.name) for info in model.graph.output]
@@ -69,7 +70,9 @@ def read_onnx(model: ModelProto, sizes: Mapping[str | None, Sized], name: str) -
 
 
 class _Reader:
-    def __init__(self, graph: GraphProto, draft: Draft, opset: int) -> None:
+    def __init__(self, model: ModelProto, draft: Draft, opset: int) -> None:
+        graph = model.graph
+        self.producer = model.producer_name
         self.draft = draft
         self.opset = opset
         # A Tensor is a refusal or lies behind one, and has no known shape.
@@ -77,10 +80,14 @@ class _Reader:
             tensor.name: Constant.of_tensor(tensor, tensor.name) for tensor in graph.initializer
         }
         inputs = {info.name: info for info in graph.input if info.name not in self.values}
+        # What reads each input, at which position, after any preparation.
         readers: dict[str, list[tuple[NodeProto, int]]] = {name: [] for name in inputs}
         for node in graph.node:
             for position, source in enumerate(node.input):
-                readers.get(source, []).append((node, position))
+                if source in readers:
+                    readers[source].append((node, position))
+                    if node.op_type in _PREPARING:
+                        readers.update(dict.fromkeys(node.output, readers[source]))
         for name, info in inputs.items():
             self.values[name] = self.input(info, readers[name])
         if not draft.inputs:
@@ -100,17 +107,16 @@ class _Reader:
             raise CallError(
                 f"the input {quoted(info.name)} {found}: it needs a batch axis and one to four more"
             )
-        layout = _layout(sizes, kind.elem_type, readers)
+        layout = _layout(sizes, readers)
         x = self.draft.input(info.name, sizes, layout)
         # The graph's own reshapes hold at the graph's own batch size.
         batch = sizes[0] or (x.shape.dims[0] if x.shape.batched else 1)
-        channel_axis = len(x.shape.sample.dims) != len(sizes) or x.shape.channels != 1
-        return View.of_input(self.draft, x, batch, channel_axis)
+        return View.of_input(self.draft, x, batch)
 
     def value(self, name: str, reader: str) -> Value | Tensor:
         if name not in self.values:
             raise CallError(
-                f"the model is damaged: {reader} reads {quoted(name)}, which nothing before it makes"
+                f"the model is damaged: {reader} reads {quoted(name)}, which nothing makes first"
             )
         return self.values[name]
 
@@ -131,7 +137,9 @@ class _Reader:
         try:
             known = [x for x in inputs if not isinstance(x, Tensor)]
             if len(known) == len(inputs):
-                node = Node(name, known, attributes_of(proto), len(proto.output), self.opset)
+                node = Node(
+                    name, known, attributes_of(proto), len(proto.output), self.opset, self.producer
+                )
                 results = _apply(op, node)
             elif op in OPERATORS or op in FOLDED:
                 results = [self.draft.skip(sources)] * len(proto.output)
@@ -160,18 +168,16 @@ def _apply(op: str, node: Node) -> Sequence[Value]:
     return [result] if isinstance(result, View) else result
 
 
-def _layout(
-    sizes: Sequence[int | None], element: int, readers: Sequence[tuple[NodeProto, int]]
-) -> str:
+def _layout(sizes: Sequence[int | None], readers: Sequence[tuple[NodeProto, int]]) -> str:
     """ONNX computes with the channels first, so a model that has them last must move them."""
-    whole_numbers = element in (TensorProto.INT32, TensorProto.INT64)
-    if len(sizes) < 5 and (whole_numbers or any(n.op_type == "Gather" and at for n, at in readers)):
+    if len(sizes) < 5 and any(n.op_type == "Gather" and at for n, at in readers):  # token ids
         return "N" + layout_for(len(sizes), first=True)[1:]
     last = len(sizes) - 1
-    moves = [list(a.ints[1:2]) for n, _ in readers if n.op_type == "Transpose" for a in n.attribute]
-    slides = any(n.op_type in ("Conv", "ConvTranspose") or "Pool" in n.op_type for n, _ in readers)
-    image = len(sizes) > 3 and (sizes[last] or 5) <= 4 < (sizes[1] or 5)
-    return "N" + layout_for(last, first=slides or not ([last] in moves or image))
+    transposes = [node for node, _ in readers if node.op_type == "Transpose"]
+    moved = any(a.ints[1:2] == [last] for node in transposes for a in node.attribute)
+    # One channel is moved by a mere reshape.
+    moved |= last < 4 and sizes[last] == 1 and any(n.op_type == "Reshape" for n, _ in readers)
+    return "N" + layout_for(last, first=sizes[1] == 1 or not moved)
 
 
 def _unshare_equal_arrays(tensors: Sequence[Tensor]) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
-from torch.nn.parameter import UninitializedParameter, is_lazy
+from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
 from convplan.diagnostics import CallError
@@ -50,7 +50,10 @@ def build(module: str, attribute: str, arguments: Mapping[str, Any]) -> nn.Modul
     if isinstance(maker, nn.Module) and not arguments:
         return maker
     try:
-        model = _called(maker, arguments)
+        # By default, torchvision's segmentation models download their backbone's weights.
+        if "weights_backbone" in signature(maker).parameters:
+            arguments = {"weights_backbone": None, **arguments}
+        model = weightless(lambda: maker(**arguments))
     except (Exception, SystemExit) as error:
         advice = "; give its arguments with --arg NAME=VALUE" if type(error) is TypeError else ""
         raise CallError(f"calling {attribute} raised {described(error)}{advice}") from error
@@ -59,24 +62,22 @@ def build(module: str, attribute: str, arguments: Mapping[str, Any]) -> nn.Modul
     return model
 
 
-def _called(maker: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
-    # By default, torchvision's segmentation models download their backbone's weights.
-    if "weights_backbone" in signature(maker).parameters:
-        arguments = {"weights_backbone": None, **arguments}
+def weightless(make: Callable[[], Any]) -> Any:
+    """Build a model whose parameters hold no values, if it can be built so."""
     with (
         suppress(RuntimeError),
         _Weightless(),
         register_module_parameter_registration_hook(_emptied),
     ):
-        return maker(**arguments)
-    return maker(**arguments)  # it reads or assigns its weights' values as it is built
+        return make()
+    return make()  # it reads or assigns its weights' values as it is built
 
 
 def _emptied(module: nn.Module, name: str, weights: nn.Parameter) -> nn.Parameter | None:
     """Only parameters lose their values: buffers and other tensors may hold settings."""
-    if is_lazy(weights):
-        return UninitializedParameter(device="meta")
-    return None if weights.is_meta else nn.Parameter(weights.to("meta"), weights.requires_grad)
+    if is_lazy(weights) or weights.is_meta:
+        return None
+    return nn.Parameter(weights.to("meta"), weights.requires_grad)
 
 
 class _Weightless(TorchFunctionMode):

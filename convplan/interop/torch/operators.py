@@ -276,6 +276,7 @@ OPERATORS: dict[str, Operator] = {
     "prelu": lambda name, x, weight: learning.prelu(name, x, weight, 1),
     "softmax": partial(_softmax, "softmax"),
     "log_softmax": partial(_softmax, "log_softmax"),
+    "ones_like": lambda name, x: _activation("ones_like", name, x),
     "neg": lambda name, x: _binary("multiply", name, x, -1),
     "square": lambda name, x: _binary("power", name, x, 2),
     "linear": lambda name, input, weight, bias=None: learning.dense(name, input, weight, bias),
@@ -311,6 +312,7 @@ OPERATORS: dict[str, Operator] = {
     "flatten": lambda name, x, start_dim=0, end_dim=-1: x.flatten(
         name, x.axis(start_dim), x.axis(end_dim) + 1
     ),
+    "mT": lambda name, x: _transpose(name, x, -2, -1),
     "unflatten": _unflatten,
     "squeeze": lambda name, x, dim=None: x.squeeze(name, None if dim is None else _each(dim, 1)),
     "unsqueeze": lambda name, x, dim: x.unsqueeze(name, [dim]),

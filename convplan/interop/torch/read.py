@@ -40,8 +40,7 @@ def read_torch(module: nn.Module, sizes: Mapping[str | None, Sized], name: str |
         raise CallError(f"expected a torch.nn.Module, but got {type(module).__name__}")
     if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
         raise CallError("TorchScript can't be traced; import the module that it was made from")
-    if any(map(is_lazy, [*module.parameters(), *module.buffers()])):
-        module = copy.deepcopy(module)  # running it would fix the caller's lazy sizes
+    module = _with_own_lazies(module)
     draft = Draft(name or type(module).__name__, sizes)
     tracer = _Tracer(draft, module)
     inputs = {key or "input": tracer.input(key, sized) for key, sized in sizes.items()}
@@ -66,6 +65,15 @@ def read_torch(module: nn.Module, sizes: Mapping[str | None, Sized], name: str |
 
 def described(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}".rstrip(": ")
+
+
+def _with_own_lazies(module: nn.Module) -> nn.Module:
+    """Running a lazy module fixes its sizes, so a copy runs, whose lazy arrays hold no values."""
+    arrays = [*module.parameters(), *module.buffers()]
+    if not any(map(is_lazy, arrays)):
+        return module
+    memo = {id(x): type(x)(device="meta") if is_lazy(x) else x for x in arrays}
+    return copy.deepcopy(module, memo)
 
 
 @contextmanager
@@ -107,7 +115,7 @@ class _Tracer(TorchFunctionMode):
             raise CallError(f"the input needs a layout: write {spelled}:{likely}")
         x = self.draft.input(name or "input", sizes, layout)
         batch = sizes[0] if x.shape.batched else 1
-        return self.tensor(View.of_input(self.draft, x, batch, "C" in layout))
+        return self.tensor(View.of_input(self.draft, x, batch))
 
     def tensor(self, view: View) -> torch.Tensor:
         x = torch.empty(view.dims, device="meta")
@@ -240,7 +248,7 @@ class _Tracer(TorchFunctionMode):
                 "the model needs a tensor's values" if needs_values else reason or described(error)
             )
             raise
-        if not (operator.startswith("new_") or operator.endswith("_like")):
+        if not operator.startswith("new_"):  # such a tensor takes only its type from ours
             for x in _tensors(args[:1] if operator == "setitem" else result):
                 self.views[x] = views[0].stand_in(refusal(reason), tuple(x.shape))
         return result

@@ -1,64 +1,15 @@
-"""Operators that work value by value.
-
-Models and exporters spell some activations out, each in its own way. So every result keeps its
-`curves`: for each view that it is a function of, its values at a few probes. A curve that
-matches an activation's makes the whole formula one layer.
-"""
+"""Operators that work value by value."""
 
 import math
-import operator
-from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
-from convplan.interop.tracing import learning
+from convplan.interop.tracing import formulas
 from convplan.interop.tracing.operands import Array, Unsupported
 from convplan.interop.tracing.view import View
 from convplan.layers import KINDS
-from convplan.layers.base import total_size
 from convplan.layers.norm import Rescale
 
 Operand = View | Array
-
-_PROBES = (-7.0, -2.5, -1.0, -0.3, 0.4, 1.5, 2.7, 8.0)
-_TOLERANCE = 5e-3  # constants may be in half precision
-_LONGEST_FORMULA = 10
-
-
-def _clip(x: float, low: float | None, high: float | None) -> float:
-    return min(max(x, -math.inf if low is None else low), math.inf if high is None else high)
-
-
-def _tanh_gelu(x: float) -> float:
-    return x * (1 + math.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
-
-
-_FUNCTIONS: dict[str, Callable[..., float]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-    "power": math.pow,
-    "maximum": max,
-    "minimum": min,
-    "erf": math.erf,
-    "exp": math.exp,
-    "log": math.log,
-    "tanh": math.tanh,
-    "relu6": lambda x: _clip(x, 0, 6),
-    "sigmoid": lambda x: 1 / (1 + math.exp(-x)),
-    "softplus": lambda x: math.log1p(math.exp(x)),
-    "clip": lambda x, min=None, max=None: _clip(x, min, max),
-    "hardsigmoid": lambda x, slope=1 / 6: _clip(slope * x + 0.5, 0, 1),
-}
-_SPELLED_OUT: list[tuple[str, dict[str, Any], Callable[[float], float]]] = [
-    ("silu", {}, lambda x: x * _FUNCTIONS["sigmoid"](x)),
-    ("hardsigmoid", {}, _FUNCTIONS["hardsigmoid"]),
-    ("hardswish", {}, lambda x: x * _FUNCTIONS["hardsigmoid"](x)),
-    ("mish", {}, lambda x: x * math.tanh(_FUNCTIONS["softplus"](x))),
-    ("gelu", {}, lambda x: x * (1 + math.erf(x / math.sqrt(2))) / 2),
-    ("gelu", {"approximate": True}, _tanh_gelu),
-]
 
 
 def activation(type: str, name: str, x: View, **keys: Any) -> View:
@@ -70,7 +21,7 @@ def activation(type: str, name: str, x: View, **keys: Any) -> View:
         if keys in ({"min": 0}, {"min": 0, "max": 6}):
             type, keys = "relu6" if "max" in keys else "relu", {}
     y = x.lettered()[0].layer(type, name, **keys) if type in KINDS else x.refused(type, name)
-    return _traced(y, type, [x], keys)
+    return formulas.traced(y, type, [x], keys)
 
 
 def softmax(type: str, name: str, x: View, axis: int) -> View:
@@ -83,7 +34,7 @@ def softmax(type: str, name: str, x: View, axis: int) -> View:
 def combine(how: str, name: str, a: Operand, b: Operand) -> View:
     """Add, subtract, multiply, divide, power, maximum or minimum, with broadcasting."""
     if isinstance(a, View) and isinstance(b, View):
-        y = _layer_norm(name, a, b) if how == "divide" else None
+        y = formulas.quotient(name, a, b) if how == "divide" else None
         y = y or (_join(how, name, a, b) if how in KINDS else a.refused(how, name, b))
     else:
         x, array = (a, b) if isinstance(a, View) else (b, a)
@@ -92,34 +43,11 @@ def combine(how: str, name: str, a: Operand, b: Operand) -> View:
         if array.learned:
             return _learned(how, name, x, array)
         y = _with_constant(how, name, x, array, reverse=x is b)
-    y = _traced(y, how, [a, b], {})
-    matches = [
-        (max(abs(function(p) - v) for p, v in zip(_PROBES, curve, strict=True)), n, root)
-        for root, curve in y.curves.items()
-        for n, (_, _, function) in enumerate(_SPELLED_OUT)
-    ]
-    error, best, root = min(matches, key=lambda match: match[0], default=(math.inf, 0, y))
-    if error < _TOLERANCE:
-        type, keys, _ = _SPELLED_OUT[best]
+    y = formulas.traced(y, how, [a, b], {})
+    if found := formulas.spelled_activation(y):
+        type, root, keys = found
         curves, y = y.curves, activation(type, name, root, **keys)
         y.curves = curves
-    return y
-
-
-def _traced(y: View, how: str, operands: Sequence[Operand], keys: dict[str, Any]) -> View:
-    """Note on a result how it was made."""
-    y.origin = (how, *operands)
-    views = [x for x in operands if isinstance(x, View)]
-    if how not in _FUNCTIONS or any(isinstance(x, Array) and x.size != 1 for x in operands):
-        return y
-    for root in [*views, *views[0].curves][:_LONGEST_FORMULA]:
-        if all(x is root or root in x.curves for x in views):
-            columns = [
-                x.curves.get(root, _PROBES) if isinstance(x, View) else [*x.values()] * len(_PROBES)
-                for x in operands
-            ]
-            with suppress(ArithmeticError, ValueError):
-                y.curves[root] = [_FUNCTIONS[how](*v, **keys) for v in zip(*columns, strict=True)]
     return y
 
 
@@ -170,22 +98,30 @@ def _per_channel(x: View, array: Array) -> View:
 
 def _learned(how: str, name: str, x: View, array: Array) -> View:
     """A learned factor or bias, which belongs to the layer before it if that lacks one."""
-    x = _per_channel(x, array)
     host = x.base
+    # A dense layer's bias lies along its own axis.
+    axis = channel_axis(x, array)
+    if not (x.letters and (axis is None or x.letters[axis] == (host.settings.get("axis") or "C"))):
+        x = _per_channel(x, array)
+        host = x.base
     keys = host.layer.model_dump() if host.layer else {}
     lacking = {"multiply": ["scale"], "add": ["center", "bias"]}.get(how, [])
     for key in lacking:
         if keys.get(key) is False and not keys.get("center"):
             y = x.draft.amend(host, array.learned, **{key: True})
-            assert y.layer and host.layer
-            source = host.sources[0].shape
-            added = total_size(y.layer.weights(source)) - total_size(host.layer.weights(source))
-            if added == sum(array.learned.values()):
+            if y.params - host.params == sum(array.learned.values()):
                 return x.of(y, x.order)
             y.amended, host.amended = True, False
+    if how == "add" and host.type == "scale" and x.letters and host.params == array.size:
+        # No kind but a norm has both; this one, too, is only a scale and a shift at inference.
+        host.amended = True
+        weights = [*host.weights, *array.learned]
+        return x.of(x.draft.add("batch_norm", host.name, host.sources, weights=weights), x.order)
     if how != "multiply":
         raise Unsupported("its other operand is learned, and is not the bias of the layer before")
-    return x.layer("scale", name, arrays=[array], in_channels=array.size)
+    if array.size == 1 != x.base.shape.channels:
+        raise Unsupported("it learns one factor for all channels")
+    return _per_channel(x, array).layer("scale", name, arrays=[array], in_channels=array.size)
 
 
 def _with_constant(how: str, name: str, x: View, array: Array, reverse: bool) -> View:
@@ -221,35 +157,3 @@ def _with_constant(how: str, name: str, x: View, array: Array, reverse: bool) ->
             ]
     keys = {"scale": scale, "offset": offset}
     return x.layer("rescale", name, **{k: v if len(v) > 1 else v[0] for k, v in keys.items()})
-
-
-def _layer_norm(name: str, centred: View, deviation: View) -> View | None:
-    """(x − mean(x)) / sqrt(mean((x − mean(x))²) + epsilon), along one axis."""
-
-    def operands(x: object, *hows: str) -> Sequence[Any]:
-        found = isinstance(x, View) and x.origin[0] in hows
-        return (*x.origin[1:], None)[:2] if isinstance(x, View) and found else (None, None)
-
-    x, mean = operands(centred, "subtract")
-    variance, epsilon = operands(operands(deviation, "sqrt")[0], "add")
-    square, axes = operands(variance, "avg")
-    factor, power = operands(square, "power", "multiply")
-    if not (
-        isinstance(epsilon, Array)
-        and epsilon.size == 1
-        and len(axes or ()) == 1
-        and operands(mean, "avg") == (x, axes)
-        and operands(factor, "subtract") == (x, mean)
-        and (
-            power is factor
-            or (
-                square.origin[0] == "power"
-                and isinstance(power, Array)
-                and list(power.values()) == [2]
-            )
-        )
-    ):
-        return None
-    return learning.norm(
-        "layer_norm", name, x, None, None, axis=axes[0], epsilon=epsilon.values()[0]
-    )

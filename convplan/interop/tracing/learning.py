@@ -1,14 +1,22 @@
 """Operators with weights."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from convplan.geometry import Pair
 from convplan.interop.tracing.operands import Array, Unsupported, measured
 from convplan.interop.tracing.view import View
-from convplan.layers.resize import Pad
 from convplan.layers.sliding import make_windows
 from convplan.text import dims
+
+
+class Padded(NamedTuple):
+    """How a channels-first map was padded, for a window that takes the padding over."""
+
+    x: View
+    margins: list[Pair]
+    mode: str
+    value: float
 
 
 def as_map(x: View, rank: int) -> View:
@@ -18,14 +26,10 @@ def as_map(x: View, rank: int) -> View:
     return x.plain(first=True)
 
 
-def own_padding(name: str, x: View) -> tuple[View, Pad, list[Pair]] | None:
-    """The pad, and its input, where a layer's padding is spelled out as an operator of its own."""
-    pad = x.base
-    if x.origin[0] != "pad" or not isinstance(pad.layer, Pad) or pad.layer.padding is None:
-        return None
-    if x.order or not pad.shape.channels_first or not (name and pad.name.startswith(name)):
-        return None
-    return x.of(pad.sources[0]), pad.layer, x.origin[1]
+def _own_padding(name: str, x: View) -> Padded | None:
+    """The pad that made x, where it is a part of the layer of this name."""
+    padded = x.origin[1] if x.origin[0] == "pad" else None
+    return padded if padded and name and x.base.name.startswith(name) and not padded.value else None
 
 
 def conv(
@@ -42,10 +46,9 @@ def conv(
         raise Unsupported(f"its kernel is {dims(kernel.dims)}, in {groups} groups")
     filters, channels = kernel.dims[0], kernel.dims[1] * groups
     keys = {"kernel": kernel.dims[2:], **window}
-    padded = None if transposed or not _unpadded(window["padding"]) else own_padding(name, x)
-    if padded and padded[1].value == 0:
-        x, pad, margins = padded
-        keys |= {"padding": margins, "padding_mode": pad.mode}
+    if not transposed and unpadded(window["padding"]) and (padded := _own_padding(name, x)):
+        x, margins, mode, _ = padded
+        keys |= {"padding": margins, "padding_mode": mode}
         if measured(n for pair in margins for n in pair) and _is_same(x, margins, keys):
             keys["padding"] = "same"
     if transposed:
@@ -59,14 +62,14 @@ def conv(
     return x.layer(type, name, arrays=[kernel, bias], **keys, bias=bool(bias), in_channels=channels)
 
 
-def _unpadded(padding: Any) -> bool:
+def unpadded(padding: Any) -> bool:
     if isinstance(padding, list | tuple):
-        return all(map(_unpadded, padding))
+        return all(map(unpadded, padding))
     return padding in (0, "valid")
 
 
 def _is_same(x: View, margins: Sequence[Pair], keys: dict[str, Any]) -> bool:
-    shape = x.base.shape
+    shape = x.plain(first=True).base.shape
     if len(keys["kernel"]) != shape.rank:
         return False
     windows = make_windows(shape, keys["kernel"], keys["stride"], keys["dilation"], "same")

@@ -1,10 +1,11 @@
 """Operators that pool, resize, pad, cut and join."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from convplan.geometry import Pair
-from convplan.interop.tracing.learning import as_map
+from convplan.interop.tracing.learning import Padded, as_map, unpadded
 from convplan.interop.tracing.operands import Unsupported, map_sized, measured
 from convplan.interop.tracing.view import View
 from convplan.layers.resize import Crop, Pad
@@ -13,12 +14,17 @@ _MOST_COPIES = 4096
 
 
 def pool(type: str, name: str, x: View, rank: int, **keys: Any) -> View:
-    x = as_map(x, rank)
+    padded = x.origin[1] if x.origin[0] == "pad" else None
+    if padded and padded.value == -math.inf and type == "max_pool" and unpadded(keys["padding"]):
+        x, keys["padding"] = padded.x, padded.margins
+    given, x = x, as_map(x, rank)
     # A kernel that was read off the map itself, as in `max_pool1d(x, x.size(2))`, grows with it.
     kernel = tuple(keys.get("kernel", ()))
-    if kernel == x.dims[2:] and measured(kernel) and not any(keys["padding"]):
+    if kernel == x.dims[2:] and measured(kernel) and unpadded(keys["padding"]):
         return x.layer(f"global_{type}", name, keep_dims=True)
-    return x.layer(type, name, **keys)
+    y = x.layer(type, name, **keys)
+    y.origin = (type, given)
+    return y
 
 
 def adaptive_pool(how: str, name: str, x: View, sizes: Sequence[int]) -> View:
@@ -28,35 +34,43 @@ def adaptive_pool(how: str, name: str, x: View, sizes: Sequence[int]) -> View:
     return pool(f"adaptive_{how}_pool", name, x, len(sizes), size=tuple(sizes))
 
 
-def _with_spatial(x: View, axes: Sequence[int]) -> tuple[View, str] | None:
-    """A view in which these axes are spatial, and its letters; None if one holds the channels."""
+def _with_spatial(x: View, axes: Collection[int]) -> tuple[View, str]:
+    """A view in which these axes are spatial, and its letters.
+
+    To pad or pool the channels, another axis has to stand for them for a while.
+    """
     if 0 in axes:
         raise Unsupported("it acts on the batch axis")
-    view, letters = x.lettered(len(x.dims) - 1 if 1 in axes else 1)
-    return None if any(letters[axis] == "C" for axis in axes) else (view, letters)
+    free = [axis for axis in (1, len(x.dims) - 1) if axis not in axes]
+    view, letters = x.lettered(next(iter(free), None))
+    if letters.index("C") not in axes:
+        return view, letters
+    return (
+        view.by_channel(free[0]).lettered()
+        if free
+        else x.unsqueeze("", [-1]).plain(False).lettered()
+    )
 
 
-def _all_spatial(x: View) -> View:
-    """Behind a new channel axis, the old one can be padded and pooled like any other."""
-    if len(x.dims) > 4:
-        raise Unsupported("it acts on the channels of a 3D map")
-    return x.unsqueeze("", [1]).plain(first=True)
+def _restored(y: View, x: View, view: View) -> View:
+    """A result made from `_with_spatial`'s view, with the axes that x had."""
+    y = y.squeeze("", [-1]) if len(view.dims) > len(x.dims) else y
+    moved = x.letters and not x.order and len(y.dims) == len(x.dims)
+    return y.plain(x.base.shape.channels_first) if moved else y
 
 
 def reduce(how: str, name: str, x: View, axes: Sequence[int] | None, keep: bool) -> View:
     """The mean ("avg") or the maximum ("max") along some axes."""
     axes = sorted({x.axis(axis) for axis in axes}) if axes else range(len(x.dims))
-    if not (found := _with_spatial(x, axes)):
-        y = reduce(how, name, _all_spatial(x), [axis + 1 for axis in axes], keep=True)
-        y = y.squeeze("", [1, *(axis + 1 for axis in axes if not keep)])
-    elif len(axes) == len(x.dims) - 2:
-        y = found[0].layer(f"global_{how}_pool", name, keep_dims=keep)
+    view, letters = _with_spatial(x, axes)
+    if len(axes) == view.base.shape.rank:
+        y = view.layer(f"global_{how}_pool", name, keep_dims=keep)
     else:
-        view, letters = found
-        positions = [letters.index(letter) for letter in view.base.shape.axes]
-        kernel = [x.dims[axis] if axis in axes else 1 for axis in positions]
+        positions = map(letters.index, view.base.shape.axes)
+        kernel = [view.dims[axis] if axis in axes else 1 for axis in positions]
         y = view.layer(f"{how}_pool", name, kernel=kernel)
         y = y if keep else y.squeeze("", axes)
+    y = _restored(y, x, view)
     y.origin = (how, x, tuple(axes))
     return y
 
@@ -90,19 +104,22 @@ def pad(name: str, x: View, margins: Mapping[int, Pair], mode: str, value: float
     margins = {axis: pair for axis, pair in margins.items() if any(pair) or measured(pair)}
     if not margins:
         return x
-    if not (found := _with_spatial(x, list(margins))):
-        shifted = {axis + 1: pair for axis, pair in margins.items()}
-        return pad(name, _all_spatial(x), shifted, mode, value).squeeze("", [1])
-    x, letters = found
-    shape = x.base.shape
+    view, letters = _with_spatial(x, margins)
+    shape = view.base.shape
     pairs = [margins.get(letters.index(letter), (0, 0)) for letter in shape.axes]
     sizes = [n + sum(pair) for n, pair in zip(shape.spatial, pairs, strict=True)]
-    like = map_sized(sizes, numbers, other_than=x.base)
+    like = map_sized(sizes, numbers, other_than=view.base)
     if like and Pad(type="pad").margins(shape, like.shape) == pairs:
-        return x.layer("pad", name, like=like, mode=mode, value=value)
-    y = x.layer("pad", name, padding=pairs, mode=mode, value=value)
-    y.origin = ("pad", pairs)
-    return y if any(numbers) else x
+        y = view.layer("pad", name, like=like, mode=mode, value=value)
+    elif any(numbers):
+        y = view.layer("pad", name, padding=pairs, mode=mode, value=value)
+    else:
+        return x
+    y = _restored(y, x, view)
+    if 1 not in margins and not y.base.like:
+        by_axis = [margins.get(axis, (0, 0)) for axis in range(2, len(x.dims))]
+        y.origin = ("pad", Padded(x, by_axis, mode, value))
+    return y
 
 
 def cut(name: str, x: View, slices: Mapping[int, slice]) -> View:

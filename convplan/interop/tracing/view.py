@@ -12,7 +12,6 @@ from typing import Any
 from convplan.geometry import Dims, Shape, is_layout
 from convplan.interop.draft import Draft, Tensor
 from convplan.interop.tracing.operands import Array, Size, Unsupported, measured
-from convplan.layers.base import total_size
 from convplan.text import count, dims
 
 
@@ -47,11 +46,12 @@ class View:
     name: str = ""  # of the last reshape or transpose
     origin: tuple[Any, ...] = ("",)  # the operator that made it, then that operator's operands
     curves: dict["View", Sequence[float]] = field(default_factory=dict)  # see `arithmetic`
-    _settled: dict[bool | None, Tensor] = field(default_factory=dict)
+    _settled: list[Tensor] = field(default_factory=list)
 
     @classmethod
-    def of_input(cls, draft: Draft, x: Tensor, batch: int, channel_axis: bool = True) -> "View":
-        return cls(draft, batch, x, _sizes(x, batch)[: None if channel_axis else -1])
+    def of_input(cls, draft: Draft, x: Tensor, batch: int) -> "View":
+        """An input whose layout has no C has no axis for it either."""
+        return cls(draft, batch, x, _sizes(x, batch)[: None if "C" in x.settings["layout"] else -1])
 
     def of(self, x: Tensor, order: Dims | None = None) -> "View":
         """A view of another tensor of the same network."""
@@ -81,12 +81,10 @@ class View:
         """Add a layer on the base, and view its output in the same order. Needs `letters`."""
         learned = {key: size for a in arrays if a for key, size in a.learned.items()}
         y = self.draft.add(type, name, [self.base, *more], weights=learned, **keys)
-        if y.layer and y.sound and (arrays or y.layer.weights(self.base.shape)):
-            ours = total_size(y.layer.weights(self.base.shape))
-            theirs = sum(size for a in arrays if a for size in a.learned.values())
-            if ours != theirs:
-                y.amended = True
-                raise Unsupported(f"it learns {count(theirs, 'value')}, where {type} has {ours:,}")
+        theirs = sum(size for a in arrays if a for size in a.learned.values())
+        if arrays and y.sound and y.params != theirs:
+            y.amended = True
+            raise Unsupported(f"it learns {count(theirs, 'value')}, where {type} has {y.params:,}")
         return self.of(y, self.order if y.shape.rank == self.base.shape.rank else None)
 
     def refused(self, operator: str, name: str, *more: "View", reason: str = "") -> "View":
@@ -144,7 +142,9 @@ class View:
         if order == unmoved:
             return self
         if self.order and self.dims != _ordered(self.split, self.order):
-            return self.plain().permute(name, order)
+            moved = self.reshape(self.name, _ordered(self.split, self.order))
+            whole = self if len(self.dims) <= 5 and self.dims[0] == self.batch else moved
+            return whole.plain().reshape(self.name, self.dims).permute(name, order)
         split = self.split if self.order else self.dims
         both = _ordered(self.order or unmoved, order)
         new = _ordered(split, both)
@@ -190,17 +190,17 @@ class View:
         return self.settle()
 
     def settle(self, first: bool | None = None) -> Tensor:
-        if first is None and self._settled:
-            return next(iter(self._settled.values()))
-        if first not in self._settled:
-            try:
-                x = self._reshaped(self._transposed(first), self.dims, first)
-            except Unsupported as error:
-                operator = "the transpose" if self.order else "the reshape"
-                x = self.draft.refuse(operator, self.name, [self.base], str(error))
-                self.stand_in(x, self.dims, first is not False)
-            self._settled[first] = x
-        return self._settled[first]
+        for x in self._settled:
+            if not x.shape.rank or first in (None, x.shape.channels_first):
+                return x
+        try:
+            x = self._reshaped(self._transposed(first), self.dims, first)
+        except Unsupported as error:
+            operator = "the transpose" if self.order else "the reshape"
+            x = self.draft.refuse(operator, self.name, [self.base], str(error))
+            self.stand_in(x, self.dims, first is not False)
+        self._settled.append(x)
+        return x
 
     def _transposed(self, first: bool | None) -> Tensor:
         if not self.order:
@@ -224,10 +224,10 @@ class View:
     def _shuffle(self) -> Tensor | None:
         """The one layer, if any, that a reshape, a transpose and a reshape spell out."""
         x, split = self.base.shape, self.split
-        if not x.channels_first or len(split) < 4 or len(self.dims) != x.rank + 2:
+        if not x.channels_first or len(split) < 4 or self.dims == _ordered(split, self.order):
             return None
         swapped = (0, 2, 1, *range(3, len(split)))
-        if self.order == swapped and split[1] * split[2] == x.channels == self.dims[1]:
+        if self.order == swapped and split[1] * split[2] == x.channels:
             return self.draft.add("channel_shuffle", self.name, [self.base], groups=split[1])
         woven = (0, 1, *(a + step for a in range(2, x.rank + 2) for step in (x.rank, 0)))
         if self.order == woven and split[2:] == (*[split[2]] * x.rank, *x.spatial):

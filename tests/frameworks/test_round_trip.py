@@ -1,0 +1,61 @@
+"""What the exporters write for PyTorch and ONNX imports again as the same network."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+pytest.importorskip("torch")
+onnx = pytest.importorskip("onnx")
+
+import convplan  # noqa: E402
+from convplan.interop import lowering  # noqa: E402
+from convplan.interop.onnx.read import read_onnx  # noqa: E402
+from convplan.interop.torch.load import weightless  # noqa: E402
+from convplan.layers import KINDS  # noqa: E402
+from convplan.spec.source import zoo_paths  # noqa: E402
+from tests.frameworks.exported import built  # noqa: E402
+from tests.frameworks.networks import graphs  # noqa: E402
+
+
+def through_torch(spec):
+    plan, inputs = convplan.plan(spec), {}
+    for name, x in plan.inputs.items():
+        tokens = name in lowering.token_inputs(plan)
+        sizes = [x.dims[0] if x.batched else 1, *lowering.sizes(x, True, tokens)]
+        inputs[name] = f"{'x'.join(map(str, sizes))}:N{'C' * (len(sizes) > x.rank + 1)}{x.axes}"
+    source = convplan.export(spec, "torch")
+    return convplan.from_torch(weightless(lambda: built(source)), inputs)
+
+
+def through_onnx(spec):
+    return read_onnx(onnx.load_from_string(convplan.export(spec, "onnx")), {}, "again")
+
+
+def figures(spec, *totals):
+    plan = convplan.plan(spec)
+    outputs = [sorted(n for n in shape if n > 1) for shape in plan.outputs.values()]
+    return outputs, [getattr(plan.totals, total) for total in totals]
+
+
+@pytest.mark.parametrize("through", [through_torch, through_onnx])
+@pytest.mark.parametrize("name", zoo_paths())
+def test_zoo(name, through):
+    totals = "params", "buffers", "macs", "flops", "receptive_field"
+    assert figures(through(f"zoo:{name}"), *totals) == figures(f"zoo:{name}", *totals)
+
+
+@pytest.mark.parametrize("through", [through_torch, through_onnx])
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=12)
+@given(data=st.data())
+def test_random_graphs(kind, through, data):
+    """FLOPs may differ, where the exporter spelled a layer out as several."""
+    spec = data.draw(graphs(kind))
+    try:
+        again = through(spec)
+    except convplan.SpecError as error:
+        if {found.rule for found in error.diagnostics} != {"not-exportable"}:
+            raise
+        return
+    totals = "params", "buffers", "macs"
+    assert figures(again, *totals) == figures(spec, *totals)

@@ -28,7 +28,7 @@ def growth(old: int, new: int) -> str:
     if not old:
         return ""
     share = (new - old) / old
-    return f"{share:+,.1%}" if abs(share) >= 0.0005 else f"{share:+.3%}"
+    return f"{share:+,.1%}" if abs(share) >= 0.0005 else "<0.1%"
 
 
 def render_comparison(plans: Sequence[Plan], names: Sequence[str], table_format: str) -> str:

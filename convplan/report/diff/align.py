@@ -4,6 +4,7 @@ difflib has no notion of a changed item, and takes quadratic time on lists that 
 """
 
 from collections.abc import Sequence
+from operator import ne
 from typing import NamedTuple
 
 from convplan.diagnostics import CallError
@@ -15,27 +16,17 @@ MAX_CELLS = 10_000_000
 _EXACT_CELLS = 500_000
 _LEAST_SLACK = 4
 # What it costs to leave a layer unpaired, and to pair two that differ in each way.
-_GAP, _SETTINGS, _KIND, _NAME, _SHAPE = 100, 60, 150, 20, 1
+_GAP, _KIND, _FIRST_SETTING, _SETTING, _NAME, _SHAPE = 100, 150, 35, 10, 20, 1
 _PAIRED, _REMOVED, _ADDED = range(3)
 
 Pair = tuple[Operation | None, Operation | None]
 
 
 class _Key(NamedTuple):
-    """Small numbers that are equal where the layers' traits are."""
-
-    effect: int
-    name: int  # 0 where it is automatic
-    kind: int
-    shape: int
-
-
-def _keys(ops: Sequence[Operation], names: Sequence[str], numbers: dict[object, int]) -> list[_Key]:
-    return [
-        _Key(*[numbers.setdefault(trait, len(numbers)) for trait in traits])
-        for op, name in zip(ops, names, strict=True)
-        for traits in [(op.effect, name, (op.kind,), extent(op.shape))]
-    ]
+    effect: tuple[object, ...]
+    name: str
+    kind: str
+    shape: object
 
 
 def _common_start(old: Sequence[object], new: Sequence[object]) -> int:
@@ -78,8 +69,9 @@ def _moves(old: Sequence[_Key], new: Sequence[_Key]) -> list[int]:
             new[first - 1 : last], first
         ):
             if kind == other_kind:
-                cost = diagonal + _SETTINGS * (effect != other_effect)
-                cost += _NAME * (name != other_name) + _SHAPE * (shape != other_shape)
+                cost = diagonal + _NAME * (name != other_name) + _SHAPE * (shape != other_shape)
+                if effect != other_effect:
+                    cost += _FIRST_SETTING + _SETTING * sum(map(ne, effect, other_effect))
             else:
                 cost = diagonal + _KIND if name and name == other_name else never
             diagonal, move = costs[j], _PAIRED
@@ -102,8 +94,14 @@ def align(old: Sequence[Operation], new: Sequence[Operation]) -> list[Pair]:
     """Each layer once, in order: beside its counterpart, or beside None."""
     names = [[op.given_name for op in ops] for ops in (old, new)]
     # A name that only one side has says nothing about which layer is which.
-    numbers: dict[object, int] = dict.fromkeys(["", *set(names[0]) ^ set(names[1])], 0)
-    a, b = _keys(old, names[0], numbers), _keys(new, names[1], numbers)
+    shared = set(names[0]) & set(names[1])
+    a, b = (
+        [
+            _Key(op.effect, name * (name in shared), op.kind, extent(op.shape))
+            for op, name in zip(ops, given, strict=True)
+        ]
+        for ops, given in zip((old, new), names, strict=True)
+    )
     head, tail = _common_ends(a, b)
     middle = _moves(a[head : len(a) - tail], b[head : len(b) - tail])
     olds, news = iter(old), iter(new)

@@ -9,14 +9,8 @@ from convplan.geometry import Shape
 from convplan.planner.plan import Plan
 from convplan.report.diff.align import Pair, align
 from convplan.report.diff.meaning import extent
-from convplan.report.diff.outline import (
-    Operation,
-    Outline,
-    as_written,
-    fold_norms,
-    foldable_norms,
-    normalised,
-)
+from convplan.report.diff.normal import fold_norms, foldable_norms, normalised
+from convplan.report.diff.outline import Operation, Outline, as_written
 from convplan.text import count, dims
 
 Values = Mapping[str, tuple[Any, Any]]
@@ -177,10 +171,10 @@ def _batch(x: Shape) -> int:
 def compare(old: Plan, new: Plan, exported: tuple[bool, bool] = (False, False)) -> Diff:
     """`exported` tells which of the two is a graph made for inference, as an ONNX file is."""
     notes = []
-    dropout = not any(exported)
-    if not dropout and any(layer.type == "dropout" for layer in (*old.layers, *new.layers)):
+    inference = any(exported)
+    if inference and any(layer.type == "dropout" for layer in (*old.layers, *new.layers)):
         notes.append("dropout is left out, as it does nothing in an exported model")
-    outlines = [as_written(plan, dropout) for plan in (old, new)]
+    outlines = [as_written(plan, inference) for plan in (old, new)]
     has_norms = [any(foldable_norms(outline)) for outline in outlines]
     for side, other in ((0, 1), (1, 0)):
         if exported[other] and has_norms[side] and not has_norms[other]:
@@ -200,7 +194,7 @@ def compare(old: Plan, new: Plan, exported: tuple[bool, bool] = (False, False)) 
     if a.channels_first != b.channels_first and a.rank and b.rank:
         notes.append(f"shapes are {dims(a.layout)} in the old and {dims(b.layout)} in the new")
     if (batches := (_batch(a), _batch(b)))[0] != batches[1]:
-        if any(exported):
+        if inference:
             notes.append("the totals are for batches of {} and {}".format(*batches))
         else:
             network["batch"] = batches

@@ -3,9 +3,10 @@
 from typing import Any, NamedTuple
 
 from convplan.geometry import Dims, Shape
+from convplan.interop import lowering
 from convplan.layers import Layer
 from convplan.layers.conv import Conv, Convolution, ConvTranspose, DepthwiseConv
-from convplan.layers.pool import AdaptivePool, AvgPool, GlobalPool, Pool
+from convplan.layers.pool import AdaptivePool, AvgPool, Pool
 from convplan.layers.reshape import Permute, Reshape, Slice
 from convplan.layers.resize import Crop, Pad, Resize
 from convplan.layers.sliding import Sliding
@@ -34,36 +35,34 @@ def extent(x: Shape) -> tuple[Dims, int]:
     return () if set(x.spatial) == {1} else x.spatial, x.channels
 
 
-def _rounded(value: Any) -> Any:
+def sliced(layer: Slice, x: Shape) -> range:
+    return range(x.dims[x.layout.index(layer.axis)])[layer.start : layer.stop : layer.step]
+
+
+def rounded(value: Any) -> Any:
     """A model file keeps its constants as float32, and one for all channels may be spread out."""
     if isinstance(value, tuple) and value and isinstance(value[0], float):
-        values = tuple(map(_rounded, value))
+        values = tuple(map(rounded, value))
         return values[0] if len(set(values)) == 1 else values
     return float(f"{value:.5g}") if isinstance(value, float) else value
 
 
 def _window_effects(layer: Sliding, x: Shape) -> dict[str, Any]:
-    windows = list(zip(layer.windows(x), x.spatial, strict=True))
-    pads = tuple([w.pads(n) for w, n in windows])
-    padded = any(map(any, pads))
-    effects: dict[str, Any] = {
-        "kernel": tuple([w.kernel for w, _ in windows]),
-        "stride": tuple([w.stride for w, _ in windows]),
-        "dilation": tuple([w.dilation if w.kernel > 1 else 1 for w, _ in windows]),
-        "padding": pads,
-    }
+    kernels, strides, dilations, _, _ = zip(*layer.windows(x), strict=True)
+    spread = tuple(d if k > 1 else 1 for k, d in zip(kernels, dilations, strict=True))
+    effects: dict[str, Any] = {"kernel": kernels, "stride": strides, "dilation": spread}
     if isinstance(layer, ConvTranspose):
-        ends = zip(layer.windows(x), layer.slide(x), x.spatial, strict=True)
-        kept = tuple([(w.trims()[0], out - n * w.stride - w.span) for w, out, n in ends])
-        effects |= {"padding": kept, "output_padding": kept}
-    elif isinstance(layer, Convolution):
-        effects["padding_mode"] = padded and layer.padding_mode
-    elif isinstance(layer, Pool):
-        floor = [w._replace(ceil_mode=False).output(n) for w, n in windows]
-        effects["ceil_mode"] = floor != layer.slide(x)
-    if isinstance(layer, AvgPool):
-        effects["count_include_pad"] = padded and layer.counts_padding
-    return effects
+        cuts = tuple(lowering.transposed_margins(layer, x))
+        return effects | dict.fromkeys(("padding", "output_padding"), cuts)
+    if isinstance(layer, Pool):
+        edges = tuple(map(tuple, lowering.pool_margins(layer, x)))
+        return effects | dict.fromkeys(("padding", "ceil_mode", "count_include_pad"), edges)
+    assert isinstance(layer, Convolution)
+    pads = tuple(lowering.margins(layer, x))
+    return effects | {
+        "padding": pads,
+        "padding_mode": lowering.is_padded(pads) and layer.padding_mode,
+    }
 
 
 def _effects(layer: Layer, x: Shape, y: Shape) -> dict[str, Any]:
@@ -83,20 +82,14 @@ def _effects(layer: Layer, x: Shape, y: Shape) -> dict[str, Any]:
     if hasattr(layer, "axis"):  # one source's L is another's T
         effects["axis"] = (x.axes + "NC").index(layer.axis or "C")
     if isinstance(layer, Slice):
-        taken = range(x.dims[x.layout.index(layer.axis)])[layer.start : layer.stop : layer.step]
+        taken = sliced(layer, x)
         effects |= {"start": taken[0], "stop": taken[-1], "step": len(taken) > 1 and taken.step}
     return effects
 
 
 def meaning(layer: Layer, x: Shape, y: Shape) -> tuple[str, Settings]:
-    """A layer's kind and settings. Where two kinds can do the same, one stands for both."""
+    """A layer's kind and settings. A depthwise convolution counts as a convolution."""
     kind, written = layer.type, {k: v for k, v in vars(layer).items() if k not in _NO_EFFECT}
-    if isinstance(layer, AdaptivePool | GlobalPool) and not extent(y)[0]:
-        return kind.replace("adaptive", "global"), {}
-    if isinstance(layer, Reshape) and not y.rank:
-        return "flatten", {}
-    if kind == "clip" and (written["min"], written["max"]) == (0, 6):
-        return "relu6", {}
     if "like" in written:  # the name is no part of the meaning
         written["like"] = written["like"] and "another layer"
     if isinstance(layer, Pool):
@@ -104,7 +97,7 @@ def meaning(layer: Layer, x: Shape, y: Shape) -> tuple[str, Settings]:
     if isinstance(layer, AvgPool):
         written["count_include_pad"] = layer.counts_padding
     effects = _effects(layer, x, y)
-    settings = {k: Setting(v, effects.get(k, _rounded(v))) for k, v in written.items()}
+    settings = {k: Setting(v, effects.get(k, rounded(v))) for k, v in written.items()}
     if isinstance(layer, DepthwiseConv):
         # Its filters and groups follow its input, so only the multiplier is its own.
         filters, groups = layer.grouping(x)

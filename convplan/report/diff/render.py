@@ -6,6 +6,7 @@ from click import style
 
 from convplan.report.compare import FIGURES, figure_cell, growth
 from convplan.report.diff.changes import Change, Diff, Values
+from convplan.report.diff.meaning import extent
 from convplan.report.grid import as_text, grid
 from convplan.text import dims, printable, quoted
 
@@ -26,7 +27,7 @@ def _settings(values: Values) -> str:
 def _cells(change: Change) -> list[str]:
     """The layer, what it is or what became of it, and its output."""
     old, new = change.old_shape, change.new_shape
-    output = f"{old} → {new}" if old and new and old != new else str(new or old)
+    output = f"{old} → {new}" if old and new and extent(old) != extent(new) else str(new or old)
     what = f"{change.type}: {_settings(change.settings)}" if change.settings else change.description
     was = f" (was {change.old_name})" if change.settings and change.old_name != change.name else ""
     return [change.name + was, what, output]

@@ -55,6 +55,7 @@ def command(
     checked = check(spec, **options)
     if checked.plan is None:
         raise SpecError(checked.diagnostics)
-    emit(draw(checked.plan, form or "svg", depth=depth, width=width), output, force)
+    picture = draw(checked.plan, form or "svg", depth=depth, width=width)
+    emit(picture.encode(), output, force)  # these formats are UTF-8, whatever the terminal is
     print_findings(checked.diagnostics)
     raise SystemExit(0 if checked.ok else 1)

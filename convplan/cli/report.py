@@ -63,7 +63,7 @@ def show(
     elif form == "html" and plan and plan.inputs:
         from convplan.report.page import render_page
 
-        emit(render_page(plan, chosen, depth), output, force)
+        emit(render_page(plan, chosen, depth).encode(), output, force)  # UTF-8, as it declares
         print_findings(checked.diagnostics)
     elif plan is None or not plan.complete:
         if plan and plan.layers and explain and output is None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from convplan.planner.plan import Plan
 from convplan.report.diagram.boxes import COLOURS
 from convplan.report.diagram.steps import Step, network_steps
+from convplan.report.fold import describe
 from convplan.report.svg import GREY, INK, RED
 from convplan.text import printable
 
@@ -13,7 +14,8 @@ _DARK = ("dense or embedding", "block")
 
 
 def _lines(step: Step) -> list[str]:
-    lines = [step.name, " ".join(step.words), str(step.shape or ""), "error" * step.failed]
+    what = describe(step.row) if step.row else " ".join(step.words)
+    lines = [step.name, what, str(step.shape or ""), "error" * step.failed]
     return [printable(line) for line in lines if line]
 
 

@@ -97,8 +97,9 @@ def wrap(grid: Grid, widths: Sequence[float], width: float) -> list[range]:
             used += widths[start]
             if used > STRETCH * width and start < stop - 1:
                 break
-            choice = min(choice, (best[start][0] + 2 * (used / width - 1) ** 2, start))
-        best.append((choice[0] + 0.1 + max(routes - 1, 0) ** 0.5, choice[1]))
+            misfit = (2 if used > width else 0.8) * (used / width - 1) ** 2
+            choice = min(choice, (best[start][0] + misfit, start))
+        best.append((choice[0] + 0.05 + max(routes - 1, 0) ** 0.5, choice[1]))
     rows, stop = [], len(grid.columns)
     while stop:
         rows.append(range(best[stop][1], stop))

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from convplan.api.solving import solve_fit as solve_fit
     from convplan.api.solving import solve_input as solve_input
     from convplan.api.solving import solve_layer as solve_layer
+    from convplan.api.viewing import Diff as Diff
     from convplan.api.viewing import diff as diff
     from convplan.api.viewing import draw as draw
     from convplan.api.viewing import html_report as html_report
@@ -36,7 +37,7 @@ _MODULES = {
     "api.running": ("Run", "run"),
     "api.importing": ("from_keras", "from_torch", "import_model"),
     "api.exporting": ("export",),
-    "api.viewing": ("diff", "draw", "html_report"),
+    "api.viewing": ("Diff", "diff", "draw", "html_report"),
     "api.solving": ("new", "solve_fit", "solve_input", "solve_layer"),
     "spec.schema": ("schema",),
     "diagnostics": ("CallError", "Diagnostic", "SpecError"),

@@ -13,6 +13,7 @@ import click
 from convplan import __version__
 from convplan.cli.output import prepare_streams, print_error, print_findings
 from convplan.diagnostics import CallError, SpecError
+from convplan.text import nearest
 
 COMMANDS = {
     "check": "check",
@@ -38,6 +39,8 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
+            if not ctx.resilient_parsing and (match := nearest(cmd_name, COMMANDS)):
+                ctx.fail(f"No such command {cmd_name!r}. Did you mean {match!r}?")
             return None
         command: click.Command = import_module(f"convplan.cli.{COMMANDS[cmd_name]}").command
         return command

@@ -1,5 +1,6 @@
 """`convplan run`"""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -74,6 +75,8 @@ def command(
       convplan run zoo:resnet50 --repeat 3
       convplan run net.toml --data x.npy --weights w.npz --save out.npz
     """
+    # BLAS threads gain little on tiles, and cost several times the run on a shared machine.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # read when NumPy is imported
     from convplan.api.running import run
 
     if save == "-":

@@ -35,9 +35,7 @@ def import_model(
             f"can't import {source}: give an .onnx, a .keras or a Keras config's .json file, "
             "or a PyTorch class or function as package.module:name"
         )
-    if not sizes:
-        raise CallError("a PyTorch model needs its input, as in --input 3x224x224:CHW")
-    require("torch")
+    _need_torch(sizes)
     from convplan.interop.torch.load import build, importable
     from convplan.interop.torch.read import read_torch
 
@@ -51,10 +49,10 @@ def from_torch(module: Any, input: Inputs, name: str | None = None) -> Document:
 
     `input` has a layout: "3x224x224:CHW", or a dictionary of such for several inputs.
     """
-    require("torch")
+    _need_torch(sizes := input_sizes({"input": input}))
     from convplan.interop.torch.read import read_torch
 
-    return read_torch(module, input_sizes({"input": input}), name)
+    return read_torch(module, sizes, name)
 
 
 def from_keras(model: Any, input: Inputs | None = None) -> Document:
@@ -62,3 +60,9 @@ def from_keras(model: Any, input: Inputs | None = None) -> Document:
     from convplan.interop.keras.read import read_keras_model
 
     return read_keras_model(model, input_sizes({"input": input}))
+
+
+def _need_torch(sizes: Mapping[str | None, object]) -> None:
+    require("torch")
+    if not sizes:
+        raise CallError("a PyTorch model needs its input, as in --input 3x224x224:CHW")

@@ -51,7 +51,7 @@ class Tensor:
     weights: tuple[Hashable, ...] = ()
     settings: Document = field(default_factory=dict)
     refusal: str | None = None
-    amended: bool = False
+    superseded: bool = False  # another layer has taken its weights over
     trained: bool = False  # it, or a layer before it, has weights
 
     @property
@@ -69,6 +69,7 @@ class Draft:
         self.sizes = sizes
         self.inputs: list[Tensor] = []
         self.tensors: list[Tensor] = []
+        self.spellings: dict[str, str] = {}  # by name: the framework's own word for an operator
         self._layers: dict[str, Layer] = {}  # networks repeat themselves
 
     def given(self, name: str) -> Sized | None:
@@ -133,7 +134,7 @@ class Draft:
 
     def amend(self, old: Tensor, weights: Iterable[Hashable] = (), **settings: Any) -> Tensor:
         """The same layer with more weights or other settings. The old one goes if it is unused."""
-        old.amended = True
+        old.superseded = True
         weights, settings = (*old.weights, *weights), old.settings | settings
         return self.add(old.type, old.name, old.sources, like=old.like, weights=weights, **settings)
 
@@ -142,7 +143,7 @@ class Draft:
     ) -> Tensor:
         """Note an operator that no kind expresses. It is an error if its result is used."""
         shape = sources[0].shape if sources else Shape((1,), "C")
-        refusal = _cannot(operator, where, reason)
+        refusal = _cannot(self.spellings.get(where, operator), where, reason)
         self.tensors.append(Tensor(where, shape, False, sources=sources, refusal=refusal))
         return self.tensors[-1]
 
@@ -169,7 +170,8 @@ class Draft:
         names = self._names(tensors)
         names |= {tensor: names[host] for tensor, host in hosts.items()}
 
-        layers, previous = [], names[self.inputs[0]]
+        layers: list[Document] = []
+        previous = names[self.inputs[0]]
         for tensor in tensors:
             assert tensor.layer
             entry: Document = {"type": tensor.type, "name": names[tensor]}
@@ -210,7 +212,7 @@ class Draft:
         """What the outputs need, and every layer with weights that the model runs."""
         used = set(outputs)
         for tensor in reversed(self.tensors):
-            if tensor in used or (tensor.weights and not tensor.amended):
+            if tensor in used or (tensor.weights and not tensor.superseded):
                 used.update([tensor, tensor.like or tensor], tensor.sources)
         return [tensor for tensor in self.tensors if tensor in used]
 

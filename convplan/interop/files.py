@@ -1,6 +1,7 @@
 """Model files, read as data."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from convplan.diagnostics import SpecError
 from convplan.interop.extras import require
@@ -15,9 +16,10 @@ def read_model(path: str, sizes: Mapping[str | None, Sized]) -> Source:
     try:
         if path.lower().endswith(".onnx"):
             require("onnx")
-            from convplan.interop.onnx.read import read_onnx_file
+            from convplan.interop.onnx.read import read_onnx
+            from convplan.interop.onnx.skim import skim
 
-            return Source(path, read_onnx_file(path, sizes))
+            return Source(path, read_onnx(skim(path), sizes, Path(path).stem))
         from convplan.interop.keras.read import read_keras_file
 
         return Source(path, read_keras_file(path, sizes))

@@ -31,7 +31,7 @@ def tidy_settings(layer: Layer, keys: Iterable[str], x: Shape) -> Document:
     for key in values.keys() - {"shape", "order"}:
         per_channel = layer.type == "rescale"
         values[key] = _once(values[key], x.channels if per_channel else x.rank)
-    if values.get("padding") == 0 and defaults["padding"] == "valid":
+    if defaults.get("padding") == "valid" and "padding" in values and unpadded(values["padding"]):
         del values["padding"]
     if isinstance(layer, Pool):
         defaults["stride"] = values["kernel"]
@@ -45,6 +45,12 @@ def tidy_settings(layer: Layer, keys: Iterable[str], x: Shape) -> Document:
         moot = layer.count_include_pad if "padding" not in values else layer.padding != "same"
         defaults["count_include_pad"] = moot
     return {key: _plain(value) for key, value in values.items() if value != defaults[key]}
+
+
+def unpadded(padding: Any) -> bool:
+    if isinstance(padding, list | tuple):
+        return all(map(unpadded, padding))
+    return padding in (0, "valid")
 
 
 def _once(value: Any, length: int) -> Any:

@@ -32,7 +32,7 @@ def test_light_models(name):
     graph = onnx.shape_inference.infer_shapes(onnx.load(path)).graph
     plan = api.plan(path)
     assert list(plan.outputs.values()) == declared(graph.output)
-    values = {value.name: value for value in graph.value_info}
+    values = {value.name: value for value in (*graph.value_info, *graph.output)}
     maps = declared(values[node.output[0]] for node in graph.node if node.op_type == "Conv")
     assert [layer.shape for layer in plan.layers if "conv" in layer.type] == maps
 
@@ -77,7 +77,6 @@ def test_both_exporters(name, dynamo, tmp_path):
         "crop the skip",
         "squeeze and excite",
         "spelled norm",
-        "generator",
         "volumes",
     ],
 )

@@ -13,7 +13,7 @@ from convplan.interop.onnx.read import read_onnx  # noqa: E402
 from convplan.interop.torch.load import weightless  # noqa: E402
 from convplan.layers import KINDS  # noqa: E402
 from convplan.spec.source import zoo_paths  # noqa: E402
-from tests.frameworks.exported import built  # noqa: E402
+from tests.frameworks.exported import Case, built  # noqa: E402
 from tests.frameworks.networks import graphs  # noqa: E402
 
 
@@ -59,3 +59,13 @@ def test_random_graphs(kind, through, data):
         return
     totals = "params", "buffers", "macs"
     assert figures(again, *totals) == figures(spec, *totals)
+    if not convplan.plan(spec).totals.weight_bytes:
+        assert_same_values(Case(spec), again)
+
+
+def assert_same_values(case, again):
+    inputs = convplan.plan(again).inputs
+    arrays = zip(inputs.items(), case.inputs(first=True), strict=True)
+    data = {name: array.reshape(x.dims) for (name, x), array in arrays}
+    results = convplan.run(again, data=data).outputs.values()
+    case.compare(list(results), first=True)

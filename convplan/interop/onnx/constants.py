@@ -66,11 +66,6 @@ def _need_small(dims: Sequence[int]) -> None:
         raise Unsupported("it computes with weights, or with a very large constant")
 
 
-def axes_of(inputs: Sequence[Any], attributes: Attributes) -> list[int] | None:
-    """Later opsets moved `axes` from an attribute to the second input."""
-    return inputs[1].numbers if len(inputs) > 1 and inputs[1] else attributes.get("axes")
-
-
 def target_shape(dims: Dims, shape: Constant) -> list[int]:
     """In a Reshape, 0 keeps the size."""
     return [n or dims[axis] for axis, n in enumerate(shape.numbers)]
@@ -79,7 +74,7 @@ def target_shape(dims: Dims, shape: Constant) -> list[int]:
 def slices_of(inputs: Sequence[Any], attributes: Attributes, rank: int) -> dict[int, slice]:
     given = [x and x.numbers for x in (*inputs[1:], None, None, None, None)]
     starts, ends, axes, steps = (
-        values or attributes.get(key)
+        values or attributes.get(key, [])
         for values, key in zip(given, ("starts", "ends", "axes", "steps"), strict=False)
     )
     rows = zip(axes or range(len(starts)), starts, ends, steps or [1] * len(starts), strict=True)
@@ -93,8 +88,9 @@ def _rearranged(op: str, x: Values, inputs: Sequence[Any], attributes: Attribute
         return x.transpose(attributes.get("perm"))
     if op == "Flatten":
         return x.reshape(math.prod(x.shape[: attributes.get("axis", 1)]), -1)
-    axes = axes_of(inputs, attributes)
-    return np.expand_dims(x, axes or ()) if op == "Unsqueeze" else x.squeeze(axes and tuple(axes))
+    # Later opsets moved `axes` from an attribute to the second input.
+    axes = tuple(inputs[1].numbers if inputs[1:] and inputs[1] else attributes.get("axes", ()))
+    return np.expand_dims(x, axes) if op == "Unsqueeze" else x.squeeze(axes or None)
 
 
 def _cast(x: Values, to: int) -> Values:

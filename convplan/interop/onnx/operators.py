@@ -8,7 +8,7 @@ from typing import Any
 from convplan.geometry import Pair, Window
 from convplan.interop.onnx.constants import slices_of, target_shape
 from convplan.interop.onnx.node import Node
-from convplan.interop.tracing import arithmetic, learning, spatial
+from convplan.interop.tracing import arithmetic, learning, parts, spatial
 from convplan.interop.tracing.operands import Array, Unsupported
 from convplan.interop.tracing.view import View
 
@@ -77,7 +77,8 @@ def _reduce(how: str, node: Node) -> View:
     axes = node.numbers(1, "axes")
     if not axes and node.get("noop_with_empty_axes"):
         return node.x
-    return spatial.reduce(how, node.name, node.x, axes, bool(node.get("keepdims", 1)))
+    operator = arithmetic.total if how == "sum" else partial(spatial.reduce, how)
+    return operator(node.name, node.x, axes, bool(node.get("keepdims", 1)))
 
 
 def _gemm(node: Node) -> View:
@@ -195,15 +196,15 @@ def _reshape(node: Node) -> View:
 def _slice(node: Node) -> View:
     settings = [node.constant(position) for position in range(1, len(node.inputs))]
     slices = slices_of([None, *settings], node.attributes, len(node.x.dims))
-    return spatial.cut(node.name, node.x, slices)
+    return parts.cut(node.name, node.x, slices)
 
 
 def _split(node: Node) -> list[View]:
     x = node.x
     axis = x.axis(node.get("axis", 0))
     even = -(-x.dims[axis] // node.outputs)
-    sizes = node.numbers(1, "split") or spatial.pieces(x.dims[axis], even)
-    return spatial.split(node.name, x, axis, sizes)
+    sizes = node.numbers(1, "split") or parts.pieces(x.dims[axis], even)
+    return parts.split(node.name, x, axis, sizes)
 
 
 def _gather(node: Node) -> View:
@@ -217,7 +218,7 @@ def _gather(node: Node) -> View:
     if not indices or indices.dims not in ((), (1,)):
         raise Unsupported("it takes more than one position")
     (index,) = indices.numbers
-    y = spatial.cut(node.name, x, {axis: slice(index, index + 1 or None)})
+    y = parts.cut(node.name, x, {axis: slice(index, index + 1 or None)})
     return y if indices.dims else y.squeeze("", [axis])
 
 
@@ -257,15 +258,15 @@ def _resize(node: Node) -> View:
 
 
 def _depth_to_space(node: Node) -> View:
-    x, scale = node.x.by_channel(1), node.attributes["blocksize"]
+    x, scale = node.x.plain(first=True), node.attributes["blocksize"]
     if node.get("mode", "DCR") == "DCR":  # TensorFlow's order of channels
         x = x.layer("channel_shuffle", "", groups=scale**2)
     return x.layer("pixel_shuffle", node.name, scale=scale)
 
 
 def _concat(node: Node) -> View:
-    parts: Any = node.inputs
-    return spatial.concat(node.name, parts, node.attributes["axis"])
+    inputs: Any = node.inputs
+    return parts.concat(node.name, inputs, node.attributes["axis"])
 
 
 _PLAIN = {
@@ -290,6 +291,7 @@ OPERATORS: dict[str, Callable[[Node], View | Sequence[View]]] = {
     "GlobalMaxPool": partial(_global_pool, "max"),
     "ReduceMean": partial(_reduce, "avg"),
     "ReduceMax": partial(_reduce, "max"),
+    "ReduceSum": partial(_reduce, "sum"),
     "Gemm": _gemm,
     "MatMul": lambda node: learning.dense(node.name, node.x, node.weights(1), None, True),
     "BatchNormalization": _batch_norm,
@@ -326,6 +328,6 @@ OPERATORS: dict[str, Callable[[Node], View | Sequence[View]]] = {
     "Resize": _resize,
     "Upsample": _resize,
     "DepthToSpace": _depth_to_space,
-    "Tile": lambda node: spatial.tile(node.name, node.x, node.numbers(1)),
+    "Tile": lambda node: parts.tile(node.name, node.x, node.numbers(1)),
     "Expand": lambda node: spatial.expand(node.name, node.x, node.numbers(1)),
 }

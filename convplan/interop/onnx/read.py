@@ -1,11 +1,8 @@
 """Reading an ONNX file. Only the shapes of its weights are looked at, and no other file is."""
 
-import mmap
 from collections.abc import Hashable, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
-from google.protobuf.message import DecodeError
 from onnx import ModelProto, NodeProto, ValueInfoProto
 
 from convplan.diagnostics import CallError
@@ -18,7 +15,7 @@ from convplan.interop.tracing.view import View, layout_for
 from convplan.layers.conv import Projection
 from convplan.layers.dense import Embedding
 from convplan.spec.arguments import Sized
-from convplan.spec.source import Document, unreadable
+from convplan.spec.source import Document
 from convplan.text import quoted
 
 FIRST_OPSET = 9
@@ -32,25 +29,6 @@ _MALFORMED = (
     ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError, TypeError,
     ValueError,
 )  # fmt: skip
-
-
-def read_onnx_file(path: str, sizes: Mapping[str | None, Sized]) -> Document:
-    model = ModelProto()
-    try:
-        # Mapping the file spares one copy of its weights.
-        with (
-            Path(path).open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
-            memoryview(mapped) as content,
-        ):
-            model.ParseFromString(content)
-    except OSError as error:
-        raise unreadable(path, error) from None
-    except (DecodeError, ValueError):
-        model.Clear()
-    if not (model.graph.output and model.opset_import):
-        raise CallError(f"can't read {path}: it is not an ONNX model, or it is cut short")
-    return read_onnx(model, sizes, Path(path).stem)
 
 
 def read_onnx(model: ModelProto, sizes: Mapping[str | None, Sized], name: str) -> Document:
@@ -133,6 +111,7 @@ class _Reader:
         sources = [
             x.base if isinstance(x, View) else x for x in inputs if isinstance(x, View | Tensor)
         ]
+        self.draft.spellings[name] = op
         results: Sequence[Value | Tensor]
         try:
             known = [x for x in inputs if not isinstance(x, Tensor)]
@@ -151,7 +130,9 @@ class _Reader:
             results = [self.draft.refuse(op, name, sources, reason)] * len(proto.output)
         self.values.update(zip(proto.output, results, strict=False))
         for unknown in proto.output[len(results) :]:
-            self.values[unknown] = self.draft.refuse(f"the further outputs of {op}", name, sources)
+            self.values[unknown] = self.draft.refuse(
+                op, name, sources, "only its first output can be"
+            )
 
 
 def _apply(op: str, node: Node) -> Sequence[Value]:
@@ -189,7 +170,7 @@ def _unshare_equal_arrays(tensors: Sequence[Tensor]) -> None:
     shared: set[Tensor] = set()
     for tensor in tensors:
         behind = not shared.isdisjoint(tensor.sources)
-        if tensor.weights and not tensor.amended:
+        if tensor.weights and not tensor.superseded:
             has_kernel = isinstance(tensor.layer, Projection | Embedding)
             key = tensor.weights[0] if has_kernel else tensor.weights
             behind = key in seen and (has_kernel or behind)

@@ -9,7 +9,6 @@ from inspect import signature
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.nn.parameter import is_lazy
@@ -73,7 +72,7 @@ def weightless(make: Callable[[], Any]) -> Any:
     return make()  # it reads or assigns its weights' values as it is built
 
 
-def _emptied(module: nn.Module, name: str, weights: nn.Parameter) -> nn.Parameter | None:
+def _emptied(module: nn.Module, name: str, weights: nn.Parameter) -> Any:
     """Only parameters lose their values: buffers and other tensors may hold settings."""
     if is_lazy(weights) or weights.is_meta:
         return None
@@ -91,7 +90,7 @@ class _Weightless(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        if func is torch.empty:
+        if func.__name__ == "empty":
             empty = func(*args, **kwargs | {"device": "meta"})
             if empty.numel() > _LARGE:
                 return empty

@@ -9,7 +9,7 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
-from convplan.interop.tracing import arithmetic, learning, spatial
+from convplan.interop.tracing import arithmetic, learning, parts, spatial
 from convplan.interop.tracing.operands import Array, Unsupported
 from convplan.interop.tracing.view import View
 
@@ -88,8 +88,12 @@ def _adaptive_pool(
     return spatial.adaptive_pool(how, name, input, [size or n for size, n in pairs])
 
 
-def _mean(name: str, input: View, dim: Ints | None = None, keepdim: bool = False) -> View:
-    return spatial.reduce("avg", name, input, None if dim is None else _each(dim, 1), keepdim)
+def _mean(name: str, input: View, dim: Ints = (), keepdim: bool = False) -> View:
+    return spatial.reduce("avg", name, input, _each(dim, 1), keepdim)
+
+
+def _sum(name: str, input: View, dim: Ints = (), keepdim: bool = False) -> View:
+    return arithmetic.total(name, input, _each(dim, 1), keepdim)
 
 
 def _amax(name: str, input: View, dim: Ints = (), keepdim: bool = False) -> View:
@@ -166,7 +170,7 @@ def _getitem(name: str, x: View, index: Any) -> View:
         items[at : at + 1] = [slice(None)] * (len(x.dims) - named)
     taken = dict(enumerate(i for i in items if i is not None))
     slices = {a: i if isinstance(i, slice) else slice(i, i + 1 or None) for a, i in taken.items()}
-    y = spatial.cut(name, x, slices)
+    y = parts.cut(name, x, slices)
     if picked := [axis for axis, i in taken.items() if not isinstance(i, slice)]:
         y = y.squeeze("", picked)
     kept = [i for i in items if i is None or isinstance(i, slice)]
@@ -175,8 +179,8 @@ def _getitem(name: str, x: View, index: Any) -> View:
 
 def _split(name: str, tensor: View, split_size_or_sections: Ints, dim: int = 0) -> list[View]:
     sizes = split_size_or_sections
-    sizes = spatial.pieces(tensor.dims[dim], sizes) if isinstance(sizes, int) else sizes
-    return spatial.split(name, tensor, tensor.axis(dim), sizes)
+    sizes = parts.pieces(tensor.dims[dim], sizes) if isinstance(sizes, int) else sizes
+    return parts.split(name, tensor, tensor.axis(dim), sizes)
 
 
 def _transpose(name: str, input: View, dim0: int, dim1: int) -> View:
@@ -249,7 +253,7 @@ OPERATORS: dict[str, Operator] = {
     **dict.fromkeys(["dropout", "alpha_dropout", "feature_alpha_dropout"], _dropout),
     **dict.fromkeys(
         ["cat", "concat", "concatenate"],
-        lambda name, tensors, dim=0: spatial.concat(name, tensors, dim),
+        lambda name, tensors, dim=0: parts.concat(name, tensors, dim),
     ),
     **dict.fromkeys(
         ["view", "reshape"],
@@ -292,10 +296,14 @@ OPERATORS: dict[str, Operator] = {
     "channel_shuffle": lambda name, x, groups: _on_channels(
         "channel_shuffle", name, x, groups=groups
     ),
-    "pixel_shuffle": lambda name, x, upscale_factor: _on_channels(
-        "pixel_shuffle", name, x, scale=upscale_factor
+    "pixel_shuffle": lambda name, x, upscale_factor: x.plain(first=True).layer(
+        "pixel_shuffle", name, scale=upscale_factor
     ),
     "mean": _mean,
+    "sum": _sum,
+    "stack": lambda name, tensors, dim=0: parts.concat(
+        name, [x.unsqueeze("", [dim]) for x in tensors], dim
+    ),
     "amax": _amax,
     "max": _max,
     "interpolate": _interpolate,
@@ -303,10 +311,10 @@ OPERATORS: dict[str, Operator] = {
     "getitem": _getitem,
     "split": _split,
     "chunk": lambda name, x, chunks, dim=0: _split(name, x, -(-x.dims[dim] // chunks), dim),
-    "narrow": lambda name, x, dim, start, length: spatial.cut(
+    "narrow": lambda name, x, dim, start, length: parts.cut(
         name, x, {x.axis(dim): slice(start, start + length or None)}
     ),
-    "repeat": lambda name, x, *copies: spatial.tile(name, x, _listed(copies)),
+    "repeat": lambda name, x, *copies: parts.tile(name, x, _listed(copies)),
     "expand": lambda name, x, *sizes: spatial.expand(name, x, _listed(sizes)),
     "expand_as": lambda name, x, other: spatial.expand(name, x, other.dims),
     "flatten": lambda name, x, start_dim=0, end_dim=-1: x.flatten(

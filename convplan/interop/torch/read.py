@@ -24,7 +24,6 @@ from convplan.interop.tracing.operands import MAX_VALUES, Array, Unsupported
 from convplan.interop.tracing.view import View, layout_for
 from convplan.spec.arguments import Sized
 from convplan.spec.source import Document
-from convplan.text import dims
 
 _COPIES = {
     "to", "type", "type_as", "float", "double", "half", "bfloat16", "long", "int", "cpu", "cuda",
@@ -43,11 +42,10 @@ def read_torch(module: nn.Module, sizes: Mapping[str | None, Sized], name: str |
     module = _with_own_lazies(module)
     draft = Draft(name or type(module).__name__, sizes)
     tracer = _Tracer(draft, module)
-    inputs = {key or "input": tracer.input(key, sized) for key, sized in sizes.items()}
-    if not inputs:
-        raise CallError("a PyTorch model needs its input, as in --input 3x224x224:CHW")
-    by_name = inputs.keys() <= signature(module.forward).parameters.keys() and len(inputs) > 1
+    views = {key or "input": _input(draft, key or "input", sized) for key, sized in sizes.items()}
+    by_name = views.keys() <= signature(module.forward).parameters.keys() and len(views) > 1
     try:
+        inputs = {key: tracer.tensor(view) for key, view in views.items()}
         with _evaluating(module), tracer.naming(), torch.no_grad(), tracer:
             result = module(**inputs) if by_name else module(*inputs.values())
     except Exception as error:
@@ -63,16 +61,27 @@ def read_torch(module: nn.Module, sizes: Mapping[str | None, Sized], name: str |
     return draft.document([view.output() for view in outputs if view])
 
 
+def _input(draft: Draft, name: str, given: Sized) -> View:
+    sizes, layout = given
+    if layout is None:
+        batched = len(sizes) > 3
+        likely = "N" * batched + layout_for(len(sizes) - batched, first=True)
+        raise CallError(f"the input needs a layout, as in {'x'.join(map(str, sizes))}:{likely}")
+    x = draft.input(name, sizes, layout)
+    return View.of_input(draft, x, sizes[0] if x.shape.batched else 1)
+
+
 def described(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}".rstrip(": ")
 
 
 def _with_own_lazies(module: nn.Module) -> nn.Module:
     """Running a lazy module fixes its sizes, so a copy runs, whose lazy arrays hold no values."""
-    arrays = [*module.parameters(), *module.buffers()]
+    arrays: list[Any] = [*module.parameters(), *module.buffers()]
     if not any(map(is_lazy, arrays)):
         return module
-    memo = {id(x): type(x)(device="meta") if is_lazy(x) else x for x in arrays}
+    memo = {id(x): x for x in arrays}
+    memo |= {id(x): type(x)(device="meta") for x in arrays if bool(is_lazy(x))}
     return copy.deepcopy(module, memo)
 
 
@@ -99,23 +108,12 @@ class _Tracer(TorchFunctionMode):
     def __init__(self, draft: Draft, module: nn.Module) -> None:
         super().__init__()
         self.draft = draft
-        self.paths = {id(part): path for path, part in module.named_modules()}
+        self.paths: dict[int, str] = {id(part): path for path, part in module.named_modules()}
         self.running = [module]
         self.refusals: list[Tensor] = []
         # Tensors hash by identity.
         self.views: dict[torch.Tensor, View] = {}
         self.derived: dict[torch.Tensor, dict[Hashable, int]] = {}  # computed from parameters
-
-    def input(self, name: str | None, given: Sized) -> torch.Tensor:
-        sizes, layout = given
-        if layout is None:
-            likely = layout_for(min(len(sizes), 4), first=True)
-            likely = "N" + layout_for(len(sizes) - 1, first=True) if len(sizes) > 3 else likely
-            spelled = dims(sizes).replace("×", "x")
-            raise CallError(f"the input needs a layout: write {spelled}:{likely}")
-        x = self.draft.input(name or "input", sizes, layout)
-        batch = sizes[0] if x.shape.batched else 1
-        return self.tensor(View.of_input(self.draft, x, batch))
 
     def tensor(self, view: View) -> torch.Tensor:
         x = torch.empty(view.dims, device="meta")
@@ -182,16 +180,17 @@ class _Tracer(TorchFunctionMode):
             return args[0]
         if isinstance(result, View):
             return self.tensor(result)
-        parts = [
+        parts: Any = tuple(
             self.tensor(view or result[0].refused(f"the indices of {operator}", name))
             for view in result
-        ]
-        return torch.return_types.max(parts) if operator == "max" else tuple(parts)
+        )
+        return torch.return_types.max(parts) if operator == "max" else parts
 
     def translated(
         self, operator: str, name: str, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
         keys = {_NUMPY_KEYWORDS.get(k, k): v for k, v in kwargs.items() if k not in _MOOT_KEYWORDS}
+        args = [keys.pop("input"), *args] if "input" in keys else args
         args, keys = tree_map_only(torch.Tensor, self.operand, [args, keys])
         try:
             return OPERATORS[operator](name, *args, **keys)

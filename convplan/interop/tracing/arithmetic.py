@@ -1,13 +1,15 @@
 """Operators that work value by value."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
-from convplan.interop.tracing import formulas
+from convplan.interop.draft import Tensor
+from convplan.interop.tracing import formulas, spatial
 from convplan.interop.tracing.operands import Array, Unsupported
 from convplan.interop.tracing.view import View
 from convplan.layers import KINDS
-from convplan.layers.norm import Rescale
+from convplan.layers.norm import Norm, Rescale
 
 Operand = View | Array
 
@@ -29,6 +31,12 @@ def softmax(type: str, name: str, x: View, axis: int) -> View:
         raise Unsupported("it normalises over the batch")
     view, letters = x.lettered(x.axis(axis))
     return view.layer(type, name, axis=letters[axis])
+
+
+def total(name: str, x: View, axes: Sequence[int] | None, keep: bool) -> View:
+    """A sum, as a mean times the number of its terms."""
+    mean = spatial.reduce("avg", name, x, axes, keep)
+    return combine("multiply", name, mean, Array.scalar(math.prod(x.dims) / math.prod(mean.dims)))
 
 
 def combine(how: str, name: str, a: Operand, b: Operand) -> View:
@@ -64,19 +72,17 @@ def _join(type: str, name: str, a: View, b: View) -> View:
             x.unsqueeze("", range(rank - len(x.dims))) if len(x.dims) < rank else x for x in (a, b)
         )
     lead, letters = max(a, b, key=lambda x: (math.prod(x.dims), bool(x.letters))).lettered()
-    # A gate of flat features needs no reshape to stretch over a map.
-    gate = [
-        lead.batch if letter == "N" else 1 if letter != "C" else n
-        for letter, n in zip(letters, lead.dims, strict=True)
-    ]
-    sources = [
-        x.base
-        if not x.base.shape.rank and not x.order and list(x.dims) == gate != list(lead.dims)
-        else x.beside(lead)
-        for x in (a, b)
-    ]
+    gate = tuple(n if a in "NC" else 1 for a, n in zip(letters, lead.dims, strict=True))
+
+    def source(x: View) -> Tensor:
+        """A gate of flat features needs no reshape to stretch over a map."""
+        is_gate = not x.base.shape.rank and x.dims == gate != lead.dims
+        return x.base if is_gate and not x.order else x.beside(lead)
+
     broadcast = type == "multiply" or (fits and a.dims != b.dims)
-    return lead.of(lead.draft.add(type, name, sources, broadcast=broadcast), lead.order)
+    return lead.of(
+        lead.draft.add(type, name, [source(a), source(b)], broadcast=broadcast), lead.order
+    )
 
 
 def channel_axis(x: View, array: Array) -> int | None:
@@ -97,31 +103,33 @@ def _per_channel(x: View, array: Array) -> View:
 
 
 def _learned(how: str, name: str, x: View, array: Array) -> View:
-    """A learned factor or bias, which belongs to the layer before it if that lacks one."""
+    """A learned factor is a layer. A learned bias completes the layer before it."""
+    if how == "multiply":
+        if array.size == 1 != x.base.shape.channels:
+            raise Unsupported("it learns one factor for all channels")
+        return _per_channel(x, array).layer("scale", name, arrays=[array], in_channels=array.size)
+    axis, host = channel_axis(x, array), x.base
+    own_axis = host.settings.get("axis") or "C"  # a dense layer may act on another
+    if how == "add" and x.letters and (axis is None or x.letters[axis] == own_axis):
+        size = host.shape.dims[host.shape.layout.index(own_axis)]
+        if sum(array.learned.values()) == array.size == size and (y := _biased(x, array)):
+            return x.of(y, x.order)
+    raise Unsupported("its other operand is learned, and is not the bias of the layer before")
+
+
+def _biased(x: View, bias: Array) -> Tensor | None:
     host = x.base
-    # A dense layer's bias lies along its own axis.
-    axis = channel_axis(x, array)
-    if not (x.letters and (axis is None or x.letters[axis] == (host.settings.get("axis") or "C"))):
-        x = _per_channel(x, array)
-        host = x.base
-    keys = host.layer.model_dump() if host.layer else {}
-    lacking = {"multiply": ["scale"], "add": ["center", "bias"]}.get(how, [])
-    for key in lacking:
-        if keys.get(key) is False and not keys.get("center"):
-            y = x.draft.amend(host, array.learned, **{key: True})
-            if y.params - host.params == sum(array.learned.values()):
-                return x.of(y, x.order)
-            y.amended, host.amended = True, False
-    if how == "add" and host.type == "scale" and x.letters and host.params == array.size:
-        # No kind but a norm has both; this one, too, is only a scale and a shift at inference.
-        host.amended = True
-        weights = [*host.weights, *array.learned]
-        return x.of(x.draft.add("batch_norm", host.name, host.sources, weights=weights), x.order)
-    if how != "multiply":
-        raise Unsupported("its other operand is learned, and is not the bias of the layer before")
-    if array.size == 1 != x.base.shape.channels:
-        raise Unsupported("it learns one factor for all channels")
-    return _per_channel(x, array).layer("scale", name, arrays=[array], in_channels=array.size)
+    for key in ("bias", "center"):
+        if host.settings.get(key) is False:
+            return x.draft.amend(host, bias.learned, **{key: True})
+    if host.type != "scale":
+        return None
+    host.superseded = True
+    norm, weights = host.sources[0], [*host.weights, *bias.learned]
+    if isinstance(norm.layer, Norm) and not norm.params:
+        return x.draft.amend(norm, weights, scale=True, center=True)
+    # Only the norms have both, and at inference this one is nothing more.
+    return x.draft.add("batch_norm", host.name, host.sources, weights=weights)
 
 
 def _with_constant(how: str, name: str, x: View, array: Array, reverse: bool) -> View:
@@ -142,18 +150,20 @@ def _with_constant(how: str, name: str, x: View, array: Array, reverse: bool) ->
         scale = [1 / v for v in values]
     else:
         return x.refused(how, name)
-    last = x.base.layer
-    if isinstance(last, Rescale):  # a scale and an offset in turn are one layer
-        old_scale, old_offset = (
-            list(v) if isinstance(v, tuple) else [v] for v in (last.scale, last.offset)
-        )
-        if scale == [1] and old_offset == [0]:
-            x, scale = x.of(x.base.sources[0], x.order), old_scale
-        elif offset == [0] and old_scale == [1]:
-            x = x.of(x.base.sources[0], x.order)
-            length = max(len(scale), len(old_offset))
-            offset = [
-                scale[n % len(scale)] * old_offset[n % len(old_offset)] for n in range(length)
-            ]
-    keys = {"scale": scale, "offset": offset}
-    return x.layer("rescale", name, **{k: v if len(v) > 1 else v[0] for k, v in keys.items()})
+    if (scale, offset) == ([1], [0]):  # Python's `sum` starts from 0
+        return x.of(x.base, x.order)
+    return _rescale(name, x, scale, offset)
+
+
+def _rescale(name: str, x: View, scale: list[float], offset: list[float]) -> View:
+    """A scale and an offset in turn, in either order, are one layer."""
+    if isinstance(last := x.base.layer, Rescale):
+        before = x.of(x.base.sources[0], x.order)
+        factors, shifts = ([*v] if isinstance(v, tuple) else [v] for v in (last.scale, last.offset))
+        if (scale, shifts) == ([1], [0]):
+            x, scale = before, factors
+        elif (factors, offset) == ([1], [0]):
+            positions = range(max(len(scale), len(shifts)))
+            x, offset = before, [scale[n % len(scale)] * shifts[n % len(shifts)] for n in positions]
+    factor, shift = (v if len(v) > 1 else v[0] for v in (scale, offset))
+    return x.layer("rescale", name, scale=factor, offset=shift)

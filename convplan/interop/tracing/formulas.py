@@ -143,8 +143,8 @@ def _response_norm(name: str, x: View, divisor: View) -> View | None:
         or any(window.kernel > 1 for window in others)
     ):
         return None
-    keys = {"size": size, "alpha": line.scale, "beta": _number(beta), "k": line.offset}
-    return x.by_channel(1).layer("lrn", name, **keys)
+    x = x.by_channel(1)
+    return x.layer("lrn", name, size=size, alpha=line.scale, beta=_number(beta), k=line.offset)
 
 
 def _mean_without_padding(total: View, share: View) -> View | None:
@@ -154,5 +154,9 @@ def _mean_without_padding(total: View, share: View) -> View | None:
         return None
     if total.base.layer != share.base.layer or padded.margins != ones.margins:
         return None
-    keys = total.base.settings | {"padding": padded.margins, "count_include_pad": False}
-    return padded.x.plain(first=True).layer("avg_pool", total.base.name, **keys)
+    keys: dict[str, Any] = total.base.settings | {
+        "padding": padded.margins,
+        "count_include_pad": False,
+    }
+    x: View = padded.x
+    return x.plain(first=True).layer("avg_pool", total.base.name, **keys)

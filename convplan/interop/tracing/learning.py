@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from convplan.geometry import Pair
+from convplan.interop.tidy import unpadded
 from convplan.interop.tracing.operands import Array, Unsupported, measured
 from convplan.interop.tracing.view import View
 from convplan.layers.sliding import make_windows
@@ -60,12 +61,6 @@ def conv(
         type, keys = "conv", {"filters": filters, **keys, "groups": groups}
     x = as_map(x, len(kernel.dims) - 2)
     return x.layer(type, name, arrays=[kernel, bias], **keys, bias=bool(bias), in_channels=channels)
-
-
-def unpadded(padding: Any) -> bool:
-    if isinstance(padding, list | tuple):
-        return all(map(unpadded, padding))
-    return padding in (0, "valid")
 
 
 def _is_same(x: View, margins: Sequence[Pair], keys: dict[str, Any]) -> bool:

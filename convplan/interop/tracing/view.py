@@ -45,7 +45,7 @@ class View:
     order: Dims | None = None
     name: str = ""  # of the last reshape or transpose
     origin: tuple[Any, ...] = ("",)  # the operator that made it, then that operator's operands
-    curves: dict["View", Sequence[float]] = field(default_factory=dict)  # see `arithmetic`
+    curves: dict["View", Sequence[float]] = field(default_factory=dict)  # see `formulas`
     _settled: list[Tensor] = field(default_factory=list)
 
     @classmethod
@@ -83,7 +83,7 @@ class View:
         y = self.draft.add(type, name, [self.base, *more], weights=learned, **keys)
         theirs = sum(size for a in arrays if a for size in a.learned.values())
         if arrays and y.sound and y.params != theirs:
-            y.amended = True
+            y.superseded = True
             raise Unsupported(f"it learns {count(theirs, 'value')}, where {type} has {y.params:,}")
         return self.of(y, self.order if y.shape.rank == self.base.shape.rank else None)
 
@@ -111,7 +111,10 @@ class View:
         # `view(-1, 400)` on the wrong number of values fails, or else changes the batch size.
         rebatches = len(new) > 1 and sizes[0] == -1 and free != self.batch
         if math.prod(new) == total and not (rebatches and new[1:] != self.dims[1 - len(new) :]):
-            return View(self.draft, self.batch, self.base, new, self.split, self.order, name)
+            # Only a shuffle has more axes than a map, and is recognised by the map it splits.
+            splits_a_map = len(new) > 5 >= len(self.dims) and self.dims[0] == self.batch
+            x = self.plain() if splits_a_map else self
+            return View(self.draft, self.batch, x.base, new, x.split, x.order, name)
         if not 2 <= len(new) <= 5:
             raise Unsupported(f"{dims(self.dims)} does not fit the shape {dims(sizes)}")
         layout = layout_for(len(new) - 1, first=True)
@@ -142,9 +145,7 @@ class View:
         if order == unmoved:
             return self
         if self.order and self.dims != _ordered(self.split, self.order):
-            moved = self.reshape(self.name, _ordered(self.split, self.order))
-            whole = self if len(self.dims) <= 5 and self.dims[0] == self.batch else moved
-            return whole.plain().reshape(self.name, self.dims).permute(name, order)
+            return self.plain().reshape(self.name, self.dims).permute(name, order)
         split = self.split if self.order else self.dims
         both = _ordered(self.order or unmoved, order)
         new = _ordered(split, both)

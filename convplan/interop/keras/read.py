@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from convplan.diagnostics import CallError
+from convplan.geometry import MAX_SIZE
 from convplan.interop.draft import Draft, Tensor
 from convplan.interop.keras import config as configs
 from convplan.interop.keras.config import Config, Malformed
@@ -119,6 +120,8 @@ class _Walk:
             if given is None:
                 raise CallError("the model has no input shape; give one, as in --input 28x28x1")
             shape = [None] * (len(given.dims) + (not (given.layout or "").startswith("N")))
+        if not all(n is None or (type(n) is int and 0 < n <= MAX_SIZE) for n in shape):
+            raise Malformed(f"the input {quoted(name)} has {quoted(shape)}, which is not a shape")
         try:
             layout = default_layout(len(shape) - 1 + is_ids, self.reading.channels_first)
         except Unsupported as reason:

@@ -168,7 +168,7 @@ class Interpolate(layers.Layer):
         if self.align_corners:
             return rows * ((n - 1) / max(size - 1, 1))
         if self.mode == "linear":
-            return (rows + 0.5) * step - 0.5
+            return rows if size == n else (rows + 0.5) * step - 0.5
         return np.floor((rows + 0.5 * (self.mode == "nearest_exact")) * step)
 
     def call(self, x):

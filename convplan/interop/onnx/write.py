@@ -4,20 +4,19 @@ import onnx
 from onnx import TensorProto, helper
 
 from convplan import __version__
-from convplan.diagnostics import CallError
 from convplan.geometry import Shape
 from convplan.interop import lowering
+from convplan.interop.onnx.write_file import need_room, serialise
 from convplan.interop.onnx.write_graph import GraphWriter
 from convplan.interop.onnx.write_layers import lower
 from convplan.planner.plan import Plan
 from convplan.text import printable
 
 OPSET = 22
-_MOST_BYTES = 2**31 - 1  # protobuf's limit on a message
 
 
 def write_onnx(plan: Plan) -> bytes:
-    _need_room(4 * (plan.totals.params + plan.totals.buffers))
+    need_room(4 * (plan.totals.params + plan.totals.buffers))
     opsets = [helper.make_opsetid("", OPSET)]
     model = onnx.ModelProto(
         ir_version=helper.find_min_ir_version_for(opsets),
@@ -26,25 +25,14 @@ def write_onnx(plan: Plan) -> bytes:
         producer_version=__version__,
         doc_string=printable(plan.description),
     )
-    graph, tokens = model.graph, lowering.token_inputs(plan)
-    graph.name = printable(plan.name)
+    graph, tokens = onnx.GraphProto(name=printable(plan.name)), lowering.token_inputs(plan)
     writer = GraphWriter(graph, [*plan.inputs, *(layer.name for layer in plan.layers)])
     for name, x in plan.inputs.items():
         graph.input.append(_declared(writer.tensors[name], x, name in tokens))
     lowering.lower_all(plan, lambda layer: lower(writer, layer, tokens))
     for name, y in zip(plan.outputs, lowering.output_shapes(plan), strict=True):
         graph.output.append(_declared(writer.output(name, plan.tensors[name]), y))
-    _need_room(model.ByteSize() + writer.weight_bytes)
-    writer.fill_weights()
-    return model.SerializeToString()
-
-
-def _need_room(size: int) -> None:
-    if size > _MOST_BYTES:
-        raise CallError(
-            f"the model would take {size / 2**30:,.2f} GiB, but an ONNX file holds under 2 GiB; "
-            "make the network smaller, or export it to torch or keras"
-        )
+    return serialise(model, graph, list(writer.weights.values()))
 
 
 def _declared(name: str, x: Shape, tokens: bool = False) -> onnx.ValueInfoProto:

@@ -1,19 +1,24 @@
 """Adding nodes, constants and weights to an ONNX graph."""
 
-import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import GraphProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, helper, numpy_helper
 
 from convplan.geometry import Dims
 from convplan.interop.naming import Names
 from convplan.planner.plan import PlannedLayer
 from convplan.text import printable
 
-_FIRST_VALUES = {"scale": 1.0, "variance": 1.0, "slope": 0.25}
-_BYTES_AROUND_DATA = 16
+
+class Weight(NamedTuple):
+    """An initializer that has no values yet."""
+
+    name: str
+    key: str
+    shape: Dims
+    fan_in: int  # 0 where the values are not random
 
 
 class GraphWriter:
@@ -23,9 +28,7 @@ class GraphWriter:
         self.graph = graph
         self.names = Names()
         self.tensors = {name: self.names.take(printable(name)) for name in names}
-        self.weights: dict[tuple[str, str], str] = {}
-        self.unfilled: list[tuple[TensorProto, str, int]] = []
-        self.weight_bytes = 0
+        self.weights: dict[tuple[str, str], Weight] = {}
         self.name = self.owner = self.last = ""
 
     def begin(self, layer: PlannedLayer) -> list[str]:
@@ -65,14 +68,11 @@ class GraphWriter:
         return self._constant(np.float32([value]), "ConstantOfShape", self.integers(shape))
 
     def weight(self, key: str, shape: Dims, fan_in: int = 0) -> str:
-        """The initializer `LAYER.KEY`, as yet without values. With a `fan_in` they are random."""
+        """The initializer `LAYER.KEY`. Layers that share weights get the same one."""
         if (self.owner, key) not in self.weights:
             name = self.names.take(f"{self.tensors[self.owner]}.{key}")
-            tensor = self.graph.initializer.add(name=name, data_type=TensorProto.FLOAT, dims=shape)
-            self.weights[self.owner, key] = name
-            self.unfilled.append((tensor, key, fan_in))
-            self.weight_bytes += 4 * math.prod(shape) + _BYTES_AROUND_DATA
-        return self.weights[self.owner, key]
+            self.weights[self.owner, key] = Weight(name, key, shape, fan_in)
+        return self.weights[self.owner, key].name
 
     def output(self, name: str, tensor: str) -> str:
         """An output's tensor. The output of a block is called as the block is."""
@@ -82,18 +82,3 @@ class GraphWriter:
             self.end()
             return self.name
         return self.tensors[tensor]
-
-    def fill_weights(self) -> None:
-        """Seeded, and scaled so that a layer keeps the variance of its input."""
-        random = np.random.default_rng(0)
-        for tensor, key, fan_in in self.unfilled:
-            size = math.prod(tensor.dims)
-            if fan_in:
-                values = random.random(size, np.float32)
-                values -= 0.5
-                values *= math.sqrt(12 / fan_in)
-            else:
-                values = np.full(size, _FIRST_VALUES.get(key, 0), np.float32)
-            data = values.astype("<f4", copy=False).tobytes()
-            del values
-            tensor.raw_data = data

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
 from onnx import TensorProto
 
 from convplan.geometry import Dims, Pair, Shape
 from convplan.interop import lowering
 from convplan.interop.lowering import Inexpressible, is_padded
 from convplan.interop.onnx.write_graph import GraphWriter
+from convplan.interop.onnx.write_resize import upsample
 from convplan.layers import Layer, activation, conv, dense, merge, norm, pool, reshape, resize
 from convplan.planner.plan import PlannedLayer
 
@@ -113,7 +113,7 @@ def _layer(g: GraphWriter, layer: Layer, x: Shape, y: Shape) -> None:
             stops = [start + n for start, n in zip(starts, y.spatial, strict=True)]
             g.then("Slice", *map(g.integers, (starts, stops, range(2, x.rank + 2))), main=True)
         case resize.Upsample():
-            _upsample(g, layer, x, y)
+            upsample(g, layer, x, y)
         case _:
             raise lowering.no_mapping(layer)
 
@@ -320,32 +320,3 @@ def _lrn(g: GraphWriter, layer: norm.LocalResponseNorm, x: Shape) -> None:
     for op, constant in (("Mul", layer.alpha), ("Add", layer.k), ("Pow", layer.beta)):
         g.then(op, g.floats(constant))
     g.node("Div", values, g.last, main=True)
-
-
-def _upsample(g: GraphWriter, layer: resize.Upsample, x: Shape, y: Shape) -> None:
-    mode, coordinates, rounding = {
-        "nearest": ("nearest", "asymmetric", "floor"),
-        "nearest_exact": ("nearest", "half_pixel", "round_prefer_ceil"),
-        "linear": ("linear", "align_corners" if layer.align_corners else "half_pixel", None),
-    }[layer.mode]
-    keys = {"mode": mode, "coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
-    if factors := lowering.whole_factors(layer, x, y):
-        g.then("Resize", "", g.floats([1, 1, *factors]), main=True, **keys)
-    elif lowering.follows_sizes(layer, x, y):
-        axes = list(range(2, x.rank + 2))
-        g.then("Resize", "", "", g.integers(y.spatial), axes=axes, main=True, **keys)
-    else:
-        scales = map(_scale, x.spatial, layer.factors(x), y.spatial)
-        g.then("Resize", "", g.floats([1, 1, *scales]), main=True, **keys)
-
-
-def _scale(n: int, factor: float, out: int) -> float:
-    """A float32 near `factor` that gives `out`, whether n is multiplied in 32 bits or in 64."""
-    if n == out:
-        return 1
-    scale = np.float32(factor)
-    while n * float(scale) < out:
-        scale = np.nextafter(scale, np.float32(np.inf))
-    while np.float32(n) * scale >= out + 1:
-        scale = np.nextafter(scale, np.float32(0))
-    return float(scale)

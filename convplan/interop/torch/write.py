@@ -147,14 +147,9 @@ def _forward(template: Template) -> Iterator[str]:
         is_result = step is steps[-1] and outputs == (step.name,)
         target = "return " if is_result else f"{names[step.name]} = "
         if _is_switched(template, step):
-            yield f"{_METHOD}if self.{template.flags[step.name]}:"
-            yield from lines(_METHOD + INDENT + target, value)
-            if is_result:
-                yield f"{_METHOD}return {operands[0]}"
-            elif names[step.name] != operands[0]:
-                yield f"{_METHOD}else:\n{_METHOD}{INDENT}{target}{operands[0]}"
-        else:
-            yield from lines(_METHOD + target, value)
+            flag, passed = Code(template.flags[step.name]), Code(operands[0])
+            value = call("{}\nif self.{}\nelse {}", value, flag, passed)
+        yield from lines(_METHOD + target, value)
         if is_result:
             return
     returned = [Code(names[tensor]) for tensor in outputs]

@@ -1,0 +1,189 @@
+"""Exported models, run in their frameworks beside `convplan.run`, and imported again."""
+
+import contextlib
+import copy
+import subprocess
+import sys
+
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+import convplan
+from convplan.interop.torch.write_blocks import RESERVED
+from convplan.layers import KINDS
+from convplan.spec.source import zoo_paths
+from tests.exportable import STRUCTURES, hostile
+from tests.frameworks.exported import Case, built, check_keras, check_onnx, check_torch
+from tests.frameworks.networks import graphs
+
+torch = pytest.importorskip("torch")
+keras = pytest.importorskip("keras")
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+pytest.importorskip("ruff")
+
+CHECKS = {"torch": check_torch, "keras": check_keras, "onnx": check_onnx}
+REFUSALS = {"torch": "normalises single values", "onnx": "output_padding that is not below"}
+SMALLER = {
+    "alexnet": {"input": "100x100"},
+    "r3d_18": {"input": "4x32x32"},
+    "unet": {"input": "188x188"},
+    "unet3d": {"input": "16x16x16"},
+}
+
+
+def without_dead_ends(spec):
+    """Keras holds only what leads to an output."""
+    plan = convplan.plan(spec)
+    read = {name for layer in plan.layers for name in layer.from_}
+    ends = [n for n in (*plan.inputs, *(layer.name for layer in plan.layers)) if n not in read]
+    return spec | {"outputs": list(dict.fromkeys([*plan.outputs, *ends]))}
+
+
+def assert_same_totals(spec, plan):
+    totals = convplan.plan(spec).totals
+    for figure in ("params", "buffers", "macs"):
+        assert getattr(totals, figure) == getattr(plan.totals, figure)
+
+
+@pytest.mark.parametrize("target", CHECKS)
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=8)
+@given(data=st.data())
+def test_every_kind_computes_the_same(kind, target, data):
+    spec = data.draw(graphs(kind))
+    case = Case(without_dead_ends(spec) if target == "keras" else spec)
+    try:
+        model = CHECKS[target](case)
+    except convplan.SpecError as error:
+        assume(REFUSALS[target] not in str(error))
+        raise
+    if target == "keras":
+        assert_same_totals(convplan.from_keras(model), case.plan)
+
+
+@pytest.mark.parametrize("target", CHECKS)
+@pytest.mark.parametrize("name", STRUCTURES)
+def test_blocks(name, target):
+    CHECKS[target](Case(STRUCTURES[name]))
+
+
+@pytest.mark.parametrize("name", sorted(zoo_paths().keys() - {"vgg16"}))
+def test_zoo(name):
+    plan = convplan.plan(f"zoo:{name}")
+    is_photo = any(x.spatial == (224, 224) for x in plan.inputs.values())
+    case = Case(f"zoo:{name}", **SMALLER.get(name, {"input": "64x64"} if is_photo else {}))
+    check_torch(case)
+    check_onnx(case)
+    assert_same_totals(convplan.from_keras(check_keras(case)), case.plan)
+
+
+def test_vgg_without_its_weights():
+    """Half a gigabyte is too much to copy three times; AlexNet has the same kinds of layer."""
+    plan = convplan.plan("zoo:vgg16")
+    with torch.device("meta"):
+        model = built(convplan.export("zoo:vgg16", "torch"))
+        assert model(torch.empty(1, 3, 224, 224)).shape == (1, 1000)
+    assert sum(p.numel() for p in model.parameters()) == plan.totals.params
+    with keras.device("meta"):
+        model = built(convplan.export("zoo:vgg16", "keras"))
+    assert (model.output_shape, model.count_params()) == ((None, 1000), plan.totals.params)
+    assert_same_totals(convplan.from_keras(model), plan)
+
+
+@pytest.mark.parametrize("target", ["torch", "onnx"])
+def test_weights_shared_under_other_settings(target):
+    spec = copy.deepcopy(STRUCTURES["shared"])
+    spec["layers"][4]["dilation"] = 2
+    CHECKS[target](Case(spec))
+
+
+@pytest.mark.parametrize("target", CHECKS)
+@pytest.mark.parametrize(
+    ("n", "keys"),
+    [
+        (14, {"size": 4}),  # 2 / (4 / 14) is just under 7 in float32
+        (20, {"scale": 2.3, "mode": "nearest_exact"}),
+        (10, {"scale": 0.7, "mode": "linear"}),
+        (100, {"scale": 0.29, "mode": "linear"}),
+        (5, {"scale": 1.1, "mode": "linear"}),
+        (9, {"scale": 1.1, "mode": "nearest_exact"}),
+    ],
+)
+def test_resampling_on_the_edge_of_rounding(n, keys, target):
+    spec = {"input": {"shape": [2, n], "layout": "CL"}, "layers": [{"type": "upsample"} | keys]}
+    CHECKS[target](Case(spec))
+
+
+def test_any_name_is_safe():
+    case = Case(hostile())
+    check_torch(case)
+    check_onnx(case)
+    keras.backend.clear_session()  # so that operations take their plainest names
+    assert built(case.export("keras")).count_params() == case.plan.totals.params
+
+
+def test_no_layer_can_hide_an_attribute_of_a_module():
+    # No exported name starts or ends with an underscore.
+    assert {name for name in dir(torch.nn.Module()) if name == name.strip("_")} <= set(RESERVED)
+
+
+def test_keras_model_with_our_layers_saves_and_loads(tmp_path):
+    layers = [
+        {"type": "conv", "filters": 8, "kernel": 2, "stride": 2, "dilation": 2},
+        {"type": "conv_transpose", "filters": 8, "kernel": 2, "groups": 2},
+        {"type": "pad", "padding": 1, "mode": "circular"},
+        {"type": "max_pool", "kernel": 2, "stride": 1, "dilation": 2, "padding": 1},
+        {"type": "avg_pool", "kernel": 3, "padding": "full", "count_include_pad": False},
+        {"type": "upsample", "scale": 1.5},
+        {"type": "channel_shuffle", "groups": 2},
+        {"type": "pixel_shuffle", "scale": 2},
+        {"type": "lrn"},
+        {"type": "scale"},
+    ]
+    case = Case({"input": {"shape": [9, 8, 2], "layout": "HWC"}, "layers": layers})
+    check_keras(case).save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    case.compare([keras.ops.convert_to_numpy(loaded(*case.inputs(first=False)))], first=False)
+    assert_same_totals(tmp_path / "model.keras", case.plan)
+
+
+def test_onnx_model_runs_as_written():
+    model = convplan.export("zoo:lenet5", "onnx")
+    assert model == convplan.export("zoo:lenet5", "onnx")
+    session = onnxruntime.InferenceSession(model)
+    (x,) = session.get_inputs()
+    (y,) = session.run(None, {x.name: torch.randn(5, *x.shape[1:]).numpy()})
+    assert y.shape == (5, 10)
+    assert (y.std(axis=0) > 0).all()
+
+
+def test_onnx_model_over_the_limit():
+    spec = {
+        "input": {"shape": [2**15], "layout": "C"},
+        "layers": [{"type": "dense", "units": 2**14}],
+    }
+    with pytest.raises(convplan.CallError, match="under 2 GiB"):
+        convplan.export(spec, "onnx")
+
+
+def test_source_passes_ruff(tmp_path):
+    specs = [hostile(), *(f"zoo:{name}" for name in zoo_paths()), *STRUCTURES.values()]
+
+    @settings(max_examples=150)
+    @given(graphs())
+    def collect(spec):
+        specs.append(without_dead_ends(spec))
+
+    collect()
+    for number, spec in enumerate(specs):
+        (tmp_path / f"keras{number}.py").write_text(convplan.export(spec, "keras"), "utf-8")
+        with contextlib.suppress(convplan.SpecError):  # the refusal is tested above
+            (tmp_path / f"torch{number}.py").write_text(convplan.export(spec, "torch"), "utf-8")
+    # The formatter has ways of its own with the very long names of spec 0.
+    check = ["check", "--extend-select=E4,E7,F,I,B,UP,SIM,C4,RET"]
+    for words in (check, ["format", "--diff", "--exclude=torch0.py,keras0.py"]):
+        command = [sys.executable, "-m", "ruff", *words, "--isolated", "--no-cache", tmp_path]
+        result = subprocess.run(command, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout

@@ -58,6 +58,8 @@ def process(*args, code="from convplan.cli import main; main()", **keywords):
         ("calc 4:L conv:1,k=5", 1),
         ("solve input zoo:unet --same-size", 1),
         ("solve input zoo:unet --range 1..100", 1),
+        ("solve input good.toml --range 1..99999999", 1),
+        ("run good.toml --max-memory 10", 1),
         ("solve layer --from 5 --to 500", 1),
     ],
 )
@@ -84,7 +86,6 @@ def test_exit_status(args, status, convplan, files):
         ("calc 39x39x3 relu", "39x39x3:HWC"),
         ("calc 8:L relu:3", "needs a key"),
         ("rules checkers", '"checkerboard"'),
-        ("solve input good.toml --range 1..99999999", "10 million"),
     ],
 )
 def test_wrong_calls_get_one_message(args, message, convplan, files, tmp_path):

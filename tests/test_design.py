@@ -124,7 +124,7 @@ def test_decimal_steps_are_exact():
 @pytest.mark.parametrize(
     ("args", "status", "message"),
     [
-        ("--vary filters=1..9999 --vary levels=1..9999 --maximize macs", 2, "10 million"),
+        ("--vary filters=1..9999 --vary levels=1..9999 --maximize macs", 1, "10 million"),
         ("--vary filters=0.5..2 --maximize macs", 2, "needs a step"),
         ("--vary filters=9..1 --maximize macs", 2, "no value"),
         ("--vary filter=1..2 --maximize macs", 2, '"filters"'),

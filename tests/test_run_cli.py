@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from convplan.cli import run as run_command
+from convplan.cli import output
 from convplan.geometry import Window
 from convplan.layers.dense import Dense
 from convplan.layers.merge import Elementwise
@@ -147,7 +147,6 @@ class Trap:
         (["--data", "input=w.npz"], "must be one array"),
         (["--weights", "x.npy"], "arrays with names"),
         (["--weights", "short.npz"], "can't read short.npz"),
-        (["--max-memory", "10"], "over the limit of 10 B"),
         (["--save", "-"], "--save needs a file"),
     ],
 )
@@ -171,7 +170,7 @@ def test_the_bar_is_for_long_runs_on_a_terminal(monkeypatch, is_terminal, patien
     stream = io.StringIO()
     stream.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr(run_command, "PATIENCE", patience)
-    with run_command._progress_bar() as show:
+    monkeypatch.setattr(output, "PATIENCE", patience)
+    with output.progress_bar("Running") as show:
         show(0.5)
     assert "50%" in stream.getvalue() if appears else stream.getvalue() == ""

@@ -99,7 +99,7 @@ def test_too_large_a_run_is_refused_before_it_allocates(layer):
     spec = {"input": {"shape": [64, 64, 1], "layout": "HWC"}, "layers": [layer]}
 
     def refused():
-        with pytest.raises(convplan.CallError, match=r"needs about .*iB at .* raise --max-memory"):
+        with pytest.raises(convplan.SpecError, match=r"needs about .*iB at .*raise --max-memory"):
             convplan.run(spec)
 
     assert allocated(refused) < 2**21
@@ -107,5 +107,5 @@ def test_too_large_a_run_is_refused_before_it_allocates(layer):
 
 def test_repeats_keep_every_weight_and_so_need_more():
     assert convplan.run("zoo:resnet18", input="3x32x32", max_memory="30MiB").ok
-    with pytest.raises(convplan.CallError, match="leave out --repeat"):
+    with pytest.raises(convplan.SpecError, match="leave out --repeat"):
         convplan.run("zoo:resnet18", input="3x32x32", max_memory="30MiB", repeat=2)

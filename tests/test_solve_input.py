@@ -87,6 +87,11 @@ def test_a_network_that_depends_on_the_size_is_only_searched():
     assert "searched from 1 to 20" in found.axes[0].rule
 
 
+def test_axes_that_meet_in_a_broadcast_are_not_taken_as_independent():
+    found = solve("4x4x1:HWC permute:order=WHC multiply:from=input+permute1", range=(1, 9))
+    assert (found.proved, found.axes[0].sizes) == (False, (1, 4))
+
+
 def test_a_fault_that_no_size_mends_is_an_error():
     with pytest.raises(convplan.SpecError, match="kernal"):
         solve("8:L conv:4,kernal=3")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 from convplan.api.loading import Options, SpecLike, argument
 from convplan.api.planning import plan
-from convplan.diagnostics import CallError
+from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.executor import result
 from convplan.executor.given import given_data, given_weights
 from convplan.executor.loop import Executor, Progress
@@ -92,12 +92,19 @@ def _refuse_excess(
     need = estimate(planned, has_data, has_weights, repeats)
     if need.total > limit:
         tensors, weights, scratch = map(rounded_bytes, (need.tensors, need.weights, need.scratch))
-        raise CallError(
-            f"the run needs about {rounded_bytes(need.total)} at {need.layer} "
-            f"({tensors} of tensors, {weights} of weights, {scratch} of scratch), "
-            f"over the limit of {rounded_bytes(limit)}; raise --max-memory, "
-            + "leave out --repeat, which keeps all weights, " * repeats
-            + "or use a smaller --batch or --input"
+        raise SpecError(
+            [
+                Diagnostic(
+                    "too-large",
+                    f"the run needs about {rounded_bytes(need.total)} at {need.layer}, "
+                    f"over the limit of {rounded_bytes(limit)}",
+                    help="raise --max-memory, "
+                    + "leave out --repeat, which keeps all weights, " * repeats
+                    + "or use a smaller --batch or --input",
+                    layer=need.layer,
+                    notes=(f"{tensors} of tensors, {weights} of weights and {scratch} of scratch",),
+                )
+            ]
         )
 
 

@@ -139,7 +139,7 @@ def solve_fit(
     minimize: str | Sequence[str] = (),
     top: int = 10,
     workers: int = 1,
-    progress: Callable[[int, int], object] = lambda done, total: None,
+    progress: Callable[[float], object] | None = None,
     **options: Unpack[Options],
 ) -> fit.Fit:
     """Try every combination of `vary`'s values, and rank those within the limits.

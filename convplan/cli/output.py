@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -15,6 +15,8 @@ import click
 from convplan.diagnostics import CallError, Diagnostic
 from convplan.text import printable
 
+PATIENCE = 0.5
+"""Seconds before a progress bar appears."""
 _ASCII = dict(zip("×−─│├└", "x--|+`", strict=True)) | {
     "→": "->",
     "…": "...",
@@ -61,22 +63,17 @@ def print_findings(diagnostics: Sequence[Diagnostic]) -> None:
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
-    """A function of (done, total) that draws a bar on a terminal, once the work proves long."""
-    shows_from = time.monotonic() + 0.5
-    with ExitStack() as stack:
-        bar = None
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """A function of the share done, which draws a bar on a terminal once the work proves long."""
+    shows_from = time.monotonic() + PATIENCE
+    bar = click.progressbar(length=1000, label=label, file=sys.stderr, hidden=True)
 
-        def update(done: int, total: int) -> None:
-            nonlocal bar
-            if bar is None and time.monotonic() > shows_from and sys.stderr.isatty():
-                bar = stack.enter_context(
-                    click.progressbar(length=total, label=label, file=sys.stderr)
-                )
-            if bar:
-                bar.update(done - bar.pos)
+    def show(share: float) -> None:
+        bar.hidden = time.monotonic() < shows_from or not sys.stderr.isatty()
+        bar.update(round(share * 1000) - bar.pos)
 
-        yield update
+    with bar:
+        yield show
 
 
 def to_json(data: object) -> str:

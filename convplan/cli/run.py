@@ -1,38 +1,26 @@
 """`convplan run`"""
 
 import os
-import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from convplan.cli.options import assignments, format_option, spec_argument, spec_options
-from convplan.cli.output import echo, emit, print_findings, refuse_overwrite, to_json, writing
+from convplan.cli.output import (
+    echo,
+    emit,
+    print_findings,
+    progress_bar,
+    refuse_overwrite,
+    to_json,
+    writing,
+)
 from convplan.diagnostics import CallError, SpecError
 from convplan.text import printable
 
 if TYPE_CHECKING:
     from convplan.api.loading import Options
-
-PATIENCE = 0.5
-"""Seconds before the progress bar appears."""
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[float], None]]:
-    start = time.monotonic()
-    bar = click.progressbar(length=1000, label="running", file=sys.stderr, hidden=True)
-
-    def show(share: float) -> None:
-        bar.hidden = time.monotonic() - start < PATIENCE or not sys.stderr.isatty()
-        bar.update(round(share * 1000) - bar.pos)
-
-    with bar:
-        yield show
 
 
 def _data_paths(words: tuple[str, ...]) -> str | dict[str, str] | None:
@@ -83,7 +71,7 @@ def command(
         raise CallError("--save needs a file: standard output carries the table")
     refuse_overwrite(save, force)
     try:
-        with _progress_bar() as progress:
+        with progress_bar("Running") as progress:
             result = run(
                 spec,
                 data=_data_paths(data),

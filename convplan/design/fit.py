@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from convplan.diagnostics import CallError, SpecError
+from convplan.diagnostics import Diagnostic, SpecError
 from convplan.lint.limits import limits_of
 from convplan.planner.count import make_plan
 from convplan.planner.expand import expand
@@ -139,9 +139,9 @@ def _tallies(job: _Job, total: int, workers: int) -> Iterator[tuple[int, _Tally]
 def count_candidates(grid: Mapping[str, Sequence[Any]]) -> int:
     total = math.prod(map(len, grid.values()))
     if total > MAX_CANDIDATES:
-        raise CallError(
-            f"that is {total:,} candidates, and a search takes at most 10 million; "
-            "use longer steps or narrower ranges"
+        message = f"that is {total:,} candidates, and a search takes at most 10 million"
+        raise SpecError(
+            [Diagnostic("too-large", message, help="use longer steps or narrower ranges")]
         )
     return total
 
@@ -152,7 +152,7 @@ def fit(
     objectives: Sequence[Objective],
     top: int,
     workers: int,
-    progress: Callable[[int, int], object],
+    progress: Callable[[float], object] | None,
 ) -> Fit:
     total, tally, done = count_candidates(grid), _Tally(), 0
     for size, part in _tallies(
@@ -161,7 +161,9 @@ def fit(
         tally.add(part)
         tally.ranked.sort(key=lambda item: item[:2])
         tally.ranked = _pareto(tally.ranked) if len(objectives) == 2 else tally.ranked[:top]
-        progress(done := done + size, total)
+        done += size
+        if progress:
+            progress(done / total)
     return Fit(
         tuple(item.candidate for item in tally.ranked),
         total,

@@ -1,6 +1,7 @@
 """The values that `--vary` gives a var: `16..64:8`, `0.5..1.5:0.25` or `3,5,7`."""
 
 import re
+import sys
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
@@ -39,7 +40,5 @@ def parse_values(name: str, text: str) -> Sequence[Any]:
     low, high, step = (int(Decimal(number).scaleb(places)) for number in match.groups("1"))
     if step < 1 or low > high:
         raise CallError(f"{name}={text} holds no value; it must rise from LO to HI")
-    if (high - low) // step > 2**40:
-        raise CallError(f"{name}={text} holds far more than 10 million values")
-    units = range(low, high + 1, step)
+    units = range(low, high + 1, step)[: sys.maxsize]
     return _Decimals(units, 10**places) if places else units

@@ -68,7 +68,7 @@ class Convolution(Sliding, Projection):
         """The number of filters and of groups."""
         raise NotImplementedError
 
-    def windows(self, x: Shape) -> list[Window]:
+    def windows(self, x: Shape) -> Sequence[Window]:
         return make_windows(x, self.kernel, self.stride, self.dilation, self.padding)
 
     def output(self, inputs: Sequence[Shape]) -> Shape:

@@ -56,9 +56,10 @@ class Elementwise(Activated):
         _need_alike(a, b)
         sizes, wrong = [], []
         for position, (m, n) in enumerate(zip(a.dims, b.dims, strict=True)):
+            differ = m != n  # asked first, so that the size search learns of the link between them
             if self.broadcast and (n == 1 or m == 1):
                 sizes.append(m + n - 1)  # the one that is not 1
-            elif m != n:
+            elif differ:
                 wrong.append(position)
             else:
                 sizes.append(m)

@@ -27,7 +27,7 @@ class Pool(Sliding):
     def dilations(self) -> int | Dims:
         return 1
 
-    def windows(self, x: Shape) -> list[Window]:
+    def windows(self, x: Shape) -> Sequence[Window]:
         stride = self.stride or self.kernel
         return make_windows(x, self.kernel, stride, self.dilations(), self.padding, self.ceil_mode)
 

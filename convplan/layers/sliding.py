@@ -1,6 +1,8 @@
 """What convolutions and pools share: a window on each spatial axis."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Pair, Shape, Window
@@ -18,6 +20,11 @@ def pairs(margins: Margins, x: Shape, key: str) -> list[Pair]:
     return [m if isinstance(m, tuple) else (m, m) for m in per_axis_margins(margins, x, key)]
 
 
+@lru_cache(1024)
+def _uniform_windows(rank: int, *settings: Any) -> tuple[Window, ...]:
+    return (Window(*settings),) * rank
+
+
 def make_windows(
     x: Shape,
     kernel: int | Dims,
@@ -25,8 +32,11 @@ def make_windows(
     dilation: int | Dims,
     padding: Margins | str,
     ceil_mode: bool = False,
-) -> list[Window]:
+) -> Sequence[Window]:
     need_spatial(x)
+    if tuple not in (type(kernel), type(stride), type(dilation), type(padding)):
+        both = padding if isinstance(padding, str) else (padding, padding)
+        return _uniform_windows(x.rank, kernel, stride, dilation, both, ceil_mode)
     pads: Sequence[Pair | str] = (
         [padding] * x.rank if isinstance(padding, str) else pairs(padding, x, "padding")
     )
@@ -78,7 +88,7 @@ def window_summary(windows: Sequence[Window]) -> str:
 class Sliding(Layer):
     """A layer that slides a window over its input."""
 
-    def windows(self, x: Shape) -> list[Window]:
+    def windows(self, x: Shape) -> Sequence[Window]:
         raise NotImplementedError
 
     def slide(self, x: Shape) -> list[int]:

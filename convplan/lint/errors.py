@@ -44,7 +44,10 @@ _ERRORS: dict[str, tuple[str, str | None]] = {
     ),
     "expect-mismatch": ("Another shape comes out than `expect` says.", "8:L conv:4,k=3,expect=8x4"),
     "over-limit": ("A figure is over its limit, or a limit can't be checked.", None),
-    "too-large": ("The spec is past one of the limits on input.", "8:L relu:repeat=1000000"),
+    "too-large": (
+        "The spec, a run or a search is past one of the limits on input.",
+        "8:L relu:repeat=1000000",
+    ),
     "unsupported-operator": ("A model has an operator that no kind of layer expresses.", None),
 }
 

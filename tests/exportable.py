@@ -18,7 +18,7 @@ _STRUCTURES = {
     [blocks.step]
     vars = { filters = 4, gate = false }
     layers = [
-      { type = "unit", name = "a", filters = "${filters}", act = "${'prelu' if gate else 'tanh'}" },
+      { type = "unit", name = "a", filters = "${filters}", act = "${'prelu' if gate else 'abs'}" },
       { type = "unit", name = "b", filters = "${filters}", norm = "${gate}", act = "identity" },
       { type = "multiply", name = "c", from = ["b", "a"], when = "${gate}" },
       { type = "add", from = ["c", "input"], when = "${filters == block_channels}" },

@@ -208,7 +208,8 @@ def module(
     """
 
     def used(code: str) -> set[str]:
-        return set(re.findall(r"(?<![\w.])(\w+)[.(]", code))
+        """The names that are called, looked into, or passed by keyword."""
+        return set(re.findall(r"(?<![\w.])\w+(?=[.(])|(?<==)\w+", code))
 
     wanted = used("\n".join(definitions))
     code = "\n\n\n".join([*(helpers[name] for name in helpers if name in wanted), *definitions])

@@ -23,6 +23,12 @@ def is_layout(layout: str) -> bool:
     return bool(_LAYOUT.fullmatch(layout)) and len(set(layout)) == len(layout)
 
 
+def layout_for(axes: int, first: bool, spatial: str = "") -> str:
+    """The layout of so many axes (the batch axis apart), with these letters if they fit."""
+    letters = spatial if len(spatial) == axes - 1 else ("", "L", "HW", "DHW")[axes - 1]
+    return "C" + letters if first else letters + "C"
+
+
 class Shape(NamedTuple):
     """A tensor's sizes and the letter of each. It always has a channel axis."""
 

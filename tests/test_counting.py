@@ -28,7 +28,7 @@ def plan(words, **keys):
         ("8x2:LC instance_norm", 5 * 16),
         ("8x2:LC lrn:3", 7 * 16),
         ("8x2:LC scale", 16),
-        ("8x2:LC rescale:0.5", 16),
+        ("8x2:LC scale:bias=true", 32),
         ("8x2:LC rescale:0.5,offset=1", 32),
         ("8x2:LC add:from=input+input+input", 32),
         ("8x2:LC average:from=input+input", 32),

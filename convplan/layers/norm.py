@@ -108,13 +108,15 @@ class LocalResponseNorm(Channelwise):
 
 @kind("scale")
 class Scale(Channelwise):
-    """Multiplies each channel by a learned factor."""
+    """Multiplies each channel by a learned factor, and with `bias` adds a learned offset."""
+
+    bias: Flag = False
 
     def own_weights(self, x: Shape) -> Weights:
-        return {"scale": (x.channels,)}
+        return dict.fromkeys(("scale", "bias") if self.bias else ("scale",), (x.channels,))
 
     def own_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
-        return y.size
+        return (1 + self.bias) * y.size
 
 
 @kind("rescale")
@@ -136,4 +138,4 @@ class Rescale(Channelwise):
         return super().output(inputs)
 
     def own_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
-        return ((self.scale != 1) + (self.offset != 0)) * y.size
+        return 2 * y.size

@@ -147,6 +147,8 @@ class _Builder:
                 return groups | some(scale=flag, center=pick(True, False), epsilon=pick(1e-3, 0.1))
             case "lrn":
                 return some(size=pick(1, 2, 3, 4), alpha=0.5, beta=pick(0.5, 1.0), k=2.0)
+            case "scale":
+                return some(bias=flag)
             case "rescale":
                 each = [self.random.randint(-8, 8) / 4 for _ in range(x.channels)]
                 return some(scale=pick(0.5, each), offset=pick(-1.0, each))

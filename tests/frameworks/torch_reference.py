@@ -294,7 +294,10 @@ class Reference:
                 rows = x.reshape(len(x), channels, -1)
                 return functional.local_response_norm(rows, layer.get("size", 5), **keys).view_as(x)
             case "scale":
-                return x * self.array("scale", [channels]).view(per_channel)
+                x = x * self.array("scale", [channels]).view(per_channel)
+                return (
+                    x + self.array("bias", [channels]).view(per_channel) if layer.get("bias") else x
+                )
             case "rescale":
                 constants = layer.get("scale", 1), layer.get("offset", 0)
                 scale, offset = (x.new_tensor(values).view(per_channel) for values in constants)

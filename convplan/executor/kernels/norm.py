@@ -24,9 +24,13 @@ def _scale(x: Operand, weights: Weights) -> Array:
     return weights("scale", (x.channels,), 0.5, 1.2)
 
 
+def _bias(x: Operand, weights: Weights) -> Array:
+    return weights("bias", (x.channels,), -0.1, 0.1)
+
+
 def _learned(layer: Norm, x: Operand, weights: Weights) -> tuple[Array | None, Array | None]:
     scale = _scale(x, weights) if layer.scale else None
-    return scale, weights("bias", (x.channels,), -0.1, 0.1) if layer.center else None
+    return scale, _bias(x, weights) if layer.center else None
 
 
 def _affine(x: Operand, scale: Array | None, shift: Array | None) -> list[Update]:
@@ -89,7 +93,10 @@ def lrn(layer: LocalResponseNorm, inputs: Sequence[Operand], weights: Weights) -
 
 @kernel("scale")
 def scale(layer: Scale, inputs: Sequence[Operand], weights: Weights) -> Step:
-    return overwriting(inputs[0], *_affine(inputs[0], _scale(inputs[0], weights), None))
+    x = inputs[0]
+    return overwriting(
+        x, *_affine(x, _scale(x, weights), _bias(x, weights) if layer.bias else None)
+    )
 
 
 @kernel("rescale")

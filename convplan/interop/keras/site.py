@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from convplan.geometry import layout_for
 from convplan.interop.draft import Draft, Tensor
 from convplan.interop.keras.config import Config
 from convplan.interop.keras.wiring import leaves
@@ -21,8 +22,7 @@ def default_layout(ndim: int, channels_first: bool) -> str:
     """For a tensor with so many axes beside the batch."""
     if not 1 <= ndim <= 4:
         raise Unsupported(f"it has {ndim} axes beside the batch, and a spec's tensors have 1 to 4")
-    axes = ("", "L", "HW", "DHW")[ndim - 1]
-    return "C" + axes if channels_first else axes + "C"
+    return layout_for(ndim, channels_first)
 
 
 @dataclass

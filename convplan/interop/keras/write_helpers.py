@@ -8,13 +8,19 @@ from convplan.interop.source import by_name
 HELPERS = by_name('''
 @keras.saving.register_keras_serializable("convplan", "scale")
 class Scale(layers.Layer):
-    """A learned factor for each channel."""
+    """A learned factor for each channel, and perhaps an offset."""
+
+    def __init__(self, bias=False, **kwargs):
+        super().__init__(**kwargs)
+        self.bias = bias
 
     def build(self, shape):
-        self.gamma = self.add_weight(shape=shape[-1:], initializer="ones", name="gamma")
+        self.gamma = self.add_weight(shape[-1:], "ones", name="gamma")
+        if self.bias:
+            self.beta = self.add_weight(shape[-1:], "zeros", name="beta")
 
     def call(self, x):
-        return x * self.gamma
+        return x * self.gamma + self.beta if self.bias else x * self.gamma
 
 
 @keras.saving.register_keras_serializable("convplan", "conv")

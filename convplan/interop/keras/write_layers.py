@@ -97,7 +97,7 @@ def _layer(layer: Layer, x: Shape, y: Shape) -> Call:
             keys = (Arg(key, getattr(layer, key)) for key in ("size", "alpha", "beta", "k"))
             return call("LocalResponseNorm", *keys)
         case norm.Scale():
-            return call("Scale")
+            return call("Scale", Arg("bias", layer.bias, False))
         case norm.Rescale():
             return call("layers.Rescaling", layer.scale, Arg("offset", layer.offset, 0))
         case merge.Elementwise():

@@ -6,12 +6,13 @@ import numpy as np
 from onnx import ModelProto, NodeProto, ValueInfoProto
 
 from convplan.diagnostics import CallError
+from convplan.geometry import layout_for
 from convplan.interop.draft import Draft, Tensor
 from convplan.interop.onnx.constants import FOLDED, Constant, fold
 from convplan.interop.onnx.node import Node, Value, attributes_of
 from convplan.interop.onnx.operators import OPERATORS
 from convplan.interop.tracing.operands import Unsupported
-from convplan.interop.tracing.view import View, layout_for
+from convplan.interop.tracing.view import View
 from convplan.layers.conv import Projection
 from convplan.layers.dense import Embedding
 from convplan.spec.arguments import Sized

@@ -54,7 +54,7 @@ def _head(weight: Weight) -> bytes:
     """An initializer, up to its values."""
     size = 4 * math.prod(weight.shape)
     tensor = TensorProto(name=weight.name, data_type=TensorProto.FLOAT, dims=weight.shape)
-    head = tensor.SerializeToString() + _opening(TensorProto.RAW_DATA_FIELD_NUMBER, size)
+    head: bytes = tensor.SerializeToString() + _opening(TensorProto.RAW_DATA_FIELD_NUMBER, size)
     return _opening(GraphProto.INITIALIZER_FIELD_NUMBER, len(head) + size) + head
 
 

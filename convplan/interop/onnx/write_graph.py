@@ -65,7 +65,9 @@ class GraphWriter:
         return self._constant(array if shape is None else array.reshape(shape))
 
     def filled(self, shape: Dims, value: float) -> str:
-        return self._constant(np.float32([value]), "ConstantOfShape", self.integers(shape))
+        return self._constant(
+            np.array([value], np.float32), "ConstantOfShape", self.integers(shape)
+        )
 
     def weight(self, key: str, shape: Dims, fan_in: int = 0) -> str:
         """The initializer `LAYER.KEY`. Layers that share weights get the same one."""

@@ -70,6 +70,8 @@ def _layer(g: GraphWriter, layer: Layer, x: Shape, y: Shape) -> None:
             _lrn(g, layer, x)
         case norm.Scale():
             g.then("Mul", g.weight("scale", _per_channel(x)), main=True)
+            if layer.bias:
+                g.then("Add", g.weight("bias", _per_channel(x)))
         case norm.Rescale():
             scale, offset = (
                 (value, _per_channel(x) if isinstance(value, tuple) else None)

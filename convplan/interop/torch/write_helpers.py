@@ -51,14 +51,17 @@ class ChannelNorm(nn.LayerNorm):
 
 
 class Scale(nn.Module):
-    """A learned factor for each channel."""
+    """A learned factor for each channel, and perhaps an offset."""
 
-    def __init__(self, channels):
+    def __init__(self, channels, bias=False):
         super().__init__()
         self.weight = nn.Parameter(torch.ones(channels))
+        self.bias = nn.Parameter(torch.zeros(channels)) if bias else None
 
     def forward(self, x):
-        return x * self.weight.view(-1, *[1] * (x.dim() - 2))
+        shape = (-1, *[1] * (x.dim() - 2))
+        x = x * self.weight.view(shape)
+        return x if self.bias is None else x + self.bias.view(shape)
 
 
 class Rescale(nn.Module):

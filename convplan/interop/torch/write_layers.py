@@ -109,7 +109,7 @@ def _module(layer: Layer, x: Shape, y: Shape, inputs: int) -> Call:
         case norm.Norm():
             return _norm(layer, x)
         case norm.Scale():
-            return call("Scale", bare("channels", x.channels))
+            return call("Scale", bare("channels", x.channels), Arg("bias", layer.bias, False))
         case norm.Rescale():
             per_channel = isinstance(layer.scale, tuple) or isinstance(layer.offset, tuple)
             head = "RescaleChannels" if per_channel else "Rescale"

@@ -122,14 +122,13 @@ def _biased(x: View, bias: Array) -> Tensor | None:
     for key in ("bias", "center"):
         if host.settings.get(key) is False:
             return x.draft.amend(host, bias.learned, **{key: True})
-    if host.type != "scale":
+    if host.type != "scale" or host.settings.get("bias"):
         return None
-    host.superseded = True
-    norm, weights = host.sources[0], [*host.weights, *bias.learned]
+    norm = host.sources[0]
     if isinstance(norm.layer, Norm) and not norm.params:
-        return x.draft.amend(norm, weights, scale=True, center=True)
-    # Only the norms have both, and at inference this one is nothing more.
-    return x.draft.add("batch_norm", host.name, host.sources, weights=weights)
+        host.superseded = True
+        return x.draft.amend(norm, [*host.weights, *bias.learned], scale=True, center=True)
+    return x.draft.amend(host, bias.learned, bias=True)
 
 
 def _with_constant(how: str, name: str, x: View, array: Array, reverse: bool) -> View:

@@ -9,16 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from convplan.geometry import Dims, Shape, is_layout
+from convplan.geometry import Dims, Shape, is_layout, layout_for
 from convplan.interop.draft import Draft, Tensor
 from convplan.interop.tracing.operands import Array, Size, Unsupported, measured
 from convplan.text import count, dims
-
-
-def layout_for(axes: int, first: bool, spatial: str = "") -> str:
-    """The layout of so many axes (the batch axis apart), with these letters if they fit."""
-    letters = spatial if len(spatial) == axes - 1 else ("", "L", "HW", "DHW")[axes - 1]
-    return "C" + letters if first else letters + "C"
 
 
 def _sizes(x: Tensor, batch: int) -> Dims:

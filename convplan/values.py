@@ -247,5 +247,7 @@ def wrong_value(key: str, value: Any, error: WrongValue, at: Location) -> Diagno
             help = 'an expression must be the whole value, as in "${2 * width}"'
         elif value.strip().lower() in ("true", "false") or value.strip().isdigit():
             help = f"write it without quotes: {value.strip().lower()}"
+        elif value.isidentifier() and "number" in error.expected:
+            help = f'if you mean a var, write "${{{value}}}"'
     message = f"{key} must be {error.expected}, not {quoted(value)}"
     return Diagnostic("wrong-value", message, at, help)

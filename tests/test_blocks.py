@@ -203,6 +203,7 @@ def test_expect_on_a_repeat_means_its_last_copy():
         ("5x3x9x9", (5, 3, 9, 9)),
         ("1x9x9", (2, 1, 9, 9)),
         ("9x7", (2, 3, 9, 7)),
+        (9, (2, 3, 9, 9)),
         ("9x9x3:HWC", (9, 9, 3)),
     ],
 )
@@ -212,7 +213,13 @@ def test_input_overrides(given, shape):
 
 @pytest.mark.parametrize(
     "options",
-    [{"input": "9"}, {"input": {"x": "8x8"}}, {"vars": {"a": 1}}, {"batch": 0}, {"batch": True}],
+    [
+        {"input": "9x9x9x9x9"},
+        {"input": {"x": "8x8"}},
+        {"vars": {"a": 1}},
+        {"batch": 0},
+        {"batch": True},
+    ],
 )
 def test_wrong_calls(options):
     with pytest.raises(convplan.CallError):

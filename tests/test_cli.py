@@ -100,6 +100,11 @@ def test_a_folder_without_specs(convplan):
     assert convplan("check", ".").exit_code == 2
 
 
+def test_a_spec_that_slipped_below_a_header_is_not_passed_over(convplan, tmp_path):
+    (tmp_path / "net.toml").write_text("[limits]\nparams = 1\n" + GOOD)
+    assert "misplaced-key" in convplan("check", "--only-specs", ".").stdout
+
+
 def test_one_bad_file_does_not_stop_the_others(convplan, files):
     result = convplan("check", "missing.toml", ".")
     assert result.exit_code == 2

@@ -113,7 +113,18 @@ def test_fit_writes_the_winner_with_its_comments(convplan, tmp_path):
     result = convplan(*args.split(), "-o", "best.toml", "--format", "json")
     assert json.loads(result.stdout)[0]["vars"] == {"width": 4, "kernel": 3}
     convplan(*args.replace("45", "40").split(), "-o", "best.toml", "--force")
-    assert (tmp_path / "best.toml").read_text() == text.replace("4, kernel = 3", "8, kernel = 1")
+    assert (tmp_path / "best.toml").read_text() == text.replace(
+        "4, kernel = 3", "8, kernel = 1"
+    ) + '\n[limits]\nparams = "40"\n'
+
+
+@pytest.mark.parametrize(
+    "limits", ["limits = { macs = 9999 }", "limits.macs = 9999", "[limits]\nmacs = 9999"]
+)
+def test_the_winner_keeps_the_limits_that_it_was_found_under(limits, convplan):
+    args = "solve fit - --vary width=4 --limit params=1k --maximize params -o -"
+    written = convplan(*args.split(), input=NET + limits).stdout
+    assert toml(written).data["limits"] == {"macs": 9999, "params": "1k"}
 
 
 def test_decimal_steps_are_exact():
@@ -128,7 +139,8 @@ def test_decimal_steps_are_exact():
         ("--vary filters=0.5..2 --maximize macs", 2, "needs a step"),
         ("--vary filters=9..1 --maximize macs", 2, "no value"),
         ("--vary filter=1..2 --maximize macs", 2, '"filters"'),
-        ("--vary filters=1..2 --maximize mac", 2, '"macs"'),
+        ("--vary filters=1..2 --maximize mac", 2, "params, macs"),
+        ("--vary filters=8-64 --maximize macs", 2, "LO..HI"),
         ("--vary filters=1..2", 2, "maximize"),
         ("--vary filters=1..2 --maximize macs --limit params=1", 1, "0 of 2"),
     ],

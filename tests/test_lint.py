@@ -128,6 +128,7 @@ def test_sound_networks_get_no_warning(words):
     ("words", "rule"),
     [
         ("9:L conv:1,k=1,s=2", "unread-input"),
+        ("9:L max_pool:2 crop:from=input,like=max_pool1 add:from=crop1+max_pool1", "unread-input"),
         ("8:L conv:4,k=3 dense:2 softmax", "dense-on-map"),
         ("4:C dense:1 softmax", "softmax-one-unit"),
         ("3x224x224:HWC relu", "layout-swapped"),

@@ -88,7 +88,7 @@ def test_the_frameworks_spellings(layer, shape):
         (CLEAN.replace("HWC", "NHWC"), "rank-mismatch", '"NHWC"', "3 sizes"),
         (CLEAN.replace("layers", "[limits]\nlayers"), "misplaced-key", "layers", "[limits]"),
         (CLEAN + '[limits]\nparams = "1 potato"', "wrong-value", '"1 potato"', "50k"),
-        (CLEAN + "[limits]\nparam = 1", "unknown-key", "param", '"params"'),
+        (CLEAN + "[limits]\nparam = 1", "unknown-key", "param", "params, macs"),
     ],
 )
 def test_one_clear_message_at_the_right_place(text, rule, marked, hint):

@@ -6,6 +6,7 @@ from pathlib import Path
 from convplan.api.loading import Options, load
 from convplan.api.planning import Checked, check
 from convplan.diagnostics import CallError, SpecError
+from convplan.spec.model import misplaced_layers
 
 
 def _files(paths: Iterable[str], only_specs: bool) -> dict[str, bool]:
@@ -28,7 +29,9 @@ def check_files(
     for path, is_optional in _files(paths, only_specs).items():
         try:
             source = load(path, options)
-            is_spec = source.data.keys() & {"layers", "input", "inputs"}
+            is_spec = source.data.keys() & {"layers", "input", "inputs"} or misplaced_layers(
+                source.data
+            )
             yield path, check(source, **options) if is_spec or not is_optional else None
         except SpecError as error:
             yield path, Checked(error.diagnostics, None)

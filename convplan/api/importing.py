@@ -32,7 +32,8 @@ def import_model(
     place, _, attribute = source.rpartition(":")
     if not (place and attribute.replace(".", "").isidentifier()):
         raise CallError(
-            f"can't import {source}: give an .onnx, a .keras or a Keras config's .json file, "
+            f"can't import {source}: give an .onnx, a .keras or a Keras config's .json file "
+            "(save an .h5 again as .keras), "
             "or a PyTorch class or function as package.module:name"
         )
     _need_torch(sizes)

@@ -99,4 +99,6 @@ def rewritten(source: Source, values: Mapping[str, Any], options: Options) -> st
         if node.shape:
             changes[(*node.entry.location, "shape")] = node.shape.dims
             changes[(*node.entry.location, "layout")] = node.shape.layout
+    for figure, amount in (options.get("limits") or {}).items():
+        changes["limits", parse_limit(figure, amount)[0]] = amount
     return with_values(source, changes)

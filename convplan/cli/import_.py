@@ -4,7 +4,7 @@ import click
 
 from convplan.cli.options import assignments, input_shapes, output_options
 from convplan.cli.output import echo, emit, refuse_overwrite
-from convplan.text import count
+from convplan.text import count, printable
 
 
 @click.command("import")
@@ -53,5 +53,7 @@ def command(
     values = {key: None if word == "None" else parse_value(word) for key, word in words.items()}
     spec = import_model(source, input_shapes(inputs), values)
     emit(to_toml(spec), output, force)
+    if "description" in spec:
+        echo(f"note: {printable(spec['description'])}", err=True)
     if errors := sum(found.severity == "error" for found in check(spec).diagnostics):
         echo(f"the model has {count(errors, 'error')}, which `convplan check` explains", err=True)

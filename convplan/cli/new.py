@@ -35,7 +35,9 @@ def command(
     from convplan.api.planning import plan
     from convplan.api.solving import new
     from convplan.report.table import render_text
+    from convplan.spec.arguments import parse_figure
     from convplan.spec.source import parse
+    from convplan.units import rounded_bytes
 
     amounts = assignments("--limit", "FIGURE=VALUE", limits)
     text = new(shape, classes, limits=amounts, style=style, dtype=dtype)
@@ -43,3 +45,12 @@ def command(
     emit(to_json({"spec": text, **drafted.to_json()}) if form == "json" else text, output, force)
     if output not in (None, "-"):
         echo(render_text(drafted))
+    if drafted.totals.params > 10**7 and {*map(parse_figure, amounts)} <= {
+        "activation_memory",
+        "receptive_field",
+    }:
+        size = rounded_bytes(drafted.totals.weight_bytes)
+        echo(
+            f"note: nothing limits its weights, which take {size}; add --limit weight_memory=SIZE",
+            err=True,
+        )

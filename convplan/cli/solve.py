@@ -15,6 +15,7 @@ from convplan.cli.options import (
 )
 from convplan.cli.output import echo, emit, print_findings, progress_bar, refuse_overwrite, to_json
 from convplan.diagnostics import CallError
+from convplan.text import printable
 
 if TYPE_CHECKING:
     from convplan.api.loading import Options
@@ -49,7 +50,7 @@ def solve_input(
       convplan solve input zoo:lenet5
       convplan solve input zoo:unet --exact --range 100..600
     """
-    from convplan.api import solving
+    from convplan.api import loading, solving
     from convplan.report.solutions import render_input_sizes
 
     bounds = re.fullmatch(r"(\d{1,20})\.\.(\d{1,20})", span or "")
@@ -60,7 +61,18 @@ def solve_input(
             "solve input finds the sizes that run; to keep within a limit, use solve fit"
         )
     between = (int(bounds[1]), int(bounds[2])) if bounds else None
-    found = solving.solve_input(spec, exact=exact, same_size=same_size, range=between, **options)
+    source = loading.load(spec, options)
+    found = solving.solve_input(source, exact=exact, same_size=same_size, range=between, **options)
+    if found.nearest is None and (exact or same_size) and form == "text":
+        plain = solving.solve_input(source, range=between, **options)
+        if plain.nearest:
+            demands = " and ".join(["--exact"] * exact + ["--same-size"] * same_size)
+            emit(
+                f"No input size gives {demands}; it fails at {printable(found.conflicts[-1])}. "
+                "Without that:\n\n"
+            )
+            emit(render_input_sizes(plain, False))
+            raise SystemExit(1)
     emit(to_json(found.to_json()) if form == "json" else render_input_sizes(found, bool(span)))
     if found.nearest is None or (span and not all(axis.sizes for axis in found.axes)):
         raise SystemExit(1)

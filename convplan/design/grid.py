@@ -27,7 +27,7 @@ class _Decimals(Sequence[float]):
 
 
 def parse_values(name: str, text: str) -> Sequence[Any]:
-    if ".." not in text:
+    if ".." not in text and not re.fullmatch(r"[\d.]+\s*([-:]|to)\s*[\d.:]+", text):
         return [parse_value(item) for item in split_items(text)]
     match = _RANGE.fullmatch(text)
     if not match:

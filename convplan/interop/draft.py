@@ -23,7 +23,7 @@ from convplan.geometry import Shape
 from convplan.interop.tidy import folds_into, tidy_settings
 from convplan.layers import KINDS, Layer
 from convplan.layers.base import total_size
-from convplan.planner.inputs import _resized
+from convplan.planner.inputs import resized
 from convplan.spec.arguments import Sized
 from convplan.spec.model import Input
 from convplan.spec.source import Document
@@ -70,6 +70,7 @@ class Draft:
         self.inputs: list[Tensor] = []
         self.tensors: list[Tensor] = []
         self.spellings: dict[str, str] = {}  # by name: the framework's own word for an operator
+        self.remarks: list[str] = []  # what the spec lacks of the model; they are its description
         self._layers: dict[str, Layer] = {}  # networks repeat themselves
 
     def given(self, name: str) -> Sized | None:
@@ -80,7 +81,7 @@ class Draft:
     def input(self, name: str, sizes: Sequence[int | None], layout: str) -> Tensor:
         """Declare an input, as the caller's sizes change it. A dynamic batch is 1."""
         declared = Input.model_construct(shape=tuple(n or 0 for n in sizes), layout=layout)
-        shape = _resized(declared, self.given(name))
+        shape = resized(declared, self.given(name))
         if shape.batched and not shape.dims[0]:
             shape = shape.with_size(0, 1)
         if 0 in shape.dims:
@@ -192,6 +193,8 @@ class Draft:
 
         document: Document = {"name": _literal(self.name)} if self.name else {}
         inputs = {names[x]: x.settings for x in self.inputs}
+        if self.remarks:
+            document["description"] = " ".join(dict.fromkeys(self.remarks))
         document |= inputs if list(inputs) == ["input"] else {"inputs": inputs}
         if (last := [names[x] for x in outputs]) != [previous]:
             document["outputs"] = last

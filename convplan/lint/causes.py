@@ -17,11 +17,18 @@ def last_map(node: Node) -> Node:
     return source if source.shape and source.shape.rank else node
 
 
-def lineage(node: Node) -> list[Node]:
-    """The tensors of one rank that lead to this one, by first inputs, earliest first."""
+def lineage(node: Node, by_size: bool = True) -> list[Node]:
+    """The tensors of one rank that lead to this one, earliest first.
+
+    It follows first inputs; `by_size`, it follows a `like`, which is where the size comes from.
+    """
     nodes = [node]
-    while node.inputs and (x := node.inputs[0].shape) and node.shape and x.rank == node.shape.rank:
-        nodes.append(node := node.inputs[0])
+    while node.inputs and node.shape:
+        rank = node.shape.rank
+        node = (by_size and node.like) or node.inputs[0]
+        if not node.shape or node.shape.rank != rank:
+            break
+        nodes.append(node)
     return nodes[::-1]
 
 

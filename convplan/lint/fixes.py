@@ -112,9 +112,9 @@ def _divisible(request: Request, failure: Failure) -> Iterator[Fix]:
 
     if channels % groups == 0:
         yield _set(request, node, filters=multiple(filters))
-    elif maker := _channel_maker(lineage(node.inputs[0])):
+    elif maker := _channel_maker(lineage(node.inputs[0], by_size=False)):
         yield set_keys(request, [maker], node, filters=multiple(channels))
-    elif (first := lineage(node.inputs[0])[0]).shape and first.type == "input":
+    elif (first := lineage(node.inputs[0], by_size=False)[0]).shape and first.type == "input":
         shape = first.shape.resized(first.shape.spatial, multiple(channels))
         sizes = {**request.sizes, first.name: Sized(*shape)}
         yield Fix(f"give the input {shape.channels} channels", request._replace(sizes=sizes))

@@ -104,6 +104,7 @@ class _Mender:
         return [
             f"a second fault hides behind this one: at {dims(sizes)}, {e.message}"
             for e in (errors or [])[:1]
+            if e.rule != found.rule
         ]
 
     def swaps(self, failure: Failure) -> Iterator[Fix]:

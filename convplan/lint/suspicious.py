@@ -11,6 +11,7 @@ from convplan.layers.conv import Conv, ConvTranspose, DepthwiseConv
 from convplan.layers.dense import Dense
 from convplan.layers.norm import BatchNorm, InstanceNorm
 from convplan.layers.pool import Pool
+from convplan.layers.resize import Crop
 from convplan.layers.sliding import Sliding
 from convplan.lint.registry import Context, Hit, Step, hit, rule
 from convplan.planner.graph import Node
@@ -27,6 +28,12 @@ def _skipped(step: Step) -> dict[str, tuple[int, bool]]:
     return {axis: fact for axis, fact in found.items() if any(fact)}
 
 
+def _cuts_every_end(step: Step | None) -> bool:
+    if step is None or not isinstance(step.layer, Crop):
+        return False
+    return all(after for _, after in step.layer.margins(step.x, step.y))
+
+
 @rule("unread-input", "warning", "11x11x1:HWC max_pool:2")
 def unread_input(context: Context) -> Iterator[Hit]:
     """No window reads some rows of a tensor.
@@ -38,7 +45,11 @@ def unread_input(context: Context) -> Iterator[Hit]:
         node, source = step.node, step.node.inputs[0]
         if getattr(step.layer, "stride", 1) == 1 or not (skipped := _skipped(step)):
             continue
-        readers = context.readers[source]
+        readers = [
+            reader
+            for reader in context.readers[source]
+            if not _cuts_every_end(context.steps.get(reader))
+        ]
         if readers[0] is not node or source in context.outputs:
             continue
         others = [_skipped(context.steps[r]) if r in context.steps else {} for r in readers[1:]]

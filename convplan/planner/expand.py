@@ -174,6 +174,8 @@ class _Walk:
         if len(inputs) != len(block.inputs):
             message = f"gets {count(len(inputs), 'input')}, but {name} takes {len(block.inputs)}"
             help = f"from must name one for each of the block's inputs: {listed(block.inputs)}"
+            if len(block.inputs) == 1:
+                help = 'to take several, a block names them: inputs = ["x", "skip"]'
             raise self.faults.fault(use, "input-count", message, "from", help)
         frame = Frame(
             use.name + ".",

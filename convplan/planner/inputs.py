@@ -60,7 +60,7 @@ def input_shape(name: str, raw: Any, at: Location, scope: Scope, request: Reques
         help = f'give a letter for each axis, such as "{likely_layouts(declared.shape)[0]}"'
         raise SpecError([Diagnostic("rank-mismatch", message, (*at, "layout"), help)])
     given = request.sizes.get(name) or request.sizes.get(None)
-    return _batched(_resized(declared, given), request.batch)
+    return _batched(resized(declared, given), request.batch)
 
 
 def _evaluated(value: Any, scope: Mapping[str, Any], at: Location) -> Any:
@@ -70,8 +70,8 @@ def _evaluated(value: Any, scope: Mapping[str, Any], at: Location) -> Any:
         raise SpecError([Diagnostic("bad-expression", error.message, at, error.help)]) from None
 
 
-def _resized(declared: Input, given: Sized | None) -> Shape:
-    """The caller may give all axes, all but the batch axis, or the spatial ones alone."""
+def resized(declared: Input, given: Sized | None) -> Shape:
+    """The caller gives all sizes, all but the batch, the spatial ones, or one for all those."""
     shape = Shape.of(declared.shape, declared.layout)
     if given is None:
         return shape
@@ -79,8 +79,8 @@ def _resized(declared: Input, given: Sized | None) -> Shape:
         return Shape.of(given.dims, given.layout or declared.layout)
     if shape.batched and len(given.dims) == len(declared.layout) - 1:
         return shape.with_sample(Shape.of(given.dims, declared.layout[1:]))
-    if len(given.dims) == shape.rank:
-        return shape.resized(given.dims)
+    if shape.rank and len(given.dims) in (1, shape.rank):
+        return shape.resized(given.dims * (shape.rank // len(given.dims)))
     raise CallError(
         f"the input {dims(given.dims)} does not fit the spec's layout {declared.layout}; "
         "give a size for each letter, or SHAPE:LAYOUT"

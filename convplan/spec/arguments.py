@@ -11,7 +11,7 @@ from convplan.geometry import Dims
 from convplan.spec.aliases import find_kind
 from convplan.spec.model import FIGURES, limit_amount
 from convplan.spec.source import Document
-from convplan.text import quoted, suggest
+from convplan.text import listed, quoted
 from convplan.values import LAYOUT, WrongValue, each, whole
 
 _SIZES = re.compile(r"\d{1,20}(?:\s*[x×X,*]\s*\d{1,20})*")
@@ -96,7 +96,7 @@ def split_items(text: str) -> list[str]:
 def parse_figure(figure: str) -> str:
     name = figure.strip().lower().replace("-", "_")
     if name not in FIGURES:
-        raise CallError(f'there is no figure "{figure}"; {suggest(name, FIGURES, "figures")}')
+        raise CallError(f'there is no figure "{figure}"; the figures are {listed(FIGURES)}')
     return name
 
 

@@ -10,7 +10,7 @@ from convplan.diagnostics import Diagnostic, Location, SpecError
 from convplan.geometry import Dims
 from convplan.layers import KINDS
 from convplan.spec.source import MAX_NESTING, Document
-from convplan.text import nearest, quoted, suggest
+from convplan.text import listed, nearest, quoted
 from convplan.units import parse_amount
 from convplan.values import (
     LAYOUT,
@@ -164,7 +164,7 @@ class Spec:
     def _limit(self, figure: str, raw: Any) -> int | None:
         at = ("limits", figure)
         if figure.lower() not in FIGURES:
-            message, help = f'there is no figure "{figure}"', suggest(figure, FIGURES, "figures")
+            message, help = f'there is no figure "{figure}"', f"the figures are {listed(FIGURES)}"
             self.faults.append(Diagnostic("unknown-key", message, at, help, on_key=True))
             return None
         try:
@@ -201,23 +201,26 @@ def _var(value: Any, depth: int = 0) -> Any:
 VAR = Takes("a number, true or false, text or a list", {}, _var)
 
 
-def _refuse_misplaced(data: Document) -> None:
+def misplaced_layers(data: Document) -> Location | None:
     """In TOML, a key below a `[header]` belongs to that table, which surprises everyone once."""
-    if "layers" in data:
-        return
     tables: list[tuple[Location, Any]] = [((key,), value) for key, value in data.items()]
     if isinstance(data.get("inputs"), dict):
         tables += [(("inputs", key), value) for key, value in data["inputs"].items()]
     for at, table in tables:
-        if isinstance(table, dict) and isinstance(table.get("layers"), list):
-            header = f"[{'.'.join(map(str, at))}]"
-            message = (
-                f"layers stands below the {header} header, so TOML makes it part of that table"
-            )
-            help = "move layers = [...] above the first [header], or write [[layers]] tables"
-            raise SpecError(
-                [Diagnostic("misplaced-key", message, (*at, "layers"), help, on_key=True)]
-            )
+        layers = table.get("layers") if isinstance(table, dict) else None
+        if isinstance(layers, list) and any(isinstance(x, dict) and "type" in x for x in layers):
+            return at
+    return None
+
+
+def _refuse_misplaced(data: Document) -> None:
+    if "layers" in data:
+        return
+    if at := misplaced_layers(data):
+        header = f"[{'.'.join(map(str, at))}]"
+        message = f"layers stands below the {header} header, so TOML makes it part of that table"
+        help = "move layers = [...] above the first [header], or write [[layers]] tables"
+        raise SpecError([Diagnostic("misplaced-key", message, (*at, "layers"), help, on_key=True)])
     if isinstance(data.get("blocks"), dict) and data["blocks"]:
         name = next(reversed(data["blocks"]))
         message = (

@@ -13,6 +13,13 @@ from convplan.text import suggest
 MAX_BYTES = 16 * 2**20
 MAX_NESTING = 64
 ZOO_PREFIX = "zoo:"
+_NOT_SPECS = {
+    **dict.fromkeys((".h5", ".hdf5"), "load it in Keras, and save it again as a .keras file"),
+    **dict.fromkeys(
+        (".py", ".pt", ".pth"), "make one with: convplan import FILE.py:NAME --input …"
+    ),
+    ".json": "if it is a Keras config, make one with: convplan import FILE.json",
+}
 
 Document = dict[str, Any]
 
@@ -43,6 +50,8 @@ def read(path: str) -> Source:
     if path == "-":
         return _decode("<stdin>", sys.stdin.buffer.read(MAX_BYTES + 1))
     file = Path(path)
+    if advice := _NOT_SPECS.get(file.suffix.lower().partition(":")[0]):
+        raise CallError(f"{path} is not a spec; {advice}")
     if path.startswith(ZOO_PREFIX):
         name, zoo = path.removeprefix(ZOO_PREFIX).lower(), zoo_paths()
         if name not in zoo:
@@ -52,6 +61,8 @@ def read(path: str) -> Source:
         with file.open("rb") as stream:
             return _decode(path, stream.read(MAX_BYTES + 1))
     except OSError as error:
+        if isinstance(error, FileNotFoundError) and path in zoo_paths():
+            raise CallError(f"there is no file {path}; the bundled spec is zoo:{path}") from None
         raise unreadable(path, error) from None
 
 
@@ -101,8 +112,10 @@ def _syntax_error(path: str, text: str, error: tomli.TOMLDecodeError) -> Diagnos
         help = "write true and false in lower case"
     elif rest.startswith("("):
         help = "write a list in square brackets: [3, 3]"
-    elif problem == "Invalid value":
-        help = 'put words and expressions in quotes: "relu", "${2 * width}"'
+    elif problem == "Invalid value" or (
+        rest[:1].isalpha() and line[: error.colno - 1].rstrip()[-1:].isdigit()
+    ):
+        help = 'put words, units and expressions in quotes: "relu", "50k", "${2 * width}"'
     elif problem.startswith("Unclosed"):
         help = "look for a missing comma or closing bracket just before this point"
     elif problem.startswith(("Cannot overwrite", "Duplicate", "Cannot declare")):

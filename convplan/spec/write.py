@@ -41,10 +41,23 @@ def to_toml(data: Document) -> str:
 
 
 def with_values(source: Source, values: Mapping[Location, Any]) -> str:
-    """The spec's text with other values at some places, and all else as it was written."""
+    """The spec's text with these values, and all else as it was written.
+
+    A value that is not there yet must be a key of a top-level table, such as a limit.
+    """
     text = to_toml(source.data) if source.text is None else source.text
-    places = find(text, values)
-    for location in sorted(values, key=lambda at: places[at].value, reverse=True):
-        start, end = places[location].value
-        text = text[:start] + toml_value(values[location]) + text[end:]
+    for location, value in values.items():
+        places, pair = find(text, [location]), toml_pairs({str(location[-1]): value})
+        table = places.get(location[:1])
+        if location in places:
+            (start, end), new = places[location].value, toml_value(value)
+        elif table is None:
+            start, end, new = len(text), len(text), f"\n[{location[0]}]\n{pair}\n"
+        elif text[table.value[0]] == "[":  # a header
+            start, end, new = table.value[1], table.value[1], f"\n{pair}"
+        elif text[table.value[0]] == "{":
+            start, end, new = table.value[0] + 1, table.value[0] + 1, f" {pair},"
+        else:  # dotted keys
+            start, end, new = table.key[0], table.key[0], f"{location[0]}.{pair}\n"
+        text = text[:start] + new + text[end:]
     return text

@@ -45,6 +45,8 @@ def read_layer(entry: Config, site: Site) -> Tensor | list[Tensor]:
         operation = site.get("function", name).rpartition(".")[2].replace("_", "").lower()
         reader = OPERATIONS.get(operation)
     elif _TRAINING_ONLY.fullmatch(name):
+        if name != "Identity":
+            site.reading.draft.remarks.append(f"{name} acts only in training, and is left out.")
         return site.add("identity", site.x)
     elif (ranked := _RANKED.fullmatch(name)) and ranked[1] + ranked[3] in _SPATIAL:
         return _SPATIAL[ranked[1] + ranked[3]](site, site.as_map(int(ranked[2])))
@@ -199,6 +201,10 @@ def _norm(kind: str, site: Site) -> Tensor:
 def _normalization(site: Site) -> Tensor:
     """An adapted layer has its constants among its weights, which are not read."""
     if site.get("mean") is None:
+        site.reading.draft.remarks.append(
+            f"{site.name} lacks its adapted constants, which are weights: fill in its scale "
+            "(1 / the standard deviation) and its offset (-mean × scale)."
+        )
         return site.add("rescale", site.x)
     x = site.channels_at(site.get("axis")) if site.get("axis") else site.x
     means, variances = (_listed(site.config[key]) for key in ("mean", "variance"))

@@ -18,10 +18,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from convplan.diagnostics import CallError
+from convplan.geometry import layout_for
 from convplan.interop.draft import Draft, Tensor
 from convplan.interop.torch.operators import OPERATORS
 from convplan.interop.tracing.operands import MAX_VALUES, Array, Unsupported
-from convplan.interop.tracing.view import View, layout_for
+from convplan.interop.tracing.view import View
 from convplan.spec.arguments import Sized
 from convplan.spec.source import Document
 
@@ -37,6 +38,8 @@ _NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 def read_torch(module: nn.Module, sizes: Mapping[str | None, Sized], name: str | None) -> Document:
     if not isinstance(module, nn.Module):
         raise CallError(f"expected a torch.nn.Module, but got {type(module).__name__}")
+    if any(base.__module__.startswith("keras.") for base in type(module).__mro__):
+        raise CallError('this is a Keras model; import the file that model.save("m.keras") writes')
     if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
         raise CallError("TorchScript can't be traced; import the module that it was made from")
     module = _with_own_lazies(module)

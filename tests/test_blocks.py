@@ -1,5 +1,7 @@
 """Graphs, blocks, repeats and the keys of every layer."""
 
+import pickle
+
 import pytest
 
 import convplan
@@ -48,7 +50,8 @@ def test_in_channels_is_read_per_copy():
 def test_repeat_zero_and_false_when_pass_through():
     spec = net(
         '{ type = "relu", name = "a", repeat = 0 },'
-        '{ type = "${nothing}", name = "b", when = false, kernel = "${1 / 0}" },'
+        '{ type = "${nothing}", name = "b", from = ["a", "nowhere"], when = false,'
+        ' kernel = "${1 / 0}" },'
         '{ type = "add", from = ["a", "b"] }',
         tail="",
     )
@@ -231,6 +234,7 @@ def test_plans_are_immutable_and_use_the_names_of_the_json():
     report = plan.to_json()
     assert all(hasattr(plan, key) for key in report)
     assert all(hasattr(plan.layers[0], key) for key in report["layers"][0])
+    assert {pickle.loads(pickle.dumps(plan))} == {plan}
     with pytest.raises(AttributeError):
         plan.name = "other"
     with pytest.raises(TypeError):

@@ -132,6 +132,20 @@ def test_a_field_that_cannot_be_told_is_null():
     assert result.layers[-1].receptive_field is result.totals.receptive_field is None
 
 
+def test_a_reshape_leaves_the_total_to_the_last_field():
+    assert plan("8x8x4:HWC conv:4,k=3 reshape:36x4,layout=LC dense:3").totals.receptive_field == (
+        3,
+        3,
+    )
+
+
+def test_each_input_is_seen_in_its_own_positions():
+    spec = chain("1:L max_pool:4,from=b add:from=a+max_pool1 conv:1,k=3")
+    del spec["input"]
+    spec["inputs"] = {"a": {"shape": [64], "layout": "L"}, "b": {"shape": [256], "layout": "L"}}
+    assert [layer.receptive_field for layer in convplan.plan(spec).layers] == [(4,), (4,), (12,)]
+
+
 def test_published_receptive_fields():
     # 212 for VGG-16's last pool, and 1 + 2 × 2 × (2^8 − 1) for the TCN.
     assert convplan.plan("zoo:vgg16").totals.receptive_field == (212, 212)

@@ -105,7 +105,7 @@ def test_workers_find_the_same(monkeypatch):
 
 
 def test_fit_writes_the_winner_with_its_comments(convplan, tmp_path):
-    text = NET.replace(", expect = [14, 4]", "")
+    text = NET
     (tmp_path / "net.toml").write_text(text)
     args = (
         "solve fit net.toml --vary width=1..9 --vary kernel=1,3 --limit params=45 --maximize params"
@@ -115,7 +115,7 @@ def test_fit_writes_the_winner_with_its_comments(convplan, tmp_path):
     convplan(*args.replace("45", "40").split(), "-o", "best.toml", "--force")
     assert (tmp_path / "best.toml").read_text() == text.replace(
         "4, kernel = 3", "8, kernel = 1"
-    ) + '\n[limits]\nparams = "40"\n'
+    ).replace("14, 4", "16, 8") + '\n[limits]\nparams = "40"\n'
 
 
 @pytest.mark.parametrize(
@@ -168,6 +168,11 @@ def test_drafts_are_clean_and_fill_their_limits(shape, style, classes, limit):
     assert plan.layers[-1].shape[-1] == classes
     assert plan.layers[-1].settings.activation == ("sigmoid" if classes == 1 else "softmax")
     assert convplan.run(source).ok
+
+
+def test_a_draft_keeps_within_a_limit_on_its_field():
+    source = toml(convplan.new("224x224x3:HWC", 10, limits={"receptive_field": 300}))
+    assert 224 <= convplan.plan(source).totals.receptive_field[0] <= 300
 
 
 def test_a_draft_that_cannot_fit_is_refused():

@@ -74,6 +74,21 @@ def test_fixes(words, fix):
     assert fix in error(chain(words)).help
 
 
+def test_a_forgotten_stride_is_not_mended_by_a_tiny_input():
+    help = error(chain("64x4:LC conv:4,k=3,s=2,p=1 add:from=conv1+input")).help
+    assert help.startswith("project the shortcut")
+
+
+def test_a_new_input_size_mentions_the_expect_that_it_breaks():
+    help = error(chain("8:L conv:4,k=3,expect=6x4 flatten dense:2,in_features=32")).help
+    assert help.endswith("use an input of 10 along L and update expect")
+
+
+def test_a_fix_must_not_break_another_use_of_its_block():
+    blocks = {"b": {"layers": [{"type": "dense", "units": 5, "in_features": 8}]}}
+    assert "in_features = 5" not in error(chain("8:C b b", blocks=blocks)).help
+
+
 @settings(max_examples=300)
 @given(chains())
 def test_every_error_has_help_and_its_settings_mend_the_layer(spec):
@@ -117,6 +132,7 @@ def test_every_rule_that_the_source_raises_is_documented():
         "8:L conv:4,k=3,activation=relu batch_norm",
         "8:L conv:4,k=3 batch_norm add:from=conv1+batch_norm1",
         "8:L relu sigmoid",
+        "4:C dense:4 batch_norm dense:4,weights_from=dense1",
         "8:L conv:1,k=3 crop:from=input,like=conv1",
     ],
 )

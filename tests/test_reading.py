@@ -125,6 +125,7 @@ REFUSED = {
     ),
     "doubles": (doubling(40), "200,000 layers"),
     "doubles nothing": (doubling(40, '{ type = "relu", when = false }'), "200,000 layers"),
+    "doubles in capitals": (doubling(40).replace("[blocks.b", "[blocks.B"), "200,000 layers"),
     "deep blocks": (doubling(70), "64 deep"),
     "repeat": (one('type = "relu", repeat = 1000000000'), "200,000 layers"),
     "computed repeat": (one('type = "relu", repeat = "${10 ** 9}"'), "200,000 layers"),

@@ -92,6 +92,20 @@ def test_axes_that_meet_in_a_broadcast_are_not_taken_as_independent():
     assert (found.proved, found.axes[0].sizes) == (False, (1, 4))
 
 
+def test_inputs_of_one_size_part_if_they_must():
+    spec = chain("1:L max_pool:2,from=b add:from=a+max_pool1")
+    del spec["input"]
+    spec["inputs"] = {name: {"shape": [8], "layout": "L"} for name in "ab"}
+    a, b = solve(spec).nearest
+    assert b // 2 == a
+
+
+def test_the_sizes_within_a_limit():
+    # Each output takes 3 × 4 multiply-adds.
+    (axis,) = solve("8:L conv:4,k=3", limits={"macs": 120}, range=(1, 50)).axes
+    assert axis.sizes == tuple(range(3, 13))
+
+
 def test_a_fault_that_no_size_mends_is_an_error():
     with pytest.raises(convplan.SpecError, match="kernal"):
         solve("8:L conv:4,kernal=3")

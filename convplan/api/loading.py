@@ -9,6 +9,7 @@ from convplan.diagnostics import CallError, Location, SpecError
 from convplan.lint.linter import unknown_rules
 from convplan.planner.expand import expand
 from convplan.planner.graph import Request
+from convplan.planner.shapes import new_expects
 from convplan.spec.arguments import Sized, parse_limit, parse_shape
 from convplan.spec.model import VAR, Spec
 from convplan.spec.positions import locate
@@ -93,12 +94,13 @@ def located(source: Source) -> Iterator[None]:
 def rewritten(source: Source, values: Mapping[str, Any], options: Options) -> str:
     """The spec's text with these vars and the caller's other changes, and its comments kept."""
     request = make_request(source, options)
-    request = request._replace(vars={**request.vars, **values})
+    request = request._replace(vars={**request.vars, **values}, expects=False)
+    graph = expand(request)
     changes: dict[Location, Any] = {("vars", name): value for name, value in request.vars.items()}
-    for node in expand(request).inputs if request.sizes or request.batch else ():
+    for node in graph.inputs if request.sizes or request.batch else ():
         if node.shape:
             changes[(*node.entry.location, "shape")] = node.shape.dims
             changes[(*node.entry.location, "layout")] = node.shape.layout
     for figure, amount in (options.get("limits") or {}).items():
         changes["limits", parse_limit(figure, amount)[0]] = amount
-    return with_values(source, changes)
+    return with_values(source, changes | new_expects(graph))

@@ -10,6 +10,7 @@ from convplan.diagnostics import CallError, SpecError
 from convplan.geometry import Dims, Shape
 from convplan.planner.expand import expand
 from convplan.planner.inputs import check_request
+from convplan.sizes.scan import scan_sizes
 from convplan.sizes.search import find_sizes
 from convplan.sizes.trial import Demands, Inputs
 from convplan.spec.aliases import find_kind
@@ -51,12 +52,13 @@ def solve_input(
     exact: bool = False,
     same_size: bool = False,
     range: tuple[int, int] | None = None,
+    progress: Callable[[float], object] | None = None,
     **options: Unpack[Options],
 ) -> InputSizes:
-    """Which spatial sizes the inputs may have. `expect` and limits play no part.
+    """Which spatial sizes the inputs may have. `expect` and the spec's limits play no part.
 
     With `exact`, no window drops a row and every crop is even. With `same_size`, the output is as
-    large as the input. `range` gives the first and last size to list.
+    large as the input. `range` gives the first and last size to list, or to search.
     """
     source = load(spec, options)
     with located(source):
@@ -67,9 +69,15 @@ def solve_input(
         inputs = Inputs.of(graph)
         if not inputs.axes:
             raise CallError("the input is flat, so it has no spatial size to solve for")
-        span = _span(range, max(axis.size for axis in inputs.axes))
-        budget = _PROOF_BUDGET + 100 * len(graph.nodes)
-        found = find_sizes(request, inputs, Demands(exact, same_size), span, budget)
+        size, demands = max(axis.size for axis in inputs.axes), Demands(exact, same_size)
+        span, budget = _span(range, size, 50_000), _PROOF_BUDGET + 100 * len(graph.nodes)
+        found = find_sizes(request, inputs, demands, budget)
+        if found and not found.nearest and any(len(axis.places) > 1 for axis in inputs.axes):
+            inputs = Inputs(inputs.shapes, linked=False)
+            found = find_sizes(request, inputs, demands, budget)
+        if found is None or (found.nearest and request.limits):
+            span = _span(range, size, 500)
+            found = scan_sizes(request, inputs, demands, span, progress)
     formulas = found.formulas or [None] * len(inputs.axes)
     axes = tuple(
         AxisSizes(
@@ -97,8 +105,8 @@ def solve_input(
     )
 
 
-def _span(bounds: tuple[int, int] | None, size: int) -> range:
-    low, high = bounds or (max(size - 50_000, 1), max(min(2 * size, size + 50_000), 600))
+def _span(bounds: tuple[int, int] | None, size: int, reach: int) -> range:
+    low, high = bounds or (max(size - reach, 1), max(size + min(size, reach), 600))
     span = range(argument("the range's start", low, COUNT), argument("its end", high, COUNT) + 1)
     if not span:
         raise CallError(f"the range {low}..{high} holds no size")

@@ -13,7 +13,7 @@ from convplan.cli.options import (
     spec_argument,
     spec_options,
 )
-from convplan.cli.output import echo, emit, print_findings, progress_bar, refuse_overwrite, to_json
+from convplan.cli.output import echo, emit, progress_bar, refuse_overwrite, to_json
 from convplan.diagnostics import CallError
 from convplan.text import printable
 
@@ -56,13 +56,12 @@ def solve_input(
     bounds = re.fullmatch(r"(\d{1,20})\.\.(\d{1,20})", span or "")
     if span is not None and not bounds:
         raise CallError(f'--range takes LO..HI, as in 1..600, not "{span}"')
-    if options.get("limits"):
-        raise CallError(
-            "solve input finds the sizes that run; to keep within a limit, use solve fit"
-        )
     between = (int(bounds[1]), int(bounds[2])) if bounds else None
     source = loading.load(spec, options)
-    found = solving.solve_input(source, exact=exact, same_size=same_size, range=between, **options)
+    with progress_bar("Searching") as progress:
+        found = solving.solve_input(
+            source, exact=exact, same_size=same_size, range=between, progress=progress, **options
+        )
     if found.nearest is None and (exact or same_size) and form == "text":
         plain = solving.solve_input(source, range=between, **options)
         if plain.nearest:
@@ -157,9 +156,8 @@ def solve_fit(
       convplan solve fit zoo:mobilenet_v2 --vary width=0.25..1:0.05 --vary resolution=96..224:32 \\
         --limit macs=150M --limit activation_memory=1MiB --maximize macs
     """
-    from convplan.api import loading, planning, solving
+    from convplan.api import loading, solving
     from convplan.report.solutions import fit_summary, render_fit
-    from convplan.spec.source import parse
 
     refuse_overwrite(output, force)
     source, grid = loading.load(spec, options), assignments("--vary", "VAR=LO..HI[:STEP]", vary)
@@ -174,8 +172,4 @@ def solve_fit(
     if not found.best:
         raise SystemExit(1)
     if output:
-        text = loading.rewritten(source, found.best[0].vars, options)
-        emit(text, output, force)
-        print_findings(
-            [d for d in planning.check(parse(output, text)).diagnostics if d.severity == "error"]
-        )
+        emit(loading.rewritten(source, found.best[0].vars, options), output, force)

@@ -77,13 +77,13 @@ class Brief(NamedTuple):
     limits: Mapping[str, int | str]
 
     def text(self, strides: Sequence[Dims], width: int) -> str:
-        """The spec with a stem, and then a stage for each further stride."""
+        """The spec with a stem, then a stage for each further stride, or one unit for none."""
         lines = []
         for number, stride in enumerate(strides):
             # The channels grow evenly from an eighth of the width to all of it.
             part = round(min(8, 2 ** (len(strides) - 1)) ** (1 - number / (len(strides) - 1)), 1)
             layer = {
-                "type": "stage" if number else "unit",
+                "type": "stage" if number and max(stride) > 1 else "unit",
                 "name": f"stage{number}" if number else "stem",
                 "filters": "${width}" if part == 1 else f"${{ceil(width / {part:g})}}",
                 "stride": stride[0] if len(set(stride)) == 1 else stride,
@@ -104,7 +104,7 @@ class Brief(NamedTuple):
                 f"  {toml_value(dense)},",
                 "]",
                 *["\n[limits]", toml_pairs(self.limits, "\n")] * bool(self.limits),
-                STYLES[self.style] + _UNIT,
+                STYLES[self.style] * (max(map(max, strides[1:])) > 1) + _UNIT,
             ]
         )
 
@@ -121,20 +121,23 @@ class Brief(NamedTuple):
 def _strides(brief: Brief) -> list[Dims]:
     """Halve each axis, stage by stage, until the receptive field covers it."""
     sizes = Shape.of(brief.input["shape"], brief.input["layout"]).spatial
-    strides = [tuple(1 + (n > 32) for n in sizes), tuple(1 + (n > 4) for n in sizes)]
+    strides = [tuple(1 + (n > 32) for n in sizes), tuple(1 + (n > 1) for n in sizes)]
     while True:
         field = brief.plan(strides, 1)[0].totals.receptive_field or ()
         stride = tuple(1 + (seen < n) for seen, n in zip(field, sizes, strict=True))
         if max(stride) == 1:
             return strides
-        strides.append(stride)
+        # A stage doubles the field. Near a limit on that, single units creep up instead.
+        broken = brief.plan([*strides, stride], 1)[1]
+        overshoots = any(found.location[-1] == "receptive_field" for found in broken)
+        strides.append((1,) * len(sizes) if overshoots and len(strides) < 64 else stride)
 
 
 def draft(brief: Brief) -> str:
     """The widest draft within the limits. Raises SpecError if even the narrowest is over one."""
     strides = _strides(brief)
     if broken := brief.plan(strides, 1)[1]:
-        help = 'raise the limit, or try a smaller input or the "separable" style'
+        help = "raise the limit, or use a smaller input"
         raise SpecError(
             Diagnostic(found.rule, f"even at its narrowest, the draft's {found.message}", help=help)
             for found in broken

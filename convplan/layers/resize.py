@@ -144,6 +144,12 @@ class Crop(Resize):
         return [Reach.shifted(before) for before, _ in self.margins(x, y)]
 
 
+def _scaled(n: int, factor: float) -> int:
+    """PyTorch's floating-point product, in whole numbers where that is the same."""
+    times, over = factor.as_integer_ratio()
+    return n * times // over if over <= 1024 else math.floor(n * factor)
+
+
 @kind("upsample")
 class Upsample(Resize):
     """Resamples by `scale` (rounding down), or to `size` or `like`, as PyTorch's `interpolate`.
@@ -164,10 +170,7 @@ class Upsample(Resize):
             message = f'has align_corners, which means nothing in mode "{self.mode}"'
             raise LayerError("conflicting-keys", message, "align_corners", "leave it out")
         if sizes is None:
-            sizes = [
-                n * int(factor) if factor.is_integer() else math.floor(n * factor)
-                for n, factor in zip(x.spatial, self.factors(x), strict=True)
-            ]
+            sizes = list(map(_scaled, x.spatial, self.factors(x)))
             _need_filled(sizes, x, "scale")
         return x.resized(sizes)
 

@@ -28,7 +28,7 @@ def _edited(value: Any, at: Location, changes: Document, before: Sequence[Docume
 def set_keys(request: Request, nodes: Sequence[Node], failing: Node, **changes: Any) -> Fix:
     """Give some layers new values. Keys keep the spelling that the spec has for them."""
     data, spelled = request.spec.data, changes
-    entries = {node.entry: node for node in nodes}
+    entries = {node.entry: node for node in nodes}  # a block's line is named by its last use
     for entry in entries:
         spelled = {entry.written(key): value for key, value in changes.items()}
         data = _edited(data, entry.location, spelled, ())

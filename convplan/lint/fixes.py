@@ -46,7 +46,8 @@ def _pad_convolutions(request: Request, nodes: list[Node], failing: Node) -> Ite
             and node.shape.spatial == node.inputs[0].shape.spatial
         )
     ]
-    if 0 < len({node.entry for node in unpadded}) <= _MOST_EDITED:
+    entries = {node.entry for node in unpadded}
+    if entries - {failing.entry} and len(entries) <= _MOST_EDITED:
         yield set_keys(request, unpadded, failing, padding="same")
 
 

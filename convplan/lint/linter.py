@@ -60,7 +60,12 @@ def lint(graph: Graph, plan: Plan) -> list[Diagnostic]:
                 seen.add((rule.name, finding.location))
                 found.append(finding._replace(rule=rule.name, severity=rule.severity))
 
-    if (skipped := dict.fromkeys(graph.skipped_expects)) and "expect-skipped" not in ignored:
+    skipped = dict.fromkeys(
+        node.entry.locate("expect")
+        for node, _, _ in graph.skipped_expects
+        if not {"expect-skipped", ALL} & (ignored | node.frame.ignore)
+    )
+    if skipped:
         message = (
             f"{count(len(skipped), 'expect')} skipped: expect describes the spec at its own input"
         )

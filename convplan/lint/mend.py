@@ -11,6 +11,8 @@ from convplan.lint.fixes import PROPOSERS
 from convplan.lint.suspicious import looks_swapped, swapped_layout
 from convplan.planner.expand import expand
 from convplan.planner.graph import Failure, Graph
+from convplan.planner.shapes import new_expects
+from convplan.sizes.scan import scan_sizes
 from convplan.sizes.search import Found, find_sizes
 from convplan.sizes.trial import Demands, Inputs
 from convplan.spec.arguments import Sized
@@ -48,7 +50,10 @@ class _Mender:
             return None
         if any(error.layer == found.layer for error in errors):
             return None
-        return [error for error in errors if (error.layer, error.rule) not in self.known]
+        errors = [error for error in errors if (error.layer, error.rule) not in self.known]
+        # One line of a block stands for many layers, and must not break those that were sound.
+        broken = (self.graph.names.get(error.layer or "") for error in errors)
+        return None if any(node and node.shape for node in broken) else errors
 
     @cached_property
     def sizes(self) -> Found | None:
@@ -56,13 +61,15 @@ class _Mender:
             return None
         if not self.afford(10):
             return None
+        request = self.graph.request._replace(limits={})
+        try:
+            found = find_sizes(request, self.inputs, Demands(), _BUDGET // 2)
+        except SpecError:
+            return None
         # Where there is no proof, the few sizes around the present one are tried.
         size, reach = self.inputs.axes[-1].size, min(_BUDGET // 20 // self.cost, 32)
         span = range(max(size - reach, 1), size + reach + 1)
-        try:
-            return find_sizes(self.graph.request, self.inputs, Demands(), span, _BUDGET // 2)
-        except SpecError:
-            return None
+        return found or scan_sizes(request, self.inputs, Demands(), span)
 
     def resize(self, failure: Failure) -> Iterator[Fix]:
         rule = failure.error.rule
@@ -72,6 +79,11 @@ class _Mender:
         if found is None or found.nearest is None:
             return
         changed = [i for i, axis in enumerate(axes) if found.nearest[i] != axis.size]
+        # Branches that agree only on tiny inputs were meant to agree on all.
+        if rule == "join-mismatch" and any(
+            found.sets[i].around(axes[i].size)[-1:] < [axes[i].size] for i in changed
+        ):
+            return
         rules: dict[tuple[str, int], list[int]] = {}
         for i in changed:
             rules.setdefault((found.sets[i].rule, found.nearest[i]), []).append(i)
@@ -88,7 +100,10 @@ class _Mender:
                 else:
                     parts.append(f"{rule} {where}")
             text = f"use an input of {' and '.join(parts)}"
-        yield Fix(text, self.inputs.request(self.graph.request, found.nearest))
+        request = self.inputs.request(self.graph.request, found.nearest)
+        if self.graph.request.expects and new_expects(expand(request)):
+            text += " and update expect"
+        yield Fix(text, request)
 
     def hidden_fault(self, failure: Failure, found: Diagnostic) -> list[str]:
         """Why axes that are not at fault here have to change too."""

@@ -60,7 +60,11 @@ def unread_input(context: Context) -> Iterator[Hit]:
         elif axes:
             rows = count(max(skipped[axis][0] for axis in axes), "row").removeprefix("1 ")
             mend = "ceil_mode = true" if isinstance(step.layer, Pool) else 'padding = "same"'
-            help = f"set {mend}, or find a better input size with: convplan solve input --exact"
+            if isinstance(step.layer, Sliding) and any(
+                w.stride > w.span for w in step.layer.windows(step.x)
+            ):
+                mend = "a kernel as wide as the stride"
+            help = f"use {mend}, or find a better input size with: convplan solve input --exact"
             message = f"never reads the last {rows} along {listed(axes)} of its {step.x} input"
             yield hit(node, message, "stride", help)
 
@@ -145,7 +149,7 @@ def checkerboard(context: Context) -> Iterator[Hit]:
         for window, n in zip(cast(ConvTranspose, layer).windows(x), x.spatial, strict=True):
             if n > 1 and overlaps_unevenly(window):
                 kernel = -(-window.kernel // window.stride) * window.stride
-                mend = f"a kernel of {kernel}" if kernel != window.kernel else "no dilation"
+                mend = f"a kernel of {kernel}" if window.dilation == 1 else "no dilation"
                 message = (
                     f"overlaps unevenly with kernel {window.kernel} and stride {window.stride}, "
                     "which makes checkerboards"
@@ -160,6 +164,12 @@ def cancelled_bias(context: Context) -> Iterator[Hit]:
 
     The norm subtracts each channel's mean, and the bias with it, so those parameters do nothing.
     """
+    # A shared bias is wasted only if every layer that has it loses it.
+    normed = {step.node.inputs[0] for step in context.of(BatchNorm, InstanceNorm)}
+    sharers = [node for node in context.graph.nodes if node.shares]
+    needed = {n.shares for n in sharers if n not in normed} | {
+        n for n in sharers if n.shares not in normed
+    }
     for norm in context.of(BatchNorm, InstanceNorm):
         node = norm.node.inputs[0]
         if (
@@ -167,6 +177,7 @@ def cancelled_bias(context: Context) -> Iterator[Hit]:
             and getattr(node.layer, "activation", None) == "identity"
             and getattr(node.layer, "axis", None) in (None, "C")
             and context.sole_reader(node)
+            and node not in needed
         ):
             message = f"has a bias that {norm.node.name} cancels"
             yield hit(node, message, "bias", "set bias = false")

@@ -41,7 +41,7 @@ def check_bounds(spec: Spec) -> None:
                 continue
             kind, repeat = raw.get("type"), raw.get("repeat", 1)
             inner_layers, inner_steps = 1, 0
-            if isinstance(kind, str) and kind in spec.blocks:
+            if isinstance(kind, str) and (kind := spec.block_named(kind)):
                 at = (*owner, "layers", index, "type")
                 if kind in chain:
                     raise uses_itself((*chain, kind), at)

@@ -1,7 +1,6 @@
 """Counting: from a graph of shapes to a Plan."""
 
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from convplan.geometry import Dims, Shape
@@ -9,12 +8,9 @@ from convplan.layers import Layer
 from convplan.layers.base import Reaches, total_size
 from convplan.planner.graph import Graph, Node
 from convplan.planner.memory import live_values
-from convplan.planner.plan import FailedLayer, Plan, PlannedLayer, Totals
-from convplan.planner.receptive import View, merge
+from convplan.planner.plan import FailedLayer, FrozenDict, Plan, PlannedLayer, Totals
+from convplan.planner.sight import Sight
 from convplan.spec.model import BYTES_PER_VALUE
-
-_FIELD_BUDGET = 500_000
-"""Positions of long receptive-field patterns to follow, over all layers."""
 
 
 class _Cost(NamedTuple):
@@ -39,7 +35,7 @@ class _Cost(NamedTuple):
             inputs,
             y,
             y.size,
-            MappingProxyType(weights),
+            FrozenDict(weights),
             total_size(weights),
             total_size(layer.buffers(x)),
             macs,
@@ -63,24 +59,6 @@ def _costs(graph: Graph) -> dict[Node, _Cost]:
     return costs
 
 
-def _view(node: Node, cost: _Cost, views: Mapping[Node, View]) -> View:
-    view = views[node.inputs[0]]
-    if len(node.inputs) > 1:
-        stretch = getattr(cost.layer, "broadcast", False)
-        return merge([views[x] for x in node.inputs], cost.inputs, cost.output, stretch)
-    if cost.sources is not None:
-        return view.moved(cost.sources)
-    return view if cost.reaches is None else view.through(cost.reaches, cost.output)
-
-
-def _seen(view: View) -> tuple[Dims | None, bool, tuple[float | None, ...] | None]:
-    """The receptive field, whether it is global, and the cumulative stride."""
-    if not view.fields:
-        return None, False, None
-    strides = tuple([field.stride for field in view.fields])
-    return tuple([field.extent for field in view.fields]), None in strides, strides
-
-
 def make_plan(graph: Graph, name: str) -> Plan:
     network = graph.request.spec.network
     width = BYTES_PER_VALUE[network.dtype]
@@ -88,16 +66,11 @@ def make_plan(graph: Graph, name: str) -> Plan:
     costs = _costs(graph)
     sizes = {node: x.size for node, x in inputs.items()} | {n: c.size for n, c in costs.items()}
     live = live_values(list(inputs), list(costs), graph.outputs.values(), sizes)
-    views = {node: View.of_input(x) for node, x in inputs.items()}
-    layers, last_view, budget = [], None, _FIELD_BUDGET
+    sight, layers = Sight(inputs), []
     for (node, cost), held in zip(costs.items(), live, strict=True):
-        view = _view(node, cost, views)
-        if view.fields and (period := max([len(field.spans) for field in view.fields])) > 64:
-            budget -= period
-            view = view if budget > 0 else View(view.origin, None)
-        views[node] = view
-        if view is not last_view:
-            last_view, (field, is_global, strides) = view, _seen(view)
+        field, is_global, strides = sight.add(
+            node, cost.inputs, cost.output, cost.reaches, cost.sources
+        )
         owns = node.shares is None
         layers.append(
             PlannedLayer(
@@ -128,11 +101,11 @@ def make_plan(graph: Graph, name: str) -> Plan:
         name=network.name or name,
         description=network.description,
         dtype=network.dtype,
-        inputs=MappingProxyType({node.name: x for node, x in inputs.items()}),
+        inputs=FrozenDict({node.name: x for node, x in inputs.items()}),
         layers=tuple(layers),
-        outputs=MappingProxyType({k: n.shape.dims for k, n in graph.outputs.items() if n.shape}),
-        tensors=MappingProxyType({path: node.name for path, node in tensors.items()}),
-        totals=_totals(layers, sum(sizes[node] for node in inputs) * width, width),
+        outputs=FrozenDict({k: n.shape.dims for k, n in graph.outputs.items() if n.shape}),
+        tensors=FrozenDict({path: node.name for path, node in tensors.items()}),
+        totals=_totals(layers, sum(sizes[node] for node in inputs) * width, width, sight.last),
         complete=not graph.errors,
         failed=tuple(
             FailedLayer(node.name, node.type, tuple(source.name for source in node.inputs))
@@ -142,13 +115,14 @@ def make_plan(graph: Graph, name: str) -> Plan:
     )
 
 
-def _totals(layers: Sequence[PlannedLayer], input_bytes: int, width: int) -> Totals:
+def _totals(
+    layers: Sequence[PlannedLayer], input_bytes: int, width: int, field: Dims | None
+) -> Totals:
     params = sum([layer.params for layer in layers])
     buffers = sum([layer.buffers for layer in layers])
     peak = max(layers, key=lambda layer: layer.live_bytes, default=None)
     peak_bytes = peak.live_bytes if peak else input_bytes
     stored = sum([layer.activation_bytes for layer in layers if layer.settings.storage != "view"])
-    last_map = next((layer for layer in reversed(layers) if layer.output.rank), None)
     return Totals(
         params=params,
         buffers=buffers,
@@ -159,5 +133,5 @@ def _totals(layers: Sequence[PlannedLayer], input_bytes: int, width: int) -> Tot
         peak_layer=peak.name if peak else None,
         # Weights, gradients and Adam's two moments; every output kept; the gradients in flight.
         training_bytes=(4 * params + buffers) * width + input_bytes + stored + peak_bytes,
-        receptive_field=last_map.receptive_field if last_map else None,
+        receptive_field=field,
     )

@@ -46,7 +46,7 @@ class _Walk:
         self.graph = Graph(request)
         self.faults = Faults(self.graph)
         self.values = Evaluator(self.faults)
-        self.names = Names(self.faults, self.spec.blocks)
+        self.names = Names(self.faults)
         self.paths = self.graph.names
         self.network_vars: Scope = {}
         self.spans: dict[str, tuple[int, int, int | None]] = {}  # a group's nodes, and its copies
@@ -114,7 +114,8 @@ class _Walk:
         node.name = node.frame.prefix + name
         self.names.claim(node)
         if "from" in wiring:
-            node.inputs = tuple([self.names.resolve(n, node, "from") for n in value(node, "from")])
+            # Only the first source passes through, so the others wait for `when`.
+            node.inputs = (self.names.resolve(value(node, "from")[0], node, "from"),)
             scope["$in_channels"] = _channels(node.inputs[0])
         if "ignore" in wiring:
             rules = self.graph.ignores[node.entry.locate("ignore")] = value(node, "ignore")
@@ -129,10 +130,10 @@ class _Walk:
             raise bounds.too_many_layers(entry.locate("repeat"))
         group = Group(whole.name, whole.type, copies)
         frame = whole.frame._replace(parents=(*whole.frame.parents, group))
-        previous, *others = whole.inputs
+        (previous,) = whole.inputs
         for index in range(copies):
             scope["$index"], scope["$in_channels"] = index, _channels(previous)
-            node = Node(f"{whole.name}.{index}", whole.type, entry, frame, (previous, *others))
+            node = Node(f"{whole.name}.{index}", whole.type, entry, frame, (previous,))
             self.names.claim(node)
             previous = self.paths[node.name] = self.copy(node, index, index == copies - 1)
         self.spans[whole.name] = start, len(self.graph.nodes), copies
@@ -146,6 +147,8 @@ class _Walk:
             raise bounds.too_many_layers(entry.location)
         if "when" in wiring and not self.values.wiring(node, "when"):
             return node.inputs[0]
+        if "from" in wiring and (others := self.values.wiring(node, "from")[1:]):
+            node.inputs += tuple([self.names.resolve(name, node, "from") for name in others])
         if "type" not in wiring:
             help = 'add one, such as type = "conv"'
             raise self.faults.fault(node, "missing-key", "needs a type", None, help)
@@ -244,7 +247,7 @@ class _Walk:
     def expect(self, node: Node, output: Node) -> Node:
         expected = self.values.wiring(node, "expect")
         if not self.request.expects:
-            self.graph.skipped_expects.append(node.entry.locate("expect"))
+            self.graph.skipped_expects.append((node, expected, output.shape))
         elif output.shape:
             try:
                 check_expect(expected, output.shape, any_batch=self.request.batch is not None)

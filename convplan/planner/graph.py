@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from convplan.diagnostics import Diagnostic, LayerError, Location, Severity, Use
-from convplan.geometry import Shape
+from convplan.geometry import Dims, Shape
 from convplan.layers import Layer
 from convplan.spec.arguments import Sized
 from convplan.spec.entry import Entry
@@ -105,5 +105,5 @@ class Graph:
         self.failures: dict[Diagnostic, Failure] = {}
         self.used_blocks: set[str] = set()
         self.ignores: dict[Location, tuple[str, ...]] = {}
-        self.skipped_expects: list[Location] = []
+        self.skipped_expects: list[tuple[Node, Dims, Shape | None]] = []
         self.lost_values = False  # an expression needed channels that were not known

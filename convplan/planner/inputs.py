@@ -22,6 +22,8 @@ def declared_inputs(network: Network) -> dict[str, tuple[Any, Location]]:
         return {"input": (network.input, ("input",))}
     if not network.inputs:
         help = 'add a line such as: input = { shape = [28, 28, 1], layout = "HWC" }'
+        if any(isinstance(raw, dict) and "input" in raw for raw in network.layers):
+            help = "move input above the first [[layers]] header: below it, it belongs to a layer"
         raise SpecError([Diagnostic("missing-key", "the spec needs an input", (), help)])
     return {name: (raw, ("inputs", name)) for name, raw in network.inputs.items()}
 

@@ -1,6 +1,5 @@
 """Naming layers, and finding what a name or a type refers to."""
 
-from collections.abc import Iterable
 from itertools import islice
 
 from convplan.diagnostics import Diagnostic, SpecError
@@ -16,19 +15,20 @@ _MOST_COMPARED = 500  # recent names, in looking for the one that was meant
 
 
 class Names:
-    def __init__(self, faults: Faults, blocks: Iterable[str]) -> None:
+    def __init__(self, faults: Faults) -> None:
         self.faults = faults
         self.paths = faults.graph.names
-        self._blocks = {name.lower(): name for name in blocks} | {name: name for name in blocks}
+        self.spec = faults.graph.request.spec
+        self._meanings: dict[str, str | Kind | None] = {}
 
     def meaning(self, spelling: str) -> str | Kind | None:
         """The block's name or the kind that a `type` stands for."""
-        return (
-            self._blocks.get(spelling) or self._blocks.get(spelling.lower()) or find_kind(spelling)
-        )
+        if spelling not in self._meanings:
+            self._meanings[spelling] = self.spec.block_named(spelling) or find_kind(spelling)
+        return self._meanings[spelling]
 
     def unknown_type(self, node: Node, spelling: str) -> Poisoned:
-        help = suggest(spelling, [*KINDS, *self._blocks.values()], "types")
+        help = suggest(spelling, [*KINDS, *self.spec.blocks], "types")
         message = f"there is no kind of layer or block called {quoted(spelling)}"
         found = Diagnostic("unknown-type", message, node.entry.locate("type"), help)
         return self.faults.within(node, [found])

@@ -1,13 +1,37 @@
 """The Plan: every layer's shape and cost, and the totals."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from convplan.diagnostics import Diagnostic
 from convplan.geometry import Dims, Shape
 from convplan.layers import Layer
 from convplan.planner.graph import Group
+
+V = TypeVar("V")
+
+
+class FrozenDict(Mapping[str, V]):
+    """Unlike a mapping proxy, it can be pickled, so a plan can cross to another process."""
+
+    def __init__(self, items: dict[str, V]) -> None:
+        self._items = items
+
+    def __getitem__(self, key: str) -> V:
+        return self._items[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._items.items()))
+
+    def __repr__(self) -> str:
+        return repr(self._items)
 
 
 class PlannedLayer(NamedTuple):

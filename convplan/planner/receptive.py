@@ -69,11 +69,8 @@ class View(NamedTuple):
         return self.whole(len(sources)) if self.is_whole else View(self.origin, None)
 
 
-def merge(views: Sequence[View], shapes: Sequence[Shape], y: Shape, stretch: bool) -> View:
-    """The view of a join. With `stretch`, an input smaller than the output is broadcast."""
-    seeing = [(view, x) for view, x in zip(views, shapes, strict=True) if view.origin]
-    if not seeing:
-        return views[0]
+def merge(seeing: Sequence[tuple[View, Shape]], y: Shape, stretch: bool) -> View:
+    """A join's view of one input. With `stretch`, a branch smaller than the output is broadcast."""
     first = seeing[0][0]
     if any(view.is_whole for view, _ in seeing):
         return first.whole(y.rank)

@@ -1,8 +1,9 @@
 """The checks on a shape that hold for every kind of layer."""
 
-from convplan.diagnostics import LayerError
+from convplan.diagnostics import LayerError, Location
 from convplan.geometry import MAX_SIZE, Dims, Shape
 from convplan.layers import Layer
+from convplan.planner.graph import Graph
 from convplan.spec.aliases import Kind
 
 
@@ -30,3 +31,20 @@ def check_expect(expected: Dims, shape: Shape, any_batch: bool) -> None:
             "correct expect, or the layers before it",
             [axis for axis, letter in enumerate(shape.axes) if letter in wrong],
         )
+
+
+def new_expects(graph: Graph) -> dict[Location, list[int]]:
+    """For each skipped `expect` that no longer holds, one that does; -1 where copies differ."""
+    shapes: dict[Location, list[Dims]] = {}
+    stale = set()
+    for node, expected, shape in graph.skipped_expects:
+        if shape:
+            shapes.setdefault(at := node.entry.locate("expect"), []).append(shape.dims)
+            try:
+                check_expect(expected, shape, any_batch=False)
+            except LayerError:
+                stale.add(at)
+    return {
+        at: [sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*shapes[at], strict=False)]
+        for at in stale
+    }

@@ -21,9 +21,12 @@ _MOST_SHOWN = 12
 def render_input_sizes(found: "InputSizes", list_sizes: bool) -> str:
     low, high = found.range
     if found.nearest is None:
-        where = "" if found.proved else f" from {low} to {high}"
         blame = "No size gets past" if len(found.conflicts) == 1 else "These layers conflict:"
-        return printable(f"No input size{where} works. {blame} {listed(found.conflicts)}.")
+        verdict = "No input size works."
+        if not found.proved:
+            others = "; other combinations may work" * (len(found.axes) > 1)
+            verdict = f"No size was found from {low} to {high}, changing one axis or all{others}."
+        return printable(f"{verdict} {blame} {listed(found.conflicts)}.")
     rows = [
         [
             a.axis,
@@ -48,7 +51,7 @@ def render_input_sizes(found: "InputSizes", list_sizes: bool) -> str:
     if not found.proved:
         at = listed(f"{a.axis} = {n}" for a, n in zip(found.axes, found.nearest, strict=True))
         held = "" if found.independent else printable(f" Each axis was varied alone, from {at}.")
-        lines.append(f"No rule could be proved, so only {low} to {high} was searched.{held}")
+        lines.append(f"This is not proved for all sizes: only {low} to {high} was searched.{held}")
     elif found.combinations:
         total = count(len(found.combinations), "combination")
         lines.append(

@@ -38,7 +38,7 @@ def total_rows(plan: Plan) -> list[tuple[str, str, str]]:
     ]
     rows += [(k, f"{n:,}", f"{rounded_bytes(n)}{note or ''}") for k, (n, note) in memory.items()]
     if totals.receptive_field:
-        last = next(layer for layer in reversed(plan.layers) if layer.output.rank)
+        last = next(layer for layer in reversed(plan.layers) if layer.receptive_field)
         remark = "the whole input, " if last.sees_whole_input else ""
         rows.append(("Receptive field", dims(totals.receptive_field), f"{remark}at {last.name}"))
     return rows

@@ -1,4 +1,4 @@
-"""The search for input sizes: a proof for all sizes where it can be had, else a scan of a range."""
+"""The search for input sizes: a proof for all sizes, from symbolic passes."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,6 +26,13 @@ class Found(NamedTuple):
     conflicts: Sequence[str] = ()
     output: str | None = None  # the layer that `formulas` are about
     formulas: Sequence[str | None] = ()
+
+    @classmethod
+    def nothing(
+        cls, inputs: Inputs, conflicts: Iterable[str], searched: range | None = None
+    ) -> "Found":
+        sets = [SizeSet([]) for _ in inputs.axes]
+        return cls(None, sets, searched=searched, conflicts=list(conflicts))
 
 
 class _Piece(NamedTuple):
@@ -108,9 +115,9 @@ class _Proof:
 
     def result(self) -> Found:
         present = [axis.size for axis in self.inputs.axes]
-        ways = sorted(self.combinations([]), key=lambda way: _distance(way.nearest, present))
+        ways = sorted(self.combinations([]), key=lambda way: distance(way.nearest, present))
         if not ways:
-            return _nothing(self.inputs, self.conflicts())
+            return Found.nothing(self.inputs, self.conflicts())
         best = ways[0]
         return Found(
             best.nearest,
@@ -131,63 +138,21 @@ def _last_map(graph: Graph) -> Node | None:
     return next((node for node in candidates if node.shape and ranks == {node.shape.rank}), None)
 
 
-def _distance(sizes: Sequence[int], present: Sequence[int]) -> float:
+def distance(sizes: Sequence[int], present: Sequence[int]) -> float:
     return sum(math.log(a / b) ** 2 for a, b in zip(sizes, present, strict=True))
 
 
-def _nothing(inputs: Inputs, conflicts: Iterable[str], searched: range | None = None) -> Found:
-    return Found(
-        None, [SizeSet([]) for _ in inputs.axes], searched=searched, conflicts=list(conflicts)
-    )
+def find_sizes(request: Request, inputs: Inputs, demands: Demands, budget: int) -> Found | None:
+    """The proved answer, or None where no proof comes within `budget` layers passed.
 
-
-def _scan(request: Request, inputs: Inputs, demands: Demands, span: range) -> Found:
-    """Plan the whole spec at each size, where no proof can follow its arithmetic."""
-    conflicts: dict[str, None] = {}
-
-    def works(sizes: Sequence[int]) -> bool:
-        try:
-            graph = expand(inputs.request(request, sizes))
-        except SpecError:
-            return False
-        if graph.errors:
-            conflicts[graph.errors[0].layer or graph.errors[0].rule] = None
-            return False
-        failed = try_shapes(graph, inputs.at(sizes), demands)[0] if any(demands) else None
-        if failed:
-            conflicts[failed.name] = None
-        return failed is None
-
-    def varied(sizes: list[int], axis: int, size: int) -> list[int]:
-        return [*sizes[:axis], size, *sizes[axis + 1 :]]
-
-    present, axes = [axis.size for axis in inputs.axes], range(len(inputs.axes))
-    starts = [present, *([n] * len(axes) for n in span)]
-    starts += [[max(round(n * size / present[-1]), 1) for size in present] for n in span]
-    starts += [varied(present, axis, n) for axis in axes for n in span]
-    ordered = sorted(dict.fromkeys(map(tuple, starts)), key=lambda sizes: _distance(sizes, present))
-    nearest = next((list(sizes) for sizes in ordered if works(sizes)), None)
-    if nearest is None:
-        return _nothing(inputs, conflicts, span)
-    sets = [SizeSet.of([n for n in span if works(varied(nearest, axis, n))]) for axis in axes]
-    return Found(nearest, sets, independent=len(axes) == 1, searched=span)
-
-
-def find_sizes(
-    request: Request, inputs: Inputs, demands: Demands, span: range, budget: int
-) -> Found:
-    """Raises SpecError for a spec that is wrong at any size, other than in its shapes.
-
-    A proof may pass `budget` layers in all; `span` is scanned where there is no proof.
+    Raises SpecError for a spec that is wrong at any size, other than in its shapes.
     """
     graph = expand(inputs.request(request, [Unknown() for _ in inputs.axes]))
     if faults := [found for found in graph.errors if found not in graph.failures]:
         raise SpecError(faults)
     if graph.errors:
-        return _nothing(inputs, dict.fromkeys(str(found.layer) for found in graph.errors))
-    if not graph.lost_values:
-        try:
-            return _Proof(graph, inputs, demands, budget).result()
-        except Unprovable:
-            pass
-    return _scan(request, inputs, demands, span)
+        return Found.nothing(inputs, dict.fromkeys(str(found.layer) for found in graph.errors))
+    try:
+        return None if graph.lost_values else _Proof(graph, inputs, demands, budget).result()
+    except Unprovable:
+        return None

@@ -18,7 +18,7 @@ class Demands(NamedTuple):
 
 
 class Axis(NamedTuple):
-    """A size to search for. Inputs that have an axis in common at one size share it."""
+    """A size to search for."""
 
     label: str
     size: int
@@ -28,16 +28,17 @@ class Axis(NamedTuple):
 class Inputs:
     """A network's inputs, with their spatial sizes left open."""
 
-    def __init__(self, shapes: Mapping[str, Shape]) -> None:
+    def __init__(self, shapes: Mapping[str, Shape], linked: bool = True) -> None:
+        """If `linked`, inputs that have an axis in common at one size keep it equal."""
         self.shapes = shapes
-        places: dict[tuple[str, int], list[tuple[str, int]]] = {}
+        places: dict[tuple[str, int, str], list[tuple[str, int]]] = {}
         for name, shape in shapes.items():
-            for index, key in enumerate(zip(shape.axes, shape.spatial, strict=True)):
-                places.setdefault(key, []).append((name, index))
-        letters = [letter for letter, _ in places]
+            for index, (letter, size) in enumerate(zip(shape.axes, shape.spatial, strict=True)):
+                places.setdefault((letter, size, "" if linked else name), []).append((name, index))
+        letters = [letter for letter, _, _ in places]
         self.axes = [
             Axis(letter if letters.count(letter) == 1 else f"{at[0][0]}.{letter}", size, tuple(at))
-            for (letter, size), at in places.items()
+            for (letter, size, _), at in places.items()
         ]
 
     @classmethod

@@ -23,6 +23,8 @@ class Entry:
         self.parsed: Document = {}  # those of `wiring` that are fixed, once validated
         self.siblings: Set[str] = frozenset()  # the names given in its list
         for key, value in zip(map(str, raw), raw.values(), strict=True):
+            if key not in WIRING and key.lower() in WIRING and key.lower() not in raw:
+                key = key.lower()
             (self.wiring if key in WIRING else self.settings)[key] = value
             if type(value) is not int and (formula := compile_value(value)):
                 self.formulas[key] = formula

@@ -108,7 +108,8 @@ class Spec:
         self.data = data
         self.faults: list[Diagnostic] = []
         self.network = self._network()
-        self.blocks = {name: self._block(name, raw) for name, raw in self.network.blocks.items()}
+        self.blocks = self._blocks()
+        self._block_names = {name.lower(): name for name in self.blocks}
         self.limits = {
             figure.lower(): amount
             for figure, raw in self.network.limits.items()
@@ -133,17 +134,25 @@ class Spec:
             raise self._fail()
         return Network.model_validate(rest)
 
-    def _block(self, name: str, raw: Any) -> Block:
-        at = ("blocks", name)
-        if name.lower() in KINDS:
-            message = f'the block "{name}" has the name of a kind of layer'
-            raise self._fail(Diagnostic("duplicate-name", message, at, "rename it", on_key=True))
-        try:
-            block = validate(Block, table_at(raw, at), at, f'the block "{name}"')
-        except SpecError as error:
-            raise self._fail(*error.diagnostics) from None
-        self._check_vars(block.vars, at)
-        return block
+    def block_named(self, spelling: str) -> str | None:
+        return spelling if spelling in self.blocks else self._block_names.get(spelling.lower())
+
+    def _blocks(self) -> dict[str, Block]:
+        blocks, found = {}, []
+        for name, raw in self.network.blocks.items():
+            at = ("blocks", name)
+            if name.lower() in KINDS:
+                message = f'the block "{name}" has the name of a kind of layer'
+                found.append(Diagnostic("duplicate-name", message, at, "rename it", on_key=True))
+            try:
+                blocks[name] = validate(Block, table_at(raw, at), at, f'the block "{name}"')
+            except SpecError as error:
+                found += error.diagnostics
+        if found:
+            raise self._fail(*found)
+        for name, block in blocks.items():
+            self._check_vars(block.vars, ("blocks", name))
+        return blocks
 
     def _check_vars(self, variables: Document, owner: Location) -> None:
         for name, value in variables.items():

@@ -1,0 +1,71 @@
+"""Where there is no proof: planning the whole spec at each size of a range."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from convplan.diagnostics import SpecError
+from convplan.planner.count import make_plan
+from convplan.planner.expand import expand
+from convplan.planner.graph import Request
+from convplan.sizes.search import Found, distance
+from convplan.sizes.sets import SizeSet
+from convplan.sizes.trial import Demands, Inputs, try_shapes
+
+_MOST_STARTS = 5000
+
+
+def _fault(request: Request, inputs: Inputs, demands: Demands, sizes: Sequence[int]) -> str | None:
+    """What stands in the way of these sizes, if anything."""
+    try:
+        graph = expand(inputs.request(request, sizes))
+    except SpecError as error:
+        return error.diagnostics[0].rule
+    if graph.errors:
+        return graph.errors[0].layer or graph.errors[0].rule
+    if any(demands) and (failed := try_shapes(graph, inputs.at(sizes), demands)[0]):
+        return failed.name
+    totals = make_plan(graph, "").totals if request.limits else None
+    for figure, limit in request.limits.items():
+        if totals and ((value := totals.figure(figure)) is None or value > limit):
+            return f"the limit on {figure}"
+    return None
+
+
+def _varied(sizes: Sequence[int], axis: int, size: int) -> tuple[int, ...]:
+    return (*sizes[:axis], size, *sizes[axis + 1 :])
+
+
+def _starts(present: Sequence[int], span: range) -> Iterator[tuple[int, ...]]:
+    """The present sizes, then equal sides, the present proportions, and one axis changed."""
+    yield tuple(present)
+    for n in span[:: len(span) // _MOST_STARTS + 1]:
+        yield (n,) * len(present)
+        yield tuple(max(round(n * size / present[-1]), 1) for size in present)
+        yield from (_varied(present, axis, n) for axis in range(len(present)))
+
+
+def scan_sizes(
+    request: Request,
+    inputs: Inputs,
+    demands: Demands,
+    span: range,
+    progress: Callable[[float], object] | None = None,
+) -> Found:
+    """Find the nearest start that works, and from there vary each axis alone."""
+    present = [axis.size for axis in inputs.axes]
+    conflicts: dict[str, None] = {}
+    for start in sorted(dict.fromkeys(_starts(present, span)), key=lambda s: distance(s, present)):
+        if (fault := _fault(request, inputs, demands, start)) is None:
+            break
+        conflicts[fault] = None
+    else:
+        return Found.nothing(inputs, conflicts, span)
+    sets = []
+    for axis in range(len(present)):
+        sizes = []
+        for done, n in enumerate(span):
+            if _fault(request, inputs, demands, _varied(start, axis, n)) is None:
+                sizes.append(n)
+            if progress:
+                progress((axis + done / len(span)) / len(present))
+        sets.append(SizeSet.of(sizes))
+    return Found(list(start), sets, independent=len(present) == 1, searched=span)

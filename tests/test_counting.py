@@ -35,6 +35,7 @@ def plan(words, **keys):
         ("8x2:LC concat:from=input+input,activation=relu", 32),
         ("4x4x1:HWC upsample:2,mode=linear", 7 * 64),
         ("4x4x1:HWC upsample:2 flatten dropout", 0),
+        ("2x2x2x1:DHWC upsample:2,mode=linear", 15 * 64),
         ("8x2:LC sigmoid", 4 * 16),
     ],
 )
@@ -105,6 +106,11 @@ def test_memory_follows_dtype_and_batch(dtype, width):
         ("99x99x1:HWC conv:1,k=3x5,s=2x1 conv:1,k=3", (7, 7), (2, 1)),
         ("99:L max_pool:2 upsample:2 conv:1,k=3", (4,), (1,)),
         ("99:L conv_transpose:1,k=4,s=2", (2,), (0.5,)),
+        # Corners meet, so 8 steps of the output span 2 of the input.
+        ("3:L upsample:size=9,mode=linear,align_corners=true", (2,), (0.25,)),
+        ("3:L upsample:size=1,mode=linear,align_corners=true", (1,), (3,)),
+        ("9x1:LC conv:2,k=3 reshape:7x2", (3,), (1,)),
+        ("9:L conv:1,k=3 conv:1,k=5,from=input concat:from=conv1+conv2,axis=L", (5,), (1,)),
         (
             "99:L conv:1,k=3,p=causal conv:1,k=3,p=[[0,2]],from=input add:from=conv1+conv2",
             (5,),
@@ -130,6 +136,24 @@ def test_a_gate_sees_the_whole_input():
 def test_a_field_that_cannot_be_told_is_null():
     result = plan("8x8x4:HWC conv:4,k=3 reshape:36x4,layout=LC conv:4,k=3")
     assert result.layers[-1].receptive_field is result.totals.receptive_field is None
+
+
+@pytest.mark.parametrize(
+    ("words", "stride"),
+    [
+        ("101:L upsample:size=199 upsample:size=404", 0.25),
+        ("9:L max_pool:2 upsample:like=input add:from=input+upsample1", 1),
+    ],
+)
+def test_the_stride_after_uneven_resampling(words, stride):
+    assert plan(words).layers[-1].cumulative_stride == (stride,)
+
+
+@pytest.mark.parametrize(
+    "words", ["7:L upsample:size=20001", "7:L upsample:size=16001 conv:1,k=1,repeat=32"]
+)
+def test_a_pattern_too_long_to_follow_gives_null(words):
+    assert plan(words).totals.receptive_field is None
 
 
 def test_a_reshape_leaves_the_total_to_the_last_field():

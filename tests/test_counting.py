@@ -142,6 +142,7 @@ def test_a_field_that_cannot_be_told_is_null():
     ("words", "stride"),
     [
         ("101:L upsample:size=199 upsample:size=404", 0.25),
+        ("100:L upsample:size=199 pad:1 upsample:size=404", 0.25),  # 100/199 × 201/404
         ("9:L max_pool:2 upsample:like=input add:from=input+upsample1", 1),
     ],
 )

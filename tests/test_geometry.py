@@ -6,6 +6,9 @@ import pytest
 
 import convplan
 from convplan.geometry import Window, layout_for
+from convplan.planner.expand import expand
+from convplan.planner.graph import Request
+from convplan.spec.model import Spec
 from tests.helpers import chain, error
 
 
@@ -96,3 +99,11 @@ def test_exact_sizes(words, sizes):
 )
 def test_messages_say_only_what_applies(words, phrase, present):
     assert (phrase in error(chain(words)).message) == present
+
+
+@pytest.mark.parametrize(
+    ("words", "hinted"), [("8:L conv:1,k=3,p=1x2", True), ("8:L conv:1,k=3x3", False)]
+)
+def test_a_flat_pair_is_told_about_brackets(words, hinted):
+    (found,) = expand(Request(Spec(chain(words)))).errors
+    assert ("two brackets" in found.help) == hinted

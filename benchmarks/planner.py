@@ -1,5 +1,6 @@
 """Checking, planning and solving, beside torchinfo and onnx-tool."""
 
+import gc
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -113,7 +114,7 @@ def _scaling(folder: Path) -> Iterator[Result]:
 
 
 def _fit() -> Iterator[Result]:
-    grid = {"width": [0.35, 0.5, 0.75, 1.0, 1.4], "resolution": [96, 160, 224]}
+    grid = {"width": [n / 10 for n in range(3, 15)], "resolution": list(range(96, 257, 32))}
 
     def by_hand() -> None:
         for width in grid["width"]:
@@ -125,11 +126,12 @@ def _fit() -> Iterator[Result]:
         convplan.solve_fit("zoo:mobilenet_v2", grid, maximize="macs")
 
     took = calls({"ours": ours, "by hand": by_hand}, 3)
-    work = "`solve_fit()`, 15 MobileNetV2s, one process"
+    work = "`solve_fit()`, 72 MobileNetV2s, one process"
     yield faster(work, took["ours"], "torchvision and torchinfo", took["by hand"], 20)
 
 
 def measure() -> Iterator[Result]:
+    gc.freeze()  # or whoever happens to start a full collection pays for all of PyTorch's objects
     with tempfile.TemporaryDirectory() as name:
         for part in (_resnet, _folder, _scaling):
             yield from part(Path(name))

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from convplan.diagnostics import Diagnostic, SpecError
 from convplan.lint.limits import limits_of
-from convplan.planner.count import make_plan
+from convplan.planner.count import Tally
 from convplan.planner.expand import expand
-from convplan.planner.graph import Request
+from convplan.planner.graph import Graph, Request
 from convplan.planner.plan import Totals
 
 MAX_CANDIDATES = 10_000_000
@@ -44,10 +44,10 @@ class Fit(NamedTuple):
 class _Ranked(NamedTuple):
     cost: tuple[float, ...]  # lower is better
     position: int  # on the grid, which settles ties
-    candidate: Candidate
+    values: Mapping[str, Any]
 
 
-class _Tally:
+class _Score:
     def __init__(self) -> None:
         self.ranked: list[_Ranked] = []
         self.over_limits = 0
@@ -55,7 +55,7 @@ class _Tally:
         self.faults: Counter[tuple[str, str | None]] = Counter()
         self.examples: dict[tuple[str, str | None], str] = {}
 
-    def add(self, other: "_Tally") -> None:
+    def add(self, other: "_Score") -> None:
         self.ranked += other.ranked
         self.over_limits += other.over_limits
         self.broken_limits += other.broken_limits
@@ -80,33 +80,36 @@ class _Job(NamedTuple):
             chosen[name] = values[index]
         return {name: chosen[name] for name in self.grid}
 
-    def run(self, positions: range) -> _Tally:
-        tally, limits = _Tally(), limits_of(self.request)
+    def graph(self, values: Mapping[str, Any]) -> Graph:
+        return expand(self.request._replace(vars={**self.request.vars, **values}))
+
+    def run(self, positions: range) -> _Score:
+        score, limits = _Score(), limits_of(self.request)
+        needed = [*limits, *(objective.name for objective in self.objectives)]
         for position in positions:
             values = self.values(position)
             try:
-                graph = expand(self.request._replace(vars={**self.request.vars, **values}))
+                graph = self.graph(values)
                 if graph.errors:
                     raise SpecError(graph.errors)
             except SpecError as error:
                 first = error.diagnostics[0]
-                tally.fault(first.rule, first.layer, first.message)
+                score.fault(first.rule, first.layer, first.message)
                 continue
-            totals = make_plan(graph, "").totals
-            needed = [*limits, *(o.name for o in self.objectives)]
+            totals = Tally(graph, with_fields="receptive_field" in needed).totals()
             figures: dict[str, Any] = {
                 n: values[n] if n in values and n not in limits else totals.figure(n)
                 for n in needed
             }
             if missing := [name for name, value in figures.items() if value is None]:
-                tally.fault("over-limit", None, f"the network has no {missing[0]}")
+                score.fault("over-limit", None, f"the network has no {missing[0]}")
             elif broken := [name for name, limit in limits.items() if figures[name] > limit]:
-                tally.over_limits += 1
-                tally.broken_limits.update(broken)
+                score.over_limits += 1
+                score.broken_limits.update(broken)
             else:
                 cost = tuple(figures[o.name] * (-1 if o.maximize else 1) for o in self.objectives)
-                tally.ranked.append(_Ranked(cost, position, Candidate(values, totals)))
-        return tally
+                score.ranked.append(_Ranked(cost, position, values))
+        return score
 
 
 def _pareto(ranked: Sequence[_Ranked]) -> list[_Ranked]:
@@ -118,7 +121,7 @@ def _pareto(ranked: Sequence[_Ranked]) -> list[_Ranked]:
     return front
 
 
-def _tallies(job: _Job, total: int, workers: int) -> Iterator[tuple[int, _Tally]]:
+def _scores(job: _Job, total: int, workers: int) -> Iterator[tuple[int, _Score]]:
     starts = range(0, total, _CHUNK)
     began = time.perf_counter()
     first = job.run(range(min(_CHUNK, total)))
@@ -154,21 +157,20 @@ def fit(
     workers: int,
     progress: Callable[[float], object] | None,
 ) -> Fit:
-    total, tally, done = count_candidates(grid), _Tally(), 0
-    for size, part in _tallies(
-        _Job(request._replace(expects=False), grid, objectives), total, workers
-    ):
-        tally.add(part)
-        tally.ranked.sort(key=lambda item: item[:2])
-        tally.ranked = _pareto(tally.ranked) if len(objectives) == 2 else tally.ranked[:top]
+    total, score, done = count_candidates(grid), _Score(), 0
+    job = _Job(request._replace(expects=False), grid, objectives)
+    for size, part in _scores(job, total, workers):
+        score.add(part)
+        score.ranked.sort(key=lambda item: item[:2])
+        score.ranked = _pareto(score.ranked) if len(objectives) == 2 else score.ranked[:top]
         done += size
         if progress:
             progress(done / total)
     return Fit(
-        tuple(item.candidate for item in tally.ranked),
+        tuple(Candidate(r.values, Tally(job.graph(r.values)).totals()) for r in score.ranked),
         total,
-        tally.over_limits,
-        tally.faults.total(),
-        next((tally.examples[fault] for fault, _ in tally.faults.most_common(1)), None),
-        next((name for name, _ in tally.broken_limits.most_common(1)), None),
+        score.over_limits,
+        score.faults.total(),
+        next((score.examples[fault] for fault, _ in score.faults.most_common(1)), None),
+        next((name for name, _ in score.broken_limits.most_common(1)), None),
     )

@@ -1,11 +1,11 @@
 """Counting: from a graph of shapes to a Plan."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from convplan.geometry import Dims, Shape
 from convplan.layers import Layer
-from convplan.layers.base import Reaches, total_size
+from convplan.layers.base import total_size
 from convplan.planner.graph import Graph, Node
 from convplan.planner.memory import live_values
 from convplan.planner.plan import FailedLayer, FrozenDict, Plan, PlannedLayer, Totals
@@ -23,8 +23,6 @@ class _Cost(NamedTuple):
     buffers: int
     macs: int
     flops: int
-    reaches: Reaches | None
-    sources: Sequence[int | None] | None
 
     @classmethod
     def of(cls, layer: Layer, inputs: tuple[Shape, ...], y: Shape) -> "_Cost":
@@ -40,8 +38,6 @@ class _Cost(NamedTuple):
             total_size(layer.buffers(x)),
             macs,
             2 * macs + layer.other_flops(inputs, y),
-            layer.reach(x, y),
-            layer.spatial_sources(x, y),
         )
 
 
@@ -59,79 +55,89 @@ def _costs(graph: Graph) -> dict[Node, _Cost]:
     return costs
 
 
+class Tally:
+    """A graph's costs. Receptive fields take as long as all else, so they can be left out."""
+
+    def __init__(self, graph: Graph, with_fields: bool = True) -> None:
+        self.width = BYTES_PER_VALUE[graph.request.spec.network.dtype]
+        self.inputs = {node: node.shape for node in graph.inputs if node.shape}
+        self.costs = costs = _costs(graph)
+        sizes = {n: x.size for n, x in self.inputs.items()} | {n: c.size for n, c in costs.items()}
+        self.live = live_values(list(self.inputs), list(costs), graph.outputs.values(), sizes)
+        self.sight = Sight(self.inputs)
+        self.seen = [
+            self.sight.add(node, cost.inputs, cost.output, cost.layer)
+            for node, cost in (costs.items() if with_fields else ())
+        ]
+
+    def totals(self) -> Totals:
+        costs, width = self.costs.values(), self.width
+        owners = [cost for node, cost in self.costs.items() if node.shares is None]
+        params, buffers = sum([c.params for c in owners]), sum([c.buffers for c in owners])
+        given = sum(x.size for x in self.inputs.values())
+        stored = sum([cost.size for cost in costs if cost.layer.storage != "view"])
+        peak = max(self.live, default=given)
+        return Totals(
+            params=params,
+            buffers=buffers,
+            macs=sum([cost.macs for cost in costs]),
+            flops=sum([cost.flops for cost in costs]),
+            weight_bytes=(params + buffers) * width,
+            peak_activation_bytes=peak * width,
+            peak_layer=list(self.costs)[self.live.index(peak)].name if self.live else None,
+            # Weights, gradients and Adam's two moments; every output kept; gradients in flight.
+            training_bytes=(4 * params + buffers + given + stored + peak) * width,
+            receptive_field=self.sight.last,
+        )
+
+    def layers(self) -> tuple[PlannedLayer, ...]:
+        rows = zip(self.costs.items(), self.live, self.seen, strict=True)
+        return tuple(
+            [
+                PlannedLayer(
+                    node.name,
+                    node.type,
+                    tuple([source.name for source in node.inputs]),
+                    cost.output.dims,
+                    cost.output.layout,
+                    cost.weights,
+                    0 if node.shares else cost.params,
+                    0 if node.shares else cost.buffers,
+                    cost.macs,
+                    cost.flops,
+                    cost.size * self.width,
+                    held * self.width,
+                    seen.field,
+                    seen.is_global,
+                    seen.strides,
+                    node.shares.name if node.shares else None,
+                    node.like.name if node.like else None,
+                    cost.layer,
+                    cost.inputs,
+                    node.frame.parents,
+                )
+                for (node, cost), held, seen in rows
+            ]
+        )
+
+
 def make_plan(graph: Graph, name: str) -> Plan:
-    network = graph.request.spec.network
-    width = BYTES_PER_VALUE[network.dtype]
-    inputs = {node: node.shape for node in graph.inputs if node.shape}
-    costs = _costs(graph)
-    sizes = {node: x.size for node, x in inputs.items()} | {n: c.size for n, c in costs.items()}
-    live = live_values(list(inputs), list(costs), graph.outputs.values(), sizes)
-    sight, layers = Sight(inputs), []
-    for (node, cost), held in zip(costs.items(), live, strict=True):
-        field, is_global, strides = sight.add(
-            node, cost.inputs, cost.output, cost.reaches, cost.sources
-        )
-        owns = node.shares is None
-        layers.append(
-            PlannedLayer(
-                node.name,
-                node.type,
-                tuple([source.name for source in node.inputs]),
-                *cost.output,
-                cost.weights,
-                cost.params * owns,
-                cost.buffers * owns,
-                cost.macs,
-                cost.flops,
-                cost.size * width,
-                held * width,
-                field,
-                is_global,
-                strides,
-                node.shares.name if node.shares else None,
-                node.like.name if node.like else None,
-                cost.layer,
-                cost.inputs,
-                node.frame.parents,
-            )
-        )
-    named = dict.fromkeys(group.name for layer in layers for group in layer.parents)
+    network, tally = graph.request.spec.network, Tally(graph)
+    named = {group.name: None for node in tally.costs for group in node.frame.parents}
     tensors = {path: graph.names[path] for path in named if path in graph.names} | graph.outputs
     return Plan(
         name=network.name or name,
         description=network.description,
         dtype=network.dtype,
-        inputs=FrozenDict({node.name: x for node, x in inputs.items()}),
-        layers=tuple(layers),
+        inputs=FrozenDict({node.name: x for node, x in tally.inputs.items()}),
+        layers=tally.layers(),
         outputs=FrozenDict({k: n.shape.dims for k, n in graph.outputs.items() if n.shape}),
         tensors=FrozenDict({path: node.name for path, node in tensors.items()}),
-        totals=_totals(layers, sum(sizes[node] for node in inputs) * width, width, sight.last),
+        totals=tally.totals(),
         complete=not graph.errors,
         failed=tuple(
             FailedLayer(node.name, node.type, tuple(source.name for source in node.inputs))
             for node in graph.nodes
-            if node not in costs and all(source.shape for source in node.operands)
+            if node not in tally.costs and all(source.shape for source in node.operands)
         ),
-    )
-
-
-def _totals(
-    layers: Sequence[PlannedLayer], input_bytes: int, width: int, field: Dims | None
-) -> Totals:
-    params = sum([layer.params for layer in layers])
-    buffers = sum([layer.buffers for layer in layers])
-    peak = max(layers, key=lambda layer: layer.live_bytes, default=None)
-    peak_bytes = peak.live_bytes if peak else input_bytes
-    stored = sum([layer.activation_bytes for layer in layers if layer.settings.storage != "view"])
-    return Totals(
-        params=params,
-        buffers=buffers,
-        macs=sum([layer.macs for layer in layers]),
-        flops=sum([layer.flops for layer in layers]),
-        weight_bytes=(params + buffers) * width,
-        peak_activation_bytes=peak_bytes,
-        peak_layer=peak.name if peak else None,
-        # Weights, gradients and Adam's two moments; every output kept; the gradients in flight.
-        training_bytes=(4 * params + buffers) * width + input_bytes + stored + peak_bytes,
-        receptive_field=field,
     )

@@ -103,11 +103,12 @@ class _Walk:
     def entry(self, node: Node, counts: dict[str, int]) -> Node:
         """Expand an entry, and return the node that holds its output."""
         wiring, scope, value = node.entry.wiring, node.frame.scope, self.values.wiring
-        scope["$in_channels"] = _channels(node.inputs[0])
-        if "repeat" in wiring:
-            scope["$index"] = 0
-        else:
-            scope.pop("$index", None)
+        if node.entry.formulas:
+            scope["$in_channels"] = _channels(node.inputs[0])
+            if "repeat" in wiring:
+                scope["$index"] = 0
+            else:
+                scope.pop("$index", None)
         node.type = self.names.stem(node)
         counts[node.type] = counts.get(node.type, 0) + 1
         name = value(node, "name") if "name" in wiring else self.names.automatic(node, counts)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from convplan.geometry import Dims, Shape
-from convplan.layers.base import Reaches
+from convplan.layers.base import Layer, Reaches
 from convplan.planner.graph import Node
 from convplan.planner.receptive import View, merge
 
@@ -42,27 +42,24 @@ class Sight:
         for node, x in inputs.items():
             views = {node: View.of_input(x)} if x.rank else {}
             self._views[node] = views, Seen.of(views)
+        self._reads: dict[object, tuple[Reaches | None, Sequence[int | None] | None]] = {}
         self._budget = _BUDGET
         self.last: Dims | None = None  # the last field, unless a window has since gone unfollowed
 
-    def add(
-        self,
-        node: Node,
-        shapes: Sequence[Shape],
-        y: Shape,
-        reaches: Reaches | None,
-        sources: Sequence[int | None] | None,
-    ) -> Seen:
+    def add(self, node: Node, shapes: Sequence[Shape], y: Shape, layer: Layer) -> Seen:
         before, seen = self._views[node.inputs[0]]
+        if (key := (id(layer), shapes[0], y)) not in self._reads:
+            self._reads[key] = layer.reach(shapes[0], y), layer.spatial_sources(shapes[0], y)
+        reaches, sources = self._reads[key]
         if len(node.inputs) > 1:
             views = self._joined(node, shapes, y)
         elif sources is not None:
-            views = {key: view.moved(sources) for key, view in before.items()}
+            views = {at: view.moved(sources) for at, view in before.items()}
         elif reaches is not None:
-            views = {key: self._afforded(view.through(reaches, y)) for key, view in before.items()}
+            views = {at: self._afforded(view.through(reaches, y)) for at, view in before.items()}
         else:
             views = before
-        if views != before:
+        if views is not before:
             seen = Seen.of(views)
         self._views[node] = views, seen
         if seen.field or reaches:

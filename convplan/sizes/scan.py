@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from convplan.diagnostics import SpecError
-from convplan.planner.count import make_plan
+from convplan.planner.count import Tally
 from convplan.planner.expand import expand
 from convplan.planner.graph import Request
 from convplan.sizes.search import Found, distance
@@ -23,7 +23,7 @@ def _fault(request: Request, inputs: Inputs, demands: Demands, sizes: Sequence[i
         return graph.errors[0].layer or graph.errors[0].rule
     if any(demands) and (failed := try_shapes(graph, inputs.at(sizes), demands)[0]):
         return failed.name
-    totals = make_plan(graph, "").totals if request.limits else None
+    totals = Tally(graph).totals() if request.limits else None
     for figure, limit in request.limits.items():
         if totals and ((value := totals.figure(figure)) is None or value > limit):
             return f"the limit on {figure}"

@@ -133,3 +133,10 @@ def test_wrong_archives(convplan, tmp_path):
     for name, words in causes.items():
         result = convplan("import", f"{name}.keras")
         assert (result.exit_code, words in result.stderr) == (2, True), result.stderr
+
+
+def test_the_description_says_what_the_spec_lacks(imported):
+    flip, norm = layer("RandomFlip", "flip", reads("x")), layer("Normalization", "n", reads("flip"))
+    description = imported(functional(source("x", 8, 8, 3), flip, norm))["description"]
+    assert "RandomFlip acts only in training" in description
+    assert "n lacks its adapted constants" in description

@@ -356,3 +356,10 @@ def test_wrong_calls(convplan, my_net, words, message):
     result = convplan("import", *words.split())
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
+
+
+def test_a_learned_factor_and_bias_have_no_buffers():
+    parts = {name: nn.Parameter(torch.ones(4, 1, 1)) for name in ("gain", "shift")}
+    model = Net(lambda m, x: F.relu(m.conv(x)) * m.gain + m.shift, conv=conv(), **parts)
+    totals = api.plan(api.from_torch(model, "3x8x8:CHW")).totals
+    assert (totals.params, totals.buffers) == (sum(p.numel() for p in model.parameters()), 0)

@@ -58,6 +58,11 @@ def test_repeat_zero_and_false_when_pass_through():
     assert convplan.plan(toml(spec)).layers[0].from_ == ("input", "input")
 
 
+def test_when_is_judged_for_each_copy():
+    spec = net('{ type = "relu", repeat = 4, when = "${index % 2}" }', tail="")
+    assert list(shapes(spec)) == ["relu1.1", "relu1.3"]
+
+
 def test_arguments_are_evaluated_in_the_callers_scope():
     spec = net('{ type = "unit", filters = "${filters * 3}" }', "vars = { filters = 2 }")
     assert shapes(spec)["unit1.add1"] == (6, 16)

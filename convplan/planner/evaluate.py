@@ -45,6 +45,8 @@ class Evaluator:
             value = self._compute(formula, node.frame.scope, node, entry.location, key)
             if value is None:
                 raise Poisoned
+            if key == "when" and isinstance(value, int | float):
+                value = bool(value)  # as in Python: "${index % 2}"
         try:
             parsed = WIRING[key](value)
         except WrongValue as error:

@@ -45,14 +45,11 @@ def unread_input(context: Context) -> Iterator[Hit]:
         node, source = step.node, step.node.inputs[0]
         if getattr(step.layer, "stride", 1) == 1 or not (skipped := _skipped(step)):
             continue
-        readers = [
-            reader
-            for reader in context.readers[source]
-            if not _cuts_every_end(context.steps.get(reader))
-        ]
-        if readers[0] is not node or source in context.outputs:
+        # Lazily, so that only the first of many readers looks at all the others.
+        readers = (r for r in context.readers[source] if not _cuts_every_end(context.steps.get(r)))
+        if next(readers) is not node or source in context.outputs:
             continue
-        others = [_skipped(context.steps[r]) if r in context.steps else {} for r in readers[1:]]
+        others = [_skipped(context.steps[r]) if r in context.steps else {} for r in readers]
         axes = [axis for axis in skipped if all(axis in other for other in others)]
         if gaps := [axis for axis in axes if skipped[axis][1]]:
             message = f"skips rows along {listed(gaps)}: its stride is longer than its kernel"

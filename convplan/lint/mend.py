@@ -95,7 +95,7 @@ class _Mender:
                 labels = listed(axes[i].label for i in group)
                 where = "a side" if len(group) == len(axes) > 1 else f"along {labels}"
                 around = found.sets[group[0]].around(axes[group[0]].size)
-                if len(around) > 1 or "k" in rule or "multiples" in rule:
+                if len(around) > 1 or found.sets[group[0]].is_periodic:
                     parts.append(f"{listed(around, 'or')} {where} (sizes that work: {rule})")
                 else:
                     parts.append(f"{rule} {where}")
@@ -134,10 +134,7 @@ class _Mender:
             if looks_swapped(x) or starved or (declared == other.channels != x.channels):
                 shape = list(x.resized(other.spatial, other.channels).dims)
                 text = f'the layout looks swapped: write layout = "{layout}" (or shape = {shape})'
-                sizes = {k: Sized(*v) for k, v in self.inputs.shapes.items()} | {
-                    name: Sized(*other)
-                }
-                yield Fix(text, request._replace(sizes=dict(sizes.items())))
+                yield Fix(text, request._replace(sizes={**request.sizes, name: Sized(*other)}))
 
     def explained(self, found: Diagnostic) -> Diagnostic:
         failure = self.graph.failures.get(found)

@@ -53,9 +53,17 @@ class SizeSet:
         return size if size in self else min(self.around(size), key=lambda n: abs(n - size))
 
     @property
+    def _tails(self) -> list[range]:
+        return [run for run in self.runs if run.stop >= ENDLESS]
+
+    @property
+    def is_periodic(self) -> bool:
+        """True if it goes on for ever, with gaps."""
+        return bool(self._tails) and _pattern(self._tails)[0] > 1
+
+    @property
     def rule(self) -> str:
-        tails = [run for run in self.runs if run.stop >= ENDLESS]
-        if not tails:
+        if not (tails := self._tails):
             return _finite_rule(self.runs) or "no size"
         period, residues = _pattern(tails)
         start = self._pattern_start(period, residues)

@@ -1,4 +1,4 @@
-"""The executor beside PyTorch, onnxruntime and onnx.reference: `python -m benchmarks.executor`.
+"""The executor beside PyTorch, onnxruntime and onnx.reference.
 
 PyTorch runs torchvision's model where there is one, and else the spec's export, eagerly and in
 inference mode. The ONNX peers run `torch.onnx.export` of torchvision's ResNet-50.
@@ -16,7 +16,16 @@ from typing import Any
 from unittest.mock import patch
 
 import convplan
-from benchmarks.harness import CONVPLAN, Result, calls, faster, processes, python, within
+from benchmarks.harness import (
+    CONVPLAN,
+    Result,
+    calls,
+    faster,
+    processes,
+    python,
+    within,
+    within_memory,
+)
 from convplan.executor.kernels.base import held, shown
 from convplan.executor.loop import Executor
 from convplan.executor.supply import Supply
@@ -104,12 +113,6 @@ def _warm_passes(onnx_file: str) -> Iterator[Result]:
     yield faster(work, times["convplan"], "onnx.reference", times["onnx.reference"], 8)
 
 
-def _memory(work: str, ours: float, base: str, theirs: float, goal: float) -> Result:
-    ratio = f"{ours / theirs:.2f}× the memory"
-    sizes = f"{ours:,.0f} MB", f"{base}: {theirs:,.0f} MB"
-    return Result(work, *sizes, ratio, f"≤ {goal:.3g}×", ours <= goal * theirs)
-
-
 def _whole_process(onnx_file: str) -> Iterator[Result]:
     commands = {
         "convplan": [CONVPLAN, "run", "zoo:resnet50"],
@@ -119,7 +122,7 @@ def _whole_process(onnx_file: str) -> Iterator[Result]:
     work, (ours, torch, runtime) = "run resnet50, whole process", processes(commands).values()
     yield faster(work, ours.seconds, "PyTorch", torch.seconds, 8)
     yield faster(work, ours.seconds, "onnxruntime", runtime.seconds, 1.2)
-    yield _memory(work, ours.megabytes, "onnxruntime", runtime.megabytes, 1 / 3)
+    yield within_memory(work, ours.megabytes, "onnxruntime", runtime.megabytes, 1 / 3)
 
 
 def _bounded() -> Iterator[Result]:
@@ -131,7 +134,9 @@ def _bounded() -> Iterator[Result]:
         largest = 4 * max(total_size(dict(layer.weights)) for layer in plan.layers)
         bound = (plan.totals.peak_activation_bytes + largest) / 1e6
         added = costs[name].megabytes - costs["lenet5"].megabytes
-        yield _memory(f"run {name}, beyond start-up", added, "peak + largest weight", bound, 1.25)
+        yield within_memory(
+            f"run {name}, beyond start-up", added, "peak + largest weight", bound, 1.25
+        )
 
 
 def measure() -> Iterator[Result]:
@@ -141,8 +146,3 @@ def measure() -> Iterator[Result]:
         yield from _whole_process(onnx_file)
         yield from _bounded()
         yield from _warm_passes(onnx_file)
-
-
-if __name__ == "__main__":
-    for result in measure():
-        print(*result[:-1], "met" if result.met else "MISSED", sep=" | ", flush=True)

@@ -68,6 +68,12 @@ def within(work: str, ours: float, base: str, theirs: float, goal: float) -> Res
     )
 
 
+def within_memory(work: str, ours: float, base: str, theirs: float, goal: float) -> Result:
+    ratio = f"{ours / theirs:.2f}× the memory"
+    sizes = f"{ours:,.0f} MB", f"{base}: {theirs:,.0f} MB"
+    return Result(work, *sizes, ratio, f"≤ {goal:.3g}×", ours <= goal * theirs)
+
+
 def python(code: str, *args: object) -> list[str]:
     return [sys.executable, "-c", code, *map(str, args)]
 

@@ -11,7 +11,17 @@ import torchinfo
 import torchvision
 
 import convplan
-from benchmarks.harness import CONVPLAN, ROOT, Result, calls, faster, processes, python, within
+from benchmarks.harness import (
+    CONVPLAN,
+    ROOT,
+    Result,
+    calls,
+    faster,
+    processes,
+    python,
+    within,
+    within_memory,
+)
 
 RESNET = ROOT / "specs" / "resnet50.toml"
 TORCHINFO = """
@@ -108,9 +118,7 @@ def _scaling(folder: Path) -> Iterator[Result]:
         yield within(
             f"`check` 100,000 layers as {form}", large.seconds, "10,000", small.seconds, 11
         )
-        ratio = large.megabytes / small.megabytes
-        sizes = f"{large.megabytes:.0f} MB", f"10,000: {small.megabytes:.0f} MB"
-        yield Result("its peak memory", *sizes, f"{ratio:.2f}× the memory", "≤ 11×", ratio <= 11)
+        yield within_memory("its peak memory", large.megabytes, "10,000", small.megabytes, 11)
 
 
 def _fit() -> Iterator[Result]:

@@ -7,7 +7,7 @@ treat a size with arithmetic and comparisons only, and write a check as `if <it 
 import math
 import re
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from convplan import text
 
@@ -15,6 +15,7 @@ MAX_SIZE = 2**40
 SPATIAL = "DHWLT"
 Dims = tuple[int, ...]
 Pair = tuple[int, int]
+T = TypeVar("T")
 
 _LAYOUT = re.compile(rf"N?(C[{SPATIAL}]{{0,3}}|[{SPATIAL}]{{1,3}}C?)")
 
@@ -27,6 +28,12 @@ def layout_for(axes: int, first: bool, spatial: str = "") -> str:
     """The layout of so many axes (the batch axis apart), with these letters if they fit."""
     letters = spatial if len(spatial) == axes - 1 else ("", "L", "HW", "DHW")[axes - 1]
     return "C" + letters if first else letters + "C"
+
+
+def one_or_all(values: Iterable[T]) -> T | tuple[T, ...]:
+    """`3` for (3, 3): a setting that is the same on every axis is written once."""
+    items = tuple(values)
+    return items[0] if len(set(items)) == 1 else items
 
 
 class Shape(NamedTuple):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from convplan.cli.options import (
+    SPEC_PATH,
     columns_option,
     depth_option,
     format_option,
@@ -25,13 +26,7 @@ def _rule_names(words: tuple[str, ...]) -> list[str]:
 
 
 @click.command("check")
-@click.argument(
-    "paths",
-    metavar="PATH…",
-    nargs=-1,
-    required=True,
-    type=click.Path(readable=False, allow_dash=True),
-)
+@click.argument("paths", metavar="PATH…", nargs=-1, required=True, type=SPEC_PATH)
 @click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
 @click.option("-q", "--quiet", is_flag=True, help="Print the findings and nothing else.")
 @format_option("text", "json", "github", "sarif", "gitlab")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from convplan.cli.formats import format_of
-from convplan.cli.options import output_options, spec_options
+from convplan.cli.options import SPEC_PATH, output_options, spec_options
 from convplan.cli.output import emit, to_json
 from convplan.cli.report import fail_on_errors
 
@@ -13,12 +13,11 @@ if TYPE_CHECKING:
     from convplan.api.loading import Options
 
 FORMATS = ("text", "markdown", "json")
-_SPEC = click.Path(readable=False, allow_dash=True)
 
 
 @click.command("diff")
-@click.argument("old", type=_SPEC)
-@click.argument("new", type=_SPEC)
+@click.argument("old", type=SPEC_PATH)
+@click.argument("new", type=SPEC_PATH)
 @click.option(
     "--format",
     "form",

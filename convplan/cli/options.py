@@ -88,7 +88,8 @@ def format_option(*formats: str) -> Decorator:
     )
 
 
-spec_argument = click.argument("spec", type=click.Path(readable=False, allow_dash=True))
+SPEC_PATH = click.Path(readable=False, allow_dash=True)
+spec_argument = click.argument("spec", type=SPEC_PATH)
 depth_option = click.option(
     "--depth",
     type=click.IntRange(0),

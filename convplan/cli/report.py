@@ -7,6 +7,7 @@ import click
 
 from convplan.cli.formats import format_of
 from convplan.cli.options import (
+    SPEC_PATH,
     columns_option,
     depth_option,
     output_options,
@@ -98,13 +99,7 @@ def _side_by_side(specs: Sequence[str], plans: "Sequence[Plan]", form: str) -> s
 
 
 @click.command("report")
-@click.argument(
-    "specs",
-    metavar="SPEC…",
-    nargs=-1,
-    required=True,
-    type=click.Path(readable=False, allow_dash=True),
-)
+@click.argument("specs", metavar="SPEC…", nargs=-1, required=True, type=SPEC_PATH)
 @click.option(
     "--format",
     "form",

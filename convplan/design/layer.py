@@ -1,12 +1,12 @@
 """The kernels, strides and paddings that take one size to another."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
 from convplan.diagnostics import LayerError
-from convplan.geometry import MAX_SIZE, Dims, Shape, Window
+from convplan.geometry import MAX_SIZE, Dims, Shape, Window, one_or_all
 from convplan.layers import KINDS
 from convplan.lint.suspicious import overlaps_unevenly
 
@@ -166,10 +166,6 @@ class _Search:
         return 20 * len(self.flaws(way)) + kernel + padding + stride + (way.output_padding > 0)
 
 
-def _merged(values: Sequence[Any]) -> Any:
-    return values[0] if len(set(values)) == 1 else tuple(values)
-
-
 def choose_layer(kind: str, sizes: Dims, targets: Dims, dilation: int | None) -> list[Choice]:
     """Every choice that is the same on all axes, and the best that are not; conventional first."""
     tasks = list(zip(sizes, targets, strict=True))
@@ -181,7 +177,7 @@ def choose_layer(kind: str, sizes: Dims, targets: Dims, dilation: int | None) ->
     for ways in [*((way,) * len(searches) for way in uniform), *product(*numeric)]:
         by_task = dict(zip(searches, ways, strict=True))
         kernel, stride, padding, spread, extra = map(
-            _merged, zip(*map(by_task.__getitem__, tasks), strict=True)
+            one_or_all, zip(*map(by_task.__getitem__, tasks), strict=True)
         )
         flaws = {flaw for task, way in by_task.items() for flaw in searches[task].flaws(way)}
         choice = Choice(kind, kernel, stride, padding, spread, extra, tuple(flaws))

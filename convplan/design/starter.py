@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from convplan.diagnostics import Diagnostic, SpecError
-from convplan.geometry import Dims, Shape
+from convplan.geometry import Dims, Shape, one_or_all
 from convplan.lint.limits import check_limits
 from convplan.planner.count import make_plan
 from convplan.planner.expand import expand
@@ -86,7 +86,7 @@ class Brief(NamedTuple):
                 "type": "stage" if number and max(stride) > 1 else "unit",
                 "name": f"stage{number}" if number else "stem",
                 "filters": "${width}" if part == 1 else f"${{ceil(width / {part:g})}}",
-                "stride": stride[0] if len(set(stride)) == 1 else stride,
+                "stride": one_or_all(stride),
             }
             lines.append(f"  {toml_value(layer)},")
         head = "sigmoid" if self.classes == 1 else "softmax"

@@ -14,6 +14,7 @@ from numpy.lib import format as npy
 
 from convplan.diagnostics import CallError
 from convplan.executor.kernels.base import Array
+from convplan.spec.source import unreadable
 
 # What zipfile and NumPy's parser raise on a damaged, encrypted or foreign file.
 _DAMAGED = (ValueError, EOFError, BadZipFile, zlib.error, RuntimeError, SyntaxError, TokenError)
@@ -24,7 +25,7 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise CallError(f"can't read {path}: {(error.strerror or str(error)).lower()}") from None
+        raise unreadable(str(path), error) from None
     except _DAMAGED:
         raise CallError(
             f"can't read {path}: it is damaged, or not written by numpy.save or numpy.savez"

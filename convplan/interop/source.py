@@ -85,12 +85,6 @@ def as_list(items: Iterable[Any]) -> Call:
     return call("[]", *items)
 
 
-def one_or_each(values: Iterable[Any]) -> Any:
-    """`3` for (3, 3), as both frameworks take it."""
-    items = tuple(values)
-    return items[0] if len(set(items)) == 1 else items
-
-
 def _shown(node: Call) -> list[tuple[str, Any]]:
     given = [arg for arg in node.args if arg.value != arg.default]
     return [("" if arg.positional else f"{arg.key}=", arg.value) for arg in given]

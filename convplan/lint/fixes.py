@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from itertools import permutations
 
+from convplan.geometry import one_or_all
 from convplan.layers.conv import Conv, Convolution
 from convplan.layers.dense import Dense
 from convplan.layers.pool import Pool
@@ -26,10 +27,6 @@ def mends(rule: str) -> Callable[[Proposer], Proposer]:
 
 def _set(request: Request, node: Node, **changes: object) -> Fix:
     return set_keys(request, [node], node, **changes)
-
-
-def _one_or_all(values: list[int]) -> int | list[int]:
-    return values[0] if len(set(values)) == 1 else values
 
 
 def _pad_convolutions(request: Request, nodes: list[Node], failing: Node) -> Iterator[Fix]:
@@ -96,7 +93,7 @@ def _empty(request: Request, failure: Failure) -> Iterator[Fix]:
             yield _set(request, node, padding="same")
         windows = zip(node.layer.windows(x), x.spatial, strict=True)
         fitting = [min(w.kernel, (n - 1) // w.dilation + 1) for w, n in windows]
-        yield _set(request, node, kernel=_one_or_all(fitting))
+        yield _set(request, node, kernel=one_or_all(fitting))
 
 
 @mends("not-divisible")
@@ -137,10 +134,10 @@ def _padding(request: Request, failure: Failure) -> Iterator[Fix]:
     elif isinstance(node.layer, Sliding):
         windows = node.layer.windows(failure.shapes[0])
         if key == "output_padding":
-            yield _set(request, node, output_padding=_one_or_all([w.stride - 1 for w in windows]))
+            yield _set(request, node, output_padding=one_or_all([w.stride - 1 for w in windows]))
         else:
             most = [min(max(w.pads(0)), w.kernel // 2) for w in windows]
-            yield _set(request, node, padding=_one_or_all(most))
+            yield _set(request, node, padding=one_or_all(most))
 
 
 @mends("rank-mismatch")
@@ -196,7 +193,7 @@ def _join(request: Request, failure: Failure) -> Iterator[Fix]:
         )
         if node.type != "concat" and a != b and halved and not lines[big]:
             shortcut = {"type": "conv", "filters": b.channels, "kernel": 1}
-            shortcut |= {"stride": _one_or_all(strides)} if max(strides, default=1) > 1 else {}
+            shortcut |= {"stride": one_or_all(strides)} if max(strides, default=1) > 1 else {}
             yield reroute(request, node, big, shortcut, "project the shortcut")
         elif a.spatial != b.spatial and all(map(int.__ge__, a.spatial, b.spatial)) and names:
             extra = [m - n for m, n in zip(a.spatial, b.spatial, strict=True)]

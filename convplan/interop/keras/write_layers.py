@@ -6,10 +6,10 @@ from itertools import starmap
 from operator import lt
 from typing import NamedTuple
 
-from convplan.geometry import Pair, Shape, Window
+from convplan.geometry import Pair, Shape, Window, one_or_all
 from convplan.interop import lowering
 from convplan.interop.lowering import is_padded
-from convplan.interop.source import Arg, Call, Operand, call, one_or_each
+from convplan.interop.source import Arg, Call, Operand, call
 from convplan.layers import Layer, activation, conv, dense, merge, norm, pool, reshape, resize
 from convplan.planner.plan import PlannedLayer
 
@@ -90,7 +90,7 @@ def _layer(layer: Layer, x: Shape, y: Shape) -> Call:
             windows = list(filter(None, map(lowering.even_windows, x.spatial, y.spatial)))
             if len(windows) == x.rank:
                 return _pool_call(layer, x, [Window(*window) for window in windows], "valid")
-            return call(f"layers.Adaptive{_pooling(layer, x)}", one_or_each(y.spatial))
+            return call(f"layers.Adaptive{_pooling(layer, x)}", one_or_all(y.spatial))
         case norm.Norm():
             return _norm(layer)
         case norm.LocalResponseNorm():
@@ -199,11 +199,11 @@ def _upsample(layer: resize.Upsample, x: Shape, y: Shape) -> Call:
     factors, linear = lowering.whole_factors(layer, x, y), layer.mode == "linear"
     by_sizes = lowering.follows_sizes(layer, x, y)
     if factors and not linear:
-        return call(f"layers.UpSampling{x.rank}D", one_or_each(factors))
+        return call(f"layers.UpSampling{x.rank}D", one_or_all(factors))
     if linear and x.rank == 2 and by_sizes and not layer.align_corners:
         if factors:
             return call(
-                "layers.UpSampling2D", one_or_each(factors), Arg("interpolation", "bilinear")
+                "layers.UpSampling2D", one_or_all(factors), Arg("interpolation", "bilinear")
             )
         return call("layers.Resizing", *y.spatial)
     return call(
@@ -250,9 +250,9 @@ def _convolution(layer: conv.Convolution, x: Shape, keys: Sequence[Arg], apart: 
     kernel, strides, dilations, _, _ = zip(*layer.windows(x), strict=True)
     filters, groups = layer.grouping(x)
     window = (
-        one_or_each(kernel),
-        Arg("strides", one_or_each(strides), 1),
-        Arg("dilation_rate", one_or_each(dilations), 1),
+        one_or_all(kernel),
+        Arg("strides", one_or_all(strides), 1),
+        Arg("dilation_rate", one_or_all(dilations), 1),
     )
     if isinstance(layer, conv.ConvTranspose):
         padding, cuts = _transposed_padding(layer, x, apart)
@@ -304,8 +304,8 @@ def _transposed_padding(
         return [Arg("padding", "same")], []
     cuts, extras = lowering.cuts_and_extras(layer, x)
     # Left to itself, Keras fills the last stride where the kernel is shorter than that.
-    unasked = one_or_each(max(w.stride - w.span, 0) for w in windows)
-    return [Arg("output_padding", one_or_each(extras), unasked)], cuts
+    unasked = one_or_all(max(w.stride - w.span, 0) for w in windows)
+    return [Arg("output_padding", one_or_all(extras), unasked)], cuts
 
 
 def _pooling(layer: Layer, x: Shape) -> str:
@@ -313,7 +313,7 @@ def _pooling(layer: Layer, x: Shape) -> str:
 
 
 def _pool_call(layer: Layer, x: Shape, windows: Sequence[Window], word: str) -> Call:
-    kernel, strides, _, _, _ = map(one_or_each, zip(*windows, strict=True))
+    kernel, strides, _, _, _ = map(one_or_all, zip(*windows, strict=True))
     keys = Arg("strides", strides, kernel), Arg("padding", word, "valid")
     return call(f"layers.{_pooling(layer, x)}", kernel, *keys)
 

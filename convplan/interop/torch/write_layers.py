@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from convplan.geometry import Pair, Shape, Window
+from convplan.geometry import Pair, Shape, Window, one_or_all
 from convplan.interop import lowering
 from convplan.interop.lowering import Move, is_padded
-from convplan.interop.source import Arg, Call, Code, Operand, as_list, bare, call, one_or_each
+from convplan.interop.source import Arg, Call, Code, Operand, as_list, bare, call
 from convplan.layers import Layer, activation, conv, dense, merge, norm, pool, reshape, resize
 from convplan.planner.plan import PlannedLayer
 
@@ -72,7 +72,7 @@ def _parts(layer: Layer, x: Shape, planned: PlannedLayer, tokens: set[str]) -> l
             return _pool(layer, x, y)
         case pool.GlobalPool() | pool.AdaptivePool():
             head = f"nn.Adaptive{'Avg' if 'avg' in layer.type else 'Max'}Pool{x.rank}d"
-            pooled = Part(call(head, bare("output_size", one_or_each(y.spatial or [1]))))
+            pooled = Part(call(head, bare("output_size", one_or_all(y.spatial or [1]))))
             return [pooled] if y.rank else [pooled, Part(call("nn.Flatten"), "flatten")]
         case dense.Embedding():
             table = bare("vocabulary", layer.vocabulary), bare("out_channels", layer.dim)
@@ -152,9 +152,9 @@ def _module(layer: Layer, x: Shape, y: Shape, inputs: int) -> Call:
             factors = (int(f) if f.is_integer() else f for f in layer.factors(x))
             return call(
                 "nn.Upsample",
-                Arg("scale_factor", one_or_each(factors))
+                Arg("scale_factor", one_or_all(factors))
                 if layer.scale
-                else Arg("size", one_or_each(y.spatial)),
+                else Arg("size", one_or_all(y.spatial)),
                 Arg("mode", mode, "nearest"),
                 Arg("align_corners", layer.align_corners, False),
             )
@@ -231,7 +231,7 @@ def _move(move: Move, role: str) -> Part:
 
 def _pad(pads: Sequence[Pair], mode: str = "zeros", value: float = 0) -> Call:
     # PyTorch lists the last axis first.
-    margins = bare("margins", one_or_each(side for pair in reversed(pads) for side in pair))
+    margins = bare("margins", one_or_all(side for pair in reversed(pads) for side in pair))
     if mode == "zeros" and value:
         return call(f"nn.ConstantPad{len(pads)}d", margins, bare("value", value))
     return call(f"nn.{_PADS[mode]}Pad{len(pads)}d", margins)
@@ -250,10 +250,10 @@ def _conv_call(
         f"nn.{head}{x.rank}d",
         bare("in_channels", x.channels),
         bare("out_channels", filters),
-        bare("kernel_size", one_or_each(kernels)),
-        Arg("stride", one_or_each(strides), 1),
-        Arg("padding", one_or_each(padding), 0),
-        Arg("dilation", one_or_each(dilations), 1),
+        bare("kernel_size", one_or_all(kernels)),
+        Arg("stride", one_or_all(strides), 1),
+        Arg("padding", one_or_all(padding), 0),
+        Arg("dilation", one_or_all(dilations), 1),
         Arg("groups", groups, 1),
         Arg("bias", layer.bias, True),
         last,
@@ -278,23 +278,23 @@ def _transposed(layer: conv.ConvTranspose, x: Shape) -> list[Part]:
         padding.append(both)
         extras.append(max(both - after, 0))
         cuts.append((before - both, max(after - both, 0)))
-    extra = Arg("output_padding", one_or_each(extras), 0)
+    extra = Arg("output_padding", one_or_all(extras), 0)
     made = Part(_conv_call("ConvTranspose", layer, x, padding, extra))
     return [made, Part(_crop(cuts), "crop")] if is_padded(cuts) else [made]
 
 
 def _pool_call(layer: pool.Pool, windows: Sequence[Window], counts: bool = True) -> Call:
     kernel, stride, dilation, pads, ceil_mode = zip(*windows, strict=True)
-    padding = one_or_each(before for before, _ in pads)
+    padding = one_or_all(before for before, _ in pads)
     average = isinstance(layer, pool.AvgPool)
     return call(
         f"nn.{'Avg' if average else 'Max'}Pool{len(windows)}d",
-        bare("kernel_size", one_or_each(kernel)),
-        Arg("stride", one_or_each(stride)),
+        bare("kernel_size", one_or_all(kernel)),
+        Arg("stride", one_or_all(stride)),
         Arg("padding", padding, 0),
         Arg("count_include_pad", counts or not padding, True)
         if average
-        else Arg("dilation", one_or_each(dilation), 1),
+        else Arg("dilation", one_or_all(dilation), 1),
         Arg("ceil_mode", ceil_mode[0], False),
     )
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from convplan.geometry import Dims, Shape
+from convplan.geometry import Dims, Shape, one_or_all
 from convplan.interop import lowering
 from convplan.layers import Layer
 from convplan.layers.conv import Conv, Convolution, ConvTranspose, DepthwiseConv
@@ -42,8 +42,7 @@ def sliced(layer: Slice, x: Shape) -> range:
 def rounded(value: Any) -> Any:
     """A model file keeps its constants as float32, and one for all channels may be spread out."""
     if isinstance(value, tuple) and value and isinstance(value[0], float):
-        values = tuple(map(rounded, value))
-        return values[0] if len(set(values)) == 1 else values
+        return one_or_all(map(rounded, value))
     return float(f"{value:.5g}") if isinstance(value, float) else value
 
 

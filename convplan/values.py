@@ -1,239 +1,346 @@
-"""The values that a spec's keys take, and pydantic's errors put in a spec writer's words."""
+"""The types of a spec's values, and pydantic's errors put in a spec writer's words.
+
+Each type is an ordinary pydantic type. Its wording completes the sentence "kernel must be …",
+and is shown in errors, in the JSON Schema and in the reference. To declare a new one:
+
+    Shifts = Annotated[ListOf[Integer], Takes("a list of whole numbers")]
+    Reduction = Annotated[str, word("sum", "mean", average="mean")]
+
+A key that may be left out is declared as `Shifts | None = None`. Errors are worded key by key,
+so a model has no validators that span several keys.
+"""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, TypeVar
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
+from functools import cache
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, ValidationError
-from pydantic_core import core_schema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
+    TypeAdapter,
+    ValidationError,
+)
+from pydantic_core import CoreSchema, ErrorDetails, core_schema
 
 from convplan.diagnostics import Diagnostic, Location, SpecError
-from convplan.geometry import MAX_SIZE, SPATIAL, Dims, Pair, is_layout
+from convplan.geometry import MAX_SIZE, SPATIAL, is_layout
 from convplan.text import listed, nearest, quoted, suggest
 
 JsonSchema = dict[str, Any]
+ValueType = Any
+"""One of the types below, such as `Count`, where it is passed as a value."""
+
+T = TypeVar("T")
 
 
 class Model(BaseModel):
-    """Frozen, closed to unknown keys, and built on first use, which keeps start-up short."""
+    """Strict, frozen, closed to unknown keys, and built on first use to keep start-up short."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(strict=True, frozen=True, extra="forbid", defer_build=True)
 
 
 class WrongValue(ValueError):
-    """Raised by a parser. Without `expected`, the key's general description is used."""
+    """A value that its type refuses: what was expected in its place, and how to mend it."""
 
-    def __init__(self, expected: str = "", help: str | None = None) -> None:
+    def __init__(self, expected: str, help: str | None = None) -> None:
         super().__init__(expected)
         self.expected = expected
         self.help = help
 
 
 class Takes:
-    """What a key takes: in words, as JSON Schema, and as the function that parses it."""
+    """The last annotation of a type, which gives its wording. Each type needs one of its own.
 
-    def __init__(self, expected: str, schema: JsonSchema, parse: Callable[[Any], Any]) -> None:
+    It also keeps the schema that pydantic builds for the type. Many fields share a type, and
+    building it again for each would slow start-up.
+    """
+
+    def __init__(self, expected: str) -> None:
         self.expected = expected
-        self.schema = schema
-        self._parse = parse
+        self._schema: CoreSchema | None = None
 
-    def __call__(self, value: Any) -> Any:
-        try:
-            return self._parse(value)
-        except WrongValue as error:
-            raise WrongValue(error.expected or self.expected, error.help) from None
+    def __get_pydantic_core_schema__(self, base: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        if self._schema is None:
+            self._schema = self._build(base, handler)
+        return copy(self._schema)
 
-    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> core_schema.CoreSchema:
-        return core_schema.no_info_plain_validator_function(self)
+    def _build(self, base: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return handler(base)
 
 
-def whole(value: Any, least: int = 1) -> int:
+class Words(Takes):
+    """The annotation that makes a `str` one of some fixed words, in any letter case."""
+
+    def __init__(self, words: tuple[str, ...], synonyms: Mapping[str, str]) -> None:
+        super().__init__(listed((f'"{word}"' for word in words), "or"))
+        self.words = words
+        self.meanings = {**synonyms, **{word: word for word in words}}
+
+    def normalise(self, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        spelled = value.strip().lower().replace("-", "_")
+        return self.meanings.get(spelled, spelled)
+
+    def _build(self, base: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        choice = core_schema.literal_schema(list(self.words))
+        return core_schema.no_info_before_validator_function(self.normalise, choice)
+
+    def __get_pydantic_json_schema__(
+        self, schema: CoreSchema, handler: GetJsonSchemaHandler
+    ) -> JsonSchema:
+        # Editors offer the words of the first option, and accept the spellings of the second.
+        spellings = any_case(self.meanings).replace("_", "[-_]")
+        spelled = {"type": "string", "pattern": rf"^\s*({spellings})\s*$"}
+        return {"anyOf": [{"enum": list(self.words)}, spelled]}
+
+
+def word(*words: str, **synonyms: str) -> Words:
+    """A choice of words. Each keyword is another spelling of the word that it is set to."""
+    return Words(words, synonyms)
+
+
+def any_case(words: Iterable[str]) -> str:
+    """A pattern for any of these plain words. JSON Schema has no flag to ignore letter case."""
+    return re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", "|".join(words))
+
+
+def plain_int(value: Any) -> Any:
+    """Turn NumPy's integers, and the like, into Python's."""
+    if isinstance(value, int) or not hasattr(value, "__index__"):
+        return value
+    try:
+        return value.__index__()
+    except TypeError:  # an array has the method, but is no integer
+        return value
+
+
+def _whole_as_int(value: Any) -> Any:
     # 0.07 * 100 is 7.000000000000001 in binary, and is meant as 7.
-    if type(value) is float and math.isfinite(value) and abs(value - round(value)) < 1e-9:
-        value = round(value)
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
-        fraction = type(value) is float and value > least
-        raise WrongValue(help="round it with round(), ceil() or divisible()" if fraction else None)
-    if abs(value) > MAX_SIZE:
-        raise WrongValue("at most 2^40")
-    return int(value)
+    if isinstance(value, float) and math.isfinite(value) and abs(value - round(value)) < 1e-9:
+        return round(value)
+    return plain_int(value)
 
 
-def number(value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        raise WrongValue
-    if not abs(value) <= MAX_SIZE:
-        raise WrongValue("a finite number of at most 2^40")
-    return float(value)
+def _list_as_tuple(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
 
 
-def positive(value: Any) -> float:
-    return only(number(value), number(value) > 0)
+def _name_as_tuple(value: Any) -> Any:
+    return (value,) if isinstance(value, str) else _list_as_tuple(value)
 
 
-T = TypeVar("T")
+def _capitals(value: Any) -> Any:
+    return value.strip().upper() if isinstance(value, str) else value
 
 
-def only(value: T, condition: object) -> T:
-    if not condition:
-        raise WrongValue
-    return value
+def _check_name(name: str) -> str:
+    # With min_length, pydantic would also refuse the undecodable bytes that a file's name may hold.
+    if not name:
+        raise ValueError("empty")
+    return name
 
 
-def each(value: Any, parse: Callable[[Any], T], most: float = math.inf) -> tuple[T, ...]:
-    only(value, isinstance(value, list | tuple) and 0 < len(value) <= most)
-    return tuple(parse(item) for item in value)
+def _check_layout(layout: str) -> str:
+    if not is_layout(layout):
+        raise ValueError("not a layout")
+    return layout
 
 
-def one_or_each(value: Any, parse: Callable[[Any], T], most: float = 3) -> T | tuple[T, ...]:
-    return each(value, parse, most) if isinstance(value, list | tuple) else parse(value)
+# The parts that types are made of. They have no wording of their own.
+WHOLE = BeforeValidator(_whole_as_int)
+"""After an `int` and its bounds: accepts 32.0 for 32."""
+LIST = BeforeValidator(_list_as_tuple)
+"""After a `tuple` and its bounds: accepts a list, which is all that TOML has."""
+CAPITALS = BeforeValidator(_capitals)
 
+ListOf = Annotated[tuple[T, ...], Field(min_length=1), LIST]
+"""A list of any length but 0."""
+PerAxis = Annotated[tuple[T, ...], Field(min_length=1, max_length=3), LIST]
+"""A list with an item for each spatial axis."""
 
-def one_or_list(schema: JsonSchema) -> JsonSchema:
-    return {"anyOf": [schema, {"type": "array", "items": schema}]}
+Flag = Annotated[bool, Takes("true or false")]
+Text = Annotated[str, Takes("text in quotes")]
+Name = Annotated[str, AfterValidator(_check_name), Takes("a name in quotes")]
+_ONE_OR_MORE_NAMES = BeforeValidator(_name_as_tuple, json_schema_input_type=str | list[str])
+Names = Annotated[
+    tuple[Name, ...], Field(min_length=1), _ONE_OR_MORE_NAMES, Takes("a name or a list of names")
+]
+RuleNames = Annotated[tuple[Name, ...], _ONE_OR_MORE_NAMES, Takes("a list of rule names")]
 
+Count = Annotated[int, Field(ge=1, le=MAX_SIZE), WHOLE, Takes("a whole number of at least 1")]
+Natural = Annotated[int, Field(ge=0, le=MAX_SIZE), WHOLE, Takes("a whole number from 0")]
+Integer = Annotated[int, Field(ge=-MAX_SIZE, le=MAX_SIZE), WHOLE, Takes("a whole number")]
+Number = Annotated[float, Field(ge=-MAX_SIZE, le=MAX_SIZE, allow_inf_nan=False), Takes("a number")]
+Positive = Annotated[
+    float, Field(gt=0, le=MAX_SIZE, allow_inf_nan=False), Takes("a number above 0")
+]
+Rate = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False), Takes("a number from 0 to 1")]
+Integers = Annotated[Integer | ListOf[Integer], Takes("a whole number, or a list of them")]
 
-def word(*words: str, **synonyms: str) -> Takes:
-    """One of some fixed words, in any letter case."""
-    meanings = {**synonyms, **{w: w for w in words}}
+Sizes = Annotated[Count | PerAxis[Count], Takes("a whole number of at least 1, or one per axis")]
+Offsets = Annotated[Natural | PerAxis[Natural], Takes("a whole number from 0, or one per axis")]
+Dimensions = Annotated[
+    tuple[Count, ...],
+    Field(min_length=1, max_length=5),
+    LIST,
+    Takes("a list of sizes, each a whole number of at least 1"),
+]
+Pattern = Annotated[
+    tuple[Count | Annotated[Literal[-1], WHOLE], ...],
+    Field(min_length=1, max_length=6),
+    LIST,
+    Takes("a list of sizes, each at least 1 or else -1"),
+]
 
-    def parse(value: Any) -> str:
-        spelled = only(value, isinstance(value, str)).strip().lower().replace("-", "_")
-        if spelled not in meanings:
-            match = nearest(spelled, words)
-            raise WrongValue(help=match and f'did you mean "{match}"?')
-        return meanings[spelled]
-
-    return Takes(listed((f'"{w}"' for w in words), "or"), {"enum": list(meanings)}, parse)
-
-
-def _name(value: Any) -> str:
-    return str(only(value, isinstance(value, str) and value))
-
-
-def _names(value: Any) -> tuple[str, ...]:
-    return each([value] if isinstance(value, str) else value, _name)
-
-
-def _layout(value: Any) -> str:
-    return only(_name(value).strip().upper(), is_layout(value.strip().upper()))
-
-
-def _axis(value: Any) -> str:
-    return only(_name(value).upper(), value.upper() in {"C", *SPATIAL})
-
-
-def _margin(value: Any) -> int | Pair:
-    if not isinstance(value, list | tuple):
-        return whole(value, 0)
-    before, after = only(value, len(value) == 2)
-    return whole(before, 0), whole(after, 0)
-
-
-def _padding(value: Any) -> Any:
-    if isinstance(value, str):
-        try:
-            return _PADDING_WORD(value)
-        except WrongValue as error:
-            raise WrongValue(help=error.help) from None
-    return one_or_each(value, _margin)
-
-
-def _integer(least: int) -> JsonSchema:
-    return {"type": "integer", "minimum": least}
-
-
+_MARGINS = "a whole number from 0, one per axis, a [before, after] pair per axis"
 _PADDING_WORD = word("valid", "same", "half", "causal", "full")
-_STRING: JsonSchema = {"type": "string"}
-_NUMBER: JsonSchema = {"type": "number"}
-_MARGINS = one_or_list(one_or_list(_integer(0)))
-_MARGINS_EXPECTED = "a whole number from 0, one per axis, a [before, after] pair per axis"
+_Pair = Annotated[tuple[Natural, Natural], LIST]
+Margins = Annotated[Natural | PerAxis[Natural | _Pair], Takes(_MARGINS)]
+Padding = Annotated[
+    Margins | Annotated[str, _PADDING_WORD], Takes(f"{_MARGINS}, {_PADDING_WORD.expected}")
+]
 
-FLAG = Takes("true or false", {"type": "boolean"}, lambda v: only(v, isinstance(v, bool)))
-TEXT = Takes("text in quotes", _STRING, lambda v: only(v, isinstance(v, str)))
-NAME = Takes("a name in quotes", _STRING, _name)
-NAMES = Takes("a name or a list of names", one_or_list(_STRING), _names)
-RULES = Takes("a list of rule names", one_or_list(_STRING), lambda v: () if v == [] else _names(v))
-COUNT = Takes("a whole number of at least 1", _integer(1), whole)
-NATURAL = Takes("a whole number from 0", _integer(0), lambda v: whole(v, 0))
-INTEGER = Takes("a whole number", {"type": "integer"}, lambda v: whole(v, -MAX_SIZE))
-NUMBER = Takes("a number", _NUMBER, number)
-POSITIVE = Takes("a number above 0", _NUMBER, positive)
-RATE = Takes("a number from 0 to 1", _NUMBER, lambda v: only(number(v), 0 <= v <= 1))
-SIZES = Takes(
-    "a whole number of at least 1, or one per axis",
-    one_or_list(_integer(1)),
-    lambda v: one_or_each(v, whole),
-)
-OFFSETS = Takes(
-    "a whole number from 0, or one per axis",
-    one_or_list(_integer(0)),
-    lambda v: one_or_each(v, lambda item: whole(item, 0)),
-)
-PATTERN = Takes(
-    "a list of sizes, each at least 1 or else -1",
-    {"type": "array", "items": _integer(-1)},
-    lambda v: each(v, lambda item: only(whole(item, -1), item != 0), 6),
-)
-MARGINS = Takes(_MARGINS_EXPECTED, _MARGINS, lambda v: one_or_each(v, _margin))
-PADDING = Takes(
-    f"{_MARGINS_EXPECTED}, {_PADDING_WORD.expected}",
-    {"anyOf": [_MARGINS, _PADDING_WORD.schema]},
-    _padding,
-)
-LAYOUT = Takes(
-    'a layout such as "HWC" or "NCL": N (optional) first, up to three of D H W L T, '
-    "and C before or after those",
-    _STRING,
-    _layout,
-)
-AXIS = Takes('a letter of the layout other than N, such as "C" or "H"', _STRING, _axis)
+Layout = Annotated[
+    str,
+    AfterValidator(_check_layout),
+    CAPITALS,
+    Takes(
+        'a layout such as "HWC" or "NCL": N (optional) first, up to three of D H W L T, '
+        "and C before or after those"
+    ),
+]
+Axis = Annotated[
+    str,
+    Field(pattern=f"^[C{SPATIAL}c{SPATIAL.lower()}]$"),
+    CAPITALS,
+    Takes('a letter of the layout other than N, such as "C" or "H"'),
+]
+AnyAxis = Annotated[
+    Axis | Integer, Takes('an axis, as a letter of the layout ("C") or as a position (-1)')
+]
+Axes = Annotated[
+    AnyAxis | ListOf[AnyAxis], Takes('an axis or a list of axes, as letters ("C") or positions')
+]
 
-Margins = int | tuple[int | Pair, ...]
-
-Flag = Annotated[bool, FLAG]
-Count = Annotated[int, COUNT]
-MaybeCount = Annotated[int | None, COUNT]
-MaybeName = Annotated[str | None, NAME]
-Number = Annotated[float, NUMBER]
-Positive = Annotated[float, POSITIVE]
-Sizes = Annotated[int | Dims, SIZES]
-MaybeSizes = Annotated[int | Dims | None, SIZES]
-Padding = Annotated[Margins | str, PADDING]
-Axis = Annotated[str, AXIS]
+MaybeCount = Count | None
+MaybeName = Name | None
+MaybeSizes = Sizes | None
 
 M = TypeVar("M", bound=Model)
 
 
-def keys_of(model: type[Model]) -> dict[str, Takes]:
-    """A model's keys as a spec spells them, and what each takes."""
-    return {
-        field.alias or name: next(item for item in field.metadata if isinstance(item, Takes))
-        for name, field in model.model_fields.items()
-    }
+@cache
+def keys_of(model: type[Model]) -> dict[str, ValueType]:
+    """A model's keys as a spec spells them, and the type of each."""
+    types = get_type_hints(model, include_extras=True)
+    return {field.alias or name: types[name] for name, field in model.model_fields.items()}
+
+
+def _annotations(value_type: ValueType) -> Iterator[object]:
+    """The annotations of a type and of its parts, the outermost and latest first."""
+    parts = get_args(value_type)
+    if hasattr(value_type, "__metadata__"):  # Annotated[base, ...]
+        yield from reversed(parts[1:])
+        parts = parts[:1]
+    for part in parts:
+        yield from _annotations(part)
+
+
+def wording(value_type: ValueType) -> str:
+    """What a type takes, such as "a number above 0"."""
+    for annotation in _annotations(value_type):
+        if isinstance(annotation, Takes):
+            return annotation.expected
+    raise TypeError(f"{value_type} has no wording: annotate it with Takes()")
+
+
+@cache
+def _adapter(value_type: ValueType) -> TypeAdapter[Any]:
+    return TypeAdapter(value_type, config=ConfigDict(strict=True))
+
+
+def parse(value_type: ValueType, value: Any) -> Any:
+    """Validate one value as a model's field would be, or raise WrongValue."""
+    if value is None:  # it stands for a key that is left out, and can't be given
+        raise WrongValue(wording(value_type))
+    try:
+        return _adapter(value_type).validate_python(value)
+    except ValidationError as error:
+        details = error.errors(include_url=False)
+    expected = _broken_limit(details) or wording(value_type)
+    raise WrongValue(expected, _help(value_type, value, details))
+
+
+def _broken_limit(details: list[ErrorDetails]) -> str | None:
+    """The limit that a value breaks, if it is one that the types' wording leaves out."""
+    expected = None
+    for detail in details:
+        context = detail.get("ctx", {})
+        bound = context.get("le", context.get("ge", 0))
+        if isinstance(context.get("error"), WrongValue):
+            return str(context["error"].expected)
+        beyond_floats = detail["type"] == "float_type" and type(detail["input"]) is int
+        beyond_bound = type(bound) is float and abs(bound) == MAX_SIZE
+        if detail["type"] == "finite_number" or beyond_floats or beyond_bound:
+            return "a finite number of at most 2^40"
+        if bound == MAX_SIZE:
+            expected = "at most 2^40"
+    return expected
+
+
+def _help(value_type: ValueType, value: Any, details: list[ErrorDetails]) -> str | None:
+    if isinstance(value, str):
+        for annotation in _annotations(value_type):
+            if isinstance(annotation, Words):
+                match = nearest(annotation.normalise(value), annotation.words)
+                return match and f'did you mean "{match}"?'
+    if any(detail["type"] == "int_type" and type(detail["input"]) is float for detail in details):
+        try:
+            _adapter(value_type).validate_python(_rounded_down(value))
+        except (ValueError, OverflowError, RecursionError):  # rounding would not mend it
+            return None
+        return "round it with round(), ceil() or divisible()"
+    return None
+
+
+def _rounded_down(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_rounded_down(item) for item in value]
+    return math.floor(value) if isinstance(value, float) else value
 
 
 def validate(
     model: type[M], data: Mapping[str, Any], at: Location, owner: str, also: tuple[str, ...] = ()
 ) -> M:
     """Build a model, or raise SpecError. `also` names valid keys that are read elsewhere."""
-    try:
-        return model.model_validate(data)
-    except ValidationError as error:
-        details = error.errors(include_url=False)
+    if all(value is not None for value in data.values()):
+        try:
+            return model.model_validate(dict(data))
+        except ValidationError:
+            pass  # each key is now checked by itself, to word its fault
     keys = keys_of(model)
-    unknown = [str(key) for key in data if key not in keys]
-    meant = {nearest(key, keys) for key in unknown[:20]}
+    unknown = [str(key) for key in data if key not in keys][:20]
+    meant = {nearest(key, keys) for key in unknown}
     found = []
-    for detail in details:
-        key = str(detail["loc"][0])
-        if detail["type"] == "missing":
-            if key not in meant:
-                help = f"add {key}: {keys[key].expected}"
-                found.append(Diagnostic("missing-key", f"{owner} needs {key}", at, help))
-        elif key in keys:
-            found.append(wrong_value(key, detail["input"], detail["ctx"]["error"], (*at, key)))
-    for key in unknown[:20]:
+    for key, field in zip(keys, model.model_fields.values(), strict=True):
+        if key in data:
+            try:
+                parse(keys[key], data[key])
+            except WrongValue as error:
+                found.append(wrong_value(key, data[key], error, (*at, key)))
+        elif field.is_required() and key not in meant:
+            help = f"add {key}: {wording(keys[key])}"
+            found.append(Diagnostic("missing-key", f"{owner} needs {key}", at, help))
+    for key in unknown:
         help = suggest(key, dict.fromkeys([*keys, *also]), "keys")
         message = f"{owner} has no key {quoted(key)}"
         found.append(Diagnostic("unknown-key", message, (*at, key), help, on_key=True))

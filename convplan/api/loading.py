@@ -11,12 +11,12 @@ from convplan.planner.expand import expand
 from convplan.planner.graph import Request
 from convplan.planner.shapes import new_expects
 from convplan.spec.arguments import Sized, parse_limit, parse_shape
-from convplan.spec.model import VAR, Spec
+from convplan.spec.model import Spec, Var
 from convplan.spec.positions import locate
 from convplan.spec.source import Source, read
 from convplan.spec.write import with_values
 from convplan.text import quoted
-from convplan.values import COUNT, RULES, Takes, WrongValue
+from convplan.values import Count, RuleNames, ValueType, WrongValue, parse
 
 SpecLike = str | os.PathLike[str] | Mapping[str, Any] | Source
 """A path, `zoo:NAME`, `-` for standard input, or a spec as a dictionary."""
@@ -58,26 +58,26 @@ def make_request(source: Source, options: Options) -> Request:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     sizes, batch = input_sizes(options), options.get("batch")
-    variables = {k: argument(k, v, VAR) for k, v in (options.get("vars") or {}).items()}
+    variables = {k: argument(k, v, Var) for k, v in (options.get("vars") or {}).items()}
     limits = dict(parse_limit(*limit) for limit in (options.get("limits") or {}).items())
-    batch = None if batch is None else argument("batch", batch, COUNT)
+    batch = None if batch is None else argument("batch", batch, Count)
     select, ignore = (_rules(options.get(key, ())) for key in ("select", "ignore"))
     return Request(Spec(source.data), sizes, batch, variables, limits, not sizes, select, ignore)
 
 
 def _rules(names: Any) -> tuple[str, ...]:
     rules: tuple[str, ...] = argument(
-        "select and ignore", list(names) if isinstance(names, tuple) else names, RULES
+        "select and ignore", list(names) if isinstance(names, tuple) else names, RuleNames
     )
     for found in unknown_rules([((), rules)]):
         raise CallError(f"{found.message}; {found.help}")
     return rules
 
 
-def argument(name: str, value: Any, takes: Takes) -> Any:
+def argument(name: str, value: Any, value_type: ValueType) -> Any:
     """Check a caller's value as a spec's would be checked."""
     try:
-        return takes(value)
+        return parse(value_type, value)
     except WrongValue as error:
         raise CallError(f"{name} must be {error.expected}, not {quoted(value)}") from None
 

@@ -17,7 +17,7 @@ from convplan.executor.supply import Supply, compute_dtype
 from convplan.planner.plan import Plan, PlannedLayer
 from convplan.text import quoted
 from convplan.units import parse_amount, rounded_bytes
-from convplan.values import COUNT, NATURAL
+from convplan.values import Count, Natural
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -53,7 +53,7 @@ def run(
     Times are the least of `repeat` passes. `progress` is told the share of the work that is done.
     A mismatch with the plan is not raised: see `Run.ok`.
     """
-    seed, repeat = argument("seed", seed, NATURAL), argument("repeat", repeat, COUNT)
+    seed, repeat = argument("seed", seed, Natural), argument("repeat", repeat, Count)
     planned = plan(spec, **options)
     _refuse_excess(planned, max_memory, data is not None, weights is not None, repeat > 1)
     with ExitStack() as files:

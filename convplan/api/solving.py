@@ -1,7 +1,7 @@
 """Finding input sizes and hyperparameters that work."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Unpack
+from typing import Annotated, Any, NamedTuple, Unpack
 
 from convplan.api.loading import Options, ShapeLike, SpecLike, argument, load, located, make_request
 from convplan.design import fit, layer, starter
@@ -15,9 +15,9 @@ from convplan.sizes.search import find_sizes
 from convplan.sizes.trial import Demands, Inputs
 from convplan.spec.aliases import find_kind
 from convplan.spec.arguments import parse_figure, parse_input, parse_limit, parse_shape
-from convplan.spec.model import BYTES_PER_VALUE, VAR
+from convplan.spec.model import BYTES_PER_VALUE, Var
 from convplan.text import listed
-from convplan.values import COUNT, word
+from convplan.values import Count, word
 
 _PROOF_BUDGET = 400_000  # layers passed, beyond a hundred passes of the whole network
 
@@ -107,7 +107,7 @@ def solve_input(
 
 def _span(bounds: tuple[int, int] | None, size: int, reach: int) -> range:
     low, high = bounds or (max(size - reach, 1), max(size + min(size, reach), 600))
-    span = range(argument("the range's start", low, COUNT), argument("its end", high, COUNT) + 1)
+    span = range(argument("the range's start", low, Count), argument("its end", high, Count) + 1)
     if not span:
         raise CallError(f"the range {low}..{high} holds no size")
     fit.count_candidates({"size": span})
@@ -123,7 +123,7 @@ def solve_layer(
         raise CallError(f'the type must be {listed(layer.TYPES, "or")}, not "{type}"')
     if (
         dilation is not None
-        and argument("dilation", dilation, COUNT) > 1
+        and argument("dilation", dilation, Count) > 1
         and kind.name == "avg_pool"
     ):
         raise CallError("avg_pool has no dilation")
@@ -160,7 +160,7 @@ def solve_fit(
         raise CallError("give at least one var to vary, and at least one value for each")
     for name, values in grid.items():
         for value in values if isinstance(values, list | tuple) else (values[0], values[-1]):
-            argument(name, value, VAR)
+            argument(name, value, Var)
     objectives = [
         fit.Objective(name if name in grid else parse_figure(name), is_max)
         for names, is_max in ((maximize, True), (minimize, False))
@@ -179,7 +179,7 @@ def solve_fit(
         if request.spec.faults:
             raise SpecError(request.spec.faults)
         check_request(request._replace(vars={**request.vars, **grid}))
-    return fit.fit(request, grid, objectives, argument("top", top, COUNT), workers, progress)
+    return fit.fit(request, grid, objectives, argument("top", top, Count), workers, progress)
 
 
 def new(
@@ -196,9 +196,9 @@ def new(
         raise CallError(f"{shape} is flat; a convolutional network needs one to three spatial axes")
     brief = starter.Brief(
         table,
-        argument("classes", classes, COUNT),
-        argument("style", style, word(*starter.STYLES)),
-        argument("dtype", dtype, word(*BYTES_PER_VALUE)),
+        argument("classes", classes, Count),
+        argument("style", style, Annotated[str, word(*starter.STYLES)]),
+        argument("dtype", dtype, Annotated[str, word(*BYTES_PER_VALUE)]),
         {parse_limit(figure, amount)[0]: amount for figure, amount in (limits or {}).items()},
     )
     return starter.draft(brief)

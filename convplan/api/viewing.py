@@ -17,7 +17,7 @@ from convplan.report.diff.render import render_markdown, render_text
 from convplan.report.page import render_page
 from convplan.spec.source import Source
 from convplan.text import suggest
-from convplan.values import COUNT, NATURAL
+from convplan.values import Count, Natural
 
 _GRAPHS = {"mermaid": render_mermaid, "dot": render_dot}
 
@@ -45,7 +45,7 @@ def _as_far_as_it_goes(spec: SpecLike | Plan, options: Options) -> Plan:
 
 def _drawable(spec: SpecLike | Plan, depth: int | None, options: Options) -> Plan:
     if depth is not None:
-        argument("depth", depth, NATURAL)
+        argument("depth", depth, Natural)
     plan = _as_far_as_it_goes(spec, options)
     if not plan.inputs:
         raise SpecError(plan.diagnostics)
@@ -66,7 +66,7 @@ def draw(
     """
     if (form := format.lower()) not in (formats := ("svg", *_GRAPHS)):
         raise CallError(f'there is no format "{format}"; {suggest(format, formats, "formats")}')
-    if width is not None and argument("width", width, COUNT) > MAX_WIDTH:
+    if width is not None and argument("width", width, Count) > MAX_WIDTH:
         raise CallError(f"width must be at most {MAX_WIDTH:,}")
     plan = _drawable(spec, depth, options)
     return render_svg(plan, depth, width or WIDTH) if form == "svg" else _GRAPHS[form](plan, depth)

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 from convplan.diagnostics import LayerError
 from convplan.geometry import Shape
 from convplan.layers.base import Layer, Reaches, Weights, along, axis_position, kind
-from convplan.values import NUMBER, Axis, Flag, Number, word
+from convplan.values import Axis, Flag, Number, word
 
 FLOPS_PER_VALUE = {
     "identity": 0,
@@ -123,8 +123,8 @@ class Hardsigmoid(Activation):
 class Clip(Activation):
     """Holds values between `min` and `max`. It is not a value of `activation`."""
 
-    min: Annotated[float | None, NUMBER] = None
-    max: Annotated[float | None, NUMBER] = None
+    min: Number | None = None
+    max: Number | None = None
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
         if self.min is None and self.max is None:

@@ -3,12 +3,12 @@
 import builtins
 import math
 from collections.abc import Callable, Sequence
-from typing import Annotated, ClassVar, Literal, TypeVar
+from typing import ClassVar, Literal, TypeVar
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Reach, Shape
 from convplan.text import count, dims
-from convplan.values import NAME, Model
+from convplan.values import Model, Name
 
 Weights = dict[str, Dims]
 Reaches = Sequence[Reach | None]
@@ -21,7 +21,7 @@ class Layer(Model):
     `inputs` holds the shapes that `from` names, followed by that of `like` where the kind has one.
     """
 
-    type: Annotated[str, NAME]
+    type: Name
 
     arity: ClassVar[tuple[int, float]] = (1, 1)
     """The fewest and the most inputs."""

@@ -18,7 +18,7 @@ from convplan.layers.base import (
 )
 from convplan.layers.sliding import Sliding, explain_axes, make_windows, need_fill, window_summary
 from convplan.text import count, dims, listed
-from convplan.values import OFFSETS, Count, Flag, MaybeCount, Padding, Sizes, word
+from convplan.values import Count, Flag, MaybeCount, Offsets, Padding, Sizes, word
 
 PADDING_MODE = word(
     "zeros", "reflect", "replicate", "circular", constant="zeros", edge="replicate", wrap="circular"
@@ -132,7 +132,7 @@ class DepthwiseConv(Convolution):
 class ConvTranspose(Conv):
     """A transposed convolution. Padding trims the output, and `"same"` gives n × stride."""
 
-    output_padding: Annotated[int | Dims, OFFSETS] = 0
+    output_padding: Offsets = 0
     padding_mode: Annotated[str, word("zeros")] = "zeros"
 
     def slide(self, x: Shape) -> list[int]:

@@ -1,13 +1,12 @@
 """Dense layers and embeddings."""
 
 from collections.abc import Sequence
-from typing import Annotated
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Shape
 from convplan.layers.base import Layer, Reaches, Weights, along, axis_position, kind
 from convplan.layers.conv import Projection
-from convplan.values import AXIS, Count, MaybeCount
+from convplan.values import Axis, Count, MaybeCount
 
 
 @kind("dense")
@@ -19,7 +18,7 @@ class Dense(Projection):
 
     units: Count
     in_features: MaybeCount = None
-    axis: Annotated[str | None, AXIS] = None
+    axis: Axis | None = None
 
     def features(self, x: Shape) -> int:
         return x.dims[axis_position(self.axis or "C", x)]

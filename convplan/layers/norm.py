@@ -7,23 +7,9 @@ from convplan.diagnostics import LayerError
 from convplan.geometry import Shape
 from convplan.layers.activation import Activated
 from convplan.layers.base import Reaches, Weights, kind, need_channels, need_divisible, need_spatial
-from convplan.values import (
-    Count,
-    Flag,
-    MaybeCount,
-    Number,
-    Positive,
-    Takes,
-    number,
-    one_or_each,
-    one_or_list,
-)
+from convplan.values import Count, Flag, ListOf, MaybeCount, Number, Positive, Takes
 
-_CONSTANTS = Takes(
-    "a number, or one per channel",
-    one_or_list({"type": "number"}),
-    lambda value: one_or_each(value, number, most=65536),
-)
+_Constants = Annotated[Number | ListOf[Number], Takes("a number, or one per channel")]
 
 
 class Channelwise(Activated):
@@ -123,8 +109,8 @@ class Scale(Channelwise):
 class Rescale(Channelwise):
     """x × `scale` + `offset`, with constants."""
 
-    scale: Annotated[float | tuple[float, ...], _CONSTANTS] = 1.0
-    offset: Annotated[float | tuple[float, ...], _CONSTANTS] = 0.0
+    scale: _Constants = 1.0
+    offset: _Constants = 0.0
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
         for key, value in (("scale", self.scale), ("offset", self.offset)):

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Reach, Shape, Window
 from convplan.layers.base import Layer, Reaches, kind, need_spatial, per_axis
 from convplan.layers.sliding import Sliding, make_windows, per_axis_margins
-from convplan.values import FLAG, Flag, MaybeSizes, Padding, Sizes
+from convplan.values import Flag, MaybeSizes, Padding, Sizes
 
 
 def _pool_flops(layer: Layer, reads: int, y: Shape) -> int:
@@ -70,7 +69,7 @@ class AvgPool(Pool):
     Padding counts in the mean, except under `"same"`; `count_include_pad` overrides that.
     """
 
-    count_include_pad: Annotated[bool | None, FLAG] = None
+    count_include_pad: Flag | None = None
 
     @property
     def counts_padding(self) -> bool:

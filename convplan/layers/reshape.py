@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
+from pydantic import BeforeValidator
+
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Reach, Shape, is_layout
 from convplan.layers.base import (
@@ -16,7 +18,18 @@ from convplan.layers.base import (
     need_spatial,
 )
 from convplan.text import quoted
-from convplan.values import INTEGER, LAYOUT, PATTERN, RATE, Axis, Count, Takes, each, whole
+from convplan.values import (
+    CAPITALS,
+    Axis,
+    Count,
+    Integer,
+    Layout,
+    ListOf,
+    Natural,
+    Pattern,
+    Rate,
+    Takes,
+)
 
 
 class Movement(Layer):
@@ -38,7 +51,7 @@ class Identity(Movement):
 class Dropout(Identity):
     """Drops values at `rate` in training. At inference it passes its input on."""
 
-    rate: Annotated[float, RATE] = 0.5
+    rate: Rate = 0.5
 
     def summary(self, x: Shape) -> str:
         return f"{self.rate:g}"
@@ -77,8 +90,8 @@ class Reshape(Identity):
     It needs `layout` unless the result is flat or has as many axes as the input.
     """
 
-    shape: Annotated[Dims, PATTERN]
-    layout: Annotated[str | None, LAYOUT] = None
+    shape: Pattern
+    layout: Layout | None = None
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
         x = inputs[0].sample
@@ -110,17 +123,19 @@ class Reshape(Identity):
         return [None] * y.rank
 
 
-def _order(value: Any) -> str | Dims:
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        value = "".join(value)
-    return value.upper() if isinstance(value, str) else each(value, lambda v: whole(v, 0), 5)
+def _join_letters(value: Any) -> Any:
+    if isinstance(value, list | tuple) and value and all(isinstance(v, str) for v in value):
+        return "".join(value)
+    return value
 
 
-_ORDER = Takes(
-    'the input\'s axes in their new order, as letters ("WHC") or positions ([1, 0, 2])',
-    {"type": ["string", "array"]},
-    _order,
-)
+_Letters = Annotated[
+    str, CAPITALS, BeforeValidator(_join_letters, json_schema_input_type=str | list[str])
+]
+_Order = Annotated[
+    _Letters | ListOf[Natural],
+    Takes('the input\'s axes in their new order, as letters ("WHC") or positions ([1, 0, 2])'),
+]
 
 
 @kind("permute")
@@ -130,8 +145,8 @@ class Permute(Movement):
     Under `order` the letters move with their axes, unless `layout` names the axes anew.
     """
 
-    layout: Annotated[str | None, LAYOUT] = None
-    order: Annotated[str | Dims | None, _ORDER] = None
+    layout: Layout | None = None
+    order: _Order | None = None
 
     def permutation(self, x: Shape) -> Dims:
         """For each axis of the output, its position in the input; the batch axis is left out."""
@@ -180,8 +195,8 @@ class Permute(Movement):
 class Slice(Movement):
     """Takes `start:stop:step` along `axis`, as Python does."""
 
-    start: Annotated[int, INTEGER] = 0
-    stop: Annotated[int | None, INTEGER] = None
+    start: Integer = 0
+    stop: Integer | None = None
     step: Count = 1
     axis: Axis = "C"
 

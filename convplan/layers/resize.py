@@ -12,24 +12,18 @@ from convplan.layers.conv import PADDING_MODE
 from convplan.layers.sliding import need_fill, pairs
 from convplan.text import compact, dims, listed
 from convplan.values import (
-    MARGINS,
     Flag,
     Margins,
     MaybeName,
     MaybeSizes,
     Number,
+    PerAxis,
+    Positive,
     Takes,
-    one_or_each,
-    one_or_list,
-    positive,
     word,
 )
 
-_FACTORS = Takes(
-    "a number above 0, or one per axis",
-    one_or_list({"type": "number"}),
-    lambda value: one_or_each(value, positive),
-)
+_Factors = Annotated[Positive | PerAxis[Positive], Takes("a number above 0, or one per axis")]
 _MODE = word("nearest", "nearest_exact", "linear", bilinear="linear", trilinear="linear")
 
 
@@ -92,7 +86,7 @@ def _need_filled(sizes: Sequence[int], x: Shape, key: str) -> None:
 class Pad(Resize):
     """Adds `padding`, or pads evenly up to `size` or `like`. `"zeros"` fills in `value`."""
 
-    padding: Annotated[Margins | None, MARGINS] = None
+    padding: Margins | None = None
     mode: Annotated[str, PADDING_MODE] = "zeros"
     value: Number = 0.0
 
@@ -120,7 +114,7 @@ class Pad(Resize):
 class Crop(Resize):
     """Cuts out the centre, of `size` or as large as `like`, or cuts `margin` from the edges."""
 
-    margin: Annotated[Margins | None, MARGINS] = None
+    margin: Margins | None = None
 
     def margins(self, x: Shape, y: Shape) -> list[Pair]:
         if self.margin is None:
@@ -157,7 +151,7 @@ class Upsample(Resize):
     `"linear"` is bilinear in 2D and trilinear in 3D; only it takes `align_corners`.
     """
 
-    scale: Annotated[float | tuple[float, ...] | None, _FACTORS] = None
+    scale: _Factors | None = None
     mode: Annotated[str, _MODE] = "nearest"
     align_corners: Flag = False
 

@@ -9,10 +9,10 @@ from convplan.planner.graph import Node
 from convplan.spec.aliases import Kind
 from convplan.spec.entry import Entry
 from convplan.spec.expressions import ExpressionError, Formula, Scope, Unavailable, compile_value
-from convplan.spec.model import VAR, WIRING, Block
+from convplan.spec.model import WIRING, Block, Var
 from convplan.spec.source import Document
 from convplan.text import quoted, suggest
-from convplan.values import WrongValue, wrong_value
+from convplan.values import WrongValue, parse, wrong_value
 
 
 class Evaluator:
@@ -48,7 +48,7 @@ class Evaluator:
             if key == "when" and isinstance(value, int | float):
                 value = bool(value)  # as in Python: "${index % 2}"
         try:
-            parsed = WIRING[key](value)
+            parsed = parse(WIRING[key], value)
         except WrongValue as error:
             raise self.faults.within(
                 node, [wrong_value(key, value, error, entry.locate(key))]
@@ -90,7 +90,7 @@ class Evaluator:
                 message = f'the block "{name}" has no argument {quoted(key)}'
                 self.faults.within(use, [Diagnostic("unknown-key", message, at, help, on_key=True)])
             try:
-                VAR(value)
+                parse(Var, value)
             except WrongValue as error:
                 raise self.faults.within(use, [wrong_value(key, value, error, at)]) from None
         if not unknown:

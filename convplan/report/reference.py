@@ -4,12 +4,14 @@ from collections.abc import Iterable
 from inspect import cleandoc
 from textwrap import fill
 
+from pydantic.fields import FieldInfo
+
 from convplan.layers import KINDS, Layer
 from convplan.layers.activation import ACTIVATION, FLOPS_PER_VALUE
 from convplan.lint.registry import Rule
 from convplan.spec.aliases import KEYS, TYPES
 from convplan.spec.write import toml_value
-from convplan.values import PADDING, Takes, keys_of
+from convplan.values import Padding, ValueType, keys_of, wording
 
 _RULES_INTRO = """\
 # Rules
@@ -63,29 +65,31 @@ def rules_page(rules: Iterable[Rule]) -> str:
     return "\n\n".join(parts)
 
 
-def _takes(takes: Takes) -> str:
-    if takes is ACTIVATION:
+def _takes(value_type: ValueType) -> str:
+    expected = wording(value_type)
+    if expected == ACTIVATION.expected:
         return "an [activation](#activations)"
-    return "any form of [padding](spec.md#padding)" if takes is PADDING else takes.expected
+    if expected == wording(Padding):
+        return "any form of [padding](spec.md#padding)"
+    return expected
+
+
+def _default(field: FieldInfo) -> str:
+    if field.is_required():
+        return "**required**"
+    return "–" if field.default is None else f"`{toml_value(field.default)}`"
 
 
 def _kind_section(model: type[Layer]) -> str:
     names = ", ".join(f"`{name}`" for name, kind in KINDS.items() if kind is model)
     fields = {key: field for key, field in model.model_fields.items() if key != "type"}
-    rows = [
-        f"| `{key}` | "
-        + (
-            "**required**"
-            if f.is_required()
-            else "–"
-            if f.default is None
-            else f"`{toml_value(f.default)}`"
-        )
-        + f" | {_takes(keys_of(model)[key])} |"
-        for key, f in sorted(fields.items(), key=lambda item: not item[1].is_required())
-    ]
-    table = ["\n".join(["| Key | Default | Takes |", "|---|---|---|", *rows])] * bool(rows)
-    return "\n\n".join([f"### {names}", cleandoc(model.__doc__ or ""), *table])
+    parts = [f"### {names}", cleandoc(model.__doc__ or "")]
+    if fields:
+        rows = ["| Key | Default | Takes |", "|---|---|---|"]
+        for key in sorted(fields, key=lambda key: not fields[key].is_required()):
+            rows.append(f"| `{key}` | {_default(fields[key])} | {_takes(keys_of(model)[key])} |")
+        parts.append("\n".join(rows))
+    return "\n\n".join(parts)
 
 
 def _grouped(aliases: dict[str, str]) -> str:

@@ -12,7 +12,7 @@ from convplan.spec.aliases import find_kind
 from convplan.spec.model import FIGURES, limit_amount
 from convplan.spec.source import Document
 from convplan.text import listed, quoted
-from convplan.values import LAYOUT, WrongValue, each, whole
+from convplan.values import Dimensions, Layout, WrongValue, parse
 
 _SIZES = re.compile(r"\d{1,20}(?:\s*[x×X,*]\s*\d{1,20})*")
 _SHORT_KEYS = {"k": "kernel", "s": "stride", "p": "padding", "d": "dilation", "g": "groups"}
@@ -38,13 +38,13 @@ def parse_shape(shape: str | int | Sequence[int]) -> Sized:
         spelled = spelled.strip(" ()[]")
         sizes = list(map(int, re.findall(r"\d+", spelled))) if _SIZES.fullmatch(spelled) else []
     try:
-        dims = each(sizes, whole, 5)
+        dims = parse(Dimensions, sizes)
     except WrongValue:
         raise CallError(
             f"{quoted(shape)} is not a shape; write up to five sizes from 1 to 2^40, as in 39x39x3"
         ) from None
     try:
-        layout = layout and LAYOUT(layout)
+        layout = layout and parse(Layout, layout)
     except WrongValue as error:
         raise CallError(f"{quoted(layout)} is not {error.expected}") from None
     if layout and len(layout) != len(dims):

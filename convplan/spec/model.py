@@ -4,33 +4,33 @@ import keyword
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from convplan.diagnostics import Diagnostic, Location, SpecError
-from convplan.geometry import Dims
+from convplan.geometry import MAX_SIZE
 from convplan.layers import KINDS
 from convplan.spec.source import MAX_NESTING, Document
 from convplan.text import listed, nearest, quoted
 from convplan.units import parse_amount
 from convplan.values import (
-    LAYOUT,
-    NAME,
-    NAMES,
-    NATURAL,
-    PATTERN,
-    RULES,
-    TEXT,
+    Dimensions,
     Flag,
+    Layout,
     MaybeName,
     Model,
+    Name,
+    Names,
+    Natural,
+    Number,
+    Pattern,
+    RuleNames,
     Takes,
+    Text,
     WrongValue,
-    each,
     keys_of,
-    number,
-    only,
+    parse,
+    plain_int,
     validate,
-    whole,
     word,
     wrong_value,
 )
@@ -39,66 +39,83 @@ BYTES_PER_VALUE = {"float32": 4, "float64": 8, "float16": 2, "bfloat16": 2, "int
 FIGURES = ("params", "macs", "flops", "weight_memory", "activation_memory", "receptive_field")
 
 
-def _table(value: Any) -> Any:
-    return only(value, isinstance(value, Mapping) and all(isinstance(key, str) for key in value))
+def _mapping_as_dict(value: Any) -> Any:
+    return dict(value) if isinstance(value, Mapping) else value
 
 
-def _layers(value: Any) -> Any:
-    return only(value, isinstance(value, list | tuple) and value)
+def _tuple_as_list(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
 
 
-_TABLE = Takes("a table, such as { key = value }", {"type": "object"}, _table)
-_LAYERS = Takes('a list of layers, such as [{ type = "relu" }]', {"type": "array"}, _layers)
-_SHAPE = Takes(
-    "a list of sizes, each a whole number of at least 1",
-    {"type": "array", "items": {"type": "integer", "minimum": 1}},
-    lambda value: each(value, whole, 5),
-)
-Table = Annotated[Document, _TABLE]
-Layers = Annotated[list[Document], _LAYERS]
+def _parse_items(items: list[Any], depth: int = 1) -> list[Any]:
+    """The items of a var that is a list. A recursive type could not limit their nesting."""
+    if items and depth > MAX_NESTING:
+        raise WrongValue(f"nested at most {MAX_NESTING} deep")
+    return [
+        _parse_items(list(item), depth + 1) if isinstance(item, list | tuple) else parse(Var, item)
+        for item in items
+    ]
+
+
+Table = Annotated[
+    Document, BeforeValidator(_mapping_as_dict), Takes("a table, such as { key = value }")
+]
+Layers = Annotated[
+    list[Any],
+    Field(min_length=1),
+    BeforeValidator(_tuple_as_list),
+    Takes('a list of layers, such as [{ type = "relu" }]'),
+]
+_VarInteger = Annotated[int, Field(ge=-MAX_SIZE, le=MAX_SIZE)]
+_VarList = Annotated[list[Any], AfterValidator(_parse_items), BeforeValidator(_tuple_as_list)]
+Var = Annotated[
+    bool | str | _VarInteger | Number | _VarList,
+    BeforeValidator(plain_int),
+    Takes("a number, true or false, text or a list"),
+]
 
 
 class Wiring(Model):
     """The keys of every layer. Each is read at its own moment, as its expression may need."""
 
-    type: Annotated[str, NAME]
+    type: Name
     name: MaybeName = None
-    sources: Annotated[tuple[str, ...], NAMES, Field(alias="from")] = ()
-    expect: Annotated[Dims | None, PATTERN] = None
-    repeat: Annotated[int | None, NATURAL] = None
+    sources: Names = Field(default=(), alias="from")
+    expect: Pattern | None = None
+    repeat: Natural | None = None
     when: Flag = True
     weights_from: MaybeName = None
-    ignore: Annotated[tuple[str, ...], RULES] = ()
+    ignore: RuleNames = ()
 
 
 WIRING = keys_of(Wiring)
 
 
 class Input(Model):
-    shape: Annotated[Dims, _SHAPE]
-    layout: Annotated[str, LAYOUT]
+    shape: Dimensions
+    layout: Layout
 
 
 class Block(Model):
-    description: Annotated[str, TEXT] = ""
-    inputs: Annotated[tuple[str, ...], NAMES] = ("input",)
+    description: Text = ""
+    inputs: Names = ("input",)
     vars: Table = Field(default_factory=dict)
     layers: Layers
 
 
 class Network(Model):
     name: MaybeName = None
-    description: Annotated[str, TEXT] = ""
+    description: Text = ""
     dtype: Annotated[str, word(*BYTES_PER_VALUE)] = "float32"
-    input: Annotated[Document | None, _TABLE] = None
+    input: Table | None = None
     inputs: Table = Field(default_factory=dict)
     vars: Table = Field(default_factory=dict)
     layers: Layers
-    outputs: Annotated[tuple[str, ...], NAMES] = ()
+    outputs: Names = ()
     blocks: Table = Field(default_factory=dict)
     limits: Table = Field(default_factory=dict)
-    select: Annotated[tuple[str, ...], RULES] = ()
-    ignore: Annotated[tuple[str, ...], RULES] = ()
+    select: RuleNames = ()
+    ignore: RuleNames = ()
 
 
 class Spec:
@@ -163,7 +180,7 @@ class Spec:
                 message = f'a var can\'t be named "{name}": no expression could mention it'
             else:
                 try:
-                    VAR(value)
+                    parse(Var, value)
                 except WrongValue as error:
                     raise self._fail(wrong_value(name, value, error, at)) from None
                 continue
@@ -192,22 +209,9 @@ def limit_amount(figure: str, raw: object) -> int:
 
 def table_at(raw: Any, at: Location) -> Document:
     try:
-        return dict(_TABLE(raw))
+        return dict(parse(Table, raw))
     except WrongValue as error:
         raise SpecError([wrong_value(str(at[-1]), raw, error, at)]) from None
-
-
-def _var(value: Any, depth: int = 0) -> Any:
-    if depth > MAX_NESTING:
-        raise WrongValue(f"nested at most {MAX_NESTING} deep")
-    if isinstance(value, list | tuple):
-        return [_var(item, depth + 1) for item in value]
-    if not isinstance(value, bool | str):
-        number(value)
-    return value
-
-
-VAR = Takes("a number, true or false, text or a list", {}, _var)
 
 
 def misplaced_layers(data: Document) -> Location | None:

@@ -1,6 +1,6 @@
 """Counting: from a graph of shapes to a Plan."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from convplan.geometry import Dims, Shape
@@ -8,7 +8,7 @@ from convplan.layers import Layer
 from convplan.layers.base import total_size
 from convplan.planner.graph import Graph, Node
 from convplan.planner.memory import live_values
-from convplan.planner.plan import FailedLayer, FrozenDict, Plan, PlannedLayer, Totals
+from convplan.planner.plan import FrozenDict, Plan, PlannedLayer, Totals, UnplannedLayer
 from convplan.planner.sight import Sight
 from convplan.spec.model import BYTES_PER_VALUE
 
@@ -121,6 +121,24 @@ class Tally:
         )
 
 
+def _unplanned(graph: Graph, planned: Container[Node]) -> Iterator[UnplannedLayer]:
+    """The layers without a shape, and the entries that never became layers."""
+    position = 0
+    for index in range(len(graph.nodes) + 1):
+        for node in [*graph.dropped.get(index, ()), *graph.nodes[index : index + 1]]:
+            if node in planned:
+                position += 1
+                continue
+            yield UnplannedLayer(
+                name=node.name,
+                type=node.type,
+                from_=tuple(source.name for source in node.inputs),
+                parents=node.frame.parents,
+                position=position,
+                reached=all(source.shape for source in node.operands),
+            )
+
+
 def make_plan(graph: Graph, name: str) -> Plan:
     network, tally = graph.request.spec.network, Tally(graph)
     named = {group.name: None for node in tally.costs for group in node.frame.parents}
@@ -135,9 +153,5 @@ def make_plan(graph: Graph, name: str) -> Plan:
         tensors=FrozenDict({path: node.name for path, node in tensors.items()}),
         totals=tally.totals(),
         complete=not graph.errors,
-        failed=tuple(
-            FailedLayer(node.name, node.type, tuple(source.name for source in node.inputs))
-            for node in graph.nodes
-            if node not in tally.costs and all(source.shape for source in node.operands)
-        ),
+        unplanned=tuple(_unplanned(graph, tally.costs)) if graph.errors else (),
     )

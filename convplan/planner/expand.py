@@ -84,7 +84,7 @@ class _Walk:
         previous = inputs[0]
         counts: dict[str, int] = {}
         for raw, entry in zip(raws, entries, strict=True):
-            node = Node("", "", entry, frame, (previous,))
+            node, start = Node("", "", entry, frame, (previous,)), len(self.graph.nodes)
             try:
                 if not isinstance(raw, dict):
                     message, help = (
@@ -97,6 +97,8 @@ class _Walk:
                 previous = self.entry(node, counts)
             except Poisoned:
                 previous = node
+                if len(self.graph.nodes) == start:
+                    self.graph.dropped.setdefault(start, []).append(node)
             self.paths[node.name] = previous
         return previous
 

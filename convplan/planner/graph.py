@@ -99,6 +99,7 @@ class Graph:
         self.request = request
         self.inputs: list[Node] = []
         self.nodes: list[Node] = []
+        self.dropped: dict[int, list[Node]] = {}  # entries that gave no layer, by place in `nodes`
         self.outputs: dict[str, Node] = {}
         self.names: dict[str, Node] = {}  # what each path means: a layer, or a block's output
         self.errors: list[Diagnostic] = list(request.spec.faults)

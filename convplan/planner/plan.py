@@ -70,12 +70,15 @@ class PlannedLayer(NamedTuple):
 setattr(PlannedLayer, "from", PlannedLayer.from_)
 
 
-class FailedLayer(NamedTuple):
-    """A layer that failed although its inputs were sound."""
+class UnplannedLayer(NamedTuple):
+    """A layer that has no shape: it failed, or it depends on one that did."""
 
     name: str
     type: str
     from_: tuple[str, ...]
+    parents: tuple[Group, ...]
+    position: int  # how many of the plan's `layers` come before it
+    reached: bool  # its inputs were sound, so the fault is its own
 
 
 class Totals(NamedTuple):
@@ -117,7 +120,7 @@ class Plan:
     ]  # for each output, block and repeat: the layer or input that it means
     totals: Totals
     complete: bool  # if not, `layers` and `totals` cover only what lies before the errors
-    failed: tuple[FailedLayer, ...]
+    unplanned: tuple[UnplannedLayer, ...]  # in the spec's order
     diagnostics: tuple[Diagnostic, ...] = ()
 
     def __repr__(self) -> str:

@@ -53,7 +53,11 @@ def _table(plan: Plan, columns: Sequence[str], layer_lines: Sequence[str]) -> st
     lines = [
         *(_known(columns, name=k, shape=str(x), layout=x.layout) for k, x in plan.inputs.items()),
         *layer_lines,
-        *(_known(columns, name=one.name, type=one.type, shape="error") for one in plan.failed),
+        *(
+            _known(columns, name=one.name, type=one.type, shape="error")
+            for one in plan.unplanned
+            if one.reached
+        ),
     ]
     start = f'<table class="layers"><thead>{head}</thead><tbody>'
     return "\n".join([start, *lines, "</tbody></table>"])

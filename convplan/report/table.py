@@ -75,7 +75,7 @@ def _cells(
         [name if column == "name" else cell(column, row, plan) for column in columns]
         for row, name in zip(rows, names, strict=True)
     ]
-    for failed in plan.failed:
+    for failed in (one for one in plan.unplanned if one.reached):
         known = {"name": failed.name, "type": failed.type, "shape": "error"}
         cells.append([known.get(column, "") for column in columns])
     return cells

@@ -115,7 +115,7 @@ def network_steps(plan: Plan, depth: int | None) -> list[Step]:
         return level < levels and (depth is not None or (group.copies or 1) == 1)
 
     steps, positions = _connect(plan.inputs, open_rows(plan, opens))
-    for name, kind, reads in plan.failed:
+    for name, kind, reads, *_ in (one for one in plan.unplanned if one.reached):
         sources = tuple(dict.fromkeys(positions[read] for read in reads))
         positions[name] = len(steps)
         steps.append(Step(name, name, (kind,), "error", None, sources))

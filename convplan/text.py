@@ -1,7 +1,13 @@
 """Small pieces of wording that every message and table shares."""
 
 from collections.abc import Iterable
+from functools import lru_cache
+from itertools import islice
 from typing import Any
+
+_MOST_CHOICES = 1000  # compared with a misspelt word, so that many such words take linear time
+_MANY_CHOICES = 100
+_SHORTLIST = 8
 
 
 def printable(text: str) -> str:
@@ -34,14 +40,27 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
     """The choice that `word` most likely misspells."""
     from difflib import get_close_matches
 
-    by_lower = {choice.lower(): choice for choice in choices}
-    matches = get_close_matches(word[:100].lower(), by_lower, n=1)
+    word = word[:100].lower()
+    by_lower = {choice.lower(): choice for choice in islice(choices, _MOST_CHOICES)}
+    candidates = list(by_lower)
+    if len(candidates) > _MANY_CHOICES:
+        # difflib is slow, so it sees only those that differ by the fewest pairs of letters.
+        pairs = _letter_pairs(word)
+        candidates.sort(key=lambda choice: len(pairs ^ _letter_pairs(choice)))
+        del candidates[_SHORTLIST:]
+    matches = get_close_matches(word, candidates, n=1)
     return by_lower[matches[0]] if matches else None
+
+
+@lru_cache(2 * _MOST_CHOICES)
+def _letter_pairs(word: str) -> frozenset[str]:
+    padded = f" {word[:100]} "
+    return frozenset(padded[start : start + 2] for start in range(len(padded) - 1))
 
 
 def suggest(word: str, choices: Iterable[str], what: str) -> str:
     """Help for an unknown word: its nearest match, or else what there is to choose from."""
-    known = list(choices)
+    known = list(islice(choices, _MOST_CHOICES))
     if match := nearest(word, known):
         return f'did you mean "{match}"?'
     if not known:

@@ -59,7 +59,7 @@ def roundings(join: Node, axis: int) -> Iterator[str]:
     for node in dict.fromkeys(node for branch in branches(join) for node in branch):
         if isinstance(node.layer, Sliding) and node.type != "conv_transpose":
             x, y = node.inputs[0].shape, node.shape
-            if x and y:
+            if x and y and axis < x.rank:
                 n, out, window = x.spatial[axis], y.spatial[axis], node.layer.windows(x)[axis]
                 rounded_up = window.ceil_mode and out != window._replace(ceil_mode=False).output(n)
                 if n % window.stride or rounded_up:

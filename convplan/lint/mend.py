@@ -21,22 +21,34 @@ from convplan.text import count, dims, listed
 _BUDGET = 30_000
 """Layers to plan again in all, so that help stays quick. Past it, the help is general."""
 _MOST_TRIED = 8
+SEARCH_FAILED = "the search for a cause and a fix failed"
 _SIZE_RULES = ("features-mismatch", "reshape-mismatch")
 
 
 def explain_errors(graph: Graph) -> list[Diagnostic]:
+    """The graph's errors, each with its cause and fix where those can be found."""
     mender = _Mender(graph)
-    return [mender.explained(found) for found in graph.errors]
+    errors = []
+    for found in graph.errors:
+        try:
+            errors.append(mender.explained(found))
+        except Exception as error:  # the search is an extra, and must never cost the finding
+            note = f"{SEARCH_FAILED} ({type(error).__name__}), which is a fault in convplan"
+            errors.append(found._replace(notes=(*found.notes, note)))
+    return errors
 
 
 class _Mender:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.inputs = Inputs.of(graph)
         self.known = {(found.layer, found.rule) for found in graph.errors}
         self.cost = len(graph.nodes) + 20
         self.budget = _BUDGET
         self.explanations = max(_BUDGET * 10 // self.cost, 1)
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        return Inputs.of(self.graph)
 
     def afford(self, plans: int) -> bool:
         self.budget -= plans * self.cost
@@ -186,8 +198,9 @@ class _Mender:
     def causes(self, failure: Failure, rounding: bool) -> Iterator[str]:
         node, error, shapes = failure
         if error.rule == "join-mismatch":
+            rank = max(shape.rank for shape in shapes)  # a flat gate has none of the axes at fault
             for source in node.inputs[:4]:
-                if source.shape and source.shape.rank == shapes[0].rank:
+                if source.shape and source.shape.rank == rank:
                     yield from (f"to {source.name}, {t}" for t in causes.trails(source, error.axes))
             if rounding and error.axes:
                 yield from list(causes.roundings(node, error.axes[0]))[-2:]

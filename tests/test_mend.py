@@ -1,0 +1,29 @@
+"""The search for a cause and a fix never costs the finding."""
+
+from convplan.lint import causes
+from convplan.lint.mend import SEARCH_FAILED
+from tests.helpers import chain, error
+
+
+def test_a_gate_beside_maps_that_differ():
+    found = error(chain("8x8x4:HWC conv:4,3,name=a global_avg_pool:name=g multiply:from=g+a+input"))
+    assert found.rule == "join-mismatch"
+    assert found.notes == ("to a, H and W go 8 → 6",)
+
+
+def test_a_size_that_rounds_to_zero():
+    spec = chain("100:C reshape:[1e-300,1,1],layout=CHW")
+    assert error(spec).rule == "wrong-value"
+
+
+def test_a_failing_search_leaves_the_finding(monkeypatch):
+    monkeypatch.setattr(causes, "trails", lambda *_: 1 / 0)
+    found = error(chain("4:L conv:1,k=5"))
+    assert found.rule == "empty-output"
+    assert found.notes[0].startswith(SEARCH_FAILED)
+
+
+def test_the_name_that_was_meant_among_hundreds():
+    layers = [{"type": "relu", "name": f"stage{number}"} for number in range(400)]
+    spec = chain("4:C", layers=[*layers, {"type": "relu", "from": "stge217"}])
+    assert error(spec).help == 'did you mean "stage217"?'

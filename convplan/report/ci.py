@@ -1,8 +1,10 @@
 """Findings in the formats that CI systems read."""
 
 import json
+import os
+import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from hashlib import sha256
 from pathlib import Path, PurePath
 from typing import Any
@@ -20,10 +22,33 @@ def _full_text(found: Diagnostic) -> str:
     return "\n".join(map(printable, [found.message, *notes, *help]))
 
 
+def _repository_root(folder: Path) -> Path | None:
+    return next((above for above in (folder, *folder.parents) if (above / ".git").exists()), None)
+
+
 def _repository_path(found: Diagnostic) -> PurePath:
-    """Annotations attach only to paths relative to the checkout, where CI jobs run."""
-    path = Path(found.path)
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    """Annotations attach only to paths from the repository's root, wherever the command ran."""
+    if not os.path.lexists(found.path):
+        return PurePath(found.path)  # such as zoo:lenet5 or <stdin>
+    real, as_given = Path(found.path).resolve(), Path(os.path.normpath(Path.cwd() / found.path))
+    for root in (_repository_root(Path.cwd()), _repository_root(real.parent), Path.cwd()):
+        for path in (real, as_given):
+            if root and path.is_relative_to(root):
+                return path.relative_to(root)
+    return PurePath(found.path)
+
+
+def _fingerprints(findings: Sequence[Diagnostic]) -> Iterator[str]:
+    """For each finding a name of its own, which it keeps when lines move or figures change."""
+    seen = Counter[str]()
+    for found in findings:
+        keys = [step for step in found.location if isinstance(step, str)]
+        # A message opens with its subject, which alone tells two limits of the command line apart.
+        subject = re.sub(r"[\d,]", "", found.message.partition(" ")[0])
+        path = _repository_path(found).as_posix()
+        identity = ascii((path, found.rule, found.layer, keys, subject))
+        seen[identity] += 1
+        yield sha256(f"{identity}{seen[identity]}".encode()).hexdigest()
 
 
 def _escaped(text: str, characters: str) -> str:
@@ -49,22 +74,24 @@ def github(findings: Sequence[Diagnostic]) -> str:
 
 
 def gitlab(findings: Sequence[Diagnostic]) -> list[dict[str, Any]]:
-    issues, seen = [], Counter[str]()
-    for found in findings:
-        # The fingerprint has no line number, so a finding keeps it when lines move.
-        path = _repository_path(found).as_posix()
-        identity = ascii((path, found.rule, found.message))
-        seen[identity] += 1
-        issues.append(
-            {
-                "description": _full_text(found),
-                "check_name": found.rule,
-                "fingerprint": sha256(f"{identity}{seen[identity]}".encode()).hexdigest(),
-                "severity": {"error": "major", "warning": "minor", "note": "info"}[found.severity],
-                "location": {"path": path, "lines": {"begin": found.line or 1}},
-            }
-        )
-    return issues
+    return [
+        {
+            "description": _full_text(found),
+            "check_name": found.rule,
+            "fingerprint": fingerprint,
+            "severity": {"error": "major", "warning": "minor", "note": "info"}[found.severity],
+            "location": {
+                "path": _repository_path(found).as_posix(),
+                "lines": {"begin": found.line or 1},
+            },
+        }
+        for found, fingerprint in zip(findings, _fingerprints(findings), strict=True)
+    ]
+
+
+def _sarif_message(text: str) -> dict[str, str]:
+    """In SARIF, {0} is a placeholder and [text](target) is a link."""
+    return {"text": text.replace("{", "{{").replace("}", "}}").replace("](", "] (")}
 
 
 def sarif(findings: Sequence[Diagnostic]) -> dict[str, Any]:
@@ -76,9 +103,9 @@ def sarif(findings: Sequence[Diagnostic]) -> dict[str, Any]:
         "rules": [
             {
                 "id": rule.name,
-                "shortDescription": {"text": rule.summary},
-                "fullDescription": {"text": rule.text},
-                "help": {"text": rule.text},
+                "shortDescription": _sarif_message(rule.summary),
+                "fullDescription": _sarif_message(rule.text),
+                "help": _sarif_message(rule.text),
                 "defaultConfiguration": {"level": rule.severity},
             }
             for rule in rules.values()
@@ -89,11 +116,11 @@ def sarif(findings: Sequence[Diagnostic]) -> dict[str, Any]:
             "ruleId": found.rule,
             "ruleIndex": indices[found.rule],
             "level": found.severity,
-            # In SARIF, [text](target) is a link.
-            "message": {"text": _full_text(found).replace("](", "] (")},
+            "message": _sarif_message(_full_text(found)),
             "locations": [{"physicalLocation": _sarif_place(found)}],
+            "partialFingerprints": {"convplan/v1": fingerprint},
         }
-        for found in findings
+        for found, fingerprint in zip(findings, _fingerprints(findings), strict=True)
     ]
     run = {"tool": {"driver": driver}, "columnKind": "unicodeCodePoints", "results": results}
     return {

@@ -271,10 +271,15 @@ def test_a_real_terminal(no_color):
     os.close(leader), os.close(follower)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 @pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
 def test_a_terminal_that_is_not_utf8(encoding):
-    result = process("calc", "39:L", "conv:1,k=3", env=os.environ | {"PYTHONIOENCODING": encoding})
-    assert "floor((39 + 0 - 3) / 1) + 1 = 37" in result.stdout.decode(encoding)
+    leader, follower = os.openpty()
+    command = [sys.executable, "-m", "convplan", "calc", "39:L", "conv:1,k=3"]
+    environment = os.environ | {"PYTHONIOENCODING": encoding}
+    subprocess.run(command, stdout=follower, env=environment, check=True)
+    assert "floor((39 + 0 - 3) / 1) + 1 = 37" in os.read(leader, 4096).decode(encoding)
+    os.close(leader), os.close(follower)
 
 
 def test_a_closed_pipe():

@@ -1,39 +1,115 @@
 """Checking many files, so that one bad file does not stop the others."""
 
+import os
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from convplan.api.loading import Options, load
 from convplan.api.planning import Checked, check
 from convplan.diagnostics import CallError, SpecError
-from convplan.spec.model import misplaced_layers
+from convplan.spec.recognise import could_be_spec, is_spec, is_spec_with_bad_syntax
+from convplan.spec.source import unreadable
+
+_MODEL_SUFFIXES = (".onnx", ".keras", ".tflite", ".h5", ".hdf5")
 
 
-def _files(paths: Iterable[str], only_specs: bool) -> dict[str, bool]:
-    """Each file, and whether it may be passed over for not being a spec."""
-    files: dict[str, bool] = {}
+@dataclass
+class Listing:
+    """What stands in and below some paths."""
+
+    files: dict[str, bool] = field(default_factory=dict)  # each, and whether it was named itself
+    models: list[str] = field(default_factory=list)  # in a folder; they are read only if named
+    left_out: dict[str, str] = field(default_factory=dict)  # other paths, each with the reason
+    unreadable: dict[str, CallError] = field(default_factory=dict)  # folders
+
+
+def is_folder(path: str) -> bool:
+    """A path that can't be looked at counts as a file, and reading it then says why."""
+    return path != "-" and os.path.isdir(path)  # noqa: PTH112  (Path.is_dir would raise)
+
+
+def list_files(paths: Iterable[str]) -> Listing:
+    listing = Listing()
+    visited: set[Path] = set()
     for path in paths:
-        if path != "-" and Path(path).is_dir():
-            for file in sorted(Path(path).rglob("*.[tT][oO][mM][lL]")):
-                if file.is_file() or file.is_symlink():
-                    files.setdefault(str(file), True)
+        if is_folder(path):
+            _add_folder(listing, Path(path), visited)
         else:
-            files[path] = only_specs
-    return files
+            listing.files[path] = True
+    named = {Path(path) for path in listing.files}
+    listing.models = [path for path in listing.models if Path(path) not in named]
+    return listing
+
+
+def _add_folder(listing: Listing, top: Path, visited: set[Path]) -> None:
+    """Add all that is below `top`. Links are followed, and no folder is read twice."""
+    above = Path(os.path.realpath(top)).parents
+    waiting, found = [top], []
+    while waiting:
+        folder = waiting.pop()
+        real = Path(os.path.realpath(folder))
+        if real in above:
+            listing.left_out[str(folder)] = f"it links to a folder above {top}"
+        elif real not in visited:
+            visited.add(real)
+            try:
+                folders, files = _contents(folder)
+            except OSError as error:
+                listing.unreadable[str(folder)] = unreadable(str(folder), error)
+                continue
+            # Links come last, so that a folder which is also linked goes by its own name.
+            waiting[:0] = [path for path in folders if path.is_symlink()]
+            waiting += [path for path in folders if not path.is_symlink()]
+            found += files
+    for file in sorted(found):
+        _add_file(listing, file)
+
+
+def _contents(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The folders in a folder, and everything else."""
+    folders, files = [], []
+    for path in sorted(folder.iterdir()):
+        if path.is_dir():
+            folders.append(path)
+        else:
+            files.append(path)
+    return folders, files
+
+
+def _add_file(listing: Listing, file: Path) -> None:
+    name = file.name.lower()
+    if name.endswith(_MODEL_SUFFIXES):
+        listing.models.append(str(file))
+    elif name.endswith(".toml") and file.exists() and not file.is_file():
+        listing.left_out[str(file)] = "it is not a regular file"  # reading a pipe could hang
+    elif name.endswith(".toml"):
+        listing.files.setdefault(str(file), False)
+    elif file.is_symlink() and not file.exists():
+        listing.left_out[str(file)] = "it is a broken link"
 
 
 def check_files(
-    paths: Iterable[str], options: Options, only_specs: bool = False
+    listing: Listing, options: Options, only_specs: bool = False
 ) -> Iterator[tuple[str, Checked | CallError | None]]:
-    """The result for each file in or below the paths; None for a TOML file that is not a spec."""
-    for path, is_optional in _files(paths, only_specs).items():
+    """The result for each path; None for a TOML file that is not a spec."""
+    yield from listing.unreadable.items()
+    for path, is_named in listing.files.items():
         try:
-            source = load(path, options)
-            is_spec = source.data.keys() & {"layers", "input", "inputs"} or misplaced_layers(
-                source.data
-            )
-            yield path, check(source, **options) if is_spec or not is_optional else None
-        except SpecError as error:
-            yield path, Checked(error.diagnostics, None)
+            yield path, _check_file(path, is_named, options, only_specs)
         except CallError as error:
             yield path, error
+
+
+def _check_file(path: str, is_named: bool, options: Options, only_specs: bool) -> Checked | None:
+    try:
+        source = load(path, options)
+    except SpecError as error:
+        if only_specs and path.lower().endswith(".toml") and not is_spec_with_bad_syntax(path):
+            return None
+        return Checked(error.diagnostics, None)
+    if only_specs and not is_spec(source.data):
+        return None
+    if not is_named and not could_be_spec(source.data):
+        return None
+    return check(source, **options)

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypedDict
 
+from convplan.api.native import native
+from convplan.api.overrides import check_overrides
 from convplan.diagnostics import CallError, Location, SpecError
 from convplan.lint.linter import unknown_rules
 from convplan.planner.expand import expand
@@ -38,7 +40,7 @@ def load(spec: SpecLike, options: Options) -> Source:
     if isinstance(spec, Source):
         return spec
     if isinstance(spec, Mapping):
-        return Source("", dict(spec))
+        return Source("", native(spec))
     path = os.fspath(spec)
     if path.lower().endswith((".onnx", ".keras")):
         from convplan.interop.files import read_model
@@ -48,7 +50,7 @@ def load(spec: SpecLike, options: Options) -> Source:
 
 
 def input_sizes(options: Options) -> dict[str | None, Sized]:
-    given = options.get("input")
+    given = native(options.get("input"))
     if isinstance(given, Mapping):
         return {name: parse_shape(shape) for name, shape in given.items()}
     return {} if given is None else {None: parse_shape(given)}
@@ -59,16 +61,26 @@ def make_request(source: Source, options: Options) -> Request:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     sizes, batch = input_sizes(options), options.get("batch")
     variables = {k: argument(k, v, Var) for k, v in (options.get("vars") or {}).items()}
-    limits = dict(parse_limit(*limit) for limit in (options.get("limits") or {}).items())
+    limits = parse_limits(options.get("limits"))
     batch = None if batch is None else argument("batch", batch, Count)
     select, ignore = (_rules(options.get(key, ())) for key in ("select", "ignore"))
-    return Request(Spec(source.data), sizes, batch, variables, limits, not sizes, select, ignore)
+    request = Request(Spec(source.data), sizes, batch, variables, limits, not sizes, select, ignore)
+    check_overrides(request)
+    return request
+
+
+def parse_limits(given: Mapping[str, int | str] | None) -> dict[str, int]:
+    """A caller's limits by figure, which may be spelled in several ways but limited only once."""
+    limits: dict[str, int] = {}
+    for spelling, value in native(given or {}).items():
+        figure, amount = parse_limit(spelling, value)
+        if limits.setdefault(figure, amount) != amount:
+            raise CallError(f"the limit on {figure} is given twice; keep one")
+    return limits
 
 
 def _rules(names: Any) -> tuple[str, ...]:
-    rules: tuple[str, ...] = argument(
-        "select and ignore", list(names) if isinstance(names, tuple) else names, RuleNames
-    )
+    rules: tuple[str, ...] = argument("select and ignore", names, RuleNames)
     for found in unknown_rules([((), rules)]):
         raise CallError(f"{found.message}; {found.help}")
     return rules
@@ -77,7 +89,7 @@ def _rules(names: Any) -> tuple[str, ...]:
 def argument(name: str, value: Any, value_type: ValueType) -> Any:
     """Check a caller's value as a spec's would be checked."""
     try:
-        return parse(value_type, value)
+        return parse(value_type, native(value))
     except WrongValue as error:
         raise CallError(f"{name} must be {error.expected}, not {quoted(value)}") from None
 
@@ -101,6 +113,6 @@ def rewritten(source: Source, values: Mapping[str, Any], options: Options) -> st
         if node.shape:
             changes[(*node.entry.location, "shape")] = node.shape.dims
             changes[(*node.entry.location, "layout")] = node.shape.layout
-    for figure, amount in (options.get("limits") or {}).items():
+    for figure, amount in native(options.get("limits") or {}).items():
         changes["limits", parse_limit(figure, amount)[0]] = amount
     return with_values(source, changes | new_expects(graph))

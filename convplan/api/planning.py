@@ -32,7 +32,7 @@ class Plan(planned.Plan):
 
 
 class Checked(NamedTuple):
-    """All findings, and as much of a plan as could be made."""
+    """All findings, and as much of a plan as could be made. It is true only where it is `ok`."""
 
     diagnostics: tuple[Diagnostic, ...]
     plan: Plan | None
@@ -40,6 +40,15 @@ class Checked(NamedTuple):
     @property
     def ok(self) -> bool:
         return all(found.severity != "error" for found in self.diagnostics)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        """The findings, errors first: this is what a failing `assert check(spec)` shows."""
+        errors_first = sorted(self.diagnostics, key=lambda found: found.severity != "error")
+        findings = str(SpecError(errors_first)).splitlines()
+        return f"<Checked: {'; '.join(findings) or 'ok'}>"
 
 
 def check(spec: SpecLike, **options: Unpack[Options]) -> Checked:

@@ -28,6 +28,9 @@ Data: TypeAlias = "ArrayLike | os.PathLike[str] | Mapping[str, ArrayLike | os.Pa
 class Run(result.Run):
     """Each layer's predicted and actual figures, and the outputs. It prints as its table."""
 
+    def __bool__(self) -> bool:
+        return self.ok
+
     def __str__(self) -> str:
         from click import unstyle
 

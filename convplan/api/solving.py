@@ -1,14 +1,28 @@
 """Finding input sizes and hyperparameters that work."""
 
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Annotated, Any, NamedTuple, Unpack
 
-from convplan.api.loading import Options, ShapeLike, SpecLike, argument, load, located, make_request
+from convplan.api.loading import (
+    Options,
+    ShapeLike,
+    SpecLike,
+    argument,
+    load,
+    located,
+    make_request,
+    parse_limits,
+)
+from convplan.api.native import native
+from convplan.api.overrides import check_overrides, check_var_types
 from convplan.design import fit, layer, starter
 from convplan.design.grid import parse_values
 from convplan.diagnostics import CallError, SpecError
 from convplan.geometry import Dims, Shape
 from convplan.planner.expand import expand
+from convplan.planner.graph import Request
 from convplan.planner.inputs import check_request
 from convplan.sizes.scan import scan_sizes
 from convplan.sizes.search import find_sizes
@@ -16,7 +30,7 @@ from convplan.sizes.trial import Demands, Inputs
 from convplan.spec.aliases import find_kind
 from convplan.spec.arguments import parse_figure, parse_input, parse_limit, parse_shape
 from convplan.spec.model import BYTES_PER_VALUE, Var
-from convplan.text import listed
+from convplan.text import listed, quoted
 from convplan.values import Count, word
 
 _PROOF_BUDGET = 400_000  # layers passed, beyond a hundred passes of the whole network
@@ -42,6 +56,9 @@ class InputSizes(NamedTuple):
     output: str | None
     conflicts: tuple[str, ...]
 
+    def __bool__(self) -> bool:
+        return self.nearest is not None
+
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"axes": [axis._asdict() for axis in self.axes]}
 
@@ -51,14 +68,15 @@ def solve_input(
     *,
     exact: bool = False,
     same_size: bool = False,
-    range: tuple[int, int] | None = None,
+    range: Sequence[int] | None = None,
     progress: Callable[[float], object] | None = None,
     **options: Unpack[Options],
 ) -> InputSizes:
     """Which spatial sizes the inputs may have. `expect` and the spec's limits play no part.
 
     With `exact`, no window drops a row and every crop is even. With `same_size`, the output is as
-    large as the input. `range` gives the first and last size to list, or to search.
+    large as the input. `range` gives the first and last size to list, or to search, or is a
+    Python range of those sizes.
     """
     source = load(spec, options)
     with located(source):
@@ -84,7 +102,7 @@ def solve_input(
             axis.label,
             axis.size,
             sizes.rule + (f" (searched from {span[0]} to {span[-1]})" if found.searched else ""),
-            tuple(sizes.within(span)),
+            tuple(_asked(sizes.within(span), range)),
             tuple(sizes.around(axis.size)),
             axis.size in sizes or found.nearest == [axis.size for axis in inputs.axes],
             formula,
@@ -105,8 +123,32 @@ def solve_input(
     )
 
 
-def _span(bounds: tuple[int, int] | None, size: int, reach: int) -> range:
-    low, high = bounds or (max(size - reach, 1), max(size + min(size, reach), 600))
+def _bounds(given: Sequence[int]) -> tuple[int, int]:
+    """The least and greatest size of a pair, a range or an array."""
+    if isinstance(given, range) and given:
+        return min(given[0], given[-1]), max(given[0], given[-1])
+    sizes = native(given)
+    if not isinstance(sizes, list) or len(sizes) < 2:
+        raise CallError(f"range must be (first, last) or a range of sizes, not {quoted(sizes)}")
+    sizes = [argument("a size of the range", size, Count) for size in sizes]
+    if len(sizes) == 2:
+        return sizes[0], sizes[1]
+    return min(sizes), max(sizes)
+
+
+def _asked(sizes: Iterable[int], given: Sequence[int] | None) -> Iterable[int]:
+    """Those of the sizes that the caller's range holds, which may have a step."""
+    if given is None or (not isinstance(given, range) and len(given) == 2):
+        return sizes
+    wanted = given if isinstance(given, range) else set(native(given))
+    return (size for size in sizes if size in wanted)
+
+
+def _span(given: Sequence[int] | None, size: int, reach: int) -> range:
+    if given is None:
+        low, high = max(size - reach, 1), max(size + min(size, reach), 600)
+    else:
+        low, high = _bounds(given)
     span = range(argument("the range's start", low, Count), argument("its end", high, Count) + 1)
     if not span:
         raise CallError(f"the range {low}..{high} holds no size")
@@ -121,15 +163,13 @@ def solve_layer(
     kind = find_kind("max_pool" if type.lower() == "pool" else type)
     if kind is None or kind.name not in layer.TYPES:
         raise CallError(f'the type must be {listed(layer.TYPES, "or")}, not "{type}"')
-    if (
-        dilation is not None
-        and argument("dilation", dilation, Count) > 1
-        and kind.name == "avg_pool"
-    ):
+    if dilation is not None:
+        dilation = argument("dilation", dilation, Count)
+    if dilation not in (None, 1) and kind.name == "avg_pool":
         raise CallError("avg_pool has no dilation")
     sizes, targets = (
         Shape.of(dims, layout).spatial if layout else dims
-        for dims, layout in map(parse_shape, (source, target))
+        for dims, layout in map(parse_shape, native([source, target]))
     )
     rank = max(len(sizes), len(targets))
     if not 0 < rank <= 3 or {len(sizes), len(targets)} - {1, rank}:
@@ -141,26 +181,23 @@ def solve_layer(
 
 def solve_fit(
     spec: SpecLike,
-    vary: Mapping[str, str | Sequence[Any]],
+    vary: Mapping[str, str | Iterable[Any]],
     *,
     maximize: str | Sequence[str] = (),
     minimize: str | Sequence[str] = (),
-    top: int = 10,
+    top: int | None = None,
     workers: int = 1,
     progress: Callable[[float], object] | None = None,
     **options: Unpack[Options],
 ) -> fit.Fit:
     """Try every combination of `vary`'s values, and rank those within the limits.
 
-    An objective is a figure or a varied var. One gives the `top` best, two the Pareto front.
-    With `workers` above 1, a long search runs in that many processes.
+    An objective is a figure or a varied var. One gives the `top` best, 10 by default, and two the
+    Pareto front. With `workers` above 1, a long search runs in that many processes.
     """
-    grid = {k: parse_values(k, v) if isinstance(v, str) else v for k, v in vary.items()}
+    grid = {name: _values(name, values) for name, values in vary.items()}
     if not grid or not fit.count_candidates(grid):
         raise CallError("give at least one var to vary, and at least one value for each")
-    for name, values in grid.items():
-        for value in values if isinstance(values, list | tuple) else (values[0], values[-1]):
-            argument(name, value, Var)
     objectives = [
         fit.Objective(name if name in grid else parse_figure(name), is_max)
         for names, is_max in ((maximize, True), (minimize, False))
@@ -173,13 +210,43 @@ def solve_fit(
             isinstance(v, str | list) for v in grid[name]
         ):
             raise CallError(f"{name} is not a number, so it has no best value")
+    if len(objectives) == 2 and objectives[0].name == objectives[1].name:
+        raise CallError(f"{objectives[0].name} is given twice as an objective; keep one")
+    if len(objectives) == 2 and top is not None:
+        raise CallError("--top goes with one objective; two give their whole Pareto front")
+    top = 10 if top is None else argument("top", top, Count)
     source = load(spec, options)
     with located(source):
         request = make_request(source, options)
         if request.spec.faults:
             raise SpecError(request.spec.faults)
         check_request(request._replace(vars={**request.vars, **grid}))
-    return fit.fit(request, grid, objectives, argument("top", top, Count), workers, progress)
+        _check_grid(request, grid)
+    return fit.fit(request, grid, objectives, top, argument("workers", workers, Count), progress)
+
+
+def _values(name: str, given: str | Iterable[Any]) -> Sequence[Any]:
+    """The values to try for a var. A range stays one, because it may be too long to list."""
+    if isinstance(given, str):
+        return parse_values(name, given)
+    if isinstance(given, range):
+        return given[: sys.maxsize]
+    values = native(given)
+    if not isinstance(values, Iterable):
+        raise CallError(f"give a list or a range of values for {name}, not {quoted(values)}")
+    return [native(value) for value in islice(values, fit.MAX_CANDIDATES + 1)]
+
+
+def _check_grid(request: Request, grid: Mapping[str, Sequence[Any]]) -> None:
+    """Refuse values that do not fit their var, and a var that another option would override."""
+    for name, values in grid.items():
+        if name in request.vars:
+            raise CallError(f"the var {name} is both set and varied; give only one of the two")
+        ends = [values[0], values[-1]]
+        for value in values if isinstance(values, list) else ends:
+            check_var_types(request._replace(vars={name: argument(name, value, Var)}))
+        for value in ends:
+            check_overrides(request._replace(vars={**request.vars, name: value}))
 
 
 def new(
@@ -191,7 +258,8 @@ def new(
     dtype: str = "float32",
 ) -> str:
     """Draft a classifier for `SHAPE:LAYOUT`, as wide as the limits allow. Returns its TOML."""
-    table = parse_input(shape)
+    table, limits = parse_input(shape), native(limits)
+    parse_limits(limits)  # refuses a figure that is limited twice
     if not Shape.of(table["shape"], table["layout"]).rank:
         raise CallError(f"{shape} is flat; a convolutional network needs one to three spatial axes")
     brief = starter.Brief(

@@ -7,6 +7,7 @@ from typing import Unpack
 from click import unstyle
 
 from convplan.api.loading import Options, SpecLike, argument, load
+from convplan.api.native import native
 from convplan.api.planning import Plan, check
 from convplan.diagnostics import CallError, SpecError
 from convplan.report.columns import choose_columns
@@ -34,7 +35,7 @@ class Diff(changes.Diff):
 
 def _as_far_as_it_goes(spec: SpecLike | Plan, options: Options) -> Plan:
     if isinstance(spec, Plan):
-        if any(options.values()):
+        if any(native(options).values()):
             raise CallError("a plan can't be changed; give the options with its spec")
         return spec
     checked = check(spec, **options)
@@ -68,6 +69,8 @@ def draw(
         raise CallError(f'there is no format "{format}"; {suggest(format, formats, "formats")}')
     if width is not None and argument("width", width, Count) > MAX_WIDTH:
         raise CallError(f"width must be at most {MAX_WIDTH:,}")
+    if width is not None and form != "svg":
+        raise CallError(f"the width is that of an SVG's rows; {form} lays itself out")
     plan = _drawable(spec, depth, options)
     return render_svg(plan, depth, width or WIDTH) if form == "svg" else _GRAPHS[form](plan, depth)
 

@@ -5,13 +5,15 @@ A module imports the API inside its function, so that `--help` loads neither pyd
 
 import gc
 import os
+import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
 from convplan import __version__
-from convplan.cli.output import prepare_streams, print_error, print_findings
+from convplan.cli.output import discard, prepare_streams, print_error, print_findings
+from convplan.cli.repeats import StrictGroup
 from convplan.diagnostics import CallError, SpecError
 from convplan.text import nearest
 
@@ -33,7 +35,7 @@ COMMANDS = {
 """Each command and its module, in the order of `--help`."""
 
 
-class _Commands(click.Group):
+class _Commands(StrictGroup):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -83,5 +85,10 @@ def main() -> None:
     prepare_streams()
     try:
         cli(prog_name="convplan")
+    except OSError as error:  # wherever it arose: --help, too, may meet a full disk
+        discard(sys.stdout)
+        reason = (error.strerror or str(error)).lower()
+        print_error(f"{error.filename}: {reason}" if error.filename else reason)
+        sys.exit(2)
     finally:
         gc.freeze()  # spares the collection at exit

@@ -1,6 +1,7 @@
 """`convplan check`"""
 
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import click
@@ -13,16 +14,80 @@ from convplan.cli.options import (
     output_options,
     spec_options,
 )
-from convplan.cli.output import echo, emit, print_error, refuse_overwrite
+from convplan.cli.output import echo, emit, print_error, refuse_inputs
 from convplan.diagnostics import CallError, Diagnostic
 from convplan.text import count, printable
 
 if TYPE_CHECKING:
+    from convplan.api.folders import Listing
     from convplan.api.loading import Options
+    from convplan.api.planning import Checked
+
+_MOST_NAMED = 5
 
 
 def _rule_names(words: tuple[str, ...]) -> list[str]:
     return [name.strip() for word in words for name in word.split(",")]
+
+
+@dataclass
+class _Results:
+    checked: "dict[str, Checked]" = field(default_factory=dict)  # by path
+    passed_over: int = 0
+    unchecked: int = 0
+
+
+def _check_all(
+    listing: "Listing", options: "Options", only_specs: bool, is_single: bool
+) -> _Results:
+    """Check each file, and print at once why any of them can't be checked."""
+    from convplan.api.folders import check_files
+
+    results = _Results()
+    for path, result in check_files(listing, options, only_specs):
+        if result is None:
+            results.passed_over += 1
+        elif isinstance(result, CallError):
+            results.unchecked += 1
+            print_error(str(result) if is_single or path in str(result) else f"{path}: {result}")
+        else:
+            # Only a single spec's table is shown, and a folder's plans would fill the memory.
+            results.checked[path] = result if is_single else result._replace(plan=None)
+    return results
+
+
+def _omissions(listing: "Listing", results: _Results) -> list[str]:
+    """In words, all that was there and was not checked."""
+    omissions = []
+    if results.passed_over:
+        omissions.append(f"passed over {count(results.passed_over, 'other TOML file')}")
+    if listing.models:
+        names = ", ".join(listing.models[:_MOST_NAMED])
+        if len(listing.models) > _MOST_NAMED:
+            names += ", …"
+        models = count(len(listing.models), "model file")
+        omissions.append(f"left out {models} ({names}): name a model to check it")
+    omissions += [f"left out {path}: {reason}" for path, reason in listing.left_out.items()]
+    if results.unchecked:
+        omissions.append(f"{results.unchecked} not checked")
+    return [printable(omission) for omission in omissions]
+
+
+def _verdicts(results: _Results, omissions: Sequence[str], is_single: bool) -> str:
+    from convplan.report.findings import verdict
+
+    lines = [
+        f"{printable(path)}: {verdict(checked.diagnostics)}"
+        for path, checked in results.checked.items()
+    ]
+    if lines and not is_single:
+        summary = f"\nChecked {count(len(lines), 'spec')}: {verdict(_findings(results))}"
+        lines.append("; ".join([summary, *omissions]))
+    return "\n".join(lines)
+
+
+def _findings(results: _Results) -> list[Diagnostic]:
+    return [found for checked in results.checked.values() for found in checked.diagnostics]
 
 
 @click.command("check")
@@ -60,49 +125,43 @@ def command(
       convplan check zoo:lenet5 --input 1x28x28
       convplan check specs/ --strict --limit params=5M --format github
     """
-    from convplan.api.folders import check_files
+    from convplan.api.folders import is_folder, list_files
     from convplan.report.columns import choose_columns
-    from convplan.report.findings import render_findings, verdict
+    from convplan.report.findings import render_findings
     from convplan.report.table import render_text
 
-    refuse_overwrite(output, force)
-    options |= {"select": _rule_names(select), "ignore": _rule_names(ignore)}
-    chosen = choose_columns(columns.split(",")) if columns else None
-    is_single = len(paths) == 1 and not Path(paths[0]).is_dir()
-    findings: list[Diagnostic] = []
-    tables, verdicts, passed_over, unchecked = [], [], 0, 0
-    for path, result in check_files(paths, options, only_specs):
-        if result is None:
-            passed_over += 1
-        elif isinstance(result, CallError):
-            unchecked += 1
-            print_error(str(result) if is_single or path in str(result) else f"{path}: {result}")
-        else:
-            findings += result.diagnostics
-            verdicts.append(f"{printable(path)}: {verdict(result.diagnostics)}")
-            if is_single and form == "text" and not quiet and result.plan and result.plan.inputs:
-                tables.append(render_text(result.plan, chosen, depth))
-
-    others = f"passed over {count(passed_over, 'other TOML file')}"
-    if not (verdicts or unchecked or only_specs):
-        raise CallError(f"no spec found in {', '.join(paths)}; {others}")
-    if not is_single and verdicts:
-        summary = f"\nChecked {count(len(verdicts), 'spec')}: {verdict(findings)}"
-        verdicts.append(
-            summary
-            + f"; {others}" * bool(passed_over)
-            + f"; {unchecked} not checked" * bool(unchecked)
+    is_single = len(paths) == 1 and not is_folder(paths[0])
+    shows_table = is_single and form == "text" and not quiet
+    if (columns is not None or depth is not None) and not shows_table:
+        raise CallError(
+            "--columns and --depth shape the table, "
+            "which check prints only for one spec, as text and without --quiet"
         )
+    chosen = choose_columns(columns.split(",")) if columns else None
+    options |= {"select": _rule_names(select), "ignore": _rule_names(ignore)}
+    listing = list_files(paths)
+    refuse_inputs(output, [*listing.files, *listing.models])
+    results = _check_all(listing, options, only_specs, is_single)
+    findings, omissions = _findings(results), _omissions(listing, results)
+    if not (results.checked or results.unchecked or only_specs):
+        raise CallError("; ".join([f"no spec found in {', '.join(paths)}", *omissions]))
+
     if form == "text":
-        parts = [*tables, render_findings(findings), "" if quiet else "\n".join(verdicts)]
-        text = "\n\n".join(filter(None, parts))
+        plans = [checked.plan for checked in results.checked.values() if shows_table]
+        tables = [render_text(plan, chosen, depth) for plan in plans if plan and plan.inputs]
+        verdicts = "" if quiet else _verdicts(results, omissions, is_single)
+        text = "\n\n".join(filter(None, [*tables, render_findings(findings), verdicts]))
     else:
         from convplan.report.ci import FORMATS
 
         text = FORMATS[form](findings)
-        if passed_over and not quiet:
-            echo(others, err=True)
+    has_summary = form == "text" and results.checked
+    if omissions and not (quiet or has_summary or is_single):
+        echo("; ".join(omissions), err=True)
     if text or output:
         emit(text, output, force)
+    if results.unchecked:
+        raise SystemExit(2)
     failing = ("error", "warning") if strict else ("error",)
-    raise SystemExit(2 if unchecked else int(any(found.severity in failing for found in findings)))
+    if any(found.severity in failing for found in findings):
+        raise SystemExit(1)

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from convplan.cli.formats import format_of
 from convplan.cli.options import output_options, spec_argument, spec_options
-from convplan.cli.output import emit, refuse_overwrite
+from convplan.cli.output import emit, is_terminal
 from convplan.diagnostics import CallError
 
 if TYPE_CHECKING:
@@ -37,9 +38,9 @@ def command(spec: str, target: str, options: "Options", output: str | None, forc
     """
     from convplan.api.exporting import export
 
-    if target == "onnx" and output in (None, "-") and sys.stdout.isatty():
+    if target == "onnx" and output in (None, "-") and is_terminal(sys.stdout):
         raise CallError("an ONNX model is binary; write it to a file with -o FILE")
     if target != "onnx" and (output or "").lower().endswith((".keras", ".h5", ".pt", ".onnx")):
         raise CallError(f"--to {target} writes Python source, not a model file; use -o NAME.py")
-    refuse_overwrite(output, force)
+    format_of(output, ["onnx" if target == "onnx" else "python"])
     emit(export(spec, target, **options), output, force)

@@ -2,8 +2,9 @@
 
 import click
 
+from convplan.cli.formats import format_of
 from convplan.cli.options import assignments, input_shapes, output_options
-from convplan.cli.output import echo, emit, refuse_overwrite
+from convplan.cli.output import echo, emit
 from convplan.text import count, printable
 
 
@@ -48,7 +49,7 @@ def command(
     from convplan.spec.arguments import parse_value
     from convplan.spec.write import to_toml
 
-    refuse_overwrite(output, force)
+    format_of(output, ["toml"])
     words = assignments("--arg", "NAME=VALUE", arguments)
     values = {key: None if word == "None" else parse_value(word) for key, word in words.items()}
     spec = import_model(source, input_shapes(inputs), values)

@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from convplan.cli.formats import format_of
+from convplan.cli.output import refuse_inputs, refuse_overwrite
+from convplan.cli.repeats import given_twice
 from convplan.diagnostics import CallError
 
 if TYPE_CHECKING:
@@ -17,12 +20,14 @@ Decorator = Callable[[Command], Command]
 
 def assignments(option: str, form: str, words: Iterable[str]) -> dict[str, str]:
     """Read the `NAME=VALUE` words of a repeatable option."""
-    pairs = {}
+    pairs: dict[str, str] = {}
     for word in words:
         name, equals, value = word.partition("=")
         if not (name.strip() and equals and value.strip()):
             raise CallError(f'{option} takes {form}, not "{word}"')
-        pairs[name.strip()] = value
+        earlier = pairs.setdefault(name.strip(), value)
+        if earlier != value:
+            raise given_twice(f"{option} {name.strip()}", earlier, value)
     return pairs
 
 
@@ -72,7 +77,7 @@ def spec_options(command: Command) -> Command:
     return with_options
 
 
-def output_options(command: Command) -> Command:
+def file_options(command: Command) -> Command:
     """Add -o and --force, which reach the command as `output` and `force`."""
     force = click.option("--force", is_flag=True, help="Replace the file if it exists.")
     path = click.Path(readable=False)
@@ -80,12 +85,49 @@ def output_options(command: Command) -> Command:
     return output(force(command))
 
 
-def format_option(*formats: str) -> Decorator:
-    """Add --format, which reaches the command as `form`. The first format is the default."""
-    choice = click.Choice(formats, case_sensitive=False)
-    return click.option(
-        "--format", "form", type=choice, default=formats[0], help="The output format."
-    )
+def output_options(command: Command) -> Command:
+    """Add `file_options`, and refuse before any work a file that must not be replaced."""
+
+    @functools.wraps(command)
+    def with_output(output: str | None, force: bool, **rest: Any) -> None:
+        refuse_inputs(output, _path_arguments(click.get_current_context()))
+        refuse_overwrite(output, force)
+        command(output=output, force=force, **rest)
+
+    return file_options(with_output)
+
+
+def _path_arguments(ctx: click.Context) -> list[str]:
+    paths: list[str] = []
+    for param in ctx.command.params:
+        if isinstance(param, click.Argument) and isinstance(param.type, click.Path):
+            value = ctx.params[param.name or ""]
+            paths += [value] if isinstance(value, str) else value or []
+    return paths
+
+
+def format_option(*formats: str, follows_output: bool = True) -> Decorator:
+    """Add --format, which reaches the command as `form`.
+
+    Without it the extension of -o decides, if `follows_output`, and else the first format.
+    """
+
+    def decorate(command: Command) -> Command:
+        @click.option(
+            "--format",
+            "form",
+            type=click.Choice(formats, case_sensitive=False),
+            help=f"The output format; {formats[0]} by default.",
+        )
+        @functools.wraps(command)
+        def with_format(form: str | None, **rest: Any) -> None:
+            if form is None and follows_output:
+                form = format_of(rest.get("output"), formats)
+            command(form=form or formats[0], **rest)
+
+        return with_format
+
+    return decorate
 
 
 SPEC_PATH = click.Path(readable=False, allow_dash=True)

@@ -5,15 +5,15 @@ import io
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TextIO
 
 import click
 
 from convplan.diagnostics import CallError, Diagnostic
-from convplan.text import printable
+from convplan.text import printable, quoted
 
 PATIENCE = 0.5
 """Seconds before a progress bar appears."""
@@ -36,19 +36,45 @@ def _spell_in_ascii(error: UnicodeError) -> tuple[str, int]:
 
 
 def prepare_streams() -> None:
+    """Files and pipes get UTF-8. A terminal keeps its encoding, with ASCII for what that lacks."""
     codecs.register_error("convplan", _spell_in_ascii)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="convplan")
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="convplan")
 
 
-def echo(text: str = "", *, err: bool = False) -> None:
-    """Print, with colour on a terminal only. A reader that has left does not change the verdict."""
-    stream = sys.stderr if err else sys.stdout
-    try:
-        click.echo(text, file=stream)
-    except BrokenPipeError:
+def discard(stream: TextIO | None) -> None:
+    """Drop what a stream still holds, which Python would try to write again at exit."""
+    if stream is not None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    """Python has None for a standard stream that was closed."""
+    return stream is not None and stream.isatty()
+
+
+def echo(text: str | bytes = "", *, err: bool = False) -> None:
+    """Print, with colour on a terminal only. Raises CallError where a result would be lost.
+
+    A reader that has left, or a remark that can't be shown, does not change the verdict.
+    """
+    stream = sys.stderr if err else sys.stdout
+    if stream is None:
+        if err:
+            return
+        raise CallError("can't write to standard output: it is closed")
+    try:
+        click.echo(text, file=stream, nl=isinstance(text, str))
+    except OSError as error:
+        discard(stream)
+        if not err and not isinstance(error, BrokenPipeError):
+            raise _unwritable("to standard output", error) from None
+
+
+def _unwritable(what: str, error: OSError) -> CallError:
+    return CallError(f"can't write {what}: {(error.strerror or str(error)).lower()}")
 
 
 def print_error(message: str) -> None:
@@ -69,7 +95,7 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
     bar = click.progressbar(length=1000, label=label, file=sys.stderr, hidden=True)
 
     def show(share: float) -> None:
-        bar.hidden = time.monotonic() < shows_from or not sys.stderr.isatty()
+        bar.hidden = time.monotonic() < shows_from or not is_terminal(sys.stderr)
         bar.update(round(share * 1000) - bar.pos)
 
     with bar:
@@ -84,8 +110,28 @@ def to_json(data: object) -> str:
 
 def refuse_overwrite(path: str | None, force: bool) -> None:
     """Call this before long work whose result would have nowhere to go."""
-    if path not in (None, "-") and Path(path or "").is_file() and not force:
+    if path is None or path == "-":
+        return
+    if not path or path.endswith(("/", os.sep)):
+        raise CallError(f"can't write {quoted(path)}: give the name of a file")
+    if Path(path).is_file() and not force:
         raise CallError(f"{path} exists; pass --force to replace it")
+
+
+def refuse_inputs(path: str | None, inputs: Iterable[str]) -> None:
+    """A result never replaces a file that it is made from, under any name or with --force."""
+    if path is None or path == "-" or not Path(path).is_file():
+        return
+    target = Path(path).stat()
+    for name in inputs:
+        for file in (name, name.rpartition(":")[0]):  # as in model.py:Net
+            with suppress(OSError):
+                status = os.fstat(0) if file == "-" else Path(file).stat()
+                if os.path.samestat(status, target):
+                    raise CallError(
+                        f"{path} is an input of this command, which not even --force replaces; "
+                        "write to another file"
+                    )
 
 
 @contextmanager
@@ -94,6 +140,8 @@ def writing(path: str, force: bool) -> Iterator[IO[bytes]]:
     refuse_overwrite(path, force)
     target = Path(path)
     try:
+        with suppress(FileNotFoundError):
+            target.stat()  # raises for a loop of links, which exists() takes for a missing file
         if target.exists() and not target.is_file():  # a device or a pipe must not be replaced
             with target.open("wb") as stream:
                 yield stream
@@ -109,16 +157,13 @@ def writing(path: str, force: bool) -> Iterator[IO[bytes]]:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise CallError(f"can't write {path}: {(error.strerror or str(error)).lower()}") from None
+        raise _unwritable(path, error) from None
 
 
 def emit(result: str | bytes, path: str | None = None, force: bool = False) -> None:
     """Send a result to `-o FILE`, or else to standard output."""
     if path is None or path == "-":
-        if isinstance(result, bytes):
-            sys.stdout.buffer.write(result)
-        else:
-            echo(result.removesuffix("\n"))
+        echo(result if isinstance(result, bytes) else result.removesuffix("\n"))
         return
     if isinstance(result, str):
         result = (click.unstyle(result).removesuffix("\n") + "\n").encode(errors="backslashreplace")

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from convplan.api.planning import Checked
     from convplan.planner.plan import Plan
 
+FORMATS = ("text", "json", "csv", "html", "markdown", "latex")
+"""The formats of a report that the extension of -o can choose."""
+
 
 def _known_format(form: str) -> str:
     from convplan.report.grid import TABLE_FORMATS
@@ -56,6 +59,8 @@ def show(
     plan, form = checked.plan, _known_format(form)
     if explain and form != "text":
         raise CallError("--explain goes with the text format only")
+    if form == "json" and (columns is not None or depth is not None):
+        raise CallError("--columns and --depth shape a table; JSON has every layer and figure")
     chosen = choose_columns(columns.split(",")) if columns else None
     if form == "json":
         nothing: dict[str, object] = {"name": None, "layers": [], "outputs": {}, "totals": None}
@@ -133,7 +138,7 @@ def command(
     """
     from convplan.api.planning import check
 
-    form = form or format_of(output, ("json", "csv", "html", "markdown", "latex")) or "text"
+    form = form or format_of(output, FORMATS) or "text"
     if len(specs) == 1:
         checked = check(specs[0], **options)
         show(checked, form, output, force, columns=columns, depth=depth, explain=explain)

@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING
 
 import click
 
+from convplan.cli.formats import format_of
 from convplan.cli.options import (
     assignments,
+    file_options,
     format_option,
-    output_options,
     spec_argument,
     spec_options,
 )
 from convplan.cli.output import echo, emit, progress_bar, refuse_overwrite, to_json
+from convplan.cli.repeats import StrictGroup
 from convplan.diagnostics import CallError
 from convplan.text import printable
 
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
     from convplan.api.loading import Options
 
 
-@click.group("solve")
+@click.group("solve", cls=StrictGroup)
 def command() -> None:
     """Find input sizes and hyperparameters that work.
 
@@ -87,7 +89,7 @@ def solve_input(
     help="conv, depthwise_conv, conv_transpose, max_pool or avg_pool.",
 )
 @click.option("--dilation", type=int, help="By default 1, and more only where needed.")
-@click.option("--filters", type=click.IntRange(1), default=32, help="For the lines to paste.")
+@click.option("--filters", type=click.IntRange(1), help="For the lines to paste; 32 by default.")
 @click.option("--all", "show_all", is_flag=True, help="Print every choice, not only the first ten.")
 @format_option("text", "json")
 def solve_layer(
@@ -95,7 +97,7 @@ def solve_layer(
     target: str,
     kind: str,
     dilation: int | None,
-    filters: int,
+    filters: int | None,
     show_all: bool,
     form: str,
 ) -> None:
@@ -110,10 +112,13 @@ def solve_layer(
     from convplan.report.solutions import render_choices
 
     choices = solving.solve_layer(source, target, type=kind, dilation=dilation)
+    given = {} if filters is None else {"filters": filters}
+    if filters and choices and "filters" not in choices[0].layer(filters):
+        raise CallError(f"{choices[0].type} has no filters; leave out --filters")
     if form == "json":
-        emit(to_json([choice.to_json() for choice in choices]))
+        emit(to_json([choice.to_json() | given for choice in choices]))
     elif choices:
-        emit(render_choices(choices, filters, len(choices) if show_all else 10))
+        emit(render_choices(choices, filters or 32, len(choices) if show_all else 10))
     if not choices:
         hint = "conv" if "transpose" in kind.lower() else "conv_transpose"
         echo(f"No {kind} takes {source} to {target}. Try --type {hint}.", err=True)
@@ -131,16 +136,16 @@ def solve_layer(
 )
 @click.option("--maximize", "--maximise", multiple=True, metavar="FIGURE", help="Or a varied var.")
 @click.option("--minimize", "--minimise", multiple=True, metavar="FIGURE", help="Or a varied var.")
-@click.option("--top", type=int, default=10, show_default=True, help="How many to list.")
-@format_option("text", "json")
+@click.option("--top", type=int, help="How many to list for one objective; 10 by default.")
+@format_option("text", "json", follows_output=False)
 @spec_options
-@output_options
+@file_options
 def solve_fit(
     spec: str,
     vary: tuple[str, ...],
     maximize: tuple[str, ...],
     minimize: tuple[str, ...],
-    top: int,
+    top: int | None,
     form: str,
     options: "Options",
     output: str | None,
@@ -159,7 +164,8 @@ def solve_fit(
     from convplan.api import loading, solving
     from convplan.report.solutions import fit_summary, render_fit
 
-    refuse_overwrite(output, force)
+    format_of(output, ["toml"])
+    refuse_overwrite(output, force)  # the winner is a spec, so it may replace the one it came from
     source, grid = loading.load(spec, options), assignments("--vary", "VAR=LO..HI[:STEP]", vary)
     with progress_bar("Searching") as progress:
         found = solving.solve_fit(

@@ -4,11 +4,12 @@ import click
 
 from convplan.cli.options import format_option, output_options
 from convplan.cli.output import emit, to_json
+from convplan.diagnostics import CallError
 
 
 @click.command("zoo")
 @click.argument("name", required=False)
-@format_option("text", "json", "markdown")
+@format_option("text", "json", "markdown", "toml")
 @output_options
 def command(name: str | None, form: str, output: str | None, force: bool) -> None:
     """List the bundled specs, or print one to start from.
@@ -24,6 +25,10 @@ def command(name: str | None, form: str, output: str | None, force: bool) -> Non
     from convplan.report.grid import grid
     from convplan.spec.source import ZOO_PREFIX, read
 
+    if name and form not in ("text", "toml"):
+        raise CallError(f"a spec is TOML; for its figures, use report zoo:{name} --format {form}")
+    if not name and form == "toml":
+        raise CallError("name the spec to write, as in: convplan zoo resnet18")
     if name:
         emit(read(ZOO_PREFIX + name.removeprefix(ZOO_PREFIX)).text or "", output, force)
     elif form == "json":

@@ -40,6 +40,9 @@ class Fit(NamedTuple):
     reason: str | None  # the commonest reason for being invalid
     tightest: str | None  # the limit that most candidates went over
 
+    def __bool__(self) -> bool:
+        return bool(self.best)
+
 
 class _Ranked(NamedTuple):
     cost: tuple[float, ...]  # lower is better

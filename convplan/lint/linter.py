@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from convplan.diagnostics import Diagnostic, Location
-from convplan.lint import advice, errors, suspicious, unused  # noqa: F401  (they register rules)
+from convplan.lint import advice, arguments, errors, suspicious, unused  # noqa: F401  (rules)
 from convplan.lint.limits import check_limits
 from convplan.lint.registry import RULES, Context, Rule
 from convplan.planner.graph import Graph

@@ -48,7 +48,7 @@ def zoo_paths() -> dict[str, Path]:
 def read(path: str) -> Source:
     """Read a path, `zoo:NAME`, or `-` for standard input."""
     if path == "-":
-        return _decode("<stdin>", sys.stdin.buffer.read(MAX_BYTES + 1))
+        return _read_standard_input()
     file = Path(path)
     if advice := _NOT_SPECS.get(file.suffix.lower().partition(":")[0]):
         raise CallError(f"{path} is not a spec; {advice}")
@@ -64,6 +64,15 @@ def read(path: str) -> Source:
         if isinstance(error, FileNotFoundError) and path in zoo_paths():
             raise CallError(f"there is no file {path}; the bundled spec is zoo:{path}") from None
         raise unreadable(path, error) from None
+
+
+def _read_standard_input() -> Source:
+    if sys.stdin is None:
+        raise CallError("can't read standard input: it is closed")
+    try:
+        return _decode("<stdin>", sys.stdin.buffer.read(MAX_BYTES + 1))
+    except OSError as error:
+        raise unreadable("standard input", error) from None
 
 
 def unreadable(path: str, error: OSError) -> CallError:

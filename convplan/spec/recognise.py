@@ -1,0 +1,47 @@
+"""Telling a spec, even a faulty one, from the other TOML files of a project."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from convplan.spec.aliases import find_kind
+from convplan.spec.model import misplaced_layers
+from convplan.spec.source import MAX_BYTES, Document
+
+_TYPE = re.compile(r"\btype\s*[=:]\W{0,4}(\w+)")
+_SHAPE = re.compile(r"\bshape\s*[=:]\s*[\[(]")
+
+
+def could_be_spec(data: Document) -> bool:
+    """Whether it has any of the keys that a spec needs."""
+    return bool(data.keys() & {"layers", "input", "inputs"} or misplaced_layers(data))
+
+
+def is_spec(data: Document) -> bool:
+    """Whether it has an input with a shape, or a layer of a known kind.
+
+    The keys alone prove nothing: other programs have an `[input]` or `layers` too.
+    """
+    inputs = [data.get("input")]
+    if isinstance(data.get("inputs"), dict):
+        inputs += data["inputs"].values()
+    if any(isinstance(table, dict) and isinstance(table.get("shape"), list) for table in inputs):
+        return True
+    owner: Any = data
+    if "layers" not in data:
+        for key in misplaced_layers(data) or ():
+            owner = owner[key]
+    layers = owner.get("layers")
+    return isinstance(layers, list) and any(
+        isinstance(layer, dict) and find_kind(str(layer.get("type"))) for layer in layers
+    )
+
+
+def is_spec_with_bad_syntax(path: str) -> bool:
+    """`is_spec` for a file that does not parse, judged by its words."""
+    with Path(path).open("rb") as file:
+        # Without its zero bytes, a spec that was saved as UTF-16 has its words too.
+        text = file.read(MAX_BYTES).replace(b"\0", b"").decode("ascii", errors="ignore")
+    if "input" in text and _SHAPE.search(text):
+        return True
+    return "layers" in text and any(find_kind(word) for word in set(_TYPE.findall(text)))

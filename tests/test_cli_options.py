@@ -41,6 +41,8 @@ def spec(tmp_path):
         ("report net.toml -o x.pdf", "not a .pdf file"),
         ("export net.toml --to onnx -o x.py", "not a .py file"),
         (f"{FIT} -o x.json", "not a .json file"),
+        (f"{FIT} -o - --format json", "both need standard output"),
+        ("calc 8x4:LC relu --format toml --columns macs", "shapes a table"),
         ("report net.toml -o x/", "name of a file"),
         ("report net.toml -o ./net.toml --force", "is an input"),
         ("check . -o net.toml --format text --force", "is an input"),
@@ -73,6 +75,8 @@ def test_solve_fit_may_rewrite_its_spec(convplan):
         ("check net.toml", "x.json", "json"),
         ("check net.toml", "x.SARIF", "sarif"),
         ("check net.toml", "x.log", "text"),
+        ("calc 8x4:LC relu", "x.json", "json"),
+        ("calc 8x4:LC relu", "x.toml", "toml"),
         ("rules", "x.md", "markdown"),
         ("schema", "x.md", "markdown"),
         ("new 8x8x1:HWC --classes 2", "network.json", "json"),
@@ -82,6 +86,12 @@ def test_the_extension_chooses_the_format(args, file, form, convplan):
     convplan(*args.split(), "-o", file)
     written = Path(file).read_text(encoding="utf-8")
     assert written == convplan(*args.split(), "--format", form).stdout
+
+
+def test_ignoring_an_error_is_said_to_have_no_effect(convplan):
+    result = convplan("check", "net.toml", "--input=2", "--ignore=empty-output")
+    assert result.exit_code == 1
+    assert "can't silence" in result.stderr
 
 
 def test_filters_reach_the_json(convplan):

@@ -16,6 +16,10 @@ def test_a_size_that_rounds_to_zero():
     assert error(spec).rule == "wrong-value"
 
 
+def test_a_dense_layer_on_an_axis_that_is_gone():
+    assert error(chain("4x4:HW flatten dense:2,axis=W")).rule == "unknown-axis"
+
+
 def test_a_failing_search_leaves_the_finding(monkeypatch):
     monkeypatch.setattr(causes, "trails", lambda *_: 1 / 0)
     found = error(chain("4:L conv:1,k=5"))

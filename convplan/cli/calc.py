@@ -2,9 +2,11 @@
 
 import click
 
+from convplan.cli.formats import format_of
 from convplan.cli.options import columns_option, output_options
 from convplan.cli.output import emit
-from convplan.cli.report import show
+from convplan.cli.report import FORMATS, show
+from convplan.diagnostics import CallError
 
 
 @click.command("calc")
@@ -13,7 +15,6 @@ from convplan.cli.report import show
 @click.option(
     "--format",
     "form",
-    default="text",
     metavar="FORMAT",
     help="toml for the spec, or any format of report.",
 )
@@ -23,7 +24,7 @@ from convplan.cli.report import show
 def command(
     shape: str,
     layers: tuple[str, ...],
-    form: str,
+    form: str | None,
     columns: str | None,
     batch: int | None,
     output: str | None,
@@ -42,6 +43,9 @@ def command(
     from convplan.api.loading import rewritten
     from convplan.api.planning import calc_source, check, plan
 
+    form = form or format_of(output, (*FORMATS, "toml")) or "text"
+    if columns is not None and form.lower() == "toml":
+        raise CallError("--columns shapes a table, and toml gives the spec")
     source = calc_source(shape, layers)
     if form.lower() == "toml":
         plan(source, batch=batch)

@@ -30,6 +30,15 @@ def _rule_names(words: tuple[str, ...]) -> list[str]:
     return [name.strip() for word in words for name in word.split(",")]
 
 
+def _note_errors_among(ignored: Sequence[str]) -> None:
+    from convplan.lint.linter import all_rules
+
+    for name in ignored:
+        rule = all_rules().get(name.lower())
+        if rule and rule.severity == "error":
+            echo(f"note: {rule.name} is an error, which --ignore can't silence", err=True)
+
+
 @dataclass
 class _Results:
     checked: "dict[str, Checked]" = field(default_factory=dict)  # by path
@@ -139,6 +148,7 @@ def command(
         )
     chosen = choose_columns(columns.split(",")) if columns else None
     options |= {"select": _rule_names(select), "ignore": _rule_names(ignore)}
+    _note_errors_among(_rule_names(ignore))
     listing = list_files(paths)
     refuse_inputs(output, [*listing.files, *listing.models])
     results = _check_all(listing, options, only_specs, is_single)

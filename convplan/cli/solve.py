@@ -164,6 +164,8 @@ def solve_fit(
     from convplan.api import loading, solving
     from convplan.report.solutions import fit_summary, render_fit
 
+    if output == "-" and form == "json":
+        raise CallError("-o - and --format json both need standard output; write -o FILE")
     format_of(output, ["toml"])
     refuse_overwrite(output, force)  # the winner is a spec, so it may replace the one it came from
     source, grid = loading.load(spec, options), assignments("--vary", "VAR=LO..HI[:STEP]", vary)

@@ -43,7 +43,9 @@ class Dense(Projection):
         return x.with_size(x.layout.index(self.axis or "C"), self.units)
 
     def output_despite_error(self, x: Shape) -> Shape | None:
-        return None if x.rank else x.resized((), self.units)
+        if x.rank or self.axis not in (None, "C"):
+            return None
+        return x.resized((), self.units)
 
     def own_weights(self, x: Shape) -> Weights:
         return self.projection_weights(x, (), self.features(x), self.units)

@@ -31,6 +31,12 @@ MANY_ENDS = {
 
 TOO_SMALL = chain("8x8x3:HWC conv:4,k=5 conv:4,k=5 flatten dense:2")
 
+WARNED_IN_A_BLOCK = {
+    "input": {"shape": [8], "layout": "C"},
+    "layers": [{"type": "classifier", "name": "head"}],
+    "blocks": {"classifier": {"layers": [{"type": "dense", "units": 1, "activation": "softmax"}]}},
+}
+
 
 def densely_connected(count):
     """Each concat reads every layer before it."""

@@ -109,7 +109,7 @@ def test_no_box_stands_on_the_route_of_another(spec):
             "layer2.0.add1",
             "layer1",
         ),
-        ("unet", 'name = "up3",', 'name = "up3", expect = [1, 1, 1],', "up3.double1", "up4.wide"),
+        ("unet", 'name = "up3",', 'name = "up3", expect = [1, 1, 1],', "up3", "level4"),
     ],
 )
 def test_an_error_is_drawn_and_marked(convplan, name, old, new, failed, last_good):
@@ -188,6 +188,7 @@ def test_a_notebook_shows_the_table():
     rows = [[cell.text for cell in row] for row in ElementTree.fromstring(shown).iter("tr")]
     assert ["conv2", "conv 5×5 /2 relu", "17×17×20", "5,020"] in [row[:4] for row in rows]
     assert ["Parameters", "27,301", "27.3k"] in rows
+    assert ["Weight memory", "109,204 bytes", "107 KiB"] in rows
     assert "<script" not in api.plan(NAMED_IN_MARKUP)._repr_html_()
 
 
@@ -195,3 +196,9 @@ def test_the_charts_add_up_to_the_totals():
     page = api.html_report(chain("10:C dense:20 relu dense:5"))
     params, macs, _ = (re.findall(r": (\d+)</title>", chart) for chart in page.split("<h3>")[1:])
     assert (params, macs) == (["220", "105"], ["200", "100"])
+
+
+def test_the_page_explains_its_terms_and_gives_bytes_a_unit():
+    page = api.html_report(chain("10:C dense:20"))
+    assert "<small>880 bytes</small>" in page  # 220 parameters of four bytes
+    assert all(f"<dt>{term}</dt>" in page for term in ("Field", "MACs", "conv 3×3 /2"))

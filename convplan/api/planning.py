@@ -26,7 +26,7 @@ class Plan(planned.Plan):
         return unstyle(render_text(self))
 
     def _repr_html_(self) -> str:
-        from convplan.report.page import render_notebook
+        from convplan.report.page.notebook import render_notebook
 
         return render_notebook(self)
 

@@ -15,7 +15,7 @@ from convplan.report.diagram.figure import MAX_WIDTH, WIDTH, render_svg
 from convplan.report.diagram.graphs import render_dot, render_mermaid
 from convplan.report.diff import changes
 from convplan.report.diff.render import render_markdown, render_text
-from convplan.report.page import render_page
+from convplan.report.page.document import render_page
 from convplan.spec.source import Source
 from convplan.text import suggest
 from convplan.values import Count, Natural

@@ -67,7 +67,7 @@ def show(
         findings = {"diagnostics": [found.to_json() for found in checked.diagnostics]}
         emit(to_json(plan.to_json() if plan else nothing | findings), output, force)
     elif form == "html" and plan and plan.inputs:
-        from convplan.report.page import render_page
+        from convplan.report.page.document import render_page
 
         emit(render_page(plan, chosen, depth).encode(), output, force)  # UTF-8, as it declares
         print_findings(checked.diagnostics)
@@ -97,7 +97,7 @@ def _side_by_side(specs: Sequence[str], plans: "Sequence[Plan]", form: str) -> s
     names = [plan.name for plan in plans]
     table = render_comparison(plans, names if len(set(names)) == len(names) else specs, form)
     if form == "html":
-        from convplan.report.page import render_document
+        from convplan.report.page.document import render_document
 
         return render_document(", ".join(names), [table])
     return table

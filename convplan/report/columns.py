@@ -70,6 +70,11 @@ def _stride(row: Row, plan: Plan) -> str | None:
     return compact("-" if s is None else round(s, 3) for s in strides)
 
 
+def _live_bytes(row: Row, plan: Plan) -> int | None:
+    """Unknown while a layer is missing, since what it reads would have to be kept for it."""
+    return None if plan.unplanned else max(layer.live_bytes for layer in row.layers)
+
+
 COLUMNS = {
     "name": Column("Layer", lambda row, plan: row.name, align="left"),
     "type": Column("Type", lambda row, plan: describe(row), align="left"),
@@ -86,9 +91,7 @@ COLUMNS = {
     "activation_bytes": Column(
         "Memory", lambda row, plan: row.last and row.last.activation_bytes, rounded_bytes
     ),
-    "live_bytes": Column(
-        "Live memory", lambda row, plan: max(one.live_bytes for one in row.layers), rounded_bytes
-    ),
+    "live_bytes": Column("Live memory", _live_bytes, rounded_bytes),
     "receptive_field": Column("Field", _field),
     "stride": Column("Stride", _stride),
 }

@@ -1,12 +1,12 @@
 """A plan's layers as a tree of rows, with blocks and repeats folded below some depth."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from convplan.geometry import Shape
 from convplan.planner.graph import Group
-from convplan.planner.plan import Plan, PlannedLayer
+from convplan.planner.plan import Plan, PlannedLayer, UnplannedLayer
 
 SCREEN_ROWS = 30
 
@@ -25,36 +25,115 @@ class Row(NamedTuple):
     @property
     def short_name(self) -> str:
         """The name within its parent."""
-        parents = self.layers[0].parents
-        return self.name[len(parents[self.level - 1].name) + 1 :] if self.level else self.name
+        return _name_within(self.name, self.layers[0].parents[: self.level])
+
+    @property
+    def type(self) -> str:
+        return (self.group or self.layers[0]).type
+
+    @property
+    def is_reached(self) -> bool:
+        return True
+
+
+class Gap(NamedTuple):
+    """A layer that has no shape, or a block or repeat that could not be planned to its end."""
+
+    name: str
+    level: int
+    layers: Sequence[PlannedLayer | UnplannedLayer]
+    group: Group | None = None
+    is_open: bool = False
+
+    @property
+    def short_name(self) -> str:
+        return _name_within(self.name, self.layers[0].parents[: self.level])
+
+    @property
+    def type(self) -> str:
+        return (self.group or self.layers[0]).type
+
+    @property
+    def is_reached(self) -> bool:
+        """Whether any of it was tried."""
+        return any(isinstance(one, PlannedLayer) or one.reached for one in self.layers)
+
+
+def _name_within(name: str, parents: Sequence[Group]) -> str:
+    return name.removeprefix(f"{parents[-1].name}.") if parents else name
+
+
+def _in_order(plan: Plan) -> list[PlannedLayer | UnplannedLayer]:
+    layers: list[PlannedLayer | UnplannedLayer] = []
+    done = 0
+    for unplanned in plan.unplanned:
+        layers += [*plan.layers[done : unplanned.position], unplanned]
+        done = unplanned.position
+    return [*layers, *plan.layers[done:]]
+
+
+def outline(plan: Plan, opens: Callable[[Row | Gap], bool]) -> Iterator[Row | Gap]:
+    """The rows in the spec's order. A block or repeat is followed by its own where it `opens`."""
+    by_name = {layer.name: layer for layer in plan.layers}
+
+    def block_row(
+        group: Group, level: int, members: Sequence[PlannedLayer | UnplannedLayer]
+    ) -> Row | Gap:
+        planned = [one for one in members if isinstance(one, PlannedLayer)]
+        tensor = plan.tensors.get(group.name, members[-1].name)
+        if len(planned) == len(members):
+            if tensor in by_name:
+                return Row(
+                    group.name, level, planned, by_name[tensor], by_name[tensor].output, group
+                )
+            if tensor in plan.inputs:
+                return Row(group.name, level, planned, None, plan.inputs[tensor], group)
+        return Gap(group.name, level, members, group)
+
+    def rows(layers: Sequence[PlannedLayer | UnplannedLayer], level: int) -> Iterator[Row | Gap]:
+        for groups, run in groupby(layers, lambda layer: layer.parents[level : level + 1]):
+            if not groups:
+                yield from (_layer_row(layer, level) for layer in run)
+                continue
+            members = list(run)
+            row = block_row(groups[0], level, members)
+            if opens(row):
+                yield row._replace(is_open=True)
+                yield from rows(members, level + 1)
+            else:
+                yield row
+
+    return rows(_in_order(plan), 0)
+
+
+def _layer_row(layer: PlannedLayer | UnplannedLayer, level: int) -> Row | Gap:
+    if isinstance(layer, UnplannedLayer):
+        return Gap(layer.name, level, (layer,))
+    return Row(layer.name, level, (layer,), layer, layer.output)
 
 
 def open_rows(plan: Plan, opens: Callable[[Group, int], bool]) -> list[Row]:
-    """The rows, with each block or repeat opened for which `opens(group, level)` holds."""
-    by_name = {layer.name: layer for layer in plan.layers}
+    """The rows that have a shape, with each block opened for which `opens(group, level)` holds.
 
-    def rows(layers: Sequence[PlannedLayer], level: int) -> Iterator[Row]:
-        for group, run in groupby(layers, lambda layer: layer.parents[level : level + 1]):
-            members = list(run)
-            if not group:
-                yield from (Row(one.name, level, (one,), one, one.output) for one in members)
-                continue
-            tensor = plan.tensors.get(group[0].name, "")
-            last = None if tensor in plan.inputs else by_name.get(tensor, members[-1])
-            output = last.output if last else plan.inputs[tensor]
-            is_open = opens(group[0], level)
-            yield Row(group[0].name, level, members, last, output, group[0], is_open)
-            if is_open:
-                yield from rows(members, level + 1)
+    An incomplete block has no output to stand for it, so its layers always stand for themselves.
+    """
 
-    return list(rows(plan.layers, 0))
+    def is_open(row: Row | Gap) -> bool:
+        return isinstance(row, Gap) or (row.group is not None and opens(row.group, row.level))
+
+    return [row for row in outline(plan, is_open) if isinstance(row, Row)]
 
 
 def fitting_depth(plan: Plan) -> int:
     """How many levels of blocks can be opened within one screen."""
     deepest = max((len(layer.parents) for layer in plan.layers), default=0)
+
+    def fits(depth: int) -> bool:
+        rows = outline(plan, lambda row: row.level < depth and row.is_reached)
+        return len(list(islice(rows, SCREEN_ROWS + 1))) <= SCREEN_ROWS
+
     depth = 0
-    while depth < deepest and len(fold(plan, depth + 1)) <= SCREEN_ROWS:
+    while depth < deepest and fits(depth + 1):
         depth += 1
     return depth
 
@@ -71,10 +150,14 @@ def given_name(name: str, type: str) -> str:
     return parent if own.startswith(type) and own[len(type) :].isdigit() else name
 
 
+def describe_group(group: Group) -> str:
+    return f"{group.type} ×{group.copies}" if (group.copies or 1) > 1 else group.type
+
+
 def describe(row: Row) -> str:
     """What the row does: `conv 5×5 /2 relu`, or `bottleneck ×3`."""
     if row.group:
-        return row.group.type + (f" ×{row.group.copies}" if (row.group.copies or 1) > 1 else "")
+        return describe_group(row.group)
     layer = row.layers[0]
     activation = getattr(layer.settings, "activation", "identity")
     words = [layer.type, layer.settings.summary(layer.input_shapes[0])]

@@ -3,11 +3,14 @@
 from collections.abc import Iterable
 from functools import lru_cache
 from html import escape
+from typing import NamedTuple
 from unicodedata import combining, east_asian_width
 
 from convplan.text import printable
 
-INK, GREY, RED = "#1d232a", "#59636e", "#b3261e"
+INK, GREY, RED, AMBER = "#1d232a", "#59636e", "#b3261e", "#8a5300"
+_CLASSES = {INK: "ink", GREY: "grey", RED: "red", AMBER: "amber"}
+"""By these the HTML page gives text another colour in its dark theme."""
 FONT = "Helvetica, Arial, 'Liberation Sans', sans-serif"
 
 # Widths in ems, rounded up. These fonts share them; other scripts get more room to be safe.
@@ -23,6 +26,11 @@ _EMS = (
 def safe(text: str) -> str:
     """Text for XML or HTML, between tags or in an attribute."""
     return escape(printable(text))
+
+
+def safe_lines(text: str) -> str:
+    """As `safe`, but line breaks are kept."""
+    return "\n".join(map(safe, text.split("\n")))
 
 
 def shortened(text: str, most: int = 30) -> str:
@@ -58,10 +66,10 @@ def text(
     anchor: str = "middle",
     bold: bool = False,
 ) -> str:
-    weight = ' font-weight="bold"' * bold
+    weight = ' font-weight="bold"' if bold else ""
     return (
-        f'<text x="{number(x)}" y="{number(y)}" font-size="{size}" fill="{colour}" '
-        f'text-anchor="{anchor}"{weight}>{safe(words)}</text>'
+        f'<text class="{_CLASSES[colour]}" x="{number(x)}" y="{number(y)}" font-size="{size}" '
+        f'fill="{colour}" text-anchor="{anchor}"{weight}>{safe(words)}</text>'
     )
 
 
@@ -75,6 +83,14 @@ def rect(x: float, y: float, width: float, height: float, attributes: str) -> st
 def path(commands: Iterable[str | float], attributes: str) -> str:
     data = " ".join([part if isinstance(part, str) else number(part) for part in commands])
     return f'<path d="{data}" {attributes}/>'
+
+
+class Strip(NamedTuple):
+    """A part of a picture, as wide as all of it. A printed page may end between two strips."""
+
+    top: float
+    parts: list[str]
+    leads_on: list[str]  # parts that start here and end in the next strip
 
 
 def document(width: float, height: float, title: str, parts: Iterable[str]) -> str:

@@ -1,14 +1,15 @@
 """The layer table and its totals."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from click import style
 
-from convplan.geometry import Shape
 from convplan.planner.plan import Plan
-from convplan.report.columns import COLUMNS, DEFAULT_COLUMNS, cell
+from convplan.report.columns import COLUMNS, DEFAULT_COLUMNS
 from convplan.report.fold import Row, fold
 from convplan.report.grid import grid, to_csv
+from convplan.report.rows import TableRow, table_rows
 from convplan.spec.source import MAX_NESTING
 from convplan.text import dims, printable
 from convplan.units import rounded, rounded_bytes
@@ -20,27 +21,48 @@ CSV_COLUMNS = (
 )  # fmt: skip
 
 
-def total_rows(plan: Plan) -> list[tuple[str, str, str]]:
-    """Each total: its label, its exact value, and a rounded one or a remark."""
+class Total(NamedTuple):
+    """One of the figures below the table."""
+
+    label: str
+    exact: str
+    rounded: str = ""  # empty where it would only repeat the exact figure
+    unit: str = ""  # of the exact figure
+    remark: str = ""
+
+    @property
+    def with_unit(self) -> str:
+        return f"{self.exact} {self.unit}".strip()
+
+
+def _count(label: str, number: int) -> Total:
+    return Total(label=label, exact=f"{number:,}", rounded=rounded(number) if number > 999 else "")
+
+
+def _memory(label: str, size: int, remark: str = "") -> Total:
+    return Total(
+        label=label, exact=f"{size:,}", rounded=rounded_bytes(size), unit="bytes", remark=remark
+    )
+
+
+def total_rows(plan: Plan) -> list[Total]:
     totals = plan.totals
-    counts = {"Parameters": totals.params, "Buffers": totals.buffers or None}
-    counts |= {"MACs": totals.macs, "FLOPs": totals.flops}
-    memory = {
-        "Weight memory": (totals.weight_bytes, ""),
-        "Peak activations": (
-            totals.peak_activation_bytes,
-            totals.peak_layer and f", at {totals.peak_layer}",
-        ),
-        "Training memory": (totals.training_bytes, ", an estimate: Adam, every output kept"),
-    }
-    rows = [
-        (k, f"{n:,}", rounded(n) if n > 999 else "") for k, n in counts.items() if n is not None
+    rows = [_count("Parameters", totals.params)]
+    if totals.buffers:
+        rows.append(_count("Buffers", totals.buffers))
+    peak_place = f"at {totals.peak_layer}" if totals.peak_layer else ""
+    rows += [
+        _count("MACs", totals.macs),
+        _count("FLOPs", totals.flops),
+        _memory("Weight memory", totals.weight_bytes),
+        _memory("Peak activations", totals.peak_activation_bytes, peak_place),
+        _memory("Training memory", totals.training_bytes, "an estimate: Adam, every output kept"),
     ]
-    rows += [(k, f"{n:,}", f"{rounded_bytes(n)}{note or ''}") for k, (n, note) in memory.items()]
     if totals.receptive_field:
         last = next(layer for layer in reversed(plan.layers) if layer.receptive_field)
-        remark = "the whole input, " if last.sees_whole_input else ""
-        rows.append(("Receptive field", dims(totals.receptive_field), f"{remark}at {last.name}"))
+        extent = "the whole input, " if last.sees_whole_input else ""
+        field = dims(totals.receptive_field)
+        rows.append(Total(label="Receptive field", exact=field, remark=f"{extent}at {last.name}"))
     return rows
 
 
@@ -51,7 +73,7 @@ def heading(plan: Plan) -> str:
     return printable(f"{plan.name}: shapes are {layouts}; values are {plan.dtype}")
 
 
-def _tree_names(rows: Sequence[Row]) -> list[str]:
+def _tree_names(rows: Sequence[TableRow]) -> list[str]:
     names, continues = [], [False] * (ALL_LEVELS + 1)  # has a later sibling, by level
     for row in reversed(rows):
         trunk = "".join("│ " if more else "  " for more in continues[1 : row.level])
@@ -61,24 +83,8 @@ def _tree_names(rows: Sequence[Row]) -> list[str]:
     return names[::-1]
 
 
-def _input_cells(name: str, x: Shape, columns: Sequence[str]) -> list[str]:
-    return [
-        {"name": name, "shape": str(x), "layout": x.layout}.get(column, "") for column in columns
-    ]
-
-
-def _cells(
-    plan: Plan, rows: Sequence[Row], names: Sequence[str], columns: Sequence[str]
-) -> list[list[str]]:
-    cells = [_input_cells(name, x, columns) for name, x in plan.inputs.items()]
-    cells += [
-        [name if column == "name" else cell(column, row, plan) for column in columns]
-        for row, name in zip(rows, names, strict=True)
-    ]
-    for failed in (one for one in plan.unplanned if one.reached):
-        known = {"name": failed.name, "type": failed.type, "shape": "error"}
-        cells.append([known.get(column, "") for column in columns])
-    return cells
+def _cells(row: TableRow, name: str, columns: Sequence[str]) -> list[str]:
+    return [name if column == "name" else row.cells[column] for column in columns]
 
 
 def _grid(cells: list[list[str]], columns: Sequence[str], table_format: str) -> str:
@@ -86,28 +92,39 @@ def _grid(cells: list[list[str]], columns: Sequence[str], table_format: str) -> 
     return grid([c.header for c in chosen], cells, [c.align for c in chosen], table_format)
 
 
+def _with_pointer(line: str, row: TableRow) -> str:
+    """The line, pointed out if it is the innermost one shown for an error."""
+    errors = [mark for mark in row.marks if mark.severity == "error"]
+    if any(mark.layer == row.name or not row.is_open for mark in errors):
+        return line + style("  ← error", fg="red", bold=True)
+    return line
+
+
 def render_text(plan: Plan, columns: Sequence[str] | None = None, depth: int | None = None) -> str:
     """The table for a terminal, with colour codes."""
-    columns, rows = columns or DEFAULT_COLUMNS, fold(plan, depth)
-    parts = [heading(plan), _grid(_cells(plan, rows, _tree_names(rows), columns), columns, "text")]
-    if depth is None and any(row.group and not row.is_open for row in rows):
-        deeper = max(row.level for row in rows) + 1
-        parts[-1] += "\n" + style(
-            f"Blocks are folded; --depth {deeper} opens one more level.", dim=True
-        )
+    columns = columns or DEFAULT_COLUMNS
+    rows = list(table_rows(plan, columns, depth))
+    cells = [_cells(row, name, columns) for row, name in zip(rows, _tree_names(rows), strict=True)]
+    header, rule, *body = _grid(cells, columns, "text").split("\n")
+    lines = [heading(plan), "", header, rule, *map(_with_pointer, body, rows)]
+    folded = [row.level for row in rows if row.is_block and row.is_reached and not row.is_open]
+    if depth is None and folded:
+        hint = f"Blocks are folded; --depth {min(folded) + 1} opens one more level."
+        lines.append(style(hint, dim=True))
     if plan.complete:
-        parts.append(render_totals(plan))
-    return "\n\n".join(parts)
+        lines += ["", render_totals(plan)]
+    return "\n".join(lines)
 
 
 def render_totals(plan: Plan) -> str:
-    rows = total_rows(plan)
-    width = max(len(exact) for _, exact, _ in rows)
-    return "\n".join(
-        f"{label:17}{style(exact.rjust(width), bold=True)}"
-        + printable(f"  ({remark})" if remark else "")
-        for label, exact, remark in rows
-    )
+    totals = total_rows(plan)
+    width = max(len(total.exact) for total in totals)
+    lines = []
+    for total in totals:
+        line = f"{total.label:17}{style(total.exact.rjust(width), bold=True)}"
+        aside = ", ".join(filter(None, [total.rounded, total.remark]))
+        lines.append(f"{line}  ({printable(aside)})" if aside else line)
+    return "\n".join(lines)
 
 
 def _unfolded(plan: Plan, depth: int | None) -> list[Row]:
@@ -119,8 +136,9 @@ def render_table(
     plan: Plan, table_format: str, columns: Sequence[str] | None, depth: int | None
 ) -> str:
     """The table in one of tabulate's formats, with the totals as its last row."""
-    columns, rows = columns or DEFAULT_COLUMNS, _unfolded(plan, depth)
-    cells = _cells(plan, rows, [row.name for row in rows], columns)
+    columns = columns or DEFAULT_COLUMNS
+    rows = table_rows(plan, columns, ALL_LEVELS if depth is None else depth)
+    cells = [_cells(row, row.name, columns) for row in rows if not row.is_open]
     totals = {
         key: f"{getattr(plan.totals, key):,}" for key in ("params", "buffers", "macs", "flops")
     }
@@ -131,7 +149,7 @@ def render_table(
 def render_csv(plan: Plan, columns: Sequence[str] | None, depth: int | None) -> str:
     def value(column: str, row: Row) -> object:
         if column == "type":
-            return row.group.type if row.group else row.layers[0].type
+            return row.type
         if column == "receptive_field":
             return row.last and dims(row.last.receptive_field or ()).replace("×", "x")
         found = COLUMNS[column].value(row, plan)

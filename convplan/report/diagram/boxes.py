@@ -66,9 +66,10 @@ class Box(NamedTuple):
             cross = ("M", x, y, "l", size, size, "m", 0, -size, "l", -size, size)
             parts.append(svg.path(cross, 'fill="none"'))
         stroke, weight = (svg.RED, 2) if failed else (svg.INK, 0.8)
+        classes = "box crossed" if failed else "box"
         return (
-            f'<g class="box" stroke="{stroke}" stroke-width="{weight}" stroke-linejoin="round">'
-            f"{''.join(parts)}</g>"
+            f'<g class="{classes}" stroke="{stroke}" stroke-width="{weight}" '
+            f'stroke-linejoin="round">{"".join(parts)}</g>'
         )
 
 

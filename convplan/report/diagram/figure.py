@@ -3,11 +3,10 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from convplan.diagnostics import Diagnostic
 from convplan.planner.plan import Plan
 from convplan.report import svg
 from convplan.report.diagram.boxes import COLOURS, Box, Scale
-from convplan.report.diagram.panel import LINE, SIZE, SMALL, Panel
+from convplan.report.diagram.panel import LINE, SIZE, SMALL, Medium, Panel
 from convplan.report.diagram.steps import Step, insets, network_steps
 from convplan.text import count, dims, printable
 from convplan.units import rounded
@@ -25,32 +24,61 @@ _FORMS = {
 }
 
 
-class _Sheet:
-    """Parts set one below the other."""
+class Sheet:
+    """Parts set one below the other, in strips."""
 
-    def __init__(self) -> None:
-        self.parts: list[str] = []
-        self.right: float = _NARROWEST
+    def __init__(self, medium: Medium) -> None:
+        self.medium = medium
+        self.strips = [svg.Strip(top=0, parts=[], leads_on=[])]
+        self.right: float = min(_NARROWEST, medium.width)
         self.bottom: float = _MARGIN
+
+    @property
+    def parts(self) -> list[str]:
+        """Those of the strip being drawn."""
+        return self.strips[-1].parts
+
+    @property
+    def width(self) -> int:
+        return round(self.right + _MARGIN)
+
+    @property
+    def height(self) -> int:
+        return round(self.bottom + _MARGIN)
+
+    def start_strip(self) -> None:
+        self.strips.append(svg.Strip(top=self.bottom, parts=[], leads_on=[]))
 
     def line(self, words: str, size: float, colour: str = svg.INK, bold: bool = False) -> None:
         self.parts.append(svg.text(_MARGIN, self.bottom + size, words, size, colour, "start", bold))
         self.right = max(self.right, _MARGIN + svg.text_width(words, size, bold))
         self.bottom += size + 5
 
-    def panel(self, steps: Sequence[Step], scale: Scale, width: float) -> None:
-        panel = Panel(steps, scale, (_MARGIN, self.bottom + 10), width)
-        self.parts += panel.parts
+    def paragraph(self, text: str, colour: str) -> None:
+        letters = int(max(self.right, _NARROWEST / 2) / 7)
+        for words in textwrap.wrap(printable(text), letters, max_lines=4, placeholder="…"):
+            self.line(words, SIZE, colour)
+
+    def panel(self, steps: Sequence[Step], scale: Scale) -> None:
+        panel = Panel(steps, scale, (_MARGIN, self.bottom), self.medium)
+        first, *others = panel.strips
+        # The first row stays with its heading.
+        self.parts.extend(first.parts)
+        self.strips[-1].leads_on.extend(first.leads_on)
+        self.strips += others
         self.right, self.bottom = max(self.right, panel.right), panel.bottom + LINE
 
-    def errors(self, errors: Sequence[Diagnostic]) -> None:
+    def errors(self, plan: Plan) -> None:
+        errors = [found for found in plan.diagnostics if found.severity == "error"]
         for found in errors[:_MAX_ERRORS]:
-            message = printable(f"error[{found.rule}]: {found.message}")
-            for words in textwrap.wrap(message, int(self.right / 7), max_lines=4, placeholder="…"):
-                self.line(words, SIZE, svg.RED)
+            self.paragraph(f"error[{found.rule}]: {found.message}", svg.RED)
         if len(errors) > _MAX_ERRORS:
             self.line(f"and {count(len(errors) - _MAX_ERRORS, 'more error')}", SIZE, svg.RED)
-        self.bottom += LINE * bool(errors)
+        if unreached := [layer.name for layer in plan.unplanned if not layer.reached]:
+            first = svg.shortened(unreached[0])
+            self.paragraph(f"Not reached: {count(len(unreached), 'layer')}, from {first}", svg.GREY)
+        if errors:
+            self.bottom += LINE
 
     def legend(self, keys: Iterator[tuple[Box, str, str]]) -> None:
         x: float = _MARGIN
@@ -85,27 +113,34 @@ def _form_keys(steps: Sequence[Step]) -> Iterator[tuple[Box, str, str]]:
         yield _FORMS[x.rank], "input", f"{dims(x.layout)}: {sides[x.rank]}"
 
 
-def render_svg(plan: Plan, depth: int | None = None, width: float = WIDTH) -> str:
-    """The figure. Unless a depth is given, each kind of folded block is also shown opened."""
+def draw_network(sheet: Sheet, plan: Plan, depth: int | None) -> None:
+    """All below the title. Unless a depth is given, each kind of folded block is also opened."""
     steps = network_steps(plan, depth)
     opened = insets(plan, steps) if depth is None and plan.complete else {}
     opened = {use: inner for use, inner in opened.items() if len(inner) <= _MAX_INSET_STEPS}
     every = [step for panel in (steps, *opened.values()) for step in panel]
     scale = Scale.of(step.shape for step in every if step.shape)
 
-    sheet = _Sheet()
+    sheet.panel(steps, scale)
+    for use, inner in opened.items():
+        sheet.start_strip()
+        sheet.bottom += 6
+        title = f"Inside {svg.shortened(use.type)}, at {svg.shortened(use.name)}"
+        sheet.line(title, 13, bold=True)
+        sheet.panel(inner, scale)
+    sheet.errors(plan)
+    sheet.legend(_colour_keys(every))
+    sheet.bottom += 4
+    sheet.legend(_form_keys(every))
+
+
+def render_svg(plan: Plan, depth: int | None = None, width: float = WIDTH) -> str:
+    """The figure as a file of its own."""
+    sheet = Sheet(Medium(width=width))
     sheet.line(svg.shortened(plan.name, 60), 16, bold=True)
     if plan.complete:
         params, macs = rounded(plan.totals.params), rounded(plan.totals.macs)
         sheet.line(f"{params} parameters, {macs} MACs", SIZE, svg.GREY)
-    sheet.panel(steps, scale, width)
-    for use, inner in opened.items():
-        sheet.bottom += 6
-        title = f"Inside {svg.shortened(use.type)}, at {svg.shortened(use.name)}"
-        sheet.line(title, 13, bold=True)
-        sheet.panel(inner, scale, width)
-    sheet.errors([found for found in plan.diagnostics if found.severity == "error"])
-    sheet.legend(_colour_keys(every))
-    sheet.bottom += 4
-    sheet.legend(_form_keys(every))
-    return svg.document(sheet.right + _MARGIN, sheet.bottom + _MARGIN, plan.name, sheet.parts)
+    draw_network(sheet, plan, depth)
+    parts = [part for strip in sheet.strips for part in strip.parts + strip.leads_on]
+    return svg.document(sheet.width, sheet.height, plan.name, parts)

@@ -14,8 +14,6 @@ from convplan.report.diagram.steps import Step
 
 MAX_STEPS = 20_000
 MAX_LANES = 128
-STRETCH = 1.75
-"""How far a row may outgrow the width, where that saves it from breaking a skip."""
 
 
 class Grid(NamedTuple):
@@ -85,8 +83,11 @@ def place(steps: Sequence[Step]) -> Grid:
     return Grid(columns, lanes, last_read)
 
 
-def wrap(grid: Grid, widths: Sequence[float], width: float) -> list[range]:
-    """Split the columns into rows of about `width`, at the places that cut the fewest routes."""
+def wrap(grid: Grid, widths: Sequence[float], width: float, stretch: float) -> list[range]:
+    """Split the columns into rows of about `width`, at the places that cut the fewest routes.
+
+    A row may be `stretch` times as long, where that saves it from breaking a skip.
+    """
     ending = Counter(grid.last_read)
     routes = 0
     best: list[tuple[float, int]] = [(0, 0)]  # for each number of columns: the cost, the last break
@@ -95,7 +96,7 @@ def wrap(grid: Grid, widths: Sequence[float], width: float) -> list[range]:
         choice, used = (math.inf, 0), 0.0
         for start in reversed(range(stop)):
             used += widths[start]
-            if used > STRETCH * width and start < stop - 1:
+            if used > stretch * width and start < stop - 1:
                 break
             misfit = (2 if used > width else 0.8) * (used / width - 1) ** 2
             choice = min(choice, (best[start][0] + misfit, start))

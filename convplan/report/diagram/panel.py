@@ -15,10 +15,19 @@ from convplan.report.diagram.steps import Step
 SIZE, SMALL, LINE = 12, 11, 14
 TRACK = 8
 """The distance between parallel routes."""
+STRETCH = 1.75
 _BEND = 6
 _ROUTE = f'class="route" fill="none" stroke="{svg.GREY}" stroke-width="1.2"'
 
 Point = tuple[float, float]
+
+
+class Medium(NamedTuple):
+    """What a picture is drawn for."""
+
+    width: float  # that a row aims at
+    stretch: float = STRETCH  # how far a row may outgrow it to keep a skip whole
+    links: bool = False  # a marked step leads to its finding, on the same page
 
 
 class _Cell(NamedTuple):
@@ -28,6 +37,7 @@ class _Cell(NamedTuple):
     words: list[str]
     shape: str
     caption: str
+    warning: str
     left: float
     right: float
     above: float
@@ -40,16 +50,23 @@ class _Cell(NamedTuple):
         shape, caption = str(step.shape or "error"), svg.shortened(step.caption)
         widths = [svg.text_width(word, SIZE, not line) for line, word in enumerate(words)]
         arrow = max([20, *widths]) + 14 if step.family != "input" else 0
-        under = max(svg.text_width(shape, SIZE), svg.text_width(caption, SMALL))
+        warning = "warning" if step.mark and not step.failed else ""
+        under = max(
+            svg.text_width(shape, SIZE),
+            svg.text_width(caption, SMALL),
+            svg.text_width(warning, SMALL, bold=True),
+        )
+        lines_under = len(list(filter(None, [shape, caption, warning])))
         return cls(
             box,
             words,
             shape,
             caption,
+            warning,
             left=max(arrow + box.width / 2, under / 2 + 8),
             right=max(box.width, under) / 2,
             above=max(box.height / 2, len(words) * LINE + 4),
-            below=box.height / 2 + LINE * (1 + bool(caption)) + 4,
+            below=box.height / 2 + LINE * lines_under + 4,
         )
 
 
@@ -69,16 +86,18 @@ def _route(points: Sequence[Point]) -> str:
 class Panel:
     """A drawing of `steps` from the given corner. It ends at `right` and `bottom`."""
 
-    def __init__(self, steps: Sequence[Step], scale: Scale, corner: Point, width: float) -> None:
+    def __init__(self, steps: Sequence[Step], scale: Scale, corner: Point, medium: Medium) -> None:
         self.steps, self.grid = steps, place(steps)
         self.cells = [_Cell.of(step, scale) for step in steps]
-        self.parts: list[str] = []
+        self.links = medium.links
+        self.strips: list[svg.Strip] = []  # one for each row
+        self.parts: list[str] = []  # of the row being drawn
         self.left, self.bottom = corner
         self.right = self.left
         self.reached: dict[int, Point] = {}  # how far the route of each live tensor is drawn
         self.gutters = [self._gutter(members) for members in self.grid.columns]
         widths = [sum(self._spans(column)) for column in range(len(self.grid.columns))]
-        for columns in wrap(self.grid, widths, width):
+        for columns in wrap(self.grid, widths, medium.width, medium.stretch):
             self._row(columns)
 
     def _gutter(self, members: Iterable[int]) -> list[list[tuple[int, int]]]:
@@ -102,7 +121,7 @@ class Panel:
     def _row(self, columns: range) -> None:
         lanes = self.grid.lanes
         carried = sorted(self.reached, key=lanes.__getitem__)
-        top = self.bottom + (len(carried) + 2) * TRACK * bool(carried)
+        top = self.bottom + (len(carried) + 2 if carried else 1) * TRACK
         members = [member for column in columns for member in self.grid.columns[column]]
         heights, bottom = self._lane_heights(carried, members, top)
         x = self.left + len(carried) * TRACK
@@ -113,8 +132,10 @@ class Panel:
             out, back = end + (order + 1.5) * TRACK, self.bottom + (order + 1.5) * TRACK
             down = self.left + order * TRACK
             turns = [(out, start[1]), (out, back), (down, back), (down, y)]
-            self.parts.append(_route([start, *turns, (x, y)]))
+            self.strips[-1].leads_on.append(_route([start, *turns, (x, y)]))
             self.reached[source], self.right = (x, y), max(self.right, out)
+        self.parts = []
+        self.strips.append(svg.Strip(top=self.bottom + TRACK / 2, parts=self.parts, leads_on=[]))
         for column in columns:
             x = self._column(column, x, heights)
         for source, start in self.reached.items():
@@ -172,7 +193,7 @@ class Panel:
         if step.sources:
             parts.append(_route([(start, y), (tip - 5, y)]))
             head = ("M", tip, y, "l", -7, -3.2, "v", 6.4, "z")
-            parts.append(svg.path(head, f'fill="{svg.GREY}"'))
+            parts.append(svg.path(head, f'class="grey" fill="{svg.GREY}"'))
         for line, word in enumerate(cell.words):
             base = y - 7 - (len(cell.words) - 1 - line) * LINE
             parts.append(svg.text((edge + tip) / 2, base, word, SIZE, ink, bold=not line))
@@ -180,4 +201,10 @@ class Panel:
         parts.append(svg.text(x, under, cell.shape, SIZE, ink))
         if cell.caption:
             parts.append(svg.text(x, under + LINE, cell.caption, SMALL, grey))
-        self.parts.append("\n".join([*parts, "</g>"]))
+        if cell.warning:
+            base = y + cell.below - 4
+            parts.append(svg.text(x, base, cell.warning, SMALL, svg.AMBER, bold=True))
+        parts.append("</g>")
+        if step.mark and self.links:
+            parts = [f'<a href="#{step.mark.anchor}">', *parts, "</a>"]
+        self.parts.append("\n".join(parts))

@@ -1,14 +1,15 @@
 """What a picture shows: a step for each input, layer and folded block, and what feeds it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 from convplan.geometry import Shape
 from convplan.layers import KINDS, conv, dense, merge, pool, resize
 from convplan.planner.graph import Group
 from convplan.planner.plan import Plan, PlannedLayer
-from convplan.report.fold import Row, fitting_depth, given_name, open_rows
+from convplan.report.fold import Gap, Row, describe_group, fitting_depth, open_rows, outline
+from convplan.report.marks import Mark, Marks
 
 SPELLED_OUT = 3
 """A folded chain of up to so many layers lists them in its label."""
@@ -28,13 +29,14 @@ class Step(NamedTuple):
     """An operation and the tensor that it gives. Other steps are named by their positions."""
 
     name: str
-    caption: str  # the name, less what the operation already says
+    caption: str  # the name, within the block where that is drawn alone
     words: tuple[str, ...]  # the operation, in short lines
     family: str
     shape: Shape | None  # None where the layer failed
     sources: tuple[int, ...] = ()
     like: int | None = None
     row: Row | None = None
+    mark: Mark | None = None  # its gravest finding
 
     @property
     def failed(self) -> bool:
@@ -59,7 +61,7 @@ def _label(row: Row) -> tuple[list[str], str]:
         short = len(kind + how) < _SHORT_LINE
         return [f"{kind} {how}".strip(), then] if short else [kind, how, then], family_of(first)
     copies = row.group.copies or 1
-    title, period = row.group.type + f" ×{copies}" * (copies > 1), len(row.layers) // copies
+    title, period = describe_group(row.group), len(row.layers) // copies
     if period > SPELLED_OUT or any(b.from_ != (a.name,) for a, b in pairwise(row.layers)):
         return [title], "block"
     words = list(map(_words, row.layers))
@@ -72,8 +74,16 @@ def _label(row: Row) -> tuple[list[str], str]:
     return [title, *lines], family_of(max(row.layers[:period], key=lambda layer: layer.macs))
 
 
+def _marked(step: Step, marks: Sequence[Mark]) -> Step:
+    if not marks:
+        return step
+    if marks[0].severity == "error":
+        return step._replace(mark=marks[0], family="error")
+    return step._replace(mark=marks[0])
+
+
 def _connect(
-    inputs: Mapping[str, Shape], rows: Sequence[Row], within: str = ""
+    inputs: Mapping[str, Shape], rows: Sequence[Row], marks: Marks, within: str = ""
 ) -> tuple[list[Step], dict[str, int]]:
     """The steps of the rows that are not open, and which step stands for each name."""
     named = not within or len(inputs) > 1
@@ -87,44 +97,48 @@ def _connect(
         reads = (positions[name] for layer in row.layers for name in layer.from_)
         sources = tuple(source for source in dict.fromkeys(reads) if source != here)
         first, (lines, family) = row.layers[0], _label(row)
-        caption = given_name(row.name, (row.group or first).type)
-        caption = caption.removeprefix(within).removeprefix(".") if within else caption
+        caption = row.name.removeprefix(f"{within}.") if within else row.name
         like = None if row.group else positions.get(first.like or "")
         shared = any(layer.weights_from for layer in row.layers)
         words = tuple(filter(None, [*lines, "(shared)" * shared]))
-        steps.append(Step(row.name, caption, words, family, row.output, sources, like, row=row))
+        step = Step(row.name, caption, words, family, row.output, sources, like, row=row)
+        steps.append(_marked(step, marks.within(row.name)))
+    for position, name in enumerate(inputs if not within else ()):
+        steps[position] = _marked(steps[position], marks.within(name))
     return steps, positions
 
 
-def _paths_above(name: str) -> Iterator[str]:
-    return accumulate(name.split(".")[:-1], "{}.{}".format)
+def _failed_steps(plan: Plan, marks: Marks, positions: Mapping[str, int]) -> Iterator[Step]:
+    """A step for each layer without a shape, and each use of a block, that is itself at fault."""
+    for gap in outline(plan, lambda row: isinstance(row, Gap)):
+        if not isinstance(gap, Gap):
+            continue
+        if marks.has_error(gap.name) or (gap.is_reached and gap.group is None):
+            reads = (name for name in gap.layers[0].from_ if name in positions)
+            sources = tuple(dict.fromkeys(positions[name] for name in reads))
+            step = Step(gap.name, gap.name, (gap.type,), "error", None, sources)
+            yield _marked(step, marks.own(gap.name))
 
 
 def network_steps(plan: Plan, depth: int | None) -> list[Step]:
     """The whole network. By default it is folded as the table is, but repeats stay closed."""
     levels = fitting_depth(plan) if depth is None else depth
-    faulty = dict.fromkeys(d.layer for d in plan.diagnostics if d.severity == "error" and d.layer)
-    # A block that was not finished has no output to stand for it.
-    planned = {*plan.inputs, *(layer.name for layer in plan.layers)}
-    unfinished = {path for path, tensor in plan.tensors.items() if tensor not in planned}
-    unfinished.update(path for name in faulty for path in _paths_above(name))
+    marks = Marks(plan)
 
     def opens(group: Group, level: int) -> bool:
-        if group.name in unfinished and group.name not in faulty:
+        if marks.has_error_inside(group.name):
             return True
         return level < levels and (depth is not None or (group.copies or 1) == 1)
 
-    steps, positions = _connect(plan.inputs, open_rows(plan, opens))
-    for name, kind, reads, *_ in (one for one in plan.unplanned if one.reached):
-        sources = tuple(dict.fromkeys(positions[read] for read in reads))
-        positions[name] = len(steps)
-        steps.append(Step(name, name, (kind,), "error", None, sources))
-    for name in faulty:
-        position = positions.get(name, positions.get(plan.tensors.get(name, "")))
-        if position is None:  # it never became a layer, so not even its inputs are known
-            steps.append(Step(name, name, (), "error", None))
-        else:
-            steps[position] = steps[position]._replace(caption=name, family="error")
+    rows = open_rows(plan, opens)
+    steps, positions = _connect(plan.inputs, rows, marks)
+    # An open block has no box of its own, so the box of its output takes its findings.
+    for row in rows:
+        if row.is_open and row.last and (own := marks.own(row.name)):
+            output = positions[row.last.name]
+            if not steps[output].failed:
+                steps[output] = _marked(steps[output]._replace(caption=row.name), own)
+    steps += _failed_steps(plan, marks, positions)
     if len(plan.outputs) > 1:
         for name in plan.outputs:
             if (position := positions.get(plan.tensors[name])) is not None:
@@ -150,7 +164,8 @@ def _inside(plan: Plan, path: tuple[Group, ...]) -> list[Step]:
     layers = [layer for row in rows for layer in row.layers]
     own = {layer.name for layer in layers}
     reads = (pair for one in layers for pair in zip(one.from_, one.input_shapes, strict=False))
-    return _connect({name: x for name, x in reads if name not in own}, rows, path[-1].name)[0]
+    inputs = {name: x for name, x in reads if name not in own}
+    return _connect(inputs, rows, Marks(plan), path[-1].name)[0]
 
 
 def insets(plan: Plan, steps: Sequence[Step]) -> dict[Group, list[Step]]:

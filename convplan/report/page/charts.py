@@ -1,0 +1,207 @@
+"""Bar charts of where a figure goes along a network's depth.
+
+Places along a chart are shares of its width, so it fills any page while its text keeps its size.
+Only the choice of labels depends on the width.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, product
+from typing import NamedTuple
+
+from convplan.planner.plan import Plan, PlannedLayer
+from convplan.report import svg
+from convplan.report.diagram.boxes import COLOURS
+from convplan.report.diagram.steps import family_of
+from convplan.report.fold import fold
+from convplan.report.page.widths import WIDTHS
+from convplan.units import rounded, rounded_bytes
+
+MAX_BARS = 500
+_TOP, _BASE, _HEIGHT = 38, 158, 182
+_AXIS = 56  # the room that `page.css` leaves on the left for the scale
+_SIZE, _LINE = 11, 15
+_ROOM_PER_LABEL = 140
+
+
+class Chart(NamedTuple):
+    title: str
+    figure: Callable[[PlannedLayer], int]
+    show: Callable[[int], str]
+    has_peak: bool = False  # what matters is its largest value, not its sum
+
+
+CHARTS = (
+    Chart(title="Parameters", figure=lambda layer: layer.params, show=rounded),
+    Chart(title="MACs", figure=lambda layer: layer.macs, show=rounded),
+    Chart(
+        title="Live memory",
+        figure=lambda layer: layer.live_bytes,
+        show=rounded_bytes,
+        has_peak=True,
+    ),
+)
+
+
+class _Area(NamedTuple):
+    left: float
+    right: float
+    top: float
+    bottom: float
+
+    def meets(self, other: "_Area") -> bool:
+        across = self.left < other.right and other.left < self.right
+        return across and self.top < other.bottom and other.top < self.bottom
+
+
+class _Bar(NamedTuple):
+    name: str
+    value: int
+    colour: str
+    centre: float  # a share of the chart's width, as is `width`
+    width: float
+    top: float
+
+    def area(self, pixels: float) -> _Area:
+        left, right = self.centre - self.width / 2, self.centre + self.width / 2
+        return _Area(left=left * pixels, right=right * pixels, top=self.top, bottom=_BASE)
+
+
+class _Span(NamedTuple):
+    """The stretch of the chart that a top-level layer or block takes, in shares of the width."""
+
+    name: str
+    start: float
+    width: float
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.2f}%"
+
+
+def _text(x: float, y: float, words: str, attributes: str) -> str:
+    return f'<text x="{_percent(x)}" y="{svg.number(y)}" {attributes}>{svg.safe(words)}</text>'
+
+
+def _rect(x: float, width: float, top: float, attributes: str) -> str:
+    return (
+        f'<rect x="{_percent(x)}" width="{_percent(width)}" y="{svg.number(top)}" '
+        f'height="{svg.number(_BASE - top)}" {attributes}/>'
+    )
+
+
+def _bars(layers: Sequence[PlannedLayer], chart: Chart) -> list[_Bar]:
+    """A bar for each layer that has a value; in a long network, for each run of neighbours."""
+    each = math.ceil(len(layers) / MAX_BARS)
+    runs = {start: layers[start : start + each] for start in range(0, len(layers), each)}
+    combine = max if chart.has_peak else sum
+    values = {start: combine(map(chart.figure, run)) for start, run in runs.items()}
+    highest = max(values.values())
+    bars = []
+    for start, run in runs.items():
+        if not values[start]:
+            continue
+        largest = max(run, key=chart.figure)
+        is_alone = chart.figure(largest) == values[start]
+        bars.append(
+            _Bar(
+                name=largest.name if is_alone else f"{run[0].name} to {run[-1].name}",
+                value=values[start],
+                colour=COLOURS[family_of(largest)],
+                centre=(start + len(run) / 2) / len(layers),
+                width=min(0.8 * len(run) / len(layers), 0.08),
+                top=_BASE - max((_BASE - _TOP) * values[start] / highest, 1),
+            )
+        )
+    return bars
+
+
+def _spans(plan: Plan) -> list[_Span]:
+    rows = fold(plan, 0)
+    widths = [len(row.layers) / len(plan.layers) for row in rows]
+    starts = accumulate(widths, initial=0.0)
+    return [
+        _Span(name=row.name, start=start, width=width)
+        for row, start, width in zip(rows, starts, widths, strict=False)
+    ]
+
+
+def _axis_names(spans: Iterable[_Span], pixels: float) -> Iterator[str]:
+    """Only names that fit under their own stretch, so that none stands under another's bar."""
+    for span in spans:
+        name = svg.shortened(span.name)
+        if svg.text_width(name, _SIZE) + 4 <= span.width * pixels:
+            attributes = 'class="grey axis" text-anchor="middle"'
+            yield _text(span.start + span.width / 2, _BASE + 16, name, attributes)
+
+
+def _label(bar: _Bar, words: str, is_peak: bool, taken: list[_Area], pixels: float) -> str:
+    """A label on a line up from its bar, at the lowest free place. It adds itself to `taken`."""
+    x, width = bar.centre * pixels, svg.text_width(words, _SIZE, is_peak) + 4
+    lefts = {"middle": x - width / 2, "start": x, "end": x - width}
+    for base, anchor in product(range(int(bar.top) - 9, _SIZE - 1, -_LINE), lefts):
+        left = lefts[anchor]
+        label = _Area(left=left, right=left + width, top=base - _SIZE, bottom=base + 3)
+        line = _Area(left=x, right=x, top=base + 3, bottom=bar.top)
+        is_inside = label.left >= 0 and label.right <= pixels
+        if is_inside and not any(label.meets(area) or line.meets(area) for area in taken):
+            taken += [label, line]
+            classes, at = "label peak" if is_peak else "label", _percent(bar.centre)
+            return (
+                f'<g class="{classes}"><line x1="{at}" x2="{at}" y1="{base + 3}" '
+                f'y2="{svg.number(bar.top)}"/>'
+                + _text(bar.centre, base, words, f'text-anchor="{anchor}"')
+                + "</g>"
+            )
+    return ""
+
+
+def _wordings(bar: _Bar, chart: Chart) -> Iterator[str]:
+    """What a bar's label may say, with its name ever shorter."""
+    value = chart.show(bar.value)
+    for letters in (48, 32, 20, 10):
+        name = svg.shortened(bar.name, letters)
+        yield f"peak {value} at {name}" if chart.has_peak else f"{value} in {name}"
+    yield value
+
+
+def _labels(bars: Sequence[_Bar], chart: Chart, pixels: float) -> Iterator[str]:
+    """The peak, or the tallest bars down to the first whose label has no room."""
+    most = 1 if chart.has_peak else min(int(pixels / _ROOM_PER_LABEL), 5)
+    taken = [bar.area(pixels) for bar in bars]
+    for rank, bar in enumerate(sorted(bars, key=lambda bar: -bar.value)[:most]):
+        wordings = list(_wordings(bar, chart))
+        # Only the tallest bar is worth a label that has lost much of its name.
+        for words in wordings if rank == 0 else wordings[:2]:
+            if label := _label(bar, words, chart.has_peak, taken, pixels):
+                yield label
+                break
+        else:
+            return
+
+
+def _scale(highest: int, chart: Chart) -> Iterator[str]:
+    for tick in sorted({0, highest // 2, highest}):
+        y = _BASE - (_BASE - _TOP) * tick / (highest or 1)
+        yield f'<line class="rule" x2="100%" y1="{svg.number(y)}" y2="{svg.number(y)}"/>'
+        yield _text(0, y + 4, chart.show(tick), 'class="grey" dx="-6" text-anchor="end"')
+
+
+def render_chart(plan: Plan, chart: Chart) -> str:
+    bars, spans = _bars(plan.layers, chart), _spans(plan)
+    parts = [
+        f'<svg height="{_HEIGHT}" role="img" aria-label="{chart.title} by layer" '
+        f'font-size="{_SIZE}" font-family="{svg.FONT}">'
+    ]
+    if len(spans) <= MAX_BARS:
+        parts += [_rect(span.start, span.width, _TOP, 'class="band"') for span in spans[1::2]]
+    parts += _scale(max((bar.value for bar in bars), default=0), chart)
+    for bar in bars:
+        tip = f"<title>{svg.safe(bar.name)}: {chart.show(bar.value)}</title>"
+        shape = _rect(bar.centre - bar.width / 2, bar.width, bar.top, f'fill="{bar.colour}"')
+        parts.append(f'<g class="bar">{tip}{shape}</g>')
+    for width in WIDTHS:
+        pixels = width.pixels - _AXIS
+        labels = [*_axis_names(spans, pixels), *_labels(bars, chart, pixels)]
+        parts.append(f'<g class="{width.name}">{"".join(labels)}</g>')
+    return "\n".join([*parts, "</svg>"])

@@ -1,0 +1,36 @@
+"""A plan as a notebook shows it."""
+
+from click import unstyle
+
+from convplan.planner.plan import Plan
+from convplan.report.columns import DEFAULT_COLUMNS
+from convplan.report.findings import render_finding
+from convplan.report.page.layers import plain_table
+from convplan.report.rows import table_rows
+from convplan.report.svg import safe, safe_lines
+from convplan.report.table import Total, heading, total_rows
+
+MAX_ROWS = 500
+
+
+def _total(total: Total) -> str:
+    aside = ", ".join(filter(None, [total.rounded, total.remark]))
+    return (
+        f'<tr><td style="text-align:left">{total.label}</td>'
+        f'<td style="text-align:right">{total.with_unit}</td>'
+        f'<td style="text-align:left">{safe(aside)}</td></tr>'
+    )
+
+
+def render_notebook(plan: Plan) -> str:
+    """The table, its totals and the findings, with no script and no style sheet."""
+    rows = list(table_rows(plan, DEFAULT_COLUMNS, None))
+    parts = [f"<p>{safe(heading(plan))}</p>", plain_table(rows[:MAX_ROWS], DEFAULT_COLUMNS)]
+    if len(rows) > MAX_ROWS:
+        parts.append(f"<p>… and {len(rows) - MAX_ROWS:,} more</p>")
+    if plan.complete:
+        parts.append(f"<table>{''.join(map(_total, total_rows(plan)))}</table>")
+    for found in plan.diagnostics:
+        parts.append(f"<pre>{safe_lines(unstyle(render_finding(found)))}</pre>")
+    # Jupyter would set the text between two dollar signs as mathematics.
+    return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *parts, "</div>"])

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from convplan.api.calculating import calc as calc
     from convplan.api.exporting import export as export
     from convplan.api.importing import from_keras as from_keras
     from convplan.api.importing import from_torch as from_torch
     from convplan.api.importing import import_model as import_model
     from convplan.api.planning import Checked as Checked
     from convplan.api.planning import Plan as Plan
-    from convplan.api.planning import calc as calc
     from convplan.api.planning import check as check
     from convplan.api.planning import plan as plan
     from convplan.api.planning import zoo as zoo
@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that no command pays for another's dependencies.
 _MODULES = {
-    "api.planning": ("Checked", "Plan", "calc", "check", "plan", "zoo"),
+    "api.calculating": ("calc",),
+    "api.planning": ("Checked", "Plan", "check", "plan", "zoo"),
     "api.running": ("Run", "run"),
     "api.importing": ("from_keras", "from_torch", "import_model"),
     "api.exporting": ("export",),

@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 import convplan
-from convplan.spec.arguments import parse_input, parse_layer
+from convplan.calculator.chain import Chain
 from convplan.spec.source import parse
 
 ROOT = Path(__file__).parents[1]
@@ -16,7 +16,7 @@ def cases(name):
 def chain(words, **keys):
     """A spec from `calc`'s words."""
     shape, *layers = words.split()
-    return {"input": parse_input(shape), "layers": [parse_layer(w) for w in layers], **keys}
+    return Chain(shape, tuple(layers)).source.data | keys
 
 
 def toml(text):

@@ -83,7 +83,7 @@ def test_exit_status(args, status, convplan, files):
         ("report good.toml --columns parms", '"params"'),
         ("report good.toml -o good.toml", "--force"),
         ("report good.toml -o nowhere/out.txt", "can't write"),
-        ("calc 39x39x3 relu", "39x39x3:HWC"),
+        ("calc 39xx3 relu", "is not a shape"),
         ("calc 8:L relu:3", "needs a key"),
         ("rules checkers", '"checkerboard"'),
     ],

@@ -69,3 +69,9 @@ def test_a_wrong_value_is_flagged(keys):
 def test_a_missing_key_is_flagged():
     assert not is_valid({"type": "Conv2d", "kernel": 3})
     assert not is_valid({"filters": 3})
+
+
+def test_a_key_with_a_default_in_keras_is_optional_under_that_spelling_alone():
+    assert is_valid({"type": "MaxPooling2D"})
+    assert is_valid({"type": "GroupNormalization"})
+    assert not is_valid({"type": "max_pool"})

@@ -9,10 +9,8 @@ from convplan.lint.linter import lint
 from convplan.planner import plan as planned
 from convplan.planner.count import make_plan
 from convplan.planner.expand import expand
-from convplan.spec.arguments import parse_input, parse_layer
 from convplan.spec.positions import locate
-from convplan.spec.source import Source, parse, zoo_paths
-from convplan.spec.write import to_toml
+from convplan.spec.source import zoo_paths
 
 
 class Plan(planned.Plan):
@@ -70,18 +68,6 @@ def plan(spec: SpecLike, **options: Unpack[Options]) -> Plan:
     if checked.plan is None or not checked.ok:
         raise SpecError(checked.diagnostics)
     return checked.plan
-
-
-def calc_source(shape: str, layers: tuple[str, ...]) -> Source:
-    """The spec that `calc`'s words stand for, as text, so that findings can point into it."""
-    return parse(
-        "<calc>", to_toml({"input": parse_input(shape), "layers": list(map(parse_layer, layers))})
-    )
-
-
-def calc(shape: str, *layers: str) -> Plan:
-    """Plan a chain written as on the command line: `calc("28x28x1:HWC", "conv:8,k=3")`."""
-    return plan(calc_source(shape, layers))
 
 
 def zoo() -> dict[str, Plan]:

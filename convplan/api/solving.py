@@ -28,7 +28,8 @@ from convplan.sizes.scan import scan_sizes
 from convplan.sizes.search import find_sizes
 from convplan.sizes.trial import Demands, Inputs
 from convplan.spec.aliases import find_kind
-from convplan.spec.arguments import parse_figure, parse_input, parse_limit, parse_shape
+from convplan.spec.arguments import parse_figure, parse_limit, parse_shape
+from convplan.spec.layouts import SPATIAL_RANKS, Clues, Reading, read_input
 from convplan.spec.model import BYTES_PER_VALUE, Var
 from convplan.text import listed, quoted
 from convplan.values import Count, word
@@ -249,6 +250,11 @@ def _check_grid(request: Request, grid: Mapping[str, Sequence[Any]]) -> None:
             check_overrides(request._replace(vars={**request.vars, name: value}))
 
 
+def draft_input(shape: str) -> Reading:
+    """How `new` reads its shape: as something to convolve."""
+    return read_input(shape, Clues(ranks=SPATIAL_RANKS))
+
+
 def new(
     shape: str,
     classes: int,
@@ -257,13 +263,13 @@ def new(
     style: str = "plain",
     dtype: str = "float32",
 ) -> str:
-    """Draft a classifier for `SHAPE:LAYOUT`, as wide as the limits allow. Returns its TOML."""
-    table, limits = parse_input(shape), native(limits)
+    """Draft a classifier for `SHAPE[:LAYOUT]`, as wide as the limits allow. Returns its TOML."""
+    reading, limits = draft_input(shape), native(limits)
     parse_limits(limits)  # refuses a figure that is limited twice
-    if not Shape.of(table["shape"], table["layout"]).rank:
+    if not reading.shape.rank:
         raise CallError(f"{shape} is flat; a convolutional network needs one to three spatial axes")
     brief = starter.Brief(
-        table,
+        reading.table,
         argument("classes", classes, Count),
         argument("style", style, Annotated[str, word(*starter.STYLES)]),
         argument("dtype", dtype, Annotated[str, word(*BYTES_PER_VALUE)]),

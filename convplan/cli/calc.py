@@ -5,12 +5,13 @@ import click
 from convplan.cli.formats import format_of
 from convplan.cli.options import columns_option, output_options
 from convplan.cli.output import emit
+from convplan.cli.readings import listing_readings, tell_reading
 from convplan.cli.report import FORMATS, show
 from convplan.diagnostics import CallError
 
 
 @click.command("calc")
-@click.argument("shape", metavar="SHAPE:LAYOUT")
+@click.argument("shape", metavar="SHAPE[:LAYOUT]")
 @click.argument("layers", metavar="LAYER…", nargs=-1, required=True)
 @click.option(
     "--format",
@@ -32,24 +33,31 @@ def command(
 ) -> None:
     """Work out a chain of layers, with no file.
 
-    A layer is TYPE:VALUE,KEY=VALUE. A bare value is the kind's first key. k, s, p, d and g stand
-    for kernel, stride, padding, dilation and groups, and 3x5 is one value per axis.
+    The layout may be left out where the shape or the first layer leaves one sensible reading.
+
+    A layer is TYPE:VALUE,KEY=VALUE, or a constructor of PyTorch or Keras in quotes. A bare value is
+    the kind's first key. k (or f), s, p, d and g stand for kernel, stride, padding, dilation and
+    groups, and 3x5 is one value per axis.
 
     \b
     Examples:
-      convplan calc 39x39x3:HWC conv:10,k=3 conv:20,k=5,s=2 max_pool:2 flatten dense:10
+      convplan calc 39x39x3 conv:10,f=3 conv:20,f=5,s=2 pool flatten dense:10
+      convplan calc 3x32x32 "nn.Conv2d(3, 16, 5)" "nn.MaxPool2d(2)"
       convplan calc 1x100:CL conv:8,k=3,d=2,p=causal --format toml
     """
+    from convplan.api.calculating import check_chain, plan_chain
     from convplan.api.loading import rewritten
-    from convplan.api.planning import calc_source, check, plan
+    from convplan.calculator.chain import Chain
 
-    form = form or format_of(output, (*FORMATS, "toml")) or "text"
-    if columns is not None and form.lower() == "toml":
+    form = (form or format_of(output, (*FORMATS, "toml")) or "text").lower()
+    if columns is not None and form == "toml":
         raise CallError("--columns shapes a table, and toml gives the spec")
-    source = calc_source(shape, layers)
-    if form.lower() == "toml":
-        plan(source, batch=batch)
-        emit(rewritten(source, {}, {"batch": batch}), output, force)
+    with listing_readings():
+        chain = Chain(shape, layers)
+    tell_reading(shape, chain.input, err=form != "text" or output not in (None, "-"))
+    if form == "toml":
+        plan_chain(chain, batch=batch)
+        emit(rewritten(chain.source, {}, {"batch": batch}), output, force)
     else:
-        explain = form.lower() == "text"
-        show(check(source, batch=batch), form, output, force, columns=columns, explain=explain)
+        checked = check_chain(chain, batch=batch)
+        show(checked, form, output, force, columns=columns, explain=form == "text")

@@ -4,10 +4,11 @@ import click
 
 from convplan.cli.options import assignments, format_option, limit_option, output_options
 from convplan.cli.output import echo, emit, to_json
+from convplan.cli.readings import listing_readings, tell_reading
 
 
 @click.command("new")
-@click.argument("shape", metavar="SHAPE:LAYOUT")
+@click.argument("shape", metavar="SHAPE[:LAYOUT]")
 @click.option("--classes", type=int, required=True, help="1 for a logistic head, more for softmax.")
 @limit_option
 @click.option("--style", default="plain", help="plain (the default), residual or separable.")
@@ -33,13 +34,15 @@ def command(
       convplan new 39x39x3:HWC --classes 10 --limit params=100k -o draft.toml
     """
     from convplan.api.planning import plan
-    from convplan.api.solving import new
+    from convplan.api.solving import draft_input, new
     from convplan.report.table import render_text
     from convplan.spec.arguments import parse_figure
     from convplan.spec.source import parse
     from convplan.units import rounded_bytes
 
     amounts = assignments("--limit", "FIGURE=VALUE", limits)
+    with listing_readings():
+        tell_reading(shape, draft_input(shape), err=True)
     text = new(shape, classes, limits=amounts, style=style, dtype=dtype)
     drafted = plan(parse(output or "<new>", text))
     emit(to_json({"spec": text, **drafted.to_json()}) if form == "json" else text, output, force)

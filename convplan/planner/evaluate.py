@@ -101,7 +101,7 @@ class Evaluator:
         entry, values = node.entry, self._settings(node)
         try:
             # Unlike ==, a value's spelling tells true from 1.
-            key = f"{kind.name}{id(kind.keys)}{values}"
+            key = f"{kind.name}{id(kind)}{values}"
         except (RecursionError, ValueError):  # nested or long past what Python will spell
             key = str(entry.location)
         if key not in self._layers:

@@ -6,8 +6,9 @@ from typing import Any
 from convplan.diagnostics import CallError, Diagnostic, Location, SpecError
 from convplan.geometry import Shape
 from convplan.planner.graph import Request
-from convplan.spec.arguments import Sized, likely_layouts
+from convplan.spec.arguments import Sized
 from convplan.spec.expressions import ExpressionError, Scope, evaluate
+from convplan.spec.layouts import layout_help
 from convplan.spec.model import Input, Network, table_at
 from convplan.text import count, dims, listed, suggest
 from convplan.values import validate
@@ -47,11 +48,10 @@ def input_shape(name: str, raw: Any, at: Location, scope: Scope, request: Reques
     table = {key: _evaluated(value, scope, (*at, key)) for key, value in table_at(raw, at).items()}
     if table.keys() == {"shape"}:
         shape = validate(Input, table | {"layout": "C"}, at, "the input").shape
-        first, second = likely_layouts(shape)
         message = (
             f"the input needs a layout: {list(shape)} does not say which axis holds the channels"
         )
-        help = f'write {name} = {{ shape = {list(shape)}, layout = "{first}" }}, or with "{second}"'
+        help = layout_help(shape)
         raise SpecError([Diagnostic("missing-layout", message, at, help)])
     declared = validate(Input, table, at, "the input")
     if len(declared.shape) != len(declared.layout):
@@ -59,7 +59,7 @@ def input_shape(name: str, raw: Any, at: Location, scope: Scope, request: Reques
             f'the layout "{declared.layout}" has {count(len(declared.layout), "letter")}, '
             f"but the shape has {count(len(declared.shape), 'size')}"
         )
-        help = f'give a letter for each axis, such as "{likely_layouts(declared.shape)[0]}"'
+        help = layout_help(declared.shape)
         raise SpecError([Diagnostic("rank-mismatch", message, (*at, "layout"), help)])
     given = request.sizes.get(name) or request.sizes.get(None)
     return _batched(resized(declared, given), request.batch)

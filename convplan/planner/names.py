@@ -3,10 +3,9 @@
 from itertools import islice
 
 from convplan.diagnostics import Diagnostic, SpecError
-from convplan.layers import KINDS
 from convplan.planner.faults import Faults, Poisoned
 from convplan.planner.graph import Node
-from convplan.spec.aliases import Kind, find_kind
+from convplan.spec.aliases import Kind, find_kind, is_spelled_as_keras, unknown_type_help
 from convplan.spec.expressions import ExpressionError, Unavailable
 from convplan.text import quoted, suggest
 
@@ -20,15 +19,19 @@ class Names:
         self.paths = faults.graph.names
         self.spec = faults.graph.request.spec
         self._meanings: dict[str, str | Kind | None] = {}
+        owners = [self.spec.network.layers, *(block.layers for block in self.spec.blocks.values())]
+        self._keras = is_spelled_as_keras(owners)
 
     def meaning(self, spelling: str) -> str | Kind | None:
         """The block's name or the kind that a `type` stands for."""
         if spelling not in self._meanings:
-            self._meanings[spelling] = self.spec.block_named(spelling) or find_kind(spelling)
+            self._meanings[spelling] = self.spec.block_named(spelling) or find_kind(
+                spelling, self._keras
+            )
         return self._meanings[spelling]
 
     def unknown_type(self, node: Node, spelling: str) -> Poisoned:
-        help = suggest(spelling, [*KINDS, *self.spec.blocks], "types")
+        help = unknown_type_help(spelling, self.spec.blocks)
         message = f"there is no kind of layer or block called {quoted(spelling)}"
         found = Diagnostic("unknown-type", message, node.entry.locate("type"), help)
         return self.faults.within(node, [found])

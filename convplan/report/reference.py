@@ -37,7 +37,23 @@ _SPELLINGS_INTRO = """\
 ## The frameworks' spellings
 
 In a `type`, letter case and underscores don't matter, and `1d`, `2d` or `3d` is checked against
-the input. So `Conv2d` and `MaxPooling2D` work. On Keras's `UpSampling2D`, `size` is the factor."""
+the input. So `Conv2d` and `MaxPooling2D` work.
+
+A spelling that only Keras has means what it means in Keras:
+
+| Type | Meaning |
+|---|---|
+| `Conv2DTranspose` | `"valid"` gives (n − 1)s + max(f, s), and `"same"` takes `output_padding` |
+| `BatchNormalization`, `LayerNormalization` | `epsilon` is 0.001 |
+| `GroupNormalization` | `epsilon` is 0.001, and `groups` is 32 |
+| `MaxPooling2D` | `pool_size` is 2 |
+| `UpSampling2D` | `size` is the factor, and is 2 |
+| `ZeroPadding2D` | `padding` is 1 |
+| `ZeroPadding1D`, `Cropping1D` | Two numbers are the amounts before and after |
+
+Both frameworks have `PReLU` and `LeakyReLU`. They are Keras's, with a slope for each value and a
+slope of 0.3, in a spec that has types in Keras's own letter case (`Conv2D`, `Dense`) and none in
+PyTorch's (`Conv2d`, `Linear`). `prelu` and `leaky_relu` always have the defaults above."""
 _FAMILIES = {
     "conv": "Convolutions",
     "pool": "Pools",

@@ -1,11 +1,16 @@
 """The frameworks' spellings of kinds and keys. Only unambiguous ones belong here."""
 
 import re
+from collections.abc import Iterable
 from functools import cache, lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from convplan.layers import KINDS, Layer
 from convplan.layers.activation import SYNONYMS
+from convplan.spec import keras_meanings
+from convplan.spec.source import Document
+from convplan.text import listed
 
 TYPES = {name.replace("_", ""): kind for name, kind in SYNONYMS.items()} | {
     "convolution": "conv",
@@ -78,6 +83,9 @@ KEYS = {
 """An alias holds for the kinds that have the key on its right."""
 
 _RANK = re.compile(r"([123])d")
+_KERAS_STYLE = re.compile(r"[A-Z][a-z]\w*[123]D\w*|Dense|(Batch|Layer|Group)Normalization")
+_TORCH_STYLE = re.compile(r"[A-Z][a-z]\w*[123]d|(Lazy)?Linear|(Layer|Group)Norm")
+_MOST_COMPARED = 300  # names, so that many unknown types take linear time
 
 
 class Kind(NamedTuple):
@@ -87,6 +95,13 @@ class Kind(NamedTuple):
     model: type[Layer]
     keys: dict[str, str]  # every spelling of its keys, to the key
     ranks: tuple[int, ...] | None  # the numbers of spatial axes that the spelling allows
+    keras_meaning: keras_meanings.Meaning | None = None
+
+    def completed(self, keys: Document) -> Document:
+        """A layer's keys, with those that the spelling of its type implies."""
+        if self.keras_meaning is None:
+            return keys
+        return self.keras_meaning(keys, self.ranks[0] if self.ranks else 0)
 
 
 @cache
@@ -96,9 +111,12 @@ def key_spellings(model: type[Layer]) -> dict[str, str]:
 
 
 @lru_cache(1024)
-def find_kind(spelling: str) -> Kind | None:
+def find_kind(spelling: str, among_keras_layers: bool = False) -> Kind | None:
     word = re.sub(r"[-_ ]", "", spelling.lower())
     rank = _RANK.search(word)
+    meaning = keras_meanings.KERAS_ONLY.get(_RANK.sub("nd", word, 1))
+    if among_keras_layers:
+        meaning = keras_meanings.SHARED.get(spelling, meaning)
     word = _RANK.sub("", word, 1)
     name = TYPES.get(word) or next((k for k in KINDS if k.replace("_", "") == word), None)
     if name is None:
@@ -109,4 +127,45 @@ def find_kind(spelling: str) -> Kind | None:
     ranks: tuple[int, ...] | None = (int(rank[1]),) if rank else None
     if ranks == (1,) and name == "batch_norm":  # PyTorch's BatchNorm1d takes flat features too
         ranks = (1, 0)
-    return Kind(name, KINDS[name], keys, ranks)
+    return Kind(name=name, model=KINDS[name], keys=keys, ranks=ranks, keras_meaning=meaning)
+
+
+def is_spelled_as_keras(lists: Iterable[Iterable[object]]) -> bool:
+    """Whether lists of layers have types that only Keras spells so, and none that PyTorch does."""
+    types = {
+        layer["type"]
+        for layers in lists
+        for layer in layers
+        if isinstance(layer, dict) and isinstance(layer.get("type"), str)
+    }
+    spellings = [spelling for spelling in types if find_kind(spelling)]
+    if any(map(_TORCH_STYLE.fullmatch, spellings)):
+        return False
+    return any(map(_KERAS_STYLE.fullmatch, spellings))
+
+
+def nearest_few(word: str, choices: Iterable[str]) -> list[str]:
+    """Up to four choices that `word` may stand for, the likeliest first."""
+    from difflib import get_close_matches
+
+    word = word[:100].lower()
+    names = list(choices)
+    lower = list(dict.fromkeys(name.lower() for name in names))
+    close = get_close_matches(word, lower, n=3, cutoff=0.7)
+    containing = [name for name in lower if len(word) > 2 and word in name]
+    ranked = dict.fromkeys(close + containing) or get_close_matches(word, lower, n=3)
+    return [name for match in ranked for name in names if name.lower() == match][:4]
+
+
+def did_you_mean(names: Iterable[str]) -> str:
+    choices = listed((f'"{name}"' for name in names), "or")
+    return f"did you mean {choices}?"
+
+
+def unknown_type_help(spelling: str, blocks: Iterable[str]) -> str:
+    """The few kinds and blocks that are nearest to an unknown type, under any of their names."""
+    meanings = TYPES | {name: name for name in [*KINDS, *islice(blocks, _MOST_COMPARED)]}
+    near = nearest_few(_RANK.sub("", spelling.lower(), 1), meanings)
+    if near:
+        return did_you_mean(dict.fromkeys(meanings[name] for name in near))
+    return "the commonest types are conv, max_pool, flatten and dense; docs/layers.md has them all"

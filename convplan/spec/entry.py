@@ -52,7 +52,7 @@ class Entry:
                 raise SpecError([Diagnostic("conflicting-keys", message, at, "keep only one")])
             data[key], spelled[key] = value, written
         try:
-            return validate(kind.model, data, self.location, name, tuple(WIRING))
+            return validate(kind.model, kind.completed(data), self.location, name, tuple(WIRING))
         except SpecError as error:
             at_key = len(self.location)
             raise SpecError(

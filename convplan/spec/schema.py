@@ -11,6 +11,7 @@ from pydantic_core import core_schema
 
 from convplan.layers import KINDS, Layer
 from convplan.spec.aliases import TYPES, find_kind
+from convplan.spec.keras_meanings import OPTIONAL_KEYS
 from convplan.spec.model import FIGURES, WIRING, Block, Input, Network, Wiring
 from convplan.values import JsonSchema, Model, any_case, keys_of, wording
 
@@ -127,6 +128,9 @@ def _settings(name: str, model: type[Layer], spellings: dict[str, str]) -> JsonS
         if key != "type":
             ways = [spelling for spelling, meant in spellings.items() if meant == key]
             needed = {"anyOf": [{"required": [key]}, _has_any(ways)]}
+            if key in OPTIONAL_KEYS:
+                has_default = {"pattern": f"^({any_case(OPTIONAL_KEYS[key])})$"}
+                needed["anyOf"].append({"properties": {"type": has_default}})
             settings.setdefault("allOf", []).append(needed)
     return settings
 

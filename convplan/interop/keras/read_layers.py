@@ -22,6 +22,7 @@ from convplan.interop.keras.read_operations import (
 )
 from convplan.interop.keras.site import Site, Unsupported, default_layout
 from convplan.layers import KINDS
+from convplan.spec.keras_meanings import transposed_keys
 
 _OWN = "convplan>"
 _RANKED = re.compile(r"(\w+?)([123])D(\w*)")
@@ -125,13 +126,7 @@ def _transposed(site: Site, x: Tensor) -> Tensor:
     keys, extras = _window(site), site.get("output_padding")
     ones = [1] * len(keys["kernel"])
     windows = list(map(Window, keys["kernel"], keys["stride"] or ones, keys["dilation"] or ones))
-    if keys["padding"] != "same":
-        keys["output_padding"] = extras or [max(w.stride - w.span, 0) for w in windows]
-    elif extras is not None:
-        # Keras then cuts half the kernel from each end, and gives `extra` rows back in turn.
-        cuts = [w.span - w.span % 2 - extra for w, extra in zip(windows, extras, strict=True)]
-        keys["padding"] = [[max(cut, 0) // 2, max(cut + 1, 0) // 2] for cut in cuts]
-        keys["output_padding"] = [max(-cut, 0) for cut in cuts]
+    keys |= transposed_keys(windows, keys["padding"], extras)
     filters, bias = site.config["filters"], site.get("use_bias")
     return _activated(site, site.learned("conv_transpose", x, filters=filters, **keys, bias=bias))
 

@@ -1,0 +1,1 @@
+"""The words of `calc`, read as a spec: shapes, short forms and pasted constructors."""

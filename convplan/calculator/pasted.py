@@ -15,6 +15,7 @@ from convplan.spec.aliases import did_you_mean, nearest_few
 
 _MAX_LENGTH = 20_000
 _MAX_DEPTH = 40
+_STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")  # slides and PDFs curl them
 _PRINTED_NAME = re.compile(r"\((\w+)\):\s*")
 _CONSTRUCTOR = re.compile(r"\(\w+\):|[\w. =]+\(")
 _PRINTED_SEQUENTIAL = re.compile(r"(\(\w+\):\s*)?Sequential\(|\)")
@@ -60,7 +61,8 @@ def is_pasted(word: str) -> bool:
 
 def split_lines(word: str) -> list[str]:
     """A printed `Sequential` as a word for each layer; code over several lines as one line."""
-    lines = [line.strip() for line in word.splitlines() if line.strip()]
+    straight = word.translate(_STRAIGHT_QUOTES)
+    lines = [line.strip() for line in straight.splitlines() if line.strip()]
     if len(lines) > 1 and any(_PRINTED_NAME.match(line) for line in lines):
         return [line for line in lines if not _PRINTED_SEQUENTIAL.fullmatch(line)]
     if is_pasted(word):

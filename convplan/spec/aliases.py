@@ -149,7 +149,7 @@ def nearest_few(word: str, choices: Iterable[str]) -> list[str]:
     from difflib import get_close_matches
 
     word = word[:100].lower()
-    names = list(choices)
+    names = list(dict.fromkeys(choices))
     lower = list(dict.fromkeys(name.lower() for name in names))
     close = get_close_matches(word, lower, n=3, cutoff=0.7)
     containing = [name for name in lower if len(word) > 2 and word in name]

@@ -28,11 +28,6 @@ def safe(text: str) -> str:
     return escape(printable(text))
 
 
-def safe_lines(text: str) -> str:
-    """As `safe`, but line breaks are kept."""
-    return "\n".join(map(safe, text.split("\n")))
-
-
 def shortened(text: str, most: int = 30) -> str:
     text = printable(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"

@@ -279,6 +279,7 @@ def test_the_theme_is_the_readers_but_paper_is_white(visit):
 def test_an_error_links_its_row_its_box_and_its_finding(visit):
     page = visit("zoo:lenet5", input="1x28x28")
     assert page.locator("tr.error").get_attribute("data-name") == "dense1"
+    assert page.inner_text(".finding mark") == "400"
     for link in ("tr.error a", ".drawing:visible a:has(.failed) .box"):
         page.locator(link).click()
         assert "dense1 expects 400 features" in page.inner_text(":target")

@@ -3,18 +3,15 @@
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 
-from click import unstyle
-
 from convplan.planner.plan import Plan
 from convplan.report.columns import COLUMNS, DEFAULT_COLUMNS
-from convplan.report.findings import render_finding, verdict
-from convplan.report.marks import finding_anchor
 from convplan.report.page.charts import CHARTS, render_chart
 from convplan.report.page.diagram import render_diagram
-from convplan.report.page.layers import least_width, page_table, row_anchor
+from convplan.report.page.findings import render_findings
+from convplan.report.page.layers import least_width, page_table
 from convplan.report.page.terms import render_terms
 from convplan.report.rows import TableRow, table_rows
-from convplan.report.svg import safe, safe_lines
+from convplan.report.svg import safe
 from convplan.report.table import Total, heading, total_rows
 
 # Even if some text were to get through as markup, the page could fetch nothing.
@@ -30,7 +27,8 @@ def _resource(name: str) -> str:
 def _total(total: Total) -> str:
     details = [total.with_unit, total.remark] if total.rounded else [total.remark]
     small = "".join(f"<small>{safe(detail)}</small>" for detail in details if detail)
-    return f"<div><dt>{total.label}</dt><dd><b>{total.rounded or total.exact}</b>{small}</dd></div>"
+    figure = (total.rounded or total.exact).replace("×", "×<wbr>")  # never break inside a number
+    return f"<div><dt>{total.label}</dt><dd><b>{figure}</b>{small}</dd></div>"
 
 
 def _header(plan: Plan) -> Iterator[str]:
@@ -41,21 +39,6 @@ def _header(plan: Plan) -> Iterator[str]:
         yield f'<dl class="totals">{"".join(map(_total, total_rows(plan)))}</dl>'
     else:
         yield "<p>There are no totals until the errors below are mended.</p>"
-
-
-def _findings(plan: Plan, rows: Sequence[TableRow]) -> Iterator[str]:
-    if not plan.diagnostics:
-        yield "<p>There are none.</p>"
-        return
-    yield f"<p>{unstyle(verdict(plan.diagnostics))}</p>"
-    row_of = {mark.number: position for position, row in enumerate(rows) for mark in row.own_marks}
-    for number, found in enumerate(plan.diagnostics, 1):
-        yield f'<div class="finding {found.severity}" id="{finding_anchor(number)}">'
-        yield f'<pre class="{found.severity}">{safe_lines(unstyle(render_finding(found)))}</pre>'
-        if number in row_of:
-            name = safe(found.layer or "")
-            yield f'<a href="#{row_anchor(row_of[number])}">Show {name} in the table</a>'
-        yield "</div>"
 
 
 def _charts(plan: Plan) -> Iterator[str]:
@@ -71,7 +54,7 @@ def _body(
     yield from _header(plan)
     yield f"<h2>Diagram</h2>{render_diagram(plan, depth)}"
     yield "<h2>Findings</h2>"
-    yield from _findings(plan, rows)
+    yield from render_findings(plan.diagnostics, rows)
     yield f"<section><h2>Layers</h2><p>{safe(heading(plan))}</p>"
     yield f"{page_table(rows, columns)}</section>"
     headings = {COLUMNS[column].header for column in columns}

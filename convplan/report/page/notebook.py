@@ -1,13 +1,11 @@
 """A plan as a notebook shows it."""
 
-from click import unstyle
-
 from convplan.planner.plan import Plan
 from convplan.report.columns import DEFAULT_COLUMNS
-from convplan.report.findings import render_finding
+from convplan.report.page.findings import finding_text
 from convplan.report.page.layers import plain_table
 from convplan.report.rows import table_rows
-from convplan.report.svg import safe, safe_lines
+from convplan.report.svg import safe
 from convplan.report.table import Total, heading, total_rows
 
 MAX_ROWS = 500
@@ -31,6 +29,6 @@ def render_notebook(plan: Plan) -> str:
     if plan.complete:
         parts.append(f"<table>{''.join(map(_total, total_rows(plan)))}</table>")
     for found in plan.diagnostics:
-        parts.append(f"<pre>{safe_lines(unstyle(render_finding(found)))}</pre>")
+        parts.append(f"<pre>{finding_text(found)}</pre>")
     # Jupyter would set the text between two dollar signs as mathematics.
     return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *parts, "</div>"])

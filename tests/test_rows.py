@@ -7,6 +7,7 @@ import pytest
 
 import convplan as api
 from convplan.report.rows import table_rows
+from tests.helpers import chain
 
 COLUMNS = ("name", "shape", "params", "live_bytes")
 
@@ -46,6 +47,13 @@ def test_the_text_points_at_the_innermost_row_shown(convplan):
     assert (pointed(), pointed("--depth", "0")) == (["concat1"], ["up2"])
 
 
+def test_the_text_cuts_a_long_run_of_unreached_layers_short():
+    plan = api.check(chain("8x8x3:HWC conv:4,k=9" + " relu" * 100)).plan
+    *_, fifth, rest = str(plan).splitlines()
+    assert fifth.split() == ["relu5", "relu", "not", "reached"]
+    assert rest.split() == ["…", "and", "95", "more", "not", "reached"]
+
+
 def test_text_and_html_have_the_same_rows(unet):
     table = ElementTree.fromstring(unet._repr_html_()).find("table/tbody")
     html = [" ".join(row.itertext()).replace("(error)", "").split() for row in table]
@@ -60,6 +68,7 @@ def test_text_and_html_have_the_same_rows(unet):
         {"type": "relu", "from": "nowhere"},
         {"type": "dense", "units": 0},
         {"type": "add"},
+        {"type": "rleu", "repeat": 2},
         {"type": "pair", "width": 3},
         {"type": "pair", "from": ["first", "input"]},
         {"type": "relu", "repeat": "${unknown}"},
@@ -85,7 +94,7 @@ def test_every_kind_of_fault_has_its_row_and_its_box(fault):
         "net.last": "not reached",
     }
     assert re.findall(r'step failed">\n<title>(.*?)<', api.draw(plan)) == ["net.wrong"]
-    assert "Show net.wrong in the table" in api.html_report(plan)
+    assert re.search(r"Show net.wrong\S* in the table", api.html_report(plan))
 
 
 @pytest.mark.parametrize("entry", [3, {"type": "relu", "name": "first"}, {"name": 5}])

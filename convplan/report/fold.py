@@ -23,11 +23,6 @@ class Row(NamedTuple):
     is_open: bool = False  # its children follow as rows of their own
 
     @property
-    def short_name(self) -> str:
-        """The name within its parent."""
-        return _name_within(self.name, self.layers[0].parents[: self.level])
-
-    @property
     def type(self) -> str:
         return (self.group or self.layers[0]).type
 
@@ -46,10 +41,6 @@ class Gap(NamedTuple):
     is_open: bool = False
 
     @property
-    def short_name(self) -> str:
-        return _name_within(self.name, self.layers[0].parents[: self.level])
-
-    @property
     def type(self) -> str:
         return (self.group or self.layers[0]).type
 
@@ -57,10 +48,6 @@ class Gap(NamedTuple):
     def is_reached(self) -> bool:
         """Whether any of it was tried."""
         return any(isinstance(one, PlannedLayer) or one.reached for one in self.layers)
-
-
-def _name_within(name: str, parents: Sequence[Group]) -> str:
-    return name.removeprefix(f"{parents[-1].name}.") if parents else name
 
 
 def _in_order(plan: Plan) -> list[PlannedLayer | UnplannedLayer]:

@@ -1,6 +1,6 @@
 """Which errors and warnings belong to a layer, or to anything inside a block."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from convplan.diagnostics import Severity
@@ -35,6 +35,14 @@ def _blocks_around(plan: Plan) -> dict[str, tuple[Group, ...]]:
     return around
 
 
+def _nearest_known(name: str, known: Container[str]) -> str:
+    """A copy of a repeat may fail before it is a layer. Then the repeat stands for it."""
+    path = name
+    while path and path not in known:
+        path = path.rpartition(".")[0]
+    return path or name
+
+
 class Marks:
     """A plan's errors and warnings by name. Notes are left to the list of findings."""
 
@@ -48,8 +56,9 @@ class Marks:
         around = _blocks_around(plan) if marks else {}
         self._within: dict[str, list[Mark]] = {}
         for mark in marks:
-            for name in (mark.layer, *(group.name for group in around.get(mark.layer, ()))):
-                self._within.setdefault(name, []).append(mark)
+            layer = _nearest_known(mark.layer, around)
+            for name in (layer, *(group.name for group in around.get(layer, ()))):
+                self._within.setdefault(name, []).append(mark._replace(layer=layer))
 
     def within(self, name: str) -> Sequence[Mark]:
         """The marks of a layer, or of a block and all that it holds. Errors come first."""

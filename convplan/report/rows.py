@@ -37,6 +37,13 @@ def _input_row(name: str, shape: Shape, columns: Sequence[str], marks: Marks) ->
     )
 
 
+def _name_within_block(row: Row | Gap) -> str:
+    if row.level == 0:
+        return row.name
+    block = row.layers[0].parents[row.level - 1]
+    return row.name.removeprefix(f"{block.name}.")
+
+
 def _state(gap: Gap, marks: Marks) -> str:
     """What stands in place of a shape that is not known."""
     if marks.has_error(gap.name):
@@ -86,7 +93,7 @@ def table_rows(
             cells = {column: cell(column, row, plan) for column in figures}
         yield TableRow(
             name=row.name,
-            short_name=row.short_name,
+            short_name=_name_within_block(row),
             type=row.type,
             level=row.level,
             cells=cells,

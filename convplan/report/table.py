@@ -1,6 +1,7 @@
 """The layer table and its totals."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from click import style
@@ -15,6 +16,7 @@ from convplan.text import dims, printable
 from convplan.units import rounded, rounded_bytes
 
 ALL_LEVELS = 2 * MAX_NESTING + 1
+_MOST_UNREACHED = 5
 CSV_COLUMNS = (
     "name", "type", "from", "shape", "params", "buffers", "macs", "flops", "activation_bytes",
     "receptive_field",
@@ -92,6 +94,18 @@ def _grid(cells: list[list[str]], columns: Sequence[str], table_format: str) -> 
     return grid([c.header for c in chosen], cells, [c.align for c in chosen], table_format)
 
 
+def _abridged(rows: Iterable[TableRow]) -> Iterator[TableRow]:
+    """The rows, with one standing for the rest of a long run that was not reached."""
+    for is_idle, group in groupby(rows, lambda row: not row.is_reached and not row.marks):
+        run = list(group)
+        if not is_idle or len(run) <= _MOST_UNREACHED + 1:
+            yield from run
+            continue
+        yield from run[:_MOST_UNREACHED]
+        last, more = run[-1], f"… and {len(run) - _MOST_UNREACHED:,} more"
+        yield last._replace(short_name=more, cells=last.cells | {"type": ""})
+
+
 def _with_pointer(line: str, row: TableRow) -> str:
     """The line, pointed out if it is the innermost one shown for an error."""
     errors = [mark for mark in row.marks if mark.severity == "error"]
@@ -104,6 +118,8 @@ def render_text(plan: Plan, columns: Sequence[str] | None = None, depth: int | N
     """The table for a terminal, with colour codes."""
     columns = columns or DEFAULT_COLUMNS
     rows = list(table_rows(plan, columns, depth))
+    if depth is None:
+        rows = list(_abridged(rows))
     cells = [_cells(row, name, columns) for row, name in zip(rows, _tree_names(rows), strict=True)]
     header, rule, *body = _grid(cells, columns, "text").split("\n")
     lines = [heading(plan), "", header, rule, *map(_with_pointer, body, rows)]

@@ -16,6 +16,7 @@ from convplan.spec.source import zoo_paths
 from tests.exportable import STRUCTURES, hostile
 from tests.frameworks.exported import Case, built, check_keras, check_onnx, check_torch
 from tests.frameworks.networks import graphs
+from tests.helpers import chain
 
 torch = pytest.importorskip("torch")
 keras = pytest.importorskip("keras")
@@ -187,3 +188,22 @@ def test_source_passes_ruff(tmp_path):
         command = [sys.executable, "-m", "ruff", *words, "--isolated", "--no-cache", tmp_path]
         result = subprocess.run(command, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.parametrize(
+    ("layer", "opset"),
+    [
+        ("conv:4,k=3", 13),
+        ("hardswish", 14),
+        ("layer_norm", 17),
+        ("mish", 18),
+        ("upsample:size=7,mode=linear", 18),
+        ("pad:1,mode=circular", 19),
+        ("gelu", 20),
+        ("group_norm:2", 21),
+    ],
+)
+def test_onnx_model_has_the_lowest_opset(layer, opset):
+    case = Case(chain(f"4x5x5:CHW relu {layer}"))
+    assert onnx.load_from_string(case.export("onnx")).opset_import[0].version == opset
+    check_onnx(case)

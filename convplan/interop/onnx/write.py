@@ -9,22 +9,13 @@ from convplan.interop import lowering
 from convplan.interop.onnx.write_file import need_room, serialise
 from convplan.interop.onnx.write_graph import GraphWriter
 from convplan.interop.onnx.write_layers import lower
+from convplan.interop.onnx.write_opset import lowest_opset
 from convplan.planner.plan import Plan
 from convplan.text import printable
-
-OPSET = 22
 
 
 def write_onnx(plan: Plan) -> bytes:
     need_room(4 * (plan.totals.params + plan.totals.buffers))
-    opsets = [helper.make_opsetid("", OPSET)]
-    model = onnx.ModelProto(
-        ir_version=helper.find_min_ir_version_for(opsets),
-        opset_import=opsets,
-        producer_name="convplan",
-        producer_version=__version__,
-        doc_string=printable(plan.description),
-    )
     graph, tokens = onnx.GraphProto(name=printable(plan.name)), lowering.token_inputs(plan)
     writer = GraphWriter(graph, [*plan.inputs, *(layer.name for layer in plan.layers)])
     for name, x in plan.inputs.items():
@@ -32,6 +23,14 @@ def write_onnx(plan: Plan) -> bytes:
     lowering.lower_all(plan, lambda layer: lower(writer, layer, tokens))
     for name, y in zip(plan.outputs, lowering.output_shapes(plan), strict=True):
         graph.output.append(_declared(writer.output(name, plan.tensors[name]), y))
+    opsets = [helper.make_opsetid("", lowest_opset(graph))]
+    model = onnx.ModelProto(
+        ir_version=helper.find_min_ir_version_for(opsets),
+        opset_import=opsets,
+        producer_name="convplan",
+        producer_version=__version__,
+        doc_string=printable(plan.description),
+    )
     return serialise(model, graph, list(writer.weights.values()))
 
 

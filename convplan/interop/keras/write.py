@@ -32,7 +32,12 @@ def write_keras(plan: Plan) -> str:
     tokens, names = lowering.token_inputs(plan), Names(_RESERVED)
     inputs: dict[Hashable, str] = {name: _take(names, name) for name in plan.inputs}
     steps = list(_steps(_needed(plan), _lowered(plan, tokens), names))
-    outputs = lowering.output_tensors(plan)
+    outputs: list[Hashable] = list(lowering.output_tensors(plan))
+    for index, tensor in enumerate(outputs):
+        if tensor in inputs:  # Keras 3.10 refuses an input that goes straight out
+            outputs[index] = (tensor, "output", index)
+            name = _take(names, f"{tensor}_output")
+            steps.append(_Step(outputs[index], name, [tensor], call("layers.Identity"), None))
     variables = source.variables({}, [step[:3] for step in steps], outputs)
     variables |= {tensor: "inputs" if name == "input" else name for tensor, name in inputs.items()}
     text = ["def build():"]

@@ -158,6 +158,42 @@ class DilatedMaxPool(layers.Layer):
         return x
 
 
+@keras.saving.register_keras_serializable("convplan", "adaptive_avg_pool")
+class AdaptiveMean(layers.Layer):
+    """Pools to a fixed size, with PyTorch's windows."""
+
+    def __init__(self, size, **kwargs):
+        super().__init__(**kwargs)
+        self.size = size
+
+    def call(self, x):
+        for axis, size in enumerate(self.size, 1):
+            n, pooled = x.shape[axis], []
+            for i in range(size):
+                rows = np.arange(i * n // size, ((i + 1) * n + size - 1) // size)
+                pooled.append(ops.mean(ops.take(x, rows, axis=axis), axis=axis))
+            x = ops.stack(pooled, axis=axis)
+        return x
+
+
+@keras.saving.register_keras_serializable("convplan", "adaptive_max_pool")
+class AdaptiveMax(layers.Layer):
+    """Pools to a fixed size, with PyTorch's windows."""
+
+    def __init__(self, size, **kwargs):
+        super().__init__(**kwargs)
+        self.size = size
+
+    def call(self, x):
+        for axis, size in enumerate(self.size, 1):
+            n, pooled = x.shape[axis], []
+            for i in range(size):
+                rows = np.arange(i * n // size, ((i + 1) * n + size - 1) // size)
+                pooled.append(ops.max(ops.take(x, rows, axis=axis), axis=axis))
+            x = ops.stack(pooled, axis=axis)
+        return x
+
+
 @keras.saving.register_keras_serializable("convplan", "upsample")
 class Interpolate(layers.Layer):
     """Resamples to a size or by a scale, as PyTorch's function of this name."""
@@ -181,6 +217,9 @@ class Interpolate(layers.Layer):
         for axis, n in enumerate(x.shape[1:-1], 1):
             share, rows = np.modf(self.positions(axis - 1, n).clip(0, n - 1))
             low = ops.take(x, rows.astype(int), axis=axis)
+            if self.mode != "linear":
+                x = low
+                continue
             high = ops.take(x, np.minimum(rows + 1, n - 1).astype(int), axis=axis)
             share = share.reshape(-1, *[1] * (x.ndim - 1 - axis))
             x = low + ops.multiply(high - low, share)

@@ -90,7 +90,9 @@ def _layer(layer: Layer, x: Shape, y: Shape) -> Call:
             windows = list(filter(None, map(lowering.even_windows, x.spatial, y.spatial)))
             if len(windows) == x.rank:
                 return _pool_call(layer, x, [Window(*window) for window in windows], "valid")
-            return call(f"layers.Adaptive{_pooling(layer, x)}", one_or_all(y.spatial))
+            # Keras has layers for this only from 3.13.
+            head = "AdaptiveMean" if layer.type == "adaptive_avg_pool" else "AdaptiveMax"
+            return call(head, Arg("size", y.spatial))
         case norm.Norm():
             return _norm(layer)
         case norm.LocalResponseNorm():
@@ -225,10 +227,13 @@ def _dense(layer: dense.Dense, x: Shape, keys: Sequence[Arg]) -> list[Part]:
 
 def _is_beyond_keras(layer: conv.Convolution, x: Shape) -> bool:
     _, strides, dilations, _, _ = zip(*layer.windows(x), strict=True)
-    if isinstance(layer, conv.ConvTranspose) and (
-        layer.groups > 1 or lowering.extends_past_stride(layer, x)
-    ):
-        return True
+    if isinstance(layer, conv.ConvTranspose):
+        if layer.groups > 1 or lowering.extends_past_stride(layer, x):
+            return True
+        extras = lowering.cuts_and_extras(layer, x)[1]
+        # Keras 3.10 refuses an output_padding with a 0 in it.
+        if 0 in extras and any(map(lt, _unasked_rows(layer, x), extras)):
+            return True
     return bool(max(strides) > 1 and max(dilations) > 1)
 
 
@@ -300,12 +305,21 @@ def _transposed_padding(
     """The layer's arguments, and what is left to crop."""
     windows, margins = layer.windows(x), lowering.transposed_margins(layer, x)
     same = [window._replace(padding="same").trims() for window in windows]
-    if is_padded(margins) and margins == same and not apart:
+    # On PyTorch, Keras 3.10 misplaces a "same" that cuts more from one end than from the other.
+    is_even = all(before == after for before, after in same)
+    if is_padded(margins) and margins == same and is_even and not apart:
         return [Arg("padding", "same")], []
     cuts, extras = lowering.cuts_and_extras(layer, x)
-    # Left to itself, Keras fills the last stride where the kernel is shorter than that.
-    unasked = one_or_all(max(w.stride - w.span, 0) for w in windows)
-    return [Arg("output_padding", one_or_all(extras), unasked)], cuts
+    unasked = _unasked_rows(layer, x)
+    if 0 not in extras:
+        return [Arg("output_padding", one_or_all(extras), one_or_all(unasked))], cuts
+    axes = zip(cuts, unasked, extras, strict=True)
+    return [], [(before, after + rows - extra) for (before, after), rows, extra in axes]
+
+
+def _unasked_rows(layer: conv.ConvTranspose, x: Shape) -> list[int]:
+    """Left to itself, Keras fills the last stride where the kernel is shorter than that."""
+    return [max(window.stride - window.span, 0) for window in layer.windows(x)]
 
 
 def _pooling(layer: Layer, x: Shape) -> str:

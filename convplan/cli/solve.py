@@ -180,4 +180,6 @@ def solve_fit(
     if not found.best:
         raise SystemExit(1)
     if output:
-        emit(loading.rewritten(source, found.best[0].vars, options), output, force)
+        text = loading.rewritten(source, found.best[0].vars, options)
+        # As bytes, so that the line ends stay those of the spec on every system.
+        emit(text.encode(errors="backslashreplace"), output, force)

@@ -30,6 +30,7 @@ class Source(NamedTuple):
     path: str
     data: Document
     text: str | None = None
+    newline: str = "\n"  # as the file ends its lines; `text` always has "\n"
 
     @property
     def stem(self) -> str:
@@ -94,9 +95,10 @@ def _decode(path: str, content: bytes) -> Source:
 
 
 def parse(path: str, text: str) -> Source:
+    newline = "\r\n" if "\r\n" in text else "\n"
     text = re.sub(r"\r\n?", "\n", text)
     try:
-        return Source(path, tomli.loads(text), text)
+        return Source(path, tomli.loads(text), text, newline)
     except tomli.TOMLDecodeError as error:
         raise SpecError([_syntax_error(path, text, error)]) from None
     except RecursionError:

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from convplan.diagnostics import Location
-from convplan.spec.positions import find
 from convplan.spec.source import Document, Source
 
 
@@ -45,19 +44,35 @@ def with_values(source: Source, values: Mapping[Location, Any]) -> str:
 
     A value that is not there yet must be a key of a top-level table, such as a limit.
     """
-    text = to_toml(source.data) if source.text is None else source.text
-    for location, value in values.items():
-        places, pair = find(text, [location]), toml_pairs({str(location[-1]): value})
-        table = places.get(location[:1])
-        if location in places:
-            (start, end), new = places[location].value, toml_value(value)
-        elif table is None:
-            start, end, new = len(text), len(text), f"\n[{location[0]}]\n{pair}\n"
-        elif text[table.value[0]] == "[":  # a header
-            start, end, new = table.value[1], table.value[1], f"\n{pair}"
-        elif text[table.value[0]] == "{":
-            start, end, new = table.value[0] + 1, table.value[0] + 1, f" {pair},"
-        else:  # dotted keys
-            start, end, new = table.key[0], table.key[0], f"{location[0]}.{pair}\n"
-        text = text[:start] + new + text[end:]
-    return text
+    import tomlrt  # only writing needs it
+
+    document = tomlrt.loads(to_toml(source.data) if source.text is None else source.text)
+    for (*path, key), value in values.items():
+        if path[0] not in document:
+            document[str(path[0])] = tomlrt.Table.section()
+        table: Any = document
+        for step in path:
+            table = table[step]
+        _assign(table, _spelling(table, str(key)), value)
+    text = tomlrt.dumps(document).removesuffix("\n") + "\n"
+    return text.replace("\n", source.newline)
+
+
+def _spelling(table: Mapping[str, Any], key: str) -> str:
+    """The table's own spelling of a key, which may differ in letter case."""
+    if key in table:
+        return key
+    return next((written for written in table if written.lower() == key), key)
+
+
+def _assign(container: Any, key: str | int, value: Any) -> None:
+    """Change only what differs, so that a list keeps its layout and the comments inside it."""
+    old = container[key] if isinstance(key, int) else container.get(key)
+    if isinstance(value, list | tuple):
+        if isinstance(old, list) and len(old) == len(value):
+            for index, item in enumerate(value):
+                _assign(old, index, item)
+        else:
+            container[key] = list(value)
+    elif type(old) is not type(value) or old != value:
+        container[key] = value

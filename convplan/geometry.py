@@ -20,6 +20,11 @@ T = TypeVar("T")
 _LAYOUT = re.compile(rf"N?(C[{SPATIAL}]{{0,3}}|[{SPATIAL}]{{1,3}}C?)")
 
 
+def length(sizes: range) -> int:
+    """As len(), which on 32-bit Python overflows past 2^31."""
+    return (sizes[-1] - sizes[0]) // sizes.step + 1 if sizes else 0
+
+
 def is_layout(layout: str) -> bool:
     return bool(_LAYOUT.fullmatch(layout)) and len(set(layout)) == len(layout)
 

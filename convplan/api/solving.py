@@ -24,7 +24,8 @@ from convplan.geometry import Dims, Shape
 from convplan.planner.expand import expand
 from convplan.planner.graph import Request
 from convplan.planner.inputs import check_request
-from convplan.sizes.scan import scan_sizes
+from convplan.sizes.limited import within_limits
+from convplan.sizes.scan import scan_sizes, side_to_scan_around
 from convplan.sizes.search import find_sizes
 from convplan.sizes.trial import Demands, Inputs
 from convplan.spec.aliases import find_kind
@@ -56,6 +57,7 @@ class InputSizes(NamedTuple):
     combinations: tuple[Mapping[str, str], ...]  # where axes are tied: a rule for each, per way
     output: str | None
     conflicts: tuple[str, ...]
+    largest: Dims | None = None  # within the limits, in the present proportions, where proved
 
     def __bool__(self) -> bool:
         return self.nearest is not None
@@ -94,8 +96,10 @@ def solve_input(
         if found and not found.nearest and any(len(axis.places) > 1 for axis in inputs.axes):
             inputs = Inputs(inputs.shapes, linked=False)
             found = find_sizes(request, inputs, demands, budget)
-        if found is None or (found.nearest and request.limits):
-            span = _span(range, size, 500)
+        if found and found.nearest and request.limits:
+            found = within_limits(found, request, inputs)
+        if found is None:
+            span = _span(range, side_to_scan_around(request, inputs, demands), 500)
             found = scan_sizes(request, inputs, demands, span, progress)
     formulas = found.formulas or [None] * len(inputs.axes)
     axes = tuple(
@@ -121,6 +125,7 @@ def solve_input(
         ),
         found.output,
         tuple(found.conflicts),
+        tuple(found.largest) if found.largest else None,
     )
 
 

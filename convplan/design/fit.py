@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from convplan.diagnostics import Diagnostic, SpecError
-from convplan.lint.limits import limits_of
+from convplan.geometry import length
 from convplan.planner.count import Tally
 from convplan.planner.expand import expand
 from convplan.planner.graph import Graph, Request
+from convplan.planner.limits import broken_limits, limits_of
 from convplan.planner.plan import Totals
 
 MAX_CANDIDATES = 10_000_000
@@ -106,7 +107,7 @@ class _Job(NamedTuple):
             }
             if missing := [name for name, value in figures.items() if value is None]:
                 score.fault("over-limit", None, f"the network has no {missing[0]}")
-            elif broken := [name for name, limit in limits.items() if figures[name] > limit]:
+            elif broken := broken_limits(totals, limits):
                 score.over_limits += 1
                 score.broken_limits.update(broken)
             else:
@@ -143,7 +144,7 @@ def _scores(job: _Job, total: int, workers: int) -> Iterator[tuple[int, _Score]]
 
 
 def count_candidates(grid: Mapping[str, Sequence[Any]]) -> int:
-    total = math.prod(map(len, grid.values()))
+    total = math.prod(length(v) if isinstance(v, range) else len(v) for v in grid.values())
     if total > MAX_CANDIDATES:
         message = f"that is {total:,} candidates, and a search takes at most 10 million"
         raise SpecError(

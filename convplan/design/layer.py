@@ -1,6 +1,5 @@
 """The kernels, strides and paddings that take one size to another."""
 
-from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import product
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from convplan.diagnostics import LayerError
 from convplan.geometry import MAX_SIZE, Dims, Shape, Window, one_or_all
 from convplan.layers import KINDS
 from convplan.lint.suspicious import overlaps_unevenly
+from convplan.sizes.limited import last_true
 
 TYPES = ("conv", "depthwise_conv", "conv_transpose", "max_pool", "avg_pool")
 MAX_KERNEL = 11
@@ -125,7 +125,7 @@ class _Search:
             size = self.size(widened(width))
             return size > self.out if self.transposed else size < self.out
 
-        width = bisect_left(range(1, MAX_SIZE), True, key=overshoots)
+        width = last_true(lambda width: not overshoots(width), guess=1)
         return widened(width) if width else None
 
     def ranked(self) -> list[_Way]:

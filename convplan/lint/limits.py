@@ -1,16 +1,13 @@
 """Holding a plan to its limits."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from convplan.diagnostics import Diagnostic
 from convplan.planner.graph import Request
+from convplan.planner.limits import broken_limits, limits_of
 from convplan.planner.plan import Plan
 from convplan.text import listed
 from convplan.units import rounded, rounded_bytes
-
-
-def limits_of(request: Request) -> Mapping[str, int]:
-    return {**request.spec.limits, **request.limits}
 
 
 def amount(figure: str, number: int) -> str:
@@ -34,18 +31,17 @@ def _biggest(plan: Plan, figure: str) -> str:
 
 
 def check_limits(request: Request, plan: Plan) -> Iterator[Diagnostic]:
-    for figure, limit in limits_of(request).items():
-        value, from_caller = plan.totals.figure(figure), figure in request.limits
+    limits = limits_of(request)
+    for figure in broken_limits(plan.totals, limits):
+        value, limit = plan.totals.figure(figure), limits[figure]
+        from_caller = figure in request.limits
         at = () if from_caller else ("limits", figure)
         if value is None:
             message = f"{figure} has a limit, but this network has no such figure"
             yield Diagnostic("over-limit", message, at, "remove the limit")
-        elif value > limit:
-            message = (
-                f"{figure} is {amount(figure, value)}, over the limit of {amount(figure, limit)}"
-            )
-            notes = (
-                f"that is {value - limit:,} too many"
-                + "; the limit comes from --limit" * from_caller,
-            )
-            yield Diagnostic("over-limit", message, at, _biggest(plan, figure), notes=notes)
+            continue
+        message = f"{figure} is {amount(figure, value)}, over the limit of {amount(figure, limit)}"
+        note = f"that is {value - limit:,} too many"
+        if from_caller:
+            note += "; the limit comes from --limit"
+        yield Diagnostic("over-limit", message, at, _biggest(plan, figure), notes=(note,))

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from convplan.geometry import Dims, Pair, Reach, Shape
+from convplan.geometry import Dims, Pair, Reach, Shape, length
 from convplan.layers.base import Reaches
 
 MAX_PERIOD = 16_384
@@ -122,7 +122,7 @@ def _compose(field: Field, reach: Reach | None, size: int) -> Field | None:
         periods, phase = divmod(position, reach.period)
         taps = reach.taps(phase)
         # Later periods only move a span along, so its ends come from the first and last taps.
-        ends = taps if len(taps) <= 2 * inner else [*taps[:inner], *taps[-inner:]]
+        ends = taps if length(taps) <= 2 * inner else [*taps[:inner], *taps[-inner:]]
         spans.append(_hull([field.span(tap + periods * reach.step) for tap in ends]))
     return Field(field.size, step, tuple(spans))
 

@@ -9,7 +9,7 @@ from convplan.design.fit import Fit
 from convplan.design.layer import Choice
 from convplan.report.grid import grid
 from convplan.spec.write import toml_value
-from convplan.text import compact, count, listed, printable
+from convplan.text import compact, count, dims, listed, printable
 from convplan.units import rounded_bytes
 
 if TYPE_CHECKING:
@@ -48,8 +48,13 @@ def render_input_sizes(found: "InputSizes", list_sizes: bool) -> str:
     for axis in found.axes if list_sizes else ():
         sizes = ", ".join(map(str, axis.sizes)) or "none"
         lines.append(printable(f"{axis.axis} from {low} to {high}: {sizes}"))
+    at = listed(f"{a.axis} = {n}" for a, n in zip(found.axes, found.nearest, strict=True))
+    if found.largest and not found.independent:
+        lines.append(
+            f"In the present proportions, the limits allow up to {dims(found.largest)}. "
+            + printable(f"Each rule is for one axis alone, from {at}.")
+        )
     if not found.proved:
-        at = listed(f"{a.axis} = {n}" for a, n in zip(found.axes, found.nearest, strict=True))
         held = "" if found.independent else printable(f" Each axis was varied alone, from {at}.")
         lines.append(f"This is not proved for all sizes: only {low} to {high} was searched.{held}")
     elif found.combinations:

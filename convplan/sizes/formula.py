@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 
+from convplan.geometry import length
 from convplan.sizes.symbolic import Stairs
 
 _LONGEST_CYCLE = 4096
@@ -27,7 +28,7 @@ def output_formula(pieces: Sequence[tuple[range, object]]) -> str | None:
     height = math.gcd(*(out - samples[0][1] for _, out in samples))
     if height == 0:
         return str(samples[0][1])
-    run, stairs = max(pieces, key=lambda piece: len(piece[0]))
+    run, stairs = max(pieces, key=lambda piece: length(piece[0]))
     if not isinstance(stairs, Stairs) or stairs.height < 0:
         return None
     slope = Fraction(stairs.height, stairs.width * run.step)

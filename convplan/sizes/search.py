@@ -26,6 +26,7 @@ class Found(NamedTuple):
     conflicts: Sequence[str] = ()
     output: str | None = None  # the layer that `formulas` are about
     formulas: Sequence[str | None] = ()
+    largest: list[int] | None = None  # within the limits, in the present proportions
 
     @classmethod
     def nothing(
@@ -136,6 +137,10 @@ def _last_map(graph: Graph) -> Node | None:
     ranks = {node.shape.rank for node in graph.inputs if node.shape} - {0}
     candidates = [*graph.outputs.values(), *reversed(graph.nodes)]
     return next((node for node in candidates if node.shape and ranks == {node.shape.rank}), None)
+
+
+def varied(sizes: Sequence[int], axis: int, size: int) -> tuple[int, ...]:
+    return (*sizes[:axis], size, *sizes[axis + 1 :])
 
 
 def distance(sizes: Sequence[int], present: Sequence[int]) -> float:

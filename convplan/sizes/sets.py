@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
+from convplan.geometry import length
 from convplan.sizes.symbolic import ENDLESS
 from convplan.text import listed
 
@@ -51,6 +52,13 @@ class SizeSet:
 
     def closest(self, size: int) -> int:
         return size if size in self else min(self.around(size), key=lambda n: abs(n - size))
+
+    def round_down(self, size: int) -> int:
+        """The largest member up to this size, or the least member if all are larger."""
+        return max((run[-1] for run in self.between(1, size)), default=self.runs[0].start)
+
+    def up_to(self, size: int) -> "SizeSet":
+        return SizeSet(self.between(1, size))
 
     @property
     def _tails(self) -> list[range]:
@@ -128,13 +136,13 @@ def _progressions(sizes: Sequence[int]) -> list[range]:
 
 
 def _run_rule(run: range) -> str:
-    if len(run) == 1:
+    if length(run) == 1:
         return str(run[0])
     return f"{run[0]} to {run[-1]}" + (f" in steps of {run.step}" if run.step > 1 else "")
 
 
 def _finite_rule(runs: Sequence[range]) -> str:
-    if len(runs) > 1 and sum(map(len, runs)) <= _MOST_LISTED:
+    if len(runs) > 1 and sum(map(length, runs)) <= _MOST_LISTED:
         runs = _progressions(sorted(chain(*runs)))
     words = list(map(_run_rule, runs[:_MOST_RUNS]))
     if len(runs) > _MOST_RUNS:

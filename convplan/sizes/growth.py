@@ -1,0 +1,93 @@
+"""Which figures never fall as an input grows, so that a limit on them can be found by bisection.
+
+The claim is about sizes at which the network runs. It rests on each kind's arithmetic, so a kind
+that is not named here is taken to promise nothing.
+"""
+
+import math
+from collections.abc import Mapping
+
+from convplan.geometry import Shape
+from convplan.layers import Layer, activation, conv, dense, merge, norm, pool, reshape, resize
+from convplan.layers.sliding import Sliding
+from convplan.planner.graph import Node
+
+_FIXED_REACH = (
+    activation.Activation,
+    dense.Dense,
+    dense.Embedding,
+    merge.Concat,
+    merge.Elementwise,
+    norm.Channelwise,
+    pool.GlobalPool,
+    reshape.ChannelShuffle,
+    reshape.Flatten,
+    reshape.Identity,
+    reshape.Permute,
+)
+"""At every size, an output of these reads the same neighbours, or else a whole axis."""
+
+_GROWING = (
+    *_FIXED_REACH,
+    conv.Convolution,
+    pool.AdaptivePool,
+    pool.Pool,
+    reshape.PixelShuffle,
+    reshape.Reshape,
+    reshape.Slice,
+    resize.Resize,
+)
+"""The outputs and costs of these grow with their inputs, but for the exceptions below."""
+
+
+def never_falls(figure: str, largest: Mapping[Node, Shape]) -> bool:
+    """`largest` holds each tensor's shape at the largest input that is in question."""
+    layers = {node: node.layer for node in largest if node.layer}
+    if not all(map(_output_grows, layers.values())):
+        return False
+    if figure == "flops":
+        return not any(_windows_overlap(layer, largest[node]) for node, layer in layers.items())
+    if figure == "activation_memory":
+        return not any(_may_start_to_overwrite(node, largest) for node in layers)
+    if figure == "receptive_field":
+        has_joins = any(len(node.inputs) > 1 for node in layers)
+        return all(_reach_is_fixed(node, largest, has_joins) for node in layers)
+    return True
+
+
+def _output_grows(layer: Layer) -> bool:
+    if isinstance(layer, reshape.Slice) and layer.stop is not None:
+        # The slice -4:6 takes four values of six, and two of eight.
+        return not layer.start < 0 <= layer.stop
+    return isinstance(layer, _GROWING)
+
+
+def _windows_overlap(layer: Layer, y: Shape) -> bool:
+    """An adaptive pool reads some rows twice, except at the sizes that divide evenly."""
+    return isinstance(layer, pool.AdaptivePool) and math.prod(y.spatial) > 1
+
+
+def _broadcasts(node: Node) -> bool:
+    return isinstance(node.layer, merge.Elementwise) and node.layer.broadcast
+
+
+def _may_start_to_overwrite(node: Node, largest: Mapping[Node, Shape]) -> bool:
+    """An operand that is stretched at one size may fill the output at a larger one.
+
+    The join then works in place, and saves memory. That takes two operands that can grow.
+    """
+    growing = [source for source in node.inputs if math.prod(largest[source].spatial) > 1]
+    return _broadcasts(node) and len(growing) > 1
+
+
+def _reach_is_fixed(node: Node, largest: Mapping[Node, Shape], has_joins: bool) -> bool:
+    layer = node.layer
+    if isinstance(layer, conv.ConvTranspose) or _broadcasts(node):
+        return False
+    if isinstance(layer, Sliding):
+        # With a stride, "same" shifts the windows by the size, and so one branch against another.
+        windows = layer.windows(largest[node.inputs[0]])
+        return not (has_joins and any(w.padding == "same" and w.stride > 1 for w in windows))
+    if isinstance(layer, pool.AdaptivePool):
+        return not _windows_overlap(layer, largest[node])
+    return isinstance(layer, _FIXED_REACH)

@@ -98,3 +98,8 @@ def test_no_length_overflows_on_32_bit_python(monkeypatch):
     assert convplan.plan(chain(f"{2**33}:L max_pool:{2**32}")).totals.receptive_field == (2**32,)
     with pytest.raises(convplan.SpecError, match="10 million"):
         convplan.solve_input("zoo:unet", range=(1, 2**40))
+
+
+def test_a_field_that_is_the_whole_input_after_a_gate():
+    found = convplan.solve_input("zoo:efficientnet_b0", limits={"receptive_field": 100})
+    assert (found.proved, found.largest) == (True, (100, 100))

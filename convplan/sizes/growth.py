@@ -51,7 +51,8 @@ def never_falls(figure: str, largest: Mapping[Node, Shape]) -> bool:
         return not any(_may_start_to_overwrite(node, largest) for node in layers)
     if figure == "receptive_field":
         has_joins = any(len(node.inputs) > 1 for node in layers)
-        return all(_reach_is_fixed(node, largest, has_joins) for node in layers)
+        gates = set(filter(_broadcasts, _after_global_pool(largest)))
+        return all(node in gates or _reach_is_fixed(node, largest, has_joins) for node in layers)
     return True
 
 
@@ -80,6 +81,17 @@ def _may_start_to_overwrite(node: Node, largest: Mapping[Node, Shape]) -> bool:
     return _broadcasts(node) and len(growing) > 1
 
 
+def _after_global_pool(shapes: Mapping[Node, Shape]) -> set[Node]:
+    """Layers that see the whole input at any size. With several inputs, none is certain to."""
+    if sum(node.layer is None for node in shapes) > 1:
+        return set()
+    whole: set[Node] = set()
+    for node in shapes:
+        if isinstance(node.layer, pool.GlobalPool) or not whole.isdisjoint(node.inputs):
+            whole.add(node)
+    return whole
+
+
 def _reach_is_fixed(node: Node, largest: Mapping[Node, Shape], has_joins: bool) -> bool:
     layer = node.layer
     if isinstance(layer, conv.ConvTranspose) or _broadcasts(node):
@@ -88,6 +100,8 @@ def _reach_is_fixed(node: Node, largest: Mapping[Node, Shape], has_joins: bool) 
         # With a stride, "same" shifts the windows by the size, and so one branch against another.
         windows = layer.windows(largest[node.inputs[0]])
         return not (has_joins and any(w.padding == "same" and w.stride > 1 for w in windows))
+    if isinstance(layer, reshape.Slice):
+        return layer.start >= 0
     if isinstance(layer, pool.AdaptivePool):
         return not _windows_overlap(layer, largest[node])
     return isinstance(layer, _FIXED_REACH)

@@ -52,7 +52,7 @@ SECONDS_EACH = 3
 
 def _goal(name: str) -> float:
     """The most time that a warm pass may take, as a multiple of PyTorch's."""
-    ranks = {x.rank for x in convplan.plan(f"zoo:{name}").inputs.values()}
+    ranks = {x.spatial_rank for x in convplan.plan(f"zoo:{name}").inputs.values()}
     return {"resnet50": 1, "mobilenet_v2": 1.25}.get(name, 1.5 if ranks & {1, 3} else 2)
 
 

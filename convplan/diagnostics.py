@@ -99,3 +99,6 @@ class LayerError(Exception):
         self.key = key  # the key to point at
         self.help = help  # general advice, until the linter finds a fix that works
         self.axes = tuple(axes)  # the spatial axes at fault
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LayerError, (self.rule, self.message, self.key, self.help, self.axes)

@@ -12,7 +12,8 @@ from typing import NamedTuple, TypeVar
 from convplan import text
 
 MAX_SIZE = 2**40
-SPATIAL = "DHWLT"
+MAX_RANK = 32
+SPATIAL = "DHWLTF"
 Dims = tuple[int, ...]
 Pair = tuple[int, int]
 T = TypeVar("T")
@@ -42,7 +43,11 @@ def one_or_all(values: Iterable[T]) -> T | tuple[T, ...]:
 
 
 class Shape(NamedTuple):
-    """A tensor's sizes and the letter of each. It always has a channel axis."""
+    """A tensor's sizes, and the letter of each if it has letters.
+
+    A tensor with letters always has a channel axis. One without has the layout "", any number of
+    axes, and none that counts as spatial or as the batch; its last axis serves as the channels.
+    """
 
     dims: Dims
     layout: str
@@ -50,22 +55,36 @@ class Shape(NamedTuple):
     @classmethod
     def of(cls, dims: Iterable[int], layout: str) -> "Shape":
         """The shape that a spec means: without `C` there is one channel, last."""
-        return cls(tuple(dims), layout) if "C" in layout else cls((*dims, 1), layout + "C")
+        if layout and "C" not in layout:
+            return cls((*dims, 1), layout + "C")
+        return cls(tuple(dims), layout)
 
     def __str__(self) -> str:
-        return text.dims(self.dims)
+        return text.dims(self.dims) or "scalar"
+
+    @property
+    def described(self) -> str:
+        """The sizes, and the letters if there are any: `3×8×8, CHW`."""
+        return f"{self}, {self.layout}" if self.layout else str(self)
 
     @property
     def channels_first(self) -> bool:
-        return self.layout[-1] != "C"
+        return self.layout[-1:] not in ("C", "")
 
     @property
     def batched(self) -> bool:
-        return self.layout[0] == "N"
+        return self.layout[:1] == "N"
+
+    @property
+    def batch(self) -> int:
+        """The number of samples."""
+        return self.dims[0] if self.batched else 1
 
     @property
     def channels(self) -> int:
-        return self.dims[self.layout.index("C")]
+        if not self.dims:
+            return 1
+        return self.dims[self.layout.find("C")]  # -1 where there are no letters
 
     @property
     def axes(self) -> str:
@@ -73,14 +92,16 @@ class Shape(NamedTuple):
         return self.layout.strip("NC")
 
     @property
-    def rank(self) -> int:
+    def spatial_rank(self) -> int:
         """The number of spatial axes."""
         return len(self.layout.strip("NC"))
 
     @property
     def spatial(self) -> Dims:
-        batched = self.layout[0] == "N"
-        return self.dims[batched:-1] if self.layout[-1] == "C" else self.dims[batched + 1 :]
+        if not self.layout:
+            return ()
+        start = 1 if self.layout[0] == "N" else 0
+        return self.dims[start:-1] if self.layout[-1] == "C" else self.dims[start + 1 :]
 
     @property
     def size(self) -> int:
@@ -96,7 +117,8 @@ class Shape(NamedTuple):
         return Shape((self.dims[0], *sample.dims), "N" + sample.layout) if self.batched else sample
 
     def resized(self, spatial: Iterable[int], channels: int | None = None) -> "Shape":
-        batch = self.dims[: self.layout[0] == "N"]
+        """The same layout at other sizes. The tensor must have letters."""
+        batch = self.dims[:1] if self.layout[0] == "N" else ()
         if channels is None:
             channels = self.channels
         if self.layout[-1] == "C":

@@ -27,8 +27,8 @@ def compact(sizes: Iterable[object]) -> str:
     return words[0] if len(set(words)) == 1 else dims(words)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def listed(items: Iterable[object], word: str = "and") -> str:

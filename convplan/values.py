@@ -31,7 +31,8 @@ from pydantic import (
 from pydantic_core import CoreSchema, ErrorDetails, core_schema
 
 from convplan.diagnostics import Diagnostic, Location, SpecError
-from convplan.geometry import MAX_SIZE, SPATIAL, is_layout
+from convplan.dtypes import BYTES_PER_VALUE
+from convplan.geometry import MAX_RANK, MAX_SIZE, SPATIAL, is_layout
 from convplan.text import listed, nearest, quoted, suggest
 
 JsonSchema = dict[str, Any]
@@ -155,6 +156,10 @@ def _check_layout(layout: str) -> str:
     return layout
 
 
+def _check_any_layout(layout: str) -> str:
+    return "" if layout in ("", "NONE") else _check_layout(layout)
+
+
 # The parts that types are made of. They have no wording of their own.
 WHOLE = BeforeValidator(_whole_as_int)
 """After an `int` and its bounds: accepts 32.0 for 32."""
@@ -183,6 +188,7 @@ Number = Annotated[float, Field(ge=-MAX_SIZE, le=MAX_SIZE, allow_inf_nan=False),
 Positive = Annotated[
     float, Field(gt=0, le=MAX_SIZE, allow_inf_nan=False), Takes("a number above 0")
 ]
+Unbounded = Annotated[float, Takes("a number, which may be inf or -inf")]
 Rate = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False), Takes("a number from 0 to 1")]
 Integers = Annotated[Integer | ListOf[Integer], Takes("a whole number, or a list of them")]
 
@@ -196,7 +202,7 @@ Dimensions = Annotated[
 ]
 Pattern = Annotated[
     tuple[Count | Annotated[Literal[-1], WHOLE], ...],
-    Field(min_length=1, max_length=6),
+    Field(min_length=1),
     LIST,
     Takes("a list of sizes, each at least 1 or else -1"),
 ]
@@ -214,10 +220,26 @@ Layout = Annotated[
     AfterValidator(_check_layout),
     CAPITALS,
     Takes(
-        'a layout such as "HWC" or "NCL": N (optional) first, up to three of D H W L T, '
+        'a layout such as "HWC" or "NCL": N (optional) first, up to three of D H W L T F, '
         "and C before or after those"
     ),
 ]
+AnyLayout = Annotated[
+    str,
+    AfterValidator(_check_any_layout),
+    CAPITALS,
+    Takes(
+        'a layout such as "HWC" or "NCL": N (optional) first, up to three of D H W L T F, '
+        'and C before or after those; or "none"'
+    ),
+]
+AnyShape = Annotated[
+    tuple[Count, ...],
+    Field(max_length=MAX_RANK),
+    LIST,
+    Takes("a list of sizes, each a whole number of at least 1"),
+]
+Dtype = Annotated[str, word(*BYTES_PER_VALUE)]
 Axis = Annotated[
     str,
     Field(pattern=f"^[C{SPATIAL}c{SPATIAL.lower()}]$"),

@@ -7,7 +7,7 @@ import pytest
 import convplan
 from convplan.geometry import Window, layout_for
 from convplan.planner.expand import expand
-from convplan.planner.graph import Request
+from convplan.planner.expansion import Request
 from convplan.spec.model import Spec
 from tests.helpers import chain, error
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import convplan
 from convplan.planner.count import Tally
 from convplan.planner.expand import expand
-from convplan.planner.graph import Request
+from convplan.planner.expansion import Request
 from convplan.sizes.limited import last_true
 from convplan.sizes.trial import Inputs
 from convplan.spec.model import FIGURES, Spec

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import convplan
 from convplan.planner.expand import expand
-from convplan.planner.graph import Request
+from convplan.planner.expansion import Request
 from convplan.sizes.sets import SizeSet
 from convplan.sizes.symbolic import ENDLESS, Run, Split, Stairs
 from convplan.sizes.trial import Inputs

@@ -35,7 +35,7 @@ def export(spec: SpecLike, to: str, **options: Unpack[Options]) -> str | bytes:
         # A plan does not know where in the text its layers stand.
         nodes = expand(make_request(source, options)).names
         found = [
-            nodes[name].finding("not-exportable", reason.message, reason.key, reason.help)
+            nodes[name].producer.finding("not-exportable", reason.message, reason.key, reason.help)
             for name, reason in refusal.reasons.items()
         ]
         first = {finding.location: finding for finding in reversed(found)}

@@ -3,14 +3,16 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypedDict
+from typing import Annotated, Any, TypedDict
 
+from convplan.api.models import ReadModel
 from convplan.api.native import native
 from convplan.api.overrides import check_overrides
 from convplan.diagnostics import CallError, Location, SpecError
-from convplan.lint.linter import unknown_rules
+from convplan.dtypes import NETWORK_DTYPES
+from convplan.lint.linter import Policy, unknown_rules
 from convplan.planner.expand import expand
-from convplan.planner.graph import Request
+from convplan.planner.expansion import Request, entry_of
 from convplan.planner.shapes import new_expects
 from convplan.spec.arguments import Sized, parse_limit, parse_shape
 from convplan.spec.model import Spec, Var
@@ -18,9 +20,9 @@ from convplan.spec.positions import locate
 from convplan.spec.source import Source, read
 from convplan.spec.write import with_values
 from convplan.text import quoted
-from convplan.values import Count, RuleNames, ValueType, WrongValue, parse
+from convplan.values import Count, RuleNames, ValueType, WrongValue, parse, word
 
-SpecLike = str | os.PathLike[str] | Mapping[str, Any] | Source
+SpecLike = str | os.PathLike[str] | Mapping[str, Any] | Source | ReadModel
 """A path, `zoo:NAME`, `-` for standard input, or a spec as a dictionary."""
 ShapeLike = str | int | Sequence[int]
 
@@ -30,14 +32,19 @@ class Options(TypedDict, total=False):
 
     input: ShapeLike | Mapping[str, ShapeLike] | None
     batch: int | None
+    dtype: str | None
     vars: Mapping[str, Any] | None
     limits: Mapping[str, int | str] | None
     select: Sequence[str]
     ignore: Sequence[str]
 
 
-def load(spec: SpecLike, options: Options) -> Source:
-    if isinstance(spec, Source):
+NetworkDtype = Annotated[str, word(*NETWORK_DTYPES)]
+
+
+def open_network(spec: SpecLike, options: Options) -> Source | ReadModel:
+    """Read what the caller points at: a spec, or a model."""
+    if isinstance(spec, Source | ReadModel):
         return spec
     if isinstance(spec, Mapping):
         return Source("", native(spec))
@@ -49,6 +56,16 @@ def load(spec: SpecLike, options: Options) -> Source:
     return read(path)
 
 
+def load(spec: SpecLike, options: Options) -> Source:
+    """As `open_network`, but a model is written down as a spec, for work that changes it."""
+    network = open_network(spec, options)
+    if isinstance(network, Source):
+        return network
+    from convplan.spec.describe import describe
+
+    return Source(network.path, describe(network.graph), is_sized=True)
+
+
 def input_sizes(options: Options) -> dict[str | None, Sized]:
     given = native(options.get("input"))
     if isinstance(given, Mapping):
@@ -56,15 +73,42 @@ def input_sizes(options: Options) -> dict[str | None, Sized]:
     return {} if given is None else {None: parse_shape(given)}
 
 
-def make_request(source: Source, options: Options) -> Request:
+def batch_size(options: Options) -> int | None:
+    batch = options.get("batch")
+    return None if batch is None else int(argument("batch", batch, Count))
+
+
+def chosen_dtype(options: Options) -> str | None:
+    dtype = options.get("dtype")
+    return None if dtype is None else str(argument("dtype", dtype, NetworkDtype))
+
+
+def make_policy(options: Options) -> Policy:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    sizes, batch = input_sizes(options), options.get("batch")
+    return Policy(
+        limits=parse_limits(options.get("limits")),
+        select=_rules(options.get("select", ())),
+        ignore=_rules(options.get("ignore", ())),
+    )
+
+
+def make_request(source: Source, options: Options) -> Request:
+    policy = make_policy(options)
+    sizes = {} if source.is_sized else input_sizes(options)
+    batch = None if source.is_sized else batch_size(options)
     variables = {k: argument(k, v, Var) for k, v in (options.get("vars") or {}).items()}
-    limits = parse_limits(options.get("limits"))
-    batch = None if batch is None else argument("batch", batch, Count)
-    select, ignore = (_rules(options.get(key, ())) for key in ("select", "ignore"))
-    request = Request(Spec(source.data), sizes, batch, variables, limits, not sizes, select, ignore)
+    request = Request(
+        spec=Spec(source.data),
+        sizes=sizes,
+        batch=batch,
+        vars=variables,
+        limits=policy.limits,
+        expects=not sizes,
+        select=policy.select,
+        ignore=policy.ignore,
+        dtype=chosen_dtype(options),
+    )
     check_overrides(request)
     return request
 
@@ -109,10 +153,13 @@ def rewritten(source: Source, values: Mapping[str, Any], options: Options) -> st
     request = request._replace(vars={**request.vars, **values}, expects=False)
     graph = expand(request)
     changes: dict[Location, Any] = {("vars", name): value for name, value in request.vars.items()}
-    for node in graph.inputs if request.sizes or request.batch else ():
-        if node.shape:
-            changes[(*node.entry.location, "shape")] = node.shape.dims
-            changes[(*node.entry.location, "layout")] = node.shape.layout
+    for tensor in graph.inputs if request.sizes or request.batch else ():
+        if tensor.shape:
+            at = entry_of(tensor.producer).location
+            changes[(*at, "shape")] = tensor.shape.dims
+            changes[(*at, "layout")] = tensor.shape.layout or "none"
+    if request.dtype:
+        changes["dtype",] = request.dtype
     for figure, amount in native(options.get("limits") or {}).items():
         changes["limits", parse_limit(figure, amount)[0]] = amount
     return with_values(source, changes | new_expects(graph))

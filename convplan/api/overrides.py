@@ -5,9 +5,10 @@ from typing import Any
 
 from convplan.diagnostics import CallError, Location, SpecError
 from convplan.geometry import Shape
-from convplan.planner.graph import Request
-from convplan.planner.inputs import declared_inputs, input_shape
-from convplan.spec.expressions import ExpressionError, Scope, Unavailable, evaluate, names_in
+from convplan.graph.formulas import Unavailable
+from convplan.planner.expansion import Request
+from convplan.planner.inputs import changed_input, declared_input, declared_inputs
+from convplan.spec.expressions import ExpressionError, Vars, evaluate, names_in
 from convplan.text import listed, quoted
 from convplan.values import Padding, WrongValue, parse
 
@@ -24,7 +25,7 @@ def check_overrides(request: Request) -> None:
         _check_batch(request)
 
 
-def _scope(request: Request, given: Scope) -> Scope:
+def _scope(request: Request, given: Vars) -> Vars:
     """The network's vars, with the given values. A var whose expression fails is None."""
     scope = dict(given)
     for name, value in request.spec.network.vars.items():
@@ -83,7 +84,8 @@ def check_var_types(request: Request) -> None:
 def _shape(name: str, raw: Any, at: Location, request: Request) -> Shape | None:
     """An input's shape; None where it has a fault, which the planner reports."""
     try:
-        return input_shape(name, raw, at, _scope(request, dict(request.vars)), request)
+        declared = declared_input(name, raw, at, _scope(request, dict(request.vars)))
+        return changed_input(name, declared, request)
     except (SpecError, Unavailable):
         return None
 
@@ -101,7 +103,7 @@ def _check_vars_reach_inputs(request: Request) -> None:
     for name, (raw, at) in declared_inputs(request.spec.network).items():
         own = _shape(name, raw, at, request._replace(sizes={}, batch=None))
         final = _shape(name, raw, at, request)
-        if own is None or final is None:
+        if own is None or final is None or not own.layout:
             continue
         final_sizes = dict(zip(final.layout, final.dims, strict=True))
         written = raw["shape"]

@@ -3,9 +3,18 @@
 from dataclasses import replace
 from typing import NamedTuple, Unpack
 
-from convplan.api.loading import Options, SpecLike, load, located, make_request
-from convplan.diagnostics import Diagnostic, SpecError
-from convplan.lint.linter import lint
+from convplan.api.loading import (
+    Options,
+    SpecLike,
+    chosen_dtype,
+    located,
+    make_policy,
+    make_request,
+    open_network,
+)
+from convplan.api.models import ReadModel
+from convplan.diagnostics import CallError, Diagnostic, SpecError
+from convplan.lint.linter import lint_model, lint_spec
 from convplan.planner import plan as planned
 from convplan.planner.count import make_plan
 from convplan.planner.expand import expand
@@ -50,15 +59,30 @@ class Checked(NamedTuple):
 
 
 def check(spec: SpecLike, **options: Unpack[Options]) -> Checked:
-    """Lint a spec. Its errors are returned, not raised."""
+    """Lint a spec or a model. Its errors are returned, not raised."""
     try:
-        source = load(spec, options)
+        source = open_network(spec, options)
+        if isinstance(source, ReadModel):
+            return _check_model(source, options)
         with located(source):
             graph = expand(make_request(source, options))
     except SpecError as error:
         return Checked(error.diagnostics, None)
     result = make_plan(graph, source.stem)
-    found = locate(lint(graph, result), source)
+    return _checked(result, locate(lint_spec(graph, result), source))
+
+
+def _check_model(model: ReadModel, options: Options) -> Checked:
+    if options.get("vars"):
+        raise CallError("a model has no vars to set; only a spec does")
+    graph, policy = model.graph, make_policy(options)
+    graph.dtype = chosen_dtype(options) or graph.dtype
+    result = make_plan(graph, model.stem)
+    found = lint_model(graph, result, policy)
+    return _checked(result, tuple(d._replace(path=d.path or model.path) for d in found))
+
+
+def _checked(result: planned.Plan, found: tuple[Diagnostic, ...]) -> Checked:
     return Checked(found, replace(Plan(**vars(result)), diagnostics=found))
 
 

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Annotated, Any, NamedTuple, Unpack
 
 from convplan.api.loading import (
+    NetworkDtype,
     Options,
     ShapeLike,
     SpecLike,
@@ -22,7 +23,7 @@ from convplan.design.grid import parse_values
 from convplan.diagnostics import CallError, SpecError
 from convplan.geometry import Dims, Shape
 from convplan.planner.expand import expand
-from convplan.planner.graph import Request
+from convplan.planner.expansion import Request
 from convplan.planner.inputs import check_request
 from convplan.sizes.limited import within_limits
 from convplan.sizes.scan import scan_sizes, side_to_scan_around
@@ -31,7 +32,7 @@ from convplan.sizes.trial import Demands, Inputs
 from convplan.spec.aliases import find_kind
 from convplan.spec.arguments import parse_figure, parse_limit, parse_shape
 from convplan.spec.layouts import SPATIAL_RANKS, Clues, Reading, read_input
-from convplan.spec.model import BYTES_PER_VALUE, Var
+from convplan.spec.model import Var
 from convplan.text import listed, quoted
 from convplan.values import Count, word
 
@@ -271,13 +272,13 @@ def new(
     """Draft a classifier for `SHAPE[:LAYOUT]`, as wide as the limits allow. Returns its TOML."""
     reading, limits = draft_input(shape), native(limits)
     parse_limits(limits)  # refuses a figure that is limited twice
-    if not reading.shape.rank:
+    if not reading.shape.spatial_rank:
         raise CallError(f"{shape} is flat; a convolutional network needs one to three spatial axes")
     brief = starter.Brief(
         reading.table,
         argument("classes", classes, Count),
         argument("style", style, Annotated[str, word(*starter.STYLES)]),
-        argument("dtype", dtype, Annotated[str, word(*BYTES_PER_VALUE)]),
+        argument("dtype", dtype, NetworkDtype),
         {parse_limit(figure, amount)[0]: amount for figure, amount in (limits or {}).items()},
     )
     return starter.draft(brief)

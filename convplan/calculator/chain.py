@@ -18,7 +18,7 @@ from convplan.calculator.typed import TypedLayer
 from convplan.diagnostics import Diagnostic, SpecError
 from convplan.geometry import Shape
 from convplan.planner.expand import expand
-from convplan.planner.graph import Request
+from convplan.planner.expansion import Request
 from convplan.spec.layouts import Clues, Reading, read_input
 from convplan.spec.model import Spec
 from convplan.spec.positions import Span

@@ -54,7 +54,7 @@ def read_common(call: Call) -> None:
     x = call.find_input()
     if x is None:
         return
-    if data_format and x.rank and x.channels_first != (data_format == "channels_first"):
+    if data_format and x.spatial_rank and x.channels_first != (data_format == "channels_first"):
         raise call.error(f"data_format is {data_format}, but the input is {x} ({x.layout})")
     if declared is not None and not _fits(declared, x.sample.dims):
         said = dims(declared) if isinstance(declared, list) else declared

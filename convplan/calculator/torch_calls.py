@@ -75,7 +75,7 @@ def _adaptive_pool(kind: str, call: Call) -> list[TypedLayer]:
     size = call.required("output_size")
     if isinstance(size.value, list) and None in size.value:  # None keeps an axis as it is
         x = call.find_input()
-        kept = x.spatial if x and x.rank == len(size.value) else [1] * len(size.value)
+        kept = x.spatial if x and x.spatial_rank == len(size.value) else [1] * len(size.value)
         sizes = [n if asked is None else asked for asked, n in zip(size.value, kept, strict=True)]
         size = size._replace(value=sizes)
     return [call.layer(f"{kind}{call.rank}d", size=size)]
@@ -125,7 +125,11 @@ def _unflatten(call: Call) -> list[TypedLayer]:
     call.required("dim")
     call.need("dim", 1, -1)
     shape, x = call.required("unflattened_size"), call.find_input()
-    if (x and x.rank) or not isinstance(shape.value, list) or not 1 <= len(shape.value) <= 4:
+    if (
+        (x and x.spatial_rank)
+        or not isinstance(shape.value, list)
+        or not 1 <= len(shape.value) <= 4
+    ):
         raise call.error("convplan can count Unflatten only from flat features to up to four axes")
     return [call.layer("reshape", shape=shape, layout=layout_for(len(shape.value), first=True))]
 
@@ -176,7 +180,7 @@ def _softmax(kind: str, call: Call) -> list[TypedLayer]:
     if dim is None or x is None:
         return [call.layer(kind)]
     # PyTorch holds a map with its channels first, however its shape was typed.
-    layout = "C" + x.axes if x.rank > 1 else x.sample.layout
+    layout = "C" + x.axes if x.spatial_rank > 1 else x.sample.layout
     return [call.layer(kind, axis=Given(axis_letter(call, "dim", dim, layout), "dim"))]
 
 

@@ -43,7 +43,7 @@ limit_option = click.option(
 
 
 def spec_options(command: Command) -> Command:
-    """Add --input, --batch, --set and --limit, which reach the command as `options`."""
+    """Add --input, --batch, --dtype, --set and --limit. They reach the command as `options`."""
 
     @click.option(
         "--input",
@@ -53,12 +53,14 @@ def spec_options(command: Command) -> Command:
         help="Another input shape, as in 320x320x3.",
     )
     @click.option("--batch", type=int, help="The batch size.")
+    @click.option("--dtype", metavar="TYPE", help="The type of the values, in place of the spec's.")
     @click.option("--set", "variables", multiple=True, metavar="VAR=VALUE", help="Set a var.")
     @limit_option
     @functools.wraps(command)
     def with_options(
         inputs: tuple[str, ...],
         batch: int | None,
+        dtype: str | None,
         variables: tuple[str, ...],
         limits: tuple[str, ...],
         **rest: Any,
@@ -69,6 +71,7 @@ def spec_options(command: Command) -> Command:
         options: Options = {
             "input": input_shapes(inputs),
             "batch": batch,
+            "dtype": dtype,
             "vars": {name: parse_value(value) for name, value in values.items()},
             "limits": assignments("--limit", "FIGURE=VALUE", limits),
         }

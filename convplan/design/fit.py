@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from convplan.diagnostics import Diagnostic, SpecError
 from convplan.geometry import length
+from convplan.graph.graph import Graph
 from convplan.planner.count import Tally
 from convplan.planner.expand import expand
-from convplan.planner.graph import Graph, Request
+from convplan.planner.expansion import Request
 from convplan.planner.limits import broken_limits, limits_of
 from convplan.planner.plan import Totals
 

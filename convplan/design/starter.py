@@ -9,7 +9,7 @@ from convplan.geometry import Dims, Shape, one_or_all
 from convplan.lint.limits import check_limits
 from convplan.planner.count import make_plan
 from convplan.planner.expand import expand
-from convplan.planner.graph import Request
+from convplan.planner.expansion import Request
 from convplan.planner.plan import Plan
 from convplan.spec.model import Spec
 from convplan.spec.source import Document, parse
@@ -115,7 +115,7 @@ class Brief(NamedTuple):
         if graph.errors:
             raise SpecError(graph.errors)
         plan = make_plan(graph, "")
-        return plan, list(check_limits(request, plan))
+        return plan, list(check_limits(plan, request.spec.limits, {}))
 
 
 def _strides(brief: Brief) -> list[Dims]:

@@ -22,7 +22,7 @@ Given = Mapping[str, "Array | Stored"]
 
 def planned_arrays(layer: PlannedLayer) -> dict[str, Dims]:
     """The shapes of a layer's weights and buffers, by the plan."""
-    return {**layer.weights, **layer.settings.buffers(layer.input_shapes[0])}
+    return {**layer.weights, **layer.settings.buffers(layer.input_shapes)}
 
 
 def _opened(value: Any, files: ExitStack) -> Any:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from convplan.dtypes import BYTES_PER_VALUE
 from convplan.executor.given import planned_arrays
 from convplan.executor.kernels import KERNELS
 from convplan.executor.kernels.base import BLOCK, Array
@@ -13,7 +14,6 @@ from convplan.layers.base import per_axis, total_size
 from convplan.layers.conv import Convolution, ConvTranspose
 from convplan.layers.pool import Pool
 from convplan.planner.plan import Plan, PlannedLayer
-from convplan.spec.model import BYTES_PER_VALUE
 
 
 class Need(NamedTuple):

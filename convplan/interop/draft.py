@@ -60,7 +60,7 @@ class Tensor:
 
     @property
     def params(self) -> int:
-        return total_size(self.layer.weights(self.sources[0].shape)) if self.layer else 0
+        return total_size(self.layer.weights([self.sources[0].shape])) if self.layer else 0
 
 
 class Draft:

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from convplan.geometry import Dims, Pair, Shape
-from convplan.layers import Layer
+from convplan.layers import KINDS, Layer
 from convplan.layers.activation import Activated
-from convplan.layers.base import KINDS, per_axis
+from convplan.layers.base import axis_position, per_axis
 from convplan.layers.conv import ConvTranspose
 from convplan.layers.pool import AvgPool, Pool
 from convplan.layers.reshape import Permute
@@ -90,7 +90,7 @@ def token_inputs(plan: Plan) -> set[str]:
     ids = {layer.from_[0] for layer in plan.layers if layer.type == "embedding"}
     values = {name for layer in plan.layers if layer.type != "embedding" for name in layer.from_}
     values.update(output_tensors(plan))
-    return {name for name, x in plan.inputs.items() if x.rank and name in ids - values}
+    return {name for name, x in plan.inputs.items() if x.spatial_rank and name in ids - values}
 
 
 def output_tensors(plan: Plan) -> list[str]:
@@ -117,9 +117,9 @@ def sizes(x: Shape, first: bool, tokens: bool = False) -> Dims:
     return (x.channels, *x.spatial) if first else (*x.spatial, x.channels)
 
 
-def position(axis: str, x: Shape, first: bool) -> int:
+def position(axis: str | int, x: Shape, first: bool) -> int:
     """Where an axis stands in the target, the batch axis being 0."""
-    return 1 + letters(x, first).index(axis)
+    return 1 + letters(x, first).index(x.layout[axis_position(axis, x)])
 
 
 class Move(NamedTuple):

@@ -30,7 +30,7 @@ def tidy_settings(layer: Layer, keys: Iterable[str], x: Shape) -> Document:
     values = {key: getattr(layer, key) for key in keys}
     for key in values.keys() - {"shape", "order"}:
         per_channel = layer.type == "rescale"
-        values[key] = _once(values[key], x.channels if per_channel else x.rank)
+        values[key] = _once(values[key], x.channels if per_channel else x.spatial_rank)
     if defaults.get("padding") == "valid" and "padding" in values and unpadded(values["padding"]):
         del values["padding"]
     if isinstance(layer, Pool):

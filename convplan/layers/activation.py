@@ -1,12 +1,22 @@
 """Activations, as layers of their own and as the `activation` key of other layers."""
 
 from collections.abc import Sequence
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Shape
-from convplan.layers.base import Layer, Reaches, Weights, along, axis_position, kind
-from convplan.values import Axis, Flag, Number, word
+from convplan.layers.base import (
+    Layer,
+    Pointwise,
+    Reading,
+    Storage,
+    Weighted,
+    Weights,
+    across,
+    axis_position,
+    kind,
+)
+from convplan.values import AnyAxis, Flag, Number, word
 
 FLOPS_PER_VALUE = {
     "identity": 0,
@@ -57,9 +67,9 @@ class Activated(Layer):
     def own_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         raise NotImplementedError
 
-    def weights(self, x: Shape) -> Weights:
+    def weights(self, inputs: Sequence[Shape]) -> Weights:
         slope: Weights = {"slope": (1,)} if self.activation == "prelu" else {}
-        return self.own_weights(x) | slope
+        return self.own_weights(inputs[0]) | slope
 
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return self.own_flops(inputs, y) + FLOPS_PER_VALUE[self.activation] * y.size
@@ -69,16 +79,21 @@ class Activated(Layer):
     "relu", "relu6", "silu", "hardswish", "sigmoid", "tanh", "selu", "mish", "softplus",
     "softsign", "abs",
 )  # fmt: skip
-class Activation(Layer):
+class Activation(Pointwise):
     """A function of each value, as PyTorch defines it."""
 
-    storage: ClassVar[Literal["in_place"]] = "in_place"
+    storage: ClassVar[Storage] = "in_place"
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
         return inputs[0]
 
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return FLOPS_PER_VALUE[self.type] * y.size
+
+    def output_dtypes(self, given: Sequence[str], network_dtype: str) -> tuple[str, ...]:
+        if self.type in ("relu", "relu6", "abs", "clip"):
+            return (given[0],)
+        return super().output_dtypes(given, network_dtype)
 
 
 @kind("leaky_relu")
@@ -89,12 +104,13 @@ class LeakyRelu(Activation):
 
 
 @kind("prelu")
-class Prelu(Activation):
+class Prelu(Activation, Weighted):
     """A leaky ReLU that learns its slope: one in all, one per channel, or one per value."""
 
     slopes: Annotated[str, word("one", "channel", "value")] = "one"
 
-    def weights(self, x: Shape) -> Weights:
+    def weights(self, inputs: Sequence[Shape]) -> Weights:
+        x = inputs[0]
         return {"slope": {"one": (1,), "channel": (x.channels,)}.get(self.slopes, x.sample.dims)}
 
 
@@ -138,14 +154,14 @@ class Clip(Activation):
 class Softmax(Activation):
     """Normalises along `axis`."""
 
-    axis: Axis = "C"
+    axis: AnyAxis = "C"
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
         axis_position(self.axis, inputs[0])
         return inputs[0]
 
-    def reach(self, x: Shape, y: Shape) -> Reaches | None:
-        return along(self.axis, x, None)
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+        return across(self.axis, inputs[0])
 
 
 def activation_of(layer: Layer) -> str:

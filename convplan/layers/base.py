@@ -2,84 +2,157 @@
 
 import builtins
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
+from enum import Enum, auto
 from typing import ClassVar, Literal, TypeVar
 
 from convplan.diagnostics import LayerError
-from convplan.geometry import Dims, Reach, Shape
+from convplan.dtypes import has_fractions, promoted
+from convplan.geometry import Dims, Reach, Shape, is_layout
 from convplan.text import count, dims
-from convplan.values import Model, Name
+from convplan.values import Dtype, Model, Name
 
 Weights = dict[str, Dims]
+Storage = Literal["new", "in_place", "view"]
+Holds = Literal["activation", "parameter", "buffer", "constant"]
+AxisName = str | int
+"""An axis as a letter of the layout, or as a position that counts from 0 or from -1."""
+
+
+class Reads(Enum):
+    """Which positions of its inputs one position of a layer's output depends on."""
+
+    OWN_POSITION = auto()
+    EVERYTHING = auto()
+    MOVED = auto()  # one position, elsewhere; `spatial_sources` may say where
+    UNKNOWN = auto()
+
+
 Reaches = Sequence[Reach | None]
 """One per spatial axis of the output; None where an output reads the whole axis."""
+Reading = Reads | Reaches
 
 
 class Layer(Model):
     """A layer's own settings. Its name and its wiring belong to the graph.
 
     `inputs` holds the shapes that `from` names, followed by that of `like` where the kind has one.
+    `y` is the shape of the first output.
     """
 
     type: Name
 
     arity: ClassVar[tuple[int, float]] = (1, 1)
     """The fewest and the most inputs."""
-    storage: ClassVar[Literal["new", "in_place", "view"]] = "new"
+    storage: ClassVar[Storage] = "new"
+    keeps_integers: ClassVar[bool] = False
+    """True where whole numbers in give whole numbers out."""
+
+    @property
+    def holds(self) -> Holds:
+        """What its outputs are to the network."""
+        return "activation"
+
+    def ports(self) -> tuple[str, ...]:
+        """What each output is called behind the layer's name; "" is the name alone."""
+        return ("",)
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
-        """The output's shape. Raises LayerError where the layer can't take these inputs."""
+        """The shape of the one output. A kind with several overrides `outputs` instead."""
         raise NotImplementedError
 
-    def weights(self, x: Shape) -> Weights:
+    def outputs(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
+        """The outputs' shapes. Raises LayerError where the layer can't take these inputs."""
+        return (self.output(inputs),)
+
+    def output_despite_error(self, inputs: Sequence[Shape]) -> Shape | None:
+        """The output where it is certain although `output` failed, so checking can go on."""
+        return None
+
+    def output_dtypes(self, given: Sequence[str], network_dtype: str) -> tuple[str, ...]:
+        """The type of each output, from those of the inputs."""
+        dtype = promoted(given)
+        if has_fractions(network_dtype) and not has_fractions(dtype) and not self.keeps_integers:
+            dtype = network_dtype
+        return (dtype,) * len(self.ports())
+
+    def weights(self, inputs: Sequence[Shape]) -> Weights:
         """The shapes of the learned arrays."""
         return {}
 
-    def buffers(self, x: Shape) -> Weights:
+    def buffers(self, inputs: Sequence[Shape]) -> Weights:
         """The shapes of the arrays that are kept but not learned."""
         return {}
 
-    def macs(self, x: Shape, y: Shape) -> int:
+    def dtype_of_weight(self, name: str, network_dtype: str) -> str:
+        return network_dtype
+
+    def macs(self, inputs: Sequence[Shape], y: Shape) -> int:
         return 0
 
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         """The work beyond the multiply-adds. No default: no kind may count as zero by oversight."""
         raise NotImplementedError
 
-    def reach(self, x: Shape, y: Shape) -> Reaches | None:
-        """What an output reads of its input; None where it reads only its own position."""
-        return None
+    def unknown_figures(self) -> tuple[str, ...]:
+        """The figures to which the layer adds more than it can say."""
+        return ()
+
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+        """What an output reads of the inputs. It is unknown unless a kind states it."""
+        return Reads.UNKNOWN
 
     def spatial_sources(self, x: Shape, y: Shape) -> Sequence[int | None] | None:
         """For a layer that moves axes: which spatial axis of the input each of the output's was."""
         return None
 
-    def output_despite_error(self, x: Shape) -> Shape | None:
-        """The output where it is certain although `output` failed, so checking can go on."""
-        return None
+    def counts_axes_from_front(self) -> bool:
+        """True if it would mean something else once a batch axis is put in front."""
+        axes = as_tuple(getattr(self, "axis", ()))
+        return any(isinstance(axis, int) and axis >= 0 for axis in axes)
 
     def is_exact(self, inputs: Sequence[Shape]) -> bool:
         """False where a window drops a row or a crop is uneven."""
         return True
 
-    def summary(self, x: Shape) -> str:
+    def summary(self, inputs: Sequence[Shape]) -> str:
         """The settings that matter most, for tables and diagrams: `5×5 /2`."""
         return ""
 
     def explain(self, inputs: Sequence[Shape], y: Shape) -> list[str]:
         """The layer's arithmetic, worked as a textbook would."""
         lines = []
-        if weights := self.weights(inputs[0]):
+        if weights := self.weights(inputs):
             terms = " + ".join(f"{dims(shape)} ({name})" for name, shape in weights.items())
             lines.append(f"{terms} = {count(total_size(weights), 'parameter')}")
         return lines
+
+
+class Pointwise(Layer):
+    """A layer whose output at a position depends on its inputs at that position alone."""
+
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+        return Reads.OWN_POSITION
+
+
+class Weighted(Layer):
+    """A layer whose weights may be stored in another type than the network's."""
+
+    weight_dtype: Dtype | None = None
+    bias_dtype: Dtype | None = None
+
+    def dtype_of_weight(self, name: str, network_dtype: str) -> str:
+        if self.bias_dtype and name.endswith("bias"):
+            return self.bias_dtype
+        return self.weight_dtype or network_dtype
 
 
 def total_size(weights: Weights) -> int:
     return sum(map(math.prod, weights.values()))
 
 
-KINDS: dict[str, type[Layer]] = {}
+REGISTERED: dict[str, type[Layer]] = {}
+"""The kinds of the families that have been imported. `convplan.layers.KINDS` has them all."""
 L = TypeVar("L", bound=builtins.type[Layer])
 T = TypeVar("T")
 
@@ -88,21 +161,26 @@ def kind(*names: str) -> Callable[[L], L]:
     """Register a class under the `type` names that it serves."""
 
     def register(cls: L) -> L:
-        KINDS.update(dict.fromkeys(names, cls))
+        REGISTERED.update(dict.fromkeys(names, cls))
         return cls
 
     return register
 
 
+def as_tuple(value: T | tuple[T, ...]) -> tuple[T, ...]:
+    """The items of a key that takes one value or a list."""
+    return value if isinstance(value, tuple) else (value,)
+
+
 def per_axis(value: T | tuple[T, ...], x: Shape, key: str) -> tuple[T, ...]:
     """Spread a key's one value over the spatial axes, or check that it has one for each."""
     if not isinstance(value, tuple):
-        return (value,) * x.rank
-    if len(value) != x.rank:
-        pair = key == "padding" and x.rank == 1
+        return (value,) * x.spatial_rank
+    if len(value) != x.spatial_rank:
+        pair = key == "padding" and x.spatial_rank == 1
         raise LayerError(
             "rank-mismatch",
-            f"has {count(len(value), 'value')} for {key}, but its input is {x.rank}D "
+            f"has {count(len(value), 'value')} for {key}, but its input is {x.spatial_rank}D "
             f"({x}, {x.layout})",
             key,
             f"give one value, or one for each of {', '.join(x.axes)}"
@@ -111,8 +189,19 @@ def per_axis(value: T | tuple[T, ...], x: Shape, key: str) -> tuple[T, ...]:
     return value
 
 
+def need_letters(x: Shape) -> None:
+    if not x.layout:
+        raise LayerError(
+            "missing-layout",
+            f"needs to know which axis is which, but its input ({x}) has no letters",
+            "type",
+            'name the axes first, as in { type = "view", layout = "NCHW" }',
+        )
+
+
 def need_spatial(x: Shape) -> None:
-    if not x.rank:
+    if not x.spatial_rank:
+        need_letters(x)
         raise LayerError(
             "rank-mismatch",
             f"needs spatial axes, but its input is flat ({x}, {x.layout})",
@@ -125,7 +214,7 @@ def need_channels(declared: int | None, x: Shape) -> None:
     if declared is not None and declared != x.channels:
         raise LayerError(
             "channels-mismatch",
-            f"expects {count(declared, 'channel')}, but gets {x.channels} ({x}, {x.layout})",
+            f"expects {count(declared, 'channel')}, but gets {x.channels} ({x.described})",
             "in_channels",
             "correct in_channels, or leave it out: it is only a check",
         )
@@ -141,17 +230,77 @@ def need_divisible(size: int, what: str, by: int, key: str) -> None:
         )
 
 
-def axis_position(axis: str, x: Shape) -> int:
+def axis_position(axis: AxisName, x: Shape, key: str = "axis") -> int:
+    """Where an axis stands, counted from 0. On a tensor without letters, C is the last axis."""
+    if axis == "C" and not x.layout:
+        axis = -1
+    if isinstance(axis, int):
+        if not -len(x.dims) <= axis < len(x.dims):
+            raise LayerError(
+                "unknown-axis",
+                f"names the axis {axis}, but its input ({x}) has "
+                f"{count(len(x.dims), 'axis', 'axes')}",
+                key,
+                "positions count from 0, or from -1 at the end",
+            )
+        return axis % len(x.dims)
+    if not x.layout:
+        message = f"names the axis {axis}, but its input ({x}) has no letters"
+        raise LayerError("unknown-axis", message, key, "give the axis's position, such as -2")
     if axis not in x.layout:
         raise LayerError(
             "unknown-axis",
             f"names the axis {axis}, but its input's layout is {x.layout}",
-            "axis",
+            key,
             f"choose one of {', '.join(x.sample.layout)}",
         )
     return x.layout.index(axis)
 
 
-def along(axis: str, x: Shape, reach: Reach | None) -> Reaches | None:
-    """The reach of a layer that acts on one axis alone."""
-    return None if axis == "C" else [reach if a == axis else Reach.shifted(0) for a in x.axes]
+def axis_positions(axes: AxisName | tuple[AxisName, ...], x: Shape, key: str = "axis") -> Dims:
+    names = axes if isinstance(axes, tuple) else (axes,)
+    positions = tuple(axis_position(axis, x, key) for axis in names)
+    if len(set(positions)) < len(positions):
+        raise LayerError("unknown-axis", "names an axis twice", key, "name each axis once")
+    return positions
+
+
+def spatial_index(position: int, x: Shape) -> int | None:
+    """Which of the spatial axes stands at this position, if any."""
+    letter = x.layout[position : position + 1]
+    return x.axes.index(letter) if letter and letter in x.axes else None
+
+
+def with_letters(sizes: Dims, layout: str) -> Shape:
+    """These sizes with a letter for each, or with none at all."""
+    if layout and (len(layout) != len(sizes) or "C" not in layout):
+        raise LayerError(
+            "rank-mismatch",
+            f"has the layout {layout} for the shape {dims(sizes)}",
+            "layout",
+            "give one letter for each axis, with C among them, or leave the layout out",
+        )
+    return Shape(sizes, layout)
+
+
+def without_axes(x: Shape, positions: Container[int]) -> Shape:
+    """The shape less some axes. It keeps its letters if they still make a layout."""
+    sizes = tuple(size for position, size in enumerate(x.dims) if position not in positions)
+    layout = "".join(name for position, name in enumerate(x.layout) if position not in positions)
+    return Shape(sizes, layout if "C" in layout and is_layout(layout) else "")
+
+
+def acts_on_positions(axes: AxisName | tuple[AxisName, ...], x: Shape) -> bool:
+    """False only if the axes are known to be other than spatial."""
+    positions = axis_positions(axes, x)
+    return not x.layout or any(spatial_index(position, x) is not None for position in positions)
+
+
+def across(axes: AxisName | tuple[AxisName, ...], x: Shape, reach: Reach | None = None) -> Reading:
+    """What a layer reads that acts along some axes alone; by default, all of each."""
+    if not x.layout:
+        return Reads.UNKNOWN
+    touched = {spatial_index(position, x) for position in axis_positions(axes, x)}
+    if touched == {None}:
+        return Reads.OWN_POSITION
+    return [reach if index in touched else Reach.shifted(0) for index in range(x.spatial_rank)]

@@ -8,7 +8,8 @@ from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Shape, Window
 from convplan.layers.activation import Activated
 from convplan.layers.base import (
-    Reaches,
+    Reading,
+    Weighted,
     Weights,
     kind,
     need_channels,
@@ -25,7 +26,7 @@ PADDING_MODE = word(
 )
 
 
-class Projection(Activated):
+class Projection(Weighted, Activated):
     """A layer whose every output is a weighted sum, plus a bias."""
 
     bias: Flag = True
@@ -45,8 +46,8 @@ class Projection(Activated):
         """`letters` and (`reads`, `units`) name the weights of one unit and the number of units."""
         rule = "({} + 1) × {}" if self.bias else "{} × {}"
         slope = " + 1 slope" if self.activation == "prelu" else ""
-        total = count(total_size(self.weights(x)), "parameter")
-        macs = self.macs(x, y)
+        total = count(total_size(self.weights([x])), "parameter")
+        macs = self.macs([x], y)
         uses = macs // math.prod(self.own_weights(x)["kernel"])
         return [
             f"{rule.format(*letters)} = {rule.format(reads, units)}{slope} = {total}",
@@ -89,7 +90,8 @@ class Convolution(Sliding, Projection):
         kernel = per_axis(self.kernel, x, "kernel")
         return self.projection_weights(x, kernel, x.channels // groups, filters)
 
-    def macs(self, x: Shape, y: Shape) -> int:
+    def macs(self, inputs: Sequence[Shape], y: Shape) -> int:
+        x = inputs[0]
         volume = math.prod(per_axis(self.kernel, x, "kernel"))
         return y.size * (x.channels // self.grouping(x)[1]) * volume
 
@@ -99,7 +101,7 @@ class Convolution(Sliding, Projection):
     def explain(self, inputs: Sequence[Shape], y: Shape) -> list[str]:
         x = inputs[0]
         filters, groups = self.grouping(x)
-        letters = dims([*"f" * x.rank, "c" if groups == 1 else "c/g"]), "filters"
+        letters = dims([*"f" * x.spatial_rank, "c" if groups == 1 else "c/g"]), "filters"
         reads = dims([*per_axis(self.kernel, x, "kernel"), x.channels // groups])
         return self.explain_sizes(x, y) + self.explain_cost(x, y, letters, reads, filters)
 
@@ -114,8 +116,10 @@ class Conv(Convolution):
     def grouping(self, x: Shape) -> tuple[int, int]:
         return self.filters, self.groups
 
-    def summary(self, x: Shape) -> str:
-        return window_summary(self.windows(x)) + (f" g{self.groups}" if self.groups > 1 else "")
+    def summary(self, inputs: Sequence[Shape]) -> str:
+        return window_summary(self.windows(inputs[0])) + (
+            f" g{self.groups}" if self.groups > 1 else ""
+        )
 
 
 @kind("depthwise_conv")
@@ -165,14 +169,15 @@ class ConvTranspose(Conv):
         return sizes
 
     def unread(self, x: Shape) -> list[int]:
-        return [0] * x.rank
+        return [0] * x.spatial_rank
 
-    def macs(self, x: Shape, y: Shape) -> int:
+    def macs(self, inputs: Sequence[Shape], y: Shape) -> int:
+        x = inputs[0]
         volume = math.prod(per_axis(self.kernel, x, "kernel"))
         return x.size * (self.filters // self.groups) * volume
 
-    def reach(self, x: Shape, y: Shape) -> Reaches | None:
-        return [window.transposed_reach() for window in self.windows(x)]
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+        return [window.transposed_reach() for window in self.windows(inputs[0])]
 
     def explain_sizes(self, x: Shape, y: Shape) -> list[str]:
         windows, extras = self.windows(x), per_axis(self.output_padding, x, "output_padding")

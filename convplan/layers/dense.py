@@ -4,7 +4,16 @@ from collections.abc import Sequence
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Shape
-from convplan.layers.base import Layer, Reaches, Weights, along, axis_position, kind
+from convplan.layers.base import (
+    Pointwise,
+    Reading,
+    Reads,
+    Weighted,
+    Weights,
+    across,
+    axis_position,
+    kind,
+)
 from convplan.layers.conv import Projection
 from convplan.values import Axis, Count, MaybeCount
 
@@ -13,7 +22,7 @@ from convplan.values import Axis, Count, MaybeCount
 class Dense(Projection):
     """A fully connected layer, on the channel axis where that is last, or else on `axis`.
 
-    `in_features` is checked if given.
+    On a tensor without letters it acts on the last axis. `in_features` is checked if given.
     """
 
     units: Count
@@ -40,21 +49,24 @@ class Dense(Projection):
                 "in_features",
                 "correct in_features, or leave it out: it is only a check",
             )
-        return x.with_size(x.layout.index(self.axis or "C"), self.units)
+        return x.with_size(axis_position(self.axis or "C", x), self.units)
 
-    def output_despite_error(self, x: Shape) -> Shape | None:
-        if x.rank or self.axis not in (None, "C"):
+    def output_despite_error(self, inputs: Sequence[Shape]) -> Shape | None:
+        x = inputs[0]
+        if x.spatial_rank or not x.dims or self.axis not in (None, "C"):
             return None
-        return x.resized((), self.units)
+        return x.with_size(len(x.dims) - 1, self.units)
 
     def own_weights(self, x: Shape) -> Weights:
         return self.projection_weights(x, (), self.features(x), self.units)
 
-    def macs(self, x: Shape, y: Shape) -> int:
-        return x.size * self.units
+    def macs(self, inputs: Sequence[Shape], y: Shape) -> int:
+        return inputs[0].size * self.units
 
-    def reach(self, x: Shape, y: Shape) -> Reaches | None:
-        return along(self.axis or "C", x, None) if x.rank else []
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+        x = inputs[0]
+        is_flat = x.layout and not x.spatial_rank
+        return Reads.EVERYTHING if is_flat else across(self.axis or "C", x)
 
     def explain(self, inputs: Sequence[Shape], y: Shape) -> list[str]:
         x = inputs[0]
@@ -62,14 +74,19 @@ class Dense(Projection):
 
 
 @kind("embedding")
-class Embedding(Layer):
-    """Looks up a vector of `dim` values for each token id: `L` becomes `LC`."""
+class Embedding(Weighted, Pointwise):
+    """Looks up a vector of `dim` values for each token id: `L` becomes `LC`.
+
+    A tensor without letters gains a last axis.
+    """
 
     vocabulary: Count
     dim: Count
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
         x = inputs[0]
+        if not x.layout:
+            return Shape((*x.dims, self.dim), "")
         if x.channels != 1:
             raise LayerError(
                 "channels-mismatch",
@@ -80,8 +97,11 @@ class Embedding(Layer):
             )
         return x.resized(x.spatial, self.dim)
 
-    def weights(self, x: Shape) -> Weights:
+    def weights(self, inputs: Sequence[Shape]) -> Weights:
         return {"table": (self.vocabulary, self.dim)}
+
+    def output_dtypes(self, given: Sequence[str], network_dtype: str) -> tuple[str, ...]:
+        return (self.weight_dtype or network_dtype,)
 
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return 0  # a look-up only copies

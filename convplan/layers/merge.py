@@ -1,19 +1,95 @@
-"""Layers that join several tensors."""
+"""Layers that join several tensors, and the rule by which their shapes stretch."""
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from convplan.diagnostics import LayerError
-from convplan.geometry import Shape
+from convplan.geometry import Dims, Shape
 from convplan.layers.activation import Activated
-from convplan.layers.base import axis_position, kind
+from convplan.layers.base import Pointwise, Storage, axis_position, kind
 from convplan.text import listed
-from convplan.values import Axis, Flag
+from convplan.values import AnyAxis, Flag
+
+
+def _stretched(first: int, second: int) -> int | None:
+    """The size that both stretch to, if there is one."""
+    # A plain 1 is looked for first, since a symbolic size would take the question as a demand.
+    if isinstance(second, int) and second == 1:
+        return first
+    if isinstance(first, int) and first == 1:
+        return second
+    if first == second or second == 1:
+        return first
+    return second if first == 1 else None
+
+
+def broadcast(first: Dims, second: Dims) -> Dims | None:
+    """The shape that both stretch to, as in NumPy. None if there is none."""
+    added = len(first) - len(second)
+    sizes = []
+    for pair in zip((1,) * -added + first, (1,) * added + second, strict=True):
+        size = _stretched(*pair)
+        if size is None:
+            return None
+        sizes.append(size)
+    return tuple(sizes)
+
+
+def joined_shape(inputs: Sequence[Shape], stretch: bool) -> Shape:
+    """The shape of a result that is computed value by value.
+
+    Tensors with letters pair their axes by those, and stretch only if asked to. Where one has no
+    letters, sizes pair up from the last axis and always stretch.
+    """
+    y = inputs[0]
+    for x in inputs[1:]:
+        y = _join_lettered(y, x, stretch) if y.layout and x.layout else _join_by_position(y, x)
+    return y
+
+
+def _join_by_position(a: Shape, b: Shape) -> Shape:
+    sizes = broadcast(a.dims, b.dims)
+    if sizes is None:
+        raise LayerError(
+            "join-mismatch",
+            f"joins {a} and {b}, which do not stretch to one shape",
+            "from",
+            "sizes pair up from the last axis, and each pair must be equal or hold a 1",
+        )
+    layout = a.layout or b.layout
+    return Shape(sizes, layout if len(layout) == len(sizes) else "")
+
+
+def _join_lettered(a: Shape, b: Shape, stretch: bool) -> Shape:
+    a, b = _in_batch_of(a, b), _in_batch_of(b, a)
+    if stretch and bool(a.spatial_rank) != bool(b.spatial_rank):
+        a, b = (a, _as_map(b, a)) if a.spatial_rank else (_as_map(a, b), b)
+    _need_alike(a, b)
+    sizes, wrong = [], []
+    for position, (m, n) in enumerate(zip(a.dims, b.dims, strict=True)):
+        if stretch and (size := _stretched(m, n)) is not None:
+            sizes.append(size)
+        elif stretch or m != n:
+            wrong.append(position)
+        else:
+            sizes.append(m)
+    if wrong:
+        raise _mismatch(a, b, wrong)
+    return Shape(tuple(sizes), a.layout)
+
+
+def _in_batch_of(x: Shape, other: Shape) -> Shape:
+    """A tensor with letters but no batch axis is shared by all samples."""
+    return other.with_sample(x) if x.layout and not x.batched else x
+
+
+def _as_map(flat: Shape, like: Shape) -> Shape:
+    return flat.with_sample(like.sample.resized([1] * like.spatial_rank, flat.channels))
 
 
 def _need_alike(a: Shape, b: Shape) -> None:
-    if (a.rank, a.batched, a.channels_first) != (b.rank, b.batched, b.channels_first):
+    if (a.spatial_rank, a.channels_first) != (b.spatial_rank, b.channels_first):
         raise LayerError(
             "join-mismatch",
             f"joins tensors of different layouts: {a} ({a.layout}) and {b} ({b.layout})",
@@ -23,56 +99,35 @@ def _need_alike(a: Shape, b: Shape) -> None:
 
 
 def _mismatch(a: Shape, b: Shape, positions: Iterable[int]) -> LayerError:
-    letters = [a.layout[position] for position in positions]
+    names = [a.layout[position] if a.layout else f"axis {position}" for position in positions]
     return LayerError(
         "join-mismatch",
-        f"joins {a} and {b}, which differ along {listed(letters)}",
+        f"joins {a} and {b}, which differ along {listed(names)}",
         "from",
         "give both branches the same strides, padding and channels, or crop or resize one",
-        [a.axes.index(letter) for letter in letters if letter in a.axes],
+        [a.axes.index(name) for name in names if name in a.axes],
     )
 
 
 @kind("add", "maximum", "average")
-class Elementwise(Activated):
+class Elementwise(Activated, Pointwise):
     """Combines its inputs value by value.
 
-    With `broadcast`, an axis of size 1 stretches, and flat features stretch over a map.
+    With `broadcast`, an axis of size 1 stretches, and flat features stretch over a map. A tensor
+    without letters always stretches, as in NumPy.
     """
 
     arity: ClassVar[tuple[int, float]] = (2, math.inf)
-    storage: ClassVar[Literal["in_place"]] = "in_place"
+    storage: ClassVar[Storage] = "in_place"
+    keeps_integers: ClassVar[bool] = True
     broadcast: Flag = False
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
-        y = inputs[0]
-        for x in inputs[1:]:
-            y = self._combine(y, x)
-        return y
-
-    def _combine(self, a: Shape, b: Shape) -> Shape:
-        if self.broadcast and a.batched == b.batched and bool(a.rank) != bool(b.rank):
-            a, b = (a, _as_map(b, a)) if a.rank else (_as_map(a, b), b)
-        _need_alike(a, b)
-        sizes, wrong = [], []
-        for position, (m, n) in enumerate(zip(a.dims, b.dims, strict=True)):
-            differ = m != n  # asked first, so that the size search learns of the link between them
-            if self.broadcast and (n == 1 or m == 1):
-                sizes.append(m + n - 1)  # the one that is not 1
-            elif differ:
-                wrong.append(position)
-            else:
-                sizes.append(m)
-        if wrong:
-            raise _mismatch(a, b, wrong)
-        return Shape(tuple(sizes), a.layout)
+        return joined_shape(inputs, self.broadcast)
 
     def own_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
-        return (len(inputs) - 1 + (self.type == "average")) * y.size
-
-
-def _as_map(flat: Shape, like: Shape) -> Shape:
-    return flat.with_sample(like.sample.resized([1] * like.rank, flat.channels))
+        divisions = 1 if self.type == "average" else 0
+        return (len(inputs) - 1 + divisions) * y.size
 
 
 @kind("subtract")
@@ -90,21 +145,38 @@ class Multiply(Elementwise):
 
 
 @kind("concat")
-class Concat(Activated):
+class Concat(Activated, Pointwise):
     """Lays its inputs end to end along `axis`."""
 
     arity: ClassVar[tuple[int, float]] = (2, math.inf)
-    axis: Axis = "C"
+    keeps_integers: ClassVar[bool] = True
+    axis: AnyAxis = "C"
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
-        first = inputs[0]
-        joined = axis_position(self.axis, first)
-        for x in inputs[1:]:
+        lettered = [x for x in inputs if x.layout]
+        lead = next((x for x in lettered if x.batched), lettered[0] if lettered else inputs[0])
+        parts = [_in_batch_of(x, lead) for x in inputs]
+        joined = axis_position(self.axis, lead)
+        first = parts[0]
+        for x in parts[1:]:
+            self._need_fit(first, x, joined)
+        if len(first.dims) != len(lead.dims):
+            raise self._rank_mismatch(first, lead)
+        y = first.with_size(joined, sum(x.dims[joined] for x in parts))
+        return Shape(y.dims, first.layout or lead.layout)
+
+    def _need_fit(self, first: Shape, x: Shape, joined: int) -> None:
+        if first.layout and x.layout:
             _need_alike(first, x)
-            others = (p for p in range(len(x.dims)) if p != joined)
-            if wrong := [p for p in others if first.dims[p] != x.dims[p]]:
-                raise _mismatch(first, x, wrong)
-        return first.with_size(joined, sum(x.dims[joined] for x in inputs))
+        if len(first.dims) != len(x.dims):
+            raise self._rank_mismatch(first, x)
+        others = (position for position in range(len(x.dims)) if position != joined)
+        if wrong := [position for position in others if first.dims[position] != x.dims[position]]:
+            raise _mismatch(first, x, wrong)
+
+    def _rank_mismatch(self, a: Shape, b: Shape) -> LayerError:
+        message = f"joins {a} and {b}, which do not have the same number of axes"
+        return LayerError("join-mismatch", message, "from", "give one of them the axis it lacks")
 
     def own_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return 0  # it only copies

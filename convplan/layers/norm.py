@@ -1,21 +1,35 @@
-"""Normalisation and scaling, all on the channel axis."""
+"""Normalisation and scaling."""
 
 from collections.abc import Sequence
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar
 
 from convplan.diagnostics import LayerError
-from convplan.geometry import Shape
+from convplan.geometry import Dims, Shape
 from convplan.layers.activation import Activated
-from convplan.layers.base import Reaches, Weights, kind, need_channels, need_divisible, need_spatial
-from convplan.values import Count, Flag, ListOf, MaybeCount, Number, Positive, Takes
+from convplan.layers.base import (
+    Pointwise,
+    Reading,
+    Storage,
+    Weighted,
+    Weights,
+    across,
+    axis_positions,
+    kind,
+    need_channels,
+    need_divisible,
+    need_letters,
+    need_spatial,
+)
+from convplan.text import dims
+from convplan.values import AnyShape, Axes, Count, Flag, ListOf, MaybeCount, Number, Positive, Takes
 
 _Constants = Annotated[Number | ListOf[Number], Takes("a number, or one per channel")]
 
 
-class Channelwise(Activated):
+class Channelwise(Activated, Pointwise):
     """A layer that keeps its input's shape."""
 
-    storage: ClassVar[Literal["in_place"]] = "in_place"
+    storage: ClassVar[Storage] = "in_place"
     in_channels: MaybeCount = None
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
@@ -23,27 +37,72 @@ class Channelwise(Activated):
         return inputs[0]
 
 
-@kind("layer_norm")
-class Norm(Channelwise):
-    """Normalises the channels at each position. `scale` and `center` are learned per channel."""
+class Norm(Weighted, Channelwise):
+    """A layer that normalises, and then may multiply and add what it has learned."""
 
     scale: Flag = True
     center: Flag = True
     epsilon: Positive = 1e-5
 
+    def weight_shape(self, x: Shape) -> Dims:
+        return (x.channels,)
+
     def own_weights(self, x: Shape) -> Weights:
         learned = {"scale": self.scale, "bias": self.center}
-        return {name: (x.channels,) for name, wanted in learned.items() if wanted}
+        return {name: self.weight_shape(x) for name, wanted in learned.items() if wanted}
 
     def own_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return (5 + self.scale + self.center) * y.size
+
+
+@kind("layer_norm")
+class LayerNorm(Norm):
+    """Normalises the channels at each position, or the values along each `axis` together.
+
+    `scale` and `center` are learned for each of those values. `sizes`, those of the axes, is
+    checked if given.
+    """
+
+    axis: Axes = "C"
+    sizes: AnyShape | None = None
+
+    def weight_shape(self, x: Shape) -> Dims:
+        """The sizes of the normalised axes, in the tensor's order."""
+        return tuple(x.dims[position] for position in sorted(axis_positions(self.axis, x)))
+
+    def output(self, inputs: Sequence[Shape]) -> Shape:
+        x = inputs[0]
+        arriving = self.weight_shape(x)
+        if self.sizes is not None and (len(self.sizes) != len(arriving) or self.sizes != arriving):
+            raise LayerError(
+                "channels-mismatch",
+                f"expects to normalise {dims(self.sizes)}, but gets {dims(arriving)} "
+                f"({x.described})",
+                "sizes",
+                "correct sizes, or leave it out: it is only a check",
+            )
+        return super().output(inputs)
+
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+        return across(self.axis, y)
+
+
+@kind("rms_norm")
+class RmsNorm(LayerNorm):
+    """As `layer_norm`, but it divides by the root mean square and subtracts no mean."""
+
+    center: Flag = False
+
+    def own_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
+        return (3 + self.scale + self.center) * y.size
 
 
 @kind("batch_norm")
 class BatchNorm(Norm):
     """Normalises each channel by its running mean and variance, which are buffers."""
 
-    def buffers(self, x: Shape) -> Weights:
+    def buffers(self, inputs: Sequence[Shape]) -> Weights:
+        x = inputs[0]
         return {"mean": (x.channels,), "variance": (x.channels,)}
 
     def own_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
@@ -57,11 +116,12 @@ class GroupNorm(Norm):
     groups: Count
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
+        need_letters(inputs[0])
         need_divisible(inputs[0].channels, "input channels", self.groups, "groups")
         return super().output(inputs)
 
-    def reach(self, x: Shape, y: Shape) -> Reaches | None:
-        return [None] * y.rank
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+        return [None] * y.spatial_rank
 
 
 @kind("instance_norm")
@@ -75,8 +135,8 @@ class InstanceNorm(Norm):
         need_spatial(inputs[0])
         return super().output(inputs)
 
-    def reach(self, x: Shape, y: Shape) -> Reaches | None:
-        return [None] * y.rank
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+        return [None] * y.spatial_rank
 
 
 @kind("lrn")
@@ -93,7 +153,7 @@ class LocalResponseNorm(Channelwise):
 
 
 @kind("scale")
-class Scale(Channelwise):
+class Scale(Weighted, Channelwise):
     """Multiplies each channel by a learned factor, and with `bias` adds a learned offset."""
 
     bias: Flag = False

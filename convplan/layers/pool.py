@@ -2,10 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Reach, Shape, Window
-from convplan.layers.base import Layer, Reaches, kind, need_spatial, per_axis
+from convplan.layers.base import (
+    Layer,
+    Reading,
+    kind,
+    need_spatial,
+    per_axis,
+)
 from convplan.layers.sliding import Sliding, make_windows, per_axis_margins
 from convplan.values import Flag, MaybeSizes, Padding, Sizes
 
@@ -56,6 +63,8 @@ class Pool(Sliding):
 class MaxPool(Pool):
     """The largest value in each window. The stride is the kernel unless given."""
 
+    keeps_integers: ClassVar[bool] = True
+
     dilation: Sizes = 1
 
     def dilations(self) -> int | Dims:
@@ -86,14 +95,16 @@ class GlobalPool(Layer):
         x = inputs[0]
         need_spatial(x)
         return (
-            x.resized([1] * x.rank) if self.keep_dims else x.with_sample(Shape((x.channels,), "C"))
+            x.resized([1] * x.spatial_rank)
+            if self.keep_dims
+            else x.with_sample(Shape((x.channels,), "C"))
         )
 
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return _pool_flops(self, inputs[0].size, y)
 
-    def reach(self, x: Shape, y: Shape) -> Reaches | None:
-        return [None] * y.rank
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+        return [None] * y.spatial_rank
 
 
 @kind("adaptive_avg_pool", "adaptive_max_pool")
@@ -114,8 +125,8 @@ class AdaptivePool(Layer):
         ]
         return _pool_flops(self, y.resized(rows).size, y)
 
-    def reach(self, x: Shape, y: Shape) -> Reaches | None:
-        return list(map(_adaptive_reach, x.spatial, y.spatial))
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+        return list(map(_adaptive_reach, inputs[0].spatial, y.spatial))
 
 
 def _adaptive_reach(n: int, out: int) -> Reach | None:

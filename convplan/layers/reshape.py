@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator
 
@@ -10,17 +10,22 @@ from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Reach, Shape, is_layout
 from convplan.layers.base import (
     Layer,
-    Reaches,
-    along,
+    Pointwise,
+    Reading,
+    Reads,
+    Storage,
+    across,
     axis_position,
     kind,
     need_divisible,
+    need_letters,
     need_spatial,
+    spatial_index,
 )
-from convplan.text import quoted
+from convplan.text import dims, quoted
 from convplan.values import (
     CAPITALS,
-    Axis,
+    AnyAxis,
     Count,
     Integer,
     Layout,
@@ -33,15 +38,19 @@ from convplan.values import (
 
 
 class Movement(Layer):
+    """A layer that only passes values on, to wherever its kind says."""
+
+    keeps_integers: ClassVar[bool] = True
+
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return 0
 
 
 @kind("identity")
-class Identity(Movement):
+class Identity(Movement, Pointwise):
     """Passes its input on."""
 
-    storage: ClassVar[Literal["view"]] = "view"
+    storage: ClassVar[Storage] = "view"
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
         return inputs[0]
@@ -53,7 +62,7 @@ class Dropout(Identity):
 
     rate: Rate = 0.5
 
-    def summary(self, x: Shape) -> str:
+    def summary(self, inputs: Sequence[Shape]) -> str:
         return f"{self.rate:g}"
 
 
@@ -62,7 +71,11 @@ class Flatten(Identity):
     """Joins all axes but the batch axis, in the layout's order."""
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
+        need_letters(inputs[0])
         return inputs[0].with_sample(Shape((inputs[0].sample.size,), "C"))
+
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+        return Reads.MOVED
 
     def spatial_sources(self, x: Shape, y: Shape) -> Sequence[int | None] | None:
         return []
@@ -94,6 +107,7 @@ class Reshape(Identity):
     layout: Layout | None = None
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
+        need_letters(inputs[0])
         x = inputs[0].sample
         layout = self.layout or {len(x.dims): x.layout, 1: "C"}.get(len(self.shape))
         if layout is None:
@@ -120,7 +134,10 @@ class Reshape(Identity):
     def spatial_sources(self, x: Shape, y: Shape) -> Sequence[int | None] | None:
         if x.channels_first == y.channels_first and x.spatial == y.spatial:
             return None
-        return [None] * y.rank
+        return [None] * y.spatial_rank
+
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+        return Reads.OWN_POSITION if self.spatial_sources(inputs[0], y) is None else Reads.MOVED
 
 
 def _join_letters(value: Any) -> Any:
@@ -150,6 +167,7 @@ class Permute(Movement):
 
     def permutation(self, x: Shape) -> Dims:
         """For each axis of the output, its position in the input; the batch axis is left out."""
+        need_letters(x)
         old = x.sample.layout
         if self.order is None:
             if self.layout is None:
@@ -162,8 +180,11 @@ class Permute(Movement):
             order = [old.find(letter) for letter in self.order.removeprefix("N")]
         else:
             # Positions may count the batch axis, as PyTorch's and Keras's do.
-            order = list(self.order[len(self.order) > len(old) and self.order[0] == 0 :])
-            order = order if 0 in order else [position - 1 for position in order]
+            order = list(self.order)
+            if len(order) > len(old) and order[0] == 0:
+                del order[0]
+            if 0 not in order:
+                order = [position - 1 for position in order]
         if sorted(order) != list(range(len(old))):
             raise LayerError(
                 "unknown-axis",
@@ -190,6 +211,14 @@ class Permute(Movement):
         letters = [old for old, new in zip(was, y.sample.layout, strict=False) if new != "C"]
         return [None if letter == "C" else x.axes.index(letter) for letter in letters]
 
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+        return Reads.MOVED
+
+
+def clamped(position: int, size: int) -> int:
+    """An end of a slice, which may count from the axis's end or lie outside it."""
+    return max(size + position, 0) if position < 0 else min(size, position)
+
 
 @kind("slice")
 class Slice(Movement):
@@ -198,43 +227,45 @@ class Slice(Movement):
     start: Integer = 0
     stop: Integer | None = None
     step: Count = 1
-    axis: Axis = "C"
+    axis: AnyAxis = "C"
 
     def _bounds(self, n: int) -> tuple[int, int]:
-        def clamp(position: int) -> int:
-            return max(n + position, 0) if position < 0 else min(n, position)
-
-        return clamp(self.start), n if self.stop is None else clamp(self.stop)
+        return clamped(self.start, n), n if self.stop is None else clamped(self.stop, n)
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
         x = inputs[0]
         position = axis_position(self.axis, x)
         start, stop = self._bounds(x.dims[position])
         if stop - start < 1:
+            spatial = spatial_index(position, x)
             raise LayerError(
                 "empty-output",
-                f"takes {self._range()} of {self.axis}, which has size {x.dims[position]}: "
-                "nothing is left",
+                f"takes {self._range()} of {self._axis_name()}, which has size "
+                f"{x.dims[position]}: nothing is left",
                 "start",
                 "choose a start that lies before the stop and inside the axis",
-                [x.axes.index(self.axis)] if self.axis != "C" else [],
+                [] if spatial is None else [spatial],
             )
         return x.with_size(position, (stop - start - 1) // self.step + 1)
 
-    def reach(self, x: Shape, y: Shape) -> Reaches | None:
-        start, _ = self._bounds(x.dims[x.layout.index(self.axis)])
-        return along(self.axis, x, Reach.shifted(start, self.step))
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+        x = inputs[0]
+        start, _ = self._bounds(x.dims[axis_position(self.axis, x)])
+        return across(self.axis, x, Reach.shifted(start, self.step)) if x.layout else Reads.MOVED
+
+    def _axis_name(self) -> str:
+        return self.axis if isinstance(self.axis, str) else f"axis {self.axis}"
 
     def _range(self) -> str:
         step = f":{self.step}" if self.step > 1 else ""
         return f"{self.start}:{'' if self.stop is None else self.stop}{step}"
 
-    def summary(self, x: Shape) -> str:
-        return f"{self.axis} {self._range()}"
+    def summary(self, inputs: Sequence[Shape]) -> str:
+        return f"{self._axis_name()} {self._range()}"
 
 
 @kind("channel_shuffle")
-class ChannelShuffle(Movement):
+class ChannelShuffle(Movement, Pointwise):
     """Interleaves `groups` groups of channels."""
 
     groups: Count
@@ -253,12 +284,40 @@ class PixelShuffle(Movement):
     def output(self, inputs: Sequence[Shape]) -> Shape:
         x = inputs[0]
         need_spatial(x)
-        cell = self.scale**x.rank
+        cell = self.scale**x.spatial_rank
         need_divisible(x.channels, "input channels", cell, "scale")
         return x.resized([n * self.scale for n in x.spatial], x.channels // cell)
 
-    def reach(self, x: Shape, y: Shape) -> Reaches | None:
-        return [Reach(self.scale, 1, lambda _: range(1))] * y.rank
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+        return [Reach(self.scale, 1, lambda _: range(1))] * y.spatial_rank
 
-    def summary(self, x: Shape) -> str:
+    def summary(self, inputs: Sequence[Shape]) -> str:
         return f"×{self.scale}"
+
+
+@kind("pixel_unshuffle")
+class PixelUnshuffle(Movement):
+    """The reverse of `pixel_shuffle`: cells of `scale` a side become channels."""
+
+    scale: Count
+
+    def output(self, inputs: Sequence[Shape]) -> Shape:
+        x = inputs[0]
+        need_spatial(x)
+        if uneven := [axis for axis, size in enumerate(x.spatial) if size % self.scale != 0]:
+            raise LayerError(
+                "not-divisible",
+                f"cuts {dims(x.spatial)} into cells of {self.scale}, which leaves some over",
+                "scale",
+                f"each spatial size must be a multiple of {self.scale}",
+                uneven,
+            )
+        return x.resized(
+            [n // self.scale for n in x.spatial], x.channels * self.scale**x.spatial_rank
+        )
+
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+        return [Reach(1, self.scale, lambda _: range(self.scale))] * y.spatial_rank
+
+    def summary(self, inputs: Sequence[Shape]) -> str:
+        return f"/{self.scale}"

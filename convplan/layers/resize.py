@@ -3,32 +3,48 @@
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Pair, Reach, Shape
-from convplan.layers.base import Layer, Reaches, kind, need_spatial, per_axis
+from convplan.layers.base import (
+    Layer,
+    Reading,
+    Reads,
+    axis_positions,
+    kind,
+    need_spatial,
+    per_axis,
+)
 from convplan.layers.conv import PADDING_MODE
-from convplan.layers.sliding import need_fill, pairs
+from convplan.layers.sliding import need_fill, need_rows, pairs
 from convplan.text import compact, dims, listed
 from convplan.values import (
+    Axes,
     Flag,
     Margins,
     MaybeName,
     MaybeSizes,
-    Number,
     PerAxis,
     Positive,
     Takes,
+    Unbounded,
     word,
 )
 
 _Factors = Annotated[Positive | PerAxis[Positive], Takes("a number above 0, or one per axis")]
-_MODE = word("nearest", "nearest_exact", "linear", bilinear="linear", trilinear="linear")
+_MODE = word(
+    "nearest", "nearest_exact", "linear", "cubic",
+    bilinear="linear", trilinear="linear", bicubic="cubic",
+)  # fmt: skip
+_TAPS = {"linear": 2, "cubic": 4}
+"""The rows along each axis that one output is mixed from."""
 
 
 class Resize(Layer):
     """A layer whose target is `size`, the spatial size of `like`, or a key of its own."""
+
+    keeps_integers: ClassVar[bool] = True
 
     size: MaybeSizes = None
     like: MaybeName = None
@@ -45,10 +61,10 @@ class Resize(Layer):
             raise LayerError("conflicting-keys", f"has {listed(given)}", given[1], "keep only one")
         if self.like is None:
             return None if self.size is None else per_axis(self.size, x, "size")
-        if inputs[1].rank != x.rank:
+        if inputs[1].spatial_rank != x.spatial_rank:
             raise LayerError(
                 "rank-mismatch",
-                f"has a {x.rank}D input, but {self.like} is {inputs[1].rank}D",
+                f"has a {x.spatial_rank}D input, but {self.like} is {inputs[1].spatial_rank}D",
                 "like",
                 "name a layer with as many spatial axes",
             )
@@ -84,18 +100,47 @@ def _need_filled(sizes: Sequence[int], x: Shape, key: str) -> None:
 
 @kind("pad")
 class Pad(Resize):
-    """Adds `padding`, or pads evenly up to `size` or `like`. `"zeros"` fills in `value`."""
+    """Adds `padding`, or pads evenly up to `size` or `like`. `"zeros"` fills in `value`.
+
+    With `axis`, `padding` is for those axes in place of the spatial ones, on any tensor.
+    """
 
     padding: Margins | None = None
     mode: Annotated[str, PADDING_MODE] = "zeros"
-    value: Number = 0.0
+    value: Unbounded = 0.0
+    axis: Axes | None = None
 
     def margins(self, x: Shape, y: Shape) -> list[Pair]:
         if self.padding is None:
             return _centred(x.spatial, y.spatial)
         return pairs(self.padding, x, "padding")
 
+    def margins_by_position(self, x: Shape, y: Shape) -> dict[int, Pair]:
+        """What is added before and after each axis that is padded."""
+        if self.axis is None:
+            return dict(zip(map(x.layout.index, x.axes), self.margins(x, y), strict=True))
+        positions = axis_positions(self.axis, x)
+        if self.padding is None or self.size is not None or self.like is not None:
+            message = "has axis, which goes with padding alone"
+            raise LayerError("conflicting-keys", message, "axis", "give padding, not size or like")
+        given = self.padding if isinstance(self.padding, tuple) else [self.padding] * len(positions)
+        if len(given) != len(positions):
+            message = f"has {len(given)} values for padding, and {len(positions)} for axis"
+            help = "give one for each axis; a [before, after] pair needs two brackets"
+            raise LayerError("rank-mismatch", message, "padding", help)
+        both = [margin if isinstance(margin, tuple) else (margin, margin) for margin in given]
+        return dict(zip(positions, both, strict=True))
+
+    def _output_along_axes(self, x: Shape) -> Shape:
+        y = x
+        for position, pair in self.margins_by_position(x, x).items():
+            need_rows(self.mode, pair, x.dims[position], f"axis {position}", "mode")
+            y = y.with_size(position, x.dims[position] + sum(pair))
+        return y
+
     def output(self, inputs: Sequence[Shape]) -> Shape:
+        if self.axis is not None:
+            return self._output_along_axes(inputs[0])
         x, sizes = inputs[0], self.target(inputs, "padding")
         if sizes is None:
             sizes = [n + sum(pair) for n, pair in zip(x.spatial, self.margins(x, x), strict=True)]
@@ -106,8 +151,11 @@ class Pad(Resize):
             need_fill(self.mode, self.margins(x, y), x, "mode")
         return y
 
-    def reach(self, x: Shape, y: Shape) -> Reaches | None:
-        return [Reach.shifted(-before) for before, _ in self.margins(x, y)]
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+        if not y.spatial_rank:
+            return Reads.MOVED
+        margins = self.margins_by_position(inputs[0], y)
+        return [Reach.shifted(-margins.get(y.layout.index(a), (0, 0))[0]) for a in y.axes]
 
 
 @kind("crop")
@@ -134,8 +182,8 @@ class Crop(Resize):
         margins = self.margins(inputs[0], self.output(inputs))
         return self.margin is not None or all(before == after for before, after in margins)
 
-    def reach(self, x: Shape, y: Shape) -> Reaches | None:
-        return [Reach.shifted(before) for before, _ in self.margins(x, y)]
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+        return [Reach.shifted(before) for before, _ in self.margins(inputs[0], y)]
 
 
 def _scaled(n: int, factor: float) -> int:
@@ -148,31 +196,42 @@ def _scaled(n: int, factor: float) -> int:
 class Upsample(Resize):
     """Resamples by `scale` (rounding down), or to `size` or `like`, as PyTorch's `interpolate`.
 
-    `"linear"` is bilinear in 2D and trilinear in 3D; only it takes `align_corners`.
+    `"linear"` is bilinear in 2D and trilinear in 3D. Only it and `"cubic"` take `align_corners`,
+    and `antialias`, which widens the filter where the map shrinks.
     """
 
     scale: _Factors | None = None
     mode: Annotated[str, _MODE] = "nearest"
     align_corners: Flag = False
+    antialias: Flag = False
 
     def factors(self, x: Shape) -> tuple[float, ...]:
         return per_axis(self.scale or 1.0, x, "scale")
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
         x, sizes = inputs[0], self.target(inputs, "scale")
-        if self.align_corners and self.mode != "linear":
-            message = f'has align_corners, which means nothing in mode "{self.mode}"'
-            raise LayerError("conflicting-keys", message, "align_corners", "leave it out")
+        for key in ("align_corners", "antialias"):
+            if getattr(self, key) and self.mode not in _TAPS:
+                message = f'has {key}, which means nothing in mode "{self.mode}"'
+                raise LayerError("conflicting-keys", message, key, "leave it out")
         if sizes is None:
             sizes = list(map(_scaled, x.spatial, self.factors(x)))
             _need_filled(sizes, x, "scale")
         return x.resized(sizes)
 
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
-        corners: int = 2**y.rank
-        return (2 * corners - 1) * y.size if self.mode == "linear" else 0
+        if self.mode not in _TAPS:
+            return 0
+        taps = 1
+        for n, out in zip(inputs[0].spatial, y.spatial, strict=True):
+            widening = -(-n // out) if self.antialias else 1
+            taps *= _TAPS[self.mode] * widening
+        return (2 * taps - 1) * y.size
 
-    def reach(self, x: Shape, y: Shape) -> Reaches | None:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+        x = inputs[0]
+        if self.mode == "cubic" or self.antialias:
+            return Reads.UNKNOWN
         return list(map(self._axis_reach, x.spatial, y.spatial, self.factors(x)))
 
     def _axis_reach(self, n: int, out: int, factor: float) -> Reach:
@@ -195,5 +254,7 @@ class Upsample(Resize):
 
         return Reach(period, step, taps)
 
-    def summary(self, x: Shape) -> str:
-        return f"×{compact(f'{factor:g}' for factor in self.factors(x))}" if self.scale else ""
+    def summary(self, inputs: Sequence[Shape]) -> str:
+        return (
+            f"×{compact(f'{factor:g}' for factor in self.factors(inputs[0]))}" if self.scale else ""
+        )

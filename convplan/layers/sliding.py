@@ -6,13 +6,18 @@ from typing import Any
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Pair, Shape, Window
-from convplan.layers.base import Layer, Reaches, need_spatial, per_axis
+from convplan.layers.base import (
+    Layer,
+    Reading,
+    need_spatial,
+    per_axis,
+)
 from convplan.text import compact, dims, listed
 from convplan.values import Margins
 
 
 def per_axis_margins(margins: Margins, x: Shape, key: str) -> tuple[int | Pair, ...]:
-    return per_axis(margins if isinstance(margins, tuple) else (margins,) * x.rank, x, key)
+    return per_axis(margins if isinstance(margins, tuple) else (margins,) * x.spatial_rank, x, key)
 
 
 def pairs(margins: Margins, x: Shape, key: str) -> list[Pair]:
@@ -36,9 +41,9 @@ def make_windows(
     need_spatial(x)
     if tuple not in (type(kernel), type(stride), type(dilation), type(padding)):
         both = padding if isinstance(padding, str) else (padding, padding)
-        return _uniform_windows(x.rank, kernel, stride, dilation, both, ceil_mode)
+        return _uniform_windows(x.spatial_rank, kernel, stride, dilation, both, ceil_mode)
     pads: Sequence[Pair | str] = (
-        [padding] * x.rank if isinstance(padding, str) else pairs(padding, x, "padding")
+        [padding] * x.spatial_rank if isinstance(padding, str) else pairs(padding, x, "padding")
     )
     return [
         Window(k, s, d, p, ceil_mode)
@@ -53,18 +58,25 @@ def make_windows(
 
 
 def need_fill(mode: str, pads: Sequence[Pair], x: Shape, key: str) -> None:
+    for axis, (n, pair) in enumerate(zip(x.spatial, pads, strict=True)):
+        need_rows(mode, pair, n, x.axes[axis], key, [axis])
+
+
+def need_rows(
+    mode: str, pair: Pair, size: int, axis_name: str, key: str, axes: Sequence[int] = ()
+) -> None:
     """Reflecting and wrapping copy rows of the input, so there must be enough of them."""
     if mode not in ("reflect", "circular"):
         return
-    for axis, (n, pair) in enumerate(zip(x.spatial, pads, strict=True)):
-        if max(pair) > n - (mode == "reflect"):
-            raise LayerError(
-                "padding-too-large",
-                f"pads {x.axes[axis]} by {max(pair)} in {mode} mode, but it has only size {n}",
-                key,
-                "pad with zeros, pad less, or use a larger input",
-                [axis],
-            )
+    most = size - 1 if mode == "reflect" else size
+    if max(pair) > most:
+        raise LayerError(
+            "padding-too-large",
+            f"pads {axis_name} by {max(pair)} in {mode} mode, but it has only size {size}",
+            key,
+            "pad with zeros, pad less, or use a larger input",
+            axes,
+        )
 
 
 def explain_axes(x: Shape, rule: Callable[[int], str]) -> list[str]:
@@ -115,11 +127,12 @@ class Sliding(Layer):
     def is_exact(self, inputs: Sequence[Shape]) -> bool:
         return not any(rows > 0 for rows in self.unread(inputs[0]))
 
-    def reach(self, x: Shape, y: Shape) -> Reaches | None:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+        x = inputs[0]
         return [w.reach(n) for w, n in zip(self.windows(x), x.spatial, strict=True)]
 
-    def summary(self, x: Shape) -> str:
-        return window_summary(self.windows(x))
+    def summary(self, inputs: Sequence[Shape]) -> str:
+        return window_summary(self.windows(inputs[0]))
 
     def explain(self, inputs: Sequence[Shape], y: Shape) -> list[str]:
         x, windows = inputs[0], self.windows(inputs[0])

@@ -17,8 +17,8 @@ def shrinking_channels(context: Context) -> Iterator[Hit]:
     is what it is for.
     """
     for node, layer, x, y in context.of(Conv):
-        wide = node.type == "conv" and layer.macs(x, y) > y.size * x.channels
-        if wide and y.channels < x.channels and node.inputs[0].inputs:
+        wide = node.type == "conv" and layer.macs([x], y) > y.size * x.channels
+        if wide and y.channels < x.channels and node.inputs[0].producer.inputs:
             message = f"narrows {x.channels} channels to {y.channels}"
             yield hit(node, message, "filters", "channels usually grow with depth")
 
@@ -43,9 +43,9 @@ def linear_stack(context: Context) -> Iterator[Hit]:
     """
     linear = ("dropout", "identity", "flatten", "reshape", "batch_norm", "avg_pool")
     for node, _, _, _ in context.of(Projection):
-        source = node.inputs[0]
+        source = node.inputs[0].producer
         while source.layer and source.type in linear and activation_of(source.layer) == "identity":
-            source = source.inputs[0]
+            source = source.inputs[0].producer
         if isinstance(source.layer, Projection) and source.layer.activation == "identity":
             message = f"follows {source.name} with no activation between"
             yield hit(node, message, "type", f'give {source.name} one, such as activation = "relu"')
@@ -63,7 +63,7 @@ def dominant_layer(context: Context) -> Iterator[Hit]:
         if 2 * layer.params > plan.totals.params:
             message = f"holds {layer.params / plan.totals.params:.0%} of the parameters"
             help = "shrink its input, by pooling for instance, or make it narrower"
-            yield hit(context.graph.names[layer.name], message, "type", help)
+            yield hit(layer.node, message, "type", help)
 
 
 @rule("oversized-field", "note", "8:L conv:4,k=9,d=4,p=same")
@@ -79,5 +79,5 @@ def oversized_field(context: Context) -> Iterator[Hit]:
                 f"has a receptive field of {dims(layer.receptive_field)} on an input of {size}"
             )
             help = "use fewer strides or less dilation, or a larger input"
-            yield hit(context.graph.names[layer.name], message, "type", help)
+            yield hit(layer.node, message, "type", help)
             return

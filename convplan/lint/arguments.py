@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from convplan.diagnostics import Diagnostic, Location
 from convplan.lint.registry import Context, Hit, rule
+from convplan.planner.expansion import Expansion
 from convplan.text import quoted
 
 _WORDS_FOR_FALSE = {"false", "no", "n", "off", "0"}
@@ -15,6 +16,8 @@ def text_as_flag(context: Context) -> Iterator[Hit]:
 
     In a condition all text counts as true, unless it is empty.
     """
+    if not isinstance(context.graph, Expansion):
+        return
     spec = context.graph.request.spec
     if not spec.blocks:
         return

@@ -2,39 +2,46 @@
 
 from collections.abc import Iterator, Sequence
 
+from convplan.graph.nodes import Node, Value
 from convplan.layers.sliding import Sliding
-from convplan.planner.graph import Node
 from convplan.text import listed
 
 _LONGEST_TRAIL = 14
 
 
-def last_map(node: Node) -> Node:
-    """The tensor that flat features were flattened from, or else the node itself."""
-    source = node
-    while source.shape and not source.shape.rank and source.layer and source.layer.storage != "new":
-        source = source.inputs[0]
-    return source if source.shape and source.shape.rank else node
+def last_map(tensor: Value) -> Value:
+    """The map that flat features were flattened from, or else the tensor itself."""
+    source = tensor
+    while source.shape and not source.shape.spatial_rank:
+        node = source.producer
+        if node.layer is None or node.layer.storage == "new" or not node.inputs:
+            break
+        source = node.inputs[0]
+    return source if source.shape and source.shape.spatial_rank else tensor
 
 
-def lineage(node: Node, by_size: bool = True) -> list[Node]:
+def lineage(tensor: Value, by_size: bool = True) -> list[Value]:
     """The tensors of one rank that lead to this one, earliest first.
 
     It follows first inputs; `by_size`, it follows a `like`, which is where the size comes from.
     """
-    nodes = [node]
-    while node.inputs and node.shape:
-        rank = node.shape.rank
-        node = (by_size and node.like) or node.inputs[0]
-        if not node.shape or node.shape.rank != rank:
+    tensors = [tensor]
+    while tensor.producer.inputs and tensor.shape:
+        rank, node = tensor.shape.spatial_rank, tensor.producer
+        tensor = node.like if by_size and node.like else node.inputs[0]
+        if not tensor.shape or tensor.shape.spatial_rank != rank:
             break
-        nodes.append(node)
-    return nodes[::-1]
+        tensors.append(tensor)
+    return tensors[::-1]
 
 
-def trails(node: Node, axes: Sequence[int], then: str = "") -> Iterator[str]:
+def layers_of(tensors: Sequence[Value]) -> list[Node]:
+    return [tensor.producer for tensor in tensors]
+
+
+def trails(tensor: Value, axes: Sequence[int], then: str = "") -> Iterator[str]:
     """`H and W go 28 → 24 → 12`; axes with one trail share a line."""
-    shapes = [source.shape for source in lineage(node) if source.shape]
+    shapes = [source.shape for source in lineage(tensor) if source.shape]
     letters: dict[str, list[str]] = {}
     for axis in axes:
         sizes = [shape.spatial[axis] for shape in shapes]
@@ -48,18 +55,18 @@ def trails(node: Node, axes: Sequence[int], then: str = "") -> Iterator[str]:
 
 
 def branches(join: Node) -> list[list[Node]]:
-    """For each input of a join, its tensors since the branches forked."""
+    """For each input of a join, its layers since the branches forked."""
     lines = [lineage(source) for source in join.inputs]
     shared = set(lines[0]).intersection(*lines[1:])
-    return [[node for node in line if node not in shared] for line in lines]
+    return [[tensor.producer for tensor in line if tensor not in shared] for line in lines]
 
 
 def roundings(join: Node, axis: int) -> Iterator[str]:
     """The strided layers in a join's branches that had to round a size."""
     for node in dict.fromkeys(node for branch in branches(join) for node in branch):
-        if isinstance(node.layer, Sliding) and node.type != "conv_transpose":
+        if isinstance(node.layer, Sliding) and node.type not in ("conv_transpose", "fold"):
             x, y = node.inputs[0].shape, node.shape
-            if x and y and axis < x.rank:
+            if x and y and axis < x.spatial_rank == y.spatial_rank:
                 n, out, window = x.spatial[axis], y.spatial[axis], node.layer.windows(x)[axis]
                 rounded_up = window.ceil_mode and out != window._replace(ceil_mode=False).output(n)
                 if n % window.stride or rounded_up:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from convplan.diagnostics import Location
-from convplan.planner.graph import Node, Request
+from convplan.graph.nodes import Node
+from convplan.planner.expansion import Request, entry_of
 from convplan.spec.model import Spec
 from convplan.spec.source import Document
 from convplan.spec.write import toml_pairs, toml_value
@@ -28,7 +29,7 @@ def _edited(value: Any, at: Location, changes: Document, before: Sequence[Docume
 def set_keys(request: Request, nodes: Sequence[Node], failing: Node, **changes: Any) -> Fix:
     """Give some layers new values. Keys keep the spelling that the spec has for them."""
     data, spelled = request.spec.data, changes
-    entries = {node.entry: node for node in nodes}  # a block's line is named by its last use
+    entries = {entry_of(node): node for node in nodes}  # a block's line is named by its last use
     for entry in entries:
         spelled = {entry.written(key): value for key, value in changes.items()}
         data = _edited(data, entry.location, spelled, ())
@@ -39,20 +40,20 @@ def set_keys(request: Request, nodes: Sequence[Node], failing: Node, **changes: 
 def insert_before(request: Request, node: Node, layer: Document) -> Fix:
     text = f"put {toml_value(layer)} before it"
     changes = {}
-    if "from" in node.entry.wiring:
-        layer = layer | {"name": f"{layer['type']}_out", "from": node.entry.wiring["from"]}
+    if "from" in entry_of(node).wiring:
+        layer = layer | {"name": f"{layer['type']}_out", "from": entry_of(node).wiring["from"]}
         changes = {"from": layer["name"]}
         text = f"put {toml_value(layer)} before it and set {toml_pairs(changes)}"
-    data = _edited(request.spec.data, node.entry.location, changes, [layer])
+    data = _edited(request.spec.data, entry_of(node).location, changes, [layer])
     return Fix(text, request._replace(spec=Spec(data)))
 
 
 def reroute(request: Request, join: Node, index: int, layer: Document, why: str) -> Fix:
     """Pass one input of a join through a new layer."""
-    sources = list(join.entry.wiring["from"])
+    sources = list(entry_of(join).wiring["from"])
     old, new = sources[index], f"{sources[index]}_{layer['type']}"
     sources[index] = new
     layer = {"type": layer["type"], "name": new, "from": old} | layer
-    data = _edited(request.spec.data, join.entry.location, {"from": sources}, [layer])
+    data = _edited(request.spec.data, entry_of(join).location, {"from": sources}, [layer])
     text = f"{why}: put {toml_value(layer)} before the join and set from = {toml_value(sources)}"
     return Fix(text, request._replace(spec=Spec(data)))

@@ -38,6 +38,12 @@ _ERRORS: dict[str, tuple[str, str | None]] = {
     ),
     "reshape-mismatch": ("A reshape holds another number of values.", "8x4:LC reshape:5x6"),
     "resize-mismatch": ("A crop would grow a map, or a pad shrink it.", "8:L crop:10"),
+    "product-mismatch": (
+        "The two sides of a matrix product, or of attention, do not fit.",
+        "8x4:LC matmul:from=input+input",
+    ),
+    "index-out-of-range": ("An index lies outside its axis.", "8x4:LC gather:index=4"),
+    "other-size": ("An imported spec does not describe its model at this input size.", None),
     "weights-mismatch": (
         "Layers that share weights need different ones.",
         "8:L conv:4,k=3 conv:4,k=3,weights_from=conv1",

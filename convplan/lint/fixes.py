@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterator
 from itertools import permutations
 
 from convplan.geometry import one_or_all
+from convplan.graph.graph import Failure
+from convplan.graph.nodes import Node, Role
 from convplan.layers.conv import Conv, Convolution
 from convplan.layers.dense import Dense
 from convplan.layers.pool import Pool
 from convplan.layers.reshape import Reshape
 from convplan.layers.sliding import Sliding
-from convplan.lint.causes import branches, lineage
+from convplan.lint.causes import branches, layers_of, lineage
 from convplan.lint.edits import Fix, insert_before, reroute, set_keys
-from convplan.planner.graph import Failure, Node, Request
+from convplan.planner.expansion import Request, entry_of
 from convplan.spec.arguments import Sized
 from convplan.text import compact
 
@@ -43,8 +45,8 @@ def _pad_convolutions(request: Request, nodes: list[Node], failing: Node) -> Ite
             and node.shape.spatial == node.inputs[0].shape.spatial
         )
     ]
-    entries = {node.entry for node in unpadded}
-    if entries - {failing.entry} and len(entries) <= _MOST_EDITED:
+    entries = {entry_of(node) for node in unpadded}
+    if entries - {entry_of(failing)} and len(entries) <= _MOST_EDITED:
         yield set_keys(request, unpadded, failing, padding="same")
 
 
@@ -52,7 +54,7 @@ def _pad_convolutions(request: Request, nodes: list[Node], failing: Node) -> Ite
 def _features(request: Request, failure: Failure) -> Iterator[Fix]:
     node, x = failure.node, failure.shapes[0]
     assert isinstance(node.layer, Dense)
-    if x.rank and x.sample.size == node.layer.in_features:
+    if x.spatial_rank and x.sample.size == node.layer.in_features:
         yield insert_before(request, node, {"type": "flatten"})
     else:
         yield _set(request, node, in_features=node.layer.features(x))
@@ -87,7 +89,7 @@ def _empty(request: Request, failure: Failure) -> Iterator[Fix]:
             yield _set(request, node, ceil_mode=True)
         else:
             yield _set(request, node, padding="same")
-        if len(line := [*lineage(node.inputs[0]), node]) > 2:
+        if len(line := [*layers_of(lineage(node.inputs[0])), node]) > 2:
             yield from _pad_convolutions(request, line, node)
         if isinstance(node.layer, Pool):
             yield _set(request, node, padding="same")
@@ -101,7 +103,7 @@ def _divisible(request: Request, failure: Failure) -> Iterator[Fix]:
     node, channels = failure.node, failure.shapes[0].channels
     groups: int = (
         getattr(node.layer, "groups", None)
-        or getattr(node.layer, "scale", 1) ** failure.shapes[0].rank
+        or getattr(node.layer, "scale", 1) ** failure.shapes[0].spatial_rank
     )
     filters = getattr(node.layer, "filters", channels)
 
@@ -110,9 +112,9 @@ def _divisible(request: Request, failure: Failure) -> Iterator[Fix]:
 
     if channels % groups == 0:
         yield _set(request, node, filters=multiple(filters))
-    elif maker := _channel_maker(lineage(node.inputs[0], by_size=False)):
+    elif maker := _channel_maker(layers_of(lineage(node.inputs[0], by_size=False))):
         yield set_keys(request, [maker], node, filters=multiple(channels))
-    elif (first := lineage(node.inputs[0], by_size=False)[0]).shape and first.type == "input":
+    elif (first := lineage(node.inputs[0], by_size=False)[0]).shape and first.role is Role.INPUT:
         shape = first.shape.resized(first.shape.spatial, multiple(channels))
         sizes = {**request.sizes, first.name: Sized(*shape)}
         yield Fix(f"give the input {shape.channels} channels", request._replace(sizes=sizes))
@@ -146,7 +148,7 @@ def _rank(request: Request, failure: Failure) -> Iterator[Fix]:
     if key == "type":
         yield _set(request, node, type=node.type)
     elif isinstance(values := getattr(node.layer, key, None), tuple):
-        if key == "padding" and len(values) == 2 and failure.shapes[0].rank == 1:
+        if key == "padding" and len(values) == 2 and failure.shapes[0].spatial_rank == 1:
             yield _set(request, node, padding=[list(values)])
         yield _set(request, node, **{key: values[0]})
 
@@ -173,10 +175,10 @@ def _resize(request: Request, failure: Failure) -> Iterator[Fix]:
 @mends("join-mismatch")
 def _join(request: Request, failure: Failure) -> Iterator[Fix]:
     node, shapes = failure.node, failure.shapes
-    if len({(x.rank, x.channels_first) for x in shapes}) > 1:
+    if len({(x.spatial_rank, x.channels_first) for x in shapes}) > 1:
         return
-    lines, names = branches(node), node.entry.wiring.get("from")
-    can_reroute = isinstance(names, list) and "from" not in node.entry.formulas
+    lines, names = branches(node), entry_of(node).wiring.get("from")
+    can_reroute = isinstance(names, list) and "from" not in entry_of(node).formulas
     pairs = list(permutations(range(min(len(shapes), 4)), 2))
     padded = [fix for line in lines[:4] for fix in _pad_convolutions(request, line, node)]
     if failure.error.axes:

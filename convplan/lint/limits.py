@@ -1,10 +1,9 @@
 """Holding a plan to its limits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from convplan.diagnostics import Diagnostic
-from convplan.planner.graph import Request
-from convplan.planner.limits import broken_limits, limits_of
+from convplan.planner.limits import broken_limits
 from convplan.planner.plan import Plan
 from convplan.text import listed
 from convplan.units import rounded, rounded_bytes
@@ -30,15 +29,23 @@ def _biggest(plan: Plan, figure: str) -> str:
     return f"start with the largest: {listed(shares)}" if shares else "use fewer or narrower layers"
 
 
-def check_limits(request: Request, plan: Plan) -> Iterator[Diagnostic]:
-    limits = limits_of(request)
+def check_limits(
+    plan: Plan, own: Mapping[str, int], given: Mapping[str, int]
+) -> Iterator[Diagnostic]:
+    """Hold a plan to its spec's `own` limits, and to those `given` by the caller in their place."""
+    limits = {**own, **given}
     for figure in broken_limits(plan.totals, limits):
         value, limit = plan.totals.figure(figure), limits[figure]
-        from_caller = figure in request.limits
+        from_caller = figure in given
         at = () if from_caller else ("limits", figure)
         if value is None:
             message = f"{figure} has a limit, but this network has no such figure"
             yield Diagnostic("over-limit", message, at, "remove the limit")
+            continue
+        if value <= limit:
+            unknown = listed([layer.name for layer in plan.layers if figure in layer.at_least][:3])
+            message = f"{figure} is at least {amount(figure, value)}, so its limit can't be checked"
+            yield Diagnostic("over-limit", message, at, f"convplan has no rule for {unknown}")
             continue
         message = f"{figure} is {amount(figure, value)}, over the limit of {amount(figure, limit)}"
         note = f"that is {value - limit:,} too many"

@@ -1,12 +1,14 @@
 """All findings about a planned network: its errors with their causes and fixes, then the rules."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from convplan.diagnostics import Diagnostic, Location
+from convplan.graph.graph import Graph
 from convplan.lint import advice, arguments, errors, suspicious, unused  # noqa: F401  (rules)
 from convplan.lint.limits import check_limits
 from convplan.lint.registry import RULES, Context, Rule
-from convplan.planner.graph import Graph
+from convplan.planner.expansion import Expansion, entry_of
 from convplan.planner.plan import Plan
 from convplan.text import count, quoted, suggest
 
@@ -17,6 +19,14 @@ RULES["expect-skipped"] = Rule(
     "`expect` was not checked, because another input was given.\n\n"
     "It describes the spec at its own input. This note is on without being selected.",
 )
+
+
+class Policy(NamedTuple):
+    """What the caller asks of a network, beyond what its spec asks."""
+
+    limits: Mapping[str, int]
+    select: tuple[str, ...]
+    ignore: tuple[str, ...]
 
 
 def all_rules() -> dict[str, Rule]:
@@ -35,7 +45,7 @@ def unknown_rules(lists: Iterable[tuple[Location, tuple[str, ...]]]) -> Iterator
                 )
 
 
-def lint(graph: Graph, plan: Plan) -> list[Diagnostic]:
+def lint_spec(graph: Expansion, plan: Plan) -> list[Diagnostic]:
     request, network = graph.request, graph.request.spec.network
     found = list(graph.errors)
     if graph.failures:
@@ -43,31 +53,52 @@ def lint(graph: Graph, plan: Plan) -> list[Diagnostic]:
 
         found = explain_errors(graph)
     if plan.complete:
-        found += check_limits(request, plan)
+        found += check_limits(plan, request.spec.limits, request.limits)
     lists = {("select",): network.select, ("ignore",): network.ignore, **graph.ignores}
     found += unknown_rules(lists.items())
+    ignored = (*network.ignore, *request.ignore)
+    found += _run_rules(Context(graph, plan), (*network.select, *request.select), ignored)
+    return found + _skipped_expects(graph, ignored)
 
-    selected = {name.lower() for name in (*network.select, *request.select)}
-    ignored = {name.lower() for name in (*network.ignore, *request.ignore)}
-    context, seen = Context(graph, plan), set()
+
+def lint_model(graph: Graph, plan: Plan, policy: Policy) -> list[Diagnostic]:
+    """The findings about a graph that was read from a model, and has no spec."""
+    found = list(graph.errors)
+    if graph.failures:
+        from convplan.lint.mend import explain_model_errors
+
+        found = explain_model_errors(graph)
+    if plan.complete:
+        found += check_limits(plan, {}, policy.limits)
+    return found + _run_rules(Context(graph, plan), policy.select, policy.ignore)
+
+
+def _run_rules(context: Context, select: Iterable[str], ignore: Iterable[str]) -> list[Diagnostic]:
+    """The warnings and notes, each once for a place in the text."""
+    selected = {name.lower() for name in select}
+    ignored = {name.lower() for name in ignore}
+    found: dict[object, Diagnostic] = {}
     for rule in RULES.values():
         is_on = rule.severity == "warning" or {rule.name, ALL} & selected
         if rule.check is None or not is_on or {rule.name, ALL} & ignored:
             continue
         for node, finding in rule.check(context):
-            silenced = node and {rule.name, ALL} & node.frame.ignore
-            if not silenced and (rule.name, finding.location) not in seen:
-                seen.add((rule.name, finding.location))
-                found.append(finding._replace(rule=rule.name, severity=rule.severity))
+            if node and {rule.name, ALL} & node.scope.ignore:
+                continue
+            place = finding.location or (finding.place if finding.line else finding.message)
+            finding = finding._replace(rule=rule.name, severity=rule.severity)
+            found.setdefault((rule.name, place), finding)
+    return list(found.values())
 
+
+def _skipped_expects(graph: Expansion, ignore: Iterable[str]) -> list[Diagnostic]:
+    ignored = {name.lower() for name in ignore}
     skipped = dict.fromkeys(
-        node.entry.locate("expect")
+        entry_of(node).locate("expect")
         for node, _, _ in graph.skipped_expects
-        if not {"expect-skipped", ALL} & (ignored | node.frame.ignore)
+        if not {"expect-skipped", ALL} & (ignored | node.scope.ignore)
     )
-    if skipped:
-        message = (
-            f"{count(len(skipped), 'expect')} skipped: expect describes the spec at its own input"
-        )
-        found.append(Diagnostic("expect-skipped", message, next(iter(skipped)), severity="note"))
-    return found
+    if not skipped:
+        return []
+    message = f"{count(len(skipped), 'expect')} skipped: expect describes the spec at its own input"
+    return [Diagnostic("expect-skipped", message, next(iter(skipped)), severity="note")]

@@ -5,17 +5,20 @@ from functools import cached_property
 from itertools import islice
 
 from convplan.diagnostics import CallError, Diagnostic, SpecError
+from convplan.graph.graph import Failure, Graph
 from convplan.lint import causes
 from convplan.lint.edits import Fix
 from convplan.lint.fixes import PROPOSERS
 from convplan.lint.suspicious import looks_swapped, swapped_layout
 from convplan.planner.expand import expand
-from convplan.planner.graph import Failure, Graph
+from convplan.planner.expansion import Expansion, Request
 from convplan.planner.shapes import new_expects
 from convplan.sizes.scan import scan_sizes
 from convplan.sizes.search import Found, find_sizes
 from convplan.sizes.trial import Demands, Inputs
 from convplan.spec.arguments import Sized
+from convplan.spec.describe import describe
+from convplan.spec.model import Spec
 from convplan.text import count, dims, listed
 
 _BUDGET = 30_000
@@ -25,7 +28,7 @@ SEARCH_FAILED = "the search for a cause and a fix failed"
 _SIZE_RULES = ("features-mismatch", "reshape-mismatch")
 
 
-def explain_errors(graph: Graph) -> list[Diagnostic]:
+def explain_errors(graph: Expansion) -> list[Diagnostic]:
     """The graph's errors, each with its cause and fix where those can be found."""
     mender = _Mender(graph)
     errors = []
@@ -38,8 +41,22 @@ def explain_errors(graph: Graph) -> list[Diagnostic]:
     return errors
 
 
+def explain_model_errors(graph: Graph) -> list[Diagnostic]:
+    """The same for a model. Its fixes are tried on its spec, and are worded as changes to that."""
+    try:
+        explained = explain_errors(expand(Request(Spec(describe(graph)))))
+    except SpecError:
+        return list(graph.errors)
+    by_layer = {(found.layer, found.rule): found for found in explained}
+    errors = []
+    for found in graph.errors:
+        twin = by_layer.get((found.layer, found.rule), found)
+        errors.append(found._replace(message=twin.message, notes=twin.notes, help=twin.help))
+    return errors
+
+
 class _Mender:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Expansion) -> None:
         self.graph = graph
         self.known = {(found.layer, found.rule) for found in graph.errors}
         self.cost = len(graph.nodes) + 20
@@ -138,11 +155,13 @@ class _Mender:
         """Reading an input with its channels at the other end, where something hints at that."""
         request, declared = self.graph.request, getattr(failure.node.layer, "in_channels", None)
         for name, x in self.inputs.shapes.items():
-            if not x.rank:
+            if not x.spatial_rank:
                 continue
             layout = swapped_layout(x)
             other = x._replace(layout=layout)
-            starved = x.rank == 1 and other.channels <= 4 < x.channels and failure.error.axes
+            starved = (
+                x.spatial_rank == 1 and other.channels <= 4 < x.channels and failure.error.axes
+            )
             if looks_swapped(x) or starved or (declared == other.channels != x.channels):
                 shape = list(x.resized(other.spatial, other.channels).dims)
                 text = f'the layout looks swapped: write layout = "{layout}" (or shape = {shape})'
@@ -165,7 +184,7 @@ class _Mender:
         if resized:
             notes += self.hidden_fault(failure, found)
         if is_swapped:
-            x = next(x for x in self.inputs.shapes.values() if x.rank)
+            x = next(x for x in self.inputs.shapes.values() if x.spatial_rank)
             notes.append(
                 f"as {x.layout}, {x} is {count(x.channels, 'channel')} of size {dims(x.spatial)}"
             )
@@ -198,17 +217,21 @@ class _Mender:
     def causes(self, failure: Failure, rounding: bool) -> Iterator[str]:
         node, error, shapes = failure
         if error.rule == "join-mismatch":
-            rank = max(shape.rank for shape in shapes)  # a flat gate has none of the axes at fault
+            rank = max(
+                shape.spatial_rank for shape in shapes
+            )  # a flat gate has none of the axes at fault
             for source in node.inputs[:4]:
-                if source.shape and source.shape.rank == rank:
+                if source.shape and source.shape.spatial_rank == rank:
                     yield from (f"to {source.name}, {t}" for t in causes.trails(source, error.axes))
             if rounding and error.axes:
                 yield from list(causes.roundings(node, error.axes[0]))[-2:]
         elif error.rule in _SIZE_RULES:
             source = causes.last_map(node.inputs[0])
-            yield from causes.trails(source, range(source.shape.rank if source.shape else 0))
+            yield from causes.trails(
+                source, range(source.shape.spatial_rank if source.shape else 0)
+            )
         elif error.rule == "expect-mismatch":
-            yield from causes.trails(node, error.axes)
+            yield from causes.trails(node.output, error.axes)
         elif error.axes:
             then = " → 0" if error.rule == "empty-output" else ""
             yield from causes.trails(node.inputs[0], error.axes, then)
@@ -216,9 +239,7 @@ class _Mender:
 
 def _origin(failure: Failure) -> str:
     """The map that mismatched features were flattened from."""
+    if failure.error.rule != "features-mismatch":
+        return ""
     source = causes.last_map(failure.node.inputs[0]).shape
-    return (
-        f" ({source.sample})"
-        if failure.error.rule == "features-mismatch" and source and source.rank
-        else ""
-    )
+    return f" ({source.sample})" if source and source.spatial_rank else ""

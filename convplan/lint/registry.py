@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from convplan.diagnostics import Diagnostic, Severity
 from convplan.geometry import Shape
+from convplan.graph.graph import Graph
+from convplan.graph.nodes import Node, Value
 from convplan.layers import Layer
-from convplan.planner.graph import Graph, Node
 from convplan.planner.plan import Plan
 
 
@@ -27,13 +28,11 @@ class Context:
         self.graph = graph
         self.plan = plan
         self.outputs = set(graph.outputs.values())
-        self.readers: dict[Node, list[Node]] = {node: [] for node in (*graph.inputs, *graph.nodes)}
+        self.readers = graph.readers()
         self.steps: dict[Node, Step] = {}
         self._by_model: dict[type[Layer], list[Step]] = {}
         for node in graph.nodes:
-            for source in node.inputs:
-                self.readers.setdefault(source, []).append(node)
-            if node.layer and node.shape and (x := node.inputs[0].shape):
+            if node.layer and node.shape and node.inputs and (x := node.inputs[0].shape):
                 step = self.steps[node] = Step(node, node.layer, x, node.shape)
                 self._by_model.setdefault(type(node.layer), []).append(step)
 
@@ -43,9 +42,9 @@ class Context:
             if any(base in model.__mro__ for base in models):
                 yield from steps
 
-    def sole_reader(self, node: Node) -> Node | None:
-        readers = self.readers[node]
-        return readers[0] if len(readers) == 1 and node not in self.outputs else None
+    def sole_reader(self, tensor: Value) -> Node | None:
+        readers = self.readers[tensor]
+        return readers[0] if len(readers) == 1 and tensor not in self.outputs else None
 
 
 Hit = tuple[Node | None, Diagnostic]

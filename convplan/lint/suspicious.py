@@ -6,7 +6,9 @@ from typing import cast
 
 from convplan.diagnostics import Diagnostic
 from convplan.geometry import Shape, Window
+from convplan.graph.nodes import Node, Value
 from convplan.layers.activation import Activated, Activation, activation_of
+from convplan.layers.base import axis_position
 from convplan.layers.conv import Conv, ConvTranspose, DepthwiseConv
 from convplan.layers.dense import Dense
 from convplan.layers.norm import BatchNorm, InstanceNorm
@@ -14,14 +16,13 @@ from convplan.layers.pool import Pool
 from convplan.layers.resize import Crop
 from convplan.layers.sliding import Sliding
 from convplan.lint.registry import Context, Hit, Step, hit, rule
-from convplan.planner.graph import Node
 from convplan.text import count, listed
 
 
 def _skipped(step: Step) -> dict[str, tuple[int, bool]]:
     """By axis: the rows left at the end, and whether there are gaps between the windows."""
     layer, x = step.layer, step.x
-    if not isinstance(layer, Sliding) or step.node.type == "conv_transpose":
+    if not isinstance(layer, Sliding) or step.node.type in ("conv_transpose", "fold", "unfold"):
         return {}
     facts = zip(x.axes, x.spatial, step.y.spatial, layer.windows(x), strict=True)
     found = {a: (w.unread(n), w.stride > w.span and out > 1) for a, n, out, w in facts}
@@ -66,9 +67,10 @@ def unread_input(context: Context) -> Iterator[Hit]:
             yield hit(node, message, "stride", help)
 
 
-def _before_views(node: Node) -> Node:
-    while node.layer and node.layer.storage == "view":
-        node = node.inputs[0]
+def _before_views(tensor: Value) -> Node:
+    node = tensor.producer
+    while node.layer and node.layer.storage == "view" and node.inputs:
+        node = node.inputs[0].producer
     return node
 
 
@@ -79,13 +81,14 @@ def dense_on_map(context: Context) -> Iterator[Hit]:
     It then gives a result for every position, not one for the sample. If that is meant, as for
     tagging each word, say so with `axis = "C"`.
     """
-    for node in context.graph.outputs.values():
+    for output in context.graph.outputs.values():
+        node = output.producer
         while isinstance(node.layer, Activation) or node.type in ("dropout", "identity"):
-            node = node.inputs[0]
+            node = node.inputs[0].producer
         if not (isinstance(node.layer, Dense) and node.layer.axis is None and node.shape):
             continue
         y = node.shape
-        if y.sample.size > y.channels and (y.rank > 1 or any(context.of(Sliding))):
+        if y.sample.size > y.channels and (y.spatial_rank > 1 or any(context.of(Sliding))):
             help = 'add flatten or global_avg_pool before it; or set axis = "C" if this is meant'
             yield hit(node, f"gives {y}: a result for every position of a map", "type", help)
 
@@ -99,7 +102,7 @@ def softmax_one_unit(context: Context) -> Iterator[Hit]:
     for node, layer, _, y in context.of(Activation, Activated):
         if getattr(layer, "activation", node.type) in ("softmax", "log_softmax"):
             axis = getattr(layer, "axis", "C") if isinstance(layer, Activation) else "C"
-            if y.dims[y.layout.index(axis)] == 1:
+            if y.dims[axis_position(axis, y)] == 1:
                 message = "takes a softmax over one unit, which gives a constant"
                 yield hit(node, message, "activation", 'use "sigmoid", or a unit for each class')
 
@@ -111,10 +114,10 @@ def swapped_layout(x: Shape) -> str:
 
 def looks_swapped(x: Shape) -> bool:
     """True if the sizes look like an image's when read the other way round, and not as declared."""
+    if x.spatial_rank < 2:
+        return False
     other = Shape(x.dims, swapped_layout(x))
-    return (
-        x.rank > 1 and other.channels in (1, 3, 4) and x.channels >= 16 and min(other.spatial) >= 8
-    )
+    return other.channels in (1, 3, 4) and x.channels >= 16 and min(other.spatial) >= 8
 
 
 @rule("layout-swapped", "warning", "150x150x3:CHW conv:32,k=3")
@@ -124,11 +127,11 @@ def layout_swapped(context: Context) -> Iterator[Hit]:
     `[150, 150, 3]` read as `CHW` is 150 channels of a 150×3 picture. It may well run, with
     wrong figures. The rule fires where one end has 1, 3 or 4 and the channels are 16 or more.
     """
-    for node in context.graph.inputs:
-        if (x := node.shape) and looks_swapped(x) and not context.graph.failures:
-            message = f"{node.name} is {x}, which as {x.layout} has {x.channels} channels"
+    for tensor in context.graph.inputs:
+        if (x := tensor.shape) and looks_swapped(x) and not context.graph.failures:
+            message = f"{tensor.name} is {x}, which as {x.layout} has {x.channels} channels"
             help = f'the layout looks swapped: write layout = "{swapped_layout(x)}"'
-            yield None, Diagnostic("", message, (*node.entry.location, "layout"), help)
+            yield None, tensor.producer.origin.placed(Diagnostic("", message, help=help), "layout")
 
 
 def overlaps_unevenly(window: Window) -> bool:
@@ -162,18 +165,21 @@ def cancelled_bias(context: Context) -> Iterator[Hit]:
     The norm subtracts each channel's mean, and the bias with it, so those parameters do nothing.
     """
     # A shared bias is wasted only if every layer that has it loses it.
-    normed = {step.node.inputs[0] for step in context.of(BatchNorm, InstanceNorm)}
-    sharers = [node for node in context.graph.nodes if node.shares]
-    needed = {n.shares for n in sharers if n not in normed} | {
-        n for n in sharers if n.shares not in normed
-    }
+    normed = {step.node.inputs[0].producer for step in context.of(BatchNorm, InstanceNorm)}
+    needed = set()
+    for node in context.graph.nodes:
+        if "bias" in node.borrowed:
+            owner = node.borrowed["bias"].producer
+            if node not in normed or owner not in normed:
+                needed |= {node, owner}
     for norm in context.of(BatchNorm, InstanceNorm):
-        node = norm.node.inputs[0]
+        node = norm.node.inputs[0].producer
         if (
-            getattr(node.layer, "bias", False)
+            isinstance(node.layer, Activated)
+            and getattr(node.layer, "bias", False)
             and getattr(node.layer, "activation", None) == "identity"
             and getattr(node.layer, "axis", None) in (None, "C")
-            and context.sole_reader(node)
+            and context.sole_reader(node.output)
             and node not in needed
         ):
             message = f"has a bias that {norm.node.name} cancels"

@@ -5,6 +5,7 @@ from typing import Any
 
 from convplan.diagnostics import Diagnostic, Location
 from convplan.lint.registry import Context, Hit, hit, rule
+from convplan.planner.expansion import Expansion
 from convplan.spec.expressions import is_expression, names_in
 
 
@@ -17,11 +18,17 @@ def unused_layer(context: Context) -> Iterator[Hit]:
     graph = context.graph
     if graph.errors:
         return
-    measured = {node.like for node in graph.nodes}
-    for node, readers in context.readers.items():
-        if not readers and node not in context.outputs and node not in measured:
+    used = context.outputs | {node.like for node in graph.nodes if node.like}
+    used.update(tensor for tensor, readers in context.readers.items() if readers)
+    for node in graph.nodes:
+        if node.computed:
+            used.update(node.computed.tensors())
+    if isinstance(graph, Expansion):
+        used |= graph.offered
+    for node in [*(tensor.producer for tensor in graph.inputs), *graph.nodes]:
+        if used.isdisjoint(node.outputs):
             help = "name it in a later from, list it in outputs, or remove it"
-            yield hit(node, "is never used", "name" if node.inputs else None, help)
+            yield hit(node, "is never used", "name" if node.layer else None, help)
 
 
 def _mentioned(tables: Iterable[Any]) -> set[str]:
@@ -35,6 +42,8 @@ def unused_var(context: Context) -> Iterator[Hit]:
 
     Setting it changes nothing, whether by `--set` or as a block's argument.
     """
+    if not isinstance(context.graph, Expansion):
+        return
     spec = context.graph.request.spec
     network = spec.network
     if context.graph.errors or not (network.vars or spec.blocks):
@@ -42,6 +51,7 @@ def unused_var(context: Context) -> Iterator[Hit]:
     used = _mentioned(
         [network.vars, network.input or {}, *network.inputs.values(), *network.layers]
     )
+    used.update(names_in(network.conditions))
     unused: list[Location] = []
     for name, block in spec.blocks.items():
         inside = _mentioned([block.vars, *(raw for raw in block.layers if isinstance(raw, dict))])
@@ -60,7 +70,10 @@ def unused_block(context: Context) -> Iterator[Hit]:
 
     The layers of such a block are never checked.
     """
-    graph, spec = context.graph, context.graph.request.spec
+    graph = context.graph
+    if not isinstance(graph, Expansion):
+        return
+    spec = graph.request.spec
     idle = [name for name in spec.blocks if name not in graph.used_blocks]
     if graph.errors or not idle:
         return

@@ -1,1 +1,1 @@
-"""From a spec to a Plan: expanding blocks, propagating shapes, and counting."""
+"""From a spec to a Graph, by expanding its blocks; and from any Graph to a Plan, by counting."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from convplan.diagnostics import Diagnostic, Location, SpecError
+from convplan.layers import KINDS
 from convplan.spec.model import Spec
 from convplan.spec.source import MAX_NESTING
 
@@ -27,6 +28,8 @@ def uses_itself(chain: Sequence[str], at: Location) -> SpecError:
     cycle = dict.fromkeys(chain[chain.index(chain[-1]) :])
     message = f'the block "{chain[-1]}" uses itself: {" → ".join([*cycle, chain[-1]])}'
     help = "a block can't contain itself; use repeat for several copies"
+    if chain[-1].lower() in KINDS:
+        help = "rename the block, which hides the kind of layer that has its name"
     return SpecError([Diagnostic("recursive-block", message, at, help)])
 
 

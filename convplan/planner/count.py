@@ -1,156 +1,158 @@
 """Counting: from a graph of shapes to a Plan."""
 
-from collections.abc import Container, Iterator, Mapping
-from typing import Any, NamedTuple
+import math
+from collections.abc import Container, Iterator
 
-from convplan.geometry import Dims, Shape
+from convplan.dtypes import BYTES_PER_VALUE
+from convplan.geometry import Shape
+from convplan.graph.dtypes import assign_dtypes
+from convplan.graph.graph import Graph
+from convplan.graph.nodes import Node, Value
 from convplan.layers import Layer
-from convplan.layers.base import total_size
-from convplan.planner.graph import Graph, Node
-from convplan.planner.memory import live_values
-from convplan.planner.plan import FrozenDict, Plan, PlannedLayer, Totals, UnplannedLayer
-from convplan.planner.sight import Sight
-from convplan.spec.model import BYTES_PER_VALUE
+from convplan.layers.base import Reading
+from convplan.planner.memory import live_bytes
+from convplan.planner.plan import Cost, FrozenDict, Plan, PlannedLayer, Totals, UnplannedLayer
+from convplan.planner.sight import FieldTracker, ReceptiveField
+
+_TRAINING_COPIES = 4
+"""Of each parameter: the weight, its gradient and Adam's two moments."""
 
 
-class _Cost(NamedTuple):
-    layer: Layer
-    inputs: tuple[Shape, ...]
-    output: Shape
-    size: int
-    weights: Mapping[str, Dims]
-    params: int
-    buffers: int
-    macs: int
-    flops: int
+def cost_of(node: Node, layer: Layer, y: Shape, network_dtype: str) -> Cost:
+    """What a layer costs. Weights that it borrows are counted where they come from."""
+    inputs = node.input_shapes
+    weights, macs = layer.weights(inputs), layer.macs(inputs, y)
+    params = buffers = param_bytes = buffer_bytes = 0
+    for name, shape in (weights | layer.buffers(inputs)).items():
+        if name in node.borrowed:
+            continue
+        size = math.prod(shape)
+        size_in_bytes = size * BYTES_PER_VALUE[layer.dtype_of_weight(name, network_dtype)]
+        if name in weights:
+            params += size
+            param_bytes += size_in_bytes
+        else:
+            buffers += size
+            buffer_bytes += size_in_bytes
+    return Cost(
+        weights=FrozenDict(weights),
+        params=params,
+        buffers=buffers,
+        param_bytes=param_bytes,
+        buffer_bytes=buffer_bytes,
+        macs=macs,
+        flops=2 * macs + layer.other_flops(inputs, y),
+    )
 
-    @classmethod
-    def of(cls, layer: Layer, inputs: tuple[Shape, ...], y: Shape) -> "_Cost":
-        x = inputs[0]
-        weights, macs = layer.weights(x), layer.macs(x, y)
-        return cls(
-            layer,
-            inputs,
-            y,
-            y.size,
-            FrozenDict(weights),
-            total_size(weights),
-            total_size(layer.buffers(x)),
-            macs,
-            2 * macs + layer.other_flops(inputs, y),
-        )
 
-
-def _costs(graph: Graph) -> dict[Node, _Cost]:
-    """The cost of each layer that has a shape. Equal layers on equal shapes are counted once."""
-    known: dict[tuple[Any, ...], _Cost] = {}
-    costs = {}
-    for node in graph.nodes:
-        if node.layer and node.shape:
-            shapes: tuple[Any, ...] = tuple([operand.shape for operand in node.operands])
-            key = id(node.layer), shapes
-            if key not in known:
-                known[key] = _Cost.of(node.layer, shapes, node.shape)
-            costs[node] = known[key]
-    return costs
+def _bytes(value: Value) -> int:
+    if value.shape is None or value.is_stored:
+        return 0
+    return value.shape.size * BYTES_PER_VALUE[value.dtype]
 
 
 class Tally:
     """A graph's costs. Receptive fields take as long as all else, so they can be left out."""
 
     def __init__(self, graph: Graph, with_fields: bool = True) -> None:
-        self.width = BYTES_PER_VALUE[graph.request.spec.network.dtype]
-        self.inputs = {node: node.shape for node in graph.inputs if node.shape}
-        self.costs = costs = _costs(graph)
-        sizes = {n: x.size for n, x in self.inputs.items()} | {n: c.size for n, c in costs.items()}
-        self.live = live_values(list(self.inputs), list(costs), graph.outputs.values(), sizes)
-        self.sight = Sight(self.inputs)
-        self.seen = [
-            self.sight.add(node, cost.inputs, cost.output, cost.layer)
-            for node, cost in (costs.items() if with_fields else ())
-        ]
+        assign_dtypes(graph)
+        self.graph = graph
+        self.inputs = [value for value in graph.inputs if value.shape]
+        self.costs: dict[Node, Cost] = {}
+        self.fields: list[ReceptiveField] = []
+        self.tracker = FieldTracker(self.inputs)
+        self.sizes = {value: _bytes(value) for value in self.inputs}
+        # Equal layers on equal shapes are counted once.
+        known: dict[object, tuple[Cost, Reading | None]] = {}
+        for node in graph.nodes:
+            layer, y = node.layer, node.shape
+            if layer is None or y is None:
+                continue
+            shapes = node.input_shapes
+            key = (id(layer), shapes, *node.borrowed)
+            if key not in known:
+                reading = layer.reach(shapes, y) if with_fields else None
+                known[key] = cost_of(node, layer, y, graph.dtype), reading
+            self.costs[node], reading = known[key]
+            if reading is not None:
+                self.fields.append(self.tracker.add(node, layer, reading, y))
+            for value in node.outputs:
+                self.sizes[value] = _bytes(value)
+        self.live = live_bytes(self.inputs, list(self.costs), graph.outputs.values(), self.sizes)
 
     def totals(self) -> Totals:
-        costs, width = self.costs.values(), self.width
-        owners = [cost for node, cost in self.costs.items() if node.shares is None]
-        params, buffers = sum([c.params for c in owners]), sum([c.buffers for c in owners])
-        given = sum(x.size for x in self.inputs.values())
-        stored = sum([cost.size for cost in costs if cost.layer.storage != "view"])
-        peak = max(self.live, default=given)
+        costs, unused = self.costs.values(), self.graph.unused_params
+        unused_bytes = unused * BYTES_PER_VALUE[self.graph.dtype]
+        param_bytes = sum([cost.param_bytes for cost in costs])
+        stored_bytes = sum([cost.buffer_bytes for cost in costs]) + unused_bytes
+        input_bytes = sum(self.sizes[value] for value in self.inputs)
+        layers = [(node, node.layer) for node in self.costs if node.layer]
+        kept_bytes = sum(
+            self.sizes[value]
+            for node, layer in layers
+            if layer.storage != "view"
+            for value in node.outputs
+        )
+        unknown = {figure for _, layer in layers for figure in layer.unknown_figures()}
+        peak = max(self.live, default=input_bytes)
         return Totals(
-            params=params,
-            buffers=buffers,
+            params=sum([cost.params for cost in costs]) + unused,
+            buffers=sum([cost.buffers for cost in costs]),
             macs=sum([cost.macs for cost in costs]),
             flops=sum([cost.flops for cost in costs]),
-            weight_bytes=(params + buffers) * width,
-            peak_activation_bytes=peak * width,
+            weight_bytes=param_bytes + stored_bytes,
+            peak_activation_bytes=peak,
             peak_layer=list(self.costs)[self.live.index(peak)].name if self.live else None,
-            # Weights, gradients and Adam's two moments; every output kept; gradients in flight.
-            training_bytes=(4 * params + buffers + given + stored + peak) * width,
-            receptive_field=self.sight.last,
+            # Every output is kept for the backward pass, and the peak is the gradients in flight.
+            training_bytes=(
+                _TRAINING_COPIES * param_bytes + stored_bytes + input_bytes + kept_bytes + peak
+            ),
+            receptive_field=self.tracker.last,
+            unused_params=unused,
+            at_least=tuple(sorted(unknown)),
         )
 
     def layers(self) -> tuple[PlannedLayer, ...]:
-        rows = zip(self.costs.items(), self.live, self.seen, strict=True)
+        rows = zip(self.costs.items(), self.live, self.fields, strict=True)
         return tuple(
             [
-                PlannedLayer(
-                    node.name,
-                    node.type,
-                    tuple([source.name for source in node.inputs]),
-                    cost.output.dims,
-                    cost.output.layout,
-                    cost.weights,
-                    0 if node.shares else cost.params,
-                    0 if node.shares else cost.buffers,
-                    cost.macs,
-                    cost.flops,
-                    cost.size * self.width,
-                    held * self.width,
-                    seen.field,
-                    seen.is_global,
-                    seen.strides,
-                    node.shares.name if node.shares else None,
-                    node.like.name if node.like else None,
-                    cost.layer,
-                    cost.inputs,
-                    node.frame.parents,
-                )
-                for (node, cost), held, seen in rows
+                PlannedLayer(node, cost, sum([self.sizes[y] for y in node.outputs]), live, field)
+                for (node, cost), live, field in rows
             ]
         )
 
 
 def _unplanned(graph: Graph, planned: Container[Node]) -> Iterator[UnplannedLayer]:
-    """The layers without a shape, and the entries that never became layers."""
+    """The layers without a shape."""
     position = 0
-    for index in range(len(graph.nodes) + 1):
-        for node in [*graph.dropped.get(index, ()), *graph.nodes[index : index + 1]]:
-            if node in planned:
-                position += 1
-                continue
-            yield UnplannedLayer(
-                name=node.name,
-                type=node.type,
-                from_=tuple(source.name for source in node.inputs),
-                parents=node.frame.parents,
-                position=position,
-                reached=all(source.shape for source in node.operands),
-            )
+    for node in graph.nodes:
+        if node in planned:
+            position += 1
+            continue
+        yield UnplannedLayer(
+            name=node.name,
+            type=node.type,
+            from_=tuple(source.name for source in node.inputs),
+            parents=node.scope.groups,
+            position=position,
+            reached=all(source.shape for source in (*node.operands, *node.reads)),
+        )
 
 
 def make_plan(graph: Graph, name: str) -> Plan:
-    network, tally = graph.request.spec.network, Tally(graph)
-    named = {group.name: None for node in tally.costs for group in node.frame.parents}
-    tensors = {path: graph.names[path] for path in named if path in graph.names} | graph.outputs
+    """Count a graph. `name` is for a network that has none of its own."""
+    tally = Tally(graph)
+    groups = {group.name: None for node in tally.costs for group in node.scope.groups}
+    tensors = {path: graph.names[path] for path in groups if path in graph.names} | graph.outputs
     return Plan(
-        name=network.name or name,
-        description=network.description,
-        dtype=network.dtype,
-        inputs=FrozenDict({node.name: x for node, x in tally.inputs.items()}),
+        graph=graph,
+        name=graph.name or name,
+        description=graph.description,
+        dtype=graph.dtype,
+        inputs=FrozenDict(graph.input_shapes()),
         layers=tally.layers(),
-        outputs=FrozenDict({k: n.shape.dims for k, n in graph.outputs.items() if n.shape}),
-        tensors=FrozenDict({path: node.name for path, node in tensors.items()}),
+        outputs=FrozenDict({k: y.shape.dims for k, y in graph.outputs.items() if y.shape}),
+        tensors=FrozenDict({path: value.name for path, value in tensors.items()}),
         totals=tally.totals(),
         complete=not graph.errors,
         unplanned=tuple(_unplanned(graph, tally.costs)) if graph.errors else (),

@@ -1,29 +1,33 @@
-"""One walk over a spec that expands blocks and repeats and propagates shapes.
+"""Expanding a spec's blocks and repeats into a graph, which works out each shape as it grows.
 
 A fault poisons what depends on it, silently; everything else is still checked.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from convplan.diagnostics import Diagnostic, LayerError, Location, SpecError, Use
 from convplan.geometry import Shape
+from convplan.graph.formulas import SizesOf, Unavailable
+from convplan.graph.nodes import TOP_LEVEL, Group, Node, Scope, Value, failed_value
 from convplan.planner import bounds
+from convplan.planner.conditions import check_conditions, check_fixed_input
 from convplan.planner.evaluate import Evaluator
+from convplan.planner.expansion import Expansion, Frame, Request, Site, SkippedExpect
 from convplan.planner.faults import Faults, Poisoned
-from convplan.planner.graph import Frame, Graph, Group, Node, Request
-from convplan.planner.inputs import check_request, declared_inputs, input_shape
+from convplan.planner.inputs import changed_input, check_request, declared_input, declared_inputs
 from convplan.planner.names import Names
-from convplan.planner.shapes import check_expect, output_shape
+from convplan.planner.shapes import check_expect, check_rank, refuse_shifted_axes
 from convplan.planner.sharing import share
 from convplan.spec.aliases import Kind
 from convplan.spec.entry import Entry, read_entries
-from convplan.spec.expressions import Scope, Unavailable
+from convplan.spec.expressions import ExpressionError, Vars
 from convplan.spec.source import MAX_NESTING
 from convplan.text import count, listed, quoted
 
 
-def expand(request: Request) -> Graph:
+def expand(request: Request) -> Expansion:
     """The graph, with its errors. Raises SpecError only where nothing can be expanded."""
     walk = _Walk(request)
     try:
@@ -32,50 +36,95 @@ def expand(request: Request) -> Graph:
         walk.network()
     except SpecError as error:
         raise SpecError([*walk.graph.errors, *error.diagnostics]) from None
-    return walk.graph
+    graph = walk.graph
+    # At a size that the spec does not describe, its other errors would be made up.
+    check_fixed_input(graph, walk.declared)
+    check_conditions(graph, walk.top.vars)
+    if any(x.batched != walk.declared[name].batched for name, x in graph.input_shapes().items()):
+        refuse_shifted_axes(graph)
+    return graph
 
 
-def _channels(node: Node) -> int | None:
-    return node.shape.channels if node.shape else None
+def _channels(value: Value) -> int | None:
+    return value.shape.channels if value.shape else None
+
+
+class _Span(NamedTuple):
+    """Where the layers of a block's use, or of a repeat, stand in the graph."""
+
+    start: int
+    stop: int
+    is_repeat: bool
 
 
 class _Walk:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.spec = request.spec
-        self.graph = Graph(request)
+        self.graph = Expansion(request)
         self.faults = Faults(self.graph)
         self.values = Evaluator(self.faults)
         self.names = Names(self.faults)
         self.paths = self.graph.names
-        self.network_vars: Scope = {}
-        self.spans: dict[str, tuple[int, int, int | None]] = {}  # a group's nodes, and its copies
+        self.network_vars: Vars = {}
+        self.top = Frame("", {}, TOP_LEVEL)
+        self.declared: dict[str, Shape] = {}  # the inputs, before the caller's changes
+        self.spans: dict[str, _Span] = {}
         self.steps = 0
         self.lists: dict[Location, list[Entry]] = {}
-        self.shapes: dict[tuple[Any, ...], Shape] = {}  # equal layers on equal shapes, worked once
 
     def network(self) -> None:
-        network, graph, frame = self.spec.network, self.graph, Frame("", {})
-        top = Node("", "", Entry({}, ()), frame)
-        self.values.bind(self.network_vars, network.vars, dict(self.request.vars), ("vars",), top)
-        frame.scope.update(self.network_vars)
+        network, graph, frame = self.spec.network, self.graph, self.top
+        site = Site("", "", Entry({}, ()), frame)
+        self.values.bind(self.network_vars, network.vars, dict(self.request.vars), ("vars",), site)
+        frame.vars.update(self.network_vars)
         for name, (raw, at) in declared_inputs(network).items():
-            node = self.paths[name] = Node(name, "input", Entry({}, at), frame)
-            graph.inputs.append(node)
-            try:
-                node.shape = input_shape(name, raw, at, frame.scope, self.request)
-            except SpecError as error:
-                self.faults.within(top, error.diagnostics)
-            except Unavailable:
-                pass
+            self.input(name, raw, at, site)
+        frame.vars["$shape"] = partial(self.sizes_of, "")
         last = self.sequence(network.layers, (), frame, graph.inputs)
-        top = Node("outputs", "", Entry({"outputs": network.outputs}, ()), frame)
-        graph.outputs = {name: self.names.resolve(name, top, "outputs") for name in network.outputs}
-        graph.outputs = graph.outputs or {last.name: last}
+        site = Site("outputs", "", Entry({"outputs": network.outputs}, ()), frame)
+        graph.outputs = self.outputs(network.outputs, site) or {last.name: last}
+
+    def input(self, name: str, raw: Any, at: Location, site: Site) -> None:
+        shape, dtype = None, None
+        try:
+            declared = declared_input(name, raw, at, site.frame.vars)
+            self.declared[name] = Shape.of(declared.shape, declared.layout)
+            shape, dtype = changed_input(name, declared, self.request), declared.dtype
+        except SpecError as error:
+            self.faults.within(site, error.diagnostics)
+        except Unavailable:
+            pass
+        self.graph.add_input(name, shape, dtype, Entry(raw if isinstance(raw, dict) else {}, at))
+
+    def outputs(self, names: Sequence[str], site: Site) -> dict[str, Value]:
+        """The tensors that an `outputs` key lists, by their names there."""
+        outputs: dict[str, Value] = {}
+        for name in names:
+            values = self.names.resolve_all(name, site, "outputs")
+            if "*" in name:
+                outputs |= {value.name.removeprefix(site.frame.prefix): value for value in values}
+            else:
+                outputs[name] = values[0]
+        return outputs
+
+    def sizes_of(self, prefix: str, name: str) -> SizesOf:
+        """What `shape(name)` gives in an expression."""
+        tensor = self.names.find(prefix + name)
+        if tensor is None:
+            outer = self.paths.get(prefix + name.partition(".")[0])
+            if outer and outer.shape is None:
+                raise Unavailable
+            message = f"asks for the shape of {quoted(name)}, but no earlier layer is called that"
+            raise ExpressionError(message, "name an input or an earlier layer of this block")
+        if tensor.shape is None:
+            raise Unavailable
+        self.values.met_sizes = True
+        return SizesOf(tensor, self.graph.conditions)
 
     def sequence(
-        self, raws: Sequence[Any], owner: Location, frame: Frame, inputs: Sequence[Node]
-    ) -> Node:
+        self, raws: Sequence[Any], owner: Location, frame: Frame, inputs: Sequence[Value]
+    ) -> Value:
         if owner not in self.lists:
             self.lists[owner] = read_entries(raws, owner)
         entries = self.lists[owner]
@@ -84,177 +133,237 @@ class _Walk:
         previous = inputs[0]
         counts: dict[str, int] = {}
         for raw, entry in zip(raws, entries, strict=True):
-            node, start = Node("", "", entry, frame, (previous,)), len(self.graph.nodes)
+            site, start = Site("", "", entry, frame, (previous,)), len(self.graph.nodes)
             try:
                 if not isinstance(raw, dict):
-                    message, help = (
-                        f"a layer must be a table, not {quoted(raw)}",
-                        'write { type = "…" }',
+                    message = f"a layer must be a table, not {quoted(raw)}"
+                    found = Diagnostic(
+                        "wrong-value", message, entry.location, 'write { type = "…" }'
                     )
-                    raise self.faults.within(
-                        node, [Diagnostic("wrong-value", message, entry.location, help)]
-                    )
-                previous = self.entry(node, counts)
+                    raise self.faults.within(site, [found])
+                previous = self.entry(site, counts)
             except Poisoned:
-                previous = node
+                failed = site.as_node()
                 if len(self.graph.nodes) == start:
-                    self.graph.dropped.setdefault(start, []).append(node)
-            self.paths[node.name] = previous
+                    self.graph.add(failed)
+                previous = failed.output
+            self.paths[site.name] = previous
         return previous
 
-    def entry(self, node: Node, counts: dict[str, int]) -> Node:
-        """Expand an entry, and return the node that holds its output."""
-        wiring, scope, value = node.entry.wiring, node.frame.scope, self.values.wiring
-        if node.entry.formulas:
-            scope["$in_channels"] = _channels(node.inputs[0])
+    def entry(self, site: Site, counts: dict[str, int]) -> Value:
+        """Expand an entry, and return its output."""
+        wiring, variables, value = site.entry.wiring, site.frame.vars, self.values.wiring
+        if site.entry.formulas:
+            variables["$in_channels"] = _channels(site.inputs[0])
             if "repeat" in wiring:
-                scope["$index"] = 0
+                variables["$index"] = 0
             else:
-                scope.pop("$index", None)
-        node.type = self.names.stem(node)
-        counts[node.type] = counts.get(node.type, 0) + 1
-        name = value(node, "name") if "name" in wiring else self.names.automatic(node, counts)
-        node.name = node.frame.prefix + name
-        self.names.claim(node)
+                variables.pop("$index", None)
+        site.type = self.names.stem(site)
+        counts[site.type] = counts.get(site.type, 0) + 1
+        name = value(site, "name") if "name" in wiring else self.names.automatic(site, counts)
+        site.name = site.frame.prefix + name
+        self.names.claim(site)
         if "from" in wiring:
             # Only the first source passes through, so the others wait for `when`.
-            node.inputs = (self.names.resolve(value(node, "from")[0], node, "from"),)
-            scope["$in_channels"] = _channels(node.inputs[0])
+            site.inputs = tuple(self.sources(value(site, "from")[:1], site))
+            variables["$in_channels"] = _channels(site.inputs[0])
         if "ignore" in wiring:
-            rules = self.graph.ignores[node.entry.locate("ignore")] = value(node, "ignore")
-            node.frame = node.frame._replace(ignore=node.frame.ignore | {r.lower() for r in rules})
+            rules = self.graph.ignores[site.entry.locate("ignore")] = value(site, "ignore")
+            scope = site.frame.scope
+            scope = scope._replace(ignore=scope.ignore | {rule.lower() for rule in rules})
+            site.frame = site.frame._replace(scope=scope)
         if "repeat" in wiring:
-            return self.repeat(node, value(node, "repeat"))
-        return self.copy(node, None, True)
+            return self.repeat(site, value(site, "repeat"))
+        return self.copy(site, index=None, is_last=True)
 
-    def repeat(self, whole: Node, copies: int) -> Node:
-        entry, scope, start = whole.entry, whole.frame.scope, len(self.graph.nodes)
+    def sources(self, names: Sequence[str], site: Site) -> list[Value]:
+        found = [value for name in names for value in self.names.resolve_all(name, site, "from")]
+        self.steps += len(found) - len(names)  # a * can stand for very many
+        return found
+
+    def repeat(self, whole: Site, copies: int) -> Value:
+        entry, variables, start = whole.entry, whole.frame.vars, len(self.graph.nodes)
         if copies > (bounds.MAX_STEPS if "when" in entry.wiring else bounds.MAX_LAYERS):
             raise bounds.too_many_layers(entry.locate("repeat"))
-        group = Group(whole.name, whole.type, copies)
-        frame = whole.frame._replace(parents=(*whole.frame.parents, group))
-        (previous,) = whole.inputs
+        scope = whole.frame.scope
+        scope = scope._replace(groups=(*scope.groups, Group(whole.name, whole.type, copies)))
+        frame = whole.frame._replace(scope=scope)
+        previous, *others = whole.inputs
+        paths = self.names.members[whole.name] = []
         for index in range(copies):
-            scope["$index"], scope["$in_channels"] = index, _channels(previous)
-            node = Node(f"{whole.name}.{index}", whole.type, entry, frame, (previous,))
-            self.names.claim(node)
-            previous = self.paths[node.name] = self.copy(node, index, index == copies - 1)
-        self.spans[whole.name] = start, len(self.graph.nodes), copies
+            variables["$index"], variables["$in_channels"] = index, _channels(previous)
+            site = Site(f"{whole.name}.{index}", whole.type, entry, frame, (previous, *others))
+            self.names.claim(site)
+            previous = self.paths[site.name] = self.copy(site, index, index == copies - 1)
+            paths.append(site.name)
+        # A repeat's named outputs are those of its last copy.
+        for path in self.names.members.get(paths[-1], ()) if paths else ():
+            self.paths.setdefault(whole.name + path.removeprefix(paths[-1]), self.paths[path])
+        self.spans[whole.name] = _Span(start, len(self.graph.nodes), is_repeat=True)
         return previous
 
-    def copy(self, node: Node, index: int | None, is_last: bool) -> Node:
-        entry, nodes = node.entry, self.graph.nodes
-        wiring, start = entry.wiring, len(nodes)
+    def copy(self, site: Site, index: int | None, is_last: bool) -> Value:
+        entry, start = site.entry, len(self.graph.nodes)
+        wiring = entry.wiring
         self.steps += 1
         if self.steps > bounds.MAX_STEPS:
             raise bounds.too_many_layers(entry.location)
-        if "when" in wiring and not self.values.wiring(node, "when"):
-            return node.inputs[0]
-        if "from" in wiring and (others := self.values.wiring(node, "from")[1:]):
-            node.inputs += tuple([self.names.resolve(name, node, "from") for name in others])
+        if "when" in wiring and not self.values.wiring(site, "when"):
+            return site.inputs[0]
+        if "from" in wiring:
+            site.inputs += tuple(self.sources(self.values.wiring(site, "from")[1:], site))
         if "type" not in wiring:
             help = 'add one, such as type = "conv"'
-            raise self.faults.fault(node, "missing-key", "needs a type", None, help)
-        spelling = self.values.wiring(node, "type")
+            raise self.faults.fault(site, "missing-key", "needs a type", None, help)
+        spelling = self.values.wiring(site, "type")
         meaning = self.names.meaning(spelling)
         if meaning is None:
-            raise self.names.unknown_type(node, spelling)
-        output = (
-            self.block(node, meaning) if isinstance(meaning, str) else self.layer(node, meaning)
-        )
+            raise self.names.unknown_type(site, spelling)
+        if isinstance(meaning, str):
+            output = self.block(site, meaning)
+        else:
+            output = self.layer(site, meaning)
         if "weights_from" in wiring:
-            self.share(node, nodes[start:], index)
+            self.share(site, self.graph.nodes[start:], index)
         # A fixed `expect` on a repeat describes its last copy.
         if "expect" in wiring and (is_last or "expect" in entry.formulas):
-            return self.expect(node, output)
+            return self.expect(site, output)
         return output
 
-    def block(self, use: Node, name: str) -> Node:
-        block, outer, start = self.spec.blocks[name], use.frame, len(self.graph.nodes)
+    def block(self, use: Site, name: str) -> Value:
+        block, outer, start = self.spec.blocks[name], use.frame.scope, len(self.graph.nodes)
         if len(outer.uses) >= MAX_NESTING:
             chain, at = [u.block for u in reversed(outer.uses)], use.entry.locate("type")
             raise bounds.uses_itself([*chain, name], at) if name in chain else bounds.too_deep(at)
         self.graph.used_blocks.add(name)
         arguments, are_known = self.values.arguments(use, name, block)
-        inputs = use.inputs if are_known else [use.poisoned(x.name) for x in use.inputs]
+        inputs = use.inputs if are_known else [failed_value(x.name) for x in use.inputs]
         if len(inputs) != len(block.inputs):
             message = f"gets {count(len(inputs), 'input')}, but {name} takes {len(block.inputs)}"
             help = f"from must name one for each of the block's inputs: {listed(block.inputs)}"
             if len(block.inputs) == 1:
                 help = 'to take several, a block names them: inputs = ["x", "skip"]'
             raise self.faults.fault(use, "input-count", message, "from", help)
-        frame = Frame(
-            use.name + ".",
-            {**self.network_vars, "$block_channels": _channels(inputs[0])},
-            (*outer.parents, Group(use.name, name)),
-            (Use(name, use.name, use.entry.location), *outer.uses),
-            outer.ignore,
+        prefix = use.name + "."
+        variables = {
+            **self.network_vars,
+            "$block_channels": _channels(inputs[0]),
+            "$shape": partial(self.sizes_of, prefix),
+        }
+        scope = Scope(
+            groups=(*outer.groups, Group(use.name, name)),
+            uses=(Use(name, use.name, use.entry.location), *outer.uses),
+            ignore=outer.ignore,
         )
-        self.values.bind(frame.scope, block.vars, arguments, ("blocks", name, "vars"), use)
+        frame = Frame(prefix, variables, scope)
         for local, source in zip(block.inputs, inputs, strict=True):
-            self.paths[frame.prefix + local] = source
+            self.paths[prefix + local] = source
+        self.values.bind(variables, block.vars, arguments, ("blocks", name, "vars"), use)
         output = self.sequence(block.layers, ("blocks", name), frame, inputs)
-        frame.scope.clear()  # the nodes keep the frame, but only the walk needs its vars
-        self.spans[use.name] = start, len(self.graph.nodes), None
-        return output
+        self.spans[use.name] = _Span(start, len(self.graph.nodes), is_repeat=False)
+        if not block.outputs:
+            return output
+        entry = Entry({"outputs": block.outputs}, ("blocks", name))
+        outputs = self.outputs(block.outputs, Site(use.name, name, entry, frame))
+        self.paths.update({prefix + local: value for local, value in outputs.items()})
+        self.names.members[use.name] = [prefix + local for local in outputs]
+        self.graph.offered.update(outputs.values())
+        return next(iter(outputs.values()))
 
-    def layer(self, node: Node, kind: Kind) -> Node:
-        node.type = kind.name
-        self.graph.nodes.append(node)
-        if len(self.graph.nodes) > bounds.MAX_LAYERS:
-            raise bounds.too_many_layers(node.entry.location)
-        layer = node.layer = self.values.layer(node, kind)
-        if layer is None:
-            return node
-        fewest, most = layer.arity
-        if not fewest <= len(node.inputs) <= most:
-            takes = count(fewest, "input") + (" or more" if most > fewest else "")
-            message = f"takes {takes}, but gets {len(node.inputs)}"
-            help = (
-                'list them, as in from = ["a", "b"]'
-                if fewest > 1
-                else "join them first, with concat"
-            )
-            raise self.faults.fault(node, "input-count", message, "from", help)
+    def layer(self, site: Site, kind: Kind) -> Value:
+        if len(self.graph.nodes) >= bounds.MAX_LAYERS:
+            raise bounds.too_many_layers(site.entry.location)
+        site.type = kind.name
+        if kind.model.arity[1] == 0 and "from" not in site.entry.wiring:
+            site.inputs = ()
+        layer, computed = self.values.layer(site, kind)
+        if layer is not None:
+            self.check_input_count(site, layer.arity)
+        node = Node(
+            site.name, kind.name, layer, site.inputs, scope=site.frame.scope, origin=site.entry
+        )
+        node.computed = computed
         if "like" in kind.keys and (like := getattr(layer, "like", None)):
-            node.like = self.names.resolve(like, node, "like")
-        shapes: tuple[Any, ...] = tuple([operand.shape for operand in node.operands])
-        if None in shapes:
-            return node
-        key = (id(layer), kind.ranks, shapes)
-        try:
-            node.shape = self.shapes.get(key) or self.shapes.setdefault(
-                key, output_shape(layer, kind, shapes)
-            )
-        except LayerError as error:
-            self.faults.shape_error(node, error, shapes)
-            node.shape = layer.output_despite_error(shapes[0])
-        return node
+            node.like = self.names.resolve(like, site, "like")
+        if isinstance(site.entry.wiring.get("weights_from"), dict):
+            named = self.values.wiring(site, "weights_from")
+            node.borrowed = {
+                weight: self.names.resolve(name, site, "weights_from")
+                for weight, name in named.items()
+            }
+        self.add(node, kind)
+        if len(node.outputs) > 1 or node.output.port:
+            ports = {value.name: value for value in node.outputs}
+            self.names.members[node.name] = list(ports)
+            self.paths.update(ports)
+            self.steps += len(ports)
+        return node.output
 
-    def share(self, node: Node, nodes: list[Node], index: int | None) -> None:
-        name = self.values.wiring(node, "weights_from")
-        owner, path = self.names.resolve(name, node, "weights_from"), node.frame.prefix + name
+    def add(self, node: Node, kind: Kind) -> None:
+        try:
+            if kind.ranks and node.layer and (x := node.inputs[0].shape):
+                check_rank(kind, x)
+        except LayerError as error:
+            self.graph.nodes.append(node)
+            self.faults.shape_error(node, error, node.input_shapes)
+            return
+        try:
+            self.graph.add(node)
+        except LayerError as error:
+            self.faults.shape_error(node, error, node.input_shapes)
+        except Unavailable:
+            self.graph.lost_values = True
+
+    def check_input_count(self, site: Site, arity: tuple[int, float]) -> None:
+        fewest, most = arity
+        if fewest <= len(site.inputs) <= most:
+            return
+        gathers = "*" in str(site.entry.wiring.get("from"))
+        if gathers and len(site.inputs) == 1 and most > fewest:
+            return  # a repeat may have a single copy
+        takes = count(fewest, "input")
+        if most > fewest:
+            takes += " or more" if most > fewest + 2 else f" or up to {most}"
+        if len(site.inputs) < fewest:
+            help = 'list them, as in from = ["a", "b"]'
+        else:
+            help = "join them first, with concat" if most else "leave out from"
+        message = f"takes {takes}, but gets {len(site.inputs)}"
+        raise self.faults.fault(site, "input-count", message, "from", help)
+
+    def share(self, site: Site, nodes: list[Node], index: int | None) -> None:
+        name = self.values.wiring(site, "weights_from")
+        if isinstance(name, dict):
+            if site.name in self.spans:
+                message = "is a block, so it can't name its weights one by one"
+                help = "name another use of the block"
+                self.faults.fault(site, "weights-mismatch", message, "weights_from", help)
+            return
+        owner, path = self.names.resolve(name, site, "weights_from"), site.frame.prefix + name
         if owner.shape is None:
             return
-        if index is not None and path in self.spans and self.spans[path][2] is not None:
+        if index is not None and path in self.spans and self.spans[path].is_repeat:
             path = f"{path}.{index}"
-        if path in self.spans:
-            owners = self.graph.nodes[slice(*self.spans[path][:2])]
+        if span := self.spans.get(path):
+            owners = self.graph.nodes[span.start : span.stop]
         else:
-            owners = [found] if (found := self.paths.get(path)) and found.name == path else []
+            found = self.paths.get(path)
+            owners = [found.producer] if found and found.producer.name == path else []
         try:
             share(nodes, owners, path)
         except LayerError as error:
-            self.faults.shape_error(node, error, ())
+            self.faults.shape_error(site.as_node(), error, ())
 
-    def expect(self, node: Node, output: Node) -> Node:
-        expected = self.values.wiring(node, "expect")
+    def expect(self, site: Site, output: Value) -> Value:
+        expected = self.values.wiring(site, "expect")
+        node = output.producer if output.producer.name == site.name else site.as_node()
         if not self.request.expects:
-            self.graph.skipped_expects.append((node, expected, output.shape))
+            self.graph.skipped_expects.append(SkippedExpect(node, expected, output.shape))
         elif output.shape:
             try:
                 check_expect(expected, output.shape, any_batch=self.request.batch is not None)
             except LayerError as error:
                 self.faults.shape_error(node, error, (output.shape,))
-                return node.poisoned(output.name)
+                return failed_value(output.name)
         return output

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from convplan.diagnostics import Diagnostic, LayerError, Location, SpecError
 from convplan.geometry import Shape
-from convplan.planner.graph import Failure, Graph, Node
+from convplan.graph.nodes import Node
+from convplan.planner.expansion import Expansion, Site
 
 MAX_ERRORS = 1000
 
@@ -16,7 +17,7 @@ class Poisoned(Exception):
 class Faults:
     """Methods that return Poisoned leave it to the caller to raise it, or else to go on."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Expansion) -> None:
         self.graph = graph
         self._seen: set[tuple[Location, str, str | None]] = set()
 
@@ -31,17 +32,15 @@ class Faults:
             message = f"checking stopped after {MAX_ERRORS:,} errors"
             raise SpecError([Diagnostic("too-large", message, found.location, "mend those first")])
 
-    def fault(self, node: Node, rule: str, message: str, key: str | None, help: str) -> Poisoned:
-        self.add(node.finding(rule, message, key, help))
+    def fault(self, site: Site, rule: str, message: str, key: str | None, help: str) -> Poisoned:
+        self.add(site.as_node().finding(rule, message, key, help))
         return Poisoned()
 
-    def within(self, node: Node, found: Iterable[Diagnostic]) -> Poisoned:
+    def within(self, site: Site, found: Iterable[Diagnostic]) -> Poisoned:
         """Record findings as this layer's, with the uses of blocks that led to it."""
         for diagnostic in found:
-            self.add(diagnostic._replace(layer=node.name or None, uses=node.frame.uses))
+            self.add(diagnostic._replace(layer=site.name or None, uses=site.frame.scope.uses))
         return Poisoned()
 
     def shape_error(self, node: Node, error: LayerError, shapes: tuple[Shape, ...]) -> None:
-        found = node.finding(error.rule, error.message, error.key, error.help)
-        self.graph.failures[found] = Failure(node, error, shapes)
-        self.add(found)
+        self.add(self.graph.explain(node, error, shapes))

@@ -5,9 +5,9 @@ from typing import Any
 
 from convplan.diagnostics import CallError, Diagnostic, Location, SpecError
 from convplan.geometry import Shape
-from convplan.planner.graph import Request
+from convplan.planner.expansion import Request
 from convplan.spec.arguments import Sized
-from convplan.spec.expressions import ExpressionError, Scope, evaluate
+from convplan.spec.expressions import ExpressionError, Vars, evaluate
 from convplan.spec.layouts import layout_help
 from convplan.spec.model import Input, Network, table_at
 from convplan.text import count, dims, listed, suggest
@@ -43,10 +43,10 @@ def check_request(request: Request) -> None:
             raise CallError(f'the spec has no input "{name}"; {suggest(name, names, "inputs")}')
 
 
-def input_shape(name: str, raw: Any, at: Location, scope: Scope, request: Request) -> Shape:
-    """Raises SpecError, or Unavailable where it needs a var that failed."""
+def declared_input(name: str, raw: Any, at: Location, scope: Vars) -> Input:
+    """An input as the spec has it. Raises SpecError, or Unavailable where a var has failed."""
     table = {key: _evaluated(value, scope, (*at, key)) for key, value in table_at(raw, at).items()}
-    if table.keys() == {"shape"}:
+    if table.keys() - {"dtype"} == {"shape"}:
         shape = validate(Input, table | {"layout": "C"}, at, "the input").shape
         message = (
             f"the input needs a layout: {list(shape)} does not say which axis holds the channels"
@@ -54,13 +54,18 @@ def input_shape(name: str, raw: Any, at: Location, scope: Scope, request: Reques
         help = layout_help(shape)
         raise SpecError([Diagnostic("missing-layout", message, at, help)])
     declared = validate(Input, table, at, "the input")
-    if len(declared.shape) != len(declared.layout):
+    if declared.layout and len(declared.shape) != len(declared.layout):
         message = (
             f'the layout "{declared.layout}" has {count(len(declared.layout), "letter")}, '
             f"but the shape has {count(len(declared.shape), 'size')}"
         )
         help = layout_help(declared.shape)
         raise SpecError([Diagnostic("rank-mismatch", message, (*at, "layout"), help)])
+    return declared
+
+
+def changed_input(name: str, declared: Input, request: Request) -> Shape:
+    """An input's shape, with the caller's size and batch."""
     given = request.sizes.get(name) or request.sizes.get(None)
     return _batched(resized(declared, given), request.batch)
 
@@ -77,12 +82,14 @@ def resized(declared: Input, given: Sized | None) -> Shape:
     shape = Shape.of(declared.shape, declared.layout)
     if given is None:
         return shape
-    if given.layout or len(given.dims) == len(declared.layout):
+    if given.layout or len(given.dims) == len(declared.shape):
         return Shape.of(given.dims, given.layout or declared.layout)
     if shape.batched and len(given.dims) == len(declared.layout) - 1:
         return shape.with_sample(Shape.of(given.dims, declared.layout[1:]))
-    if shape.rank and len(given.dims) in (1, shape.rank):
-        return shape.resized(given.dims * (shape.rank // len(given.dims)))
+    if not shape.layout:
+        raise CallError(f"the input {dims(given.dims)} needs as many sizes as the spec's {shape}")
+    if shape.spatial_rank and len(given.dims) in (1, shape.spatial_rank):
+        return shape.resized(given.dims * (shape.spatial_rank // len(given.dims)))
     raise CallError(
         f"the input {dims(given.dims)} does not fit the spec's layout {declared.layout}; "
         "give a size for each letter, or SHAPE:LAYOUT"
@@ -92,4 +99,6 @@ def resized(declared: Input, given: Sized | None) -> Shape:
 def _batched(shape: Shape, batch: int | None) -> Shape:
     if batch is None:
         return shape
+    if not shape.layout:
+        raise CallError("an input without letters has no batch axis; give its shape with --input")
     return Shape((batch, *shape.sample.dims), "N" + shape.sample.layout)

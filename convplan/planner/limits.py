@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from convplan.planner.graph import Request
+from convplan.planner.expansion import Request
 from convplan.planner.plan import Totals
 
 
@@ -12,10 +12,10 @@ def limits_of(request: Request) -> Mapping[str, int]:
 
 
 def broken_limits(totals: Totals, limits: Mapping[str, int]) -> list[str]:
-    """The figures that are over their limit. One that the network lacks can't be within it."""
+    """The figures that are over their limit. One that is not wholly known is not within it."""
     broken = []
     for figure, limit in limits.items():
         value = totals.figure(figure)
-        if value is None or value > limit:
+        if value is None or value > limit or figure in totals.at_least:
             broken.append(figure)
     return broken

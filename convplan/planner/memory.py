@@ -1,43 +1,67 @@
-"""Activation memory by tensor lifetimes, with the layers run in the spec's order."""
+"""Activation memory by tensor lifetimes, with the layers run in the graph's order."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from convplan.planner.graph import Node
+from convplan.graph.nodes import Node, Value
 
 
-def live_values(
-    inputs: Sequence[Node],
+def live_bytes(
+    inputs: Sequence[Value],
     nodes: Sequence[Node],
-    outputs: Iterable[Node],
-    sizes: Mapping[Node, int],
+    outputs: Iterable[Value],
+    sizes: Mapping[Value, int],
 ) -> list[int]:
-    """For each layer, the number of values held while it runs."""
-    owner = {node: node for node in inputs}  # of the storage that a tensor lies in
-    last_read: dict[Node, int] = {}
-    for step, node in enumerate(nodes):
-        for source in node.inputs:
-            last_read[owner[source]] = step
-        is_view = node.layer and node.layer.storage == "view"
-        owner[node] = owner[node.inputs[0]] if is_view else node
-    last_read.update({owner[node]: len(nodes) for node in outputs if node in owner})
+    """For each layer, the bytes that are held while it runs. `sizes` has each tensor's bytes."""
+    holder, last_read = _lifetimes(inputs, nodes)
+    last_read.update({holder[value]: len(nodes) for value in outputs if value in holder})
 
     freed = [0] * (len(nodes) + 1)
-    for node in inputs:
-        freed[last_read.get(node, 0)] += sizes[node]
-    live, held = sum(sizes[node] for node in inputs), []
+    for value in inputs:
+        freed[last_read.get(value, 0)] += sizes[value]
+    live = sum(sizes[value] for value in inputs)
+    held = []
     for step, node in enumerate(nodes):
-        size = sizes[node] if owner[node] is node else 0
-        overwrites = (
-            node.layer
-            and node.layer.storage == "in_place"
-            and any(_alike(x, node) and last_read[owner[x]] == step for x in node.inputs)
-        )
-        held.append(live if overwrites else live + size)
-        freed[last_read.get(node, step)] += size
-        live += size - freed[step]
+        new = 0
+        for value in node.outputs:
+            if holder.get(value) is value:
+                new += sizes[value]
+                freed[last_read.get(value, step)] += sizes[value]
+        overwrites = False
+        if node.layer and node.layer.storage == "in_place":
+            overwrites = any(
+                value in holder
+                and last_read[holder[value]] == step
+                and _has_room(value, node.output, sizes)
+                for value in node.inputs
+            )
+        held.append(live if overwrites else live + new)
+        live += new - freed[step]
     return held
 
 
-def _alike(a: Node, b: Node) -> bool:
+def _lifetimes(
+    inputs: Sequence[Value], nodes: Sequence[Node]
+) -> tuple[dict[Value, Value], dict[Value, int]]:
+    """Whose storage each tensor lies in, and the last step that reads each storage.
+
+    Weights and views of them lie in no activation's storage, and are left out.
+    """
+    holder = {value: value for value in inputs}
+    last_read: dict[Value, int] = {}
+    for step, node in enumerate(nodes):
+        for value in node.reads:
+            if value in holder:
+                last_read[holder[value]] = step
+        if not node.layer or node.layer.storage != "view":
+            for value in node.outputs:
+                holder[value] = value
+        elif node.inputs and node.inputs[0] in holder:
+            holder[node.output] = holder[node.inputs[0]]
+    return holder, last_read
+
+
+def _has_room(old: Value, new: Value, sizes: Mapping[Value, int]) -> bool:
     """The letters may differ: a join takes those of its first input."""
-    return bool(a.shape and b.shape and a.shape.dims == b.shape.dims)
+    return bool(old.shape and new.shape and old.shape.dims == new.shape.dims) and (
+        sizes[old] == sizes[new]
+    )

@@ -1,13 +1,15 @@
 """The Plan: every layer's shape and cost, and the totals."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from convplan.diagnostics import Diagnostic
 from convplan.geometry import Dims, Shape
+from convplan.graph.graph import Graph
+from convplan.graph.nodes import Group, Node
 from convplan.layers import Layer
-from convplan.planner.graph import Group
+from convplan.planner.sight import ReceptiveField
 
 V = TypeVar("V")
 
@@ -34,37 +36,146 @@ class FrozenDict(Mapping[str, V]):
         return repr(self._items)
 
 
-class PlannedLayer(NamedTuple):
-    """An expanded layer. `from` is a Python keyword, so the attribute is also spelled `from_`."""
+class Cost(NamedTuple):
+    """What one layer costs. The counts leave out the weights that it borrows."""
 
-    name: str
-    type: str
-    from_: tuple[str, ...]
-    shape: Dims
-    layout: str
     weights: Mapping[str, Dims]
-    params: int  # 0 where `weights_from` names the layer that counts them
+    params: int
     buffers: int
+    param_bytes: int
+    buffer_bytes: int
     macs: int
     flops: int
+
+
+_JSON_KEYS = (
+    "name", "type", "from", "shape", "layout", "dtype", "outputs", "weights", "params", "buffers",
+    "macs", "flops", "at_least", "activation_bytes", "live_bytes", "receptive_field",
+    "sees_whole_input", "cumulative_stride", "weights_from",
+)  # fmt: skip
+
+
+class PlannedLayer(NamedTuple):
+    """A layer of the graph, with its figures. `from` is a keyword, so it is also `from_`."""
+
+    node: Node
+    cost: Cost
     activation_bytes: int
     live_bytes: int  # of all tensors, while this layer runs
-    receptive_field: Dims | None
-    sees_whole_input: bool  # on some axis, by way of a global operation
-    cumulative_stride: tuple[float | None, ...] | None
-    weights_from: str | None
-    like: str | None
-    settings: Layer
-    input_shapes: tuple[Shape, ...]  # of `from`, then of `like`
-    parents: tuple[Group, ...]  # the blocks and repeats around it, outermost first
+    field: ReceptiveField
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def type(self) -> str:
+        return self.node.type
+
+    @property
+    def from_(self) -> tuple[str, ...]:
+        return tuple([value.name for value in self.node.inputs])
+
+    @property
+    def settings(self) -> Layer:
+        assert self.node.layer, "only a layer with settings is planned"
+        return self.node.layer
 
     @property
     def output(self) -> Shape:
-        return Shape(self.shape, self.layout)
+        """The shape of its first output."""
+        assert self.node.shape, "only a layer with a shape is planned"
+        return self.node.shape
+
+    @property
+    def shape(self) -> Dims:
+        return self.output.dims
+
+    @property
+    def layout(self) -> str:
+        return self.output.layout
+
+    @property
+    def dtype(self) -> str:
+        return self.node.output.dtype
+
+    @property
+    def outputs(self) -> Mapping[str, Dims]:
+        """The shape of each of its outputs, by the name that `from` gives it."""
+        return {value.name: value.shape.dims for value in self.node.outputs if value.shape}
+
+    @property
+    def input_shapes(self) -> tuple[Shape, ...]:
+        """Those of `from`, then that of `like`."""
+        return self.node.input_shapes
+
+    @property
+    def like(self) -> str | None:
+        return self.node.like.name if self.node.like else None
+
+    @property
+    def parents(self) -> tuple[Group, ...]:
+        """The blocks and repeats around it, outermost first."""
+        return self.node.scope.groups
+
+    @property
+    def weights(self) -> Mapping[str, Dims]:
+        return self.cost.weights
+
+    @property
+    def weights_from(self) -> str | None:
+        return owner.name if (owner := self.node.shares) else None
+
+    @property
+    def params(self) -> int:
+        return self.cost.params
+
+    @property
+    def buffers(self) -> int:
+        return self.cost.buffers
+
+    @property
+    def macs(self) -> int:
+        return self.cost.macs
+
+    @property
+    def flops(self) -> int:
+        return self.cost.flops
+
+    @property
+    def at_least(self) -> tuple[str, ...]:
+        """The figures to which it adds more than is known."""
+        return self.settings.unknown_figures()
+
+    @property
+    def receptive_field(self) -> Dims | None:
+        return self.field.extent
+
+    @property
+    def sees_whole_input(self) -> bool:
+        """True if it does so on some axis, by way of a global operation."""
+        return self.field.is_global
+
+    @property
+    def cumulative_stride(self) -> tuple[float | None, ...] | None:
+        return self.field.strides
 
     def to_json(self) -> dict[str, Any]:
-        fields = zip(self._fields[: self._fields.index("like")], self, strict=False)
-        return {key.rstrip("_"): _plain(value) for key, value in fields}
+        return {key: _plain(getattr(self, key)) for key in _JSON_KEYS}
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, PlannedLayer):
+            return False
+        return self.settings == other.settings and self.to_json() == other.to_json()
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.shape))
+
+    def __repr__(self) -> str:
+        return f"<PlannedLayer {self.name!r}: {self.type}, {self.output}>"
 
 
 setattr(PlannedLayer, "from", PlannedLayer.from_)
@@ -91,6 +202,8 @@ class Totals(NamedTuple):
     peak_layer: str | None
     training_bytes: int
     receptive_field: Dims | None
+    unused_params: int = 0  # the part of `params` that never runs
+    at_least: tuple[str, ...] = ()  # the figures that an opaque layer leaves incomplete
 
     def figure(self, name: str) -> int | None:
         """A figure by the name that limits use; None where the network has none."""
@@ -109,15 +222,14 @@ class Totals(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Plan:
+    graph: Graph = field(compare=False)
     name: str
     description: str
     dtype: str
     inputs: Mapping[str, Shape]
     layers: tuple[PlannedLayer, ...]
     outputs: Mapping[str, Dims]
-    tensors: Mapping[
-        str, str
-    ]  # for each output, block and repeat: the layer or input that it means
+    tensors: Mapping[str, str]  # for each output, block and repeat: the tensor that it means
     totals: Totals
     complete: bool  # if not, `layers` and `totals` cover only what lies before the errors
     unplanned: tuple[UnplannedLayer, ...]  # in the spec's order
@@ -132,7 +244,9 @@ class Plan:
             "name": self.name,
             "dtype": self.dtype,
             "inputs": {
-                k: {"shape": list(x.dims), "layout": x.layout} for k, x in self.inputs.items()
+                x.name: {"shape": list(x.shape.dims), "layout": x.shape.layout, "dtype": x.dtype}
+                for x in self.graph.inputs
+                if x.shape
             },
             "layers": [layer.to_json() for layer in self.layers],
             "outputs": _plain(self.outputs),

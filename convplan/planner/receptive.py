@@ -53,27 +53,33 @@ class View(NamedTuple):
         return self.fields is not None and not any(field.spans for field in self.fields)
 
     def whole(self, rank: int) -> "View":
-        fields = tuple(map(Field, self.origin[:rank])) if rank in (0, len(self.origin)) else None
-        return View(self.origin, fields)
+        """The view of a tensor with so many spatial axes, each position of which sees all."""
+        return View(self.origin, tuple(map(Field, self.origin)) if rank else ())
+
+    def unknown(self) -> "View":
+        return View(self.origin, None)
 
     def through(self, reaches: Reaches, y: Shape) -> "View":
+        if self.is_whole and len(self.fields or ()) != y.spatial_rank:
+            return self.whole(y.spatial_rank)
         if self.fields is None or not reaches:
-            return self if any(reaches) else self.whole(y.rank)
+            return self if any(reaches) else self.whole(y.spatial_rank)
         fields = tuple(map(_compose, self.fields, reaches, y.spatial))
         return View(self.origin, _all_known(fields))
 
-    def moved(self, sources: Sequence[int | None]) -> "View":
-        """The view after a flatten, reshape or permute."""
-        if self.fields and sources and None not in sources:
+    def moved(self, sources: Sequence[int | None] | None, rank: int) -> "View":
+        """The view after values have been rearranged, given which axis each new one was."""
+        is_traced = sources is not None and None not in sources
+        if self.fields and sources and is_traced and len(sources) == len(self.fields):
             return View(self.origin, tuple(self.fields[axis or 0] for axis in sources))
-        return self.whole(len(sources)) if self.is_whole else View(self.origin, None)
+        return self.whole(rank) if self.is_whole else self.unknown()
 
 
 def merge(seeing: Sequence[tuple[View, Shape]], y: Shape, stretch: bool) -> View:
     """A join's view of one input. With `stretch`, a branch smaller than the output is broadcast."""
     first = seeing[0][0]
     if any(view.is_whole for view, _ in seeing):
-        return first.whole(y.rank)
+        return first.whole(y.spatial_rank)
     if any(not view.fields for view, _ in seeing):
         return View(first.origin, None)
     fields = []

@@ -1,45 +1,51 @@
-"""The checks on a shape that hold for every kind of layer."""
+"""The checks on shapes that a spec's own words ask for."""
 
-from convplan.diagnostics import LayerError, Location
-from convplan.geometry import MAX_SIZE, Dims, Shape
-from convplan.layers import Layer
-from convplan.planner.graph import Graph
+from convplan.diagnostics import CallError, LayerError, Location
+from convplan.geometry import Dims, Shape
+from convplan.graph.formulas import Size, sizes_in
+from convplan.graph.graph import Graph
+from convplan.planner.expansion import Expansion, entry_of
 from convplan.spec.aliases import Kind
 
 
-def output_shape(layer: Layer, kind: Kind, shapes: tuple[Shape, ...]) -> Shape:
-    x = shapes[0]
-    if kind.ranks and x.rank not in kind.ranks:
-        message = f"is a {kind.ranks[0]}D layer, but its input is {x.rank}D ({x}, {x.layout})"
+def check_rank(kind: Kind, x: Shape) -> None:
+    """Raise LayerError where a spelling such as conv2d meets another number of axes."""
+    if kind.ranks and x.layout and x.spatial_rank not in kind.ranks:
+        message = (
+            f"is a {kind.ranks[0]}D layer, but its input is {x.spatial_rank}D ({x}, {x.layout})"
+        )
         help = f'check the layout; type = "{kind.name}" takes 1D, 2D and 3D alike'
         raise LayerError("rank-mismatch", message, "type", help)
-    y = layer.output(shapes)
-    if any(size > MAX_SIZE for size in y.dims):
-        raise LayerError("too-large", "gives a size above 2^40", "type", "use smaller sizes")
-    return y
 
 
 def check_expect(expected: Dims, shape: Shape, any_batch: bool) -> None:
     """Raise LayerError unless the shape is as expected. Sizes pair up from the last axis."""
-    pairs = zip(expected[::-1], shape.dims[::-1], shape.layout[::-1], strict=False)
-    wrong = [a for e, n, a in pairs if e not in (n, -1) and not (a == "N" and any_batch)]
+    letters = shape.layout or "?" * len(shape.dims)
+    wrong = [
+        letter
+        for wanted, size, letter in zip(
+            expected[::-1], shape.dims[::-1], letters[::-1], strict=False
+        )
+        if wanted not in (size, -1) and not (letter == "N" and any_batch)
+    ]
     if wrong or len(expected) not in (len(shape.dims), len(shape.sample.dims)):
+        layout = f" ({shape.layout})" if shape.layout else ""
         raise LayerError(
             "expect-mismatch",
-            f"gives {list(shape.dims)} ({shape.layout}), but expect says {list(expected)}",
+            f"gives {list(shape.dims)}{layout}, but expect says {list(expected)}",
             "expect",
             "correct expect, or the layers before it",
             [axis for axis, letter in enumerate(shape.axes) if letter in wrong],
         )
 
 
-def new_expects(graph: Graph) -> dict[Location, list[int]]:
+def new_expects(graph: Expansion) -> dict[Location, list[int]]:
     """For each skipped `expect` that no longer holds, one that does; -1 where copies differ."""
     shapes: dict[Location, list[Dims]] = {}
     stale = set()
     for node, expected, shape in graph.skipped_expects:
         if shape:
-            shapes.setdefault(at := node.entry.locate("expect"), []).append(shape.dims)
+            shapes.setdefault(at := entry_of(node).locate("expect"), []).append(shape.dims)
             try:
                 check_expect(expected, shape, any_batch=False)
             except LayerError:
@@ -48,3 +54,20 @@ def new_expects(graph: Graph) -> dict[Location, list[int]]:
         at: [sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*shapes[at], strict=False)]
         for at in stale
     }
+
+
+def refuse_shifted_axes(graph: Graph) -> None:
+    """Call this where the caller has added or removed a batch axis. Raises CallError."""
+    for node in graph.nodes:
+        sizes = sizes_in(tuple(node.computed.settings.values())) if node.computed else ()
+        if (node.layer and node.layer.counts_axes_from_front()) or any(map(_from_front, sizes)):
+            raise CallError(
+                f"{node.name} counts axes from the front, so the input can't gain or lose its "
+                "batch axis; keep the spec's layout, or write N into it"
+            )
+
+
+def _from_front(size: Size) -> bool:
+    if size.operation == "axis":
+        return bool(size.operands[1] >= 0)
+    return any(map(_from_front, sizes_in(size.operands)))

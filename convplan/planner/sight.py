@@ -1,32 +1,36 @@
-"""Following what each layer sees of each input, through a whole graph."""
+"""Following each layer's receptive field on each input, through a whole graph."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from convplan.geometry import Dims, Shape
-from convplan.layers.base import Layer, Reaches
-from convplan.planner.graph import Node
+from convplan.graph.nodes import Node, Value
+from convplan.layers.base import Layer, Reading, Reads
 from convplan.planner.receptive import View, merge
 
 _BUDGET = 500_000
 """Positions of long patterns to follow, over all layers."""
 
-Views = dict[Node, View]
+Views = dict[Value, View]
 """By input: positions on two different inputs can't be compared."""
 
 
-class Seen(NamedTuple):
-    field: Dims | None = None
+class ReceptiveField(NamedTuple):
+    """What one position of a tensor sees of the input. All is None where that is not known."""
+
+    extent: Dims | None = None
     is_global: bool = False
     strides: tuple[float | None, ...] | None = None
 
     @classmethod
-    def of(cls, views: Views) -> "Seen":
+    def of(cls, views: Views) -> "ReceptiveField":
         """On each axis, the widest field on any input."""
         if not views or not all(view.fields for view in views.values()):
             return cls()
         fields, *others = [view.fields or () for view in views.values()]
         for other in others:
+            if len(other) != len(fields):
+                return cls()
             fields = tuple(
                 max(pair, key=lambda f: f.extent) for pair in zip(fields, other, strict=True)
             )
@@ -34,50 +38,100 @@ class Seen(NamedTuple):
         return cls(tuple([field.extent for field in fields]), None in strides, strides)
 
 
-class Sight:
-    """Give it the layers in order."""
+class _Known(NamedTuple):
+    views: Views
+    field: ReceptiveField
 
-    def __init__(self, inputs: dict[Node, Shape]) -> None:
-        self._views: dict[Node, tuple[Views, Seen]] = {}
-        for node, x in inputs.items():
-            views = {node: View.of_input(x)} if x.rank else {}
-            self._views[node] = views, Seen.of(views)
-        self._reads: dict[object, tuple[Reaches | None, Sequence[int | None] | None]] = {}
+
+_NOTHING = _Known({}, ReceptiveField())
+
+
+class FieldTracker:
+    """Works out the receptive field of each layer, given the layers in the graph's order."""
+
+    def __init__(self, inputs: Sequence[Value]) -> None:
+        self._known: dict[Value, _Known] = {}
+        for value in inputs:
+            if value.shape and value.shape.spatial_rank:
+                views = {value: View.of_input(value.shape)}
+                self._known[value] = _Known(views, ReceptiveField.of(views))
         self._budget = _BUDGET
-        self.last: Dims | None = None  # the last field, unless a window has since gone unfollowed
+        self.last: Dims | None = None
+        """The last field, unless positions have since been mixed in a way that was not followed."""
 
-    def add(self, node: Node, shapes: Sequence[Shape], y: Shape, layer: Layer) -> Seen:
-        before, seen = self._views[node.inputs[0]]
-        if (key := (id(layer), shapes[0], y)) not in self._reads:
-            self._reads[key] = layer.reach(shapes[0], y), layer.spatial_sources(shapes[0], y)
-        reaches, sources = self._reads[key]
-        if len(node.inputs) > 1:
-            views = self._joined(node, shapes, y)
-        elif sources is not None:
-            views = {at: view.moved(sources) for at, view in before.items()}
-        elif reaches is not None:
-            views = {at: self._afforded(view.through(reaches, y)) for at, view in before.items()}
+    def add(self, node: Node, layer: Layer, reading: Reading, y: Shape) -> ReceptiveField:
+        """`reading` is what the layer's `reach` gives."""
+        seeing = [value for value in node.reads if value in self._known]
+        if not seeing:
+            return _NOTHING.field
+        if node.borrowed and any(value in self._known for value in node.borrowed.values()):
+            reading = Reads.UNKNOWN  # its weights come from the input too
+        before = self._known[seeing[0]]
+        if reading is Reads.OWN_POSITION and len(node.inputs) == 1:
+            known = before
         else:
-            views = before
-        if views is not before:
-            seen = Seen.of(views)
-        self._views[node] = views, seen
-        if seen.field or reaches:
-            self.last = seen.field
-        return seen
+            views = self._through(layer, reading, seeing, y)
+            known = _Known(views, ReceptiveField.of(views))
+        self._known[node.output] = known
+        for value in node.outputs[1:]:
+            is_alike = value.shape is not None and value.shape.spatial == y.spatial
+            self._known[value] = known if is_alike else self._blurred(known.views)
+        if known.field.extent or _mixes_positions(reading, known.views, y):
+            self.last = known.field.extent
+        return known.field
 
-    def _joined(self, node: Node, shapes: Sequence[Shape], y: Shape) -> Views:
-        branches: dict[Node, list[tuple[View, Shape]]] = {}
-        for source, x in zip(node.inputs, shapes, strict=True):
-            for key, view in self._views[source][0].items():
-                branches.setdefault(key, []).append((view, x))
-        stretch = getattr(node.layer, "broadcast", False)
-        return {key: self._afforded(merge(found, y, stretch)) for key, found in branches.items()}
+    def _through(self, layer: Layer, reading: Reading, seeing: list[Value], y: Shape) -> Views:
+        branches: dict[Value, list[tuple[View, Shape]]] = {}
+        for value in seeing:
+            assert value.shape, "a layer that has a shape reads only tensors that have one"
+            for origin, view in self._known[value].views.items():
+                branches.setdefault(origin, []).append((view, value.shape))
+        return {
+            origin: self._within_budget(_view_after(layer, reading, origin, found, y))
+            for origin, found in branches.items()
+        }
 
-    def _afforded(self, view: View) -> View:
+    def _blurred(self, views: Views) -> _Known:
+        blurred = {origin: view.moved(None, 0) for origin, view in views.items()}
+        return _Known(blurred, _NOTHING.field)
+
+    def _within_budget(self, view: View) -> View:
         for field in view.fields or ():
             if len(field.spans) > 64:
                 self._budget -= len(field.spans)
                 if self._budget < 0:
-                    return View(view.origin, None)
+                    return view.unknown()
         return view
+
+
+def _view_after(
+    layer: Layer, reading: Reading, origin: Value, branches: list[tuple[View, Shape]], y: Shape
+) -> View:
+    """What a layer's output sees of one input, given what each tensor that it reads sees of it."""
+    view, x = branches[0]
+    has_whole = any(other.is_whole for other, _ in branches)
+    if view.fields is None and not has_whole and origin.shape and x.batch != origin.shape.batch:
+        return view  # windows of the input have become samples, so all of one is not all of it
+    if not isinstance(reading, Reads):
+        return view.through(reading, y)
+    if reading is Reads.MOVED and len(branches) == 1:
+        return view.moved(layer.spatial_sources(x, y), y.spatial_rank)
+    if reading is Reads.OWN_POSITION and _stay_in_place(branches, y):
+        return merge(branches, y, stretch=layer.type != "concat")
+    if reading is Reads.EVERYTHING or has_whole:
+        return view.whole(y.spatial_rank)
+    return view.unknown()
+
+
+def _stay_in_place(branches: Sequence[tuple[View, Shape]], y: Shape) -> bool:
+    """True if the result of a join has the spatial axes of each branch."""
+    return bool(y.spatial_rank) and all(x.spatial_rank == y.spatial_rank for _, x in branches)
+
+
+def _mixes_positions(reading: Reading, views: Views, y: Shape) -> bool:
+    """True where the field has grown, or may have, so an earlier one is not the total."""
+    if reading is Reads.UNKNOWN:
+        return not all(view.is_whole for view in views.values())
+    if reading is Reads.EVERYTHING:
+        return bool(y.spatial_rank)
+    return not isinstance(reading, Reads) and bool(reading)

@@ -55,7 +55,7 @@ def _weights(row: Row, plan: Plan) -> str | None:
 
 
 def _field(row: Row, plan: Plan) -> str | None:
-    if row.last is None or not row.output.rank:
+    if row.last is None or not row.output.spatial_rank:
         return None
     if row.last.receptive_field is None or row.last.cumulative_stride is None:
         return None

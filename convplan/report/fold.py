@@ -5,7 +5,7 @@ from itertools import groupby, islice
 from typing import NamedTuple
 
 from convplan.geometry import Shape
-from convplan.planner.graph import Group
+from convplan.graph.nodes import Group
 from convplan.planner.plan import Plan, PlannedLayer, UnplannedLayer
 
 SCREEN_ROWS = 30
@@ -147,5 +147,5 @@ def describe(row: Row) -> str:
         return describe_group(row.group)
     layer = row.layers[0]
     activation = getattr(layer.settings, "activation", "identity")
-    words = [layer.type, layer.settings.summary(layer.input_shapes[0])]
+    words = [layer.type, layer.settings.summary(layer.input_shapes)]
     return " ".join(filter(None, [*words, activation.removeprefix("identity")]))

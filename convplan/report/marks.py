@@ -4,7 +4,7 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from convplan.diagnostics import Severity
-from convplan.planner.graph import Group
+from convplan.graph.nodes import Group
 from convplan.planner.plan import Plan
 
 

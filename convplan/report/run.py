@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from click import style
 
+from convplan.dtypes import BYTES_PER_VALUE
 from convplan.report.grid import grid
-from convplan.spec.model import BYTES_PER_VALUE
 from convplan.text import count, dims, printable
 from convplan.units import rounded_bytes
 

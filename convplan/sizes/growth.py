@@ -8,9 +8,9 @@ import math
 from collections.abc import Mapping
 
 from convplan.geometry import Shape
+from convplan.graph.nodes import Node, Value
 from convplan.layers import Layer, activation, conv, dense, merge, norm, pool, reshape, resize
 from convplan.layers.sliding import Sliding
-from convplan.planner.graph import Node
 
 _FIXED_REACH = (
     activation.Activation,
@@ -40,13 +40,15 @@ _GROWING = (
 """The outputs and costs of these grow with their inputs, but for the exceptions below."""
 
 
-def never_falls(figure: str, largest: Mapping[Node, Shape]) -> bool:
+def never_falls(figure: str, largest: Mapping[Value, Shape]) -> bool:
     """`largest` holds each tensor's shape at the largest input that is in question."""
-    layers = {node: node.layer for node in largest if node.layer}
+    layers = {y.producer: y.producer.layer for y in largest if y.producer.layer}
     if not all(map(_output_grows, layers.values())):
         return False
     if figure == "flops":
-        return not any(_windows_overlap(layer, largest[node]) for node, layer in layers.items())
+        return not any(
+            _windows_overlap(layer, largest[node.output]) for node, layer in layers.items()
+        )
     if figure == "activation_memory":
         return not any(_may_start_to_overwrite(node, largest) for node in layers)
     if figure == "receptive_field":
@@ -72,7 +74,7 @@ def _broadcasts(node: Node) -> bool:
     return isinstance(node.layer, merge.Elementwise) and node.layer.broadcast
 
 
-def _may_start_to_overwrite(node: Node, largest: Mapping[Node, Shape]) -> bool:
+def _may_start_to_overwrite(node: Node, largest: Mapping[Value, Shape]) -> bool:
     """An operand that is stretched at one size may fill the output at a larger one.
 
     The join then works in place, and saves memory. That takes two operands that can grow.
@@ -81,18 +83,19 @@ def _may_start_to_overwrite(node: Node, largest: Mapping[Node, Shape]) -> bool:
     return _broadcasts(node) and len(growing) > 1
 
 
-def _after_global_pool(shapes: Mapping[Node, Shape]) -> set[Node]:
+def _after_global_pool(shapes: Mapping[Value, Shape]) -> set[Node]:
     """Layers that see the whole input at any size. With several inputs, none is certain to."""
-    if sum(node.layer is None for node in shapes) > 1:
+    if sum(y.producer.layer is None for y in shapes) > 1:
         return set()
     whole: set[Node] = set()
-    for node in shapes:
-        if isinstance(node.layer, pool.GlobalPool) or not whole.isdisjoint(node.inputs):
+    for node in (y.producer for y in shapes):
+        follows_one = any(source.producer in whole for source in node.inputs)
+        if isinstance(node.layer, pool.GlobalPool) or follows_one:
             whole.add(node)
     return whole
 
 
-def _reach_is_fixed(node: Node, largest: Mapping[Node, Shape], has_joins: bool) -> bool:
+def _reach_is_fixed(node: Node, largest: Mapping[Value, Shape], has_joins: bool) -> bool:
     layer = node.layer
     if isinstance(layer, conv.ConvTranspose) or _broadcasts(node):
         return False
@@ -103,5 +106,5 @@ def _reach_is_fixed(node: Node, largest: Mapping[Node, Shape], has_joins: bool) 
     if isinstance(layer, reshape.Slice):
         return layer.start >= 0
     if isinstance(layer, pool.AdaptivePool):
-        return not _windows_overlap(layer, largest[node])
+        return not _windows_overlap(layer, largest[node.output])
     return isinstance(layer, _FIXED_REACH)

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from convplan.geometry import MAX_SIZE, Shape
+from convplan.graph.nodes import Value
 from convplan.planner.count import Tally
 from convplan.planner.expand import expand
-from convplan.planner.graph import Node, Request
+from convplan.planner.expansion import Request
 from convplan.planner.limits import broken_limits
 from convplan.sizes.growth import never_falls
 from convplan.sizes.search import Found, distance, varied
@@ -43,19 +44,21 @@ class _Search:
         self.graph = expand(inputs.request(request, [Unknown() for _ in inputs.axes]))
         self._broken: dict[tuple[int, ...], list[str]] = {}
 
-    def shapes(self, sizes: Sequence[int]) -> dict[Node, Shape]:
-        return try_shapes(self.graph, self.inputs.at(sizes), Demands())[1]
+    def shapes(self, sizes: Sequence[int]) -> dict[Value, Shape]:
+        return try_shapes(self.graph, self.inputs.at(sizes), Demands()).shapes
 
     def broken(self, sizes: Sequence[int]) -> list[str]:
         key = tuple(sizes)
         if key not in self._broken:
-            for node, shape in self.shapes(sizes).items():
-                node.shape = shape
+            for value, shape in self.shapes(sizes).items():
+                value.shape = shape
             tally = Tally(self.graph, with_fields="receptive_field" in self.limits)
             self._broken[key] = broken_limits(tally.totals(), self.limits)
         return self._broken[key]
 
     def can_bisect(self, sets: Sequence[SizeSet]) -> bool:
+        if any(node.computed for node in self.graph.nodes):
+            return False  # a setting that follows a size may shrink as that grows
         largest = self.shapes(_largest(sets))
         return all(never_falls(figure, largest) for figure in self.limits)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from convplan.diagnostics import SpecError
 from convplan.planner.count import Tally
 from convplan.planner.expand import expand
-from convplan.planner.graph import Request
+from convplan.planner.expansion import Request
 from convplan.planner.limits import broken_limits
 from convplan.sizes.limited import last_true
 from convplan.sizes.search import Found, distance, varied
@@ -25,7 +25,7 @@ def _fault(request: Request, inputs: Inputs, demands: Demands, sizes: Sequence[i
         return error.diagnostics[0].rule
     if graph.errors:
         return graph.errors[0].layer or graph.errors[0].rule
-    if any(demands) and (failed := try_shapes(graph, inputs.at(sizes), demands)[0]):
+    if any(demands) and (failed := try_shapes(graph, inputs.at(sizes), demands).failed):
         return failed.name
     if request.limits:
         totals = Tally(graph, with_fields="receptive_field" in request.limits).totals()

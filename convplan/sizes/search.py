@@ -5,8 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from convplan.diagnostics import SpecError
+from convplan.graph.formulas import Unavailable
+from convplan.graph.graph import Graph
+from convplan.graph.nodes import Node, Value
 from convplan.planner.expand import expand
-from convplan.planner.graph import Graph, Node, Request
+from convplan.planner.expansion import Request
 from convplan.sizes.formula import output_formula
 from convplan.sizes.sets import SizeSet
 from convplan.sizes.symbolic import ENDLESS, Run, Split, Stairs, Unknown, Unprovable
@@ -71,7 +74,7 @@ class _Proof:
             run = Run()
             sizes: list[Any] = [*fixed, Stairs(run, period, first), *later]
             try:
-                failed, shapes = try_shapes(self.graph, self.inputs.at(sizes), self.demands)
+                shapes, failed = try_shapes(self.graph, self.inputs.at(sizes), self.demands)
             except Split as split:
                 self._spend(len(self.graph.nodes), period * split.factor)
                 pending += [
@@ -108,7 +111,7 @@ class _Proof:
 
     def conflicts(self) -> list[str]:
         """The layers that refuse endlessly many sizes, and the last that refuses only some."""
-        order = {node: index for index, node in enumerate([*self.graph.inputs, *self.graph.nodes])}
+        order = {value.producer: index for index, value in enumerate(self.graph.values())}
         endless = {p.failed for p in self.failures if p.failed and p.sizes.stop >= ENDLESS}
         others = {p.failed for p in self.failures if p.failed} - endless
         last = sorted(others, key=order.__getitem__)[-1:]
@@ -132,11 +135,11 @@ class _Proof:
         )
 
 
-def _last_map(graph: Graph) -> Node | None:
+def _last_map(graph: Graph) -> Value | None:
     """The output, or else the last layer, that has the inputs' spatial axes."""
-    ranks = {node.shape.rank for node in graph.inputs if node.shape} - {0}
-    candidates = [*graph.outputs.values(), *reversed(graph.nodes)]
-    return next((node for node in candidates if node.shape and ranks == {node.shape.rank}), None)
+    ranks = {node.shape.spatial_rank for node in graph.inputs if node.shape} - {0}
+    candidates = [*graph.outputs.values(), *(node.output for node in reversed(graph.nodes))]
+    return next((y for y in candidates if y.shape and ranks == {y.shape.spatial_rank}), None)
 
 
 def varied(sizes: Sequence[int], axis: int, size: int) -> tuple[int, ...]:
@@ -152,12 +155,15 @@ def find_sizes(request: Request, inputs: Inputs, demands: Demands, budget: int) 
 
     Raises SpecError for a spec that is wrong at any size, other than in its shapes.
     """
-    graph = expand(inputs.request(request, [Unknown() for _ in inputs.axes]))
+    try:
+        graph = expand(inputs.request(request, [Unknown() for _ in inputs.axes]))
+    except Unprovable:
+        return None
     if faults := [found for found in graph.errors if found not in graph.failures]:
         raise SpecError(faults)
     if graph.errors:
         return Found.nothing(inputs, dict.fromkeys(str(found.layer) for found in graph.errors))
     try:
         return None if graph.lost_values else _Proof(graph, inputs, demands, budget).result()
-    except Unprovable:
+    except (Unprovable, Unavailable):
         return None

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from convplan.diagnostics import LayerError
 from convplan.geometry import Shape
-from convplan.planner.graph import Graph, Node, Request
-from convplan.planner.sharing import check_shared
+from convplan.graph.graph import Graph
+from convplan.graph.propagate import Pass, propagate
+from convplan.layers import Layer
+from convplan.planner.expansion import Request
 from convplan.spec.arguments import Sized
 
 
@@ -43,13 +44,15 @@ class Inputs:
 
     @classmethod
     def of(cls, graph: Graph) -> "Inputs":
-        return cls({node.name: node.shape for node in graph.inputs if node.shape})
+        return cls(graph.input_shapes())
 
     def at(self, sizes: Sequence[Any]) -> dict[str, Shape]:
         """The inputs' shapes, given a size for each axis."""
         chosen = {p: size for axis, size in zip(self.axes, sizes, strict=True) for p in axis.places}
         return {
-            name: shape.resized([chosen[name, index] for index in range(shape.rank)])
+            name: shape.resized([chosen[name, index] for index in range(shape.spatial_rank)])
+            if shape.spatial_rank
+            else shape
             for name, shape in self.shapes.items()
         }
 
@@ -59,25 +62,17 @@ class Inputs:
         return request._replace(sizes=dict(given.items()), expects=False)
 
 
-def try_shapes(
-    graph: Graph, inputs: Mapping[str, Shape], demands: Demands
-) -> tuple[Node | None, dict[Node, Shape]]:
-    """The first layer that fails, if any, and the shapes up to it."""
-    shapes = {node: inputs[node.name] for node in graph.inputs}
-    for node in graph.nodes:
-        layer, operands, owner = node.layer, [shapes[x] for x in node.operands], node.shares
-        assert layer, "the graph has no errors"
-        try:
-            shapes[node] = layer.output(operands)
-            if owner and owner.layer:
-                check_shared(layer, operands[0], owner.layer, shapes[owner.inputs[0]], owner.name)
-        except LayerError:
-            return node, shapes
-        if demands.exact and not layer.is_exact(operands):
-            return node, shapes
-    if demands.same_size:
-        wanted = next(shape for shape in inputs.values() if shape.rank).spatial
-        for node in graph.outputs.values():
-            if len(shapes[node].spatial) != len(wanted) or shapes[node].spatial != wanted:
-                return node, shapes
-    return None, shapes
+def try_shapes(graph: Graph, inputs: Mapping[str, Shape], demands: Demands) -> Pass:
+    """Take sizes through a graph. A layer also fails where it does not meet the demands."""
+    result = propagate(graph, inputs, _is_exact if demands.exact else None)
+    if demands.same_size and result.failed is None:
+        wanted = next(shape for shape in inputs.values() if shape.spatial_rank).spatial
+        for output in graph.outputs.values():
+            sizes = result.shapes[output].spatial
+            if len(sizes) != len(wanted) or sizes != wanted:
+                return Pass(result.shapes, failed=output.producer)
+    return result
+
+
+def _is_exact(layer: Layer, inputs: list[Shape]) -> bool:
+    return layer.is_exact(inputs)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from convplan.layers import KINDS, Layer
 from convplan.layers.activation import SYNONYMS
+from convplan.layers.base import REGISTERED
 from convplan.spec import keras_meanings
 from convplan.spec.source import Document
 from convplan.text import listed
@@ -49,6 +50,11 @@ TYPES = {name.replace("_", ""): kind for name, kind in SYNONYMS.items()} | {
     "cat": "concat",
     "mul": "multiply",
     "sub": "subtract",
+    "div": "divide",
+    "pow": "power",
+    "neg": "negative",
+    "rmsnormalization": "rms_norm",
+    "simplernn": "rnn",
 }
 """Keyed by the spelling in lower case, without underscores and without its 1d, 2d or 3d."""
 
@@ -110,6 +116,16 @@ def key_spellings(model: type[Layer]) -> dict[str, str]:
     return {alias: key for alias, key in KEYS.items() if key in keys} | keys
 
 
+def _kind_spelled(word: str) -> str | None:
+    """The kind whose name is this word once its underscores are left out."""
+    # Going through KINDS imports every family, so those that are loaded are looked at first.
+    for names in (REGISTERED, KINDS):
+        for name in names:
+            if name.replace("_", "") == word:
+                return name
+    return None
+
+
 @lru_cache(1024)
 def find_kind(spelling: str, among_keras_layers: bool = False) -> Kind | None:
     word = re.sub(r"[-_ ]", "", spelling.lower())
@@ -118,7 +134,7 @@ def find_kind(spelling: str, among_keras_layers: bool = False) -> Kind | None:
     if among_keras_layers:
         meaning = keras_meanings.SHARED.get(spelling, meaning)
     word = _RANK.sub("", word, 1)
-    name = TYPES.get(word) or next((k for k in KINDS if k.replace("_", "") == word), None)
+    name = TYPES.get(word) or _kind_spelled(word)
     if name is None:
         return None
     keys = key_spellings(KINDS[name])
@@ -138,7 +154,8 @@ def is_spelled_as_keras(lists: Iterable[Iterable[object]]) -> bool:
         for layer in layers
         if isinstance(layer, dict) and isinstance(layer.get("type"), str)
     }
-    spellings = [spelling for spelling in types if find_kind(spelling)]
+    # Both frameworks begin a name with a capital. Blocks mostly do not, and are not looked up.
+    spellings = [name for name in types if name[:1].isupper() and find_kind(name)]
     if any(map(_TORCH_STYLE.fullmatch, spellings)):
         return False
     return any(map(_KERAS_STYLE.fullmatch, spellings))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 from convplan.diagnostics import Diagnostic, Location, SpecError
+from convplan.graph.nodes import Origin
 from convplan.layers import Layer
 from convplan.spec.aliases import KEYS, Kind
 from convplan.spec.expressions import Formula, compile_value
@@ -12,7 +13,7 @@ from convplan.spec.source import Document
 from convplan.values import validate
 
 
-class Entry:
+class Entry(Origin):
     __slots__ = ("formulas", "location", "parsed", "settings", "siblings", "wiring")
 
     def __init__(self, raw: Mapping[str, Any], location: Location) -> None:
@@ -28,6 +29,13 @@ class Entry:
             (self.wiring if key in WIRING else self.settings)[key] = value
             if type(value) is not int and (formula := compile_value(value)):
                 self.formulas[key] = formula
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Formulas are closures, which can't be pickled but can be compiled again.
+        return Entry, (self.wiring | self.settings, self.location)
+
+    def placed(self, found: Diagnostic, key: str | None) -> Diagnostic:
+        return found._replace(location=self.locate(key))
 
     def written(self, key: str) -> str:
         """The spelling that this entry has for a key."""

@@ -9,15 +9,19 @@ from functools import lru_cache
 from typing import Any
 
 from convplan.geometry import MAX_SIZE
+from convplan.graph.formulas import Size, Unavailable, computed
 from convplan.spec.source import MAX_NESTING
 from convplan.text import quoted, suggest
 
 MAX_LENGTH = 1000
 MAX_ITEMS = 10_000
 
-Scope = dict[str, Any]
-"""Vars by name, and `$index`, `$in_channels`, `$block_channels`. None: lost to an error."""
-Formula = Callable[[Scope], Any]
+Vars = dict[str, Any]
+"""Vars by name, with `$index`, `$in_channels`, `$block_channels` and the function `$shape`.
+
+A value of None has been lost to an error.
+"""
+Formula = Callable[[Vars], Any]
 
 
 class ExpressionError(Exception):
@@ -27,18 +31,24 @@ class ExpressionError(Exception):
         self.help = help
 
 
-class Unavailable(Exception):
-    """The expression needs a value that an error, already reported, has left unknown."""
-
-
 def divisible(x: float, by: int) -> int:
     """The nearest multiple of `by`, but never more than 10% below x."""
-    nearest = max(by, math.floor(x / by + 0.5) * by)
+    nearest: int = _extreme("max", by, math.floor(x / by + 0.5) * by)
     return nearest + by if nearest < 0.9 * x else nearest
 
 
-def _power(base: float, exponent: float) -> Any:
-    if abs(base) > 1 and exponent * math.log2(abs(base)) > 41:
+def _extreme(function: str, *values: Any) -> Any:
+    """min or max. Comparing sizes in Python would fix which of them is the larger."""
+    if len(values) == 1:
+        values = tuple(values[0])
+    if not all(isinstance(value, int | float | Size) for value in values):
+        raise TypeError
+    return computed(function, *values) if len(values) != 1 else values[0]
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    low, high = (part.now() if isinstance(part, Size) else part for part in (base, exponent))
+    if abs(low) > 1 and high * math.log2(abs(low)) > 41:
         raise OverflowError
     return base**exponent
 
@@ -68,8 +78,8 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.NotIn: lambda item, items: item not in items,
 }
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "min": min,
-    "max": max,
+    "min": lambda *values: _extreme("min", *values),
+    "max": lambda *values: _extreme("max", *values),
     "round": lambda x: round(x),  # one argument: round(1, -10**12) would never return
     "ceil": math.ceil,
     "floor": math.floor,
@@ -102,7 +112,7 @@ def compile_value(value: Any, depth: int = 0) -> Formula | None:
     return lambda scope: _list([formula(scope) if formula else item for formula, item in parts])
 
 
-def evaluate(value: Any, scope: Scope) -> Any:
+def evaluate(value: Any, scope: Vars) -> Any:
     formula = compile_value(value)
     return formula(scope) if formula else value
 
@@ -146,10 +156,10 @@ def _compile(text: str) -> Formula:
     except ExpressionError as error:
         fault = error  # raised on use: a layer whose `when` is false is never evaluated
 
-        def formula(scope: Scope) -> Any:
+        def formula(scope: Vars) -> Any:
             raise ExpressionError(fault.message, fault.help)
 
-    def run(scope: Scope) -> Any:
+    def run(scope: Vars) -> Any:
         try:
             return formula(scope)
         except ExpressionError as error:
@@ -168,6 +178,9 @@ def _compile(text: str) -> Formula:
 
 
 def _number(value: Any) -> Any:
+    if isinstance(value, Size):
+        _number(value.value or 0)
+        return value
     if not isinstance(value, int | float):
         raise TypeError
     if not abs(value) <= MAX_SIZE:
@@ -192,7 +205,7 @@ def _list(items: list[Any]) -> list[Any]:
 def _variable(name: str) -> Formula:
     built_in = f"${name}"
 
-    def look_up(scope: Scope) -> Any:
+    def look_up(scope: Vars) -> Any:
         if name in scope:
             value = scope[name]
         elif built_in in scope:
@@ -202,7 +215,9 @@ def _variable(name: str) -> Formula:
         elif name.lower() in ("true", "false"):
             return name.lower() == "true"
         else:
-            help = _BUILT_IN.get(name) or suggest(name, (n.lstrip("$") for n in scope), "vars")
+            help = _BUILT_IN.get(name) or suggest(
+                name, (n.lstrip("$") for n in scope if n != "$shape"), "vars"
+            )
             raise ExpressionError(f'uses "{name}", which is not a var here', help)
         if value is None:
             raise Unavailable
@@ -256,9 +271,11 @@ def _build(node: ast.expr, depth: int) -> Formula:
         case ast.Subscript(container, index):
             a, b = build(container, index)
             return lambda scope: _item(a(scope), b(scope))
+        case ast.Call(ast.Name("shape"), [tensor], []):
+            return _shape(*build(tensor))
         case ast.Call(ast.Name(name), args, []):
             if name not in FUNCTIONS:
-                help = suggest(name, FUNCTIONS, "functions")
+                help = suggest(name, [*FUNCTIONS, "shape"], "functions")
                 raise ExpressionError(f'calls "{name}", which is not a function here', help)
             return _call(FUNCTIONS[name], build(*args))
         case ast.BinOp(op=ast.BitXor()):
@@ -270,8 +287,17 @@ def _call(function: Callable[..., Any], args: list[Formula]) -> Formula:
     return lambda scope: _number(function(*[arg(scope) for arg in args]))
 
 
+def _shape(tensor: Formula) -> Formula:
+    def run(scope: Vars) -> Any:
+        if "$shape" not in scope:
+            raise ExpressionError("asks for a shape", "shape() exists only in layers and blocks")
+        return scope["$shape"](str(tensor(scope)))
+
+    return run
+
+
 def _logic(operands: list[Formula], stop_at: bool) -> Formula:
-    def run(scope: Scope) -> Any:
+    def run(scope: Vars) -> Any:
         for operand in operands:
             if bool(value := operand(scope)) == stop_at:
                 break
@@ -283,7 +309,7 @@ def _logic(operands: list[Formula], stop_at: bool) -> Formula:
 def _comparison(tests: list[Callable[[Any, Any], Any]], operands: list[Formula]) -> Formula:
     first, steps = operands[0], list(zip(tests, operands[1:], strict=True))
 
-    def run(scope: Scope) -> bool:
+    def run(scope: Vars) -> bool:
         left = first(scope)
         for test, operand in steps:
             if not test(left, right := operand(scope)):

@@ -45,15 +45,15 @@ class Reading(NamedTuple):
     def in_words(self) -> str:
         shape = self.shape
         channels = count(shape.channels, "channel")
-        if shape.rank == 0:
+        if shape.spatial_rank == 0:
             sample = count(shape.channels, "feature")
-        elif shape.rank == 1:
+        elif shape.spatial_rank == 1:
             sample = f"a sequence of length {shape.spatial[0]} with {channels}"
-        elif shape.rank == 2:
+        elif shape.spatial_rank == 2:
             sample = f"a map of {dims(shape.spatial)} with {channels}"
         else:
             sample = f"a volume of {dims(shape.spatial)} with {channels}"
-        if shape.rank and "C" in self.layout:
+        if shape.spatial_rank and "C" in self.layout:
             sample += " (channels first)" if shape.channels_first else " (channels last)"
         if shape.batched:
             return f"a batch of {shape.dims[0]}, each {sample}"
@@ -122,7 +122,7 @@ def _possible(sizes: Dims, clues: Clues) -> list[Reading]:
         readings = [reading for reading in readings if not reading.shape.batched] or readings
     if clues.ranks:
         readings = [
-            reading for reading in readings if reading.shape.rank in clues.ranks
+            reading for reading in readings if reading.shape.spatial_rank in clues.ranks
         ] or readings
     return readings
 
@@ -146,7 +146,7 @@ def _is_square(reading: Reading) -> bool:
 
 def _is_picture(reading: Reading) -> bool:
     shape = reading.shape
-    if "C" not in reading.layout or shape.rank < 2:
+    if "C" not in reading.layout or shape.spatial_rank < 2:
         return False
     return shape.channels in _GREY_OR_COLOUR and min(shape.spatial) >= _SMALLEST_PICTURE
 
@@ -160,7 +160,7 @@ def _expected(readings: list[Reading], clues: Clues) -> list[Reading]:
     ordered = [
         reading
         for reading in readings
-        if reading.shape.channels_first == clues.channels_first or not reading.shape.rank
+        if reading.shape.channels_first == clues.channels_first or not reading.shape.spatial_rank
     ]
     return ordered or readings
 

@@ -7,15 +7,17 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from convplan.diagnostics import Diagnostic, Location, SpecError
+from convplan.dtypes import NETWORK_DTYPES
 from convplan.geometry import MAX_SIZE
-from convplan.layers import KINDS
 from convplan.spec.source import MAX_NESTING, Document
 from convplan.text import listed, nearest, quoted
 from convplan.units import parse_amount
 from convplan.values import (
+    AnyLayout,
     Dimensions,
+    Dtype,
     Flag,
-    Layout,
+    ListOf,
     MaybeName,
     Model,
     Name,
@@ -35,7 +37,6 @@ from convplan.values import (
     wrong_value,
 )
 
-BYTES_PER_VALUE = {"float32": 4, "float64": 8, "float16": 2, "bfloat16": 2, "int8": 1}
 FIGURES = ("params", "macs", "flops", "weight_memory", "activation_memory", "receptive_field")
 
 
@@ -75,6 +76,15 @@ Var = Annotated[
 ]
 
 
+_Lender = Annotated[
+    Name | dict[str, Name], Takes('a name in quotes, or a table such as { kernel = "NAME" }')
+]
+_Conditions = Annotated[
+    ListOf[Annotated[str, Field(pattern=r"^\$\{[\s\S]*\}$")]],
+    Takes("a list of expressions, such as [\"${shape('input')[2] % 8 == 0}\"]"),
+]
+
+
 class Wiring(Model):
     """The keys of every layer. Each is read at its own moment, as its expression may need."""
 
@@ -84,7 +94,7 @@ class Wiring(Model):
     expect: Pattern | None = None
     repeat: Natural | None = None
     when: Flag = True
-    weights_from: MaybeName = None
+    weights_from: _Lender | None = None
     ignore: RuleNames = ()
 
 
@@ -93,7 +103,8 @@ WIRING = keys_of(Wiring)
 
 class Input(Model):
     shape: Dimensions
-    layout: Layout
+    layout: AnyLayout
+    dtype: Dtype | None = None
 
 
 class Block(Model):
@@ -101,17 +112,21 @@ class Block(Model):
     inputs: Names = ("input",)
     vars: Table = Field(default_factory=dict)
     layers: Layers
+    outputs: Names = ()
 
 
 class Network(Model):
     name: MaybeName = None
     description: Text = ""
-    dtype: Annotated[str, word(*BYTES_PER_VALUE)] = "float32"
+    dtype: Annotated[str, word(*NETWORK_DTYPES)] = "float32"
     input: Table | None = None
     inputs: Table = Field(default_factory=dict)
     vars: Table = Field(default_factory=dict)
     layers: Layers
     outputs: Names = ()
+    unused_params: Natural = 0
+    conditions: _Conditions = ()
+    fixed_input: Flag = False
     blocks: Table = Field(default_factory=dict)
     limits: Table = Field(default_factory=dict)
     select: RuleNames = ()
@@ -155,12 +170,10 @@ class Spec:
         return spelling if spelling in self.blocks else self._block_names.get(spelling.lower())
 
     def _blocks(self) -> dict[str, Block]:
-        blocks, found = {}, []
+        blocks = {}
+        found: list[Diagnostic] = []
         for name, raw in self.network.blocks.items():
             at = ("blocks", name)
-            if name.lower() in KINDS:
-                message = f'the block "{name}" has the name of a kind of layer'
-                found.append(Diagnostic("duplicate-name", message, at, "rename it", on_key=True))
             try:
                 blocks[name] = validate(Block, table_at(raw, at), at, f'the block "{name}"')
             except SpecError as error:

@@ -31,6 +31,7 @@ class Source(NamedTuple):
     data: Document
     text: str | None = None
     newline: str = "\n"  # as the file ends its lines; `text` always has "\n"
+    is_sized: bool = False  # it was read from a model at the caller's input and batch size
 
     @property
     def stem(self) -> str:

@@ -42,7 +42,7 @@ class Case:
 
     def _weights(self):
         for layer in self.plan.layers:
-            arrays = {**layer.weights, **layer.settings.buffers(layer.input_shapes[0])}
+            arrays = {**layer.weights, **layer.settings.buffers(layer.input_shapes)}
             for key in sorted(arrays, key="slope".__eq__) if not layer.weights_from else ():
                 array = self.random.random(arrays[key], np.float32) - 0.5
                 if key == "kernel":
@@ -58,7 +58,7 @@ class Case:
         for name, x in self.plan.inputs.items():
             array = in_target(self.data[name], x.layout, first)
             if name in self.vocabularies:
-                is_ids = x.rank and name not in self.outputs
+                is_ids = x.spatial_rank and name not in self.outputs
                 array = array.squeeze(1 if first else -1) if is_ids else array.astype(np.float32)
             arrays.append(array)
         return arrays

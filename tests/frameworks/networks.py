@@ -17,7 +17,15 @@ from convplan.layers.activation import FLOPS_PER_VALUE
 ACTIVATIONS = [name for name in FLOPS_PER_VALUE if name != "clip"]
 MERGES = ["add", "subtract", "multiply", "maximum", "average", "concat"]
 WINDOWED = ["conv", "depthwise_conv", "conv_transpose", "max_pool", "avg_pool"]
-UNARY = [kind for kind in KINDS if kind not in (*MERGES, "embedding")]
+_FAMILIES = ("activation", "conv", "dense", "merge", "norm", "pool", "reshape", "resize")
+MAP_KINDS = [
+    kind
+    for kind, model in KINDS.items()
+    if model.__module__.rpartition(".")[2] in _FAMILIES
+    and kind not in ("rms_norm", "pixel_unshuffle")
+]
+"""The kinds that these networks are made of."""
+UNARY = [kind for kind in MAP_KINDS if kind not in (*MERGES, "embedding")]
 PADDING_WORDS = ["valid", "same", "half", "causal", "full"]
 FILLS = ["zeros", "reflect", "replicate", "circular"]
 AXES = [[""], ["L", "T"], ["HW"], ["DHW", "THW"]]
@@ -60,12 +68,12 @@ class _Builder:
 
     def sizes(self, x, low, high):
         """One integer, or one per spatial axis."""
-        if self.chance(0.5) or not x.rank:
+        if self.chance(0.5) or not x.spatial_rank:
             return self.random.randint(low, high)
         return [self.random.randint(low, high) for _ in x.axes]
 
     def margins(self, x, most):
-        if self.chance(0.6) or not x.rank:
+        if self.chance(0.6) or not x.spatial_rank:
             return self.sizes(x, 0, most)
         return [[self.random.randint(0, most) for _ in range(2)] for _ in x.axes]
 
@@ -106,7 +114,7 @@ class _Builder:
         self.random.shuffle(shape)
         if self.chance(0.4):
             shape[self.random.randint(0, rank)] = -1
-        told = rank in (0, x.rank) and self.chance(0.5)
+        told = rank in (0, x.spatial_rank) and self.chance(0.5)
         return {"shape": shape} | ({} if told else {"layout": self.layout(rank)})
 
     def permute(self, x):
@@ -116,12 +124,14 @@ class _Builder:
         order = self.random.sample(range(len(old)), len(old))
         letters = "".join(old[position] for position in order)
         told = "C" in (letters[0], letters[-1]) and self.chance(0.5)
-        layout = {} if told else {"layout": self.layout(x.rank)}
+        layout = {} if told else {"layout": self.layout(x.spatial_rank)}
         return {"order": self.pick(order, letters)} | layout
 
     def resize(self, x, own):
         """One of the three ways to name a target; `own` is the kind's own key with a value."""
-        peers = [name for name, shape in self.shapes.items() if shape.rank == x.rank]
+        peers = [
+            name for name, shape in self.shapes.items() if shape.spatial_rank == x.spatial_rank
+        ]
         near = [max(1, n + self.random.randint(-3, 3)) for n in x.spatial] or 3
         return self.pick(own, own, {"size": self.pick(near, 4)}, {"like": self.pick(*peers)})
 
@@ -176,14 +186,14 @@ class _Builder:
             case "channel_shuffle":
                 return {"groups": self.divisor(x.channels)}
             case "pixel_shuffle":
-                return {"scale": 3 if x.channels % 3**x.rank == 0 else pick(1, 2, 2, 2)}
+                return {"scale": 3 if x.channels % 3**x.spatial_rank == 0 else pick(1, 2, 2, 2)}
             case "pad":
                 fill = pick({}, {"value": 1.5}, {"mode": pick(*FILLS)}, {"mode": pick(*FILLS)})
                 return self.resize(x, {"padding": self.margins(x, 3)}) | fill
             case "crop":
                 return self.resize(x, {"margin": self.margins(x, 2)})
             case "upsample":
-                factors = [pick(1, 2, 2, 3, 0.5, 0.7, 1.5, 2.3) for _ in range(x.rank or 1)]
+                factors = [pick(1, 2, 2, 3, 0.5, 0.7, 1.5, 2.3) for _ in range(x.spatial_rank or 1)]
                 linear = {"mode": "linear"} | some(align_corners=flag)
                 mode = pick({}, {"mode": "nearest_exact"}, linear, linear)
                 return self.resize(x, {"scale": pick(factors, factors[0])}) | mode
@@ -252,7 +262,7 @@ class _Builder:
         x, style = self.shapes[source], self.pick("same", "same", "gate", "resized", "twin", "any")
         if style == "same":
             keys = {"filters": x.channels, "kernel": self.sizes(x, 1, 3), "padding": "same"}
-            layer = {"type": "conv"} | keys if x.rank else {"type": "tanh"}
+            layer = {"type": "conv"} | keys if x.spatial_rank else {"type": "tanh"}
             return self.append(layer, source)
         if style == "gate":
             return self.step(source, "global_avg_pool")

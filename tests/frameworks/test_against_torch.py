@@ -9,8 +9,7 @@ torch = pytest.importorskip("torch")
 
 import convplan  # noqa: E402
 from convplan.executor.kernels import base, conv, merge, pool, windows  # noqa: E402
-from convplan.layers import KINDS  # noqa: E402
-from tests.frameworks.networks import ACTIVATIONS, WINDOWED, chains, graphs  # noqa: E402
+from tests.frameworks.networks import ACTIVATIONS, MAP_KINDS, WINDOWED, chains, graphs  # noqa: E402
 from tests.frameworks.torch_reference import REFUSALS, Reference  # noqa: E402
 
 TOLERANCES = {"float32": 2e-4, "float64": 1e-10}
@@ -65,7 +64,7 @@ def test_windows_fit_exactly_where_torch_runs_them(kind, data):
     assert_same_verdict(data.draw(chains(kind)))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", MAP_KINDS)
 @settings(max_examples=25)
 @given(st.data(), st.sampled_from(list(TOLERANCES)), st.integers(1, 2))
 def test_every_kind_gives_torchs_figures_and_values(kind, data, dtype, repeat):

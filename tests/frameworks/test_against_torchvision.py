@@ -78,7 +78,7 @@ def weights_of(model, plan, x):
             continue
         for key in (*layer.weights, *["mean", "variance"] * bool(layer.buffers)):
             array = getattr(module, names.get(key, key)).numpy()
-            is_flat = layer.type == "dense" and not layer.input_shapes[0].rank
+            is_flat = layer.type == "dense" and not layer.input_shapes[0].spatial_rank
             weights[f"{layer.name}.{key}"] = array.T if is_flat else array
     return weights
 

@@ -11,11 +11,10 @@ from hypothesis import strategies as st
 
 import convplan
 from convplan.interop.torch.write_blocks import RESERVED
-from convplan.layers import KINDS
 from convplan.spec.source import zoo_paths
 from tests.exportable import STRUCTURES, hostile
 from tests.frameworks.exported import Case, built, check_keras, check_onnx, check_torch
-from tests.frameworks.networks import graphs
+from tests.frameworks.networks import MAP_KINDS, graphs
 from tests.helpers import chain
 
 torch = pytest.importorskip("torch")
@@ -49,7 +48,7 @@ def assert_same_totals(spec, plan):
 
 
 @pytest.mark.parametrize("target", CHECKS)
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", MAP_KINDS)
 @settings(max_examples=8)
 @given(data=st.data())
 def test_every_kind_computes_the_same(kind, target, data):

@@ -34,7 +34,7 @@ def spec_weights(plan, model):
         by_name[layer.name] = by_name[f"{layer.name}_depthwise"] = iter(layer.weights)
     for layer in plan.layers:
         x = layer.input_shapes[0]
-        shapes = {} if layer.weights_from else {**layer.weights, **layer.settings.buffers(x)}
+        shapes = {} if layer.weights_from else {**layer.weights, **layer.settings.buffers([x])}
         for key, shape in shapes.items():
             variable = next(by_name[layer.name])
             array = random.random(tuple(variable.shape), np.float32) - 0.5 + (key == "variance")

@@ -11,10 +11,9 @@ import convplan  # noqa: E402
 from convplan.interop import lowering  # noqa: E402
 from convplan.interop.onnx.read import read_onnx  # noqa: E402
 from convplan.interop.torch.load import weightless  # noqa: E402
-from convplan.layers import KINDS  # noqa: E402
 from convplan.spec.source import zoo_paths  # noqa: E402
 from tests.frameworks.exported import Case, built  # noqa: E402
-from tests.frameworks.networks import graphs  # noqa: E402
+from tests.frameworks.networks import MAP_KINDS, graphs  # noqa: E402
 
 
 def through_torch(spec):
@@ -22,7 +21,9 @@ def through_torch(spec):
     for name, x in plan.inputs.items():
         tokens = name in lowering.token_inputs(plan)
         sizes = [x.dims[0] if x.batched else 1, *lowering.sizes(x, True, tokens)]
-        inputs[name] = f"{'x'.join(map(str, sizes))}:N{'C' * (len(sizes) > x.rank + 1)}{x.axes}"
+        inputs[name] = (
+            f"{'x'.join(map(str, sizes))}:N{'C' * (len(sizes) > x.spatial_rank + 1)}{x.axes}"
+        )
     source = convplan.export(spec, "torch")
     return convplan.from_torch(weightless(lambda: built(source)), inputs)
 
@@ -45,7 +46,7 @@ def test_zoo(name, through):
 
 
 @pytest.mark.parametrize("through", [through_torch, through_onnx])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", MAP_KINDS)
 @settings(max_examples=12)
 @given(data=st.data())
 def test_random_graphs(kind, through, data):

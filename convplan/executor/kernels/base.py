@@ -57,7 +57,8 @@ class Operand(NamedTuple):
     def channels(self) -> int:
         return self.shape[-1]
 
-    def axis(self, letter: str) -> int:
+    def axis(self, name: str | int) -> int:
+        letter = self.layout[name] if isinstance(name, int) else name
         return held_layout(self.layout).index(letter)
 
     def each(self, value: T | tuple[T, ...]) -> tuple[T, ...]:

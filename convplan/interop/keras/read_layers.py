@@ -151,7 +151,7 @@ def _adaptive_pool(kind: str, site: Site, x: Tensor) -> Tensor:
 
 def _margins(value: Any, x: Tensor) -> Any:
     """A 1D layer gives its one pair without a list around it."""
-    return [value] if x.shape.rank == 1 and isinstance(value, list) else value
+    return [value] if x.shape.spatial_rank == 1 and isinstance(value, list) else value
 
 
 def _upsampling(site: Site, x: Tensor) -> Tensor:
@@ -185,7 +185,7 @@ def _norm(kind: str, site: Site) -> Tensor:
     keys = {"scale": site.get("scale", True), "center": site.get("center", True)}
     if kind == "group_norm":
         groups = site.config["groups"]
-        if groups == -1 and x.shape.rank:
+        if groups == -1 and x.shape.spatial_rank:
             kind = "instance_norm"
         else:
             keys["groups"] = x.shape.channels if groups == -1 else groups
@@ -215,7 +215,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _prelu(site: Site) -> Tensor:
-    rank = site.x.shape.rank
+    rank = site.x.shape.spatial_rank
     shared = {site.position(axis, site.x) for axis in _listed(site.get("shared_axes", []))}
     own = set(range(rank + 1)) - shared
     if len(own) == 1:
@@ -227,7 +227,7 @@ def _prelu(site: Site) -> Tensor:
 
 def _flatten(site: Site) -> Tensor:
     x = site.x
-    if site.get("data_format") == "channels_first" and x.shape.rank:
+    if site.get("data_format") == "channels_first" and x.shape.spatial_rank:
         x = site.labelled(x, channels_first=True)
         x = site.add("permute", x, role="order", layout=x.shape.axes + "C")
     return site.add("flatten", x)

@@ -65,11 +65,17 @@ def _clip(site: Site) -> Tensor:
 
 def join(kind: str, site: Site) -> Tensor:
     """Keras gives the operands with fewer axes new ones at the front."""
-    widest = max((x.shape for x in site.tensors), key=lambda shape: shape.rank)
+    widest = max((x.shape for x in site.tensors), key=lambda shape: shape.spatial_rank)
     operands = []
     for x in site.tensors:
-        if x.shape.rank < widest.rank and (x.shape.rank or widest.channels_first):
-            x = site.reshape(x, [1] * (widest.rank - x.shape.rank) + [*x.shape.sample.dims], "map")
+        if x.shape.spatial_rank < widest.spatial_rank and (
+            x.shape.spatial_rank or widest.channels_first
+        ):
+            x = site.reshape(
+                x,
+                [1] * (widest.spatial_rank - x.shape.spatial_rank) + [*x.shape.sample.dims],
+                "map",
+            )
         operands.append(site.labelled(x, widest.channels_first))
     if len(operands) == 1:
         return site.add("identity", *operands)
@@ -77,7 +83,7 @@ def join(kind: str, site: Site) -> Tensor:
         return site.add(kind, *operands, axis=site.letter(site.get("axis", -1), operands[0]))
     # Only an axis of size 1 stretches; any other difference is left for the planner to report.
     sizes = zip(*(x.shape.dims for x in operands), strict=False)
-    stretches = any(x.shape.rank < widest.rank for x in operands) or any(
+    stretches = any(x.shape.spatial_rank < widest.spatial_rank for x in operands) or any(
         min(axis) == 1 < max(axis) for axis in sizes
     )
     return site.add(kind, *operands, broadcast=stretches or None)
@@ -146,7 +152,7 @@ def _minimum(site: Site) -> Tensor:
 
 def _reduce(kind: str, site: Site) -> Tensor:
     site.need_unset("initial")
-    axes, rank = site.get("axis", 0), site.x.shape.rank
+    axes, rank = site.get("axis", 0), site.x.shape.spatial_rank
     positions = {site.position(a, site.x) for a in (axes if isinstance(axes, list) else [axes])}
     if site.x.sound and positions not in (set(range(rank)), set(range(1, rank + 1))):
         raise Unsupported("it pools over other axes than all the spatial ones")
@@ -216,7 +222,7 @@ def _get_item(site: Site) -> Tensor:
     x, whole = site.x, slice(None)
     gap = key.index(...) if ... in key else len(key)
     given = sum(item is not None and item is not ... for item in key)
-    key[gap : gap + 1] = [whole] * (x.shape.rank + 2 - given)
+    key[gap : gap + 1] = [whole] * (x.shape.spatial_rank + 2 - given)
     key = list(_beside_batch(key, whole))
     taken = [item for item in key if item is not None]
     for letter, item in zip(x.shape.sample.layout, taken, strict=False):

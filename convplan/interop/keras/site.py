@@ -77,7 +77,7 @@ class Site:
 
     def labelled(self, x: Tensor, channels_first: bool) -> Tensor:
         """The same values in the same order, with the channels at the wanted end."""
-        if not x.shape.rank or x.shape.channels_first == channels_first:
+        if not x.shape.spatial_rank or x.shape.channels_first == channels_first:
             return x
         sizes = x.shape.sample.dims
         layout = default_layout(len(sizes), channels_first)
@@ -85,7 +85,7 @@ class Site:
 
     def as_map(self, rank: int) -> Tensor:
         """The input of a layer that has so many spatial axes and a `data_format`."""
-        if self.x.sound and self.x.shape.rank != rank:
+        if self.x.sound and self.x.shape.spatial_rank != rank:
             raise Unsupported(f"it is {rank}D, but gets {self.x.shape} ({self.x.shape.layout})")
         return self.labelled(self.x, self.get("data_format") == "channels_first")
 
@@ -95,7 +95,7 @@ class Site:
             if len(axis) != 1:
                 raise Unsupported("it acts on several axes at once")
             axis = axis[0]
-        ndim = x.shape.rank + 1
+        ndim = x.shape.spatial_rank + 1
         position = axis + ndim if axis < 0 else axis - 1
         if 0 <= position < ndim:
             return position
@@ -111,6 +111,6 @@ class Site:
     def channels_at(self, axis: int | list[int]) -> Tensor:
         """The input, with that axis as its channels."""
         position = self.position(axis, self.x)
-        if position not in (0, self.x.shape.rank):
+        if position not in (0, self.x.shape.spatial_rank):
             raise Unsupported("it acts on an axis between others")
         return self.labelled(self.x, position == 0)

@@ -101,7 +101,9 @@ def _lowered(plan: Plan, tokens: set[str]) -> dict[str, list[Part]]:
         owner = layer.weights_from or layer.name
         parts = lower(layer, tokens, apart=owner in unlike)
         weighted = [part for part in parts if part.has_weights]
-        same_rank = layer.input_shapes[0].rank == by_name[owner].input_shapes[0].rank
+        same_rank = (
+            layer.input_shapes[0].spatial_rank == by_name[owner].input_shapes[0].spatial_rank
+        )
         if first.setdefault(owner, weighted) != weighted or not (
             same_rank or layer.type == "dense"
         ):

@@ -60,7 +60,7 @@ def _parts(layer: Layer, x: Shape, y: Shape, given_ids: bool = False) -> list[Pa
             return _pool(layer, x)
         case dense.Embedding():
             table = Part(call("layers.Embedding", layer.vocabulary, layer.dim), has_weights=True)
-            if not x.rank:
+            if not x.spatial_rank:
                 return [table, Part(call("layers.Flatten"), "flatten")]
             return [table] if given_ids else [Part(_reshape(x.spatial), "ids"), table]
         case activation.Hardsigmoid() if layer.slope != 1 / 6:
@@ -74,8 +74,8 @@ def _parts(layer: Layer, x: Shape, y: Shape, given_ids: bool = False) -> list[Pa
                 else Part(_reshape(move.sizes))
                 for move in moves
             ] or [Part(call("layers.Identity"))]
-    own = layer.own_weights(x) if isinstance(layer, activation.Activated) else layer.weights(x)
-    return [Part(_layer(layer, x, y), has_weights=bool(own or layer.buffers(x)))]
+    own = layer.own_weights(x) if isinstance(layer, activation.Activated) else layer.weights([x])
+    return [Part(_layer(layer, x, y), has_weights=bool(own or layer.buffers([x])))]
 
 
 def _layer(layer: Layer, x: Shape, y: Shape) -> Call:
@@ -88,7 +88,7 @@ def _layer(layer: Layer, x: Shape, y: Shape) -> Call:
             return call(head, Arg("keepdims", layer.keep_dims, False))
         case pool.AdaptivePool():
             windows = list(filter(None, map(lowering.even_windows, x.spatial, y.spatial)))
-            if len(windows) == x.rank:
+            if len(windows) == x.spatial_rank:
                 return _pool_call(layer, x, [Window(*window) for window in windows], "valid")
             # Keras has layers for this only from 3.13.
             head = "AdaptiveMean" if layer.type == "adaptive_avg_pool" else "AdaptiveMax"
@@ -132,7 +132,7 @@ def _layer(layer: Layer, x: Shape, y: Shape) -> Call:
     raise lowering.no_mapping(layer)
 
 
-def _axis(axis: str, x: Shape) -> Arg:
+def _axis(axis: str | int, x: Shape) -> Arg:
     return Arg("axis", -1 if axis == "C" else lowering.position(axis, x, False), -1)
 
 
@@ -154,7 +154,9 @@ def _activation(layer: activation.Activation, x: Shape) -> Call:
         case activation.Gelu(approximate=True):
             return call("ops.gelu", Operand(0), Arg("approximate", True))
         case activation.Prelu():
-            shared = {"one": x.rank + 1, "channel": x.rank, "value": 0}[layer.slopes]
+            shared = {"one": x.spatial_rank + 1, "channel": x.spatial_rank, "value": 0}[
+                layer.slopes
+            ]
             return call("layers.PReLU", Arg("shared_axes", tuple(range(1, shared + 1)), ()))
         case activation.Activation(type="abs"):
             return call("ops.abs", Operand(0))
@@ -201,8 +203,8 @@ def _upsample(layer: resize.Upsample, x: Shape, y: Shape) -> Call:
     factors, linear = lowering.whole_factors(layer, x, y), layer.mode == "linear"
     by_sizes = lowering.follows_sizes(layer, x, y)
     if factors and not linear:
-        return call(f"layers.UpSampling{x.rank}D", one_or_all(factors))
-    if linear and x.rank == 2 and by_sizes and not layer.align_corners:
+        return call(f"layers.UpSampling{x.spatial_rank}D", one_or_all(factors))
+    if linear and x.spatial_rank == 2 and by_sizes and not layer.align_corners:
         if factors:
             return call(
                 "layers.UpSampling2D", one_or_all(factors), Arg("interpolation", "bilinear")
@@ -220,7 +222,7 @@ def _dense(layer: dense.Dense, x: Shape, keys: Sequence[Arg]) -> list[Part]:
     made = Part(call("layers.Dense", layer.units, *keys), has_weights=True)
     if layer.axis is None or layer.axis == "C":
         return [made]
-    there, back = lowering.to_last(lowering.position(layer.axis, x, False), x.rank + 2)
+    there, back = lowering.to_last(lowering.position(layer.axis, x, False), x.spatial_rank + 2)
     turn, unturn = (call("layers.Permute", order[1:]) for order in (there, back))
     return [Part(turn, "order"), made, Part(unturn, "back")]
 
@@ -261,7 +263,7 @@ def _convolution(layer: conv.Convolution, x: Shape, keys: Sequence[Arg], apart: 
     )
     if isinstance(layer, conv.ConvTranspose):
         padding, cuts = _transposed_padding(layer, x, apart)
-        head = f"layers.Conv{x.rank}DTranspose"
+        head = f"layers.Conv{x.spatial_rank}DTranspose"
         made = Part(call(head, filters, *window, *padding, *keys), has_weights=True)
         return [made, Part(_crop(cuts), "crop")] if is_padded(cuts) else [made]
     pads = lowering.margins(layer, x)
@@ -269,12 +271,12 @@ def _convolution(layer: conv.Convolution, x: Shape, keys: Sequence[Arg], apart: 
     if layer.padding_mode == "zeros" and not apart:
         word = _padding_word(layer.windows(x), x, pads, causal=layer.type == "conv")
     keys = [Arg("padding", word, "valid"), *keys]
-    if isinstance(layer, conv.DepthwiseConv) and x.rank < 3:
+    if isinstance(layer, conv.DepthwiseConv) and x.spatial_rank < 3:
         multiplier = Arg("depth_multiplier", layer.multiplier, 1)
-        layer_call = call(f"layers.DepthwiseConv{x.rank}D", *window, multiplier, *keys)
+        layer_call = call(f"layers.DepthwiseConv{x.spatial_rank}D", *window, multiplier, *keys)
     else:
         layer_call = call(
-            f"layers.Conv{x.rank}D", filters, *window, Arg("groups", groups, 1), *keys
+            f"layers.Conv{x.spatial_rank}D", filters, *window, Arg("groups", groups, 1), *keys
         )
     made = Part(layer_call, has_weights=True)
     if word == "valid" and is_padded(pads):
@@ -292,7 +294,7 @@ def _padding_word(
         return other.pads(n)[0], other.output(n)
 
     axes = list(zip(windows, x.spatial, pads, strict=True))
-    words = ["same", "causal"] if causal and x.rank == 1 else ["same"]
+    words = ["same", "causal"] if causal and x.spatial_rank == 1 else ["same"]
     for word in words if is_padded(pads) else ():
         if all(placed(w, n, word) == placed(w, n, pair) for w, n, pair in axes):
             return word
@@ -323,7 +325,7 @@ def _unasked_rows(layer: conv.ConvTranspose, x: Shape) -> list[int]:
 
 
 def _pooling(layer: Layer, x: Shape) -> str:
-    return f"{'Average' if 'avg' in layer.type else 'Max'}Pooling{x.rank}D"
+    return f"{'Average' if 'avg' in layer.type else 'Max'}Pooling{x.spatial_rank}D"
 
 
 def _pool_call(layer: Layer, x: Shape, windows: Sequence[Window], word: str) -> Call:
@@ -341,7 +343,9 @@ def _pool(layer: pool.Pool, x: Shape) -> list[Part]:
     parts = [Part(_pad(zeros), "pad")] if is_padded(zeros) else []
     dilated = max(dilations) > 1
     # On PyTorch, a 3D mean refuses an input smaller than its kernel, even under "same".
-    small = isinstance(layer, pool.AvgPool) and x.rank == 3 and any(map(lt, x.spatial, kernel))
+    small = (
+        isinstance(layer, pool.AvgPool) and x.spatial_rank == 3 and any(map(lt, x.spatial, kernel))
+    )
     word = "valid" if parts or dilated or small else _padding_word(windows, x, ignored)
     if word == "valid" and is_padded(ignored):
         if isinstance(layer, pool.AvgPool):

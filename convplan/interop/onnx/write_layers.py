@@ -48,7 +48,7 @@ def lower(g: GraphWriter, layer: PlannedLayer, tokens: set[str]) -> None:
                     g.then("Cast", to=TensorProto.INT64)
                 table = g.weight("table", (settings.vocabulary, settings.dim), 1)
                 g.node("Gather", table, g.last, main=True)
-                _transpose(g, lowering.to_last(1, x.rank + 2)[1])
+                _transpose(g, lowering.to_last(1, x.spatial_rank + 2)[1])
             case _:
                 _layer(g, settings, x, y)
     g.end()
@@ -100,20 +100,25 @@ def _layer(g: GraphWriter, layer: Layer, x: Shape, y: Shape) -> None:
             g.then("Slice", *bounds, main=True)
         case reshape.ChannelShuffle():
             _reshape(g, (layer.groups, x.channels // layer.groups, *x.spatial))
-            _transpose(g, (0, 2, 1, *range(3, x.rank + 3)))
+            _transpose(g, (0, 2, 1, *range(3, x.spatial_rank + 3)))
             _reshape(g, lowering.sizes(y, True), main=True)
-        case reshape.PixelShuffle() if x.rank == 2:
+        case reshape.PixelShuffle() if x.spatial_rank == 2:
             g.then("DepthToSpace", blocksize=layer.scale, mode="CRD", main=True)
         case reshape.PixelShuffle():
-            _reshape(g, (y.channels, *[layer.scale] * x.rank, *x.spatial))
-            _transpose(g, (0, 1, *(i for a in range(2, x.rank + 2) for i in (a + x.rank, a))))
+            _reshape(g, (y.channels, *[layer.scale] * x.spatial_rank, *x.spatial))
+            _transpose(
+                g,
+                (0, 1, *(i for a in range(2, x.spatial_rank + 2) for i in (a + x.spatial_rank, a))),
+            )
             _reshape(g, lowering.sizes(y, True), main=True)
         case resize.Pad():
             _pad(g, layer.margins(x, y), layer.mode, layer.value, main=True)
         case resize.Crop():
             starts = [before for before, _ in layer.margins(x, y)]
             stops = [start + n for start, n in zip(starts, y.spatial, strict=True)]
-            g.then("Slice", *map(g.integers, (starts, stops, range(2, x.rank + 2))), main=True)
+            g.then(
+                "Slice", *map(g.integers, (starts, stops, range(2, x.spatial_rank + 2))), main=True
+            )
         case resize.Upsample():
             upsample(g, layer, x, y)
         case _:
@@ -121,7 +126,7 @@ def _layer(g: GraphWriter, layer: Layer, x: Shape, y: Shape) -> None:
 
 
 def _per_channel(x: Shape) -> Dims:
-    return (x.channels, *[1] * x.rank)
+    return (x.channels, *[1] * x.spatial_rank)
 
 
 def _sides(pads: Sequence[Pair]) -> list[int]:
@@ -183,7 +188,9 @@ def _elementwise(
     y: Shape,
 ) -> None:
     operands = [
-        name if x.rank == y.rank else g.node("Unsqueeze", name, g.integers(range(2, y.rank + 2)))
+        name
+        if x.spatial_rank == y.spatial_rank
+        else g.node("Unsqueeze", name, g.integers(range(2, y.spatial_rank + 2)))
         for name, x in zip(inputs, shapes, strict=True)
     ]
     g.last = operands[0]
@@ -211,7 +218,7 @@ def _convolution(g: GraphWriter, layer: conv.Convolution, x: Shape) -> None:
         pads = lowering.margins(layer, x)
         if layer.padding_mode != "zeros" and is_padded(pads):
             _pad(g, pads, layer.padding_mode)
-            pads = [(0, 0)] * x.rank
+            pads = [(0, 0)] * x.spatial_rank
     weights = [g.weight("kernel", shape, x.channels // groups * math.prod(kernel))]
     if layer.bias:
         weights.append(g.weight("bias", (filters,)))
@@ -221,10 +228,12 @@ def _convolution(g: GraphWriter, layer: conv.Convolution, x: Shape) -> None:
 def _dense(g: GraphWriter, layer: dense.Dense, x: Shape) -> None:
     kernel = g.weight("kernel", (layer.features(x), layer.units), layer.features(x))
     bias = [g.weight("bias", (layer.units,))] if layer.bias else []
-    if not x.rank:
+    if not x.spatial_rank:
         g.then("Gemm", kernel, *bias, main=True)
         return
-    there, back = lowering.to_last(lowering.position(layer.axis or "C", x, True), x.rank + 2)
+    there, back = lowering.to_last(
+        lowering.position(layer.axis or "C", x, True), x.spatial_rank + 2
+    )
     _transpose(g, there)
     g.then("MatMul", kernel, main=True)
     if bias:
@@ -254,7 +263,7 @@ def _adaptive(g: GraphWriter, op: str, x: Shape, y: Shape) -> None:
     """ONNX has no adaptive pool. Where the windows along an axis differ, each is pooled apart."""
     if math.prod(y.spatial) == 1:
         g.then(f"Global{op}", main=True)
-        if not y.rank:
+        if not y.spatial_rank:
             g.then("Flatten")
         return
     windows = list(map(lowering.even_windows, x.spatial, y.spatial))
@@ -271,7 +280,7 @@ def _adaptive(g: GraphWriter, op: str, x: Shape, y: Shape) -> None:
         for i in range(out):
             start, stop = i * n // out, -(-(i + 1) * n // out)
             g.node("Slice", whole, *(g.integers([value]) for value in (start, stop, axis + 2)))
-            kernel = [stop - start if a == axis else 1 for a in range(x.rank)]
+            kernel = [stop - start if a == axis else 1 for a in range(x.spatial_rank)]
             pooled.append(g.then(op, kernel_shape=kernel))
         g.node("Concat", *pooled, axis=axis + 2)
     if any(windows):
@@ -289,7 +298,7 @@ def _norm(g: GraphWriter, layer: norm.Norm, x: Shape) -> None:
     if layer.center or layer.type != "layer_norm":
         arrays.append(array("bias", layer.center, 0))
     if isinstance(layer, norm.BatchNorm):
-        arrays += [g.weight(key, shape) for key in layer.buffers(x)]
+        arrays += [g.weight(key, shape) for key in layer.buffers([x])]
         g.then("BatchNormalization", *arrays, epsilon=layer.epsilon, main=True)
     elif isinstance(layer, norm.GroupNorm):
         groups = layer.groups
@@ -297,7 +306,7 @@ def _norm(g: GraphWriter, layer: norm.Norm, x: Shape) -> None:
     elif isinstance(layer, norm.InstanceNorm):
         g.then("InstanceNormalization", *arrays, epsilon=layer.epsilon, main=True)
     else:
-        there, back = lowering.to_last(1, x.rank + 2)
+        there, back = lowering.to_last(1, x.spatial_rank + 2)
         _transpose(g, there)
         g.then("LayerNormalization", *arrays, epsilon=layer.epsilon, main=True)
         _transpose(g, back)
@@ -307,10 +316,10 @@ def _lrn(g: GraphWriter, layer: norm.LocalResponseNorm, x: Shape) -> None:
     """onnxruntime's LRN takes only 2D maps, odd sizes and positive constants."""
     sizes, positions = lowering.sizes(x, True), math.prod(x.spatial)
     if layer.size % 2 and min(layer.alpha, layer.beta) > 0:
-        if x.rank != 2:
+        if x.spatial_rank != 2:
             _reshape(g, (x.channels, positions, 1))
         g.then("LRN", size=layer.size, alpha=layer.alpha, beta=layer.beta, bias=layer.k, main=True)
-        if x.rank != 2:
+        if x.spatial_rank != 2:
             _reshape(g, sizes)
         return
     values = g.last

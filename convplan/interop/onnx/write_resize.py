@@ -31,10 +31,10 @@ def upsample(g: GraphWriter, layer: Upsample, x: Shape, y: Shape) -> None:
         wanted, given = zip(*(_nearest_rows(layer, *axis) for axis in axes), strict=True)
         if not all(map(np.array_equal, wanted, given)):
             for axis, rows in enumerate(wanted, 2):
-                g.then("Gather", g.integers(rows), axis=axis, main=axis == x.rank + 1)
+                g.then("Gather", g.integers(rows), axis=axis, main=axis == x.spatial_rank + 1)
             return
     if by_sizes:
-        spatial = list(range(2, x.rank + 2))
+        spatial = list(range(2, x.spatial_rank + 2))
         g.then("Resize", "", "", g.integers(y.spatial), axes=spatial, main=True, **keys)
     else:
         g.then("Resize", "", g.floats([1, 1, *scales]), main=True, **keys)

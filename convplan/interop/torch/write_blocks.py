@@ -4,11 +4,11 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from convplan.graph.nodes import Group
 from convplan.interop.lowering import output_tensors
 from convplan.interop.naming import Names, identifier
 from convplan.interop.source import Call, Code, bare, call
 from convplan.interop.torch.write_layers import Part
-from convplan.planner.graph import Group
 from convplan.planner.plan import Plan, PlannedLayer
 
 SEQUENTIAL = "nn.Sequential"

@@ -52,10 +52,9 @@ class Part(NamedTuple):
 def lower(layer: PlannedLayer, tokens: set[str]) -> list[Part]:
     parts = []
     for role, settings, x in lowering.stages(layer):
-        own = (
-            settings.own_weights if isinstance(settings, activation.Activated) else settings.weights
-        )
-        arrays = tuple(_ARRAYS.get(key, "weight") for key in own(x) | settings.buffers(x))
+        is_activated = isinstance(settings, activation.Activated)
+        own = settings.own_weights(x) if is_activated else settings.weights([x])  # type: ignore[attr-defined]
+        arrays = tuple(_ARRAYS.get(key, "weight") for key in own | settings.buffers([x]))
         for part in _parts(settings, x, layer, tokens):
             parts.append(part if part.role else Part(part.call, role, arrays))
     return parts
@@ -71,16 +70,18 @@ def _parts(layer: Layer, x: Shape, planned: PlannedLayer, tokens: set[str]) -> l
         case pool.Pool():
             return _pool(layer, x, y)
         case pool.GlobalPool() | pool.AdaptivePool():
-            head = f"nn.Adaptive{'Avg' if 'avg' in layer.type else 'Max'}Pool{x.rank}d"
+            head = f"nn.Adaptive{'Avg' if 'avg' in layer.type else 'Max'}Pool{x.spatial_rank}d"
             pooled = Part(call(head, bare("output_size", one_or_all(y.spatial or [1]))))
-            return [pooled] if y.rank else [pooled, Part(call("nn.Flatten"), "flatten")]
+            return [pooled] if y.spatial_rank else [pooled, Part(call("nn.Flatten"), "flatten")]
         case dense.Embedding():
             table = bare("vocabulary", layer.vocabulary), bare("out_channels", layer.dim)
             ids = Part(call("{}[:, 0].long()", Operand(0)), "ids")
             move = Part(call("{}.movedim(-1, 1)", Operand(0)), "move")
             given = planned.from_[0] in tokens
             return (
-                [ids] * (not given) + [Part(call("nn.Embedding", *table))] + [move] * bool(x.rank)
+                [ids] * (not given)
+                + [Part(call("nn.Embedding", *table))]
+                + [move] * bool(x.spatial_rank)
             )
         case merge.Elementwise():
             return _elementwise(layer, planned.input_shapes, y)
@@ -91,7 +92,7 @@ def _parts(layer: Layer, x: Shape, planned: PlannedLayer, tokens: set[str]) -> l
             keys = Arg("alpha", layer.alpha, 1e-4), Arg("beta", layer.beta, 0.75)
             head = "nn.LocalResponseNorm"
             lrn = Part(call(head, bare("size", layer.size), *keys, Arg("k", layer.k, 1)))
-            if x.rank:
+            if x.spatial_rank:
                 return [lrn]
             return [_move(Move((x.channels, 1)), "map"), lrn, _move(Move(y.sample.dims), "flat")]
         case reshape.Flatten() | reshape.Reshape() | reshape.Permute():
@@ -121,7 +122,7 @@ def _module(layer: Layer, x: Shape, y: Shape, inputs: int) -> Call:
                 Arg("bias", layer.bias, True),
             )
             dim = lowering.position(layer.axis or "C", x, first=True)
-            if dim == x.rank + 1:
+            if dim == x.spatial_rank + 1:
                 return call("nn.Linear", *args)
             return call("LinearAlong", *args, Arg("dim", dim, 1))
         case merge.Concat():
@@ -137,17 +138,17 @@ def _module(layer: Layer, x: Shape, y: Shape, inputs: int) -> Call:
             return call("Slice", *bounds, Arg("step", layer.step, 1), Arg("dim", dim, 1))
         case reshape.ChannelShuffle():
             groups = bare("shuffle_groups", layer.groups)
-            if x.rank:
+            if x.spatial_rank:
                 return call("nn.ChannelShuffle", groups)
             return call(f"{{}}.unflatten(1, ({layer.groups}, -1)).mT.flatten(1)", Operand(0))
         case reshape.PixelShuffle():
-            return call("nn." * (x.rank == 2) + "PixelShuffle", bare("scale", layer.scale))
+            return call("nn." * (x.spatial_rank == 2) + "PixelShuffle", bare("scale", layer.scale))
         case resize.Pad():
             return _pad(layer.margins(x, y), layer.mode, layer.value)
         case resize.Crop():
             return _crop(layer.margins(x, y))
         case resize.Upsample():
-            linear = ("linear", "bilinear", "trilinear")[x.rank - 1]
+            linear = ("linear", "bilinear", "trilinear")[x.spatial_rank - 1]
             mode = linear if layer.mode == "linear" else layer.mode.replace("_", "-")
             factors = (int(f) if f.is_integer() else f for f in layer.factors(x))
             return call(
@@ -183,10 +184,10 @@ def _activation(layer: activation.Activation, x: Shape) -> Call:
 
 def _norm(layer: norm.Norm, x: Shape) -> Call:
     head, affine = {
-        "batch_norm": (f"nn.BatchNorm{x.rank or 1}d", "affine"),
-        "instance_norm": (f"nn.InstanceNorm{x.rank}d", "affine"),
+        "batch_norm": (f"nn.BatchNorm{x.spatial_rank or 1}d", "affine"),
+        "instance_norm": (f"nn.InstanceNorm{x.spatial_rank}d", "affine"),
         "group_norm": ("nn.GroupNorm", "affine"),
-        "layer_norm": ("ChannelNorm" if x.rank else "nn.LayerNorm", "elementwise_affine"),
+        "layer_norm": ("ChannelNorm" if x.spatial_rank else "nn.LayerNorm", "elementwise_affine"),
     }[layer.type]
     if isinstance(layer, norm.GroupNorm | norm.InstanceNorm):
         grouped = x.size // layer.groups if isinstance(layer, norm.GroupNorm) else None
@@ -206,9 +207,10 @@ def _norm(layer: norm.Norm, x: Shape) -> Call:
 
 
 def _elementwise(layer: merge.Elementwise, inputs: Sequence[Shape], y: Shape) -> list[Part]:
-    as_map = "{}[:, :" + ", None" * y.rank + "]"
+    as_map = "{}[:, :" + ", None" * y.spatial_rank + "]"
     operands = [
-        Operand(i) if x.rank == y.rank else call(as_map, Operand(i)) for i, x in enumerate(inputs)
+        Operand(i) if x.spatial_rank == y.spatial_rank else call(as_map, Operand(i))
+        for i, x in enumerate(inputs)
     ]
     if layer.type == "maximum":
         if len(operands) == 2:
@@ -247,7 +249,7 @@ def _conv_call(
     kernels, strides, dilations, _, _ = zip(*layer.windows(x), strict=True)
     filters, groups = layer.grouping(x)
     return call(
-        f"nn.{head}{x.rank}d",
+        f"nn.{head}{x.spatial_rank}d",
         bare("in_channels", x.channels),
         bare("out_channels", filters),
         bare("kernel_size", one_or_all(kernels)),
@@ -307,7 +309,7 @@ def _pool(layer: pool.Pool, x: Shape, y: Shape) -> list[Part]:
 
     def too_small(sizes: Sequence[int]) -> bool:  # for avg_pool3d, whatever its padding
         short = (n < w.kernel for n, w in zip(sizes, windows, strict=True))
-        return average and x.rank == 3 and any(short)
+        return average and x.spatial_rank == 3 and any(short)
 
     even = all(a == b <= w.kernel // 2 for w, (a, b) in zip(windows, pads, strict=True))
     if even and not too_small(x.spatial):
@@ -321,7 +323,7 @@ def _pool(layer: pool.Pool, x: Shape, y: Shape) -> list[Part]:
     for ceil_mode in () if too_small(sizes) else (False, True):
         axes = zip(plain, sizes, ignored, y.spatial, strict=True)
         found = [_evenly(w._replace(ceil_mode=ceil_mode), n, p[0], out) for w, n, p, out in axes]
-        if len(fitted := [one for one in found if one]) == x.rank:
+        if len(fitted := [one for one in found if one]) == x.spatial_rank:
             cuts = [cut for _, cut in fitted]
             parts.append(Part(_pool_call(layer, [window for window, _ in fitted], counts=False)))
             return [*parts, Part(_crop(cuts), "crop")] if is_padded(cuts) else parts

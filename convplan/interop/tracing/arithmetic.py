@@ -76,7 +76,7 @@ def _join(type: str, name: str, a: View, b: View) -> View:
 
     def source(x: View) -> Tensor:
         """A gate of flat features needs no reshape to stretch over a map."""
-        is_gate = not x.base.shape.rank and x.dims == gate != lead.dims
+        is_gate = not x.base.shape.spatial_rank and x.dims == gate != lead.dims
         return x.base if is_gate and not x.order else x.beside(lead)
 
     broadcast = type == "multiply" or (fits and a.dims != b.dims)

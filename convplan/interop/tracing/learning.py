@@ -22,7 +22,7 @@ class Padded(NamedTuple):
 
 def as_map(x: View, rank: int) -> View:
     """The channels-first map that a window slides over. An input may leave out its one channel."""
-    if len(x.dims) == rank + 1 and x.base.shape.rank == rank and x.base.shape.channels == 1:
+    if len(x.dims) == rank + 1 and x.base.shape.spatial_rank == rank and x.base.shape.channels == 1:
         x = x.unsqueeze("", [1])
     return x.plain(first=True)
 
@@ -65,7 +65,7 @@ def conv(
 
 def _is_same(x: View, margins: Sequence[Pair], keys: dict[str, Any]) -> bool:
     shape = x.plain(first=True).base.shape
-    if len(keys["kernel"]) != shape.rank:
+    if len(keys["kernel"]) != shape.spatial_rank:
         return False
     windows = make_windows(shape, keys["kernel"], keys["stride"], keys["dilation"], "same")
     return [w.pads(n) for w, n in zip(windows, shape.spatial, strict=True)] == list(margins)

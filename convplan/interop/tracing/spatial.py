@@ -63,7 +63,7 @@ def reduce(how: str, name: str, x: View, axes: Sequence[int] | None, keep: bool)
     """The mean ("avg") or the maximum ("max") along some axes."""
     axes = sorted({x.axis(axis) for axis in axes}) if axes else range(len(x.dims))
     view, letters = _with_spatial(x, axes)
-    if len(axes) == view.base.shape.rank:
+    if len(axes) == view.base.shape.spatial_rank:
         y = view.layer(f"global_{how}_pool", name, keep_dims=keep)
     else:
         positions = map(letters.index, view.base.shape.axes)

@@ -79,7 +79,9 @@ class View:
         if arrays and y.sound and y.params != theirs:
             y.superseded = True
             raise Unsupported(f"it learns {count(theirs, 'value')}, where {type} has {y.params:,}")
-        return self.of(y, self.order if y.shape.rank == self.base.shape.rank else None)
+        return self.of(
+            y, self.order if y.shape.spatial_rank == self.base.shape.spatial_rank else None
+        )
 
     def refused(self, operator: str, name: str, *more: "View", reason: str = "") -> "View":
         """A stand-in of the same shape for the result of an operator that can't be expressed."""
@@ -186,7 +188,7 @@ class View:
 
     def settle(self, first: bool | None = None) -> Tensor:
         for x in self._settled:
-            if not x.shape.rank or first in (None, x.shape.channels_first):
+            if not x.shape.spatial_rank or first in (None, x.shape.channels_first):
                 return x
         try:
             x = self._reshaped(self._transposed(first), self.dims, first)
@@ -224,8 +226,12 @@ class View:
         swapped = (0, 2, 1, *range(3, len(split)))
         if self.order == swapped and split[1] * split[2] == x.channels:
             return self.draft.add("channel_shuffle", self.name, [self.base], groups=split[1])
-        woven = (0, 1, *(a + step for a in range(2, x.rank + 2) for step in (x.rank, 0)))
-        if self.order == woven and split[2:] == (*[split[2]] * x.rank, *x.spatial):
+        woven = (
+            0,
+            1,
+            *(a + step for a in range(2, x.spatial_rank + 2) for step in (x.spatial_rank, 0)),
+        )
+        if self.order == woven and split[2:] == (*[split[2]] * x.spatial_rank, *x.spatial):
             return self.draft.add("pixel_shuffle", self.name, [self.base], scale=split[2])
         return None
 
@@ -236,12 +242,12 @@ class View:
             raise Unsupported(f"its shape ({dims(sizes)}) does not begin with the batch axis")
         if len(new) > 4:
             raise Unsupported(f"its shape ({dims(sizes)}) has more than three spatial axes")
-        if new == old.dims and (not old.rank or first in (None, old.channels_first)):
+        if new == old.dims and (not old.spatial_rank or first in (None, old.channels_first)):
             return x
         if len(new) == 1:
             return self.draft.add("flatten", self.name, [x])
         if first is None:
-            first = old.channels_first if old.rank else hint
+            first = old.channels_first if old.spatial_rank else hint
             first = first or (new[0] == 1 and new[1:] == old.spatial)
         layout = layout_for(len(new), first, old.axes)
         if old.channels == 1 and new == ((1, *old.spatial) if first else (*old.spatial, 1)):

@@ -92,19 +92,19 @@ class Scale(NamedTuple):
     def of(cls, shapes: Iterable[Shape]) -> "Scale":
         distinct = set(shapes)
         return cls(
-            side=max([32, *(max(x.spatial[-2:]) for x in distinct if x.rank > 1)]),
-            length=max([32, *(x.spatial[0] for x in distinct if x.rank == 1)]),
-            channels=max([64, *(x.channels for x in distinct if x.rank)]),
-            features=max([1000, *(x.channels for x in distinct if not x.rank)]),
+            side=max([32, *(max(x.spatial[-2:]) for x in distinct if x.spatial_rank > 1)]),
+            length=max([32, *(x.spatial[0] for x in distinct if x.spatial_rank == 1)]),
+            channels=max([64, *(x.channels for x in distinct if x.spatial_rank)]),
+            features=max([1000, *(x.channels for x in distinct if not x.spatial_rank)]),
         )
 
     def box(self, x: Shape) -> Box:
-        if not x.rank:
+        if not x.spatial_rank:
             return Box(9, 9 + 66 * math.log(x.channels, self.features) ** 2, rounded=True)
         thickness = 2 + 40 * math.sqrt(x.channels / self.channels)
-        if x.rank == 1:
+        if x.spatial_rank == 1:
             return Box(thickness, _side(x.spatial[0] / self.length))
         tall, wide = (_side(n / self.side) for n in x.spatial[-2:])
-        if x.rank == 2:
+        if x.spatial_rank == 2:
             return Box(thickness, tall, wide * _SLANT)
         return Box(thickness / 2, tall, wide * _SLANT, min(x.spatial[0].bit_length(), 7))

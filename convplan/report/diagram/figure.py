@@ -110,7 +110,7 @@ def _form_keys(steps: Sequence[Step]) -> Iterator[tuple[Box, str, str]]:
             2: f"face follows {dims(x.axes)}, thickness C",
             3: f"face follows {dims(x.axes[1:])}, thickness C, slabs {x.axes[:1]}",
         }
-        yield _FORMS[x.rank], "input", f"{dims(x.layout)}: {sides[x.rank]}"
+        yield _FORMS[x.spatial_rank], "input", f"{dims(x.layout)}: {sides[x.spatial_rank]}"
 
 
 def draw_network(sheet: Sheet, plan: Plan, depth: int | None) -> None:

@@ -5,8 +5,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from convplan.geometry import Shape
+from convplan.graph.nodes import Group
 from convplan.layers import KINDS, conv, dense, merge, pool, resize
-from convplan.planner.graph import Group
 from convplan.planner.plan import Plan, PlannedLayer
 from convplan.report.fold import Gap, Row, describe_group, fitting_depth, open_rows, outline
 from convplan.report.marks import Mark, Marks
@@ -49,7 +49,7 @@ def family_of(layer: PlannedLayer) -> str:
 
 def _words(layer: PlannedLayer) -> tuple[str, str, str]:
     activation: str = getattr(layer.settings, "activation", "identity")
-    summary = layer.settings.summary(layer.input_shapes[0])
+    summary = layer.settings.summary(layer.input_shapes)
     return layer.type, summary, activation.removeprefix("identity")
 
 

@@ -191,7 +191,7 @@ def compare(old: Plan, new: Plan, exported: tuple[bool, bool] = (False, False)) 
     if old.dtype != new.dtype:
         network["dtype"] = old.dtype, new.dtype
     a, b = (next(iter(plan.inputs.values())) for plan in (old, new))
-    if a.channels_first != b.channels_first and a.rank and b.rank:
+    if a.channels_first != b.channels_first and a.spatial_rank and b.spatial_rank:
         notes.append(f"shapes are {dims(a.layout)} in the old and {dims(b.layout)} in the new")
     if (batches := (_batch(a), _batch(b)))[0] != batches[1]:
         if inference:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from convplan.geometry import Dims, Shape, one_or_all
 from convplan.interop import lowering
 from convplan.layers import Layer
+from convplan.layers.base import axis_position
 from convplan.layers.conv import Conv, Convolution, ConvTranspose, DepthwiseConv
 from convplan.layers.pool import AdaptivePool, AvgPool, Pool
 from convplan.layers.reshape import Permute, Reshape, Slice
@@ -36,7 +37,7 @@ def extent(x: Shape) -> tuple[Dims, int]:
 
 
 def sliced(layer: Slice, x: Shape) -> range:
-    return range(x.dims[x.layout.index(layer.axis)])[layer.start : layer.stop : layer.step]
+    return range(x.dims[axis_position(layer.axis, x)])[layer.start : layer.stop : layer.step]
 
 
 def rounded(value: Any) -> Any:

@@ -43,7 +43,7 @@ def _does_nothing(layer: Layer, x: Shape, y: Shape) -> bool:
         return False
     is_flat = not extent(x)[0]
     if isinstance(layer, Permute):
-        return is_flat or layer.spatial_sources(x, y) == list(range(y.rank))
+        return is_flat or layer.spatial_sources(x, y) == list(range(y.spatial_rank))
     if isinstance(layer, Flatten | Reshape):
         return is_flat or x.channels == 1 or x.channels_first == y.channels_first
     if isinstance(layer, Pool):
@@ -64,7 +64,7 @@ def _simplify(op: Operation) -> None:
         windows = [w for w in map(lowering.even_windows, x.spatial, y.spatial) if w]
         if not extent(y)[0]:
             _become(op, f"global_{pool}")
-        elif len(windows) == x.rank:
+        elif len(windows) == x.spatial_rank:
             kernel, stride = zip(*windows, strict=True)
             _become(op, pool, kernel=kernel, stride=stride)
     elif isinstance(layer, Pool) and not extent(y)[0]:
@@ -73,11 +73,11 @@ def _simplify(op: Operation) -> None:
             map(lowering.is_padded, lowering.pool_margins(layer, x))
         ):
             _become(op, f"global_{pool}")
-    elif isinstance(layer, Reshape) and not y.rank:
+    elif isinstance(layer, Reshape) and not y.spatial_rank:
         _become(op, "flatten")
     elif isinstance(layer, Clip) and (layer.min, layer.max) == (0, 6):
         _become(op, "relu6")
-    elif isinstance(layer, Slice) and layer.axis in x.axes and layer.step == 1:
+    elif isinstance(layer, Slice) and layer.axis in tuple(x.axes) and layer.step == 1:
         kept = sliced(layer, x)
         sizes = zip(x.axes, x.spatial, strict=True)
         cuts = [(kept.start, n - kept.stop) if a == layer.axis else (0, 0) for a, n in sizes]

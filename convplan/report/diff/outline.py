@@ -31,7 +31,7 @@ class Operation:
         if self.row is None:
             return self.name
         layer, parts, start = self.row.layers[0], [], 0
-        for name, kind in [part[:2] for part in layer.parents] + [layer[:2]]:
+        for name, kind in [part[:2] for part in layer.parents] + [(layer.name, layer.type)]:
             parts.append(given_name(name[start:], kind))
             start = len(name) + 1
         return ".".join(filter(None, parts))

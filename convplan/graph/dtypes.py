@@ -1,0 +1,51 @@
+"""Giving each tensor of a graph the type of its values."""
+
+from convplan.dtypes import BYTES_PER_VALUE, index_dtype
+from convplan.graph.graph import Graph
+from convplan.graph.nodes import Node, Value
+from convplan.layers.dense import Embedding
+from convplan.layers.reshape import Movement
+
+
+def assign_dtypes(graph: Graph) -> None:
+    """Work out all types from the graph's own. Call it again after changing `graph.dtype`."""
+    vocabularies = _vocabularies(graph)
+    for value in graph.inputs:
+        if value in graph.input_dtypes:
+            value.dtype = graph.input_dtypes[value]
+        elif value in vocabularies:
+            value.dtype = index_dtype(vocabularies[value], BYTES_PER_VALUE[graph.dtype])
+        else:
+            value.dtype = graph.dtype
+    for node in graph.nodes:
+        assign_output_dtypes(node, graph.dtype)
+
+
+def assign_output_dtypes(node: Node, network_dtype: str) -> None:
+    if node.layer is None or node.shape is None:
+        return
+    given = [value.dtype or network_dtype for value in node.inputs]
+    dtypes = node.layer.output_dtypes(given, network_dtype)
+    for value, dtype in zip(node.outputs, dtypes, strict=True):
+        value.dtype = dtype
+    for name, value in node.weights_in_use.items():
+        value.dtype = node.layer.dtype_of_weight(name, network_dtype)
+
+
+def _vocabularies(graph: Graph) -> dict[Value, int]:
+    """For each tensor that reaches an embedding unchanged, how many ids it must tell apart."""
+    vocabularies: dict[Value, int] = {}
+    for node in reversed(graph.nodes):
+        if isinstance(node.layer, Embedding):
+            count = node.layer.vocabulary
+        elif vocabularies and (isinstance(node.layer, Movement) or node.type in _KEEP_IDS):
+            count = max(vocabularies.get(value, 0) for value in node.outputs)
+        else:
+            continue
+        if count:
+            for value in node.inputs:
+                vocabularies[value] = max(count, vocabularies.get(value, 0))
+    return vocabularies
+
+
+_KEEP_IDS = ("concat", "pad", "crop")

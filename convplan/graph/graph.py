@@ -1,0 +1,117 @@
+"""A network as a list of layers, each of which reads only what comes before it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from convplan.diagnostics import Diagnostic, LayerError
+from convplan.geometry import MAX_RANK, MAX_SIZE, Shape
+from convplan.graph.formulas import Conditions
+from convplan.graph.nodes import NOWHERE, Node, Origin, Role, Value
+from convplan.graph.propagate import output_shapes
+
+
+class Failure(NamedTuple):
+    """A shape error with what the linter needs to explain and mend it."""
+
+    node: Node
+    error: LayerError
+    shapes: tuple[Shape, ...]
+
+
+class Graph:
+    """The inputs, layers and outputs of a network, and the errors met in putting it together."""
+
+    def __init__(self, name: str = "", dtype: str = "float32") -> None:
+        self.inputs: list[Value] = []
+        self.nodes: list[Node] = []
+        self.outputs: dict[str, Value] = {}
+        self.names: dict[str, Value] = {}
+        """What each path means: an input, a layer's output, or a block's or a repeat's."""
+        self.name = name
+        self.description = ""
+        self.dtype = dtype
+        """The type of the weights, and of every tensor that has no type of its own."""
+        self.input_dtypes: dict[Value, str] = {}
+        """The inputs that have a type of their own."""
+        self.unused_params = 0
+        """Learned values that a model has, but that no layer reads."""
+        self.conditions = Conditions()
+        self.errors: list[Diagnostic] = []
+        self.failures: dict[Diagnostic, Failure] = {}
+        # Networks repeat themselves, so equal layers on equal shapes are worked out once.
+        self._known_shapes: dict[tuple[int, tuple[Shape, ...]], tuple[Shape, ...]] = {}
+
+    def add_input(
+        self, name: str, shape: Shape | None, dtype: str | None = None, origin: Origin = NOWHERE
+    ) -> Value:
+        value = Node(name, "input", origin=origin).output
+        value.role = Role.INPUT
+        value.shape = shape
+        value.dtype = dtype or self.dtype
+        if dtype is not None:
+            self.input_dtypes[value] = dtype
+        self.inputs.append(value)
+        self.names[name] = value
+        return value
+
+    def add(self, node: Node) -> None:
+        """Append a layer, and give its outputs their shapes if all that it reads has one.
+
+        Raises LayerError where it can't take its inputs. It is part of the graph all the same.
+        """
+        self.nodes.append(node)
+        layer, shapes = node.layer, node.input_shapes
+        if layer is None or len(shapes) < len(node.operands):
+            return
+        if any(value.shape is None for value in node.borrowed.values()):
+            return
+        try:
+            if node.borrowed or node.computed:
+                results = _present_outputs(node)
+            elif (key := (id(layer), shapes)) in self._known_shapes:
+                results = self._known_shapes[key]
+            else:
+                results = self._known_shapes[key] = _present_outputs(node)
+        except LayerError:
+            node.output.shape = layer.output_despite_error(shapes)
+            raise
+        for value, shape in zip(node.outputs, results, strict=True):
+            value.shape = shape
+
+    def explain(self, node: Node, error: LayerError, shapes: tuple[Shape, ...]) -> Diagnostic:
+        """The finding for a shape error. What it came from is kept in `failures`."""
+        found = node.finding(error.rule, error.message, error.key, error.help)
+        self.failures[found] = Failure(node, error, shapes)
+        return found
+
+    def input_shapes(self) -> dict[str, Shape]:
+        return {value.name: value.shape for value in self.inputs if value.shape}
+
+    def values(self) -> Iterator[Value]:
+        """The inputs and every layer's outputs, in order."""
+        yield from self.inputs
+        for node in self.nodes:
+            yield from node.outputs
+
+    def readers(self) -> dict[Value, list[Node]]:
+        """For each tensor, the layers that need its values, once for each time that they do."""
+        readers: dict[Value, list[Node]] = {value: [] for value in self.values()}
+        for node in self.nodes:
+            for value in node.reads:
+                readers.setdefault(value, []).append(node)
+        return readers
+
+
+def _present_outputs(node: Node) -> tuple[Shape, ...]:
+    outputs = output_shapes(node, _present_shape)
+    for shape in outputs:
+        if any(size > MAX_SIZE for size in shape.dims):
+            raise LayerError("too-large", "gives a size above 2^40", "type", "use smaller sizes")
+        if len(shape.dims) > MAX_RANK:
+            raise LayerError("too-large", f"gives over {MAX_RANK} axes", "type", "use fewer")
+    return outputs
+
+
+def _present_shape(value: Value) -> Shape:
+    assert value.shape is not None, "a layer is worked out only once all that it reads is"
+    return value.shape

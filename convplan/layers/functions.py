@@ -1,0 +1,111 @@
+"""Arithmetic and logic, value by value, on tensors of any rank."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from convplan.diagnostics import LayerError
+from convplan.dtypes import promoted
+from convplan.geometry import Shape
+from convplan.layers.base import Pointwise, Storage, kind
+from convplan.layers.merge import joined_shape
+from convplan.values import Dtype, Unbounded
+
+COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+_LOGIC = ("logical_not", "logical_and", "logical_or", "logical_xor", "isnan", "isinf")
+_GIVE_BOOL = (*COMPARISONS, *_LOGIC)
+_KEEP_INTEGERS = (
+    "negative", "square", "sign", "floor", "ceil", "round", "trunc", "minimum", "power",
+    "remainder", "floor_divide",
+)  # fmt: skip
+
+
+class Function(Pointwise):
+    """A function that costs one operation for each value of its result."""
+
+    storage: ClassVar[Storage] = "in_place"
+
+    def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
+        return y.size
+
+    def output_dtypes(self, given: Sequence[str], network_dtype: str) -> tuple[str, ...]:
+        if self.type in _GIVE_BOOL:
+            return ("bool",)
+        if self.type in _KEEP_INTEGERS:
+            return (promoted(given),)
+        return super().output_dtypes(given, network_dtype)
+
+
+@kind(
+    "exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "square", "reciprocal", "negative", "sign",
+    "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "erf", "floor", "ceil", "round",
+    "trunc", "logical_not", "isnan", "isinf",
+)  # fmt: skip
+class Unary(Function):
+    """A function of each value, as PyTorch defines it."""
+
+    def output(self, inputs: Sequence[Shape]) -> Shape:
+        return inputs[0]
+
+
+@kind(
+    "divide", "power", "minimum", "remainder", "floor_divide", "atan2", *COMPARISONS,
+    "logical_and", "logical_or", "logical_xor",
+)  # fmt: skip
+class Binary(Function):
+    """A function of two values, as PyTorch defines it. Its inputs stretch as those of `multiply`.
+
+    The second value comes from a second input, or is the number `value`.
+    """
+
+    arity: ClassVar[tuple[int, float]] = (1, 2)
+
+    value: Unbounded | None = None
+
+    def output(self, inputs: Sequence[Shape]) -> Shape:
+        if self.value is None and len(inputs) == 1:
+            help = 'name two inputs, as in from = ["a", "b"], or add value'
+            raise LayerError("input-count", "needs a second input or a value", "from", help)
+        if self.value is not None and len(inputs) == 2:
+            message = "has a value, and a second input too"
+            raise LayerError("conflicting-keys", message, "value", "keep only one")
+        return joined_shape(inputs, stretch=True)
+
+    def summary(self, inputs: Sequence[Shape]) -> str:
+        return "" if self.value is None else f"{self.value:g}"
+
+
+@kind("where")
+class Where(Function):
+    """Its second input where its first is true, and elsewhere its third. All three stretch."""
+
+    arity: ClassVar[tuple[int, float]] = (3, 3)
+
+    def output(self, inputs: Sequence[Shape]) -> Shape:
+        return joined_shape(inputs, stretch=True)
+
+    def output_dtypes(self, given: Sequence[str], network_dtype: str) -> tuple[str, ...]:
+        return (promoted(given[1:]),)
+
+
+@kind("cast")
+class Cast(Pointwise):
+    """Converts its values `to` another type; by default, to the network's own.
+
+    A conversion to an integer type rounds towards zero.
+    """
+
+    storage: ClassVar[Storage] = "in_place"
+
+    to: Dtype | None = None
+
+    def output(self, inputs: Sequence[Shape]) -> Shape:
+        return inputs[0]
+
+    def output_dtypes(self, given: Sequence[str], network_dtype: str) -> tuple[str, ...]:
+        return (self.to or network_dtype,)
+
+    def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
+        return 0
+
+    def summary(self, inputs: Sequence[Shape]) -> str:
+        return self.to or ""

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from contextlib import redirect_stdout
 from typing import Any
 
-from convplan.api.loading import ShapeLike, input_sizes
+from convplan.api.loading import ShapeLike, input_sizes, load
 from convplan.diagnostics import CallError
 from convplan.interop.extras import require
-from convplan.interop.files import SUFFIXES, read_model
+from convplan.interop.files import is_model_file
 from convplan.spec.source import Document
 
 Inputs = ShapeLike | Mapping[str, ShapeLike]
@@ -19,21 +19,21 @@ def import_model(
     source: str | os.PathLike[str],
     input: Inputs | None = None,
     arguments: Mapping[str, Any] | None = None,
+    batch: int | None = None,
 ) -> Document:
     """The spec of an `.onnx`, `.keras` or `.json` file, or of `package.module:callable`.
 
     The last runs that code, with `arguments`, and needs `input` with a layout: "3x224x224:CHW".
     """
     source, sizes = os.fspath(source), input_sizes({"input": input})
-    if source.lower().endswith(SUFFIXES):
+    if is_model_file(source):
         if arguments:
             raise CallError("only a PyTorch class or function takes arguments")
-        return read_model(source, sizes).data
+        return load(source, {"input": input, "batch": batch}).data
     place, _, attribute = source.rpartition(":")
     if not (place and attribute.replace(".", "").isidentifier()):
         raise CallError(
-            f"can't import {source}: give an .onnx, a .keras or a Keras config's .json file "
-            "(save an .h5 again as .keras), "
+            f"can't import {source}: give an .onnx, a .keras or a Keras config's .json file, "
             "or a PyTorch class or function as package.module:name"
         )
     _need_torch(sizes)

@@ -10,6 +10,8 @@ from convplan.api.native import native
 from convplan.api.overrides import check_overrides
 from convplan.diagnostics import CallError, Location, SpecError
 from convplan.dtypes import NETWORK_DTYPES
+from convplan.interop.files import is_model_file, read_model
+from convplan.interop.inputs import GivenInputs
 from convplan.lint.linter import Policy, unknown_rules
 from convplan.planner.expand import expand
 from convplan.planner.expansion import Request, entry_of
@@ -49,10 +51,12 @@ def open_network(spec: SpecLike, options: Options) -> Source | ReadModel:
     if isinstance(spec, Mapping):
         return Source("", native(spec))
     path = os.fspath(spec)
-    if path.lower().endswith((".onnx", ".keras")):
-        from convplan.interop.files import read_model
-
-        return read_model(path, input_sizes(options))
+    if is_model_file(path):
+        given = given_inputs(options)
+        model = read_model(path, given)
+        if isinstance(model, dict):
+            return Source(path, model)
+        return ReadModel.of(path, model, given.adds_batch_axis)
     return read(path)
 
 
@@ -64,6 +68,10 @@ def load(spec: SpecLike, options: Options) -> Source:
     from convplan.spec.describe import describe
 
     return Source(network.path, describe(network.graph), is_sized=True)
+
+
+def given_inputs(options: Options) -> GivenInputs:
+    return GivenInputs(sizes=input_sizes(options), batch=batch_size(options))
 
 
 def input_sizes(options: Options) -> dict[str | None, Sized]:

@@ -17,6 +17,7 @@ from convplan.text import count, printable
     metavar="[NAME=]SHAPE[:LAYOUT]",
     help="The input. PyTorch needs it, with a layout; a file only where its sizes are dynamic.",
 )
+@click.option("--batch", type=int, metavar="N", help="The batch size.")
 @click.option(
     "--arg",
     "arguments",
@@ -28,6 +29,7 @@ from convplan.text import count, printable
 def command(
     source: str,
     inputs: tuple[str, ...],
+    batch: int | None,
     arguments: tuple[str, ...],
     output: str | None,
     force: bool,
@@ -52,7 +54,7 @@ def command(
     format_of(output, ["toml"])
     words = assignments("--arg", "NAME=VALUE", arguments)
     values = {key: None if word == "None" else parse_value(word) for key, word in words.items()}
-    spec = import_model(source, input_shapes(inputs), values)
+    spec = import_model(source, input_shapes(inputs), values, batch)
     emit(to_toml(spec), output, force)
     if "description" in spec:
         echo(f"note: {printable(spec['description'])}", err=True)

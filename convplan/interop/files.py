@@ -1,27 +1,77 @@
-"""Model files, read as data."""
+"""The one table of model files: which reader takes which suffix. Every file is read as data."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
 
-from convplan.diagnostics import SpecError
+from convplan.diagnostics import CallError, SpecError
+from convplan.graph.graph import Graph
 from convplan.interop.extras import require
-from convplan.spec.arguments import Sized
-from convplan.spec.source import Source
+from convplan.interop.inputs import GivenInputs
+from convplan.spec.source import Document
 
-SUFFIXES = (".onnx", ".keras", ".json")
+Reader = Callable[[str, GivenInputs], Graph | Document]
 
 
-def read_model(path: str, sizes: Mapping[str | None, Sized]) -> Source:
-    """The spec of an ONNX file, a `.keras` file or a Keras config."""
+def _read_onnx(path: str, given: GivenInputs) -> Document:
+    require("onnx")
+    from convplan.interop.onnx.read import read_onnx
+    from convplan.interop.onnx.skim import skim
+
+    return read_onnx(skim(path), given.sizes, Path(path).stem)
+
+
+def _read_keras(path: str, given: GivenInputs) -> Document:
+    from convplan.interop.keras.read import read_keras_file
+
+    return read_keras_file(path, given.sizes)
+
+
+READERS: dict[str, Reader] = {
+    ".onnx": _read_onnx,
+    ".keras": _read_keras,
+    ".json": _read_keras,
+}
+
+_NAME_THE_CLASS = "name the model's class instead, as in model.py:Net --input 1x3x224x224"
+_CONVERT = "convert it to ONNX, or use the model that it was made from"
+_UNREAD_FORMATS = {
+    (".pt", ".pth", ".pt2", ".ptl"): ("a PyTorch checkpoint or archive", _NAME_THE_CLASS),
+    (".ckpt",): ("a training checkpoint", _NAME_THE_CLASS),
+    (".pkl", ".pickle", ".joblib"): ("a Python pickle", _NAME_THE_CLASS),
+    (".safetensors",): ("a safetensors file of weights", _NAME_THE_CLASS),
+    (".npz", ".npy"): ("a NumPy file of arrays", "it holds no layers, so give the model itself"),
+    (".bin", ".weights"): ("a file of weights", "it holds no layers, so give the model itself"),
+    (".h5", ".hdf5"): ("an HDF5 file", "load it in Keras, and save it again as a .keras file"),
+    (".tflite",): ("a TensorFlow Lite model", _CONVERT),
+    (".pb", ".pbtxt"): ("a TensorFlow graph or SavedModel", _CONVERT),
+    (".mlmodel", ".mlpackage"): ("a Core ML model", _CONVERT),
+    (".gguf", ".ggml"): ("a GGUF or GGML model", _CONVERT),
+    (".caffemodel", ".prototxt"): ("a Caffe model", _CONVERT),
+    (".pdmodel", ".pdparams", ".pdiparams"): ("a PaddlePaddle model", _CONVERT),
+    (".pte",): ("an ExecuTorch program", _NAME_THE_CLASS),
+    (".engine", ".trt"): ("a TensorRT engine", "give the .onnx file that it was built from"),
+    (".ort",): ("an ONNX Runtime model", "give the .onnx file that it was made from"),
+}
+_UNREAD = {suffix: about for suffixes, about in _UNREAD_FORMATS.items() for suffix in suffixes}
+
+
+def is_model_file(path: str) -> bool:
+    """True for a format that has a reader, and for one that is only known by name."""
+    suffix = _suffix(path)
+    return suffix in READERS or suffix in _UNREAD
+
+
+def read_model(path: str, given: GivenInputs) -> Graph | Document:
+    """A model file's operators, one by one. Raises CallError for a format that has no reader."""
+    suffix = _suffix(path)
+    if suffix not in READERS:
+        name, advice = _UNREAD[suffix]
+        raise CallError(f"{path} is {name}, which convplan does not read; {advice}")
     try:
-        if path.lower().endswith(".onnx"):
-            require("onnx")
-            from convplan.interop.onnx.read import read_onnx
-            from convplan.interop.onnx.skim import skim
-
-            return Source(path, read_onnx(skim(path), sizes, Path(path).stem))
-        from convplan.interop.keras.read import read_keras_file
-
-        return Source(path, read_keras_file(path, sizes))
+        return READERS[suffix](path, given)
     except SpecError as error:
         raise SpecError(found._replace(path=path) for found in error.diagnostics) from None
+
+
+def _suffix(path: str) -> str:
+    return Path(path).suffix.lower()

@@ -13,13 +13,7 @@ from convplan.text import suggest
 MAX_BYTES = 16 * 2**20
 MAX_NESTING = 64
 ZOO_PREFIX = "zoo:"
-_NOT_SPECS = {
-    **dict.fromkeys((".h5", ".hdf5"), "load it in Keras, and save it again as a .keras file"),
-    **dict.fromkeys(
-        (".py", ".pt", ".pth"), "make one with: convplan import FILE.py:NAME --input …"
-    ),
-    ".json": "if it is a Keras config, make one with: convplan import FILE.json",
-}
+_NOT_SPECS = {".py": "make one with: convplan import FILE.py:NAME --input …"}
 
 Document = dict[str, Any]
 

@@ -92,6 +92,7 @@ class Chain:
             path=_PATH,
             line=1,
             column=start + 1,
+            end_line=1,
             end_column=end + 1,
             source_line=self.line,
             help=self._reworded(found.help),

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import TYPE_CHECKING, NamedTuple
 
-from convplan.diagnostics import Diagnostic, Severity, Use
+from convplan.diagnostics import Diagnostic, Related, Severity, Use
 from convplan.geometry import Shape
 from convplan.layers import Layer
 from convplan.layers.base import Weights
@@ -38,6 +38,11 @@ class Scope(NamedTuple):
     groups: tuple[Group, ...] = ()  # outermost first
     uses: tuple[Use, ...] = ()  # where a spec uses those blocks, innermost first
     ignore: frozenset[str] = frozenset()  # the rules that are silenced here
+
+    @property
+    def related(self) -> tuple[Related, ...]:
+        """The uses of blocks that lead here, as places for a finding."""
+        return tuple(use.as_related() for use in self.uses)
 
 
 class Origin:
@@ -205,7 +210,7 @@ class Node:
             help=help,
             severity=severity,
             layer=self.name,
-            uses=self.scope.uses,
+            related=self.scope.related,
         )
         return self.origin.placed(found, key)
 

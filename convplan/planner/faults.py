@@ -38,8 +38,9 @@ class Faults:
 
     def within(self, site: Site, found: Iterable[Diagnostic]) -> Poisoned:
         """Record findings as this layer's, with the uses of blocks that led to it."""
+        related = site.frame.scope.related
         for diagnostic in found:
-            self.add(diagnostic._replace(layer=site.name or None, uses=site.frame.scope.uses))
+            self.add(diagnostic._replace(layer=site.name or None, related=related))
         return Poisoned()
 
     def shape_error(self, node: Node, error: LayerError, shapes: tuple[Shape, ...]) -> None:

@@ -11,31 +11,32 @@ from typing import Any
 from urllib.parse import quote
 
 from convplan import __version__
-from convplan.diagnostics import Diagnostic
+from convplan.diagnostics import Diagnostic, Edit, Fix, Related
 from convplan.lint.linter import all_rules
 from convplan.text import printable
 
 
 def _full_text(found: Diagnostic) -> str:
-    notes = [f"note: {note}" for note in found.all_notes]
-    help = [f"help: {found.help}"] * bool(found.help)
-    return "\n".join(map(printable, [found.message, *notes, *help]))
+    lines = [found.message, *(f"note: {note}" for note in found.all_notes)]
+    if found.help:
+        lines.append(f"help: {found.help}")
+    return "\n".join(map(printable, lines))
 
 
 def _repository_root(folder: Path) -> Path | None:
     return next((above for above in (folder, *folder.parents) if (above / ".git").exists()), None)
 
 
-def _repository_path(found: Diagnostic) -> PurePath:
+def _repository_path(given: str) -> PurePath:
     """Annotations attach only to paths from the repository's root, wherever the command ran."""
-    if not os.path.lexists(found.path):
-        return PurePath(found.path)  # such as zoo:lenet5 or <stdin>
-    real, as_given = Path(found.path).resolve(), Path(os.path.normpath(Path.cwd() / found.path))
+    if not os.path.lexists(given):
+        return PurePath(given)  # such as zoo:lenet5 or <stdin>
+    real, as_given = Path(given).resolve(), Path(os.path.normpath(Path.cwd() / given))
     for root in (_repository_root(Path.cwd()), _repository_root(real.parent), Path.cwd()):
         for path in (real, as_given):
             if root and path.is_relative_to(root):
                 return path.relative_to(root)
-    return PurePath(found.path)
+    return PurePath(given)
 
 
 def _fingerprints(findings: Sequence[Diagnostic]) -> Iterator[str]:
@@ -45,7 +46,7 @@ def _fingerprints(findings: Sequence[Diagnostic]) -> Iterator[str]:
         keys = [step for step in found.location if isinstance(step, str)]
         # A message opens with its subject, which alone tells two limits of the command line apart.
         subject = re.sub(r"[\d,]", "", found.message.partition(" ")[0])
-        path = _repository_path(found).as_posix()
+        path = _repository_path(found.path).as_posix()
         identity = ascii((path, found.rule, found.layer, keys, subject))
         seen[identity] += 1
         yield sha256(f"{identity}{seen[identity]}".encode()).hexdigest()
@@ -58,12 +59,15 @@ def _escaped(text: str, characters: str) -> str:
 def github(findings: Sequence[Diagnostic]) -> str:
     lines = []
     for found in findings:
+        # GitHub takes columns only for a place within one line.
+        end_line = found.end_line or found.line
+        is_one_line = end_line == found.line
         properties = {
-            "file": _repository_path(found).as_posix(),
+            "file": _repository_path(found.path).as_posix(),
             "line": found.line,
-            "col": found.column,
-            "endLine": found.line,
-            "endColumn": found.end_column,
+            "col": found.column if is_one_line else None,
+            "endLine": end_line,
+            "endColumn": found.end_column if is_one_line else None,
             "title": found.rule,
         }
         escaped = {k: _escaped(str(v), "%\r\n:,") for k, v in properties.items() if v is not None}
@@ -73,6 +77,13 @@ def github(findings: Sequence[Diagnostic]) -> str:
     return "\n".join(lines)
 
 
+def _gitlab_place(path: str, line: int | None, end_line: int | None) -> dict[str, Any]:
+    lines = {"begin": line or 1}
+    if end_line and end_line != line:
+        lines["end"] = end_line
+    return {"path": _repository_path(path).as_posix(), "lines": lines}
+
+
 def gitlab(findings: Sequence[Diagnostic]) -> list[dict[str, Any]]:
     return [
         {
@@ -80,10 +91,10 @@ def gitlab(findings: Sequence[Diagnostic]) -> list[dict[str, Any]]:
             "check_name": found.rule,
             "fingerprint": fingerprint,
             "severity": {"error": "major", "warning": "minor", "note": "info"}[found.severity],
-            "location": {
-                "path": _repository_path(found).as_posix(),
-                "lines": {"begin": found.line or 1},
-            },
+            "location": _gitlab_place(found.path, found.line, found.end_line),
+            "other_locations": [
+                _gitlab_place(place.path, place.line, place.line) for place in found.related
+            ],
         }
         for found, fingerprint in zip(findings, _fingerprints(findings), strict=True)
     ]
@@ -112,14 +123,7 @@ def sarif(findings: Sequence[Diagnostic]) -> dict[str, Any]:
         ],
     }
     results = [
-        {
-            "ruleId": found.rule,
-            "ruleIndex": indices[found.rule],
-            "level": found.severity,
-            "message": _sarif_message(_full_text(found)),
-            "locations": [{"physicalLocation": _sarif_place(found)}],
-            "partialFingerprints": {"convplan/v1": fingerprint},
-        }
+        _sarif_result(found, indices[found.rule], fingerprint)
         for found, fingerprint in zip(findings, _fingerprints(findings), strict=True)
     ]
     run = {"tool": {"driver": driver}, "columnKind": "unicodeCodePoints", "results": results}
@@ -130,19 +134,64 @@ def sarif(findings: Sequence[Diagnostic]) -> dict[str, Any]:
     }
 
 
-def _sarif_place(found: Diagnostic) -> dict[str, Any]:
-    path = _repository_path(found)
-    uri = (
-        Path(path).as_uri()
-        if path.is_absolute()
-        else quote(path.as_posix(), errors="surrogateescape")
-    )
-    region = {
-        "startLine": found.line or 1,
-        "startColumn": found.column,
-        "endColumn": found.end_column,
+def _sarif_result(found: Diagnostic, rule_index: int, fingerprint: str) -> dict[str, Any]:
+    place = {"artifactLocation": _sarif_file(found.path), "region": _sarif_region(found)}
+    result = {
+        "ruleId": found.rule,
+        "ruleIndex": rule_index,
+        "level": found.severity,
+        "message": _sarif_message(_full_text(found)),
+        "locations": [{"physicalLocation": place}],
+        "partialFingerprints": {"convplan/v1": fingerprint},
     }
-    return {"artifactLocation": {"uri": uri}, "region": {k: v for k, v in region.items() if v}}
+    if found.related:
+        result["relatedLocations"] = [
+            _sarif_related(number, related) for number, related in enumerate(found.related, 1)
+        ]
+    if found.fixes:
+        result["fixes"] = [_sarif_fix(fix) for fix in found.fixes]
+    return result
+
+
+def _sarif_file(given: str) -> dict[str, str]:
+    path = _repository_path(given)
+    if path.is_absolute():
+        return {"uri": Path(path).as_uri()}
+    return {"uri": quote(path.as_posix(), errors="surrogateescape")}
+
+
+def _sarif_region(place: Diagnostic | Edit) -> dict[str, int]:
+    region = {
+        "startLine": place.line or 1,
+        "startColumn": place.column,
+        "endLine": place.end_line,
+        "endColumn": place.end_column,
+    }
+    return {key: value for key, value in region.items() if value}
+
+
+def _sarif_related(number: int, related: Related) -> dict[str, Any]:
+    region = {"startLine": related.line or 1, "startColumn": related.column or 1}
+    return {
+        "id": number,
+        "message": _sarif_message(printable(related.message)),
+        "physicalLocation": {"artifactLocation": _sarif_file(related.path), "region": region},
+    }
+
+
+def _sarif_fix(fix: Fix) -> dict[str, Any]:
+    by_file: dict[str, list[dict[str, Any]]] = {}
+    for edit in fix.edits:
+        replacement = {"deletedRegion": _sarif_region(edit), "insertedContent": {"text": edit.text}}
+        by_file.setdefault(edit.path, []).append(replacement)
+    return {
+        "description": _sarif_message(printable(fix.title)),
+        "artifactChanges": [
+            {"artifactLocation": _sarif_file(path), "replacements": replacements}
+            for path, replacements in by_file.items()
+        ],
+        "properties": {"safe": fix.safe},
+    }
 
 
 FORMATS: dict[str, Callable[[Sequence[Diagnostic]], str]] = {

@@ -20,8 +20,8 @@ def _width(text: str) -> int:
 def _snippet(found: Diagnostic) -> list[str]:
     if found.source_line is None or found.column is None:
         return []
-    line, start = found.source_line, found.column - 1
-    stop = min((found.end_column or 0) - 1, start + _LINE_WIDTH // 2)
+    line, start = found.source_line, found.marked_columns.start
+    stop = min(found.marked_columns.stop, start + _LINE_WIDTH // 2)
     first = max(start - _LINE_WIDTH // 2, 0) if len(line) > _LINE_WIDTH else 0
     before, marked, after = (
         printable(part.replace("\t", "  "))

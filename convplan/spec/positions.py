@@ -1,13 +1,13 @@
 """Where a key or value stands in TOML text that has already been parsed without error."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import tomli
 
-from convplan.diagnostics import Diagnostic, Location
+from convplan.diagnostics import Diagnostic, Location, Related
+from convplan.lines import Lines
 from convplan.spec.source import MAX_NESTING, Source
 
 _STRING = (
@@ -115,31 +115,57 @@ def find(text: str, locations: Iterable[Location]) -> dict[Location, Place]:
 
 
 def locate(diagnostics: Sequence[Diagnostic], source: Source) -> tuple[Diagnostic, ...]:
-    """Give findings their file, line and column, and put them in that order."""
-    text = source.text
-    if text is None or not diagnostics:
-        return tuple(d._replace(path=source.path) for d in diagnostics)
-    uses = [use.location for d in diagnostics for use in d.uses]
-    places = find(text, [*(d.location for d in diagnostics), *uses])
-    starts = [0, *(match.end() for match in re.finditer("\n", text))]
-    lines = text.split("\n")
+    """Give findings their file, line and column, and put them in that order.
 
-    def span(location: Location, on_key: bool = False) -> Span:
-        while location and location not in places:  # a key left out: point at its table
+    Whatever has a line already keeps its place, which may be in another file.
+    """
+    if not diagnostics:
+        return ()
+    locations = [found.location for found in diagnostics]
+    locations += [place.location for found in diagnostics for place in found.related]
+    locator = _Locator(source, locations)
+    placed = [locator.finding(found) for found in diagnostics]
+    return tuple(sorted(placed, key=lambda d: (d.path, d.line or 0, d.column or 0)))
+
+
+class _Locator:
+    """Turns locations in one spec into places in its text, if it has a text."""
+
+    def __init__(self, source: Source, locations: Iterable[Location]) -> None:
+        self.path = source.path
+        self.lines = None if source.text is None else Lines(source.text)
+        self.places = {} if source.text is None else find(source.text, locations)
+
+    def span(self, location: Location, on_key: bool = False) -> Span:
+        while location and location not in self.places:  # a key left out: point at its table
             location = location[:-1]
-        return places[location][not on_key] if location else (0, 0)
+        if not location:
+            return 0, 0
+        place = self.places[location]
+        return place.key if on_key else place.value
 
-    def placed(d: Diagnostic) -> Diagnostic:
-        start, end = span(d.location, d.on_key)
-        line = bisect_right(starts, start)
-        column = start - starts[line - 1] + 1
-        return d._replace(
-            path=source.path,
+    def related(self, place: Related) -> Related:
+        if place.line is not None:
+            return place
+        if self.lines is None:
+            return place._replace(path=self.path)
+        line, column = self.lines.position(self.span(place.location)[0])
+        return place._replace(path=self.path, line=line, column=column)
+
+    def finding(self, found: Diagnostic) -> Diagnostic:
+        found = found._replace(related=tuple(map(self.related, found.related)))
+        if found.line is not None:
+            return found
+        if self.lines is None:
+            return found._replace(path=self.path)
+        start, end = self.span(found.location, found.on_key)
+        line, column = self.lines.position(start)
+        end_line, end_column = self.lines.position(end)
+        return found._replace(
+            path=self.path,
             line=line,
             column=column,
-            end_column=min(column + end - start, len(lines[line - 1]) + 1),
-            source_line=lines[line - 1] if end else None,
-            uses=tuple(u._replace(line=bisect_right(starts, span(u.location)[0])) for u in d.uses),
+            end_line=end_line,
+            end_column=end_column,
+            source_line=self.lines.line(line) if end else None,
         )
-
-    return tuple(sorted(map(placed, diagnostics), key=lambda d: (d.line, d.column)))

@@ -84,9 +84,8 @@ def _decode(path: str, content: bytes) -> Source:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         message, help = "the file is not UTF-8 text", "save it with the UTF-8 encoding"
-        raise SpecError(
-            [Diagnostic("syntax", message, (), help, path=path, line=line, column=1)]
-        ) from None
+        found = Diagnostic("syntax", message, (), help, path=path, line=line, column=1)
+        raise SpecError([found._replace(end_line=line, end_column=1)]) from None
 
 
 def parse(path: str, text: str) -> Source:
@@ -135,6 +134,7 @@ def _syntax_error(path: str, text: str, error: tomli.TOMLDecodeError) -> Diagnos
         path=path,
         line=error.lineno,
         column=error.colno,
+        end_line=error.lineno,
         end_column=error.colno + 1,
         source_line=line,
     )

@@ -19,7 +19,7 @@ def _source_line(found: Diagnostic) -> list[str]:
     if found.source_line is None or found.column is None:
         return []
     line, start = found.source_line.replace("\t", " "), found.column - 1
-    stop = max((found.end_column or 0) - 1, start + 1)
+    stop = max(found.marked_columns.stop, start + 1)
     before, fault, after = (
         safe(shortened(part, _MOST_LETTERS))
         for part in (line[:start].lstrip(), line[start:stop], line[stop:])

@@ -1,13 +1,14 @@
 """Shapes, layouts and sliding windows: the only place that knows (n + 2p − f) / s + 1.
 
 The size search passes symbolic sizes through this module and the kinds' `output` rules. So those
-treat a size with arithmetic and comparisons only, and write a check as `if <it is wrong>: raise`.
+treat a size with arithmetic, comparisons, `smaller` and `larger` only, and write a check as
+`if <it is wrong>: raise`.
 """
 
 import math
 import re
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar, cast
 
 from convplan import text
 
@@ -40,6 +41,29 @@ def one_or_all(values: Iterable[T]) -> T | tuple[T, ...]:
     """`3` for (3, 3): a setting that is the same on every axis is written once."""
     items = tuple(values)
     return items[0] if len(set(items)) == 1 else items
+
+
+class SymbolicSize(Protocol):
+    """Stands in for an `int` in a shape, with all its arithmetic and comparisons."""
+
+    def smaller(self, other: "Dim") -> "Dim": ...
+
+
+Dim = int | SymbolicSize
+
+
+def smaller(first: int, second: int) -> int:
+    """`min` for sizes. Of two symbolic ones, it may not be known which is the smaller."""
+    pair = cast(tuple[Dim, Dim], (first, second))
+    if not isinstance(pair[0], int | float):
+        return cast(int, pair[0].smaller(second))
+    if not isinstance(pair[1], int | float):
+        return cast(int, pair[1].smaller(first))
+    return min(first, second)
+
+
+def larger(first: int, second: int) -> int:
+    return -smaller(-first, -second)
 
 
 class Shape(NamedTuple):
@@ -162,7 +186,7 @@ class Window(NamedTuple):
         if not isinstance(self.padding, str):
             return self.padding
         if self.padding == "same":
-            total = max((self.output(n) - 1) * self.stride + self.span - n, 0)
+            total = larger((self.output(n) - 1) * self.stride + self.span - n, 0)
             return total // 2, total - total // 2
         extra = self.span - 1
         words = {"half": (extra // 2, extra // 2), "causal": (extra, 0), "full": (extra, extra)}
@@ -177,11 +201,11 @@ class Window(NamedTuple):
         if not self.ceil_mode:
             return room // self.stride + 1
         # As in PyTorch, no window may start beyond the input.
-        return min(room + self.stride - 1, n + before - 1) // self.stride + 1
+        return smaller(room + self.stride - 1, n + before - 1) // self.stride + 1
 
     def unread(self, n: int) -> int:
         """How many rows of real input lie beyond the last window."""
-        return max(n + self.pads(n)[0] - ((self.output(n) - 1) * self.stride + self.span), 0)
+        return larger(n + self.pads(n)[0] - ((self.output(n) - 1) * self.stride + self.span), 0)
 
     def reach(self, n: int) -> Reach:
         first = -self.pads(n)[0]

@@ -13,7 +13,7 @@ import convplan
 from convplan.planner.expand import expand
 from convplan.planner.expansion import Request
 from convplan.sizes.sets import SizeSet
-from convplan.sizes.symbolic import ENDLESS, Run, Split, Stairs
+from convplan.sizes.stairs import ENDLESS, Run, Split, Stairs
 from convplan.sizes.trial import Inputs
 from convplan.spec.model import Spec
 from tests.frameworks.networks import chains, graphs

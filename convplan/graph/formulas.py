@@ -8,12 +8,13 @@ number or branches on it, what it took for granted is kept as a condition.
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from convplan.diagnostics import LayerError
-from convplan.geometry import Shape
+from convplan.geometry import Shape, larger, smaller
 from convplan.graph.nodes import Value
 from convplan.layers import Layer
 
@@ -37,8 +38,8 @@ _SIGNS: dict[str, Callable[..., Any]] = {
     ">=": operator.ge,
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "min": min,
-    "max": max,
+    "min": lambda *sizes: reduce(smaller, sizes),
+    "max": lambda *sizes: reduce(larger, sizes),
     "abs": abs,
     "floor": math.floor,
     "ceil": math.ceil,
@@ -353,6 +354,9 @@ class Computed(NamedTuple):
             raise _invalid(next(iter(self.settings))) from None
         except TypeError:
             raise Unavailable from None
+        # In a shape, 0 and -1 are signs of their own, which no computed size may turn into.
+        if any(size.at(shape_of) < 1 for size in sizes_in(self.settings.get("shape"))):
+            raise _invalid("shape")
         given = {key: getattr(layer, key) for key in layer.model_fields_set}
         try:
             valid = type(layer).model_validate(given | examples)
@@ -374,9 +378,9 @@ def _example(setting: Any) -> Any:
         return tuple(map(_example, setting))
     if not _is_symbolic(setting):
         return setting
-    for bound in (-1, 0, 1):
-        if setting < bound:
-            return bound - 1
+    for bound in (-2, -1, 0):
+        if setting <= bound:
+            return bound
     return 1
 
 

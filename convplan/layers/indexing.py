@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from convplan.diagnostics import LayerError
-from convplan.geometry import Dims, Shape
+from convplan.geometry import Dims, Shape, larger
 from convplan.layers.base import (
     Reading,
     Reads,
@@ -215,7 +215,7 @@ class Overwrite(Movement):
         part = list(x.dims)
         for position, cut in self.region(x).items():
             start, stop = (clamped(end, x.dims[position]) for end in (cut.start, cut.stop))
-            part[position] = max((stop - start - 1) // cut.step + 1, 0)
+            part[position] = larger((stop - start - 1) // cut.step + 1, 0)
         stretched = broadcast(tuple(part), update.dims)
         if stretched is None or len(stretched) != len(part) or list(stretched) != part:
             message = f"writes {update} over a part that is {dims(part)}"

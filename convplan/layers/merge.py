@@ -12,6 +12,11 @@ from convplan.text import listed
 from convplan.values import AnyAxis, Flag
 
 
+def _plainer(first: int, second: int) -> int:
+    """Of two equal sizes, a plain number serves the size search better than a symbolic one."""
+    return second if isinstance(second, int) else first
+
+
 def _stretched(first: int, second: int) -> int | None:
     """The size that both stretch to, if there is one."""
     # A plain 1 is looked for first, since a symbolic size would take the question as a demand.
@@ -19,7 +24,9 @@ def _stretched(first: int, second: int) -> int | None:
         return first
     if isinstance(first, int) and first == 1:
         return second
-    if first == second or second == 1:
+    if first == second:
+        return _plainer(first, second)
+    if second == 1:
         return first
     return second if first == 1 else None
 
@@ -73,7 +80,7 @@ def _join_lettered(a: Shape, b: Shape, stretch: bool) -> Shape:
         elif stretch or m != n:
             wrong.append(position)
         else:
-            sizes.append(m)
+            sizes.append(_plainer(m, n))
     if wrong:
         raise _mismatch(a, b, wrong)
     return Shape(tuple(sizes), a.layout)

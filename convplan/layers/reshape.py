@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BeforeValidator
 
 from convplan.diagnostics import LayerError
-from convplan.geometry import Dims, Reach, Shape, is_layout
+from convplan.geometry import Dims, Reach, Shape, is_layout, larger, smaller
 from convplan.layers.base import (
     Layer,
     Pointwise,
@@ -217,7 +217,7 @@ class Permute(Movement):
 
 def clamped(position: int, size: int) -> int:
     """An end of a slice, which may count from the axis's end or lie outside it."""
-    return max(size + position, 0) if position < 0 else min(size, position)
+    return larger(size + position, 0) if position < 0 else smaller(size, position)
 
 
 @kind("slice")

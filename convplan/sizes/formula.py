@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from convplan.geometry import length
-from convplan.sizes.symbolic import Stairs
+from convplan.sizes.stairs import Stairs
 
 _LONGEST_CYCLE = 4096
 

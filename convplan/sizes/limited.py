@@ -9,9 +9,9 @@ from convplan.planner.expand import expand
 from convplan.planner.expansion import Request
 from convplan.planner.limits import broken_limits
 from convplan.sizes.growth import never_falls
+from convplan.sizes.polynomials import open_size
 from convplan.sizes.search import Found, distance, varied
 from convplan.sizes.sets import SizeSet
-from convplan.sizes.symbolic import Unknown
 from convplan.sizes.trial import Demands, Inputs, try_shapes
 
 
@@ -41,7 +41,7 @@ class _Search:
         self.limits = request.limits
         self.inputs = inputs
         self.present = [axis.size for axis in inputs.axes]
-        self.graph = expand(inputs.request(request, [Unknown() for _ in inputs.axes]))
+        self.graph = expand(inputs.request(request, [open_size() for _ in inputs.axes]))
         self._broken: dict[tuple[int, ...], list[str]] = {}
 
     def shapes(self, sizes: Sequence[int]) -> dict[Value, Shape]:

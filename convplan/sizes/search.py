@@ -11,8 +11,9 @@ from convplan.graph.nodes import Node, Value
 from convplan.planner.expand import expand
 from convplan.planner.expansion import Request
 from convplan.sizes.formula import output_formula
+from convplan.sizes.polynomials import open_size
 from convplan.sizes.sets import SizeSet
-from convplan.sizes.symbolic import ENDLESS, Run, Split, Stairs, Unknown, Unprovable
+from convplan.sizes.stairs import ENDLESS, Run, Split, Stairs, Unprovable
 from convplan.sizes.trial import Demands, Inputs, try_shapes
 
 _LONGEST_PERIOD = 65_536
@@ -53,7 +54,7 @@ class _Combination(NamedTuple):
 
 
 class _Proof:
-    """Settles the axes one after another: earlier ones fixed, later ones Unknown."""
+    """Settles the axes one after another: earlier ones fixed, later ones open."""
 
     def __init__(self, graph: Graph, inputs: Inputs, demands: Demands, budget: int) -> None:
         self.graph = graph
@@ -66,7 +67,7 @@ class _Proof:
 
     def pieces(self, fixed: list[int]) -> Iterator[_Piece]:
         """All sizes of the next axis, in runs that each have one verdict."""
-        later = [Unknown() for _ in self.inputs.axes[len(fixed) + 1 :]]
+        later = [open_size() for _ in self.inputs.axes[len(fixed) + 1 :]]
         index = self.inputs.axes[len(fixed)].places[0][1]
         pending = [(1, 1)]
         while pending:
@@ -156,7 +157,7 @@ def find_sizes(request: Request, inputs: Inputs, demands: Demands, budget: int) 
     Raises SpecError for a spec that is wrong at any size, other than in its shapes.
     """
     try:
-        graph = expand(inputs.request(request, [Unknown() for _ in inputs.axes]))
+        graph = expand(inputs.request(request, [open_size() for _ in inputs.axes]))
     except Unprovable:
         return None
     if faults := [found for found in graph.errors if found not in graph.failures]:

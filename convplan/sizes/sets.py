@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from convplan.geometry import length
-from convplan.sizes.symbolic import ENDLESS
+from convplan.sizes.stairs import ENDLESS
 from convplan.text import listed
 
 _MOST_LISTED = 1_000_000

@@ -83,16 +83,20 @@ class Stairs:
         return -self + other
 
     def __mul__(self, other: Any) -> Any:
-        if isinstance(other, Unknown):
-            return NotImplemented
-        if not isinstance(other, int):
-            raise Unprovable
-        return self._with(self.height * other, self.base * other)
+        if isinstance(other, int):
+            return self._with(self.height * other, self.base * other)
+        from convplan.sizes.polynomials import multiplied  # which is built on this class
+
+        return multiplied(self, other)
 
     __rmul__ = __mul__
 
     def __floordiv__(self, divisor: Any) -> Any:
         if not isinstance(divisor, int):
+            from convplan.sizes.polynomials import exact_quotient
+
+            return exact_quotient(self, divisor)
+        if divisor < 1:
             raise Unprovable
         if self.height % divisor == 0:
             return self._with(self.height // divisor, self.base // divisor)
@@ -130,7 +134,7 @@ class Stairs:
         )
 
     def __lt__(self, other: Any) -> Any:
-        if isinstance(other, Unknown):
+        if not isinstance(other, int | Stairs):
             return NotImplemented
         if isinstance(other, Stairs) and self._never_below(other):
             return False
@@ -140,7 +144,18 @@ class Stairs:
     def __gt__(self, other: Any) -> Any:
         if isinstance(other, int):
             return not self < other + 1
-        return other < self
+        return other < self if isinstance(other, Stairs) else NotImplemented
+
+    def __le__(self, other: Any) -> Any:
+        return self < other + 1
+
+    def __ge__(self, other: Any) -> Any:
+        return self > other - 1
+
+    def smaller(self, other: Any) -> Any:
+        if not isinstance(other, int | Stairs):
+            return other.smaller(self)
+        return other if other < self else self
 
     def __eq__(self, other: object) -> Any:
         if not isinstance(other, int | Stairs):
@@ -149,7 +164,7 @@ class Stairs:
         return difference._is_zero() if isinstance(difference, Stairs) else difference == 0
 
     def divides(self, number: int) -> bool:
-        if self.height < 0:
+        if self.height < 0 or self.base < 1:
             raise Unprovable
         divisors = _divisors(number)
         if number % self.base == 0:
@@ -161,89 +176,8 @@ class Stairs:
                 break
         return False
 
-    def same_as(self, other: object) -> bool:
-        return (
-            isinstance(other, Stairs)
-            and self._in_step(other)
-            and (self.height, self.base) == (other.height, other.base)
-        )
-
 
 @lru_cache(16)
 def _divisors(number: int) -> list[int]:
     small = [d for d in range(1, math.isqrt(number) + 1) if number % d == 0]
     return sorted({*small, *(number // d for d in small)})
-
-
-class Unknown:
-    """The size of an axis that is not being searched: some multiple of `factor`.
-
-    It passes every check that some size could pass. A flatten multiplies it by the searched
-    axis, which then is its factor; after any other mixing of the two, the factor is None.
-    """
-
-    __slots__ = ("factor",)
-
-    def __init__(self, factor: "int | Stairs | None" = 1) -> None:
-        self.factor = factor
-
-    def __format__(self, spec: str) -> str:
-        return "?"
-
-    def __str__(self) -> str:
-        return "?"
-
-    def _apart_from_search(self, other: Any) -> bool:
-        return isinstance(self.factor, int) and isinstance(_factor(other), int | float)
-
-    def _blur(self, other: Any = 0) -> "Unknown":
-        return Unknown(1 if self._apart_from_search(other) else None)
-
-    __add__ = __radd__ = __sub__ = __rsub__ = __neg__ = __floor__ = _blur
-
-    def __mul__(self, other: Any) -> Any:
-        a, b = self.factor, _factor(other)
-        if a is None or not isinstance(b, int | Stairs):
-            return self._blur(other)
-        return Unknown(a * b)
-
-    __rmul__ = __mul__
-
-    def __floordiv__(self, divisor: Any) -> "Unknown":
-        return self if isinstance(divisor, int) and divisor == 1 else self._blur(divisor)
-
-    def __mod__(self, divisor: Any) -> Any:
-        if not isinstance(divisor, int):
-            return self._blur(divisor)
-        factor = self.factor
-        terms = (factor.height, factor.base) if isinstance(factor, Stairs) else (factor or 1,)
-        return 0 if math.gcd(*terms) % divisor == 0 else self._blur()
-
-    def __lt__(self, other: Any) -> bool:
-        if not self._apart_from_search(other):
-            raise Unprovable
-        return False
-
-    __gt__ = __lt__
-
-    def __eq__(self, other: object) -> bool:
-        factor = self.factor
-        if isinstance(factor, Stairs) and isinstance(other, int) and other > 0:
-            if divides := factor.divides(other):
-                factor.run.ties.append(factor.base)
-            return divides
-        if isinstance(factor, int) and isinstance(other, int):
-            return other % factor == 0
-        if (
-            isinstance(factor, Stairs)
-            and isinstance(other, Unknown)
-            and factor.same_as(other.factor)
-        ):
-            return True
-        return not self < other
-
-    __hash__ = object.__hash__
-
-
-def _factor(value: Any) -> Any:
-    return value.factor if isinstance(value, Unknown) else value

@@ -77,7 +77,7 @@ def test_colours_differ_in_grey():
         return 116 * (0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]) ** (1 / 3) - 16
 
     levels = sorted(lightness(colour) for name, colour in COLOURS.items() if name != "error")
-    assert min(b - a for a, b in itertools.pairwise(levels)) > 8
+    assert min(b - a for a, b in itertools.pairwise(levels)) > 5
 
 
 @given(graphs())

@@ -75,3 +75,24 @@ def test_a_key_with_a_default_in_keras_is_optional_under_that_spelling_alone():
     assert is_valid({"type": "MaxPooling2D"})
     assert is_valid({"type": "GroupNormalization"})
     assert not is_valid({"type": "max_pool"})
+
+
+def test_a_block_hides_only_the_kind_of_its_own_name():
+    blocks = {"split": {"vars": {"width": 1}, "layers": [{"type": "relu"}]}}
+    assert is_valid({"type": "split", "width": 2}, blocks=blocks)
+    assert not is_valid({"type": "split", "width": 2})
+    assert not is_valid({"type": "relu", "width": 2}, blocks=blocks)
+    assert not is_valid({"type": "b"}, blocks={"b": {"layers": [{"type": "relu", "width": 2}]}})
+
+
+def test_the_keys_of_an_imported_spec_are_known():
+    layer = {"type": "dense", "units": "${shape('input')[0]}", "weights_from": {"kernel": "w"}}
+    top = {
+        "input": {"shape": [3], "layout": "none", "dtype": "int64"},
+        "conditions": ["${shape('input')[0] > 1}"],
+        "fixed_input": True,
+        "unused_params": 5,
+        "blocks": {"b": {"outputs": ["relu1"], "layers": [{"type": "relu"}]}},
+    }
+    assert is_valid(layer, **top)
+    assert not is_valid(layer, **top | {"fixed_input": "yes"})

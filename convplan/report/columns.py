@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from convplan.diagnostics import CallError
 from convplan.planner.plan import Plan
-from convplan.report.fold import Row, describe
+from convplan.report.fold import Row, describe, describe_results
+from convplan.report.incomplete import UNKNOWN, at_least
 from convplan.text import compact, dims, suggest
 from convplan.units import rounded_bytes
 
@@ -15,6 +16,8 @@ class Column(NamedTuple):
     value: Callable[[Row, Plan], Any]  # a number, text, or None for an empty cell
     show: Callable[[Any], str] = str
     align: str = "right"
+    figure: str = ""  # the total that it is a part of, where an opaque layer can leave that open
+    is_share: bool = False
 
 
 def _sum(figure: str) -> Callable[[Row, Plan], int]:
@@ -38,20 +41,26 @@ def _percent(share: float) -> str:
 
 
 def _sources(row: Row, plan: Plan) -> str:
-    inside = {layer.name for layer in row.layers}
-    names = (name for layer in row.layers for name in layer.from_ if name not in inside)
-    return ", ".join(dict.fromkeys(names))
+    inside = {layer.node for layer in row.layers}
+    sources = (x for layer in row.layers for x in layer.node.inputs if x.producer not in inside)
+    return ", ".join(dict.fromkeys(x.name for x in sources))
+
+
+def _dtypes(row: Row, plan: Plan) -> str:
+    return ", ".join(dict.fromkeys(value.dtype for value in row.results))
 
 
 def _weights(row: Row, plan: Plan) -> str | None:
     layer = row.layers[0]
     if row.group or not layer.weights:
         return None
-    return (
-        f"as {layer.weights_from}"
-        if layer.weights_from
-        else ", ".join(map(dims, layer.weights.values()))
-    )
+    if layer.weights_from:
+        return f"as {layer.weights_from}"
+    words = []
+    for name, sizes in layer.weights.items():
+        lender = layer.node.borrowed.get(name)
+        words.append(f"as {lender.name}" if lender else dims(sizes) or "scalar")
+    return ", ".join(words)
 
 
 def _field(row: Row, plan: Plan) -> str | None:
@@ -78,16 +87,18 @@ def _live_bytes(row: Row, plan: Plan) -> int | None:
 COLUMNS = {
     "name": Column("Layer", lambda row, plan: row.name, align="left"),
     "type": Column("Type", lambda row, plan: describe(row), align="left"),
+    "class": Column("Class", lambda row, plan: row.class_name, align="left"),
     "from": Column("From", _sources, align="left"),
-    "shape": Column("Output", lambda row, plan: str(row.output)),
+    "shape": Column("Output", lambda row, plan: describe_results(row)),
     "layout": Column("Layout", lambda row, plan: row.output.layout, align="left"),
+    "dtype": Column("Dtype", _dtypes, align="left"),
     "weights": Column("Weights", _weights),
     "params": Column("Params", _sum("params"), _count),
     "param_share": Column("% params", _share("params"), _percent),
     "buffers": Column("Buffers", _sum("buffers"), _count),
-    "macs": Column("MACs", _sum("macs"), _count),
-    "share": Column("% MACs", _share("macs"), _percent),
-    "flops": Column("FLOPs", _sum("flops"), _count),
+    "macs": Column("MACs", _sum("macs"), _count, figure="macs"),
+    "share": Column("% MACs", _share("macs"), _percent, figure="macs", is_share=True),
+    "flops": Column("FLOPs", _sum("flops"), _count, figure="flops"),
     "activation_bytes": Column(
         "Memory", lambda row, plan: row.last and row.last.activation_bytes, rounded_bytes
     ),
@@ -95,7 +106,7 @@ COLUMNS = {
     "receptive_field": Column("Field", _field),
     "stride": Column("Stride", _stride),
 }
-DEFAULT_COLUMNS = ("name", "type", "shape", "params", "macs", "share", "receptive_field")
+_DEFAULT_COLUMNS = ("name", "type", "shape", "params", "macs", "share", "receptive_field")
 _SPELLINGS = {
     "layer": "name",
     "output": "shape",
@@ -106,6 +117,14 @@ _SPELLINGS = {
     "field": "receptive_field",
     "cumulative_stride": "stride",
 }
+
+
+def default_columns(plan: Plan) -> list[str]:
+    """The usual columns, and the dtype where the layers differ in it."""
+    columns = list(_DEFAULT_COLUMNS)
+    if len({value.dtype for layer in plan.layers for value in layer.node.outputs}) > 1:
+        columns.insert(columns.index("shape") + 1, "dtype")
+    return columns
 
 
 def choose_columns(names: Iterable[str]) -> list[str]:
@@ -119,6 +138,30 @@ def choose_columns(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(chosen if "name" in chosen else ["name", *chosen]))
 
 
-def cell(column: str, row: Row, plan: Plan) -> str:
-    value = COLUMNS[column].value(row, plan)
-    return "" if value is None else COLUMNS[column].show(value)
+def bound(column: Column, row: Row, plan: Plan, show: Callable[[Any], str]) -> str | None:
+    """What is known of a value that an opaque layer leaves open; None for any other value."""
+    if column.figure not in plan.totals.at_least:
+        return None
+    value = column.value(row, plan)
+    if any(column.figure in layer.at_least for layer in row.layers):
+        return UNKNOWN if column.is_share else at_least(value, show)
+    if column.is_share and value:
+        return f"at most {show(value)}"
+    return None
+
+
+def cell(name: str, row: Row, plan: Plan) -> str:
+    column = COLUMNS[name]
+    if known := bound(column, row, plan, column.show):
+        return known
+    value = column.value(row, plan)
+    return "" if value is None else column.show(value)
+
+
+def unused_values(plan: Plan) -> dict[str, str | float]:
+    """By column, the row of the parameters that a model has but never runs."""
+    unused = plan.totals.unused_params
+    values: dict[str, str | float] = {"name": "(unused)", "type": "never runs", "params": unused}
+    if plan.complete:
+        values["param_share"] = unused / plan.totals.params
+    return values

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from convplan.geometry import Dims
 from convplan.planner.plan import Plan
 from convplan.report.grid import as_text, grid, to_csv
+from convplan.report.incomplete import total_text
 from convplan.text import dims
 
 FIGURES = {
@@ -24,6 +25,23 @@ def figure_cell(value: int | Dims | None) -> str:
     return f"{value:,}" if isinstance(value, int) else dims(value or ())
 
 
+def total_cell(plan: Plan, key: str) -> str:
+    """One of FIGURES for a table, with "at least" where it is incomplete."""
+    if key in plan.totals.at_least:
+        return total_text(plan.totals, key)
+    return figure_cell(getattr(plan.totals, key))
+
+
+def _csv_value(plan: Plan, key: str) -> str:
+    if key == "receptive_field":
+        return dims(plan.totals.receptive_field or ()).replace("×", "x")
+    return total_text(plan.totals, key, str)
+
+
+def _outputs(plan: Plan) -> str:
+    return ", ".join(str(value.shape) for value in plan.graph.outputs.values())
+
+
 def growth(old: int, new: int) -> str:
     if not old:
         return ""
@@ -34,18 +52,19 @@ def growth(old: int, new: int) -> str:
 def render_comparison(plans: Sequence[Plan], names: Sequence[str], table_format: str) -> str:
     """A column for each plan; in CSV, a row."""
     if table_format == "csv":
-        values = ([getattr(plan.totals, key) for key in FIGURES] for plan in plans)
         records = (
-            [name, len(plan.layers), *counts, dims(field or ()).replace("×", "x")]
-            for name, plan, (*counts, field) in zip(names, plans, values, strict=True)
+            [name, len(plan.layers), *(_csv_value(plan, key) for key in FIGURES)]
+            for name, plan in zip(names, plans, strict=True)
         )
         return to_csv(["name", "layers", *FIGURES], records)
     rows = [
         ["Input", *(", ".join(map(str, plan.inputs.values())) for plan in plans)],
-        ["Output", *(", ".join(map(dims, plan.outputs.values())) for plan in plans)],
+        ["Output", *map(_outputs, plans)],
         ["Layers", *(f"{len(plan.layers):,}" for plan in plans)],
     ]
     for key, label in FIGURES.items():
-        rows.append([label, *(figure_cell(getattr(plan.totals, key)) for plan in plans)])
+        rows.append([label, *(total_cell(plan, key) for plan in plans)])
+        if key == "params" and any(plan.totals.unused_params for plan in plans):
+            rows.append(["Of those, unused", *(total_cell(p, "unused_params") for p in plans)])
     headers = ["Total", *(as_text(name, table_format) for name in names)]
     return grid(headers, rows, ["left", *["right"] * len(plans)], table_format)

@@ -2,23 +2,39 @@
 
 from click import style
 
-from convplan.planner.plan import Plan
-from convplan.report.fold import Row, describe
-from convplan.text import printable
+from convplan.planner.plan import Plan, PlannedLayer
+from convplan.report.fold import Row, describe, with_class
+from convplan.text import count, listed, printable
 
 _LEGEND = "n: input size, f: kernel size, s: stride, p: padding, c: input channels"
+_LABELS = {"macs": "MACs", "flops": "FLOPs"}
+
+
+def _title(layer: PlannedLayer) -> str:
+    node = layer.node
+    shapes = " and ".join(str(value.shape) for value in node.outputs)
+    if node.inputs:
+        shapes = f"{' and '.join(str(value.shape) for value in node.inputs)} → {shapes}"
+    name = printable(with_class(node.name, node.class_name, node.type))
+    what = printable(describe(Row(layer.name, 0, [layer], layer, layer.output)))
+    return f"{style(name, bold=True)} ({what}): {shapes}"
+
+
+def _working(layer: PlannedLayer) -> list[str]:
+    lines = layer.settings.explain(layer.input_shapes, layer.output)
+    if layer.weights_from:
+        lines.append(f"its weights are those of {layer.weights_from}, and count there")
+    else:
+        for name, lender in layer.node.borrowed.items():
+            lines.append(f"its {name} is {lender.name}, and does not count here")
+    if layer.at_least:
+        figures = listed(_LABELS.get(figure, figure) for figure in layer.at_least)
+        lines.append(f"its {figures} are unknown, so the totals say at least how many there are")
+    return list(map(printable, lines))
 
 
 def render_explanation(plan: Plan) -> str:
-    paragraphs = []
-    for layer in plan.layers:
-        what = describe(Row(layer.name, 0, [layer], layer, layer.output))
-        inputs = " and ".join(map(str, layer.input_shapes[: len(layer.from_)]))
-        lines = layer.settings.explain(layer.input_shapes, layer.output)
-        if layer.weights_from:
-            lines.append(
-                printable(f"its weights are those of {layer.weights_from}, and count there")
-            )
-        title = f"{style(printable(layer.name), bold=True)} ({what}): {inputs} → {layer.output}"
-        paragraphs.append("\n  ".join([title, *lines]))
+    paragraphs = ["\n  ".join([_title(layer), *_working(layer)]) for layer in plan.layers]
+    if unused := plan.totals.unused_params:
+        paragraphs.append(f"The total also has {count(unused, 'parameter')} that no layer reads.")
     return "\n".join([style(_LEGEND, dim=True), "", *paragraphs])

@@ -1,14 +1,17 @@
 """A plan's layers as a tree of rows, with blocks and repeats folded below some depth."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, islice
 from typing import NamedTuple
 
 from convplan.geometry import Shape
-from convplan.graph.nodes import Group
+from convplan.graph.nodes import Group, Value
 from convplan.planner.plan import Plan, PlannedLayer, UnplannedLayer
 
 SCREEN_ROWS = 30
+_NUMBER = re.compile(r"\d+(_\d+)?")
+"""The name of a member of a Sequential, with the count that a later call of it gets."""
 
 
 class Row(NamedTuple):
@@ -21,10 +24,16 @@ class Row(NamedTuple):
     output: Shape
     group: Group | None = None
     is_open: bool = False  # its children follow as rows of their own
+    results: Sequence[Value] = ()  # its output, and then those of its other tensors that are read
 
     @property
     def type(self) -> str:
         return (self.group or self.layers[0]).type
+
+    @property
+    def class_name(self) -> str:
+        """The framework's name for a model's layer. That of a module is its `type`."""
+        return "" if self.group else self.layers[0].node.class_name
 
     @property
     def is_reached(self) -> bool:
@@ -39,6 +48,7 @@ class Gap(NamedTuple):
     layers: Sequence[PlannedLayer | UnplannedLayer]
     group: Group | None = None
     is_open: bool = False
+    class_name: str = ""
 
     @property
     def type(self) -> str:
@@ -59,31 +69,61 @@ def _in_order(plan: Plan) -> list[PlannedLayer | UnplannedLayer]:
     return [*layers, *plan.layers[done:]]
 
 
-def outline(plan: Plan, opens: Callable[[Row | Gap], bool]) -> Iterator[Row | Gap]:
-    """The rows in the spec's order. A block or repeat is followed by its own where it `opens`."""
-    by_name = {layer.name: layer for layer in plan.layers}
+class _RowMaker:
+    """Makes a plan's rows, for which it must know which tensors are read after each."""
 
-    def block_row(
-        group: Group, level: int, members: Sequence[PlannedLayer | UnplannedLayer]
+    def __init__(self, plan: Plan) -> None:
+        self.graph = plan.graph
+        self.planned = {layer.node: layer for layer in plan.layers}
+        self.classes = {node.name: node.class_name for node in plan.graph.nodes}
+        self.positions = {node: position for position, node in enumerate(plan.graph.nodes)}
+        self.last_read = {x: at for node, at in self.positions.items() for x in node.inputs}
+        self.last_read |= dict.fromkeys(plan.graph.outputs.values(), len(self.positions))
+
+    def layer(self, layer: PlannedLayer | UnplannedLayer, level: int) -> Row | Gap:
+        if isinstance(layer, UnplannedLayer):
+            return Gap(layer.name, level, (layer,), class_name=self.classes[layer.name])
+        first, *others = layer.node.outputs
+        results = [first, *(value for value in others if value in self.last_read)]
+        return Row(layer.name, level, (layer,), layer, layer.output, results=results)
+
+    def block(
+        self, group: Group, level: int, members: Sequence[PlannedLayer | UnplannedLayer]
     ) -> Row | Gap:
         planned = [one for one in members if isinstance(one, PlannedLayer)]
-        tensor = plan.tensors.get(group.name, members[-1].name)
-        if len(planned) == len(members):
-            if tensor in by_name:
-                return Row(
-                    group.name, level, planned, by_name[tensor], by_name[tensor].output, group
-                )
-            if tensor in plan.inputs:
-                return Row(group.name, level, planned, None, plan.inputs[tensor], group)
-        return Gap(group.name, level, members, group)
+        if len(planned) < len(members):
+            return Gap(group.name, level, members, group)
+        end = self.positions[planned[-1].node]
+        result = self.graph.names.get(group.name)
+        # A model's module may return no tensor, or have other layers in the midst of its own.
+        if result is None or self.positions.get(result.producer, 0) > end:
+            result = planned[-1].node.output
+        if result.shape is None:
+            return Gap(group.name, level, members, group)
+        made = (value for layer in planned for value in layer.node.outputs)
+        others = [y for y in made if y is not result and self.last_read.get(y, end) > end]
+        return Row(
+            name=group.name,
+            level=level,
+            layers=planned,
+            last=self.planned.get(result.producer),
+            output=result.shape,
+            group=group,
+            results=[result, *others],
+        )
+
+
+def outline(plan: Plan, opens: Callable[[Row | Gap], bool]) -> Iterator[Row | Gap]:
+    """The rows in the spec's order. A block or repeat is followed by its own where it `opens`."""
+    maker = _RowMaker(plan)
 
     def rows(layers: Sequence[PlannedLayer | UnplannedLayer], level: int) -> Iterator[Row | Gap]:
         for groups, run in groupby(layers, lambda layer: layer.parents[level : level + 1]):
             if not groups:
-                yield from (_layer_row(layer, level) for layer in run)
+                yield from (maker.layer(layer, level) for layer in run)
                 continue
             members = list(run)
-            row = block_row(groups[0], level, members)
+            row = maker.block(groups[0], level, members)
             if opens(row):
                 yield row._replace(is_open=True)
                 yield from rows(members, level + 1)
@@ -91,12 +131,6 @@ def outline(plan: Plan, opens: Callable[[Row | Gap], bool]) -> Iterator[Row | Ga
                 yield row
 
     return rows(_in_order(plan), 0)
-
-
-def _layer_row(layer: PlannedLayer | UnplannedLayer, level: int) -> Row | Gap:
-    if isinstance(layer, UnplannedLayer):
-        return Gap(layer.name, level, (layer,))
-    return Row(layer.name, level, (layer,), layer, layer.output)
 
 
 def open_rows(plan: Plan, opens: Callable[[Group, int], bool]) -> list[Row]:
@@ -135,6 +169,37 @@ def given_name(name: str, type: str) -> str:
     """A path without its last part, where that is only the type and a count."""
     parent, _, own = name.rpartition(".")
     return parent if own.startswith(type) and own[len(type) :].isdigit() else name
+
+
+def name_within(name: str, block: Group) -> str:
+    """A path without that of its block. A module's member keeps enough of it to be no number."""
+    short = name.removeprefix(f"{block.name}.")
+    if block.copies is not None:
+        return short
+    parts, kept = name.split("."), short.count(".") + 1
+    while kept < len(parts) and _NUMBER.fullmatch(parts[-kept]):
+        kept += 1
+    return ".".join(parts[-kept:])
+
+
+def with_class(name: str, class_name: str, type: str) -> str:
+    """`features.3 (Conv2d)`. The class is left out where the name and the type say it all."""
+    is_news = class_name.lower() != type.replace("_", "")
+    if class_name and (is_news or _NUMBER.fullmatch(name.rpartition(".")[2])):
+        return f"{name} ({class_name})"
+    return name
+
+
+def describe_results(row: Row) -> str:
+    """The shapes that a row gives: `8×4`, `3 of 8×4`, `8×4, 2×4` or `8×4 and 2 more`."""
+    shapes = [str(value.shape) for value in row.results]
+    if len(shapes) <= 1:
+        return str(row.output)
+    if len(set(shapes)) == 1:
+        return f"{len(shapes):,} of {shapes[0]}"
+    if len(shapes) == 2:
+        return ", ".join(shapes)
+    return f"{shapes[0]} and {len(shapes) - 1:,} more"
 
 
 def describe_group(group: Group) -> str:

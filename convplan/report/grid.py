@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
+from unicodedata import east_asian_width
 
 from click import style
 from tabulate import DataRow, Line, TableFormat, tabulate, tabulate_formats
@@ -15,6 +16,8 @@ _ROW = DataRow("", "  ", "")
 _TERMINAL = TableFormat(None, Line("", "─", "──", ""), None, None, _ROW, _ROW, 0, None)
 # An underscore inside a word is plain text in every markup, and most layer names have one.
 _MARKUP = re.compile(r"""[\\`*|<>\[\]{}&~^$!#'"+=@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)""")
+_FILLER = "\N{ZERO WIDTH SPACE}"
+"""Follows each letter that takes two columns while tabulate, which counts letters, aligns them."""
 _LATEX = {"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\textasciitilde{}"}
 
 
@@ -49,6 +52,12 @@ def as_text(text: str, table_format: str) -> str:
     return _ESCAPES.get(table_format, str)(printable(text))
 
 
+def _with_fillers(text: str) -> str:
+    if text.isascii():
+        return text
+    return "".join(c + _FILLER if east_asian_width(c) in "WF" else c for c in text)
+
+
 def grid(
     headers: Sequence[str],
     rows: Iterable[Sequence[str]],
@@ -56,16 +65,16 @@ def grid(
     table_format: str = "text",
 ) -> str:
     """A table; the format "text" is the one for terminals."""
-    cells = [[as_text(text, table_format) for text in row] for row in rows]
+    cells = [[_with_fillers(as_text(text, table_format)) for text in row] for row in rows]
     spelled = "pipe" if table_format == "markdown" else table_format
     table = tabulate(
         cells,
-        headers,
+        list(map(_with_fillers, headers)),
         _TERMINAL if spelled == "text" else spelled,
         colalign=aligns if cells else None,
         disable_numparse=True,
         preserve_whitespace=True,
-    )
+    ).replace(_FILLER, "")
     if table_format != "text":
         return table
     header, rule, *lines = table.split("\n")

@@ -1,6 +1,6 @@
 """The reference pages, made from the rules and the kinds themselves."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from inspect import cleandoc
 from textwrap import fill
 
@@ -8,6 +8,7 @@ from pydantic.fields import FieldInfo
 
 from convplan.layers import KINDS, Layer
 from convplan.layers.activation import ACTIVATION, FLOPS_PER_VALUE
+from convplan.layers.base import Weighted
 from convplan.lint.registry import Rule
 from convplan.spec.aliases import KEYS, TYPES
 from convplan.spec.write import toml_value
@@ -26,8 +27,22 @@ _SECTIONS = {
 _LAYERS_INTRO = """\
 # Layers
 
-`convplan schema --format markdown` makes this page. Every kind works in 1D, 2D and 3D, and also
-takes [the keys of every layer](spec.md#layers). A dash marks a key that may be left out."""
+`convplan schema --format markdown` makes this page. Every kind also takes
+[the keys of every layer](spec.md#layers). A dash marks a key that may be left out.
+
+The kinds up to [Resizing](#resizing) are all that a convolutional network needs, and they work in
+1D, 2D and 3D. [Attention](#attention) and [recurrent layers](#recurrent-layers) follow.
+[The general kinds](#general-kinds) are for everything else."""
+_GENERAL_INTRO = """\
+## General kinds
+
+These kinds work on tensors of any rank, with or without letters. Imported models use them for
+what the kinds above can't say."""
+_WEIGHT_TYPES_INTRO = """\
+## The types of weights
+
+Weights have the network's `dtype`, unless one of these keys gives them another, as in a quantised
+model. `bias_dtype` is for the biases, and is by default the same as `weight_dtype`."""
 
 _ACTIVATIONS_INTRO = """\
 An activation is also a value of the `activation` key, which uses its defaults and adds no row.
@@ -63,6 +78,18 @@ _FAMILIES = {
     "merge": "Merges",
     "reshape": "Rearranging",
     "resize": "Resizing",
+    "attention": "Attention",
+    "recurrent": "Recurrent layers",
+}
+"""The heading for each module of `convplan.layers` that has everyday kinds."""
+_GENERAL_FAMILIES = {
+    "tensors": "Stored tensors and unknown operators",
+    "products": "Products",
+    "functions": "Elementwise functions",
+    "reductions": "Reductions",
+    "axes": "Shapes and axes",
+    "indexing": "Splitting and indexing",
+    "patches": "Patches",
 }
 
 
@@ -96,16 +123,39 @@ def _default(field: FieldInfo) -> str:
     return "–" if field.default is None else f"`{toml_value(field.default)}`"
 
 
-def _kind_section(model: type[Layer]) -> str:
-    names = ", ".join(f"`{name}`" for name, kind in KINDS.items() if kind is model)
-    fields = {key: field for key, field in model.model_fields.items() if key != "type"}
-    parts = [f"### {names}", cleandoc(model.__doc__ or "")]
+def _names(model: type[Layer]) -> str:
+    return ", ".join(f"`{name}`" for name, kind in KINDS.items() if kind is model)
+
+
+def _keys_table(model: type[Layer], fields: Mapping[str, FieldInfo]) -> str:
+    rows = ["| Key | Default | Takes |", "|---|---|---|"]
+    for key in sorted(fields, key=lambda key: not fields[key].is_required()):
+        rows.append(f"| `{key}` | {_default(fields[key])} | {_takes(keys_of(model)[key])} |")
+    return "\n".join(rows)
+
+
+def _kind_section(model: type[Layer], level: str) -> str:
+    common = Weighted if issubclass(model, Weighted) else Layer
+    fields = {k: field for k, field in model.model_fields.items() if k not in common.model_fields}
+    parts = [f"{level} {_names(model)}", cleandoc(model.__doc__ or "")]
     if fields:
-        rows = ["| Key | Default | Takes |", "|---|---|---|"]
-        for key in sorted(fields, key=lambda key: not fields[key].is_required()):
-            rows.append(f"| `{key}` | {_default(fields[key])} | {_takes(keys_of(model)[key])} |")
-        parts.append("\n".join(rows))
+        parts.append(_keys_table(model, fields))
     return "\n\n".join(parts)
+
+
+def _family_section(title: str, models: Iterable[type[Layer]], level: str) -> Iterator[str]:
+    yield f"{level} {title}"
+    if title == _FAMILIES["activation"]:
+        costs = ", ".join(f"`{name}` {flops}" for name, flops in FLOPS_PER_VALUE.items())
+        yield _ACTIVATIONS_INTRO + fill(f"{costs}.", 100)
+    yield from (_kind_section(model, f"{level}#") for model in models)
+
+
+def _weight_types_section() -> str:
+    fields = {key: field for key, field in Weighted.model_fields.items() if key != "type"}
+    kinds = ", ".join(f"`{name}`" for name, kind in KINDS.items() if issubclass(kind, Weighted))
+    takers = fill(f"These kinds take them: {kinds}.", 100)
+    return "\n\n".join([_WEIGHT_TYPES_INTRO, _keys_table(Weighted, fields), takers])
 
 
 def _grouped(aliases: dict[str, str]) -> str:
@@ -119,14 +169,14 @@ def _grouped(aliases: dict[str, str]) -> str:
 
 def layers_page() -> str:
     parts = [_LAYERS_INTRO]
-    families: dict[str, list[type[Layer]]] = {module: [] for module in _FAMILIES}
+    families: dict[str, list[type[Layer]]] = {}
     for model in dict.fromkeys(KINDS.values()):
         families.setdefault(model.__module__.rpartition(".")[2], []).append(model)
+    for family, title in _FAMILIES.items():
+        parts += _family_section(title, families.pop(family), "##")
+    parts.append(_GENERAL_INTRO)
     for family, models in families.items():
-        parts.append(f"## {_FAMILIES.get(family, family.title())}")
-        if family == "activation":
-            costs = ", ".join(f"`{name}` {flops}" for name, flops in FLOPS_PER_VALUE.items())
-            parts.append(_ACTIVATIONS_INTRO + fill(f"{costs}.", 100))
-        parts += map(_kind_section, models)
+        parts += _family_section(_GENERAL_FAMILIES.get(family, family.title()), models, "###")
+    parts.append(_weight_types_section())
     keys = "A key's other spellings hold wherever a kind has that key."
     return "\n\n".join([*parts, _SPELLINGS_INTRO, _grouped(TYPES), keys, _grouped(KEYS)])

@@ -3,18 +3,26 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from convplan.geometry import Shape
+from convplan.graph.nodes import Value
 from convplan.planner.plan import Plan
-from convplan.report.columns import cell
-from convplan.report.fold import Gap, Row, describe_group, fitting_depth, outline
+from convplan.report.columns import COLUMNS, cell, unused_values
+from convplan.report.fold import (
+    Gap,
+    Row,
+    describe_group,
+    fitting_depth,
+    name_within,
+    outline,
+    with_class,
+)
 from convplan.report.marks import Mark, Marks
 
 
 class TableRow(NamedTuple):
-    """An input, a layer, or a block or repeat."""
+    """An input, a layer, a block or repeat, or the parameters that never run."""
 
     name: str
-    short_name: str  # the name within its block
+    short_name: str  # the name within its block, with a model's own class
     type: str
     level: int
     cells: dict[str, str]  # by column, without the name
@@ -23,25 +31,39 @@ class TableRow(NamedTuple):
     is_open: bool = False
     is_hidden: bool = False  # it lies in a folded block
     is_reached: bool = True
+    class_name: str = ""
 
     @property
     def own_marks(self) -> list[Mark]:
         return [mark for mark in self.marks if mark.layer == self.name]
 
 
-def _input_row(name: str, shape: Shape, columns: Sequence[str], marks: Marks) -> TableRow:
-    known = {"shape": str(shape), "layout": shape.layout}
-    cells = {column: known.get(column, "") for column in columns}
+def _input_row(x: Value, columns: Sequence[str], marks: Marks) -> TableRow:
+    assert x.shape, "only an input with a shape has a row"
+    known = {"shape": str(x.shape), "layout": x.shape.layout, "dtype": x.dtype}
     return TableRow(
-        name=name, short_name=name, type="input", level=0, cells=cells, marks=marks.within(name)
+        name=x.name,
+        short_name=x.name,
+        type="input",
+        level=0,
+        cells={column: known.get(column, "") for column in columns},
+        marks=marks.within(x.name),
     )
 
 
-def _name_within_block(row: Row | Gap) -> str:
-    if row.level == 0:
-        return row.name
-    block = row.layers[0].parents[row.level - 1]
-    return row.name.removeprefix(f"{block.name}.")
+def _unused_row(plan: Plan, columns: Sequence[str]) -> TableRow:
+    known = {name: COLUMNS[name].show(value) for name, value in unused_values(plan).items()}
+    cells = {column: known.get(column, "") for column in columns}
+    return TableRow(
+        name=known["name"], short_name=known["name"], type=known["type"], level=0, cells=cells
+    )
+
+
+def _short_name(row: Row | Gap) -> str:
+    name = row.name
+    if row.level > 0:
+        name = name_within(name, row.layers[0].parents[row.level - 1])
+    return with_class(name, row.class_name, row.type)
 
 
 def _state(gap: Gap, marks: Marks) -> str:
@@ -56,7 +78,7 @@ def _state(gap: Gap, marks: Marks) -> str:
 def _gap_cells(gap: Gap, columns: Sequence[str], marks: Marks) -> dict[str, str]:
     """A gap has no figures: the sum over a part of a block would pass for the whole."""
     kind = describe_group(gap.group) if gap.group else gap.type
-    known = {"type": kind, "shape": _state(gap, marks)}
+    known = {"type": kind, "class": gap.class_name, "shape": _state(gap, marks)}
     return {column: known.get(column, "") for column in columns}
 
 
@@ -80,8 +102,7 @@ def table_rows(
             return True
         return row.level < levels and row.is_reached
 
-    for name, shape in plan.inputs.items():
-        yield _input_row(name, shape, figures, marks)
+    yield from (_input_row(x, figures, marks) for x in plan.graph.inputs if x.shape)
     open_levels = 0  # how many of the blocks around the next row are open, from the outermost
     for row in outline(plan, lambda row: with_hidden or is_open(row)):
         is_hidden = row.level > open_levels
@@ -93,7 +114,7 @@ def table_rows(
             cells = {column: cell(column, row, plan) for column in figures}
         yield TableRow(
             name=row.name,
-            short_name=_name_within_block(row),
+            short_name=_short_name(row),
             type=row.type,
             level=row.level,
             cells=cells,
@@ -102,4 +123,7 @@ def table_rows(
             is_open=is_open(row),
             is_hidden=is_hidden,
             is_reached=row.is_reached,
+            class_name=row.class_name,
         )
+    if plan.totals.unused_params:
+        yield _unused_row(plan, figures)

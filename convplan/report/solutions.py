@@ -8,6 +8,7 @@ from click import style
 from convplan.design.fit import Fit
 from convplan.design.layer import Choice
 from convplan.report.grid import grid
+from convplan.report.incomplete import total_text
 from convplan.spec.write import toml_value
 from convplan.text import compact, count, dims, listed, printable
 from convplan.units import rounded_bytes
@@ -93,7 +94,7 @@ def render_fit(found: Fit) -> str:
     rows = [
         [
             *map(toml_value, values.values()),
-            *(f"{figure:,}" for figure in (totals.params, totals.macs, totals.flops)),
+            *(total_text(totals, figure) for figure in ("params", "macs", "flops")),
             *map(rounded_bytes, (totals.weight_bytes, totals.peak_activation_bytes)),
             compact(totals.receptive_field) if totals.receptive_field else "",
         ]

@@ -7,12 +7,13 @@ from typing import NamedTuple
 from click import style
 
 from convplan.planner.plan import Plan
-from convplan.report.columns import COLUMNS, DEFAULT_COLUMNS
-from convplan.report.fold import Row, fold
+from convplan.report.columns import COLUMNS, bound, default_columns, unused_values
+from convplan.report.fold import Row, fold, with_class
 from convplan.report.grid import grid, to_csv
+from convplan.report.incomplete import total_text, why_incomplete
 from convplan.report.rows import TableRow, table_rows
 from convplan.spec.source import MAX_NESTING
-from convplan.text import dims, printable
+from convplan.text import dims, listed, printable
 from convplan.units import rounded, rounded_bytes
 
 ALL_LEVELS = 2 * MAX_NESTING + 1
@@ -37,8 +38,14 @@ class Total(NamedTuple):
         return f"{self.exact} {self.unit}".strip()
 
 
-def _count(label: str, number: int) -> Total:
-    return Total(label=label, exact=f"{number:,}", rounded=rounded(number) if number > 999 else "")
+def _count(label: str, plan: Plan, figure: str) -> Total:
+    is_long = getattr(plan.totals, figure) > 999
+    return Total(
+        label=label,
+        exact=total_text(plan.totals, figure),
+        rounded=total_text(plan.totals, figure, rounded) if is_long else "",
+        remark=why_incomplete(plan, figure),
+    )
 
 
 def _memory(label: str, size: int, remark: str = "") -> Total:
@@ -49,13 +56,13 @@ def _memory(label: str, size: int, remark: str = "") -> Total:
 
 def total_rows(plan: Plan) -> list[Total]:
     totals = plan.totals
-    rows = [_count("Parameters", totals.params)]
+    rows = [_count("Parameters", plan, "params")]
     if totals.buffers:
-        rows.append(_count("Buffers", totals.buffers))
+        rows.append(_count("Buffers", plan, "buffers"))
     peak_place = f"at {totals.peak_layer}" if totals.peak_layer else ""
     rows += [
-        _count("MACs", totals.macs),
-        _count("FLOPs", totals.flops),
+        _count("MACs", plan, "macs"),
+        _count("FLOPs", plan, "flops"),
         _memory("Weight memory", totals.weight_bytes),
         _memory("Peak activations", totals.peak_activation_bytes, peak_place),
         _memory("Training memory", totals.training_bytes, "an estimate: Adam, every output kept"),
@@ -68,11 +75,30 @@ def total_rows(plan: Plan) -> list[Total]:
     return rows
 
 
+def _weight_dtypes(plan: Plan) -> list[str]:
+    """Those of the weights that the layers own, each once."""
+    dtypes = (
+        layer.settings.dtype_of_weight(name, plan.dtype)
+        for layer in plan.layers
+        for name in layer.weights
+        if name not in layer.node.borrowed
+    )
+    return list(dict.fromkeys(dtypes))
+
+
 def heading(plan: Plan) -> str:
-    """The network's name, the axes that its shapes have, and its dtype."""
-    shapes = [*plan.inputs.values(), *(layer.output for layer in plan.layers)]
-    layouts = ", then ".join(dims(layout) for layout in dict.fromkeys(x.layout for x in shapes))
-    return printable(f"{plan.name}: shapes are {layouts}; values are {plan.dtype}")
+    """The network's name, the axes that its shapes have, and the types of its numbers."""
+    tensors = [value for value in plan.graph.values() if value.shape]
+    layouts = dict.fromkeys(value.shape.layout for value in tensors if value.shape)
+    shapes = ", then ".join(dims(layout) for layout in layouts if layout)
+    if "" in layouts:
+        shapes = f"{shapes}, or without letters" if shapes else "without letters"
+    dtypes = list(dict.fromkeys(value.dtype for value in tensors if value.dtype)) or [plan.dtype]
+    text = f"{plan.name}: shapes are {shapes}; values are {listed(dtypes)}"
+    weight_dtypes = _weight_dtypes(plan)
+    if weight_dtypes and weight_dtypes != dtypes:
+        text += f"; weights are {listed(weight_dtypes)}"
+    return printable(text)
 
 
 def _tree_names(rows: Sequence[TableRow]) -> list[str]:
@@ -116,7 +142,7 @@ def _with_pointer(line: str, row: TableRow) -> str:
 
 def render_text(plan: Plan, columns: Sequence[str] | None = None, depth: int | None = None) -> str:
     """The table for a terminal, with colour codes."""
-    columns = columns or DEFAULT_COLUMNS
+    columns = columns or default_columns(plan)
     rows = list(table_rows(plan, columns, depth))
     if depth is None:
         rows = list(_abridged(rows))
@@ -152,28 +178,40 @@ def render_table(
     plan: Plan, table_format: str, columns: Sequence[str] | None, depth: int | None
 ) -> str:
     """The table in one of tabulate's formats, with the totals as its last row."""
-    columns = columns or DEFAULT_COLUMNS
+    columns = columns or default_columns(plan)
     rows = table_rows(plan, columns, ALL_LEVELS if depth is None else depth)
-    cells = [_cells(row, row.name, columns) for row in rows if not row.is_open]
-    totals = {
-        key: f"{getattr(plan.totals, key):,}" for key in ("params", "buffers", "macs", "flops")
-    }
+    cells = [
+        _cells(row, with_class(row.name, row.class_name, row.type), columns)
+        for row in rows
+        if not row.is_open
+    ]
+    totals = {key: total_text(plan.totals, key) for key in ("params", "buffers", "macs", "flops")}
     totals |= {"name": "Total", "live_bytes": rounded_bytes(plan.totals.peak_activation_bytes)}
     return _grid([*cells, [totals.get(column, "") for column in columns]], columns, table_format)
 
 
-def render_csv(plan: Plan, columns: Sequence[str] | None, depth: int | None) -> str:
-    def value(column: str, row: Row) -> object:
-        if column == "type":
-            return row.type
-        if column == "receptive_field":
-            return row.last and dims(row.last.receptive_field or ()).replace("×", "x")
-        found = COLUMNS[column].value(row, plan)
-        return (
-            found.replace("×", "x") if column in ("shape", "weights", "stride") and found else found
-        )
+def _csv_value(column: str, row: Row, plan: Plan) -> object:
+    """A cell for programs: plain numbers, and only the shape of the first output."""
+    if known := bound(COLUMNS[column], row, plan, str):
+        return known
+    if column == "type":
+        return row.type
+    if column == "shape":
+        found = str(row.output)
+    elif column == "receptive_field":
+        found = dims(row.last.receptive_field or ()) if row.last else ""
+    elif column in ("weights", "stride"):
+        found = COLUMNS[column].value(row, plan) or ""
+    else:
+        return COLUMNS[column].value(row, plan)
+    return found.replace("×", "x")
 
+
+def render_csv(plan: Plan, columns: Sequence[str] | None, depth: int | None) -> str:
     columns = columns or CSV_COLUMNS
-    return to_csv(
-        columns, ([value(column, row) for column in columns] for row in _unfolded(plan, depth))
-    )
+    records = [[_csv_value(name, row, plan) for name in columns] for row in _unfolded(plan, depth)]
+    if plan.totals.unused_params:
+        nothing = dict.fromkeys(("buffers", "macs", "flops", "activation_bytes"), 0)
+        unused = {**nothing, **unused_values(plan)}
+        records.append([unused.get(name) for name in columns])
+    return to_csv(columns, records)

@@ -135,19 +135,26 @@ def _settings(name: str, model: type[Layer], spellings: dict[str, str]) -> JsonS
     return settings
 
 
-def _layer(kinds: list[str]) -> JsonSchema:
+def _layer() -> JsonSchema:
     """A layer. Its `type` may be any text here, since it may be a block's name."""
     layer = _table(Wiring, True, type={"anyOf": [{"enum": list(KINDS)}, {"type": "string"}]})
     del layer["required"]
-    cases = [
-        {
-            "if": {"properties": {"type": _reference(f"type.{kind}")}, "required": ["type"]},
-            "then": _reference(f"kind.{kind}"),
-        }
-        for kind in kinds
-    ]
     has_type = {"anyOf": [{"required": ["type"]}, _has_any(["type"])]}
-    return layer | {"additionalProperties": True, "allOf": [has_type, *cases]}
+    return layer | {"additionalProperties": True, "allOf": [has_type]}
+
+
+def _unless_hidden(kind: str) -> JsonSchema:
+    """Every layer of this kind takes only the kind's keys, unless a block has the kind's name."""
+    spelled = _reference(f"type.{kind}")
+    layer = {
+        "if": {"properties": {"type": spelled}, "required": ["type"]},
+        "then": _reference(f"kind.{kind}"),
+    }
+    layers = {"layers": {"items": layer}}
+    return {
+        "if": {"properties": {"blocks": {"propertyNames": {"not": spelled}}}},
+        "then": {"properties": {**layers, "blocks": _table_of({"properties": layers})}},
+    }
 
 
 def _without_blocks(kinds: list[str]) -> JsonSchema:
@@ -182,10 +189,11 @@ def schema() -> JsonSchema:
         **network,
         "oneOf": [{"required": ["input"]}, {"required": ["inputs"]}],
         **_without_blocks(kinds),
+        "allOf": [_unless_hidden(kind) for kind in kinds],
         "definitions": {
             "expression": {"type": "string", "pattern": r"^\$\{[\s\S]*\}$"},
             "input": _table(Input, computable=True),
-            "layer": _layer(kinds),
+            "layer": _layer(),
             **definitions,
         },
     }

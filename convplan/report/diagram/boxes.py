@@ -14,6 +14,10 @@ COLOURS = {
     "pool or resize": "#e69500",
     "merge": "#009e73",
     "dense or embedding": "#6b2e73",
+    "attention or product": "#a51d5d",
+    "recurrent": "#0b3a3a",
+    "stored tensor": "#d2d2d2",
+    "opaque": "#c684af",
     "block": "#2f6db0",
     "other": "#f5e6a8",
     "error": "#fdecea",
@@ -38,7 +42,7 @@ class Box(NamedTuple):
     tall: float
     slant: float = 0
     slabs: int = 1  # a volume is a stack
-    rounded: bool = False  # flat features
+    rounded: bool = False  # flat features, or a tensor without letters
 
     @property
     def width(self) -> float:
@@ -80,6 +84,13 @@ def _side(share: float) -> float:
     return 5 + 67 * math.sqrt(share)
 
 
+def _is_flat(x: Shape) -> bool:
+    """Features with no positions, which are drawn as a bar."""
+    if x.layout:
+        return x.spatial_rank == 0
+    return x.size == x.channels
+
+
 class Scale(NamedTuple):
     """The sizes that are drawn largest. Smaller ones shrink by their square root."""
 
@@ -87,6 +98,7 @@ class Scale(NamedTuple):
     length: int
     channels: int
     features: int
+    rows: int  # of a tensor without letters: all its axes but the last
 
     @classmethod
     def of(cls, shapes: Iterable[Shape]) -> "Scale":
@@ -94,14 +106,17 @@ class Scale(NamedTuple):
         return cls(
             side=max([32, *(max(x.spatial[-2:]) for x in distinct if x.spatial_rank > 1)]),
             length=max([32, *(x.spatial[0] for x in distinct if x.spatial_rank == 1)]),
-            channels=max([64, *(x.channels for x in distinct if x.spatial_rank)]),
-            features=max([1000, *(x.channels for x in distinct if not x.spatial_rank)]),
+            channels=max([64, *(x.channels for x in distinct if not _is_flat(x))]),
+            features=max([1000, *(x.channels for x in distinct if _is_flat(x))]),
+            rows=max([32, *(x.size // x.channels for x in distinct if not x.layout)]),
         )
 
     def box(self, x: Shape) -> Box:
-        if not x.spatial_rank:
+        if _is_flat(x):
             return Box(9, 9 + 66 * math.log(x.channels, self.features) ** 2, rounded=True)
         thickness = 2 + 40 * math.sqrt(x.channels / self.channels)
+        if not x.layout:
+            return Box(thickness + 4, _side(x.size // x.channels / self.rows) + 4, rounded=True)
         if x.spatial_rank == 1:
             return Box(thickness, _side(x.spatial[0] / self.length))
         tall, wide = (_side(n / self.side) for n in x.spatial[-2:])

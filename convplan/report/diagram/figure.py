@@ -8,6 +8,7 @@ from convplan.report import svg
 from convplan.report.diagram.boxes import COLOURS, Box, Scale
 from convplan.report.diagram.panel import LINE, SIZE, SMALL, Medium, Panel
 from convplan.report.diagram.steps import Step, insets, network_steps
+from convplan.report.incomplete import total_text
 from convplan.text import count, dims, printable
 from convplan.units import rounded
 
@@ -98,12 +99,16 @@ class Sheet:
 def _colour_keys(steps: Sequence[Step]) -> Iterator[tuple[Box, str, str]]:
     families = {step.family for step in steps}
     for family in filter(families.__contains__, COLOURS):
-        yield Box(12, 12), family, "norm, activation or reshape" if family == "other" else family
+        yield Box(12, 12), family, "norm, activation or other" if family == "other" else family
 
 
 def _form_keys(steps: Sequence[Step]) -> Iterator[tuple[Box, str, str]]:
     """How to read the box and the shape of each layout."""
     for x in {step.shape.layout: step.shape for step in steps if step.shape}.values():
+        if not x.layout:
+            words = "no letters: thickness follows the last axis, height the others"
+            yield Box(14, 16, rounded=True), "input", words
+            continue
         sides = {
             0: "height follows the features",
             1: f"height follows {x.axes}, thickness C",
@@ -139,7 +144,7 @@ def render_svg(plan: Plan, depth: int | None = None, width: float = WIDTH) -> st
     sheet = Sheet(Medium(width=width))
     sheet.line(svg.shortened(plan.name, 60), 16, bold=True)
     if plan.complete:
-        params, macs = rounded(plan.totals.params), rounded(plan.totals.macs)
+        params, macs = rounded(plan.totals.params), total_text(plan.totals, "macs", rounded)
         sheet.line(f"{params} parameters, {macs} MACs", SIZE, svg.GREY)
     draw_network(sheet, plan, depth)
     parts = [part for strip in sheet.strips for part in strip.parts + strip.leads_on]

@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from convplan.planner.plan import Plan
 from convplan.report.diagram.boxes import COLOURS
 from convplan.report.diagram.steps import Step, network_steps
-from convplan.report.fold import describe
+from convplan.report.fold import describe, with_class
 from convplan.report.svg import GREY, INK, RED
 from convplan.text import printable
 
-_DARK = ("dense or embedding", "block")
+_DARK = ("dense or embedding", "block", "attention or product", "recurrent")
 
 
 def _lines(step: Step) -> list[str]:
-    what = describe(step.row) if step.row else " ".join(step.words)
-    lines = [step.name, what, str(step.shape or ""), "error" * step.failed]
+    name, what = step.name, " ".join(step.words)
+    if step.row:
+        name, what = with_class(name, step.row.class_name, step.row.type), describe(step.row)
+    lines = [name, what, step.gives, "error" if step.failed else ""]
     return [printable(line) for line in lines if line]
 
 

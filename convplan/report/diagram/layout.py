@@ -36,13 +36,16 @@ def _column_of_each(steps: Sequence[Step]) -> list[int]:
             column.append(max(earliest, *(column[source] + 1 for source in step.sources)))
         else:
             column.append(max(column, default=-1) + 1 if step.failed and not step.shape else 0)
+    # An input, and what is made from stored tensors alone, stands just before its first reader.
+    is_tied: list[bool] = []
+    for step in steps:
+        is_tied.append(any(is_tied[s] or steps[s].family == "input" for s in step.sources))
     first_read: dict[int, int] = {}
-    for step, here in zip(steps, column, strict=True):
-        for source in step.sources:
-            first_read[source] = min(first_read.get(source, here), here)
-    for position, here in first_read.items():
-        if not steps[position].sources:  # an input stands just before its first reader
-            column[position] = here - 1
+    for position in reversed(range(len(steps))):
+        if not is_tied[position] and position in first_read:
+            column[position] = first_read[position] - 1
+        for source in steps[position].sources:
+            first_read[source] = min(first_read.get(source, column[position]), column[position])
     return column
 
 

@@ -47,7 +47,8 @@ class _Cell(NamedTuple):
     def of(cls, step: Step, scale: Scale) -> "_Cell":
         box = scale.box(step.shape) if step.shape and not step.failed else CROSSED_OUT
         words = [svg.shortened(word) for word in step.words]
-        shape, caption = str(step.shape or "error"), svg.shortened(step.caption)
+        has_class = step.row is not None and step.row.class_name != ""
+        shape, caption = step.gives or "error", svg.shortened(step.caption, 44 if has_class else 30)
         widths = [svg.text_width(word, SIZE, not line) for line, word in enumerate(words)]
         arrow = max([20, *widths]) + 14 if step.family != "input" else 0
         warning = "warning" if step.mark and not step.failed else ""

@@ -5,10 +5,19 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from convplan.geometry import Shape
-from convplan.graph.nodes import Group
-from convplan.layers import KINDS, conv, dense, merge, pool, resize
+from convplan.graph.nodes import Group, Value
 from convplan.planner.plan import Plan, PlannedLayer
-from convplan.report.fold import Gap, Row, describe_group, fitting_depth, open_rows, outline
+from convplan.report.fold import (
+    Gap,
+    Row,
+    describe_group,
+    describe_results,
+    fitting_depth,
+    name_within,
+    open_rows,
+    outline,
+    with_class,
+)
 from convplan.report.marks import Mark, Marks
 
 SPELLED_OUT = 3
@@ -17,12 +26,17 @@ MAX_INSETS = 4
 _SHORT_LINE = 13
 
 _FAMILIES = {
-    conv.__name__: "convolution",
-    pool.__name__: "pool or resize",
-    resize.__name__: "pool or resize",
-    dense.__name__: "dense or embedding",
-    merge.__name__: "merge",
+    "conv": "convolution",
+    "pool": "pool or resize",
+    "resize": "pool or resize",
+    "dense": "dense or embedding",
+    "merge": "merge",
+    "attention": "attention or product",
+    "products": "attention or product",
+    "recurrent": "recurrent",
+    "tensors": "stored tensor",
 }
+"""By the module of `convplan.layers` that has the kind."""
 
 
 class Step(NamedTuple):
@@ -42,9 +56,16 @@ class Step(NamedTuple):
     def failed(self) -> bool:
         return self.family == "error"
 
+    @property
+    def gives(self) -> str:
+        """The shapes of all its tensors, although its box shows only the first."""
+        return describe_results(self.row) if self.row else str(self.shape or "")
+
 
 def family_of(layer: PlannedLayer) -> str:
-    return _FAMILIES.get(KINDS[layer.type].__module__, "other")
+    if layer.type == "opaque":
+        return "opaque"
+    return _FAMILIES.get(type(layer.settings).__module__.rpartition(".")[2], "other")
 
 
 def _words(layer: PlannedLayer) -> tuple[str, str, str]:
@@ -62,7 +83,9 @@ def _label(row: Row) -> tuple[list[str], str]:
         return [f"{kind} {how}".strip(), then] if short else [kind, how, then], family_of(first)
     copies = row.group.copies or 1
     title, period = describe_group(row.group), len(row.layers) // copies
-    if period > SPELLED_OUT or any(b.from_ != (a.name,) for a, b in pairwise(row.layers)):
+    if period > SPELLED_OUT or any(
+        b.node.inputs != a.node.outputs for a, b in pairwise(row.layers)
+    ):
         return [title], "block"
     words = list(map(_words, row.layers))
     is_plain = row.group.copies is not None and len(first.parents) == row.level + 1
@@ -82,29 +105,53 @@ def _marked(step: Step, marks: Sequence[Mark]) -> Step:
     return step._replace(mark=marks[0])
 
 
+def _is_weight(value: Value) -> bool:
+    """True for one of a layer's own weights. It has no box: the layer's box is its output."""
+    return value.producer.weights_in_use.get(value.port) is value
+
+
+def _reads(row: Row) -> list[Value]:
+    """The tensors from outside a row that its layers need."""
+    inside = {layer.node for layer in row.layers}
+    reads = (value for layer in row.layers for value in layer.node.reads)
+    return [value for value in dict.fromkeys(reads) if value.producer not in inside]
+
+
+def _step(row: Row, positions: Mapping[str, int], within: Group | None) -> Step:
+    lines, family = _label(row)
+    reads = _reads(row)
+    if any(map(_is_weight, reads)) or any(layer.weights_from for layer in row.layers):
+        lines.append("(shared)")
+    name = name_within(row.name, within) if within else row.name
+    like = None if row.group else row.layers[0].node.like
+    return Step(
+        name=row.name,
+        caption=with_class(name, row.class_name, row.type),
+        words=tuple(filter(None, lines)),
+        family=family,
+        shape=row.output,
+        sources=tuple(dict.fromkeys(positions[x.name] for x in reads if x.name in positions)),
+        like=positions.get(like.name) if like else None,
+        row=row,
+    )
+
+
 def _connect(
-    inputs: Mapping[str, Shape], rows: Sequence[Row], marks: Marks, within: str = ""
+    inputs: Sequence[Value], rows: Sequence[Row], marks: Marks, within: Group | None = None
 ) -> tuple[list[Step], dict[str, int]]:
-    """The steps of the rows that are not open, and which step stands for each name."""
-    named = not within or len(inputs) > 1
-    steps = [Step(name, name * named, (), "input", x) for name, x in inputs.items()]
-    positions = {name: position for position, name in enumerate(inputs)}
+    """The steps of the rows that are not open, and which step gives each tensor."""
+    steps = []
+    for x in inputs:
+        caption = "" if within and len(inputs) == 1 else x.name
+        step = Step(name=x.name, caption=caption, words=(), family="input", shape=x.shape)
+        steps.append(step if within else _marked(step, marks.within(x.name)))
+    positions = {x.name: position for position, x in enumerate(inputs)}
     for row in rows:
         if row.is_open:
             continue
-        here = positions[row.name] = len(steps)
-        positions.update((layer.name, here) for layer in row.layers)
-        reads = (positions[name] for layer in row.layers for name in layer.from_)
-        sources = tuple(source for source in dict.fromkeys(reads) if source != here)
-        first, (lines, family) = row.layers[0], _label(row)
-        caption = row.name.removeprefix(f"{within}.") if within else row.name
-        like = None if row.group else positions.get(first.like or "")
-        shared = any(layer.weights_from for layer in row.layers)
-        words = tuple(filter(None, [*lines, "(shared)" * shared]))
-        step = Step(row.name, caption, words, family, row.output, sources, like, row=row)
+        step = _step(row, positions, within)
+        positions.update((y.name, len(steps)) for layer in row.layers for y in layer.node.outputs)
         steps.append(_marked(step, marks.within(row.name)))
-    for position, name in enumerate(inputs if not within else ()):
-        steps[position] = _marked(steps[position], marks.within(name))
     return steps, positions
 
 
@@ -116,7 +163,8 @@ def _failed_steps(plan: Plan, marks: Marks, positions: Mapping[str, int]) -> Ite
         if marks.has_error(gap.name) or (gap.is_reached and gap.group is None):
             reads = (name for name in gap.layers[0].from_ if name in positions)
             sources = tuple(dict.fromkeys(positions[name] for name in reads))
-            step = Step(gap.name, gap.name, (gap.type,), "error", None, sources)
+            caption = with_class(gap.name, gap.class_name, gap.type)
+            step = Step(gap.name, caption, (gap.type,), "error", None, sources)
             yield _marked(step, marks.own(gap.name))
 
 
@@ -131,18 +179,21 @@ def network_steps(plan: Plan, depth: int | None) -> list[Step]:
         return level < levels and (depth is not None or (group.copies or 1) == 1)
 
     rows = open_rows(plan, opens)
-    steps, positions = _connect(plan.inputs, rows, marks)
+    steps, positions = _connect([x for x in plan.graph.inputs if x.shape], rows, marks)
     # An open block has no box of its own, so the box of its output takes its findings.
     for row in rows:
         if row.is_open and row.last and (own := marks.own(row.name)):
-            output = positions[row.last.name]
+            output = positions[row.last.node.output.name]
             if not steps[output].failed:
                 steps[output] = _marked(steps[output]._replace(caption=row.name), own)
     steps += _failed_steps(plan, marks, positions)
     if len(plan.outputs) > 1:
-        for name in plan.outputs:
-            if (position := positions.get(plan.tensors[name])) is not None:
-                steps[position] = steps[position]._replace(caption=f"output: {name}")
+        names: dict[int, list[str]] = {}
+        for name, value in plan.graph.outputs.items():
+            if value.name in positions:
+                names.setdefault(positions[value.name], []).append(name)
+        for position, own_names in names.items():
+            steps[position] = steps[position]._replace(caption=f"output: {', '.join(own_names)}")
     return steps
 
 
@@ -161,11 +212,10 @@ def _fullest_use(rows: Sequence[Row]) -> tuple[Group, ...]:
 def _inside(plan: Plan, path: tuple[Group, ...]) -> list[Step]:
     rows = open_rows(plan, lambda group, level: group in path)
     rows = [row for row in rows if not row.is_open and row.layers[0].parents[: len(path)] == path]
-    layers = [layer for row in rows for layer in row.layers]
-    own = {layer.name for layer in layers}
-    reads = (pair for one in layers for pair in zip(one.from_, one.input_shapes, strict=False))
-    inputs = {name: x for name, x in reads if name not in own}
-    return _connect(inputs, rows, Marks(plan), path[-1].name)[0]
+    inside = {layer.node for row in rows for layer in row.layers}
+    reads = dict.fromkeys(x for row in rows for x in _reads(row))
+    inputs = [x for x in reads if x.producer not in inside and not _is_weight(x)]
+    return _connect(inputs, rows, Marks(plan), path[-1])[0]
 
 
 def insets(plan: Plan, steps: Sequence[Step]) -> dict[Group, list[Step]]:

@@ -4,10 +4,11 @@ from typing import Any
 
 from click import style
 
-from convplan.report.compare import FIGURES, figure_cell, growth
+from convplan.report.compare import FIGURES, growth, total_cell
 from convplan.report.diff.changes import Change, Diff, Values
 from convplan.report.diff.meaning import extent
 from convplan.report.grid import as_text, grid
+from convplan.report.incomplete import UNKNOWN
 from convplan.text import dims, printable, quoted
 
 _MARKS = {"added": "+", "removed": "-", "changed": "~", "reshaped": " "}
@@ -37,10 +38,12 @@ def _totals(diff: Diff, table_format: str) -> str:
     rows = []
     for key, label in FIGURES.items():
         old, new = (getattr(plan.totals, key) for plan in (diff.old, diff.new))
-        if old or new:
+        if old or new or key in (*diff.old.totals.at_least, *diff.new.totals.at_least):
             counted = isinstance(old, int) and old != new
             change = [f"{new - old:+,}", growth(old, new)] if counted else ["", ""]
-            rows.append([label, figure_cell(old), figure_cell(new), *change])
+            if key in (*diff.old.totals.at_least, *diff.new.totals.at_least):
+                change = [UNKNOWN, ""]
+            rows.append([label, total_cell(diff.old, key), total_cell(diff.new, key), *change])
     headers = ["Total", "Old", "New", "Change", "%"]
     return grid(headers, rows, ["left", *["right"] * 4], table_format)
 

@@ -26,16 +26,18 @@ _ROOM_PER_LABEL = 140
 
 class Chart(NamedTuple):
     title: str
+    total: str  # the plan's total that it breaks down
     figure: Callable[[PlannedLayer], int]
     show: Callable[[int], str]
     has_peak: bool = False  # what matters is its largest value, not its sum
 
 
 CHARTS = (
-    Chart(title="Parameters", figure=lambda layer: layer.params, show=rounded),
-    Chart(title="MACs", figure=lambda layer: layer.macs, show=rounded),
+    Chart(title="Parameters", total="params", figure=lambda layer: layer.params, show=rounded),
+    Chart(title="MACs", total="macs", figure=lambda layer: layer.macs, show=rounded),
     Chart(
         title="Live memory",
+        total="peak_activation_bytes",
         figure=lambda layer: layer.live_bytes,
         show=rounded_bytes,
         has_peak=True,

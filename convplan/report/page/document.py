@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from importlib.resources import files
 
 from convplan.planner.plan import Plan
-from convplan.report.columns import COLUMNS, DEFAULT_COLUMNS
+from convplan.report.columns import COLUMNS, default_columns
+from convplan.report.incomplete import why_incomplete
 from convplan.report.page.charts import CHARTS, render_chart
 from convplan.report.page.diagram import render_diagram
 from convplan.report.page.findings import render_findings
@@ -45,7 +46,12 @@ def _charts(plan: Plan) -> Iterator[str]:
     note = "<p>Layers run from left to right, in the diagram's colours.</p>"
     yield f"<h2>Along the depth</h2>{note}"
     for chart in CHARTS:
-        yield f'<figure class="chart"><h3>{chart.title}</h3>{render_chart(plan, chart)}</figure>'
+        title = chart.title
+        if omitted := why_incomplete(plan, chart.total):
+            title += f", {safe(omitted)}"
+        if chart.total == "params" and plan.totals.unused_params:
+            title += ", without those that never run"
+        yield f'<figure class="chart"><h3>{title}</h3>{render_chart(plan, chart)}</figure>'
 
 
 def _body(
@@ -63,6 +69,8 @@ def _body(
     if plan.complete and plan.layers:
         yield from _charts(plan)
         headings.update(chart.title for chart in CHARTS)
+    if plan.totals.at_least:
+        headings.add("at least")
     yield f"<h2>Terms</h2>{render_terms(headings)}"
 
 
@@ -82,7 +90,7 @@ def render_document(title: str, body: Sequence[str], styles: Sequence[str] = ())
 
 
 def render_page(plan: Plan, columns: Sequence[str] | None = None, depth: int | None = None) -> str:
-    columns = columns or DEFAULT_COLUMNS
+    columns = columns or default_columns(plan)
     rows = list(table_rows(plan, columns, depth, with_hidden=True))
     # Where the columns stop fitting depends on which they are, so the style sheet can't know it.
     needed = least_width(rows, columns)

@@ -10,7 +10,7 @@ from convplan.report.svg import safe
 
 # About how many pixels `page.css` gives a letter, a cell's padding, and a column that can wrap.
 _LETTER, _PADDING, _WRAPPED = 8.5, 12, 130
-_WRAPPING_COLUMNS = ("name", "type", "from", "weights")
+_WRAPPING_COLUMNS = ("name", "type", "class", "from", "weights")
 
 
 def row_anchor(position: int) -> str:

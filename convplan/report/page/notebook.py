@@ -1,7 +1,7 @@
 """A plan as a notebook shows it."""
 
 from convplan.planner.plan import Plan
-from convplan.report.columns import DEFAULT_COLUMNS
+from convplan.report.columns import default_columns
 from convplan.report.page.findings import finding_text
 from convplan.report.page.layers import plain_table
 from convplan.report.rows import table_rows
@@ -22,8 +22,9 @@ def _total(total: Total) -> str:
 
 def render_notebook(plan: Plan) -> str:
     """The table, its totals and the findings, with no script and no style sheet."""
-    rows = list(table_rows(plan, DEFAULT_COLUMNS, None))
-    parts = [f"<p>{safe(heading(plan))}</p>", plain_table(rows[:MAX_ROWS], DEFAULT_COLUMNS)]
+    columns = default_columns(plan)
+    rows = list(table_rows(plan, columns, None))
+    parts = [f"<p>{safe(heading(plan))}</p>", plain_table(rows[:MAX_ROWS], columns)]
     if len(rows) > MAX_ROWS:
         parts.append(f"<p>… and {len(rows) - MAX_ROWS:,} more</p>")
     if plan.complete:

@@ -13,6 +13,9 @@ TERMS = {
     "FLOPs": "Floating-point operations: two for each MAC, plus biases, activations and the like.",
     "Field": "The receptive field: how many input positions, along each axis, one output value "
     "depends on. It says “whole” where that is all of the input.",
+    "Dtype": "The type of the numbers in the layer's output.",
+    "at least": "An opaque layer is an operator that convplan has no rule for. Its work is "
+    "unknown, so a sum that includes it is only a lower bound.",
     "Stride": "How far apart on the input two neighbouring outputs are.",
     "Memory": "The size of the layer's output.",
     "Live memory": "The size of all the tensors that must be held while a layer runs.",

@@ -59,9 +59,9 @@ def _goal(name: str) -> float:
 def _ours(name: str) -> tuple[Callable[[], object], dict[str, Any]]:
     """A whole pass from the caller's arrays to the outputs, with the weights in memory."""
     plan = convplan.plan(f"zoo:{name}")
-    random = Supply(plan, 0, None, None)
-    data = {key: shown(random.input(key), x.layout).copy() for key, x in plan.inputs.items()}
-    executor = Executor(plan, Supply(plan, 0, data, None), keep=True)
+    random = Supply(plan.graph, 0, None, None)
+    data = {x.name: shown(random.input(x), x.shape.layout).copy() for x in plan.graph.inputs}
+    executor = Executor(plan, Supply(plan.graph, 0, data, None), keep=True)
     executor.check()
     return executor.forward, data
 

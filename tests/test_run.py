@@ -7,12 +7,14 @@ import pytest
 from hypothesis import given, settings
 
 import convplan
-from convplan.executor.kernels import KERNELS
+from convplan.executor.kernels import kernel_of
 from convplan.layers import KINDS
 from tests.frameworks.networks import graphs
 
 SLOW = {"unet": {"input": "188x188x1"}, "unet3d": {"input": "1x16x16x16"}}
 SLOW |= {"r3d_18": {"input": "3x4x32x32"}, "vgg16": {"input": "3x32x32"}}
+SLOW |= {"vit_b_16": {"vars": {"depth": 2}}, "conv_tasnet": {"input": "1x800"}}
+SLOW |= {"mobilevit_s": {"input": "3x64x64"}, "yolov8n": {"input": "3x64x64"}}
 
 
 def spec(shape, layout, *layers, **keys):
@@ -33,8 +35,15 @@ TWINS = {
 }
 
 
-def test_every_kind_has_a_kernel():
-    assert KERNELS.keys() == KINDS.keys()
+@pytest.mark.parametrize("kind", sorted(KINDS.keys() - {"opaque"}))
+def test_every_kind_has_a_kernel(kind):
+    assert callable(kernel_of(kind).build)
+
+
+def test_an_opaque_layer_is_refused_by_name():
+    network = spec([2], "C", {"type": "opaque", "operator": "fft", "shapes": [[2]]})
+    with pytest.raises(convplan.SpecError, match=r"opaque1 can't be run.*no kernel for fft"):
+        convplan.run(network)
 
 
 def test_a_convolution_worked_by_arithmetic():
@@ -63,8 +72,9 @@ def test_the_zoo_runs_as_planned_and_ends_in_varied_values(name):
     run = convplan.run(f"zoo:{name}", batch=2, **SLOW.get(name, {}))
     assert run.ok
     assert run.peak_activation_bytes == run.plan.totals.peak_activation_bytes
-    assert np.isfinite(run.output).all()
-    assert not np.array_equal(*run.output)  # the input still matters at the end
+    for output in run.outputs.values():
+        assert np.isfinite(output).all()
+        assert not np.array_equal(*output)  # the input still matters at the end
 
 
 def test_one_seed_gives_one_result():
@@ -155,15 +165,15 @@ def test_progress_rises_to_one():
         (CONV, {"data": {"x": DATA}}, 'the input "input"; "x" is given'),
         (TWINS, {"data": [1, 2, 3]}, "2 inputs, left and right"),
         (TWINS, {"data": {"left": [1, 2, 3]}}, 'no array is given for the input "right"'),
-        (TWINS, {"weights": {"b.bias": [0, 0]}}, "b shares a's weights"),
+        (TWINS, {"weights": {"b.bias": [0, 0]}}, "b takes its bias from a.bias"),
         (CONV, {"weights": {}}, 'the weight "conv1.kernel" and 1 more'),
         (CONV, {"weights": WEIGHTS | {"conv1.bais": 0}}, 'did you mean "conv1.bias"'),
         (CONV, {"weights": WEIGHTS | {"conv1.kernel": np.ones((3, 2, 1))}}, "takes 1×2×3; its"),
         (CONV, {"weights": np.ones(7)}, "arrays with names"),
         (TOKENS, {"data": [0, 4, 1]}, "from 0 to 3, but gets 4"),
         (TOKENS, {"data": [0, -1, 1]}, "but gets -1"),
-        (TOKENS, {"data": [0, 1.5, 1]}, "but gets 1.5"),
-        (TOKENS, {"data": [0, math.nan, 1]}, "but gets nan"),
+        (TOKENS, {"data": [0, 1.5, 1]}, "must hold int32 values, but has 1.5"),
+        (TOKENS, {"data": [0, math.nan, 1]}, "but has nan"),
         (CONV, {"seed": -1}, "seed must be a whole number from 0"),
         (CONV, {"repeat": 0}, "repeat must be"),
         (CONV, {"max_memory": "plenty"}, "must be a size"),

@@ -4,6 +4,7 @@ import io
 import json
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -92,7 +93,7 @@ def test_a_wrong_weight_rule_is_caught(convplan, monkeypatch):
 
 @pytest.mark.usefixtures("_files")
 def test_a_wrong_count_is_caught(convplan, monkeypatch):
-    monkeypatch.setattr(count, "total_size", len)
+    monkeypatch.setattr(count, "math", SimpleNamespace(prod=lambda shape: 1))
     result = convplan("run", "net.toml")
     assert result.exit_code == 1
     assert "file has 9 parameters, but the plan says 2" in result.stdout

@@ -8,7 +8,7 @@ from hypothesis import assume, given, settings
 import convplan
 from convplan.executor.memory import estimate
 from convplan.layers import KINDS
-from tests.frameworks.networks import graphs
+from tests.frameworks.networks import MAP_KINDS, graphs
 
 KEYS = {
     "conv": {"filters": 8, "kernel": 3, "padding": "same", "padding_mode": "reflect"},
@@ -76,14 +76,16 @@ def test_a_unet_needs_little_more_than_its_peak_and_its_largest_weight(name, opt
     assert allocated(lambda: convplan.run(f"zoo:{name}", **options)) < 1.15 * bound
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", MAP_KINDS)
 def test_the_estimate_covers_what_each_kind_allocates(kind):
     layer = {"type": kind} | KEYS.get(kind, {})
     if KINDS[kind].arity[0] > 1:
         layer["from"] = ["input"] * min(KINDS[kind].arity[1], 3)
     shape = [1, 1400, 1400] if kind == "embedding" else [8, 500, 500]
     spec = {"input": {"shape": shape, "layout": "CHW"}, "layers": [layer]}
-    need = estimate(convplan.plan(spec), has_data=False, has_weights=False, keeps_weights=False)
+    need = estimate(
+        convplan.plan(spec).graph, has_data=False, has_weights=False, keeps_weights=False
+    )
     assert allocated(lambda: convplan.run(spec)) <= need.total
 
 

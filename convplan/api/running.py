@@ -3,19 +3,25 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
+
+import numpy as np
 
 from convplan.api.loading import Options, SpecLike, argument
 from convplan.api.planning import plan
 from convplan.diagnostics import CallError, Diagnostic, SpecError
-from convplan.executor import result
+from convplan.dtypes import COMPLEX
 from convplan.executor.given import given_data, given_weights
+from convplan.executor.kernels.base import Array
 from convplan.executor.loop import Executor, Progress
-from convplan.executor.memory import estimate
-from convplan.executor.supply import Supply, compute_dtype
+from convplan.executor.memory import estimate, planned_bytes
+from convplan.executor.result import RunLayer
+from convplan.executor.supply import Supply
+from convplan.graph.graph import Graph
 from convplan.planner.plan import Plan, PlannedLayer
-from convplan.text import quoted
+from convplan.text import listed, quoted
 from convplan.units import parse_amount, rounded_bytes
 from convplan.values import Count, Natural
 
@@ -25,8 +31,16 @@ if TYPE_CHECKING:
 Data: TypeAlias = "ArrayLike | os.PathLike[str] | Mapping[str, ArrayLike | os.PathLike[str]]"
 
 
-class Run(result.Run):
+@dataclass(frozen=True, repr=False, eq=False)
+class Run:
     """Each layer's predicted and actual figures, and the outputs. It prints as its table."""
+
+    plan: Plan
+    dtype: str  # in which it computed
+    layers: tuple[RunLayer, ...]  # they end at a kernel that failed
+    outputs: Mapping[str, Array]  # in the spec's layouts; none where a kernel failed
+    peak_activation_bytes: int  # as counted on the arrays
+    planned_peak_bytes: int  # the plan's peak, for the types in which it computed
 
     def __bool__(self) -> bool:
         return self.ok
@@ -37,6 +51,42 @@ class Run(result.Run):
         from convplan.report.run import render_run
 
         return unstyle(render_run(self))
+
+    def __repr__(self) -> str:
+        verdict = "as planned" if self.ok else "not as planned"
+        return f"<Run {self.plan.name!r}: {len(self.layers)} layers, {verdict}>"
+
+    @property
+    def ok(self) -> bool:
+        """Whether every layer's output and weights have the shapes that the plan gives them."""
+        return all(layer.ok for layer in self.layers)
+
+    @property
+    def seconds(self) -> float:
+        return sum(layer.seconds for layer in self.layers)
+
+    @property
+    def output(self) -> Array:
+        """The sole output."""
+        if len(self.outputs) != 1:
+            raise ValueError(f"the run's outputs are {listed(self.outputs or ['missing'])}")
+        return next(iter(self.outputs.values()))
+
+    def is_finite(self, name: str) -> bool:
+        return bool(np.isfinite([self.outputs[name].min(), self.outputs[name].max()]).all())
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.plan.name,
+            "ok": self.ok,
+            "dtype": self.dtype,
+            "layers": [layer.to_json() for layer in self.layers],
+            "outputs": {name: list(array.shape) for name, array in self.outputs.items()},
+            "finite": all(map(self.is_finite, self.outputs)),
+            "seconds": self.seconds,
+            "peak_activation_bytes": self.peak_activation_bytes,
+            "diagnostics": [found.to_json() for found in self.plan.diagnostics],
+        }
 
 
 def run(
@@ -58,10 +108,11 @@ def run(
     """
     seed, repeat = argument("seed", seed, Natural), argument("repeat", repeat, Count)
     planned = plan(spec, **options)
+    _refuse_unknown(planned.graph)
     _refuse_excess(planned, max_memory, data is not None, weights is not None, repeat > 1)
     with ExitStack() as files:
         supply = Supply(
-            planned,
+            planned.graph,
             seed,
             None if data is None else given_data(planned, data, files),
             None if weights is None else given_weights(planned, weights, files),
@@ -77,12 +128,29 @@ def run(
             raise CallError("the machine ran out of memory; use a smaller batch or input") from None
     timed = zip(executor.layers, executor.seconds, strict=True)
     return Run(
-        planned,
-        compute_dtype(planned).name,
-        tuple(layer._replace(seconds=seconds) for layer, seconds in timed),
-        MappingProxyType(outputs),
-        executor.peak_bytes,
+        plan=planned,
+        dtype="float64" if planned.dtype == "float64" else "float32",
+        layers=tuple(layer._replace(seconds=seconds) for layer, seconds in timed),
+        outputs=MappingProxyType(outputs),
+        peak_activation_bytes=executor.peak_bytes,
+        planned_peak_bytes=max(planned_bytes(planned.graph), default=executor.peak_bytes),
     )
+
+
+def _refuse_unknown(graph: Graph) -> None:
+    """Raise SpecError at the first thing that no kernel computes."""
+    for value in graph.values():
+        node = value.producer
+        if node.type == "opaque":
+            operator = vars(node.layer)["operator"]
+            message = f"can't be run: it is opaque, and convplan has no kernel for {operator}"
+            help = "write it with other kinds of layer; check and report take it as it is"
+        elif value.dtype in COMPLEX:
+            message = f"can't be run: it is {value.dtype}, and a run has real numbers only"
+            help = "keep the real and imaginary parts in an axis of their own"
+        else:
+            continue
+        raise SpecError([node.finding("unsupported-operator", message, "type", help)])
 
 
 def _refuse_excess(
@@ -92,8 +160,9 @@ def _refuse_excess(
         limit = parse_amount(str(max_memory), in_bytes=True)
     except ValueError as error:
         raise CallError(f"--max-memory must be {error}, not {quoted(max_memory)}") from None
-    need = estimate(planned, has_data, has_weights, repeats)
+    need = estimate(planned.graph, has_data, has_weights, repeats)
     if need.total > limit:
+        without_repeat = "leave out --repeat, which keeps all weights, " if repeats else ""
         tensors, weights, scratch = map(rounded_bytes, (need.tensors, need.weights, need.scratch))
         raise SpecError(
             [
@@ -101,9 +170,7 @@ def _refuse_excess(
                     "too-large",
                     f"the run needs about {rounded_bytes(need.total)} at {need.layer}, "
                     f"over the limit of {rounded_bytes(limit)}",
-                    help="raise --max-memory, "
-                    + "leave out --repeat, which keeps all weights, " * repeats
-                    + "or use a smaller --batch or --input",
+                    help=f"raise --max-memory, {without_repeat}or use a smaller --batch or --input",
                     layer=need.layer,
                     notes=(f"{tensors} of tensors, {weights} of weights and {scratch} of scratch",),
                 )
@@ -120,6 +187,6 @@ def _in_shares(progress: Callable[[float], object], planned: Plan, passes: int) 
     def advance(layer: PlannedLayer) -> None:
         nonlocal done
         done += work(layer)
-        progress(done / total)
+        progress(done / total if total else 1.0)
 
     return advance

@@ -11,18 +11,13 @@ import numpy as np
 from convplan.diagnostics import CallError
 from convplan.executor.kernels.base import Array
 from convplan.geometry import Dims
-from convplan.planner.plan import Plan, PlannedLayer
+from convplan.planner.plan import Plan
 from convplan.text import count, dims, listed, nearest, quoted, suggest
 
 if TYPE_CHECKING:
     from convplan.executor.files import Stored
 
 Given = Mapping[str, "Array | Stored"]
-
-
-def planned_arrays(layer: PlannedLayer) -> dict[str, Dims]:
-    """The shapes of a layer's weights and buffers, by the plan."""
-    return {**layer.weights, **layer.settings.buffers(layer.input_shapes)}
 
 
 def _opened(value: Any, files: ExitStack) -> Any:
@@ -73,15 +68,17 @@ def given_data(plan: Plan, data: Any, files: ExitStack) -> Given:
     for name, x in plan.inputs.items():
         what = f"the data for {quoted(name)}"
         array = arrays[name] = _numbers(_opened(data[name], files), what)
-        if array.shape != x.dims and (x.channels_first or (*array.shape, 1) != x.dims):
-            if array.shape[1:] == x.sample.dims:
+        lacks_only_channel = x.layout.endswith("C") and (*array.shape, 1) == x.dims
+        if array.shape != x.dims and not lacks_only_channel:
+            if x.layout and array.shape[1:] == x.sample.dims:
                 help = f"pass --batch {array.shape[0]}"
             elif sorted(array.shape) == sorted(x.dims):
                 help = "transpose it"
             else:
                 help = "change it, or the spec's input with --input"
+            takes = f"{x} ({x.layout})" if x.layout else str(x)
             raise CallError(
-                f"{what} is {_spelled(array.shape)}, but the spec takes {x} ({x.layout}); {help}"
+                f"{what} is {_spelled(array.shape)}, but the spec takes {takes}; {help}"
             )
     return arrays
 
@@ -92,21 +89,25 @@ def given_weights(plan: Plan, weights: Any, files: ExitStack) -> Given:
     if not isinstance(weights, Mapping):
         raise CallError('weights must be arrays with names such as "conv1.kernel", as in an .npz')
     shapes = {}
-    for layer in plan.layers:
-        own = {f"{layer.name}.{key}": shape for key, shape in planned_arrays(layer).items()}
-        if not layer.weights_from:
-            shapes.update(own)
-        elif shared := [name for name in own if name in weights]:
-            owner = layer.weights_from
-            raise CallError(f"{layer.name} shares {owner}'s weights; leave {quoted(shared[0])} out")
+    for node in plan.graph.nodes:
+        for key, shape in node.arrays().items():
+            name = f"{node.name}.{key}"
+            if key not in node.borrowed:
+                shapes[name] = shape
+            elif name in weights:
+                source = node.borrowed[key].name
+                raise CallError(
+                    f"{node.name} takes its {key} from {source}; leave {quoted(name)} out"
+                )
     _need_names(weights, shapes, "weight")
     arrays = {}
     for name, shape in shapes.items():
         array = arrays[name] = _numbers(weights[name], f"the weight {quoted(name)}")
         if array.shape != shape:
-            order = "; its axes may be in another order" * (sorted(array.shape) == sorted(shape))
+            is_transposed = sorted(array.shape) == sorted(shape)
+            order = "; its axes may be in another order" if is_transposed else ""
             raise CallError(
                 f"the weight {quoted(name)} is {_spelled(array.shape)}, "
-                f"but the layer takes {dims(shape)}{order}"
+                f"but the layer takes {_spelled(shape)}{order}"
             )
     return arrays

@@ -1,151 +1,206 @@
-"""The run loop. From the plan it takes the wiring, the settings and the figures to compare with."""
+"""The run loop. From the plan it takes the graph, and the figures to compare with."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
 
 import numpy as np
 
 from convplan.diagnostics import CallError
-from convplan.executor.given import planned_arrays
-from convplan.executor.kernels import KERNELS
-from convplan.executor.kernels.activation import activation
-from convplan.executor.kernels.base import Array, Operand, Step, Update, shown
-from convplan.executor.kernels.dense import BadToken
+from convplan.executor.dtypes import held_dtype
+from convplan.executor.kernels.base import Array, BadIndex, Operand, held, shown
 from convplan.executor.memory import Tensors
+from convplan.executor.prepared import LayerWeights, Prepared
 from convplan.executor.result import RunLayer
 from convplan.executor.supply import Supply
-from convplan.geometry import Dims
+from convplan.geometry import Dims, Shape
+from convplan.graph.graph import Graph
+from convplan.graph.nodes import Node, Value
 from convplan.planner.plan import Plan, PlannedLayer
 from convplan.text import dims
 
-_BUFFERS = ("mean", "variance")
-
 Progress = Callable[[PlannedLayer], object]
 """Called after each layer."""
+
+
+def _endings(graph: Graph) -> list[set[Value]]:
+    """For each layer, the tensors that nothing needs after it."""
+    last_use = dict.fromkeys(graph.inputs, 0)
+    for position, node in enumerate(graph.nodes):
+        for value in (*node.outputs, *node.weights_in_use.values(), *node.reads):
+            last_use[value] = position
+    endings: list[set[Value]] = [set() for _ in graph.nodes]
+    outputs = set(graph.outputs.values())
+    for value, position in last_use.items():
+        if endings and value not in outputs:
+            endings[position].add(value)
+    return endings
 
 
 class Executor:
     """`check` makes the first pass. With `keep`, `forward` makes more on the same weights."""
 
     def __init__(self, plan: Plan, supply: Supply, keep: bool) -> None:
-        self.plan, self._supply, self._keep = plan, supply, keep
         self.layers: list[RunLayer] = []
         self.seconds: list[float] = []  # each layer's least
         self.peak_bytes = 0
-        self._operands: dict[str, Operand] = {}
-        self._steps: list[tuple[Step, Update | None]] = []
-        self._outputs = {name: plan.tensors[name] for name in plan.outputs}
-        last_use = dict.fromkeys(plan.inputs, 0)
-        for position, layer in enumerate(plan.layers):
-            last_use |= dict.fromkeys((layer.name, *layer.from_), position)
-        last_use |= dict.fromkeys(self._outputs.values(), len(plan.layers))
-        self._ending: list[set[str]] = [set() for _ in range(len(plan.layers) + 1)]
-        for name, position in last_use.items():
-            self._ending[position].add(name)
+        self._plan, self._graph, self._supply, self._keep = plan, plan.graph, supply, keep
+        self._endings = _endings(plan.graph)
+        self._operands: dict[Value, Operand] = {}
+        self._prepared: list[Prepared] = []
+        self._lent: dict[Value, Array] = {}  # kept weights that other layers read
+        self._follow_data: set[Node] = set()  # layers whose weights are computed in each pass
 
     @np.errstate(all="ignore")  # an overflow shows in the outputs, as in any framework
     def check(self, progress: Progress | None = None) -> dict[str, Array]:
         """Run each layer and compare it with the plan. No outputs come where a kernel fails."""
         tensors = Tensors()
-        for name, x in self.plan.inputs.items():
-            self._add(tensors, name, self._supply.input(name), x.layout)
+        for value, x in zip(self._graph.inputs, self._plan.inputs.values(), strict=True):
+            tensors.add(value, self._supply.input(value))
+            self._note(value, tensors.arrays[value], x.layout, not self._supply.has_data)
         self.peak_bytes = tensors.bytes
-        for layer, ending in zip(self.plan.layers, self._ending, strict=False):
+        for layer, ending in zip(self._plan.layers, self._endings, strict=True):
             row = self._check_layer(layer, tensors, ending)
             self.layers.append(row)
             self.seconds.append(row.seconds)
             if row.actual is None:
                 return {}
             # Where a view has to reorder values, the copy takes its source's place.
-            replaced = ending & {*layer.from_} if layer.settings.storage == "view" else set()
+            replaced = ending & {*layer.node.inputs} if layer.settings.storage == "view" else set()
             tensors.drop(replaced)
             self.peak_bytes = max(self.peak_bytes, tensors.bytes)
             tensors.drop(ending - replaced)
             if progress:
                 progress(layer)
-        return self._shown(tensors.arrays)
+        return self._shown(self._graph.outputs, tensors.arrays)
 
     @np.errstate(all="ignore")
     def forward(self, progress: Progress | None = None) -> dict[str, Array]:
-        arrays = {name: self._supply.input(name) for name in self.plan.inputs}
-        for position, (step, finish) in enumerate(self._steps):
-            layer, start = self.plan.layers[position], perf_counter()
-            arrays[layer.name] = step.apply(*[arrays[name] for name in layer.from_])
-            if finish:
-                finish(arrays[layer.name])
+        arrays = self._lent | {value: self._supply.input(value) for value in self._graph.inputs}
+        for position, layer in enumerate(self._plan.layers):
+            node, prepared = layer.node, self._prepared[position]
+            if node in self._follow_data:
+                weights = self._weights(node, arrays)
+                prepared = Prepared(node, prepared.operands, weights, self._graph.dtype)
+            start = perf_counter()
+            arrays.update(
+                zip(node.outputs, prepared([arrays[x] for x in node.inputs]), strict=True)
+            )
             self.seconds[position] = min(self.seconds[position], perf_counter() - start)
-            for name in self._ending[position]:
-                del arrays[name]
+            for value in self._endings[position]:
+                del arrays[value]
             if progress:
                 progress(layer)
-        return self._shown(arrays)
+        return self._shown(self._graph.outputs, arrays)
 
-    def _shown(self, arrays: dict[str, Array]) -> dict[str, Array]:
-        return {
-            name: shown(arrays[tensor], self._operands[tensor].layout)
-            for name, tensor in self._outputs.items()
-        }
+    def _shown(
+        self, values: Mapping[str, Value], arrays: Mapping[Value, Array]
+    ) -> dict[str, Array]:
+        return {name: shown(arrays[x], self._operands[x].layout) for name, x in values.items()}
 
-    def _add(self, tensors: Tensors, name: str, array: Array, layout: str) -> None:
-        tensors.add(name, array)
-        self._operands[name] = Operand(array.shape, layout, array.dtype)
+    def _note(self, value: Value, array: Array, layout: str, is_random: bool) -> None:
+        self._operands[value] = Operand(array.shape, layout, array.dtype, is_random=is_random)
 
-    def _check_layer(self, layer: PlannedLayer, tensors: Tensors, ending: set[str]) -> RunLayer:
-        used: dict[str, Dims] = {}
+    def _weights(self, node: Node, arrays: Mapping[Value, Array]) -> LayerWeights:
+        dtype = held_dtype(node.output.dtype, self._graph.dtype)
+        return LayerWeights(node, dtype, self._supply, self._shown(node.borrowed, arrays))
 
-        def weights(
-            name: str, shape: Dims, low: float, high: float, axes: Sequence[int] | None = None
-        ) -> Array:
-            axes = axes or range(len(shape))
-            used[name] = tuple(shape[axis] for axis in axes)
-            owner = layer.weights_from or layer.name
-            return self._supply.weight(f"{owner}.{name}", shape, low, high, axes)
-
+    def _check_layer(self, layer: PlannedLayer, tensors: Tensors, ending: set[Value]) -> RunLayer:
+        node = layer.node
+        free = ending.difference(node.borrowed.values())
         operands = [
-            self._operands[name]._replace(spare=tensors.holders(name) <= ending)
-            for name in layer.from_
+            self._operands[value]._replace(spare=tensors.is_held_only_by(value, free))
+            for value in node.inputs
         ]
-        operands += [self._operands[layer.like]] if layer.like else []
+        if node.like:
+            operands.append(self._operands[node.like])
         row = RunLayer(
-            layer.name, layer.type, layer.shape, None, layer.params, None, layer.flops, 0.0, None
+            name=layer.name,
+            type=layer.type,
+            predicted=layer.shape,
+            actual=None,
+            predicted_params=layer.params,
+            actual_params=None,
+            flops=layer.flops,
+            seconds=0.0,
+            problem=None,
         )
+        weights = self._weights(node, tensors.arrays)
         try:
-            step, finish = KERNELS[layer.type].build(layer.settings, operands, weights), None
-            if (name := getattr(layer.settings, "activation", "identity")) != "identity":
-                finish = activation(name, weights)
+            prepared = Prepared(node, operands, weights, self._graph.dtype)
             start = perf_counter()
-            result = step.apply(*[tensors.arrays[name] for name in layer.from_])
-            if finish:
-                finish(result)
+            results = prepared([tensors.arrays[value] for value in node.inputs])
             seconds = perf_counter() - start
-        except BadToken as error:
+        except BadIndex as error:
             raise CallError(f"{layer.name} {error}") from None
         except CallError:
             raise
-        except (ValueError, IndexError, ArithmeticError) as error:  # the plan let too much through
-            return row._replace(problem=f"could not run: {error}")
+        except (ValueError, IndexError, TypeError, ArithmeticError) as error:
+            return row._replace(problem=f"could not run: {error}")  # the plan let too much through
         if self._keep:
-            self._steps.append((step, finish))
-        self._add(tensors, layer.name, result, step.layout)
-        learned = sum(math.prod(shape) for name, shape in used.items() if name not in _BUFFERS)
+            self._prepared.append(prepared)
+            if not all(map(tensors.is_stored, node.borrowed.values())):
+                self._follow_data.add(node)
+        self._add_results(
+            layer, tensors, list(zip(results, prepared.layouts, strict=True)), weights
+        )
+        actual = [
+            Shape(shown(array, layout).shape, layout)
+            for array, layout in zip(results, prepared.layouts, strict=True)
+        ]
         row = row._replace(
-            actual=shown(result, step.layout).shape,
-            actual_params=0 if layer.weights_from else learned,
-            seconds=seconds,
+            actual=actual[0].dims, actual_params=_learned(node, weights.shapes), seconds=seconds
         )
-        return row._replace(problem=_difference(row, planned_arrays(layer), used))
+        return row._replace(problem=_difference(node, row, actual, weights.shapes))
+
+    def _add_results(
+        self,
+        layer: PlannedLayer,
+        tensors: Tensors,
+        results: Sequence[tuple[Array, str]],
+        weights: LayerWeights,
+    ) -> None:
+        """Make a layer's outputs, and those of its weights that others read, known."""
+        node, has_random_weights = layer.node, not self._supply.has_weights
+        is_random = any(self._operands[value].is_random for value in node.reads)
+        if has_random_weights and weights.shapes.keys() - node.borrowed.keys():
+            is_random = True
+        is_stored = layer.settings.storage == "view" and all(map(tensors.is_stored, node.inputs))
+        for value, (array, layout) in zip(node.outputs, results, strict=True):
+            tensors.add(value, array, is_stored)
+            self._note(value, array, layout, is_random)
+        for name, value in node.weights_in_use.items():
+            array = np.ascontiguousarray(held(weights.lent[name], ""))
+            tensors.add(value, array, is_stored=True)
+            self._note(value, array, "", has_random_weights)
+            if self._keep:
+                self._lent[value] = array
 
 
-def _difference(row: RunLayer, planned: dict[str, Dims], used: dict[str, Dims]) -> str | None:
-    if row.actual != row.predicted:
-        return f"gives {dims(row.actual or ())}, but the plan says {dims(row.predicted)}"
-    if used != planned:
-        actual, predicted = (
-            ", ".join(f"{name} {dims(shape)}" for name, shape in arrays.items()) or "no weights"
-            for arrays in (used, planned)
-        )
-        return f"has {actual}, but the plan says {predicted}"
+def _learned(node: Node, used: Mapping[str, Dims]) -> int:
+    """The parameters among the arrays that a kernel used."""
+    if node.type == "constant":
+        return 0
+    others = {"mean", "variance", *node.borrowed}
+    return sum(math.prod(shape) for name, shape in used.items() if name not in others)
+
+
+def _spelled(arrays: Mapping[str, Dims]) -> str:
+    return ", ".join(f"{name} {dims(shape)}" for name, shape in arrays.items()) or "no weights"
+
+
+def _difference(
+    node: Node, row: RunLayer, outputs: Sequence[Shape], used: Mapping[str, Dims]
+) -> str | None:
+    """How a layer differs from the plan, if it does."""
+    for value, actual in zip(node.outputs, outputs, strict=True):
+        which = f" as {value.name}" if value.port else ""
+        if value.shape and actual.dims != value.shape.dims:
+            return f"gives {actual}{which}, but the plan says {value.shape}"
+        if value.shape and actual.layout != value.shape.layout:
+            return f"gives {actual.described}{which}, but the plan says {value.shape.described}"
+    if used != node.arrays():
+        return f"has {_spelled(used)}, but the plan says {_spelled(node.arrays())}"
     if row.actual_params != row.predicted_params:
         return f"has {row.actual_params:,} parameters, but the plan says {row.predicted_params:,}"
     return None

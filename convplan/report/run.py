@@ -4,13 +4,14 @@ from typing import TYPE_CHECKING
 
 from click import style
 
-from convplan.dtypes import BYTES_PER_VALUE
+from convplan.geometry import Dims
 from convplan.report.grid import grid
 from convplan.text import count, dims, printable
 from convplan.units import rounded_bytes
 
 if TYPE_CHECKING:
-    from convplan.executor.result import Run, RunLayer
+    from convplan.api.running import Run
+    from convplan.executor.result import RunLayer
 
 _HEADERS = ("Layer", "Predicted", "Actual", "Params", "Actual", "ms", "GFLOP/s", "")
 _ALIGNS = ("left", *["right"] * 6, "left")
@@ -20,15 +21,20 @@ def _speed(flops: int, seconds: float) -> str:
     return f"{flops / seconds / 1e9:,.1f}" if flops and seconds else ""
 
 
+def _shape(sizes: Dims) -> str:
+    return dims(sizes) or "scalar"
+
+
 def _cells(layer: "RunLayer") -> list[str]:
     has_params = layer.predicted_params or layer.actual_params
+    has_run = layer.actual is not None
     return [
         layer.name,
-        dims(layer.predicted),
-        "failed" if layer.actual is None else dims(layer.actual),
+        _shape(layer.predicted),
+        "failed" if layer.actual is None else _shape(layer.actual),
         f"{layer.predicted_params:,}" if has_params else "",
-        f"{layer.actual_params:,}" if has_params and layer.actual else "",
-        f"{layer.seconds * 1000:,.2f}" if layer.actual else "",
+        f"{layer.actual_params:,}" if has_params and has_run else "",
+        f"{layer.seconds * 1000:,.2f}" if has_run else "",
         _speed(layer.flops, layer.seconds),
         "ok" if layer.ok else "MISMATCH",
     ]
@@ -37,18 +43,19 @@ def _cells(layer: "RunLayer") -> list[str]:
 def _totals(run: "Run") -> list[tuple[str, str]]:
     plan, speed = run.plan, _speed(run.plan.totals.flops, run.seconds)
     params = sum(layer.actual_params or 0 for layer in run.layers)
-    peak = plan.totals.peak_activation_bytes // BYTES_PER_VALUE[plan.dtype]
-    peaks = peak * BYTES_PER_VALUE[run.dtype], run.peak_activation_bytes
+    used = plan.totals.params - plan.totals.unused_params
+    unused = f"; {plan.totals.unused_params:,} more never run" if plan.totals.unused_params else ""
+    peaks = run.planned_peak_bytes, run.peak_activation_bytes
     rows = [
-        ("Parameters", f"{plan.totals.params:,} predicted, {params:,} actual"),
+        ("Parameters", f"{used:,} predicted, {params:,} actual{unused}"),
         ("Peak activations", "{} predicted, {} actual".format(*map(rounded_bytes, peaks))),
         ("Time in layers", f"{run.seconds * 1000:,.2f} ms" + (speed and f" ({speed} GFLOP/s)")),
     ]
     for name, array in run.outputs.items():
-        low, high = array.min(), array.max()
+        low, high = float(array.min()), float(array.max())
         values = f"equal to {low:.4g}" if low == high else f"values from {low:.4g} to {high:.4g}"
         remark = values if run.is_finite(name) else "with infinite or NaN values"
-        rows.append(("Output", f"{name}: {dims(array.shape)}, {remark}"))
+        rows.append(("Output", f"{name}: {_shape(array.shape)}, {remark}"))
     return rows
 
 

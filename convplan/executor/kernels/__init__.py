@@ -4,9 +4,15 @@ A kernel works out every size from its input arrays and the layer's settings. It
 plan, `Window` or a kind's shape rules, or a wrong rule would agree with itself.
 """
 
-from convplan.executor.kernels import activation, conv, dense, merge, norm, pool, reshape, resize
-from convplan.executor.kernels.base import KERNELS
+from importlib import import_module
 
-__all__ = [
-    "KERNELS", "activation", "conv", "dense", "merge", "norm", "pool", "reshape", "resize",
-]  # fmt: skip
+from convplan.executor.kernels.base import KERNELS, Kernel
+from convplan.layers import KINDS
+
+
+def kernel_of(kind: str) -> Kernel:
+    """A family of kernels is named as its kinds' is, and is imported when it is first needed."""
+    if kind not in KERNELS:
+        family = KINDS[kind].__module__.rpartition(".")[2]
+        import_module(f"{__name__}.{family}")
+    return KERNELS[kind]

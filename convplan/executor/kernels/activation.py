@@ -13,7 +13,6 @@ from convplan.executor.kernels.base import (
     Step,
     Update,
     Weights,
-    held_layout,
     in_blocks,
     kernel,
     overwriting,
@@ -22,6 +21,13 @@ from convplan.layers.activation import Clip, Prelu, Softmax
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _TAIL_RATE = 0.2316419  # as in Abramowitz and Stegun, 26.2.17
+
+
+def _relu(x: Array) -> None:
+    if x.dtype.kind == "f":
+        x.clip(0, np.inf, out=x)  # four times as fast as np.maximum(x, 0)
+    else:
+        np.maximum(x, 0, out=x)
 
 
 def _leaky(x: Array, slope: float | Array = 0.01) -> None:
@@ -91,26 +97,31 @@ def _tail_polynomial(dtype: np.dtype[Any]) -> Array:
     return fitted.astype(dtype)
 
 
+def normal_tail(a: Array) -> Array:
+    """1 − Φ(a), for values from 0 to 10. Beyond that, slow subnormal numbers would come up."""
+    t = a + 1 / _TAIL_RATE
+    np.reciprocal(t, out=t)
+    highest, *rest = _tail_polynomial(a.dtype)
+    tail: Array = t * highest
+    for coefficient in rest:
+        tail += coefficient
+        tail *= t
+    np.square(a, out=t)
+    t *= -0.5
+    tail *= np.exp(t, out=t)
+    return tail
+
+
 def _gelu(x: Array, approximate: bool = False) -> None:
     if approximate:
         x *= 0.5 + 0.5 * np.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x))
         return
-    # x × Φ(x) = max(x, 0) − |x| × (1 − Φ(|x|)). The cap keeps slow subnormal numbers out.
+    # x × Φ(x) = max(x, 0) − |x| × (1 − Φ(|x|))
     a = np.abs(x)
     a.clip(0, 10, out=a)
-    t = a + 1 / _TAIL_RATE
-    np.reciprocal(t, out=t)
-    highest, *rest = _tail_polynomial(x.dtype)
-    tail = t * highest
-    for coefficient in rest:
-        tail += coefficient
-        tail *= t
-    tail *= a
-    a *= a
-    a *= -0.5
-    tail *= np.exp(a, out=a)
+    a *= normal_tail(a)
     x.clip(0, np.inf, out=x)
-    x -= tail
+    x -= a
 
 
 def _softmax(x: Array, log: bool) -> None:
@@ -133,7 +144,7 @@ def _channel_softmax(rows: Array, log: bool) -> None:
 
 
 _DIRECT: dict[str, Update] = {
-    "relu": lambda x: x.clip(0, np.inf, out=x),  # four times as fast as np.maximum(x, 0)
+    "relu": _relu,
     "relu6": lambda x: x.clip(0, 6, out=x),
     "abs": lambda x: np.abs(x, out=x),
     "tanh": lambda x: np.tanh(x, out=x),
@@ -173,14 +184,16 @@ def pointwise(layer: Any, inputs: Sequence[Operand], weights: Weights) -> Step:
 
 @kernel("clip")
 def clip(layer: Clip, inputs: Sequence[Operand], weights: Weights) -> Step:
-    return overwriting(inputs[0], lambda x: np.clip(x, layer.min, layer.max, out=x))
+    return overwriting(
+        inputs[0], lambda x: np.clip(x, layer.min, layer.max, out=x, casting="unsafe")
+    )
 
 
 @kernel("prelu")
 def prelu(layer: Prelu, inputs: Sequence[Operand], weights: Weights) -> Step:
     x = inputs[0]
     if layer.slopes == "value":
-        axes = [held_layout(x.layout)[1:].index(letter) for letter in x.layout.lstrip("N")]
+        axes = [x.axis(letter) - 1 for letter in x.layout.lstrip("N")]
         slopes = weights("slope", x.shape[1:], 0.1, 0.4, axes).ravel()
     else:
         slopes = weights("slope", (x.channels if layer.slopes == "channel" else 1,), 0.1, 0.4)
@@ -190,8 +203,8 @@ def prelu(layer: Prelu, inputs: Sequence[Operand], weights: Weights) -> Step:
 @kernel("softmax", "log_softmax", copies=2)
 def softmax(layer: Softmax, inputs: Sequence[Operand], weights: Weights) -> Step:
     x = inputs[0]
-    if layer.axis == "C":
-        return overwriting(x, activation(layer.type, weights))
     axis, log = x.axis(layer.axis), layer.type != "softmax"
+    if axis == len(x.shape) - 1:
+        return overwriting(x, activation(layer.type, weights))
     grouped = math.prod(x.shape[:axis]), x.shape[axis], -1
     return overwriting(x, lambda array: _softmax(array.reshape(grouped), log))

@@ -1,17 +1,18 @@
 """What kernels share.
 
 Whatever its layout in the spec, a tensor is held as one contiguous array of batch, spatial axes
-and channels, because a convolution's windows are quickest to gather in that order.
+and channels, because a convolution's windows are quickest to gather in that order. A tensor
+without letters keeps its order. One that has no batch axis is held behind an axis of size 1.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from convplan.geometry import Dims
+from convplan.geometry import Dims, is_layout
 
 Array = NDArray[Any]
 Update = Callable[[Array], object]
@@ -23,22 +24,24 @@ BLOCK = 2**16
 T = TypeVar("T")
 
 
-def held_layout(layout: str) -> str:
-    return "N" + layout.strip("NC") + "C"
+def is_channels_first(layout: str) -> bool:
+    return bool(layout) and not layout.endswith("C")
 
 
 def shown(array: Array, layout: str) -> Array:
     """A view of a held array in the spec's layout."""
-    if layout[-1] != "C":
-        array = np.moveaxis(array, -1, 1)
-    return array if layout[0] == "N" else array[0]
+    if is_channels_first(layout):
+        array = array.transpose(0, -1, *range(1, array.ndim - 1))
+    return array if layout.startswith("N") else array[0, ...]
 
 
 def held(array: Array, layout: str) -> Array:
     """The inverse of `shown`. The view is not contiguous where the channels came first."""
-    if layout[0] != "N":
+    if not layout.startswith("N"):
         array = array[None]
-    return array if layout[-1] == "C" else np.moveaxis(array, 1, -1)
+    if is_channels_first(layout):
+        array = array.transpose(0, *range(2, array.ndim), 1)
+    return array
 
 
 class Operand(NamedTuple):
@@ -48,6 +51,7 @@ class Operand(NamedTuple):
     layout: str  # as shown
     dtype: np.dtype[Any]
     spare: bool = False  # nothing reads it later, so it may be overwritten
+    is_random: bool = False  # its values follow from some that the run made up
 
     @property
     def spatial(self) -> Dims:
@@ -57,9 +61,43 @@ class Operand(NamedTuple):
     def channels(self) -> int:
         return self.shape[-1]
 
+    @property
+    def channels_first(self) -> bool:
+        return is_channels_first(self.layout)
+
+    @property
+    def batched(self) -> bool:
+        return self.layout.startswith("N")
+
+    @property
+    def rank(self) -> int:
+        """The number of axes that the spec shows."""
+        return len(self.shape) if self.batched else len(self.shape) - 1
+
+    def position(self, name: str | int) -> int:
+        """Where an axis stands in the shown array."""
+        if isinstance(name, int):
+            return range(self.rank)[name]
+        return self.layout.index(name) if self.layout else self.rank - 1
+
+    def positions(self, names: str | int | tuple[str | int, ...]) -> Dims:
+        return tuple(map(self.position, names if isinstance(names, tuple) else [names]))
+
     def axis(self, name: str | int) -> int:
-        letter = self.layout[name] if isinstance(name, int) else name
-        return held_layout(self.layout).index(letter)
+        """Where an axis stands in the held array."""
+        position = self.position(name)
+        if not self.layout:
+            return position + 1
+        return f"N{self.layout.strip('NC')}C".index(self.layout[position])
+
+    def behind_batch(self, letters: str) -> str:
+        """A layout with these letters, and with a batch axis if this tensor has one."""
+        return "N" + letters if self.batched else letters
+
+    def layout_without(self, positions: Collection[int]) -> str:
+        """The letters that are left when some axes go, if they still make a layout."""
+        left = "".join(name for p, name in enumerate(self.layout) if p not in positions)
+        return left if "C" in left and is_layout(left) else ""
 
     def each(self, value: T | tuple[T, ...]) -> tuple[T, ...]:
         """A setting for each spatial axis."""
@@ -67,6 +105,11 @@ class Operand(NamedTuple):
 
 
 class Weights(Protocol):
+    """Where a kernel gets the layer's arrays."""
+
+    dtype: np.dtype[Any]
+    """The type of the arrays, and of the layer's first output."""
+
     def __call__(
         self, name: str, shape: Dims, low: float, high: float, axes: Sequence[int] | None = None
     ) -> Array:
@@ -77,30 +120,80 @@ class Weights(Protocol):
 
 
 class Step(NamedTuple):
-    """A layer that is ready to run."""
+    """A layer with one output, ready to run."""
 
     apply: Callable[..., Array]  # takes the arrays that `from` names
     layout: str
 
 
-Build = Callable[[Any, Sequence[Operand], Weights], Step]
+class Fork(NamedTuple):
+    """A layer with several outputs, ready to run."""
+
+    apply: Callable[..., Sequence[Array]]
+    layouts: Sequence[str]
+
+
+Build = Callable[[Any, Sequence[Operand], Weights], Step | Fork]
 """From a layer's settings and its operands: those of `from`, then that of `like`."""
+B = TypeVar("B", bound=Build)
 
 
 class Kernel(NamedTuple):
     build: Build
     copies: int  # temporaries as large as its input or output; most kernels work in blocks instead
+    own_types: Collection[int]  # the inputs that are not first converted to the output's type
 
 
 KERNELS: dict[str, Kernel] = {}
 
 
-def kernel(*kinds: str, copies: int = 0) -> Callable[[Build], Build]:
-    def register(build: Build) -> Build:
-        KERNELS.update(dict.fromkeys(kinds, Kernel(build, copies)))
+def kernel(*kinds: str, copies: int = 0, own_types: Collection[int] = ()) -> Callable[[B], B]:
+    """Register the function that prepares these kinds of layer."""
+
+    def register(build: B) -> B:
+        KERNELS.update(dict.fromkeys(kinds, Kernel(build, copies, own_types)))
         return build
 
     return register
+
+
+def held_apart(result: Array, layout: str, sources: Sequence[Array]) -> Array:
+    """A shown array as it is held, in memory that it shares with none of `sources`."""
+    array = held(np.asarray(result), layout)
+    if any(np.may_share_memory(array, source) for source in sources):
+        return array.copy()
+    return np.ascontiguousarray(array)
+
+
+def on_shown(inputs: Sequence[Operand], function: Callable[..., Array], layout: str) -> Step:
+    """A step whose `function` takes and gives arrays as the spec shows them."""
+
+    def apply(*arrays: Array) -> Array:
+        views = [shown(array, x.layout) for array, x in zip(arrays, inputs, strict=False)]
+        return held_apart(function(*views), layout, arrays)
+
+    return Step(apply, layout)
+
+
+class BadIndex(Exception):
+    """The data is at fault, not the plan. The message reads on from the layer's name."""
+
+
+def as_indices(values: Array, source: Operand, allowed: range, what: str) -> Array:
+    """Values as positions along an axis. Raises BadIndex for one that is not `allowed`."""
+    indices = values.astype(np.intp)
+    if source.is_random:
+        # Arithmetic can take made-up values anywhere, and that is no fault of the network's.
+        indices %= allowed.stop
+        wrong = values != np.trunc(values) if values.dtype.kind == "f" else np.False_
+    else:
+        wrong = (indices != values) | (indices < allowed.start) | (indices >= allowed.stop)
+    if wrong.any():
+        raise BadIndex(
+            f"needs {what}, whole numbers from {allowed.start:,} to {allowed.stop - 1:,}, "
+            f"but gets {values[wrong].flat[0]:.10g}"
+        )
+    return indices
 
 
 def overwriting(x: Operand, *updates: Update) -> Step:

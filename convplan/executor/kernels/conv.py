@@ -25,7 +25,7 @@ Product = Callable[[Array, Array], object]
 def kernel_weights(x: Operand, weights: Weights, shape: Dims, terms: float) -> Array:
     """A kernel with its filters last. Each output is a sum of `terms` products."""
     bound, last = math.sqrt(6 / terms), len(shape) - 1  # He's scale, which a ReLU halves again
-    axes = None if x.layout[-1] == "C" else (last, last - 1, *range(last - 1))
+    axes = (last, last - 1, *range(last - 1)) if x.channels_first else None
     return weights("kernel", shape, -bound, bound, axes)
 
 
@@ -139,7 +139,7 @@ def _spreading(layer: ConvTranspose, x: Operand) -> Iterator[tuple[Axis, int]]:
         yield axis, size
 
 
-def _landings(axis: Axis, size: int, part: slice) -> list[tuple[int, slice, slice]]:
+def landings(axis: Axis, size: int, part: slice) -> list[tuple[int, slice, slice]]:
     """For each tap: which of a tile's rows it carries into the output, and to where."""
     found = []
     for tap in range(axis.kernel):
@@ -171,7 +171,7 @@ def conv_transpose(layer: ConvTranspose, inputs: Sequence[Operand], weights: Wei
             rows = tile.reshape(-1, groups, reads).swapaxes(0, 1)
             columns = shares.reshape(taps, -1, groups, count // groups).swapaxes(1, 2)
             np.matmul(rows, matrices, out=columns)
-            for landing in product(*map(_landings, axes, spatial, box[1:])):
+            for landing in product(*map(landings, axes, spatial, box[1:])):
                 tap, source, target = zip(*landing, strict=True)
                 result[box[0], *target] += shares[*tap, :, *source]
         return result

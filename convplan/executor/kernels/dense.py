@@ -5,18 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convplan.executor.kernels.base import BLOCK, Array, Operand, Step, Weights, kernel
+from convplan.executor.kernels.base import BLOCK, Array, Operand, Step, Weights, as_indices, kernel
 from convplan.executor.kernels.conv import kernel_weights, with_bias
 from convplan.layers.dense import Dense, Embedding
-
-
-class BadToken(Exception):
-    """The data is at fault, not the plan. The message reads on from the layer's name."""
-
-
-def token_limit(layer: Embedding, dtype: np.dtype[np.floating]) -> int:
-    """Ids travel as floats like all values, so each must be one that a float holds exactly."""
-    return min(layer.vocabulary, 2 << np.finfo(dtype).nmant)
 
 
 @kernel("dense")
@@ -40,22 +31,21 @@ def dense(layer: Dense, inputs: Sequence[Operand], weights: Weights) -> Step:
     return Step(apply, x.layout)
 
 
-@kernel("embedding")
+@kernel("embedding", own_types=[0])
 def embedding(layer: Embedding, inputs: Sequence[Operand], weights: Weights) -> Step:
+    x = inputs[0]
     table = weights("table", (layer.vocabulary, layer.dim), -1.0, 1.0)
-    limit = token_limit(layer, table.dtype)
+    positions = x.shape[:-1] if x.layout else x.shape
+    limit = layer.vocabulary
+    if x.dtype.kind == "f":  # above this, a float may already have been rounded to another id
+        limit = min(limit, 2 << np.finfo(x.dtype).nmant)
 
     def apply(array: Array) -> Array:
         result = np.empty((array.size, layer.dim), table.dtype)
         for start in range(0, array.size, BLOCK):
-            values = array.ravel()[start : start + BLOCK]
-            ids = values.astype(np.intp)
-            if (wrong := (ids != values) | (ids < 0) | (ids >= limit)).any():
-                raise BadToken(
-                    f"needs token ids, whole numbers from 0 to {limit - 1:,}, "
-                    f"but gets {values[wrong][0]:.10g}"
-                )
-            table.take(ids, 0, result[start : start + BLOCK], "clip")  # "raise" would copy twice
-        return result.reshape(*array.shape[:-1], layer.dim)
+            part = slice(start, start + BLOCK)
+            ids = as_indices(array.ravel()[part], x, range(limit), "token ids")
+            table.take(ids, 0, result[part], "clip")  # "raise" would copy twice
+        return result.reshape(*positions, layer.dim)
 
-    return Step(apply, inputs[0].layout)
+    return Step(apply, x.layout)

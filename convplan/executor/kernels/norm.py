@@ -1,5 +1,6 @@
 """Normalisation and scaling, as at inference."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,7 +18,15 @@ from convplan.executor.kernels.base import (
     per_channel,
 )
 from convplan.executor.kernels.pool import mean_of_rows
-from convplan.layers.norm import BatchNorm, GroupNorm, LocalResponseNorm, Norm, Rescale, Scale
+from convplan.layers.norm import (
+    BatchNorm,
+    GroupNorm,
+    LayerNorm,
+    LocalResponseNorm,
+    Norm,
+    Rescale,
+    Scale,
+)
 
 
 def _scale(x: Operand, weights: Weights) -> Array:
@@ -48,16 +57,34 @@ def batch_norm(layer: BatchNorm, inputs: Sequence[Operand], weights: Weights) ->
     return overwriting(x, *_affine(x, factor, (0 if bias is None else bias) - mean * factor))
 
 
-@kernel("layer_norm")
-def layer_norm(layer: Norm, inputs: Sequence[Operand], weights: Weights) -> Step:
+@kernel("layer_norm", "rms_norm", copies=2)
+def layer_norm(layer: LayerNorm, inputs: Sequence[Operand], weights: Weights) -> Step:
     x = inputs[0]
+    in_spec_order = [x.axis(position) for position in sorted(x.positions(layer.axis))]
+    axes = tuple(sorted(in_spec_order))
+    sizes, order = tuple(x.shape[a] for a in axes), [axes.index(a) for a in in_spec_order]
+    scale = weights("scale", sizes, 0.5, 1.2, order) if layer.scale else None
+    bias = weights("bias", sizes, -0.1, 0.1, order) if layer.center else None
+    width, subtracts_mean = math.prod(sizes), layer.type == "layer_norm"
 
-    def normalise(rows: Array) -> None:
-        rows -= np.einsum("pc->p", rows)[:, None] / x.channels
-        rows /= np.sqrt(np.vecdot(rows, rows) / x.channels + layer.epsilon)[:, None]
+    def normalise_rows(rows: Array) -> None:
+        if subtracts_mean:
+            rows -= np.einsum("pc->p", rows)[:, None] / width
+        rows *= (np.vecdot(rows, rows)[:, None] / width + layer.epsilon) ** -0.5
+        if scale is not None:
+            rows *= scale.ravel()
+        if bias is not None:
+            rows += bias.ravel()
 
-    learned = _affine(x, *_learned(layer, x, weights))
-    return overwriting(x, in_blocks(normalise, x.channels), *learned)
+    def normalise_moved(array: Array) -> None:
+        moved = np.moveaxis(array, axes, range(-len(axes), 0))
+        rows = moved.copy()
+        in_blocks(normalise_rows, width)(rows)
+        moved[...] = rows
+
+    if axes[0] == len(x.shape) - len(axes):  # they are the last axes already
+        return overwriting(x, in_blocks(normalise_rows, width))
+    return overwriting(x, normalise_moved)
 
 
 @kernel("group_norm", "instance_norm", copies=4)

@@ -46,7 +46,9 @@ def _sliding(x: Operand, axes: Sequence[Axis], combine: np.ufunc, fill: float) -
 def max_pool(layer: MaxPool, inputs: Sequence[Operand], weights: Weights) -> Step:
     x, stride = inputs[0], layer.stride or layer.kernel
     axes = axes_of(x, layer.kernel, stride, layer.dilation, layer.padding, layer.ceil_mode)
-    return _sliding(x, axes, np.maximum, -math.inf)
+    if x.dtype.kind == "f":
+        return _sliding(x, axes, np.maximum, -math.inf)
+    return _sliding(x, axes, np.maximum, 0 if x.dtype == bool else np.iinfo(x.dtype).min)
 
 
 def _counted(axis: Axis, with_padding: bool, dtype: np.dtype[np.floating]) -> Array:
@@ -84,7 +86,7 @@ def global_pool(layer: GlobalPool, inputs: Sequence[Operand], weights: Weights) 
         pooled = mean_of_rows(rows) if "avg" in layer.type else _reduce_rows(np.maximum, rows)
         return pooled.reshape(len(array), *kept, x.channels)
 
-    return Step(apply, x.layout if kept else "NC" if x.layout[0] == "N" else "C")
+    return Step(apply, x.layout if kept else x.behind_batch("C"))
 
 
 def _reduce_rows(combine: np.ufunc, rows: Array) -> Array:

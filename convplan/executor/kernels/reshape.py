@@ -15,7 +15,15 @@ from convplan.executor.kernels.base import (
     shown,
 )
 from convplan.geometry import Shape
-from convplan.layers.reshape import ChannelShuffle, Identity, Permute, PixelShuffle, Reshape, Slice
+from convplan.layers.reshape import (
+    ChannelShuffle,
+    Identity,
+    Permute,
+    PixelShuffle,
+    PixelUnshuffle,
+    Reshape,
+    Slice,
+)
 
 
 @kernel("identity", "dropout")
@@ -26,14 +34,14 @@ def identity(layer: Identity, inputs: Sequence[Operand], weights: Weights) -> St
 def _rearranged(x: Operand, layout: str, change: Callable[[Array], Array], copy: bool) -> Step:
     """A step that changes the array as the spec shows it, but always with a batch axis."""
     old, letters = "N" + x.layout.lstrip("N"), layout.lstrip("N")
-    new = "N" + letters + "C" * ("C" not in letters)
+    new = "N" + letters if "C" in letters else f"N{letters}C"
 
     def apply(array: Array) -> Array:
         result = change(shown(array, old))
         result = held(result if "C" in letters else result[..., None], new)
         return result.copy() if copy else np.ascontiguousarray(result)
 
-    return Step(apply, new if x.layout[0] == "N" else new[1:])
+    return Step(apply, x.behind_batch(new[1:]))
 
 
 @kernel("flatten", copies=1)
@@ -75,4 +83,14 @@ def pixel_shuffle(layer: PixelShuffle, inputs: Sequence[Operand], weights: Weigh
     split = (*x.shape[:-1], -1, *[layer.scale] * rank)
     order = (0, *(a for axis in range(1, rank + 1) for a in (axis, axis + rank + 1)), rank + 1)
     shape = (x.shape[0], *(size * layer.scale for size in x.spatial), -1)
+    return Step(lambda array: array.reshape(split).transpose(order).copy().reshape(shape), x.layout)
+
+
+@kernel("pixel_unshuffle")
+def pixel_unshuffle(layer: PixelUnshuffle, inputs: Sequence[Operand], weights: Weights) -> Step:
+    x, rank = inputs[0], len(inputs[0].spatial)
+    cells = [size // layer.scale for size in x.spatial]
+    split = (x.shape[0], *(size for count in cells for size in (count, layer.scale)), x.channels)
+    order = (0, *range(1, 2 * rank + 2, 2), *range(2, 2 * rank + 1, 2))
+    shape = (x.shape[0], *cells, -1)
     return Step(lambda array: array.reshape(split).transpose(order).copy().reshape(shape), x.layout)

@@ -1,6 +1,8 @@
 """Pad, crop and upsample."""
 
+import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,13 +24,23 @@ def _halves(inner: Dims, outer: Dims) -> list[Pair]:
     return [(gap // 2, gap - gap // 2) for gap in gaps]
 
 
-@kernel("pad", copies=1)
-def pad(layer: Pad, inputs: Sequence[Operand], weights: Weights) -> Step:
+def _pad_widths(layer: Pad, inputs: Sequence[Operand]) -> list[Pair]:
+    """What is added before and after each axis of the held array."""
     x = inputs[0]
     if layer.padding is None:
-        widths = [(0, 0), *_halves(x.spatial, _target(layer, inputs)), (0, 0)]
-    else:
-        widths = [(0, 0), *margins(layer.padding, x), (0, 0)]
+        return [(0, 0), *_halves(x.spatial, _target(layer, inputs)), (0, 0)]
+    if layer.axis is None:
+        return [(0, 0), *margins(layer.padding, x), (0, 0)]
+    positions, widths = x.positions(layer.axis), [(0, 0)] * len(x.shape)
+    sides = layer.padding if isinstance(layer.padding, tuple) else (layer.padding,) * len(positions)
+    for position, pair in zip(positions, margins(sides, x), strict=True):
+        widths[x.axis(position)] = pair
+    return widths
+
+
+@kernel("pad", copies=1)
+def pad(layer: Pad, inputs: Sequence[Operand], weights: Weights) -> Step:
+    x, widths = inputs[0], _pad_widths(layer, inputs)
 
     def apply(array: Array) -> Array:
         if layer.mode == "zeros":
@@ -51,30 +63,65 @@ def crop(layer: Crop, inputs: Sequence[Operand], weights: Weights) -> Step:
     return Step(lambda array: array[:, *kept].copy(), x.layout)
 
 
-def _resample(layer: Upsample, array: Array, axis: int, size: int, factor: float | None) -> Array:
+class Taps(NamedTuple):
+    """For each tap and each output along one axis: the row that it reads, and its share."""
+
+    rows: Array
+    shares: Array | None  # None where one row is taken as it is
+
+
+def _cubic(distance: Array, a: float) -> Array:
+    """Keys's cubic filter, whose slope at a distance of 1 is `a`."""
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = a * (((distance - 5) * distance + 8) * distance - 4)
+    return np.where(distance < 1, near, np.where(distance < 2, far, 0))
+
+
+def _antialiased(mode: str, centres: Array, ratio: float, n: int) -> Taps:
+    """The filter is widened by `ratio`, cut off at the edges, and scaled to add up to 1."""
+    widening = max(ratio, 1)
+    support = widening if mode == "linear" else 2 * widening
+    first = np.floor(centres - support + 0.5).clip(0, None)
+    rows = first + np.arange(min(2 * math.ceil(support) + 1, n), dtype=centres.dtype)[:, None]
+    distance = abs(rows + 0.5 - centres) / widening
+    shares = (1 - distance).clip(0, None) if mode == "linear" else _cubic(distance, -0.5)
+    shares[rows >= n] = 0
+    return Taps(rows, shares / shares.sum(0))
+
+
+def _taps(layer: Upsample, n: int, size: int, factor: float | None, real: type[Any]) -> Taps:
     """Positions are worked out in the array's own precision, as PyTorch does."""
-    n, real = array.shape[axis], array.dtype.type
-    index, ratio = np.arange(size, dtype=real), real(1 / factor) if factor else real(n) / real(size)
-
-    def rows_at(positions: Array) -> Array:
-        rows: Array = array.take(positions.astype(np.intp), axis, mode="clip")
-        return rows
-
-    if layer.mode != "linear":
-        positions = (index + 0.5 * (layer.mode == "nearest_exact")) * ratio
-        return rows_at(positions.astype(np.float32))  # PyTorch breaks ties in float32
-    if size == n:  # whatever the factor
-        return array.copy()
+    index = np.arange(size, dtype=real)
+    ratio = real(1 / factor) if factor else real(n) / real(size)
+    if layer.mode in ("nearest", "nearest_exact"):
+        if layer.mode == "nearest_exact":
+            index += 0.5
+        return Taps((index * ratio).astype(np.float32)[None], None)  # PyTorch's ties are float32's
+    if size == n and (layer.mode == "linear" or layer.antialias):  # whatever the factor
+        return Taps(index[None], None)
     if layer.align_corners:
-        positions = index * (real(n - 1) / real(max(size - 1, 1)))
-    else:
-        positions = np.maximum((index + 0.5) * ratio - 0.5, 0)
-    share, rows = np.modf(positions)
-    low, high = rows_at(rows), rows_at(rows + 1)
-    low *= spread(1 - share, axis, array.ndim)
-    high *= spread(share, axis, array.ndim)
-    low += high
-    return low
+        ratio = real(n - 1) / real(size - 1) if size > 1 else real(0)
+    if layer.antialias:
+        return _antialiased(layer.mode, (index + 0.5) * ratio, ratio, n)
+    positions = index * ratio if layer.align_corners else (index + 0.5) * ratio - 0.5
+    if layer.mode == "linear":
+        share, row = np.modf(np.maximum(positions, 0))
+        return Taps(np.stack([row, row + 1]), np.stack([1 - share, share]))
+    rows = np.floor(positions) + np.arange(-1, 3, dtype=real)[:, None]
+    return Taps(rows, _cubic(abs(rows - positions), -0.75))
+
+
+def _resampled(array: Array, axis: int, taps: Taps) -> Array:
+    rows = taps.rows.astype(np.intp)
+    result: Array = array.take(rows[0], axis, mode="clip")
+    if taps.shares is None:
+        return result
+    result *= spread(taps.shares[0], axis, array.ndim)
+    for own_rows, shares in zip(rows[1:], taps.shares[1:], strict=True):
+        term = array.take(own_rows, axis, mode="clip")
+        term *= spread(shares, axis, array.ndim)
+        result += term
+    return result
 
 
 @kernel("upsample", copies=3)
@@ -85,10 +132,21 @@ def upsample(layer: Upsample, inputs: Sequence[Operand], weights: Weights) -> St
         sizes = _target(layer, inputs)
     else:
         sizes = tuple(int(n * f) for n, f in zip(x.spatial, x.each(layer.scale), strict=True))
+    real = np.float64 if x.dtype == np.float64 else np.float32
+    rounds = x.dtype.kind != "f" and layer.mode in ("linear", "cubic")
+    passes = [
+        (axis, _taps(layer, x.shape[axis], size, factors[axis - 1], real))
+        for axis, size in shrinking_first(x, sizes)
+    ]
 
     def apply(array: Array) -> Array:
-        for axis, size in shrinking_first(x, sizes):
-            array = _resample(layer, array, axis, size, factors[axis - 1])
+        if rounds:
+            array = array.astype(real)
+        for axis, taps in passes:
+            array = _resampled(array, axis, taps)
+        if rounds and x.dtype != bool:
+            limits = np.iinfo(x.dtype)
+            return array.round().clip(limits.min, limits.max)
         return array
 
     return Step(apply, x.layout)

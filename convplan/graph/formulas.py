@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from convplan.diagnostics import LayerError
-from convplan.geometry import Shape, larger, smaller
+from convplan.geometry import MAX_SIZE, Shape, larger, smaller
 from convplan.graph.nodes import Value
 from convplan.layers import Layer
 
@@ -367,9 +367,12 @@ class Computed(NamedTuple):
 
 
 def _is_symbolic(setting: Any) -> bool:
+    """True for a symbolic size, and for one of the vast ones with which a search tests a limit."""
     if isinstance(setting, tuple):
         return any(map(_is_symbolic, setting))
-    return not isinstance(setting, int | float | str)
+    if isinstance(setting, int):
+        return setting > MAX_SIZE
+    return not isinstance(setting, float | str)
 
 
 def _example(setting: Any) -> Any:

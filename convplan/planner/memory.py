@@ -44,7 +44,7 @@ def _lifetimes(
 ) -> tuple[dict[Value, Value], dict[Value, int]]:
     """Whose storage each tensor lies in, and the last step that reads each storage.
 
-    Weights and views of them lie in no activation's storage, and are left out.
+    Weights, and views and transposes of them, lie in no activation's storage, and are left out.
     """
     holder = {value: value for value in inputs}
     last_read: dict[Value, int] = {}
@@ -52,6 +52,8 @@ def _lifetimes(
         for value in node.reads:
             if value in holder:
                 last_read[holder[value]] = step
+        if node.type == "transpose" and node.inputs[0] not in holder:
+            continue  # a weight is read in another order, not copied
         if not node.layer or node.layer.storage != "view":
             for value in node.outputs:
                 holder[value] = value

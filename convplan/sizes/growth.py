@@ -8,11 +8,35 @@ import math
 from collections.abc import Mapping
 
 from convplan.geometry import Shape
+from convplan.graph.formulas import Size, sizes_in
 from convplan.graph.nodes import Node, Value
-from convplan.layers import Layer, activation, conv, dense, merge, norm, pool, reshape, resize
+from convplan.layers import (
+    Layer,
+    activation,
+    attention,
+    axes,
+    conv,
+    dense,
+    functions,
+    indexing,
+    merge,
+    norm,
+    patches,
+    pool,
+    products,
+    recurrent,
+    reductions,
+    reshape,
+    resize,
+    tensors,
+)
 from convplan.layers.sliding import Sliding
 
 _FIXED_REACH = (
+    attention.Attention,
+    functions.Unary,
+    recurrent.Recurrent,
+    reshape.PixelUnshuffle,
     activation.Activation,
     dense.Dense,
     dense.Embedding,
@@ -29,6 +53,27 @@ _FIXED_REACH = (
 
 _GROWING = (
     *_FIXED_REACH,
+    attention.DotProductAttention,
+    axes.Expand,
+    axes.Tile,
+    axes.Transpose,
+    axes.View,
+    functions.Cast,
+    functions.Function,
+    indexing.Flip,
+    indexing.Gather,
+    indexing.Overwrite,
+    indexing.Roll,
+    indexing.Split,
+    indexing.Stack,
+    patches.Frames,
+    patches.Unfold,
+    products.Matmul,
+    reductions.Cumsum,
+    reductions.Normalize,
+    reductions.Reduce,
+    reductions.TopK,
+    tensors.Held,
     conv.Convolution,
     pool.AdaptivePool,
     pool.Pool,
@@ -43,7 +88,7 @@ _GROWING = (
 def never_falls(figure: str, largest: Mapping[Value, Shape]) -> bool:
     """`largest` holds each tensor's shape at the largest input that is in question."""
     layers = {y.producer: y.producer.layer for y in largest if y.producer.layer}
-    if not all(map(_output_grows, layers.values())):
+    if not all(map(_output_grows, layers.values())) or not all(map(_settings_grow, layers)):
         return False
     if figure == "flops":
         return not any(
@@ -65,13 +110,41 @@ def _output_grows(layer: Layer) -> bool:
     return isinstance(layer, _GROWING)
 
 
+def _settings_grow(node: Node) -> bool:
+    """True unless a setting that is computed from the input's size may make the layer smaller."""
+    for key, setting in node.computed.settings.items() if node.computed else ():
+        varying = [size for size in sizes_in(setting) if size.value is None]
+        if not varying:
+            continue
+        # The size that -1 stands for shrinks where the others grow.
+        if key != "shape" or any(type(size) is int and size == -1 for size in setting):
+            return False
+        if not all(map(_formula_grows, varying)):
+            return False
+    return True
+
+
+def _formula_grows(size: object) -> bool:
+    if not isinstance(size, Size):
+        return isinstance(size, int | float) and size >= 0
+    if size.operation == "axis" or size.value is not None:
+        return size.value is None or size.value >= 0
+    first, *others = size.operands
+    if size.operation in ("//", "/"):
+        return _formula_grows(first) and not isinstance(others[0], Size) and others[0] > 0
+    grows_with_operands = size.operation in ("+", "*", "min", "max", "floor", "ceil")
+    return grows_with_operands and all(map(_formula_grows, size.operands))
+
+
 def _windows_overlap(layer: Layer, y: Shape) -> bool:
     """An adaptive pool reads some rows twice, except at the sizes that divide evenly."""
     return isinstance(layer, pool.AdaptivePool) and math.prod(y.spatial) > 1
 
 
 def _broadcasts(node: Node) -> bool:
-    return isinstance(node.layer, merge.Elementwise) and node.layer.broadcast
+    if isinstance(node.layer, merge.Elementwise):
+        return node.layer.broadcast or any(x.shape and not x.shape.layout for x in node.inputs)
+    return isinstance(node.layer, functions.Function) and len(node.inputs) > 1
 
 
 def _may_start_to_overwrite(node: Node, largest: Mapping[Value, Shape]) -> bool:
@@ -79,7 +152,8 @@ def _may_start_to_overwrite(node: Node, largest: Mapping[Value, Shape]) -> bool:
 
     The join then works in place, and saves memory. That takes two operands that can grow.
     """
-    growing = [source for source in node.inputs if math.prod(largest[source].spatial) > 1]
+    shapes = [largest[source] for source in node.inputs if not source.is_stored]
+    growing = [x for x in shapes if not x.layout or math.prod(x.spatial) > 1]
     return _broadcasts(node) and len(growing) > 1
 
 

@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 
 from convplan.geometry import MAX_SIZE, Shape
 from convplan.graph.nodes import Value
+from convplan.graph.propagate import settings_at
 from convplan.planner.count import Tally
 from convplan.planner.expand import expand
 from convplan.planner.expansion import Request
 from convplan.planner.limits import broken_limits
 from convplan.sizes.growth import never_falls
-from convplan.sizes.polynomials import open_size
+from convplan.sizes.polynomials import OpenAxes
 from convplan.sizes.search import Found, distance, varied
 from convplan.sizes.sets import SizeSet
 from convplan.sizes.trial import Demands, Inputs, try_shapes
@@ -41,7 +42,7 @@ class _Search:
         self.limits = request.limits
         self.inputs = inputs
         self.present = [axis.size for axis in inputs.axes]
-        self.graph = expand(inputs.request(request, [open_size() for _ in inputs.axes]))
+        self.graph = expand(inputs.request(request, OpenAxes(len(inputs.axes)).sizes))
         self._broken: dict[tuple[int, ...], list[str]] = {}
 
     def shapes(self, sizes: Sequence[int]) -> dict[Value, Shape]:
@@ -50,15 +51,17 @@ class _Search:
     def broken(self, sizes: Sequence[int]) -> list[str]:
         key = tuple(sizes)
         if key not in self._broken:
-            for value, shape in self.shapes(sizes).items():
+            shapes = self.shapes(sizes)
+            for value, shape in shapes.items():
                 value.shape = shape
+            for node in self.graph.nodes:
+                if node.computed:
+                    node.layer = settings_at(node, shapes.__getitem__)
             tally = Tally(self.graph, with_fields="receptive_field" in self.limits)
             self._broken[key] = broken_limits(tally.totals(), self.limits)
         return self._broken[key]
 
     def can_bisect(self, sets: Sequence[SizeSet]) -> bool:
-        if any(node.computed for node in self.graph.nodes):
-            return False  # a setting that follows a size may shrink as that grows
         largest = self.shapes(_largest(sets))
         return all(never_falls(figure, largest) for figure in self.limits)
 

@@ -22,25 +22,33 @@ class Step(NamedTuple):
     offset: int
 
 
+class OpenAxes:
+    """The axes that one pass leaves open, and what the pass has taken for granted about them."""
+
+    def __init__(self, count: int) -> None:
+        self.derived: dict[int, Open] = {}
+        self.demands: set[Hashable] = set()
+        """The checks that were left for those axes to decide."""
+        self.sizes: list[Any] = [
+            Polynomial({(Open(self, name=axis, least=1),): 1}) for axis in range(count)
+        ]
+
+
 class Open:
     """A whole number that follows from the open axes alone. Equal ones are the same object."""
 
-    __slots__ = ("derived", "least")
+    __slots__ = ("axes", "least", "name")
 
-    def __init__(self, least: int | None) -> None:
+    def __init__(self, axes: OpenAxes, name: int, least: int | None) -> None:
+        self.axes = axes
+        self.name = name  # a hash of how it is computed, which is the same in every pass
         self.least = least  # None where no bound is known
-        self.derived: dict[Hashable, Open] = {}
 
 
 Variable = Step | Open
 Monomial = tuple[Variable, ...]
 Terms = dict[Monomial, int]
 """The coefficient of each product of variables, unless it is 0. The constant stands at ()."""
-
-
-def open_size() -> Any:
-    """The size of an axis that is not being searched."""
-    return Polynomial({(Open(least=1),): 1})
 
 
 def _terms(size: object) -> Terms | None:
@@ -79,7 +87,7 @@ def _sum(first: Terms, second: Terms, sign: int = 1) -> Terms:
 def _order(variable: Variable) -> tuple[int, int, int]:
     if isinstance(variable, Step):
         return 0, variable.width, variable.offset
-    return 1, id(variable), 0
+    return 1, variable.name, 0
 
 
 def _product(first: Terms, second: Terms) -> Terms:
@@ -100,16 +108,34 @@ def _is_open(terms: Terms) -> bool:
     return not any(monomial and isinstance(monomial[0], Step) for monomial in terms)
 
 
+def _axes(terms: Terms) -> OpenAxes:
+    variables = (variable for monomial in terms for variable in monomial)
+    return next(variable.axes for variable in variables if isinstance(variable, Open))
+
+
+def _spelled(terms: Terms) -> Hashable:
+    """An open size in a form that can be compared between passes."""
+    return frozenset(
+        # As text, since -1 and -2 have the same hash.
+        (*(variable.name for variable in monomial if isinstance(variable, Open)), str(coefficient))
+        for monomial, coefficient in terms.items()
+    )
+
+
 def _derived(operation: str, *operands: object, least: int | None = None) -> "Polynomial":
     """A new open size for arithmetic on open sizes that gives no polynomial."""
-    all_terms = [terms for terms in map(_terms, operands) if terms is not None]
-    if not all(map(_is_open, all_terms)):
+    if not all(_is_open(_terms(operand) or {}) for operand in operands):
         raise Unprovable
-    variables = [variable for terms in all_terms for monomial in terms for variable in monomial]
-    keeper = min((variable for variable in variables if isinstance(variable, Open)), key=id)
-    spelled = [frozenset(x.terms.items()) if isinstance(x, Polynomial) else x for x in operands]
-    variable = keeper.derived.setdefault((operation, *spelled), Open(least))
-    return Polynomial({(variable,): 1})
+    axes = next(_axes(x.terms) for x in operands if isinstance(x, Polynomial))
+    spelled = [_spelled(x.terms) if isinstance(x, Polynomial) else repr(x) for x in operands]
+    name = hash((operation, *spelled))
+    return Polynomial({(axes.derived.setdefault(name, Open(axes, name, least)),): 1})
+
+
+def _leave_to_open_axes(relation: str, terms: Terms) -> None:
+    common = math.gcd(*terms.values())
+    lowest_terms = {monomial: coefficient // common for monomial, coefficient in terms.items()}
+    _axes(terms).demands.add((relation, _spelled(lowest_terms)))
 
 
 def _least(terms: Terms) -> int | None:
@@ -138,9 +164,10 @@ def _negated(terms: Terms) -> Terms:
 
 
 class _Factored(NamedTuple):
-    """searched × (something open) + rest."""
+    """searched × open + rest."""
 
     searched: Terms
+    open: Terms
     rest: int
 
 
@@ -162,7 +189,13 @@ def _factored(terms: Terms) -> _Factored:
             for part, multiple in zip((*parts, alone), multiples, strict=True)
         )
         if not any(rests) and rest.keys() <= {()}:
-            return _Factored(_product(unit, {(): math.gcd(*multiples)}), rest.get((), 0))
+            scale = math.gcd(*multiples)
+            pairs = zip((*by_open_part, ()), multiples, strict=True)
+            return _Factored(
+                searched=_product(unit, {(): scale}),
+                open={monomial: multiple // scale for monomial, multiple in pairs if multiple},
+                rest=rest.get((), 0),
+            )
     # Steps of different widths may turn out alike once each takes every so-many-th size.
     width = math.lcm(*(step.width for step in _steps(terms)))
     raise Split(width) if width > 1 else Unprovable
@@ -175,8 +208,10 @@ def _is_zero(terms: Terms) -> bool:
     if _is_at_least(terms, 1) or _is_at_least(_negated(terms), 1):
         return False
     if _is_open(terms):
+        _leave_to_open_axes("==", terms)
         return terms.get((), 0) % math.gcd(*(c for monomial, c in terms.items() if monomial)) == 0
-    searched, rest = _factored(terms)
+    searched, open_part, rest = _factored(terms)
+    _leave_to_open_axes("==" if rest == 0 else f"tied to {rest}", open_part)
     factor = _size(searched)
     if isinstance(factor, Stairs) and factor == 0:
         return rest == 0
@@ -200,11 +235,11 @@ def _is_negative(terms: Terms) -> bool:
         return False
     if _is_at_least(_negated(terms), 1):
         return True
-    if _is_open(terms):
-        return False
-    searched, rest = _factored(terms)
-    if rest or not _is_at_least(searched, 1):
-        raise Unprovable
+    if not _is_open(terms):
+        searched, terms, rest = _factored(terms)
+        if rest or not _is_at_least(searched, 1):
+            raise Unprovable
+    _leave_to_open_axes(">=", terms)
     return False
 
 

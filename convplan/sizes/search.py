@@ -1,7 +1,7 @@
 """The search for input sizes: a proof for all sizes, from symbolic passes."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from convplan.diagnostics import SpecError
@@ -11,7 +11,7 @@ from convplan.graph.nodes import Node, Value
 from convplan.planner.expand import expand
 from convplan.planner.expansion import Request
 from convplan.sizes.formula import output_formula
-from convplan.sizes.polynomials import open_size
+from convplan.sizes.polynomials import OpenAxes
 from convplan.sizes.sets import SizeSet
 from convplan.sizes.stairs import ENDLESS, Run, Split, Stairs, Unprovable
 from convplan.sizes.trial import Demands, Inputs, try_shapes
@@ -44,6 +44,7 @@ class _Piece(NamedTuple):
     sizes: range
     failed: Node | None
     ties: tuple[int, ...]
+    demands: frozenset[Hashable]  # on the later axes
     output: object
 
 
@@ -67,13 +68,13 @@ class _Proof:
 
     def pieces(self, fixed: list[int]) -> Iterator[_Piece]:
         """All sizes of the next axis, in runs that each have one verdict."""
-        later = [open_size() for _ in self.inputs.axes[len(fixed) + 1 :]]
         index = self.inputs.axes[len(fixed)].places[0][1]
         pending = [(1, 1)]
         while pending:
             first, period = pending.pop()
             run = Run()
-            sizes: list[Any] = [*fixed, Stairs(run, period, first), *later]
+            later = OpenAxes(len(self.inputs.axes) - len(fixed) - 1)
+            sizes: list[Any] = [*fixed, Stairs(run, period, first), *later.sizes]
             try:
                 shapes, failed = try_shapes(self.graph, self.inputs.at(sizes), self.demands)
             except Split as split:
@@ -85,7 +86,13 @@ class _Proof:
             self._spend(len(shapes), period)
             stop = min(first + period * run.length, ENDLESS)
             output = shapes[self.output].spatial[index] if self.output and not failed else None
-            yield _Piece(range(first, stop, period), failed, tuple(run.ties), output)
+            yield _Piece(
+                sizes=range(first, stop, period),
+                failed=failed,
+                ties=tuple(run.ties),
+                demands=frozenset(later.demands),
+                output=output,
+            )
             if stop < ENDLESS:
                 pending.append((stop, period))
 
@@ -98,11 +105,14 @@ class _Proof:
         if len(fixed) == len(self.inputs.axes):
             yield _Combination(fixed, [], [])
             return
-        # Sizes that put the same factor into every tie are all the same to the later axes.
-        alike: dict[tuple[int, ...], list[_Piece]] = {}
+        # Sizes that ask the same of the later axes, ties included, are all the same to them.
+        alike: dict[Hashable, list[_Piece]] = {}
         for piece in self.pieces(fixed):
-            (self.failures if piece.failed else alike.setdefault(piece.ties, [])).append(piece)
-        self.tied |= any(alike)
+            if piece.failed:
+                self.failures.append(piece)
+            else:
+                alike.setdefault((piece.ties, piece.demands), []).append(piece)
+                self.tied |= bool(piece.ties)
         for pieces in alike.values():
             sizes = SizeSet(piece.sizes for piece in pieces)
             for rest in self.combinations(
@@ -123,6 +133,8 @@ class _Proof:
         ways = sorted(self.combinations([]), key=lambda way: distance(way.nearest, present))
         if not ways:
             return Found.nothing(self.inputs, self.conflicts())
+        if len(ways) > 1 and not self.tied:
+            raise Unprovable  # the ways may overlap, so no one of them gives an axis's whole rule
         best = ways[0]
         return Found(
             best.nearest,
@@ -157,7 +169,7 @@ def find_sizes(request: Request, inputs: Inputs, demands: Demands, budget: int) 
     Raises SpecError for a spec that is wrong at any size, other than in its shapes.
     """
     try:
-        graph = expand(inputs.request(request, [open_size() for _ in inputs.axes]))
+        graph = expand(inputs.request(request, OpenAxes(len(inputs.axes)).sizes))
     except Unprovable:
         return None
     if faults := [found for found in graph.errors if found not in graph.failures]:

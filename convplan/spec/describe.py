@@ -1,5 +1,6 @@
 """Writing a graph down as a spec, which expands to the same graph again."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from convplan.diagnostics import SpecError
@@ -9,11 +10,26 @@ from convplan.graph.nodes import Node, Value
 from convplan.spec.source import Document
 from convplan.spec.tidy import tidy_settings
 
+NameOf = Callable[[Value], str]
+"""What the spec calls each tensor."""
+
 
 def describe(graph: Graph) -> Document:
     """The spec of a graph, one layer to an entry. Raises SpecError where settings are not valid."""
     if any(node.layer is None for node in graph.nodes):
         raise SpecError(graph.errors)
+    layers, previous = [], graph.inputs[0]
+    for node in graph.nodes:
+        entry = {"type": node.type, "name": node.name} | describe_layer(node, _own_name)
+        if node.inputs == (previous,):
+            del entry["from"]
+        layers.append(entry)
+        previous = node.output
+    return describe_network(graph, layers, _own_name)
+
+
+def describe_network(graph: Graph, layers: list[Document], name_of: NameOf) -> Document:
+    """A spec with these layers, and all else that it must say of the graph."""
     document: Document = {}
     if graph.name:
         document["name"] = graph.name
@@ -23,18 +39,15 @@ def describe(graph: Graph) -> Document:
         document["dtype"] = graph.dtype
     inputs = {value.name: _input(graph, value) for value in graph.inputs}
     document |= inputs if list(inputs) == ["input"] else {"inputs": inputs}
-    if graph.conditions.fixed:
+    if graph.conditions.fixed or any(node.type == "opaque" for node in graph.nodes):
         document["fixed_input"] = True
     elif graph.conditions.assumed:
-        document["conditions"] = list(dict.fromkeys(map(_expression, graph.conditions.assumed)))
+        conditions = (_expression(size, name_of) for size in graph.conditions.assumed)
+        document["conditions"] = list(dict.fromkeys(conditions))
     if graph.unused_params:
         document["unused_params"] = graph.unused_params
-    layers, previous = [], graph.inputs[0]
-    for node in graph.nodes:
-        layers.append(_entry(node, previous))
-        previous = node.output
-    if list(graph.outputs.values()) != [previous]:
-        document["outputs"] = [value.name for value in graph.outputs.values()]
+    if list(graph.outputs.values()) != [node.output for node in graph.nodes[-1:]]:
+        document["outputs"] = list(map(name_of, graph.outputs.values()))
     return document | {"layers": layers}
 
 
@@ -46,27 +59,36 @@ def _input(graph: Graph, value: Value) -> Document:
     return table
 
 
-def _entry(node: Node, previous: Value) -> Document:
-    assert node.layer, "checked by the caller"
-    entry: Document = {"type": node.type, "name": node.name}
-    if node.inputs and node.inputs != (previous,):
-        names = [value.name for value in node.inputs]
-        entry["from"] = names[0] if len(names) == 1 else names
+def describe_layer(node: Node, name_of: NameOf) -> Document:
+    """A layer's entry, without its name."""
+    assert node.layer, "only a layer with valid settings can be described"
+    entry: Document = {"type": node.type}
+    if node.inputs:
+        entry["from"] = sources_value(list(map(name_of, node.inputs)))
     entry |= tidy_settings(node.layer, node.inputs[0].shape if node.inputs else None)
     if node.like:
-        entry["like"] = node.like.name
+        entry["like"] = name_of(node.like)
     if node.computed:
         for key, setting in node.computed.settings.items():
-            entry[key] = _as_lists(map_sizes(setting, _expression))
+            entry[key] = _as_lists(map_sizes(setting, lambda size: _expression(size, name_of)))
     if owner := node.shares:
-        entry["weights_from"] = owner.name
+        entry["weights_from"] = name_of(Value(owner))  # the layer itself, not one of its outputs
     elif node.borrowed:
-        entry["weights_from"] = {weight: value.name for weight, value in node.borrowed.items()}
+        entry["weights_from"] = {weight: name_of(x) for weight, x in node.borrowed.items()}
     return entry
 
 
-def _expression(size: Size) -> str:
-    return f"${{{size.text(lambda value: value.name)}}}"
+def sources_value(names: Sequence[str]) -> str | list[str]:
+    """The value of `from`."""
+    return names[0] if len(names) == 1 else list(names)
+
+
+def _own_name(value: Value) -> str:
+    return value.name
+
+
+def _expression(size: Size, name_of: NameOf) -> str:
+    return f"${{{size.text(name_of)}}}"
 
 
 def _as_lists(setting: Any) -> Any:

@@ -10,6 +10,12 @@ from convplan.spec.source import Document
 _PER_AXIS = ("kernel", "stride", "dilation", "padding", "output_padding", "size", "margin", "scale")
 
 
+def default_settings(layer: Layer) -> Document:
+    """The keys that may be left out, and what each then is. Some are then nothing."""
+    fields = type(layer).model_fields
+    return {key: _plain(field.default) for key, field in fields.items() if not field.is_required()}
+
+
 def tidy_settings(layer: Layer, x: Shape | None) -> Document:
     """The keys that are not at their defaults, with one value for all axes where they agree."""
     fields = type(layer).model_fields

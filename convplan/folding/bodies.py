@@ -1,0 +1,199 @@
+"""What each call holds: its entries, and how they are wired to each other and to its inputs."""
+
+from bisect import bisect_right
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from convplan.folding.calls import Call, Outline, Part, local_name
+from convplan.folding.forms import Form, LayerForm
+from convplan.folding.names import UniqueNames
+from convplan.folding.repeats import Member, Run, alone, runs
+from convplan.folding.templates import Template, Templates
+from convplan.folding.wiring import EVERY_COPY, Reference, Wiring
+from convplan.graph.nodes import Node, Value
+
+_GATHERING_KINDS = ("concat", "stack")
+
+
+class Entry(NamedTuple):
+    """An item of a `layers` list, in one call."""
+
+    name: str
+    type: str | Template
+    forms: tuple[tuple[str, Form], ...]  # a layer's settings
+    wiring: Wiring
+    is_repeat: bool
+    copies: Sequence[Part]
+
+    def structure(self) -> Hashable:
+        """All that must be equal in the uses of one block."""
+        return self.name, self.type, self.forms, self.wiring, self.is_repeat
+
+
+@dataclass
+class Folding:
+    """One way to fold a graph. `bodies` and `template_of` fill up from the innermost calls."""
+
+    outline: Outline
+    forms: Mapping[Node, LayerForm]
+    templates: Templates
+    allows_repeats: bool
+    bodies: dict[Call, "Body"] = field(default_factory=dict)
+    template_of: dict[Call, Template] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for level in reversed(self.outline.levels):
+            self.bodies |= {call: Body(call, self) for call in level}
+            for call in sorted(level, key=lambda call: -len(self.bodies[call].entries)):
+                self.template_of[call] = self.templates.add(self.bodies[call])
+
+    @property
+    def network(self) -> "Body":
+        return self.bodies[self.outline.tree.root]
+
+
+class Body:
+    """The contents of one call. Those of the calls inside it must be known already."""
+
+    def __init__(self, call: Call, folding: Folding) -> None:
+        self.call = call
+        self._folding = folding
+        self._tree = folding.outline.tree
+        self._parts = folding.outline.members[call]
+        self._starts = [self._tree.start(part) for part in self._parts]
+        self.inputs = self._named_inputs()
+        """The tensors that it needs from outside, and what it calls each."""
+        self.result = self._tree.result(call)
+
+        names = UniqueNames(self.inputs.values())
+        members = [self._member(p, names.take(local_name(p.name, call))) for p in self._parts]
+        self.values: Hashable = hash(tuple((member.name, member.values) for member in members))
+        """Equal for two calls where all their settings are."""
+        found = list(runs(members) if folding.allows_repeats else alone(members))
+        self._lengths = {run.name: len(run.members) for run in found if run.is_repeat}
+        self._places = {
+            member.part: Reference(run.name, str(index) if run.is_repeat else "")
+            for run in found
+            for index, member in enumerate(run.members)
+        }
+        self.entries = {run.name: self._entry(run) for run in found}
+        self.result_reference = self.reference(self.result)
+
+    def structure(self) -> Hashable:
+        entries = tuple(entry.structure() for entry in self.entries.values())
+        return self.call.group.type, len(self.inputs), entries, self.result_reference
+
+    def _named_inputs(self) -> dict[Value, str]:
+        if self.call is self._tree.root:
+            return {value: value.name for value in self._tree.graph.inputs}
+        nodes = self._tree.nodes(self.call)
+        # What flows through the call comes first, as a repeat passes only that from copy to copy.
+        needed = [x for node in nodes for x in node.inputs if not x.is_stored]
+        needed += [x for node in nodes for x in self._needs(node)]
+        outer = dict.fromkeys(x for x in needed if not self._tree.holds(self.call, x.producer))
+        return {x: "input" if n == 1 else f"input{n}" for n, x in enumerate(outer, 1)}
+
+    def _needs(self, node: Node) -> Iterator[Value]:
+        yield from node.operands
+        yield from self._folding.forms[node].measured
+        if not node.shares:
+            yield from node.borrowed.values()
+
+    def _member(self, part: Part, name: str) -> Member:
+        kind: Hashable = None
+        if isinstance(part, Call):
+            body = self._folding.bodies[part]
+            if part not in self._folding.outline.twins:
+                kind = self._folding.template_of[part]
+            return Member(name, part, kind, body.values, list(body.inputs), body.result)
+        form = self._folding.forms[part]
+        if not (part.like or part.borrowed or part.computed):
+            kind = (part.type, form.forms)
+        return Member(name, part, kind, repr([*form.values.values()]), part.inputs, part.output)
+
+    def _entry(self, run: Run) -> Entry:
+        first, outline = run.members[0].part, self._folding.outline
+        copies = [member.part for member in run.members]
+        if isinstance(first, Call):
+            wiring = Wiring(sources=tuple(map(self.reference, run.members[0].inputs)))
+            if first in outline.twins:
+                wiring = wiring._replace(lender=self._places[outline.twins[first]])
+            template = self._folding.template_of[first]
+            return Entry(run.name, template, (), wiring, run.is_repeat, copies)
+        form = self._folding.forms[first]
+        wiring = Wiring(
+            sources=tuple(self._sources(first)),
+            like=self.reference(first.like) if first.like else None,
+            measured=tuple(map(self.reference, form.measured)),
+        )
+        if first.shares is None:
+            borrowed = tuple((name, self.reference(x)) for name, x in first.borrowed.items())
+            wiring = wiring._replace(borrowed=borrowed)
+        elif first not in outline.in_twins:
+            wiring = wiring._replace(lender=self._layer_reference(first.shares))
+        return Entry(run.name, first.type, form.forms, wiring, run.is_repeat, copies)
+
+    def _sources(self, node: Node) -> Iterator[Reference]:
+        """A layer's inputs, with a `*` where it takes the same tensor from each copy in turn."""
+        numbered = [self._numbered_reference(value) for value in node.inputs]
+        position = 0
+        while position < len(numbered):
+            first = numbered[position]
+            copies = self._lengths[first.head] if first.copy == "0" else 0
+            may_gather = copies > 1 or (copies == 1 and node.type in _GATHERING_KINDS)
+            if may_gather and _counts_up(numbered[position : position + copies], copies):
+                yield first._replace(copy=EVERY_COPY)
+                position += copies
+            else:
+                yield self._shortened(first)
+                position += 1
+
+    def reference(self, value: Value) -> Reference:
+        """The shortest name that a tensor has here."""
+        return self._shortened(self._numbered_reference(value))
+
+    def full_path(self, value: Value) -> str:
+        """The name of a tensor by way of the very layer that makes it."""
+        if value in self.inputs:
+            return self.inputs[value]
+        return _joined([str(self._layer_reference(value.producer)), value.port])
+
+    def _shortened(self, reference: Reference) -> Reference:
+        """A repeat's name alone means the result of its last copy."""
+        is_last = reference.copy == str(self._lengths.get(reference.head, 0) - 1)
+        return reference._replace(copy="") if is_last and not reference.tail else reference
+
+    def _numbered_reference(self, value: Value) -> Reference:
+        if value in self.inputs:
+            return Reference(self.inputs[value])
+        part = self._holder(value.producer)
+        if isinstance(part, Node):
+            return self._places[part]._replace(tail=value.port)
+        inner = self._folding.bodies[part]
+        if value is inner.result:
+            return self._places[part]
+        return self._places[part]._replace(tail=str(inner._numbered_reference(value)))
+
+    def _layer_reference(self, node: Node) -> Reference:
+        part = self._holder(node)
+        if isinstance(part, Node):
+            return self._places[part]
+        inner = self._folding.bodies[part]
+        return self._places[part]._replace(tail=str(inner._layer_reference(node)))
+
+    def _holder(self, node: Node) -> Part:
+        """The member that is this layer, or that has it inside."""
+        return self._parts[bisect_right(self._starts, self._tree.position(node)) - 1]
+
+
+def _counts_up(references: Sequence[Reference], copies: int) -> bool:
+    """Whether these are the same tensor of each of a repeat's copies, in order."""
+    first = references[0]
+    return len(references) == copies and all(
+        reference == first._replace(copy=str(index)) for index, reference in enumerate(references)
+    )
+
+
+def _joined(parts: Iterable[str]) -> str:
+    return ".".join(part for part in parts if part)

@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from contextlib import redirect_stdout
 from typing import Any
 
-from convplan.api.loading import ShapeLike, input_sizes, load
+from convplan.api.loading import ShapeLike, input_sizes, open_network
+from convplan.api.models import ReadModel
 from convplan.diagnostics import CallError
+from convplan.folding.fold import fold
 from convplan.interop.extras import require
 from convplan.interop.files import is_model_file
 from convplan.spec.source import Document
@@ -29,7 +31,8 @@ def import_model(
     if is_model_file(source):
         if arguments:
             raise CallError("only a PyTorch class or function takes arguments")
-        return load(source, {"input": input, "batch": batch}).data
+        model = open_network(source, {"input": input, "batch": batch})
+        return fold(model.graph) if isinstance(model, ReadModel) else model.data
     place, _, attribute = source.rpartition(":")
     if not (place and attribute.replace(".", "").isidentifier()):
         raise CallError(

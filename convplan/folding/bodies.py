@@ -65,6 +65,8 @@ class Body:
         self.inputs = self._named_inputs()
         """The tensors that it needs from outside, and what it calls each."""
         self.result = self._tree.result(call)
+        self.read: set[str] = set()
+        """The entries whose outputs are read from outside, besides the result."""
 
         names = UniqueNames(self.inputs.values())
         members = [self._member(p, names.take(local_name(p.name, call))) for p in self._parts]
@@ -173,7 +175,10 @@ class Body:
         inner = self._folding.bodies[part]
         if value is inner.result:
             return self._places[part]
-        return self._places[part]._replace(tail=str(inner._numbered_reference(value)))
+        inside = inner._numbered_reference(value)
+        if inside == Reference(inside.head):
+            inner.read.add(inside.head)
+        return self._places[part]._replace(tail=str(inside))
 
     def _layer_reference(self, node: Node) -> Reference:
         part = self._holder(node)

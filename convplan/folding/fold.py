@@ -73,19 +73,24 @@ def _needless_calls(folding: Folding) -> Iterator[Call]:
     """The calls whose block takes more lines than it saves."""
     entries: Counter[Template] = Counter()  # that have the block as their type
     copies: Counter[Template] = Counter()  # that those entries stand for
+    needed = {folding.templates.all[-1]}  # the network itself
     for template in reversed(folding.templates.all):
         lines, times_written = len(template.fullest.entries), 1
         as_block = entries[template] + lines + _LINES_AROUND_A_BLOCK
-        if template.fullest is not folding.network and copies[template] * lines < as_block:
+        if template not in needed and copies[template] * lines < as_block:
             yield from (use.call for use in template.uses)
             times_written = copies[template]
-        longest: Counter[str] = Counter()
-        for use in template.uses:
-            longest |= Counter({name: len(entry.copies) for name, entry in use.entries.items()})
         for name, entry in template.fullest.entries.items():
-            if isinstance(entry.type, Template):
-                entries[entry.type] += times_written
-                copies[entry.type] += times_written * longest[name]
+            if not isinstance(entry.type, Template):
+                continue
+            lengths = {
+                len(use.entries[name].copies) for use in template.uses if name in use.entries
+            }
+            entries[entry.type] += times_written
+            copies[entry.type] += times_written * max(lengths)
+            # Without this repeat, each of its lengths would need a block of its own around it.
+            if len(lengths) > 1:
+                needed.add(entry.type)
 
 
 def _expands_to(document: Document, graph: Graph) -> bool:

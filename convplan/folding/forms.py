@@ -7,7 +7,7 @@ from typing import Any
 from convplan.geometry import MAX_SIZE
 from convplan.graph.formulas import Size
 from convplan.graph.nodes import Node, Value
-from convplan.spec.tidy import default_settings, tidy_settings
+from convplan.spec.tidy import default_settings, keys_in_order, tidy_settings
 
 Setting = bool | int | float | str | list[Any]
 """A value as a spec holds it."""
@@ -55,7 +55,7 @@ class LayerForm:
         stated = tidy_settings(node.layer, node.inputs[0].shape if node.inputs else None)
         computed = node.computed.settings if node.computed else {}
         forms: list[tuple[str, Form]] = []
-        for key in type(node.layer).model_fields:
+        for key in keys_in_order(node.layer):
             value = stated.get(key, self.defaults.get(key))
             if key in computed:
                 forms.append((key, self._computed(key, computed[key])))

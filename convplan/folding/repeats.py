@@ -11,7 +11,7 @@ from convplan.graph.nodes import Value
 
 _NUMBERED = re.compile(r"(.*?)([._]?)(\d{1,9})")
 _FEWEST_LAYERS = 3
-_FEWEST_RENAMED = 5
+_FEWEST_RENAMED_CALLS, _FEWEST_RENAMED_LAYERS = 5, 12
 """A repeat names its copies `NAME.0` and so on. Only a long run is worth losing other names."""
 
 
@@ -76,6 +76,12 @@ def _equal_stretches(members: Sequence[Member]) -> Iterator[Sequence[Member]]:
     yield members[start:]
 
 
+def _is_worth_renaming(stretch: Sequence[Member]) -> bool:
+    if isinstance(stretch[0].part, Call):
+        return len(stretch) >= _FEWEST_RENAMED_CALLS
+    return len(stretch) >= _FEWEST_RENAMED_LAYERS
+
+
 def runs(members: Sequence[Member]) -> Iterator[Run]:
     """The members in order, with each repeat among them as one."""
     names = {member.name for member in members}
@@ -92,7 +98,7 @@ def runs(members: Sequence[Member]) -> Iterator[Run]:
             yield Run(stem, numbered, is_repeat=True)
             continue
         for stretch in _equal_stretches(numbered):
-            if len(stretch) < _FEWEST_RENAMED:
+            if not _is_worth_renaming(stretch):
                 yield from alone(stretch)
             elif has_own_name and len(stretch) == len(numbered):
                 names.add(stem)

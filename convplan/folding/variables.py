@@ -62,6 +62,7 @@ class Variable(NamedTuple):
     key: str
     column: Column
     default: Setting
+    has_usual_value: bool  # most uses have the default, so they need not state it
 
 
 class Variables:
@@ -83,8 +84,15 @@ class Variables:
         if name in self._names:
             name = identifier(f"{purpose.entry}_{purpose.name}")
         default = max(known, key=lambda value: counts[repr(value)])
-        self.all.append(Variable(self._names.take(name), purpose.key, column, default))
-        return Expression(self.all[-1].name)
+        variable = Variable(
+            name=self._names.take(name),
+            key=purpose.key,
+            column=column,
+            default=default,
+            has_usual_value=2 * counts[repr(default)] > len(known),
+        )
+        self.all.append(variable)
+        return Expression(variable.name)
 
     def _derived(self, column: Column, key: str) -> Expression | None:
         """The column as an earlier var, or else as a multiple or a part of one."""

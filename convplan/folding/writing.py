@@ -75,9 +75,11 @@ class _BlockWriter:
             block["inputs"] = list(self._body.inputs.values())
         if self._variables.all:
             block["vars"] = {variable.name: variable.default for variable in self._variables.all}
-        # Its other tensors are read by their paths, for which they need not be listed.
-        if self._body.result_reference != self._last:
-            block["outputs"] = [str(self._written(self._body.result_reference))]
+        # What lies deeper is read by its path, and may not be there in every use.
+        read = [name for name in self._body.entries if any(name in x.read for x in self._uses)]
+        outputs = dict.fromkeys([self._body.result_reference, *map(Reference, read)])
+        if list(outputs) != [self._last]:
+            block["outputs"] = [str(self._written(reference)) for reference in outputs]
         return block | {"layers": self.layers}
 
     def _copies(self, entry: Entry) -> list[Sequence[Part]]:
@@ -126,7 +128,8 @@ class _BlockWriter:
             values = [[variable.column[number] for number in use] for use in numbers]
             purpose = Purpose(name=variable.name, entry=entry.name, key=variable.key)
             term = series_term(values, self._variables, purpose)
-            if term is not None and not is_same(term, variable.default):
+            goes_unsaid = variable.has_usual_value and is_same(term, variable.default)
+            if term is not None and not goes_unsaid:
                 arguments[variable.name] = _value(term)
         return arguments
 

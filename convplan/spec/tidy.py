@@ -8,6 +8,16 @@ from convplan.layers.pool import AvgPool, Pool
 from convplan.spec.source import Document
 
 _PER_AXIS = ("kernel", "stride", "dilation", "padding", "output_padding", "size", "margin", "scale")
+_FIRST_KEYS = ("filters", "units", "kernel", "stride", "padding")
+_LAST_KEYS = ("in_channels", "in_features", "activation")
+
+
+def keys_in_order(layer: Layer) -> list[str]:
+    """A kind's keys in the order in which people write them."""
+    fields = type(layer).model_fields
+    others = [key for key in fields if key not in ("type", *_FIRST_KEYS, *_LAST_KEYS)]
+    others.sort(key=lambda key: not fields[key].is_required())
+    return [key for key in (*_FIRST_KEYS, *others, *_LAST_KEYS) if key in fields]
 
 
 def default_settings(layer: Layer) -> Document:
@@ -20,7 +30,7 @@ def tidy_settings(layer: Layer, x: Shape | None) -> Document:
     """The keys that are not at their defaults, with one value for all axes where they agree."""
     fields = type(layer).model_fields
     defaults = {key: field.default for key, field in fields.items()}
-    values = {key: getattr(layer, key) for key in fields if key != "type"}
+    values = {key: getattr(layer, key) for key in keys_in_order(layer)}
     if x is not None:
         values |= {key: _once(values[key], _length(layer, x)) for key in _PER_AXIS if key in values}
         if layer.type == "rescale":

@@ -27,10 +27,16 @@ def toml_pairs(table: Mapping[str, Any], separator: str = ", ") -> str:
     return separator.join(f"{_key(key)} = {toml_value(value)}" for key, value in table.items())
 
 
+def _remark(key: str, value: Any) -> str:
+    if key == "fixed_input" and value is True:
+        return "  # This spec holds for this input only. For another, read the model again."
+    return ""
+
+
 def _body(table: Document) -> str:
     head = {key: value for key, value in table.items() if key not in ("layers", "blocks")}
     layers = "".join(f"  {toml_value(layer)},\n" for layer in table["layers"])
-    lines = toml_pairs(head, "\n")
+    lines = "\n".join(toml_pairs({key: value}) + _remark(key, value) for key, value in head.items())
     return f"{lines}\n\nlayers = [\n{layers}]\n".lstrip()
 
 

@@ -1,8 +1,71 @@
 """From a framework's operators to the layers that a person would have written."""
 
+from functools import partial
+
+from convplan.geometry import Shape
+from convplan.graph.formulas import Size
 from convplan.graph.graph import Graph
+from convplan.graph.nodes import Value
+from convplan.rewrite import (
+    activations,
+    arithmetic,
+    learned,
+    letters,
+    margins,
+    simplify,
+    spatial,
+    views,
+)
+from convplan.rewrite.batch_axis import without_batch_axis
+from convplan.rewrite.rewriter import Rewriter, Rule, has_cost
+
+RULES = (
+    *simplify.RULES,
+    *letters.RULES,
+    *views.RULES,
+    *spatial.RULES,
+    *margins.RULES,
+    *arithmetic.RULES,
+    *learned.RULES,
+    *activations.RULES,
+)
 
 
 def recognise(graph: Graph, drop_batch_axis: bool = False) -> Graph:
     """The same network in its plainest form, with the same figures, outputs and errors."""
-    return graph
+    plain = _Recogniser(graph).run()
+    return without_batch_axis(plain) if drop_batch_axis else plain
+
+
+class _Recogniser(Rewriter):
+    def __init__(self, source: Graph) -> None:
+        self._wanted = letters.wanted_letters(source)
+        name_axes = Rule(("view", "transpose"), partial(letters.name_axes, self._wanted))
+        super().__init__(source, (*RULES, name_axes), keeps_unread=has_cost)
+
+    def take_input(self, value: Value) -> Value:
+        copy = super().take_input(value)
+        if copy.shape is None or value.name not in self._wanted:
+            return copy
+        copy.shape = Shape(copy.shape.dims, self._wanted[value.name])
+        return letters.relabelled(self, copy, "")
+
+    def conditions(self) -> list[Size]:
+        assumed = self.source.conditions.assumed
+        return [condition for condition in assumed if not simplify.always_holds(self, condition)]
+
+    def final_condition(self, condition: Size) -> Size:
+        plain = simplify.simplified(self, condition)
+        return plain if isinstance(plain, Size) else condition
+
+    def outputs(self) -> dict[str, Value]:
+        """Each keeps the letters that were found for it, and is called after its layer."""
+        outputs: dict[str, Value] = {}
+        for old in super().outputs().values():
+            value = letters.with_its_letters(old)
+            if value.name in outputs or value in self.graph.inputs:
+                value = self.layer("identity", [value])  # a spec lists its outputs by layer
+            self.hold(value)
+            self.release(old)
+            outputs[value.name] = value
+        return outputs

@@ -26,6 +26,8 @@ from convplan.graph.formulas import Computed, Size, has_sizes, map_sizes, presen
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.layers import Layer
+from convplan.layers.axes import View
+from convplan.rewrite.axis_sizes import AxisSizes
 
 Replacement = Value | Sequence[Value] | None
 """What takes the place of a layer's output, or of each of its outputs. None leaves the layer."""
@@ -81,6 +83,7 @@ class Rewriter(Builder):
     ) -> None:
         super().__init__(source.name, source.dtype)
         self.source = source
+        self.sizes = AxisSizes()
         self._rules = list(rules)
         self._rules_by_type: dict[str, list[Rule]] = {}
         self._keeps_unread = keeps_unread
@@ -109,18 +112,20 @@ class Rewriter(Builder):
             self._visit(self._copy(node))
         graph = self.graph
         outputs = self.outputs()
+        graph.conditions.assumed += map(self._carried_condition, conditions)
         graph.nodes = [node for node in self._placed + self._added if node not in self._dropped]
         graph.outputs = outputs
         graph.description = self.source.description
         graph.unused_params = self.source.unused_params
         graph.conditions.fixed |= self.source.conditions.fixed
-        moved = map(self.moved_size, conditions)
-        graph.conditions.assumed += [size for size in moved if isinstance(size, Size)]
         self._carry_names()
         self._carry_errors()
         return graph
 
     # What rules use
+
+    def is_read(self, value: Value) -> bool:
+        return self._reads[value] > 0
 
     def is_read_once(self, value: Value) -> bool:
         """True if one layer needs its values, once, and it is not an output of the network."""
@@ -140,6 +145,11 @@ class Rewriter(Builder):
         if node.type in types and value is node.output and self.is_read_once(value):
             return node if self.is_sound(node) else None
         return None
+
+    def replaceable(self, value: Value, *types: str) -> Node | None:
+        """As `sole_source`, if nothing follows the tensor's shape either, so it can go."""
+        node = self.sole_source(value, *types)
+        return None if node is None or self.is_measured(value) else node
 
     def instead(self, node: Node, type: str, inputs: Sequence[Value], **settings: Any) -> Node:
         """Add the layer that inherits a layer's name, place and weights. That one is dropped."""
@@ -190,6 +200,10 @@ class Rewriter(Builder):
     def conditions(self) -> list[Size]:
         """The conditions to carry over, in terms of the old graph."""
         return self.source.conditions.assumed
+
+    def final_condition(self, condition: Size) -> Size:
+        """One of those in terms of the new graph, which may be put more plainly."""
+        return condition
 
     def outputs(self) -> dict[str, Value]:
         return {name: self.current(value) for name, value in self.source.outputs.items()}
@@ -279,7 +293,10 @@ class Rewriter(Builder):
         settings = dict(node.computed.settings) if node.computed else {}
         formulas = {key: value for key, value in (settings | changes).items() if has_sizes(value)}
         node.computed = Computed(formulas) if formulas else None
-        self._measures.update(measured_by(node))
+        self._remeasure(before, measured_by(node))
+
+    def _remeasure(self, before: Sequence[Value], after: Iterable[Value]) -> None:
+        self._measures.update(after)
         self._measures.subtract(before)
         self._drop_unused([value.producer for value in before])
 
@@ -367,11 +384,17 @@ class Rewriter(Builder):
 
     # Finishing
 
+    def _carried_condition(self, old: Size) -> Size:
+        moved = self.moved_size(old)
+        final = self.final_condition(moved)
+        self._remeasure(list(moved.tensors()), final.tensors())
+        return final
+
     def _carry_names(self) -> None:
         names = {}
         for name, old in self.source.names.items():
             value = self.current(old)
-            while value.producer in self._dropped and _only_relabels(value.producer):
+            while value.producer in self._dropped and only_relabels(value.producer):
                 value = self.current(value.producer.inputs[0])
             if value.producer not in self._dropped and value is not old:
                 names[name] = value
@@ -396,5 +419,6 @@ def _has_automatic_name(node: Node) -> bool:
     return bool(re.fullmatch(rf"(.*\.)?{re.escape(node.type)}\d+", node.name))
 
 
-def _only_relabels(node: Node) -> bool:
-    return node.type in ("view", "identity") and getattr(node.layer, "shape", None) is None
+def only_relabels(node: Node) -> bool:
+    """True for a view that changes nothing but the letters."""
+    return isinstance(node.layer, View) and node.layer.shape is None

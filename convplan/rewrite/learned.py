@@ -1,0 +1,236 @@
+"""Rules that make a loose parameter the weight of a layer, and norms that are spelled out."""
+
+from typing import Any
+
+from convplan.graph.nodes import Node, Value
+from convplan.graph.stored import Arrangement, Claim
+from convplan.layers.base import Weighted
+from convplan.layers.norm import LayerNorm, Norm, Rescale
+from convplan.layers.reductions import Reduce
+from convplan.rewrite.arithmetic import constant_values, is_per_channel
+from convplan.rewrite.axis_sizes import axis_order
+from convplan.rewrite.letters import before_relabelling, in_place_of, with_its_letters
+from convplan.rewrite.rewriter import Replacement, Rewriter, Rule
+
+_BIAS_KEYS = {
+    **dict.fromkeys(("conv", "depthwise_conv", "conv_transpose", "dense", "scale"), "bias"),
+    **dict.fromkeys(("layer_norm", "rms_norm", "group_norm", "instance_norm"), "center"),
+}
+
+
+def _loose_parameter(rewriter: Rewriter, value: Value) -> Node | None:
+    """The parameter that a tensor is, or is a view of, if it has no other use."""
+    while view := rewriter.replaceable(value, "view"):
+        value = view.inputs[0]
+    parameter = rewriter.replaceable(value, "parameter")
+    return (
+        None if parameter is None or parameter.weights_in_use or parameter.computed else parameter
+    )
+
+
+def _per_channel_parameter(rewriter: Rewriter, node: Node) -> tuple[Value, Node] | None:
+    """The tensor that a join meets a parameter with, if that has one value for each channel."""
+    if len(node.inputs) != 2:
+        return None
+    for x, other in (node.inputs, node.inputs[::-1]):
+        parameter = _loose_parameter(rewriter, other)
+        if not (parameter and x.shape and other.shape) or x.shape != node.shape or x.is_stored:
+            continue
+        if is_per_channel(other.shape, x.shape) and x.dtype == node.output.dtype:
+            return x, parameter
+    return None
+
+
+def _give(rewriter: Rewriter, host: Node, weight: str, parameter: Node) -> None:
+    """Make a parameter one of a layer's own weights."""
+    assert isinstance(host.layer, Weighted)
+    dtype = parameter.output.dtype
+    if host.layer.dtype_of_weight(weight, rewriter.graph.dtype) != dtype:
+        rewriter.amend(host, **{"bias_dtype" if weight == "bias" else "weight_dtype": dtype})
+    if claim := parameter.claims.get("value"):
+        host.claims = {**host.claims, weight: claim}
+    rewriter.absorb(parameter)
+
+
+def _bare_host(rewriter: Rewriter, x: Value) -> Node | None:
+    """The layer before, if it can take another weight for each channel."""
+    host = rewriter.sole_source(x, *_BIAS_KEYS)
+    if host is None or host.borrowed or host.weights_in_use:
+        return None
+    keys = vars(host.layer)
+    is_on_channels = keys.get("axis") in (None, "C") or (keys["axis"] == -1 and _is_last(x))
+    is_open = keys["activation"] == "identity" and not keys[_BIAS_KEYS[host.type]]
+    return host if is_on_channels and is_open else None
+
+
+def _is_last(x: Value) -> bool:
+    return x.shape is not None and not x.shape.channels_first
+
+
+def _learned_factor(rewriter: Rewriter, node: Node) -> Replacement:
+    found = _per_channel_parameter(rewriter, node)
+    if found is None:
+        return None
+    x, parameter = found
+    assert x.shape
+    activation = vars(node.layer)["activation"]
+    if activation == "prelu":
+        return None
+    host = _bare_host(rewriter, x)
+    if host and isinstance(host.layer, Norm) and not host.layer.scale:
+        rewriter.amend(host, scale=True, activation=activation, **_size_check(rewriter, x))
+    else:
+        host = rewriter.instead(
+            node, "scale", [x], activation=activation, **_size_check(rewriter, x)
+        )
+    _give(rewriter, host, "scale", parameter)
+    return host.output
+
+
+def _size_check(rewriter: Rewriter, x: Value) -> dict[str, Any]:
+    """A parameter fits one number of channels, where a layer's weights would follow them."""
+    assert x.shape
+    return {} if rewriter.sizes.channels(x).is_constant else {"in_channels": x.shape.channels}
+
+
+def _learned_bias(rewriter: Rewriter, node: Node) -> Replacement:
+    found = _per_channel_parameter(rewriter, node)
+    if found is None:
+        return None
+    x, parameter = found
+    host, activation = _bare_host(rewriter, x), vars(node.layer)["activation"]
+    if host is None or activation == "prelu":
+        return None
+    is_checked = getattr(host.layer, "in_channels", None) is not None
+    if not is_checked and not rewriter.sizes.channels(x).is_constant:
+        return None
+    rewriter.amend(host, activation=activation, **{_BIAS_KEYS[host.type]: True})
+    _give(rewriter, host, "bias", parameter)
+    return x
+
+
+def _matmul_as_dense(rewriter: Rewriter, node: Node) -> Replacement:
+    """A product with a learned matrix, which may be transposed first."""
+    x, matrix = with_its_letters(node.inputs[0]), node.inputs[1]
+    sizes = node.input_shapes[1].dims
+    if len(sizes) != 2 or not _is_last(x) or x.is_stored or x.dtype != node.output.dtype:
+        return None
+    transpose = rewriter.replaceable(matrix, "transpose")
+    parameter = rewriter.replaceable(transpose.inputs[0] if transpose else matrix, "parameter")
+    if parameter is None or parameter.weights_in_use or parameter.computed:
+        return None
+    dense = rewriter.instead(node, "dense", [x], units=sizes[1], in_features=sizes[0], bias=False)
+    _give(rewriter, dense, "kernel", parameter)
+    if transpose and (claim := dense.claims.get("kernel")):
+        dense.claims = {"kernel": Claim(claim.stored, Arrangement(order=axis_order(transpose)))}
+    return in_place_of(rewriter, node, dense)
+
+
+def _made_by(value: Value, type: str) -> Node | None:
+    """The layer that makes a tensor, if it is of this type and has no formula or activation."""
+    node = before_relabelling(value).producer
+    is_plain = not node.computed and getattr(node.layer, "activation", "identity") == "identity"
+    return node if node.type == type and is_plain else None
+
+
+def _squared(value: Value) -> Value | None:
+    if node := _made_by(value, "square"):
+        return node.inputs[0]
+    if node := _made_by(value, "power"):
+        exponent = (
+            constant_values(node.inputs[1]) if node.inputs[1:] else (vars(node.layer)["value"],)
+        )
+        return node.inputs[0] if exponent == (2,) else None
+    node = _made_by(value, "multiply")
+    return node.inputs[0] if node and node.inputs == (node.inputs[0],) * 2 else None
+
+
+def _along(value: Value, type: str) -> tuple[Value, object] | None:
+    """The input and the axes of a reduction that keeps them."""
+    node = _made_by(value, type)
+    if node is None or not isinstance(node.layer, Reduce) or not node.layer.keep_dims:
+        return None
+    if getattr(node.layer, "correction", 0):
+        return None
+    return before_relabelling(node.inputs[0]), node.layer.positions(node.input_shapes[0])
+
+
+def _centred(value: Value) -> tuple[Value, object] | None:
+    """For x − mean(x): x, and the axes of the mean."""
+    node = _made_by(value, "subtract")
+    mean = _along(node.inputs[1], "reduce_mean") if node else None
+    return mean if node and mean and mean[0] is before_relabelling(node.inputs[0]) else None
+
+
+def _variance(value: Value) -> tuple[Value, object] | None:
+    """For a variance, or the mean of (x − mean(x))²: x, and the axes."""
+    mean = _along(value, "reduce_mean")
+    if mean is None:
+        return _along(value, "variance")
+    base = _squared(mean[0])
+    centred = _centred(base) if base else None
+    return centred if centred and centred[1] == mean[1] else None
+
+
+def _divided_by_root(node: Node) -> tuple[Value, Value] | None:
+    """For a / sqrt(b) or a × rsqrt(b): a and b."""
+    if len(node.inputs) != 2 or getattr(node.layer, "activation", "identity") != "identity":
+        return None
+    if node.type == "divide":
+        root = _made_by(node.inputs[1], "sqrt")
+        return (node.inputs[0], root.inputs[0]) if root else None
+    for numerator, other in (node.inputs, node.inputs[::-1]):
+        inverse = _made_by(other, "reciprocal")
+        root = _made_by(inverse.inputs[0], "sqrt") if inverse else _made_by(other, "rsqrt")
+        if root:
+            return numerator, root.inputs[0]
+    return None
+
+
+def _spelled_norm(rewriter: Rewriter, node: Node) -> Replacement:
+    """(x − mean) / sqrt(variance + epsilon), or x / sqrt(mean(x²) + epsilon)."""
+    quotient = _divided_by_root(node)
+    shift = _made_by(quotient[1], "rescale") if quotient else None
+    if not quotient or not shift or not isinstance(line := shift.layer, Rescale):
+        return None
+    if line.scale != 1 or isinstance(line.offset, tuple) or line.offset <= 0:
+        return None
+    numerator, spread = before_relabelling(quotient[0]), shift.inputs[0]
+    centred, mean = _centred(numerator), _along(spread, "reduce_mean")
+    base = _squared(mean[0]) if mean else None
+    if centred and centred == _variance(spread):
+        type, (x, axes) = "layer_norm", centred
+    elif mean and base and before_relabelling(base) is numerator:
+        type, x, axes = "rms_norm", numerator, mean[1]
+    else:
+        return None
+    settings = {"axis": axes, "epsilon": line.offset, "scale": False, "center": False}
+    return in_place_of(rewriter, node, rewriter.instead(node, type, [x], **settings))
+
+
+def _last_axis_by_default(rewriter: Rewriter, node: Node) -> None:
+    """On a tensor without letters, C is the last axis."""
+    x = node.input_shapes[0]
+    last = (-1, len(x.dims) - 1, (-1,), (len(x.dims) - 1,))
+    if not x.layout and vars(node.layer)["axis"] in last and not node.computed:
+        rewriter.amend(node, axis=None)
+
+
+def _drop_needless_checks(rewriter: Rewriter, node: Node) -> None:
+    """`in_channels` and `sizes` only repeat the layer before, unless the channels can change."""
+    keys = vars(node.layer)
+    checks = ["in_channels"] if keys.get("in_channels") else []
+    if isinstance(node.layer, LayerNorm) and node.layer.sizes and node.layer.axis == "C":
+        checks.append("sizes")
+    if checks and rewriter.sizes.channels(node.inputs[0]).is_constant:
+        rewriter.amend(node, **dict.fromkeys(checks))
+
+
+RULES = (
+    Rule(("divide", "multiply"), _spelled_norm),
+    Rule(("multiply",), _learned_factor),
+    Rule(("add",), _learned_bias),
+    Rule(("matmul",), _matmul_as_dense),
+    Rule(("layer_norm", "rms_norm", "softmax", "log_softmax"), _last_axis_by_default),
+    Rule((), _drop_needless_checks),
+)

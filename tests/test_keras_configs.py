@@ -3,6 +3,7 @@
 import json
 import zipfile
 
+import numpy as np
 import pytest
 
 import convplan as api
@@ -55,12 +56,8 @@ def test_keras_2_sequential(imported):
         layer("Activation", "a", activation="hard_sigmoid"),
     ]
     spec = imported(layer("Sequential", "net", layers=layers))
-    assert spec["layers"] == [
-        {"type": "conv", "name": "c", "kernel": 3, "stride": 2, "padding": "same", "filters": 8}
-        | {"activation": "relu"},
-        {"type": "batch_norm", "name": "n"},
-        {"type": "hardsigmoid", "name": "a", "slope": 0.2},
-    ]
+    *_, norm, activation = api.plan(spec).layers
+    assert (norm.settings.epsilon, activation.settings.slope) == (1e-5, 0.2)
     assert api.plan(spec).outputs == {"a": (1, 5, 5, 8)}
 
 
@@ -72,10 +69,63 @@ def test_keras_2_counts_a_nested_models_calls_from_1(imported):
     plan = api.plan(imported(functional(source("x", 3), inner, total)))
     assert [(one.type, one.weights_from) for one in plan.layers] == [
         ("dense", None),
-        ("dense", "d"),
+        ("dense", "inner.d"),
         ("add", None),
     ]
     assert (plan.totals.params, plan.totals.macs) == (3 * 3 + 3, 2 * 3 * 3)
+
+
+def test_keras_2_is_known_without_an_input(imported):
+    config = layer(
+        "Sequential", "net", layers=[layer("Activation", "a", activation="hard_sigmoid")]
+    )
+    for version, slope in (
+        ({}, 0.2),
+        ({"keras_version": "2.9"}, 0.2),
+        ({"keras_version": "3.1"}, 1 / 6),
+    ):
+        assert api.plan(imported(config | version, "1x4")).layers[-1].settings.slope == slope
+
+
+def test_keras_2_writes_a_flag_as_a_number(imported):
+    norm = layer("BatchNormalization", "n", reads("x"), scale=1, center=0)
+    assert api.plan(imported(functional(source("x", 4), norm))).totals.params == 4
+
+
+def tensorflow(function, **kwargs):
+    return layer("TFOpLambda", "y", ["x", 0, 0, kwargs], function=function)
+
+
+def test_tensorflow_resize_keeps_the_aspect_ratio(imported):
+    resize = tensorflow("image.resize", size=[10, 10], preserve_aspect_ratio=True, method="nearest")
+    spec = imported(functional(source("x", None, None, 3), resize), "8x20x3")
+    assert api.plan(spec).outputs == {"y": (1, 4, 10, 3)}
+    assert api.plan(spec, input="50x30x3").outputs == {"y": (1, 10, 6, 3)}
+
+
+@pytest.mark.parametrize("part", [slice(None, None, -1), slice(6, 1, -2), slice(-2, -20, -3)])
+def test_tensorflow_slices_backwards(imported, part):
+    ends = {"start": part.start, "stop": part.stop, "step": part.step}
+    cut = tensorflow("__operators__.getitem", slice_spec=[{"class_name": "__ellipsis__"}, ends])
+    data = np.arange(8, dtype="float32")[None]
+    (result,) = api.run(imported(functional(source("x", 8), cut)), data=data).outputs.values()
+    assert result.tolist() == data[..., part].tolist()
+
+
+def test_keras_2_lists_states_behind_the_sequence(imported):
+    first = layer("LSTM", "a", reads("x"), units=3, return_state=True, time_major=False)
+    second = layer("LSTM", "b", [["x", 0, 0, {}], ["a", 0, 1, {}], ["a", 0, 2, {}]], units=3)
+    plan = api.plan(imported(functional(source("x", 5, 2), first, second)))
+    assert [x.name for x in plan.graph.nodes[-1].inputs] == ["x", "a.hidden", "a.cell"]
+    assert plan.totals.params == 2 * 4 * 3 * (2 + 3 + 1)
+
+
+def test_no_key_is_ignored(imported):
+    for key, value in ("lora_rank", 2), ("time_major", True), ("not_yet_invented", False):
+        with pytest.raises(api.SpecError, match=f"can't express Dense at d: it sets {key}"):
+            imported(
+                functional(source("x", 4), layer("Dense", "d", reads("x"), units=3, **{key: value}))
+            )
 
 
 def test_layout_of_the_caller_must_be_the_models(imported):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import redirect_stdout
 from typing import Any
 
-from convplan.api.loading import ShapeLike, input_sizes, open_network
+from convplan.api.loading import ShapeLike, input_sizes, open_keras_model, open_network
 from convplan.api.models import ReadModel
 from convplan.diagnostics import CallError
 from convplan.folding.fold import fold
@@ -23,7 +23,7 @@ def import_model(
     arguments: Mapping[str, Any] | None = None,
     batch: int | None = None,
 ) -> Document:
-    """The spec of an `.onnx`, `.keras` or `.json` file, or of `package.module:callable`.
+    """The spec of an `.onnx`, `.keras`, `.h5` or `.json` file, or of `package.module:callable`.
 
     The last runs that code, with `arguments`, and needs `input` with a layout: "3x224x224:CHW".
     """
@@ -36,7 +36,7 @@ def import_model(
     place, _, attribute = source.rpartition(":")
     if not (place and attribute.replace(".", "").isidentifier()):
         raise CallError(
-            f"can't import {source}: give an .onnx, a .keras or a Keras config's .json file, "
+            f"can't import {source}: give an .onnx, .keras or .h5 file, a Keras config's .json, "
             "or a PyTorch class or function as package.module:name"
         )
     _need_torch(sizes)
@@ -61,9 +61,7 @@ def from_torch(module: Any, input: Inputs, name: str | None = None) -> Document:
 
 def from_keras(model: Any, input: Inputs | None = None) -> Document:
     """The spec of a Keras model. `input` is needed where the model's sizes are dynamic."""
-    from convplan.interop.keras.read import read_keras_model
-
-    return read_keras_model(model, input_sizes({"input": input}))
+    return fold(open_keras_model(model, {"input": input}).graph)
 
 
 def _need_torch(sizes: Mapping[str | None, object]) -> None:

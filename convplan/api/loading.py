@@ -12,6 +12,7 @@ from convplan.diagnostics import CallError, Location, SpecError
 from convplan.dtypes import NETWORK_DTYPES
 from convplan.interop.files import is_model_file, read_model
 from convplan.interop.inputs import GivenInputs
+from convplan.interop.keras import is_keras_model
 from convplan.lint.linter import Policy, unknown_rules
 from convplan.planner.expand import expand
 from convplan.planner.expansion import Request, entry_of
@@ -50,6 +51,8 @@ def open_network(spec: SpecLike, options: Options) -> Source | ReadModel:
         return spec
     if isinstance(spec, Mapping):
         return Source("", native(spec))
+    if is_keras_model(spec):
+        return open_keras_model(spec, options)
     path = os.fspath(spec)
     if is_model_file(path):
         given = given_inputs(options)
@@ -58,6 +61,13 @@ def open_network(spec: SpecLike, options: Options) -> Source | ReadModel:
             return Source(path, model)
         return ReadModel.of(path, model, given.adds_batch_axis)
     return read(path)
+
+
+def open_keras_model(model: object, options: Options, path: str = "") -> ReadModel:
+    from convplan.interop.keras.read import read_keras_model
+
+    given = given_inputs(options)
+    return ReadModel.of(path, read_keras_model(model, given), given.adds_batch_axis)
 
 
 def load(spec: SpecLike, options: Options) -> Source:

@@ -20,16 +20,18 @@ def _read_onnx(path: str, given: GivenInputs) -> Document:
     return read_onnx(skim(path), given.sizes, Path(path).stem)
 
 
-def _read_keras(path: str, given: GivenInputs) -> Document:
+def _read_keras(path: str, given: GivenInputs) -> Graph:
     from convplan.interop.keras.read import read_keras_file
 
-    return read_keras_file(path, given.sizes)
+    return read_keras_file(path, given)
 
 
 READERS: dict[str, Reader] = {
     ".onnx": _read_onnx,
     ".keras": _read_keras,
     ".json": _read_keras,
+    ".h5": _read_keras,
+    ".hdf5": _read_keras,
 }
 
 _NAME_THE_CLASS = "name the model's class instead, as in model.py:Net --input 1x3x224x224"
@@ -41,7 +43,6 @@ _UNREAD_FORMATS = {
     (".safetensors",): ("a safetensors file of weights", _NAME_THE_CLASS),
     (".npz", ".npy"): ("a NumPy file of arrays", "it holds no layers, so give the model itself"),
     (".bin", ".weights"): ("a file of weights", "it holds no layers, so give the model itself"),
-    (".h5", ".hdf5"): ("an HDF5 file", "load it in Keras, and save it again as a .keras file"),
     (".tflite",): ("a TensorFlow Lite model", _CONVERT),
     (".pb", ".pbtxt"): ("a TensorFlow graph or SavedModel", _CONVERT),
     (".mlmodel", ".mlpackage"): ("a Core ML model", _CONVERT),

@@ -15,6 +15,7 @@ from convplan.values import (
     AnyLayout,
     AnyShape,
     Dtype,
+    Flag,
     ListOf,
     Name,
     Natural,
@@ -100,8 +101,9 @@ class Constant(Held):
 class Opaque(Layer):
     """An `operator` that convplan has no rule for, with the `shapes` that its framework gave.
 
-    `params` are the learned values that it holds. Its FLOPs are unknown, and so are its MACs
-    unless `known_macs` gives them. A spec with such a layer takes no other input size.
+    `params` are the learned values that it holds, and with `more_params` it may hold others. Its
+    FLOPs are unknown, and so are its MACs unless `known_macs` gives them. A spec with such a layer
+    takes no other input size.
     """
 
     arity: ClassVar[tuple[int, float]] = (0, math.inf)
@@ -110,6 +112,7 @@ class Opaque(Layer):
     shapes: Annotated[ListOf[AnyShape], Takes("a list with the shape of each output")]
     dtypes: Annotated[ListOf[Dtype], Takes("a list with the type of each output")] | None = None
     params: Natural = 0
+    more_params: Flag = False
     known_macs: Natural | None = None
 
     def ports(self) -> tuple[str, ...]:
@@ -134,7 +137,8 @@ class Opaque(Layer):
         return 0
 
     def unknown_figures(self) -> tuple[str, ...]:
-        return ("macs", "flops") if self.known_macs is None else ("flops",)
+        work = ("macs", "flops") if self.known_macs is None else ("flops",)
+        return (*work, "params", "weight_bytes", "training_bytes") if self.more_params else work
 
     def summary(self, inputs: Sequence[Shape]) -> str:
         return self.operator

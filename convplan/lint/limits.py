@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from convplan.diagnostics import Diagnostic
-from convplan.planner.limits import broken_limits
+from convplan.planner.limits import broken_limits, total_of
 from convplan.planner.plan import Plan
 from convplan.text import listed
 from convplan.units import rounded, rounded_bytes
@@ -43,7 +43,8 @@ def check_limits(
             yield Diagnostic("over-limit", message, at, "remove the limit")
             continue
         if value <= limit:
-            unknown = listed([layer.name for layer in plan.layers if figure in layer.at_least][:3])
+            names = [layer.name for layer in plan.layers if total_of(figure) in layer.at_least]
+            unknown = listed(names[:3])
             message = f"{figure} is at least {amount(figure, value)}, so its limit can't be checked"
             yield Diagnostic("over-limit", message, at, f"convplan has no rule for {unknown}")
             continue

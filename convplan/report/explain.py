@@ -7,7 +7,7 @@ from convplan.report.fold import Row, describe, with_class
 from convplan.text import count, listed, printable
 
 _LEGEND = "n: input size, f: kernel size, s: stride, p: padding, c: input channels"
-_LABELS = {"macs": "MACs", "flops": "FLOPs"}
+_LABELS = {"macs": "MACs", "flops": "FLOPs", "params": "parameters"}
 
 
 def _title(layer: PlannedLayer) -> str:
@@ -28,7 +28,7 @@ def _working(layer: PlannedLayer) -> list[str]:
         for name, lender in layer.node.borrowed.items():
             lines.append(f"its {name} is {lender.name}, and does not count here")
     if layer.at_least:
-        figures = listed(_LABELS.get(figure, figure) for figure in layer.at_least)
+        figures = listed(_LABELS[figure] for figure in layer.at_least if figure in _LABELS)
         lines.append(f"its {figures} are unknown, so the totals say at least how many there are")
     return list(map(printable, lines))
 

@@ -95,7 +95,8 @@ def render_fit(found: Fit) -> str:
         [
             *map(toml_value, values.values()),
             *(total_text(totals, figure) for figure in ("params", "macs", "flops")),
-            *map(rounded_bytes, (totals.weight_bytes, totals.peak_activation_bytes)),
+            total_text(totals, "weight_bytes", rounded_bytes),
+            rounded_bytes(totals.peak_activation_bytes),
             compact(totals.receptive_field) if totals.receptive_field else "",
         ]
         for values, totals in found.best

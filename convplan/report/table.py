@@ -48,9 +48,13 @@ def _count(label: str, plan: Plan, figure: str) -> Total:
     )
 
 
-def _memory(label: str, size: int, remark: str = "") -> Total:
+def _memory(label: str, plan: Plan, figure: str, remark: str = "") -> Total:
     return Total(
-        label=label, exact=f"{size:,}", rounded=rounded_bytes(size), unit="bytes", remark=remark
+        label=label,
+        exact=total_text(plan.totals, figure),
+        rounded=total_text(plan.totals, figure, rounded_bytes),
+        unit="bytes",
+        remark=why_incomplete(plan, figure) or remark,
     )
 
 
@@ -63,9 +67,9 @@ def total_rows(plan: Plan) -> list[Total]:
     rows += [
         _count("MACs", plan, "macs"),
         _count("FLOPs", plan, "flops"),
-        _memory("Weight memory", totals.weight_bytes),
-        _memory("Peak activations", totals.peak_activation_bytes, peak_place),
-        _memory("Training memory", totals.training_bytes, "an estimate: Adam, every output kept"),
+        _memory("Weight memory", plan, "weight_bytes"),
+        _memory("Peak activations", plan, "peak_activation_bytes", peak_place),
+        _memory("Training memory", plan, "training_bytes", "an estimate: Adam, every output kept"),
     ]
     if totals.receptive_field:
         last = next(layer for layer in reversed(plan.layers) if layer.receptive_field)

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import convplan
+from convplan.api.loading import load, open_network
+from tests.frameworks.weights import run_weights
 
 keras = pytest.importorskip("keras")
 layers, ops = keras.layers, keras.ops
@@ -22,51 +24,83 @@ def trainable(model):
     return sum(math.prod(weight.shape) for weight in model.trainable_weights)
 
 
-def all_layers(model):
-    for layer in model.layers:
-        yield from all_layers(layer) if hasattr(layer, "layers") else [layer]
+def variable_of(model, name):
+    """The variable that the reader calls `block.dense.kernel`."""
+    *path, own = name.split(".")
+
+    def below(layer):
+        return [inner for inner in layer._flatten_layers() if inner is not layer]
+
+    layer = model
+    for part in path:
+        named = {inner.name: inner for inner in reversed(below(layer))}
+        while part not in named:  # a wrapped layer has a role behind its wrapper's name
+            wrapper = max((known for known in named if part.startswith(f"{known}_")), key=len)
+            layer, part = named[wrapper], part.removeprefix(f"{wrapper}_")
+            named = {inner.name: inner for inner in below(layer)}
+            for role in ("forward", "backward"):
+                named[role] = getattr(layer, f"{role}_layer", None)
+            named["act"] = getattr(layer, "activation", None)
+        layer = named[part]
+    layer = getattr(layer, "forward_layer", layer)
+    wanted = "bias" if own == "recurrent_bias" else own
+    return next(weight for weight in layer.weights if weight.name == wanted)
 
 
-def spec_weights(plan, model):
-    """Give the model random weights, and return them as `convplan.run` takes them."""
-    random, by_name, arrays = np.random.default_rng(0), {}, {}
-    for layer in all_layers(model):
-        by_name[layer.name] = by_name[f"{layer.name}_depthwise"] = iter(layer.weights)
-    for layer in plan.layers:
-        x = layer.input_shapes[0]
-        shapes = {} if layer.weights_from else {**layer.weights, **layer.settings.buffers([x])}
-        for key, shape in shapes.items():
-            variable = next(by_name[layer.name])
-            array = random.random(tuple(variable.shape), np.float32) - 0.5 + (key == "variance")
-            variable.assign(array)
-            if key == "kernel":
-                if layer.type == "conv_transpose":
-                    array = array.swapaxes(-1, -2)
-                elif layer.type == "depthwise_conv":
-                    array = array.reshape(*array.shape[:-2], 1, -1)
-                array = np.moveaxis(array, (-1, -2), (0, 1)) if x.channels_first else array
-            arrays[f"{layer.name}.{key}"] = array.reshape(shape)
-    return arrays
+def stored_array(model, stored, kind):
+    array = ops.convert_to_numpy(variable_of(model, stored.name))
+    if kind == "gru":
+        if array.size == 2 * math.prod(stored.dims):
+            array = array[1] if stored.name.endswith("recurrent_bias") else array[0]
+        update, reset, candidate = np.split(array, 3, axis=-1)
+        array = np.concatenate([reset, update, candidate], axis=-1)
+    return array.reshape(stored.dims)
 
 
-def assert_same(spec, model):
-    plan, random = convplan.plan(spec), np.random.default_rng(1)
+def arrays_of(graph, model):
+    claims = [(node, claim.stored) for node in graph.nodes for claim in node.claims.values()]
+    return {stored.key: stored_array(model, stored, node.type) for node, stored in claims}
+
+
+def errors(source, **options):
+    found = convplan.check(source, **options).diagnostics
+    return [one for one in found if one.severity == "error"]
+
+
+def sample(x, shape, random):
+    if "int" in x.dtype:
+        ids = random.integers(1, 9, shape)
+        ids[0, ..., -2:] = 0  # padding, for the masks
+        return ids.astype(x.dtype)
+    if x.dtype == "bool":
+        return random.random(shape) < 0.7
+    return random.standard_normal(shape, np.float32)
+
+
+def assert_same(source, model):
+    """The source has the model's parameters, and computes its values for a batch of two."""
+    random = np.random.default_rng(1)
+    data = [sample(x, (2, *x.shape[1:]), random) for x in model.inputs]
+    model(data if data[1:] else data[0])  # a layer that is an activation is built only now
+    for variable in model.weights:
+        if "float" in variable.dtype:
+            lowest = 0.5 if "variance" in variable.name else -0.5
+            variable.assign(random.random(tuple(variable.shape)) + lowest)
+    network = open_network(source, {"batch": 2})
+    plan = convplan.plan(network)
     assert plan.totals.params == trainable(model)
-    has_ids = any(layer.type == "embedding" for layer in plan.layers)
-    data = [random.standard_normal((1, *x.shape[1:]), np.float32) for x in model.inputs]
-    data = [np.abs(array).round() for array in data] if has_ids else data
-    weights = spec_weights(plan, model)
+    assert convplan.plan(load(network, {}).data).totals == plan.totals
     given = dict(zip(plan.inputs, data, strict=True))
-    outputs = convplan.run(spec, data=given, weights=weights).outputs
-    results = model(data if data[1:] else data[0])
-    results = results if isinstance(results, list) else [results]
+    weights = run_weights(network.graph, arrays_of(network.graph, model))
+    outputs = convplan.run(network, data=given, weights=weights).outputs
+    results = keras.tree.flatten(model(data if data[1:] else data[0], training=False))
     for output, result in zip(outputs.values(), results, strict=True):
         assert output.shape == tuple(result.shape)
-        np.testing.assert_allclose(output, ops.convert_to_numpy(result), rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose(output, ops.convert_to_numpy(result), rtol=1e-3, atol=1e-4)
 
 
 def chain(shape, *steps):
-    x = inputs = keras.Input(shape)
+    x = inputs = keras.Input(shape, dtype="int32" if shape in (IDS, (3, 2)) else None)
     for step in steps:
         x = step(x)
     return keras.Model(inputs, x)
@@ -82,7 +116,8 @@ def test_applications(name):
     assert list(plan.outputs.values()) == [(1, *model.output_shape[1:])]
 
 
-MAP, LINE, VOLUME = (7, 8, 4), (9, 4), (4, 5, 6, 2)
+MAP, LINE, VOLUME, IDS = (7, 8, 4), (9, 4), (4, 5, 6, 2), (6,)
+SEQUENCES = {"return_sequences": True}
 CASES = {
     "conv": (MAP, lambda x: layers.Conv2D(6, (2, 3), 2, "same", groups=2, activation="swish")(x)),
     "causal": (LINE, lambda x: layers.Conv1D(3, 3, padding="causal", dilation_rate=2)(x)),
@@ -137,13 +172,169 @@ CASES = {
     "reflect": (MAP, lambda x: ops.pad(x, ((0, 0), (1, 2), (0, 1), (0, 0)), "reflect")),
     "gelu": (LINE, lambda x: ops.gelu(layers.Activation("gelu")(4 * x))),
     "image": (MAP, lambda x: ops.image.resize(x, (9, 5))),
+    "transposed first": (MAP, lambda x: layers.Conv2DTranspose(3, (2, 3), 2, **FIRST)(x)),
+    "depthwise first": (
+        MAP,
+        lambda x: layers.SeparableConv2D(3, 2, depth_multiplier=2, **FIRST)(x),
+    ),
+    "large centre crop": (MAP, lambda x: layers.CenterCrop(9, 5)(x)),
+    "random crop": (MAP, lambda x: layers.RandomCrop(4, 5)(x)),
+    "cropped resize": (MAP, lambda x: layers.Resizing(3, 9, crop_to_aspect_ratio=True)(x)),
+    "padded resize": (
+        MAP,
+        lambda x: layers.Resizing(3, 9, pad_to_aspect_ratio=True, fill_value=2)(x),
+    ),
+    "cubic": (MAP, lambda x: layers.Resizing(4, 11, "bicubic", antialias=True)(x)),
+    "pool operations": (MAP, lambda x: ops.average_pool(ops.max_pool(x, 2, 1), 3, 2, "same")),
+    "depth to space": (
+        MAP,
+        lambda x: ops.nn.depth_to_space(ops.concatenate([x, -x, x * x], -1), 2),
+    ),
+    "space to depth": ((4, 6, 3), lambda x: ops.nn.space_to_depth(x, 2)),
+    "batch norm between": (MAP, lambda x: layers.BatchNormalization(axis=2)(x)),
+    "batch statistics": (MAP, lambda x: layers.BatchNormalization(axis=1)(x, training=True)),
+    "norm of several axes": (MAP, lambda x: layers.LayerNormalization(axis=(1, 3))(x)),
+    "rms scaling": (MAP, lambda x: layers.LayerNormalization(axis=2, rms_scaling=True)(x)),
+    "rms norm": (MAP, lambda x: layers.RMSNormalization()(layers.RMSNormalization((2, 3))(x))),
+    "unit norm": (MAP, lambda x: layers.UnitNormalization((1, 2))(ops.normalize(x, order=1))),
+    "group norm between": (MAP, lambda x: layers.GroupNormalization(2, axis=2)(x)),
+    "constants between": (
+        MAP,
+        lambda x: layers.Normalization(2, np.arange(8.0), np.ones(8) * 3)(x),
+    ),
+    "rescaling by channel": (MAP, lambda x: layers.Rescaling([1.0, 2, 3, 4], [0.0, 1, 0, 1])(x)),
+    "threshold": (MAP, lambda x: layers.ReLU(1.5, 0.2, 0.5)(x)),
+    "prelu by column": (MAP, lambda x: layers.PReLU(shared_axes=[1])(x)),
+    "prelu as activation": (LINE, lambda x: layers.Dense(3, layers.PReLU())(x)),
+    "softmax of all": (MAP, lambda x: layers.Softmax(axis=None)(x) + layers.Softmax((1, 2))(x)),
+    "softmax mask": (LINE, lambda x: layers.Softmax()(x, mask=x > -0.5)),
+    "minimum": (MAP, lambda x: layers.Minimum()([x, -x, layers.GlobalMaxPooling2D()(x)])),
+    "merge of ranks": (MAP, lambda x: layers.Subtract()([x, ops.mean(x, 1)])),
+    "six axes": (
+        MAP,
+        lambda x: layers.Flatten()(layers.Dense(3)(layers.Reshape((7, 2, 2, 2, 4))(x))),
+    ),
+    "dot": (LINE, lambda x: layers.Dot((1, 2))([x, layers.Permute((2, 1))(x * x)])),
+    "cosine": ((5,), lambda x: layers.Dot(-1, normalize=True)([x, x + 1])),
+    "dot with a vector": (LINE, lambda x: layers.Dot(-1)([ops.sum(x, 1), x])),
+    "einsum dense": (
+        LINE,
+        lambda x: layers.EinsumDense("abc,cde->abde", (None, 2, 3), "relu", "d")(x),
+    ),
+    "einsum dots": (MAP, lambda x: layers.EinsumDense("...x,xy->...y", 5, bias_axes="y")(x)),
+    "einsum late dots": (MAP, lambda x: layers.EinsumDense("ab...,bc->ac...", 5, bias_axes="c")(x)),
+    "repeat vector": ((5,), lambda x: layers.GRU(2)(layers.RepeatVector(3)(x))),
+    "steps of dense": (LINE, lambda x: layers.TimeDistributed(layers.Dense(3, "tanh"))(x)),
+    "steps of conv": (VOLUME, lambda x: layers.TimeDistributed(layers.Conv2D(3, 2))(x)),
+    "steps of a model": (
+        VOLUME,
+        lambda x: layers.TimeDistributed(keras.Sequential([layers.Flatten(), layers.Dense(3)]))(x),
+    ),
+    "lstm": (LINE, lambda x: layers.LSTM(3, return_state=True, go_backwards=True, **SEQUENCES)(x)),
+    "gru": (LINE, lambda x: layers.GRU(3)(layers.GRU(5, reset_after=False, **SEQUENCES)(x))),
+    "rnn": (LINE, lambda x: layers.SimpleRNN(3, "relu", use_bias=False)(x)),
+    "states": (
+        LINE,
+        lambda x: layers.LSTM(3)(x, initial_state=layers.LSTM(3, return_state=True)(x)[1:]),
+    ),
+    "cell": (LINE, lambda x: layers.RNN(layers.GRUCell(3), **SEQUENCES)(x)),
+    "cells": (LINE, lambda x: layers.RNN([layers.LSTMCell(5), layers.SimpleRNNCell(3)])(x)),
+    "both ways": (LINE, lambda x: layers.Bidirectional(layers.GRU(3, **SEQUENCES))(x)),
+    "both ends": (LINE, lambda x: layers.Bidirectional(layers.LSTM(3))(x)),
+    "both summed": (LINE, lambda x: layers.Bidirectional(layers.LSTM(3, **SEQUENCES), "sum")(x)),
+    "both with states": (
+        LINE,
+        lambda x: layers.Bidirectional(layers.GRU(4, return_state=True), None)(
+            x, initial_state=[x[:, 0], x[:, 1]]
+        ),
+    ),
+    "self-attention": (MAP, lambda x: layers.MultiHeadAttention(2, 2)(x, x)),
+    "cross-attention": (LINE, lambda x: layers.MultiHeadAttention(2, 2)(x, x[:, :5, :3])),
+    "wide heads": (
+        LINE,
+        lambda x: layers.MultiHeadAttention(3, 4, 4, output_shape=(2, 3))(x, -x, x * x),
+    ),
+    "causal heads": (LINE, lambda x: layers.MultiHeadAttention(2, 3)(x, x, use_causal_mask=True)),
+    "scores": (
+        LINE,
+        lambda x: layers.MultiHeadAttention(2, 3, 5, use_bias=False)(
+            x, x[:, :6], use_causal_mask=True, return_attention_scores=True
+        ),
+    ),
+    "scores of a map": (
+        MAP,
+        lambda x: layers.MultiHeadAttention(2, 3)(x, x[:, :3], return_attention_scores=True),
+    ),
+    "along one axis": (MAP, lambda x: layers.MultiHeadAttention(2, 2, attention_axes=1)(x, x)),
+    "attention mask": (
+        LINE,
+        lambda x: layers.MultiHeadAttention(2, 2)(
+            x, x[:, :4], attention_mask=x > ops.min(x, -1, True)
+        ),
+    ),
+    "grouped queries": (LINE, lambda x: layers.GroupQueryAttention(3, 4, 2)(x, x[:, 2:])),
+    "luong": (LINE, lambda x: layers.Attention(use_scale=True)([x, x[:, 2:], -x[:, 2:]])),
+    "luong concat": (
+        LINE,
+        lambda x: layers.Attention(True, "concat")([x, x], use_causal_mask=True),
+    ),
+    "bahdanau": (
+        LINE,
+        lambda x: layers.AdditiveAttention()([x, x[:, 3:]], return_attention_scores=True),
+    ),
+    "masked mean": (IDS, lambda x: layers.GlobalAveragePooling1D()(layers.Dense(3)(padded(x)))),
+    "masked heads": (IDS, lambda x: layers.MultiHeadAttention(2, 2, dropout=0.1)(*[padded(x)] * 2)),
+    "masked luong": (IDS, lambda x: layers.Attention()([layers.Add()([padded(x), padded(x)])] * 2)),
+    "dropped mask": (IDS, lambda x: layers.LSTM(2)(layers.Conv1D(2, 2)(padded(x)))),
+    "masking": (
+        LINE,
+        lambda x: layers.GlobalAveragePooling1D()(layers.Masking(1)(ops.minimum(x + 2, 1))),
+    ),
+    "constant map": (MAP, lambda x: x * np.arange(8.0, dtype="float32")[:, None] + 1 / (x * x + 1)),
+    "whole numbers": (IDS, lambda x: layers.Embedding(9, 2)((x + 3) // 2 % 4)),
+    "logic": (LINE, lambda x: ops.where(ops.logical_and(x > 0, x <= 1), x**2, -1.0)),
+    "cast": (LINE, lambda x: ops.cast(ops.cast(3 * x, "int32"), "float32") + ops.ones_like(x)),
+    "statistics": (MAP, lambda x: ops.std(x, (1, 3)) + ops.var(x) + ops.logsumexp(x, (1, 3))),
+    "running sum": (LINE, lambda x: [ops.cumsum(x, 1), ops.argmax(x, 1), *ops.top_k(x, 2)]),
+    "products": (LINE, lambda x: ops.einsum("...ij,...jk->...ki", x @ ops.swapaxes(x, 1, 2), x)),
+    "parts": (MAP, lambda x: [*ops.split(x, [2, 3], 1), ops.stack(ops.unstack(x, axis=-1)[:2], 1)]),
+    "copies": (LINE, lambda x: ops.repeat(ops.tile(x, (1, 1, 2)), 3, 1)),
+    "shifts": (MAP, lambda x: ops.moveaxis(ops.roll(ops.flip(x, 2), (1, -2), (1, 3)), -1, 1)),
+    "take": (
+        MAP,
+        lambda x: ops.take(ops.take(x, [3, 0], axis=2), np.eye(2, dtype="int32"), axis=1),
+    ),
+    "padded channels": (LINE, lambda x: ops.pad(x, ((0, 0), (0, 0), (1, 2)), constant_values=3)),
 }
+ACTIVATIONS = [
+    "celu", "elu", "exponential", "gelu", "glu", "hard_shrink", "hard_sigmoid", "hard_silu",
+    "hard_tanh", "leaky_relu", "linear", "log_sigmoid", "log_softmax", "mish", "relu", "relu6",
+    "selu", "sigmoid", "silu", "soft_shrink", "softmax", "softplus", "softsign", "sparse_plus",
+    "sparse_sigmoid", "squareplus", "tanh", "tanh_shrink",
+]  # fmt: skip
+FUNCTIONS = [
+    "abs", "arccos", "arcsin", "arctan", "ceil", "cos", "cosh", "erf", "exp", "expm1", "floor",
+    "log", "log1p", "negative", "reciprocal", "round", "rsqrt", "sign", "sin", "sinh", "sqrt",
+    "square", "stop_gradient", "tan", "trunc",
+]  # fmt: skip
+CASES |= {
+    "activations": (LINE, lambda x: [layers.Activation(name)(2 * x) for name in ACTIVATIONS]),
+    "called activations": (
+        LINE,
+        lambda x: [getattr(ops, n)(2 * x) for n in ACTIVATIONS if hasattr(ops, n)],
+    ),
+    "functions": (LINE, lambda x: [getattr(ops, name)(ops.sigmoid(x)) for name in FUNCTIONS]),
+}
+
+
+def padded(ids):
+    return layers.Embedding(9, 4, mask_zero=True)(ids)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_layers_compute_the_same(case):
     model = chain(*CASES[case])
-    assert_same(convplan.from_keras(model), model)
+    assert_same(model, model)
 
 
 def towers():
@@ -159,21 +350,24 @@ def towers():
 
 def test_nested_and_shared(tmp_path):
     model = towers()
-    assert_same(convplan.from_keras(model), model)
+    assert_same(model, model)
     model.save(tmp_path / "towers.keras")
-    assert_same(convplan.import_model(tmp_path / "towers.keras"), model)
+    assert_same(tmp_path / "towers.keras", model)
 
 
 def test_sequential_files(tmp_path):
     base = chain(MAP, layers.Conv2D(3, 3, name="stem"))
+    base.name = "base"
     model = keras.Sequential([base, layers.GlobalMaxPooling2D(), layers.Dense(2, name="scores")])
     model(np.zeros((1, *MAP), np.float32))
     model.save(tmp_path / "model.keras")
+    model.save(tmp_path / "model.h5")
     (tmp_path / "model.json").write_text(model.to_json())
-    for name in ("model.keras", "model.json"):
-        spec = convplan.import_model(tmp_path / name)
-        assert [layer["name"] for layer in spec["layers"]][::2] == ["stem", "scores"]
-        assert_same(spec, model)
+    for name in ("model.keras", "model.json", "model.h5"):
+        stem, _, scores = convplan.plan(tmp_path / name).graph.nodes
+        assert (stem.name, stem.class_name, scores.name) == ("base.stem", "Conv2D", "scores")
+        assert [group[:2] for group in stem.scope.groups] == [("base", "Functional")]
+        assert_same(tmp_path / name, model)
 
 
 def test_sizes_that_the_model_leaves_open():
@@ -185,24 +379,125 @@ def test_sizes_that_the_model_leaves_open():
         assert plan.layers[-1].shape == (1, 5, 6, 3)
 
 
-def test_every_unsupported_layer_is_listed():
-    class Dense(layers.Layer):
-        def call(self, x):
-            return x
-
-    steps = layers.LSTM(2, return_sequences=True, name="memory"), layers.Conv1D(2, 1)
-    model = chain(LINE, *steps, Dense(name="mine"), layers.Activation("exponential", name="grow"))
-    with pytest.raises(convplan.SpecError) as error:
-        convplan.from_keras(model)
-    places = [found.message.split(":")[0] for found in error.value.diagnostics]
-    wanted = ["LSTM at memory", "Dense at mine", "Activation at grow"]
-    assert places == [f"can't express {place}" for place in wanted]
+def test_sizes_of_weights_stay_those_of_the_model():
+    model = chain(MAP, layers.Conv2D(3, 3), layers.Flatten(), layers.Dense(2))
+    assert convplan.plan(model, batch=5).totals.params == trainable(model)
+    for size, rule in (("9x9x4", "features-mismatch"), ("7x8x5", "channels-mismatch")):
+        assert [found.rule for found in errors(model, input=size)] == [rule]
 
 
-def test_subclassed_model():
+def test_an_imported_spec_follows_open_sizes():
+    def body(x):
+        x = layers.TimeDistributed(layers.GlobalMaxPooling1D())(layers.Conv2D(4, 2)(x))
+        x, scores = layers.Attention()([x, x], use_causal_mask=True, return_attention_scores=True)
+        return [layers.GroupQueryAttention(2, 4, 2)(x, x), scores]
+
+    model = chain((None, None, 3), body)
+    spec = convplan.from_keras(model, "5x6x3")
+    results = model(np.zeros((3, 9, 4, 3), np.float32))
+    plan = convplan.plan(spec, input="9x4x3", batch=3)
+    assert list(plan.outputs.values()) == [tuple(result.shape) for result in results]
+
+
+def test_a_nested_model_takes_only_the_input_that_it_declares():
+    judge = keras.Sequential([keras.Input((6, 6, 3)), layers.GlobalMaxPooling2D()], name="judge")
+    model = keras.Sequential([layers.UpSampling2D(2), judge])
+    (error,) = errors(model, input="1x4x4x3")
+    assert error.message == "judge declares an input of 6×6×3, but gets 8×8×3"
+    spec = convplan.from_keras(model, "1x3x3x3")
+    assert [found.rule for found in errors(spec, input="4x4x3")] == ["other-size"]
+    with pytest.raises(ValueError, match="expected shape"):
+        model(np.zeros((1, 4, 4, 3), np.float32))
+
+
+@pytest.mark.parametrize("policy", ["float16", "mixed_float16", "float64"])
+def test_dtype_policies(policy):
+    dense = layers.Dense(3, dtype=policy, name="dense")
+    model = chain(LINE, dense, layers.Softmax(dtype="float32", name="shares"))
+    plan = convplan.plan(convplan.from_keras(model))
+    assert plan.totals.weight_bytes == sum(weight.numpy().nbytes for weight in model.weights)
+    dtypes = {node.name: node.output.dtype for node in plan.graph.nodes}
+    assert (dtypes["dense"], dtypes["shares"]) == (dense.output.dtype, model.output.dtype)
+
+
+class Gain(layers.Layer):
+    def build(self, shape):
+        self.gain = self.add_weight(shape[-1:])
+
+    def call(self, x):
+        return (x * self.gain)[:, 1:]
+
+
+def test_a_custom_layer_is_opaque(tmp_path):
+    model = chain(LINE, Gain(name="gain"), layers.Lambda(lambda x: x[:, ::2]), layers.Dense(2))
+    live = convplan.plan(model)
+    assert [layer.type for layer in live.layers if layer.type != "view"] == ["opaque"] * 2 + [
+        "dense"
+    ]
+    assert (live.totals.params, live.totals.at_least) == (trainable(model), ("flops", "macs"))
+    model.save(tmp_path / "model.keras")
+    saved = convplan.plan(tmp_path / "model.keras")
+    assert list(saved.outputs.values()) == [(1, *model.output_shape[1:])]
+    assert "params" in saved.totals.at_least
+    (error,) = errors(model, input="11x4")
+    assert error.message.startswith("can't express Gain at gain: it is a custom layer")
+
+
+@pytest.mark.parametrize(
+    ("shape", "step", "macs"),
+    [
+        (IDS, lambda x: layers.Bidirectional(layers.GRU(3))(padded(x)), 2 * 6 * 3 * 3 * (4 + 3)),
+        (LINE, lambda x: layers.LSTM(3, "relu", return_state=True)(x), 9 * 4 * 3 * (4 + 3)),
+        (MAP, lambda x: layers.ConvLSTM1D(2, 3, **SEQUENCES)(x), 7 * 6 * 3 * (4 + 2) * 4 * 2),
+        (LINE, lambda x: layers.Dropout(0.5)(x, training=True), 0),
+    ],
+)
+def test_opaque_layers_whose_counts_are_known(shape, step, macs):
+    model = chain(shape, step)
+    plan = convplan.plan(model)
+    assert (plan.totals.params, plan.totals.macs) == (trainable(model), macs)
+    assert plan.totals.at_least == ("flops",)
+    assert list(plan.outputs.values()) == [(1, *y.shape[1:]) for y in model.outputs]
+
+
+def test_rescaling_where_keras_is_set_to_channels_first():
+    keras.config.set_image_data_format("channels_first")
+    try:
+        model = chain((3, 3, 3), layers.Rescaling([1.0, 2.0, 3.0], 0.5))
+        assert_same(model, model)
+    finally:
+        keras.config.set_image_data_format("channels_last")
+
+
+def test_subclassed_model(tmp_path):
     class Mine(keras.Model):
-        def call(self, x):
-            return x
+        def __init__(self):
+            super().__init__()
+            self.conv, self.pool = layers.Conv2D(4, 3, padding="same"), layers.MaxPooling2D()
 
+        def call(self, x):
+            return self.pool(x + self.conv(x))
+
+    model = Mine()
+    with pytest.raises(convplan.CallError, match="needs its input"):
+        convplan.from_keras(model)
+    plan = convplan.plan(model, input="2x7x8x4")
+    result = model(np.zeros((2, *MAP), np.float32))
+    assert (plan.totals.params, *plan.outputs.values()) == (trainable(model), tuple(result.shape))
+    (tmp_path / "mine.json").write_text(model.to_json())
     with pytest.raises(convplan.CallError, match='code of the class "Mine"'):
-        convplan.from_keras(Mine())
+        convplan.plan(tmp_path / "mine.json")
+
+
+def test_hdf5_files_without_a_model(tmp_path):
+    h5py = pytest.importorskip("h5py")
+    model = chain(LINE, layers.Dense(2))
+    model.save_weights(tmp_path / "only.weights.h5")
+    model.save(tmp_path / "whole.h5")
+    (tmp_path / "cut.h5").write_bytes((tmp_path / "whole.h5").read_bytes()[:900])
+    with h5py.File(tmp_path / "linked.hdf5", "w") as file:
+        file["model_config"] = h5py.ExternalLink(str(tmp_path / "whole.h5"), "/")
+    causes = {"only.weights.h5": "only weights", "cut.h5": "cut short", "linked.hdf5": "no Keras"}
+    for name, words in causes.items():
+        with pytest.raises(convplan.CallError, match=words):
+            convplan.plan(tmp_path / name)

@@ -1,35 +1,65 @@
-"""A Keras model as a spec. Its config is read as data, so neither Keras nor its code is run."""
+"""A Keras model as a graph. Its config is read as data, so neither Keras nor its code is run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
-from convplan.diagnostics import CallError
-from convplan.geometry import MAX_SIZE
-from convplan.interop.draft import Draft, Tensor
-from convplan.interop.keras import config as configs
-from convplan.interop.keras.config import Config, Malformed
-from convplan.interop.keras.read_layers import read_layer
-from convplan.interop.keras.site import Reading, Site, Unsupported, default_layout
-from convplan.interop.keras.wiring import Reference, Wiring, is_model, leaves, resolved
+from convplan.diagnostics import CallError, Diagnostic, LayerError, SpecError
+from convplan.geometry import Dims
+from convplan.graph.formulas import Unavailable
+from convplan.graph.graph import Graph
+from convplan.graph.nodes import Node, Value, failed_value
+from convplan.interop.inputs import GivenInputs
+from convplan.interop.keras import is_keras_model, live
+from convplan.interop.keras.call import (
+    Call,
+    Policy,
+    Reading,
+    Unsupported,
+    policy_of,
+    rejected,
+    shape_of,
+)
+from convplan.interop.keras.config import Config, Malformed, load
+from convplan.interop.keras.read_call import as_opaque, is_operation, operator_name, read_call
+from convplan.interop.keras.read_inputs import KerasInput, model_inputs
+from convplan.interop.keras.wiring import (
+    Declared,
+    Key,
+    Reference,
+    Wiring,
+    built_shape,
+    is_model,
+    leaves,
+    replaced,
+)
+from convplan.interop.translator import Translator
 from convplan.planner.bounds import MAX_LAYERS, too_many_layers
-from convplan.spec.arguments import Sized
-from convplan.spec.source import MAX_NESTING, Document
-from convplan.text import count, quoted
+from convplan.spec.source import MAX_NESTING
+from convplan.text import count, dims, quoted
 
-Sizes = Mapping[str | None, Sized]
 _WRONG_DATA = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+_FLOAT32 = Policy(weights="float32", compute="float32")
 
 
-def read_keras_file(path: str, sizes: Sizes) -> Document:
-    """The spec of a `.keras` archive or of a config's `.json`, from Keras 2 or 3."""
+def read_keras_file(path: str, given: GivenInputs) -> Graph:
+    """A `.keras` archive, an HDF5 file or a config's `.json`, from Keras 2 or 3."""
     with _as_call_error(f"can't read {path} as a Keras model"):
-        return _read(configs.load(path), sizes)
+        return _read(load(path), given)
 
 
-def read_keras_model(model: Any, sizes: Sizes) -> Document:
+def read_keras_model(model: Any, given: GivenInputs) -> Graph:
+    """A model in memory: Sequential, functional or subclassed."""
+    if not is_keras_model(model):
+        raise CallError(f"expected a Keras model, not a {type(model).__name__}")
     with _as_call_error("can't read this Keras model"):
-        return _read(configs.of_model(model), sizes)
+        if not live.is_subclassed(model):
+            return _read(live.config_of(model), given)
+        graph = _read(live.config_of(live.as_functional(model, given)), GivenInputs({}))
+        graph.conditions.fixed = True  # its code may have computed with the sizes
+        return graph
 
 
 @contextmanager
@@ -45,7 +75,7 @@ def _trusting(what: str) -> Iterator[None]:
     """The readers take a config's form on trust. This says where that was misplaced."""
     try:
         yield
-    except CallError:
+    except (CallError, SpecError):
         raise
     except KeyError as error:
         raise Malformed(f"{what} lacks {quoted(error.args[0])}") from None
@@ -53,30 +83,40 @@ def _trusting(what: str) -> Iterator[None]:
         raise Malformed(f"{what} holds a value that Keras would not write") from None
 
 
-def _read(entry: Any, sizes: Sizes) -> Document:
+def _as_model(entry: Any) -> Config:
     match entry:
         case {"layers": [*_]}:  # what `get_config` gives
-            entry = {"class_name": "Model", "config": entry}
+            return {
+                "class_name": "Model" if "input_layers" in entry else "Sequential",
+                "config": entry,
+            }
+        case {"class_name": "Sequential", "config": [*layers]}:  # before Keras 2.2.3
+            return dict(entry, config={"layers": layers})
         case {"class_name": str(), "config": {"layers": [*_]}}:
-            pass
+            return dict(entry)
         case {"class_name": str(name), "config": dict()}:
             raise Malformed(
-                f"its layers are wired in the code of the class {quoted(name)}; "
-                "only a Sequential or a functional model lists them"
+                f"its layers are wired in the code of the class {quoted(name)}, which its config "
+                f"does not hold; name that class instead, as in model.py:{name[:80]} --input SHAPE"
             )
-        case _:
-            raise Malformed("it holds no model's config")
+    raise Malformed("it holds no model's config")
+
+
+def _read(entry: Any, given: GivenInputs) -> Graph:
     with _trusting("its config"):
-        layers = list(_all_layers(entry))
-        formats = {layer["config"].get("data_format") for layer in layers}
-        reading = Reading(
-            Draft(entry["config"].get("name"), sizes),
-            channels_first="channels_first" in formats and "channels_last" not in formats,
-            is_keras_2=any("batch_input_shape" in layer["config"] for layer in layers),
-        )
-        walk = _Walk(reading)
-        outputs = walk.model(entry, walk.inputs(entry))
-        return reading.draft.document(outputs)
+        model = _Model(_as_model(entry))
+        inputs = model_inputs(model.entry, model.wiring(model.entry), model.channels_first, given)
+        resized = any(x.as_built.dims[1:] != x.given.dims[1:] for x in inputs)
+        if any(x.as_built.dims != x.given.dims for x in inputs):
+            # The weights have the sizes that the model's own input gave them.
+            first = _Walk(model, [x._replace(given=x.as_built) for x in inputs])
+            resized = resized and not first.graph.errors
+        walk = _Walk(model, inputs, is_resized=resized)
+        if walk.has_leftovers:
+            walk = _Walk(model, inputs, is_resized=resized)
+    if walk.refusals:
+        raise SpecError([*walk.graph.errors, *walk.refusals])
+    return walk.graph
 
 
 def _all_layers(model: Config, depth: int = 0) -> Iterator[Config]:
@@ -86,87 +126,185 @@ def _all_layers(model: Config, depth: int = 0) -> Iterator[Config]:
         yield from _all_layers(layer, depth + 1) if is_model(layer) else [layer]
 
 
-def _roles(layout: str) -> list[bool]:
-    """Which axes hold channels. The letters of the others are the caller's to choose."""
-    return [letter == "C" for letter in layout.removeprefix("N")]
+class _Model:
+    """What holds for a config at any input, and what earlier walks through it have found."""
+
+    def __init__(self, entry: Config) -> None:
+        self.entry = entry
+        layers = [layer for layer in _all_layers(entry) if not is_operation(layer)]
+        formats = {layer["config"].get("data_format") for layer in layers}
+        self.channels_first = "channels_first" in formats and "channels_last" not in formats
+        self.is_keras_2 = _is_keras_2(entry, layers)
+        policies = Counter(
+            policy_of(layer["config"]) for layer in layers if layer["class_name"] != "InputLayer"
+        )
+        self.policy = next((policy for policy, _ in policies.most_common() if policy), _FLOAT32)
+        self.built_for: dict[Hashable, list[Dims]] = {}
+        self.unsupported: dict[Key, str] = {}
+        """The calls that no kind expresses, and why."""
+        self._wirings: dict[int, Wiring] = {}
+
+    def wiring(self, model: Config) -> Wiring:
+        if id(model) not in self._wirings:
+            self._wirings[id(model)] = Wiring(model)
+        return self._wirings[id(model)]
+
+
+def _is_keras_2(model: Config, layers: Sequence[Config]) -> bool:
+    if "keras_version" in model:
+        return str(model["keras_version"]).startswith(("1.", "2."))
+    if any("batch_input_shape" in layer["config"] for layer in layers):
+        return True
+    return not any("module" in layer or "batch_shape" in layer["config"] for layer in layers)
 
 
 class _Walk:
-    def __init__(self, reading: Reading) -> None:
-        self.reading = reading
-        self.wirings: dict[int, Wiring] = {}
+    """One pass through a model's calls, which builds its graph."""
+
+    def __init__(
+        self, model: _Model, inputs: Sequence[KerasInput], is_resized: bool = False
+    ) -> None:
+        self.model = model
+        self.is_resized = is_resized
+        """True where the caller has changed sizes that the model declares."""
+        self.has_open_sizes = any(x.has_open_sizes for x in inputs)
+        self.refusals: list[Diagnostic] = []
+        self.has_leftovers = False
+        """True where a layer was found to be unsupported only after a part of it was added."""
         self.calls = 0
+        entry = model.entry
+        self.builder = Translator(str(entry["config"].get("name") or ""), model.policy.weights)
+        data_format = entry.get("image_data_format")
+        self.reading = Reading(
+            builder=self.builder,
+            read=self.call,
+            channels_first=model.channels_first,
+            rescales_first=data_format == "channels_first" if data_format else model.channels_first,
+            is_keras_2=model.is_keras_2,
+            built_for=model.built_for,
+        )
+        tensors = [x.declare(self.builder) for x in inputs]
+        whole = Call(self.reading, "", entry, tensors, {}, tensors, model.policy)
+        self.graph = self.builder.finish(self.layers(whole))
+        self.graph.description = " ".join(dict.fromkeys(self.reading.remarks))
 
-    def wiring(self, model: Config) -> Wiring:
-        if id(model) not in self.wirings:
-            self.wirings[id(model)] = Wiring(model)
-        return self.wirings[id(model)]
+    def layers(self, model: Call) -> list[Value]:
+        wiring = self.model.wiring(model.entry)
+        results = {(name, 0): {0: x} for name, x in zip(wiring.inputs, model.inputs, strict=True)}
 
-    def inputs(self, model: Config) -> list[Tensor]:
-        wiring = self.wiring(model)
-        readers: dict[str, set[str]] = {}
-        for node in wiring.nodes.values():
-            for source in node.sources:
-                readers.setdefault(source.layer, set()).add(node.entry["class_name"])
-        return [
-            self.input(name, shape, readers.get(name) == {"Embedding"})
-            for name, shape in wiring.inputs.items()
-        ]
+        def tensor(reference: Reference) -> Value:
+            found = results[reference[:2]]
+            if reference.tensor not in found and 0 in found and found[0].shape is None:
+                return found[0]  # a failed layer stands for all its results
+            return found[reference.tensor]
 
-    def input(self, name: str, shape: Sequence[int | None] | None, is_ids: bool) -> Tensor:
-        draft = self.reading.draft
-        given = draft.given(name)
-        if shape is None:
-            if given is None:
-                raise CallError("the model has no input shape; give one, as in --input 28x28x1")
-            shape = [None] * (len(given.dims) + (not (given.layout or "").startswith("N")))
-        if not all(n is None or (type(n) is int and 0 < n <= MAX_SIZE) for n in shape):
-            raise Malformed(f"the input {quoted(name)} has {quoted(shape)}, which is not a shape")
-        try:
-            layout = default_layout(len(shape) - 1 + is_ids, self.reading.channels_first)
-        except Unsupported as reason:
-            return draft.refuse("the input", name, [], str(reason))
-        layout = layout.replace("C", "") if is_ids else layout
-        if given and given.layout and _roles(given.layout) != _roles(layout):
-            raise CallError(
-                f"the model's input {quoted(name)} has the layout {layout}, not {given.layout}"
-            )
-        x = draft.input(name, shape, "N" + layout)
-        if is_ids:
-            self.reading.ids.add(x)
-        return x
-
-    def model(self, model: Config, inputs: Sequence[Tensor]) -> list[Tensor]:
-        wiring = self.wiring(model)
-        if len(inputs) != len(wiring.inputs):
-            raise Malformed(f"a model of {count(len(wiring.inputs), 'input')} gets {len(inputs)}")
-        results = {(name, 0): [x] for name, x in zip(wiring.inputs, inputs, strict=True)}
-
-        def tensor(reference: Reference) -> Tensor:
-            tensors = results[reference[:2]]
-            # A refused layer stands for all its results, however many they are.
-            return tensors[reference.tensor if tensors[0].sound or tensors[1:] else 0]
-
-        for key, node in wiring.nodes.items():
-            args, kwargs = resolved([node.args, node.kwargs], tensor)
-            results[key] = self.layer(key[0], node.entry, args, kwargs)
+        for (name, number), node in wiring.nodes.items():
+            args, kwargs = replaced([node.args, node.kwargs], Reference, tensor)
+            call = replace(
+                model, name=f"{model.name}.{name}" if model.name else name, entry=node.entry,
+                args=args, kwargs=kwargs, inputs=list(leaves([args, kwargs], Value)),
+            )  # fmt: skip
+            with _trusting(f"the layer {quoted(call.name)}"):
+                recorded = wiring.recorded.get((name, number), {})
+                results[name, number] = self.results(call, number, recorded)
         return list(map(tensor, wiring.outputs))
 
-    def layer(self, name: str, entry: Config, args: list[Any], kwargs: Config) -> list[Tensor]:
+    def results(self, call: Call, number: int, recorded: dict[int, Declared]) -> dict[int, Value]:
+        """A call's results by their numbers, whether it can be read or not."""
+        nodes, unsupported = self.builder.graph.nodes, self.model.unsupported
+        before, key = len(nodes), (call.name, number)
+        try:
+            if key not in unsupported:
+                try:
+                    return dict(enumerate(self.call(call)))
+                except Unsupported as reason:
+                    unsupported[key] = str(reason)
+                    self.has_leftovers |= len(nodes) > before
+            return self.stand_in(call, recorded, unsupported[key])
+        except LayerError as error:
+            return {0: self.failed(call, error)}
+        except Unavailable:
+            return {0: self.failed(call, None)}
+
+    def call(self, call: Call) -> list[Value]:
         self.calls += 1
-        if self.calls > MAX_LAYERS:
+        if self.calls > MAX_LAYERS or len(self.builder.graph.nodes) > MAX_LAYERS:
             raise too_many_layers(())
-        if is_model(entry):
-            return self.model(entry, list(leaves([args, kwargs], Tensor)))
-        weights = (
-            ("shared", entry["shared_object_id"]) if "shared_object_id" in entry else id(entry)
+        if call.kwargs.get("training") is not None:
+            call = replace(call, training=call.kwargs["training"] is True)
+        self.note_first_call(call)
+        return self.nested(call) if is_model(call.entry) else read_call(call)
+
+    def note_first_call(self, call: Call) -> None:
+        if call.key in self.model.built_for:
+            return
+        shapes = [x.shape.dims for x in call.inputs if x.shape]
+        match built_shape(call.entry):
+            case [*sizes] if len(call.inputs) == 1 and not any(isinstance(n, list) for n in sizes):
+                # The layer may have been built before the model was.
+                given = shapes[0] if shapes and len(shapes[0]) == len(sizes) else [0] * len(sizes)
+                built = tuple(int(size or n) for size, n in zip(sizes, given, strict=True))
+                self.model.built_for[call.key] = [built]
+            case _ if len(shapes) == len(call.inputs):
+                self.model.built_for[call.key] = shapes
+
+    def nested(self, call: Call) -> list[Value]:
+        declared = self.model.wiring(call.entry).inputs
+        inputs = list(leaves([call.args, call.kwargs.get("inputs")], Value))
+        if len(inputs) != len(declared):
+            raise Malformed(f"a model of {count(len(declared), 'input')} gets {len(inputs)}")
+        if call.kwargs.get("mask") is not None:
+            for x, mask in zip(inputs, leaves(call.kwargs["mask"], Value), strict=False):
+                call.set_mask(x, lambda mask=mask: mask)  # type: ignore[misc]
+        inputs = [self.fitted(call, *pair) for pair in zip(inputs, declared.values(), strict=True)]
+        with self.builder.group(call.name, call.class_name) as group:
+            outputs = self.layers(replace(call, name=group.name, inputs=inputs))
+        self.builder.graph.names[group.name] = outputs[0]
+        return outputs
+
+    def fitted(self, call: Call, x: Value, declared: Declared) -> Value:
+        """The tensor as a nested model takes it. Keras adds or drops a last axis of size 1."""
+        if x.shape is None or declared.shape is None:
+            return x
+        wanted, arriving = declared.shape, x.shape
+        rank = len(arriving.dims)
+        if rank == len(wanted) + 1 and arriving.dims[-1] == 1:
+            x = call.with_letters(call.view(x, rank - 1))
+        elif rank == len(wanted) - 1 and wanted[-1] == 1:
+            x = call.with_letters(call.view(x, rank, 1))
+        # Where the model's own input has open sizes, these comparisons become its conditions.
+        sizes: Sequence[object] = call.sizes(x) if self.has_open_sizes else shape_of(x).dims
+        pairs = zip(sizes[1:], wanted[1:], strict=False)
+        if len(sizes) == len(wanted) and (
+            self.is_resized or all(size == n for size, n in pairs if n is not None)
+        ):
+            return x
+        shape = dims("?" if size is None else size for size in wanted[1:])
+        message = f"declares an input of {shape}, but gets {dims(arriving.dims[1:])}"
+        raise rejected("join-mismatch", message)
+
+    def stand_in(self, call: Call, recorded: dict[int, Declared], reason: str) -> dict[int, Value]:
+        """An opaque layer where the config tells the shapes; else the layer is refused."""
+        if any(x.shape is None for x in call.inputs):
+            raise Unavailable
+        if not self.is_resized and (results := as_opaque(call, recorded)):
+            return results
+        message = f"can't express {operator_name(call.entry)} at {call.name}"
+        help = "its output's shape is not recorded at this input, so it can't be an opaque layer"
+        self.refusals.append(
+            Diagnostic(
+                "unsupported-operator", f"{message}: {reason}" if reason else message, help=help
+            )
         )
-        site = Site(self.reading, name, entry["config"], args, kwargs, weights)
-        with _trusting(f"the layer {quoted(name)}"):
-            try:
-                result = read_layer(entry, site)
-            except Unsupported as reason:
-                draft, sources = self.reading.draft, site.tensors
-                operator = site.config.get("function") if "Op" in entry["class_name"] else None
-                return [draft.refuse(operator or entry["class_name"], name, sources, str(reason))]
-        return [result] if isinstance(result, Tensor) else result
+        return {0: failed_value(call.name)}
+
+    def failed(self, call: Call, error: LayerError | None) -> Value:
+        """A layer without settings. Without `error`, its cause lies before it."""
+        node = Node(call.name, "opaque", None, tuple(call.inputs), scope=self.builder.scope)
+        node.class_name = call.class_name
+        self.builder.append(node)
+        if error:
+            self.builder.graph.errors.append(
+                node.finding(error.rule, error.message, None, error.help)
+            )
+        return node.output

@@ -1,292 +1,490 @@
-"""Keras's layers as layers of a spec."""
+"""Keras's dense layers, norms, merges and rearrangements, and the layers that `export` writes."""
 
 import math
 import re
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
+from functools import partial, reduce
+from string import ascii_letters
 
-from convplan.geometry import MAX_SIZE, Window
-from convplan.interop.draft import Tensor
-from convplan.interop.keras.config import Config
-from convplan.interop.keras.read_operations import (
-    OPERATIONS,
-    Reader,
-    activate,
-    join,
-    permute,
-    relu,
-    rescale,
-    resize,
+from convplan.diagnostics import LayerError
+from convplan.geometry import is_layout
+from convplan.graph.builder import Weight
+from convplan.graph.nodes import Value
+from convplan.interop.keras.call import (
+    Call,
+    Constant,
+    Unsupported,
+    axis_name,
+    axis_names,
+    flattened,
+    listed,
+    need_rank,
+    rank_of,
+    shape_of,
 )
-from convplan.interop.keras.site import Site, Unsupported, default_layout
+from convplan.interop.keras.config import Config
+from convplan.interop.keras.read_activations import Activation, activate
+from convplan.interop.keras.read_operations import concatenate, einsum, rescale, spelled_out
+from convplan.interop.keras.table import LAYERS, layer, operation
+from convplan.interop.keras.wiring import leaves
 from convplan.layers import KINDS
-from convplan.spec.keras_meanings import transposed_keys
+from convplan.layers.base import axis_position, axis_positions
 
-_OWN = "convplan>"
-_RANKED = re.compile(r"(\w+?)([123])D(\w*)")
-_TRAINING_ONLY = re.compile(
-    "Identity|GaussianNoise|ActivityRegularization|StochasticDepth|AugMix|CutMix|MixUp|RandAugment"
+_KERAS_EPSILON = 1e-7
+TRAINING_ONLY = re.compile(
+    "GaussianNoise|StochasticDepth|AugMix|CutMix|MixUp|Mosaic|RandAugment|Solarization"
     "|Random(Brightness|ColorDegeneration|ColorJitter|Contrast|ElasticTransform|Erasing|Flip"
     "|GaussianBlur|Grayscale|Height|Hue|Invert|Perspective|Posterization|Rotation|Saturation"
     "|Sharpness|Shear|Translation|Width|Zoom)"
 )
+"""Whatever their settings, these pass their input on at inference."""
 
 
-def read_layer(entry: Config, site: Site) -> Tensor | list[Tensor]:
-    name, module = entry["class_name"], entry.get("module", "keras") or ""
-    if not site.tensors:
-        raise Unsupported("it reads no tensor")
-    if (registered := entry.get("registered_name") or "").startswith(_OWN):
-        return _own(site, registered.removeprefix(_OWN))
-    if module.partition(".")[0] not in ("keras", "tf_keras"):
-        raise Unsupported("it is a custom layer, whose code is not read")
-    if name in ("TFOpLambda", "SlicingOpLambda") or module.startswith("keras.src.ops"):
-        operation = site.get("function", name).rpartition(".")[2].replace("_", "").lower()
-        reader = OPERATIONS.get(operation)
-    elif _TRAINING_ONLY.fullmatch(name):
-        if name != "Identity":
-            site.reading.draft.remarks.append(f"{name} acts only in training, and is left out.")
-        return site.add("identity", site.x)
-    elif (ranked := _RANKED.fullmatch(name)) and ranked[1] + ranked[3] in _SPATIAL:
-        return _SPATIAL[ranked[1] + ranked[3]](site, site.as_map(int(ranked[2])))
-    else:
-        reader = _LAYERS.get(name)
-    if reader is None:
-        raise Unsupported
-    return reader(site)
+def left_out(call: Call) -> Value:
+    """A layer of TRAINING_ONLY."""
+    if call.training:
+        if call.class_name in ("RandomHeight", "RandomWidth"):
+            raise Unsupported("its size is random, as it is called with training=True")
+        return call.random(call.inputs[0])
+    call.reading.remarks.append(f"{call.class_name} acts only in training, and is left out.")
+    return call.add("identity", call.inputs[0])
 
 
-def _own(site: Site, kind: str) -> Tensor:
+def exported(call: Call, kind: str) -> list[Value]:
     """A layer that `export` wrote. Its config holds its kind's keys."""
     if kind not in KINDS:
         raise Unsupported
-    keys = KINDS[kind].model_fields.keys() - {"type", "like"}
-    settings = {key: value for key, value in site.config.items() if key in keys}
+    settings = dict(call.entry["config"])
+    for key in ("name", "trainable", "dtype"):
+        settings.pop(key, None)
+    if unknown := settings.keys() - (KINDS[kind].model_fields.keys() - {"type", "like"}):
+        raise Unsupported(f"it sets {min(unknown)}")
     if kind == "avg_pool":
-        settings["count_include_pad"] = False
-    x = site.labelled(site.x, channels_first=False)
-    if kind in ("conv", "conv_transpose", "scale"):
-        return site.learned(kind, x, **settings)
-    return site.add(kind, x, **settings)
+        settings.setdefault("count_include_pad", False)
+    owner = call.reading.owners.get(call.key)
+    borrowed = {name: owner.weight(name) for name in owner.arrays()} if owner else {}
+    x = call.as_map(call.inputs[0], channels_first=False)
+    node = call.builder.add(kind, [x], **call.naming(kind, ""), borrowed=borrowed, **settings)
+    call.reading.owners.setdefault(call.key, node)
+    return list(node.outputs)
 
 
-def _activated(site: Site, x: Tensor, role: str = "act") -> Tensor:
-    """Apply the site's `activation`: a name, a function or a layer."""
-    inner = replace(site, config={}, args=[x], kwargs={})
-    match site.get("activation", "linear"):
-        case str(name):
-            return activate(inner, name, x, role)
-        case {"class_name": "function", "config": str(name), "module": str(module)} if (
-            module.startswith("keras")
-        ):
-            # As an operation, unlike as an activation, GELU is approximate by default.
-            inner.config = {"approximate": module.startswith("keras.ops")}
-            return activate(inner, name, x, role)
-        case {"config": dict(config)} as entry:
-            inner.config, inner.weights = config, (site.weights, role)
-            inner.name += f"_{role}" if role else ""
-            if isinstance(result := read_layer(entry, inner), Tensor):
-                return result
-    raise Unsupported("its activation is a custom function")
+@layer("Identity", "Layer")
+def _identity(call: Call, x: Value | list[Value]) -> list[Value]:
+    return [call.add("identity", part) for part in leaves(x, Value)]
 
 
-def _window(site: Site) -> dict[str, Any]:
-    site.need_unset("lora_rank")
-    return {
-        "kernel": site.config["kernel_size"],
-        "stride": site.get("strides"),
-        "padding": site.get("padding"),
-        "dilation": site.get("dilation_rate"),
-    }
+@layer("ActivityRegularization")
+def _activity_regularization(call: Call, x: Value, *, l1: float = 0, l2: float = 0) -> Value:
+    return left_out(call)
 
 
-def _conv(site: Site, x: Tensor) -> Tensor:
-    keys = _window(site) | {"groups": site.get("groups"), "bias": site.get("use_bias")}
-    return _activated(site, site.learned("conv", x, filters=site.config["filters"], **keys))
+@layer("Dropout", "AlphaDropout", "GaussianDropout", "SpatialDropout{}D")
+def _dropout(call: Call, x: Value, *, rate: float, data_format: str | None = None) -> Value:
+    """`data_format` says only which values training drops together."""
+    if call.training and rate:
+        return call.random(x)
+    return call.add("dropout", x, rate=rate)
 
 
-def _depthwise(site: Site, x: Tensor) -> Tensor:
-    keys = _window(site) | {
-        "multiplier": site.get("depth_multiplier"),
-        "bias": site.get("use_bias"),
-    }
-    return _activated(site, site.learned("depthwise_conv", x, **keys))
+# Dense layers
 
 
-def _separable(site: Site, x: Tensor) -> Tensor:
-    keys = _window(site) | {"multiplier": site.get("depth_multiplier"), "bias": False}
-    x = site.learned("depthwise_conv", x, "depthwise", **keys)
-    filters, bias = site.config["filters"], site.get("use_bias")
-    return _activated(site, site.learned("conv", x, filters=filters, kernel=1, bias=bias))
+def project(
+    call: Call, x: Value, units: int, use_bias: bool, role: str = "", features: int | None = None
+) -> Value:
+    """A dense layer on the last axis. `features` is by default what the layer was built for."""
+    features = features or call.built_size(x, -1)
+    if features is None:
+        return call.add("dense", x, role=role, units=units, bias=bool(use_bias))
+    prefix = f"{role}." if role else ""
+    kernel = call.array(f"{prefix}kernel", (features, units))
+    bias = call.array(f"{prefix}bias", (units,)) if use_bias else None
+    return call.builder.dense(x, kernel, bias, units_first=False, **call.naming("dense", role))
 
 
-def _transposed(site: Site, x: Tensor) -> Tensor:
-    keys, extras = _window(site), site.get("output_padding")
-    ones = [1] * len(keys["kernel"])
-    windows = list(map(Window, keys["kernel"], keys["stride"] or ones, keys["dilation"] or ones))
-    keys |= transposed_keys(windows, keys["padding"], extras)
-    filters, bias = site.config["filters"], site.get("use_bias")
-    return _activated(site, site.learned("conv_transpose", x, filters=filters, **keys, bias=bias))
+@layer("Dense")
+def _dense(
+    call: Call, x: Value, *, units: int, activation: Activation = None, use_bias: bool = True
+) -> Value:
+    if x.shape is not None and rank_of(x) < 2:
+        need_rank(x, 2)
+    return activate(call, project(call, x, units, use_bias), activation)
 
 
-def _pool(kind: str, site: Site, x: Tensor) -> Tensor:
-    kernel, padding = site.config["pool_size"], site.get("padding", "valid")
-    hidden = x.type == "pad" and x.settings.get("value") == -MAX_SIZE and x.sound
-    if hidden and (kind, padding) == ("max_pool", "valid"):
-        pairs = x.settings["padding"]
-        if all(max(pair) < k for pair, k in zip(pairs, kernel, strict=True)):
-            x, padding = x.sources[0], pairs
-    return site.add(kind, x, kernel=kernel, stride=site.get("strides"), padding=padding)
+@layer("EinsumDense")
+def _einsum_dense(
+    call: Call,
+    x: Value,
+    *,
+    equation: str,
+    output_shape: int | list[int | None],
+    activation: Activation = None,
+    bias_axes: str | None = None,
+) -> Value:
+    read, own, result = re.split(",|->", equation.replace(" ", ""))
+    wanted = [output_shape] if isinstance(output_shape, int) else output_shape
+    # The shape leaves out the batch axis and whatever the dots stand for.
+    sizes = dict(zip(reversed(result.replace("...", "")), reversed(wanted), strict=False))
+    (read, own), result = spelled_out([read, own], result, [rank_of(x), len(own)])
+    need_rank(x, len(read))
+    for axis, letter in enumerate(read):
+        sizes[letter] = sizes.get(letter) or call.needed_size(x, axis)
+    kernel = call.parameter("kernel", [sizes[letter] or 0 for letter in own])
+    y = einsum(call, x, kernel, subscripts=f"{read},{own}->{result}")
+    if bias_axes:
+        letters = result[min(map(result.index, bias_axes)) :]
+        bias = [sizes[letter] or 0 if letter in bias_axes else 1 for letter in letters]
+        y = call.combine("add", y, call.parameter("bias", bias), role="bias")
+    return activate(call, call.with_letters(y), activation)
 
 
-def _global_pool(kind: str, site: Site, x: Tensor) -> Tensor:
-    return site.add(kind, x, keep_dims=site.get("keepdims"))
+@layer("Embedding")
+def _embedding(
+    call: Call, x: Value, *, input_dim: int, output_dim: int, mask_zero: bool = False
+) -> Value:
+    ids = call.builder.without_letters(x)
+    weights = {"table": call.weight("embeddings", input_dim, output_dim)}
+    vectors = call.add("embedding", ids, vocabulary=input_dim, dim=output_dim, weights=weights)
+    y = call.as_map(vectors, channels_first=False)
+    if mask_zero:
+        call.set_mask(y, lambda: call.add("not_equal", ids, role="mask", value=0))
+    return y
 
 
-def _adaptive_pool(kind: str, site: Site, x: Tensor) -> Tensor:
-    return site.add(kind, x, size=site.config["output_size"])
+@layer("Masking")
+def _masking(call: Call, x: Value, *, mask_value: float = 0.0) -> Value:
+    def counted_steps(keep_dims: bool) -> Value:
+        differs = call.step("not_equal", x, value=mask_value)
+        return call.add("reduce_any", differs, role="mask", axis=-1, keep_dims=keep_dims)
+
+    if mask_value == 0:
+        y = call.add("identity", x)  # the steps that it clears hold only zeros
+    else:
+        y = call.combine("where", counted_steps(keep_dims=True), x, call.tensor(0.0))
+    call.set_mask(y, partial(counted_steps, keep_dims=False))
+    return y
 
 
-def _margins(value: Any, x: Tensor) -> Any:
-    """A 1D layer gives its one pair without a list around it."""
-    return [value] if x.shape.spatial_rank == 1 and isinstance(value, list) else value
+# Norms
 
 
-def _upsampling(site: Site, x: Tensor) -> Tensor:
-    site = replace(site, config={"interpolation": "nearest"} | site.config)
-    return resize(site, x, scale=site.config["size"])
+def _norm_keys(call: Call, sizes: Sequence[int | None], scale: bool, center: bool) -> Config:
+    """The keys for a norm's learned factor and offset, which Keras 2 may switch on with a 1."""
+    weights: dict[str, Weight] = {}
+    known = [size for size in sizes if size]
+    if len(known) == len(sizes):
+        if scale:
+            weights["scale"] = call.weight("gamma", *known)
+        if center:
+            weights["bias"] = call.weight("beta", *known)
+    return {"scale": bool(scale), "center": bool(center), "weights": weights}
 
 
-def _dense(site: Site) -> Tensor:
-    site.need_unset("lora_rank")
-    x = site.x
-    axis = x.shape.layout[-1] if x.shape.channels_first else None
-    keys = {"units": site.config["units"], "bias": site.get("use_bias"), "axis": axis}
-    return _activated(site, site.learned("dense", x, **keys))
+@layer("BatchNormalization", "BatchNormalizationV1", "SyncBatchNormalization")
+def _batch_norm(
+    call: Call,
+    x: Value,
+    mask: Value | None = None,
+    *,
+    axis: int | list[int] = -1,
+    epsilon: float = 1e-3,
+    center: bool = True,
+    scale: bool = True,
+) -> Value:
+    """A mask changes only the statistics that training gathers."""
+    position, *others = listed(axis)
+    if others:
+        raise Unsupported("it acts on several axes at once")
+    channels = call.built_size(x, position)
+    keys = _norm_keys(call, [channels], scale, center)
+    if call.training and call.entry["config"].get("trainable", True):
+        if mask is not None or x in call.reading.masks:
+            raise Unsupported("it is called with training=True and a mask")
+        return _by_batch_statistics(call, x, position, epsilon, keys["weights"])
+    if channels:
+        keys["weights"]["mean"] = call.weight("moving_mean", channels, learned=False)
+        keys["weights"]["variance"] = call.weight("moving_variance", channels, learned=False)
+    return call.on_channels(
+        x,
+        position,
+        lambda x: call.add("batch_norm", x, epsilon=epsilon, in_channels=channels, **keys),
+    )
 
 
-def _embedding(site: Site) -> Tensor:
-    site.need_unset("lora_rank")
-    x = site.x
-    if x not in site.reading.ids:
-        sizes = (*x.shape.sample.dims, 1)
-        x = site.add(
-            "reshape", x, role="ids", shape=sizes, layout=default_layout(len(sizes), False)
-        )
-    keys = {"vocabulary": site.config["input_dim"], "dim": site.config["output_dim"]}
-    return site.learned("embedding", x, **keys)
+def _by_batch_statistics(
+    call: Call, x: Value, axis: int, epsilon: float, weights: dict[str, Weight]
+) -> Value:
+    """A batch norm under training=True, which reads neither its mean nor its variance."""
+    position = axis_position(axis, shape_of(x))
+    others = [other for other in range(rank_of(x)) if other != position]
+    y = call.add("layer_norm", x, axis=others, scale=False, center=False, epsilon=epsilon)
+    sizes = [call.needed_size(x, axis)] + [1] * (rank_of(x) - 1 - position)
+    if "scale" in weights:
+        y = call.combine("multiply", y, call.parameter("gamma", sizes), role="scale")
+    if "bias" in weights:
+        y = call.combine("add", y, call.parameter("beta", sizes), role="center")
+    return y
 
 
-def _norm(kind: str, site: Site) -> Tensor:
-    site.need_unset("rms_scaling")
-    x = site.channels_at(site.get("axis", -1))
-    keys = {"scale": site.get("scale", True), "center": site.get("center", True)}
-    if kind == "group_norm":
-        groups = site.config["groups"]
-        if groups == -1 and x.shape.spatial_rank:
-            kind = "instance_norm"
-        else:
-            keys["groups"] = x.shape.channels if groups == -1 else groups
-    add = site.learned if kind == "batch_norm" or keys["scale"] or keys["center"] else site.add
-    return add(kind, x, **keys, epsilon=site.get("epsilon", 1e-3))
+def _built_sizes(call: Call, x: Value, axes: int | list[int]) -> list[int | None]:
+    """The sizes of these axes in the tensor's order."""
+    positions = listed(axes)
+    if x.shape is not None:
+        positions = sorted(axis_positions(tuple(positions), x.shape))
+    return [call.built_size(x, position) for position in positions]
 
 
-def _normalization(site: Site) -> Tensor:
+@layer("LayerNormalization")
+def _layer_norm(
+    call: Call,
+    x: Value,
+    *,
+    axis: int | list[int] = -1,
+    epsilon: float = 1e-3,
+    center: bool = True,
+    scale: bool = True,
+    rms_scaling: bool = False,
+) -> Value:
+    axes = axis_names(x, axis)
+    if not rms_scaling:
+        keys = _norm_keys(call, _built_sizes(call, x, axis), scale, center)
+        return call.add("layer_norm", x, axis=axes, epsilon=epsilon, **keys)
+    # Despite the key's name, Keras divides by the standard deviation.
+    variance = call.step("variance", x, axis=axes, keep_dims=True)
+    factor = call.step("rsqrt", call.step("rescale", variance, offset=epsilon))
+    positions = axis_positions(tuple(listed(axis)), shape_of(x))
+    sizes = [
+        call.needed_size(x, position) if position in positions else 1
+        for position in range(min(positions), rank_of(x))
+    ]
+    return call.combine("multiply", x, factor, call.parameter("gamma", sizes))
+
+
+@layer("RMSNormalization")
+def _rms_norm(call: Call, x: Value, *, axis: int | list[int] = -1, epsilon: float = 1e-6) -> Value:
+    sizes = [size for size in _built_sizes(call, x, axis) if size]
+    weights = {"scale": call.weight("scale", *sizes)} if sizes else {}
+    return call.add("rms_norm", x, axis=axis_names(x, axis), epsilon=epsilon, weights=weights)
+
+
+@layer("GroupNormalization")
+def _group_norm(
+    call: Call,
+    x: Value,
+    mask: Value | None = None,
+    *,
+    groups: int = 32,
+    axis: int = -1,
+    epsilon: float = 1e-3,
+    center: bool = True,
+    scale: bool = True,
+) -> Value:
+    if mask is not None:
+        raise Unsupported("it is given a mask")
+    channels = call.built_size(x, axis)
+    keys = _norm_keys(call, [channels], scale, center)
+    keys["epsilon"] = epsilon
+    kind = "group_norm"
+    if groups != -1:
+        keys["groups"] = groups
+    elif rank_of(x) > 2:
+        kind = "instance_norm"
+    else:
+        keys["groups"] = channels
+    return call.on_channels(x, axis, lambda x: call.add(kind, x, in_channels=channels, **keys))
+
+
+@layer("UnitNormalization")
+def _unit_norm(call: Call, x: Value, *, axis: int | list[int] | None = -1) -> Value:
+    # Keras 2 holds the squared length above 1e-12.
+    epsilon = 1e-6 if call.reading.is_keras_2 else 1e-12
+    return call.add("normalize", x, axis=axis_names(x, axis), epsilon=epsilon)
+
+
+@operation("Normalize")
+def _normalize(
+    call: Call,
+    x: Value,
+    *,
+    axis: int | list[int] | None = -1,
+    order: int = 2,
+    epsilon: float | None = None,
+) -> Value:
+    axes = axis_names(x, axis)
+    if order != 2 and isinstance(axes, list):
+        raise Unsupported("it takes the norm of a matrix")
+    return call.add("normalize", x, axis=axes, power=order, epsilon=epsilon or _KERAS_EPSILON)
+
+
+@layer("Normalization")
+def _normalization(
+    call: Call,
+    x: Value,
+    *,
+    axis: int | list[int] | None = -1,
+    mean: Constant | None = None,
+    variance: Constant | None = None,
+    invert: bool = False,
+) -> Value:
     """An adapted layer has its constants among its weights, which are not read."""
-    if site.get("mean") is None:
-        site.reading.draft.remarks.append(
-            f"{site.name} lacks its adapted constants, which are weights: fill in its scale "
+    if mean is None or variance is None:
+        call.reading.remarks.append(
+            f"{call.name} lacks its adapted constants, which are weights: fill in its scale "
             "(1 / the standard deviation) and its offset (-mean × scale)."
         )
-        return site.add("rescale", site.x)
-    x = site.channels_at(site.get("axis")) if site.get("axis") else site.x
-    means, variances = (_listed(site.config[key]) for key in ("mean", "variance"))
-    deviations = [max(math.sqrt(variance), 1e-7) for variance in variances]
-    if site.get("invert"):
-        return rescale(site, deviations, means, x)
-    offsets = [-mean / deviation for mean, deviation in zip(means, deviations, strict=True)]
-    return rescale(site, [1 / deviation for deviation in deviations], offsets, x)
+        return call.add("rescale", x)
+    (sizes, means), (_, variances) = flattened(mean), flattened(variance)
+    deviations = [max(math.sqrt(value), _KERAS_EPSILON) for value in variances]
+    scales, offsets = deviations, means
+    if not invert:
+        scales = [1 / deviation for deviation in deviations]
+        offsets = [-value * scale for value, scale in zip(means, scales, strict=True)]
+    if len(means) == 1:
+        return call.add("rescale", x, scale=scales[0], offset=offsets[0])
+    if max(sizes) != len(means):
+        raise Unsupported("its constants vary along several axes")
+    kept = sorted(axis_positions(tuple(listed(-1 if axis is None else axis)), shape_of(x)))
+    position = kept[sizes.index(len(means)) - len(sizes)] if len(kept) > 1 else kept[0]
+    return call.on_channels(x, position, partial(call.add, "rescale", scale=scales, offset=offsets))
 
 
-def _listed(value: Any) -> list[Any]:
-    return [n for item in value for n in _listed(item)] if isinstance(value, list) else [value]
+@layer("Rescaling")
+def _rescaling(call: Call, x: Value, *, scale: Constant, offset: Constant = 0.0) -> Value:
+    sizes, factors = flattened(scale)
+    if len(sizes) == 1 and x.shape is not None and rank_of(x) >= 3 and not call.reading.is_keras_2:
+        # Where Keras is set to channels_first, a list of factors, but not of offsets, is for
+        # those. A file does not record that setting, so the sizes decide where they can.
+        fits_first, fits_last = (x.shape.dims[axis] == len(factors) for axis in (-3, -1))
+        if fits_first and (call.reading.rescales_first or not fits_last):
+            scale = [[[factor]] for factor in factors]
+    return rescale(call, x, scale, offset)
 
 
-def _prelu(site: Site) -> Tensor:
-    rank = site.x.shape.spatial_rank
-    shared = {site.position(axis, site.x) for axis in _listed(site.get("shared_axes", []))}
-    own = set(range(rank + 1)) - shared
-    if len(own) == 1:
-        return site.learned("prelu", site.channels_at(own.pop() + 1), slopes="channel")
-    if own and shared:
-        raise Unsupported("it shares its slopes along only some spatial axes")
-    return site.learned("prelu", site.x, slopes="value" if own else "one")
+@layer("LayerScale")
+def _layer_scale(call: Call, x: Value, *, projection_dim: int, init_values: float = 0.0) -> Value:
+    """ConvNeXt's learned factor, in keras.applications."""
+    weights = {"scale": call.weight("gamma", projection_dim)}
+    return call.on_channels(x, -1, partial(call.add, "scale", weights=weights))
 
 
-def _flatten(site: Site) -> Tensor:
-    x = site.x
-    if site.get("data_format") == "channels_first" and x.shape.spatial_rank:
-        x = site.labelled(x, channels_first=True)
-        x = site.add("permute", x, role="order", layout=x.shape.axes + "C")
-    return site.add("flatten", x)
+@layer("CustomScaleLayer")
+def _scaled_sum(call: Call, inputs: list[Value], *, scale: float) -> Value:
+    """InceptionResNetV2's residual connection, in keras.applications."""
+    x, branch = inputs
+    return call.combine("add", x, call.add("rescale", branch, role="scale", scale=scale))
 
 
-def _size(site: Site) -> list[int]:
-    return [site.config["height"], site.config["width"]]
+# Merges
 
 
-def _scaled_sum(site: Site) -> Tensor:
-    """InceptionResNetV2's residual connection."""
-    x, branch = site.tensors
-    return site.add("add", x, site.add("rescale", branch, role="scale", scale=site.config["scale"]))
+def _merge(kind: str, call: Call, inputs: Value | list[Value]) -> Value:
+    operands = list(leaves(inputs, Value))
+    is_masked = any(x in call.reading.masks for x in operands)
+    if kind == "multiply" and is_masked and not call.reading.is_keras_2:
+        raise Unsupported("it leaves masked steps out of its product")
+    if len(operands) == 1:
+        return call.add("identity", *operands)
+    if all(x.shape for x in operands):
+        if kind != "minimum" and _are_map_and_features(operands):
+            return call.add(kind, *operands, broadcast=True)
+        rank = max(map(rank_of, operands))
+        operands = [_with_rank(call, x, rank) for x in operands]
+    if kind == "minimum":
+        return reduce(partial(call.combine, kind), operands)
+    return call.combine(kind, *operands)
 
 
-def _dropout(site: Site) -> Tensor:
-    return site.add("dropout", site.x, rate=site.config["rate"])
+def _are_map_and_features(operands: Sequence[Value]) -> bool:
+    """True for flat features and maps of one channels-last layout, which stretch as they are."""
+    layouts = {shape_of(x).layout for x in operands}
+    return len(layouts) == 2 and "NC" in layouts and all(one.endswith("C") for one in layouts)
 
 
-_SPATIAL: dict[str, Callable[[Site, Tensor], Tensor]] = {
-    "Conv": _conv,
-    "DepthwiseConv": _depthwise,
-    "SeparableConv": _separable,
-    "ConvTranspose": _transposed,
-    "MaxPooling": partial(_pool, "max_pool"),
-    "AveragePooling": partial(_pool, "avg_pool"),
-    "GlobalMaxPooling": partial(_global_pool, "global_max_pool"),
-    "GlobalAveragePooling": partial(_global_pool, "global_avg_pool"),
-    "AdaptiveMaxPooling": partial(_adaptive_pool, "adaptive_max_pool"),
-    "AdaptiveAveragePooling": partial(_adaptive_pool, "adaptive_avg_pool"),
-    "ZeroPadding": lambda site, x: site.add("pad", x, padding=_margins(site.config["padding"], x)),
-    "Cropping": lambda site, x: site.add("crop", x, margin=_margins(site.config["cropping"], x)),
-    "UpSampling": _upsampling,
-}
-"""By their names without 1D, 2D or 3D."""
+def _with_rank(call: Call, x: Value, rank: int) -> Value:
+    """Unlike NumPy, a merge layer adds the missing axes behind the batch axis."""
+    if rank_of(x) == rank:
+        return x
+    return call.view(x, 1, *[1] * (rank - rank_of(x)), *call.sizes_from(x, 1))
 
-_LAYERS: dict[str, Reader] = {
-    "Dense": _dense,
-    "Embedding": _embedding,
-    "BatchNormalization": partial(_norm, "batch_norm"),
-    "LayerNormalization": partial(_norm, "layer_norm"),
-    "GroupNormalization": partial(_norm, "group_norm"),
-    "Normalization": _normalization,
-    "Rescaling": lambda site: rescale(site, site.config["scale"], site.get("offset", 0)),
-    "Activation": lambda site: _activated(site, site.x, role=""),
-    "ReLU": relu,
-    "PReLU": _prelu,
-    **{name: OPERATIONS[name.lower()] for name in ("LeakyReLU", "ELU", "Softmax")},
-    **{n: partial(join, n.lower()) for n in ("Add", "Subtract", "Multiply", "Maximum", "Average")},
-    "Concatenate": partial(join, "concat"),
-    "Flatten": _flatten,
-    "Reshape": lambda site: site.reshape(site.x, site.config["target_shape"]),
-    "Permute": lambda site: permute(site, site.config["dims"]),
-    "Resizing": lambda site: resize(site, site.as_map(2), size=_size(site)),
-    "CenterCrop": lambda site: site.add("crop", site.as_map(2), size=_size(site)),
-    "RandomCrop": lambda site: site.add("crop", site.as_map(2), size=_size(site)),
-    **dict.fromkeys(("Dropout", "AlphaDropout", "GaussianDropout"), _dropout),
-    **{f"SpatialDropout{rank}D": _dropout for rank in (1, 2, 3)},
-    # These two belong to keras.applications.
-    "LayerScale": lambda site: site.learned("scale", site.channels_at(-1)),
-    "CustomScaleLayer": _scaled_sum,
-}
+
+MERGES = ("Add", "Subtract", "Multiply", "Maximum", "Minimum", "Average")
+LAYERS.update({name: partial(_merge, name.lower()) for name in MERGES})
+LAYERS["Concatenate"] = partial(concatenate, axis=-1)
+
+
+@layer("Dot")
+def _dot(
+    call: Call, inputs: list[Value], *, axes: int | list[int], normalize: bool = False
+) -> Value:
+    a, b = inputs
+    first, second = (axes, axes) if isinstance(axes, int) else axes
+    first, second = axis_position(first, shape_of(a)), axis_position(second, shape_of(b))
+    if 0 in (first, second) or shape_of(a).dims[first] != shape_of(b).dims[second]:
+        message = f"multiplies axis {first} of {a.shape} by axis {second} of {b.shape}"
+        help = "choose two axes of one size, beside the batch axis"
+        raise LayerError("product-mismatch", message, None, help)
+    if normalize:
+        a = call.step("normalize", a, axis=axis_name(a, first), epsilon=_KERAS_EPSILON)
+        b = call.step("normalize", b, axis=axis_name(b, second), epsilon=_KERAS_EPSILON)
+    left = ascii_letters[: rank_of(a)]
+    right = list("a" + ascii_letters[len(left) : len(left) + rank_of(b) - 1])
+    right[second] = left[first]
+    result = (left + "".join(right[1:])).replace(left[first], "")
+    y = einsum(call, a, b, subscripts=f"{left},{''.join(right)}->{result}")
+    return call.with_letters(call.view(y, 1, 1) if len(result) == 1 else y)
+
+
+# Rearrangements
+
+
+def _has_letters(x: Value) -> bool:
+    """True also where an earlier error has left the shape open."""
+    return x.shape is None or x.shape.batched
+
+
+@layer("Flatten")
+def _flatten(call: Call, x: Value, *, data_format: str | None = None) -> Value:
+    """Keras flattens with the channels last, wherever they are."""
+    if data_format == "channels_first" and rank_of(x) > 2:
+        if call.letters_for(rank_of(x)):
+            x = call.as_map(x, channels_first=True)
+            x = call.add("permute", x, role="order", layout=shape_of(x).axes + "C")
+        else:
+            x = call.step("transpose", x, order=[0, *range(2, rank_of(x)), 1])
+    if _has_letters(x):
+        return call.add("flatten", x)
+    return call.add("view", x, shape=[0, -1], layout="NC")
+
+
+@layer("Reshape")
+def _reshape(call: Call, x: Value, *, target_shape: list[int]) -> Value:
+    layout = call.letters_for(len(target_shape) + 1)
+    if 0 in target_shape:
+        raise Unsupported("its shape has a size of 0")
+    if not (layout and _has_letters(x)):
+        return call.add("view", x, shape=[0, *target_shape], layout=layout)
+    if target_shape == [-1]:
+        return call.add("flatten", x)
+    return call.add(
+        "reshape", x, shape=target_shape, layout=layout[1:] if target_shape[1:] else None
+    )
+
+
+@layer("Permute")
+def _permute(call: Call, x: Value, *, dims: list[int]) -> Value:
+    need_rank(x, len(dims) + 1)
+    layout = call.letters_for(len(dims) + 1)
+    if x.shape is None or not x.shape.batched:
+        return call.add("transpose", x, order=[0, *dims], layout=layout)
+    letters = "".join(x.shape.layout[axis] for axis in dims)
+    if is_layout(letters):
+        return call.add("permute", x, order=letters)
+    return call.add("permute", x, order=[axis - 1 for axis in dims], layout=layout[1:])
+
+
+@layer("RepeatVector")
+def _repeat_vector(call: Call, x: Value, *, n: int) -> Value:
+    need_rank(x, 2)
+    step = call.step("view", x, shape=[0, 1, -1], layout="NLC")
+    return call.add("tile", step, times=[n, 1])

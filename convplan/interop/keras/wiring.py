@@ -16,6 +16,13 @@ class Reference(NamedTuple):
     tensor: int  # which of that call's results
 
 
+class Declared(NamedTuple):
+    """A tensor as a config records it. None is a size that the model leaves open."""
+
+    shape: list[int | None] | None
+    dtype: str | None
+
+
 class Node(NamedTuple):
     """One call of a layer. Its arguments hold references in place of tensors."""
 
@@ -43,24 +50,35 @@ def leaves(value: Any, cls: type[T]) -> Iterator[T]:
             yield from leaves(item, cls)
 
 
-def resolved(value: Any, resolve: Callable[[Reference], Any]) -> Any:
-    """A copy with each reference, in any of its spellings, replaced."""
+def replaced(value: Any, cls: type[T], change: Callable[[T], Any]) -> Any:
+    """A copy of nested lists and tables, with what is of this class changed."""
+    if isinstance(value, cls):
+        return change(value)
+    if isinstance(value, list):
+        return [replaced(item, cls, change) for item in value]
+    if isinstance(value, dict):
+        return {key: replaced(item, cls, change) for key, item in value.items()}
+    return value
+
+
+def _with_references(value: Any) -> Any:
+    """A copy with a Reference for each of a reference's spellings."""
     match value:
         case {"class_name": "__keras_tensor__", "config": {"keras_history": history}}:
-            return resolve(Reference(*history))
+            return Reference(*history)
         case ["_CONSTANT_VALUE", -1, constant, *_]:
             return constant
         case [str(layer), int(node), int(tensor), *_]:
-            return resolve(Reference(layer, node, tensor))
+            return Reference(layer, node, tensor)
         case list():
-            return [resolved(item, resolve) for item in value]
+            return [_with_references(item) for item in value]
         case dict():
-            return {key: resolved(item, resolve) for key, item in value.items()}
+            return {key: _with_references(item) for key, item in value.items()}
     return value
 
 
 def _references(value: Any) -> list[Reference]:
-    return list(leaves(resolved(value, lambda reference: reference), Reference))
+    return list(leaves(_with_references(value), Reference))
 
 
 def _node(entry: Config, call: Any) -> Node:
@@ -73,39 +91,64 @@ def _node(entry: Config, call: Any) -> Node:
             item = item[0] if isinstance(item, list) else next(iter(item.values()), None)
         args = [call[0] if isinstance(call, list) and len(call) == 1 else call]
         kwargs = item[3] if item[3:] else {}
-    return Node(entry, *resolved([args, kwargs], lambda reference: reference))
+    return Node(entry, *_with_references([args, kwargs]))
 
 
-def _declared_shape(config: Config) -> Any:
-    return config.get("batch_shape") or config.get("batch_input_shape")
+def _declared_input(config: Config) -> Declared:
+    shape = config.get("batch_shape") or config.get("batch_input_shape")
+    dtype = config.get("dtype")
+    return Declared(shape, dtype if shape and isinstance(dtype, str) else None)
+
+
+def built_shape(entry: Config) -> Any:
+    """The shape that a layer was built for, or the shapes where it has several inputs."""
+    return (entry.get("build_config") or {}).get("input_shape")
+
+
+def _recorded(value: Any) -> Iterator[tuple[Reference, Declared]]:
+    """The tensors among a call's arguments, whose shapes Keras 3 writes down."""
+    match value:
+        case {"class_name": "__keras_tensor__", "config": dict(config)}:
+            declared = Declared(config.get("shape"), config.get("dtype"))
+            yield Reference(*config["keras_history"]), declared
+        case list() | dict():
+            for item in value if isinstance(value, list) else value.values():
+                yield from _recorded(item)
 
 
 class Wiring:
     """A model's inputs with their shapes, its calls in an order that works, and its outputs."""
 
     def __init__(self, model: Config) -> None:
-        self.inputs: dict[str, Any] = {}
+        self.inputs: dict[str, Declared] = {}
+        self.recorded: dict[Key, dict[int, Declared]] = {}
+        """For each call, those of its results whose shapes the config holds."""
         self.nodes: dict[Key, Node] = {}
         self.outputs: list[Reference] = []
         if "input_layers" in model["config"]:
             self._graph(model["config"])
         else:
             self._chain(model)
+        for reference, shape in zip(self.outputs, model.get("output_shapes", ()), strict=False):
+            self.recorded.setdefault(reference[:2], {})[reference.tensor] = Declared(*shape)
 
     def _chain(self, model: Config) -> None:
         layers = model["config"]["layers"]
         name = "input"
-        shape = model["config"].get("build_input_shape")
-        shape = shape or (model.get("build_config") or {}).get("input_shape")
+        declared = Declared(model["config"].get("build_input_shape") or built_shape(model), None)
         if layers and is_model(layers[0]):
-            shape = shape or next(iter(Wiring(layers[0]).inputs.values()))
+            if not declared.shape:
+                declared = next(iter(Wiring(layers[0]).inputs.values()))
         elif layers:
-            shape = _declared_shape(layers[0]["config"]) or shape
+            if (own := _declared_input(layers[0]["config"])).shape:
+                declared = own
             if layers[0]["class_name"] == "InputLayer":
                 name, layers = layers[0]["config"].get("name", name), layers[1:]
-        self.inputs[name] = shape
+        self.inputs[name] = declared
         last = Reference(name, 0, 0)
         for number, entry in enumerate(layers, 1):
+            if shape := built_shape(entry):
+                self.recorded[last[:2]] = {0: Declared(shape, None)}
             key = entry["config"].get("name", ""), number
             self.nodes[key] = Node(entry, [last], {})
             last = Reference(*key, 0)
@@ -114,9 +157,11 @@ class Wiring:
     def _graph(self, config: Config) -> None:
         entries = {entry["name"]: entry for entry in config["layers"]}
         for name, _, _ in _references(config["input_layers"]):
-            self.inputs[name] = _declared_shape(entries[name]["config"])
+            self.inputs[name] = _declared_input(entries[name]["config"])
         calls = {name: entry["inbound_nodes"] for name, entry in entries.items()}
         nodes = {name: [_node(entries[name], call) for call in calls[name]] for name in calls}
+        for reference, declared in _recorded(calls):
+            self.recorded.setdefault(reference[:2], {})[reference.tensor] = declared
         self.outputs = _references(config["output_layers"])
         # A nested model's own construction can count as its call 0. In Keras 3 it does so only
         # among the outputs, and only for a functional model; in Keras 2, wherever it had inputs.

@@ -144,7 +144,7 @@ def render_svg(plan: Plan, depth: int | None = None, width: float = WIDTH) -> st
     sheet = Sheet(Medium(width=width))
     sheet.line(svg.shortened(plan.name, 60), 16, bold=True)
     if plan.complete:
-        params, macs = rounded(plan.totals.params), total_text(plan.totals, "macs", rounded)
+        params, macs = (total_text(plan.totals, key, rounded) for key in ("params", "macs"))
         sheet.line(f"{params} parameters, {macs} MACs", SIZE, svg.GREY)
     draw_network(sheet, plan, depth)
     parts = [part for strip in sheet.strips for part in strip.parts + strip.leads_on]

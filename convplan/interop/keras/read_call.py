@@ -1,0 +1,128 @@
+"""Reading one call of a layer: finding its reader, its types, and its stand-in if it has none."""
+
+import re
+from dataclasses import replace
+
+from convplan.dtypes import BYTES_PER_VALUE, FLOATS
+from convplan.graph.nodes import Value
+from convplan.interop.keras import read_attention, read_recurrent, read_spatial  # noqa: F401
+from convplan.interop.keras.call import Call, Unsupported, policy_of, shape_of
+from convplan.interop.keras.config import Config, is_built_in
+from convplan.interop.keras.masks import pass_on_mask
+from convplan.interop.keras.read_layers import TRAINING_ONLY, exported, left_out
+from convplan.interop.keras.read_operations import TENSORFLOW, tensorflow_keys
+from convplan.interop.keras.table import LAYERS, OPERATIONS, apply
+from convplan.interop.keras.wiring import Declared, replaced
+
+_EXPORTED = "convplan>"
+_TENSORFLOW_WRAPPERS = ("TFOpLambda", "SlicingOpLambda")
+_KEEP_INPUT_TYPE = ("Embedding", "Identity", "Layer", "TimeDistributed")
+_WITHOUT_WEIGHTS = re.compile(
+    "Lambda|Activation|Multiply|Resizing|UpSampling.D|Random.*|CenterCrop|Normalization"
+    "|.*Lookup|Hash.*|CategoryEncoding|Discretization|MelSpectrogram|STFTSpectrogram|AutoContrast"
+    "|.*Equalization"
+)
+
+
+def is_operation(entry: Config) -> bool:
+    is_of_keras_ops = (entry.get("module") or "").startswith(("keras.src.ops", "keras.src.activ"))
+    return is_of_keras_ops or entry["class_name"] in _TENSORFLOW_WRAPPERS
+
+
+def operator_name(entry: Config) -> str:
+    if entry["class_name"] in _TENSORFLOW_WRAPPERS:
+        return f"tf.{entry['config']['function']}"
+    return str(entry["class_name"])
+
+
+def read_call(call: Call) -> list[Value]:
+    """The results of a layer or an operation. Raises Unsupported where no kind expresses it."""
+    if not call.inputs:
+        raise Unsupported("it reads no tensor")
+    if is_operation(call.entry):
+        return _read_operation(call)
+    config = call.entry["config"]
+    if isinstance(config.get("dtype"), dict) and "mode" in config["dtype"]["config"]:
+        raise Unsupported("it is quantised")
+    call = replace(call, policy=policy_of(config) or call.policy)
+    results = _read_layer(call if call.class_name in _KEEP_INPUT_TYPE else _autocast(call))
+    if call.policy.weights != call.policy.compute:
+        results = [_in_compute_type(call, y) for y in results]
+    pass_on_mask(call, results[0])
+    return results
+
+
+def _read_layer(call: Call) -> list[Value]:
+    if (registered := call.entry.get("registered_name") or "").startswith(_EXPORTED):
+        return exported(call, registered.removeprefix(_EXPORTED))
+    if not is_built_in(call.entry):
+        raise Unsupported("it is a custom layer, whose code is not read")
+    if TRAINING_ONLY.fullmatch(call.class_name):
+        return [left_out(call)]
+    if call.class_name not in LAYERS:
+        raise Unsupported
+    return apply(LAYERS[call.class_name], call, call.entry["config"] | call.kwargs)
+
+
+def _read_operation(call: Call) -> list[Value]:
+    name, keys = call.class_name, call.entry["config"] | call.kwargs
+    if name in _TENSORFLOW_WRAPPERS:
+        name = TENSORFLOW.get(keys["function"].rpartition(".")[2], "")
+        keys = tensorflow_keys(name, call.kwargs)
+    if name not in OPERATIONS:
+        raise Unsupported
+    return apply(OPERATIONS[name], call, keys)
+
+
+def _autocast(call: Call) -> Call:
+    """A layer converts the floating-point tensors that it gets to the type that it computes in."""
+    casts = {x: _in_compute_type(call, x) for x in dict.fromkeys(call.inputs)}
+    if all(x is cast for x, cast in casts.items()):
+        return call
+    args, kwargs = replaced([call.args, call.kwargs], Value, casts.__getitem__)
+    return replace(call, args=args, kwargs=kwargs, inputs=[casts[x] for x in call.inputs])
+
+
+def _in_compute_type(call: Call, x: Value) -> Value:
+    wanted = call.policy.compute
+    if x.dtype not in FLOATS or x.dtype == wanted:
+        return x
+    y = call.step("cast", x, to=None if wanted == call.builder.graph.dtype else wanted)
+    if x in call.reading.masks:
+        call.reading.masks[y] = call.reading.masks[x]
+    return y
+
+
+def as_opaque(call: Call, recorded: dict[int, Declared]) -> dict[int, Value] | None:
+    """An unsupported layer's results by their numbers; None if their shapes are not known."""
+    config = call.entry["config"]
+    if not recorded and call.class_name == "Lambda":
+        match config.get("output_shape"):
+            case [*sizes] if all(isinstance(size, int) for size in sizes):
+                recorded = {0: Declared([None, *sizes], None)}
+    shapes = []
+    for shape, _ in recorded.values():
+        if shape is None or not all(isinstance(size, int) for size in shape[1:]):
+            return None
+        # The recorded batch size is the one that the model was built for, if it names any.
+        is_batch = shape[:1] == [None] and bool(call.inputs)
+        shapes.append([shape_of(call.inputs[0]).dims[0], *shape[1:]] if is_batch else shape)
+    if not shapes or any(None in shape for shape in shapes):
+        return None
+    dtypes = [dtype or call.policy.compute for _, dtype in recorded.values()]
+    if not set(dtypes) <= BYTES_PER_VALUE.keys():
+        return None
+    params = call.entry.get("params")
+    has_no_weights = is_operation(call.entry) or (
+        is_built_in(call.entry) and _WITHOUT_WEIGHTS.fullmatch(call.class_name)
+    )
+    results = call.opaque(
+        call.inputs,
+        shapes,  # type: ignore[arg-type]
+        operator=operator_name(call.entry),
+        dtypes=None if set(dtypes) == {call.builder.graph.dtype} else dtypes,
+        params=params,
+        more_params=params is None and not has_no_weights,
+    )
+    pass_on_mask(call, results[0])
+    return dict(zip(recorded, results, strict=True))

@@ -1,10 +1,10 @@
 """Lines and columns in a text, and edits to it. Nothing here knows the text's language."""
 
 import re
-from bisect import bisect_right
-from collections.abc import Iterable
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterable, Sequence
 
-from convplan.diagnostics import Edit
+from convplan.diagnostics import Edit, Fix
 
 _LINE_END = re.compile(r"\r\n?|\n")
 
@@ -47,3 +47,25 @@ class Lines:
             parts += [self.text[done:start], edit.text]
             done = self.offset(edit.end_line, edit.end_column)
         return "".join([*parts, self.text[done:]])
+
+
+def compatible(fixes: Sequence[Fix]) -> list[int]:
+    """The indices of fixes that can be applied together. Of two that touch, the earlier is kept."""
+    taken: list[Edit] = []  # in order, and none touches another
+    chosen = []
+    for index, fix in enumerate(fixes):
+        if not any(_touches_any(edit, taken) for edit in fix.edits):
+            chosen.append(index)
+            for edit in fix.edits:
+                insort(taken, edit)
+    return chosen
+
+
+def _touches_any(edit: Edit, others: list[Edit]) -> bool:
+    position = bisect_left(others, edit)
+    return any(
+        other.path == edit.path
+        and (other.line, other.column) <= (edit.end_line, edit.end_column)
+        and (edit.line, edit.column) <= (other.end_line, other.end_column)
+        for other in others[max(position - 1, 0) : position + 1]
+    )

@@ -68,6 +68,11 @@ def suggest(word: str, choices: Iterable[str], what: str) -> str:
     return f"the {what} are {', '.join(known[:24])}{', …' if len(known) > 24 else ''}"
 
 
+def suggested(help: str) -> list[str]:
+    """The words that a help such as `suggest`'s offers, the likeliest first."""
+    return help.split('"')[1::2] if help.startswith("did you mean ") else []
+
+
 def quoted(value: Any, depth: int = 0) -> str:
     """A value as a spec spells it, cut short enough for a message."""
     if isinstance(value, bool):

@@ -58,8 +58,11 @@ class Checked(NamedTuple):
         return f"<Checked: {'; '.join(findings) or 'ok'}>"
 
 
-def check(spec: SpecLike, **options: Unpack[Options]) -> Checked:
-    """Lint a spec or a model. Its errors are returned, not raised."""
+def check(spec: SpecLike, *, fixes: bool = True, **options: Unpack[Options]) -> Checked:
+    """Lint a spec or a model. Its errors are returned, not raised.
+
+    Without `fixes` it saves the time of finding and verifying the findings' edits.
+    """
     try:
         source = open_network(spec, options)
         if isinstance(source, ReadModel):
@@ -69,7 +72,7 @@ def check(spec: SpecLike, **options: Unpack[Options]) -> Checked:
     except SpecError as error:
         return Checked(error.diagnostics, None)
     result = make_plan(graph, source.stem)
-    return _checked(result, locate(lint_spec(graph, result), source))
+    return _checked(result, locate(lint_spec(graph, result, source, fixes), source))
 
 
 def _check_model(model: ReadModel, options: Options) -> Checked:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from convplan.diagnostics import Diagnostic, LayerError
-from convplan.geometry import MAX_RANK, MAX_SIZE, Shape
+from convplan.geometry import MAX_RANK, MAX_SIZE, Dims, Shape
 from convplan.graph.formulas import Conditions
 from convplan.graph.nodes import NOWHERE, Node, Origin, Role, Value
-from convplan.graph.propagate import output_shapes
+from convplan.graph.propagate import output_shapes, outputs_despite
 
 
 class Failure(NamedTuple):
@@ -16,6 +16,15 @@ class Failure(NamedTuple):
     node: Node
     error: LayerError
     shapes: tuple[Shape, ...]
+
+
+class Expectation(NamedTuple):
+    """The sizes that a tensor is said to have, in which -1 stands for any."""
+
+    node: Node  # where that is said: the tensor's layer, or a use of a block
+    tensor: Value
+    dims: Dims
+    any_batch: bool
 
 
 class Graph:
@@ -38,6 +47,7 @@ class Graph:
         self.conditions = Conditions()
         self.errors: list[Diagnostic] = []
         self.failures: dict[Diagnostic, Failure] = {}
+        self.expectations: dict[Node, Expectation] = {}
         # Networks repeat themselves, so equal layers on equal shapes are worked out once.
         self._known_shapes: dict[tuple[int, tuple[Shape, ...]], tuple[Shape, ...]] = {}
 
@@ -72,8 +82,10 @@ class Graph:
                 results = self._known_shapes[key]
             else:
                 results = self._known_shapes[key] = _present_outputs(node)
-        except LayerError:
-            node.output.shape = layer.output_despite_error(shapes)
+        except LayerError as error:
+            certain = outputs_despite(error, node, _present_shape)
+            for value, shape in zip(node.outputs, certain, strict=False):
+                value.shape = shape
             raise
         for value, shape in zip(node.outputs, results, strict=True):
             value.shape = shape

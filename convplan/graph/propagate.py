@@ -32,6 +32,20 @@ def output_shapes(node: Node, shape_of: ShapeOf) -> tuple[Shape, ...]:
     return outputs
 
 
+def outputs_despite(error: LayerError, node: Node, shape_of: ShapeOf) -> tuple[Shape, ...]:
+    """The outputs that are certain although a layer failed, so that checking can go on."""
+    assert node.layer, "a layer with wrong settings is never worked out"
+    inputs = [shape_of(value) for value in node.operands]
+    if error.rule == "channels-mismatch" and error.key in ("in_channels", "sizes"):
+        # These keys only state what arrives, and have no part in the output.
+        try:
+            return node.layer.model_copy(update={error.key: None}).outputs(inputs)
+        except LayerError:
+            return ()
+    output = node.layer.output_despite_error(inputs)
+    return () if output is None else (output,)
+
+
 def check_borrowed(needed: Weights, borrowed: Mapping[str, Value], shape_of: ShapeOf) -> None:
     """Raise LayerError unless each tensor has the shape of the weight that it stands for."""
     for name, value in borrowed.items():

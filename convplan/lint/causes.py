@@ -1,42 +1,75 @@
-"""Why a shape error came about: the trail of sizes, and where they were rounded."""
+"""The evidence for a cause: where a tensor came from, and what happened to its sizes."""
 
 from collections.abc import Iterator, Sequence
 
+from convplan.graph.graph import Failure
 from convplan.graph.nodes import Node, Value
 from convplan.layers.sliding import Sliding
 from convplan.text import listed
 
 _LONGEST_TRAIL = 14
+_NEARBY = 24
+"""How many layers back a look for something close by goes, so that it takes constant time."""
+_WIDTH_KEYS = {"conv": "filters", "conv_transpose": "filters", "dense": "units", "embedding": "dim"}
+COUNTING_RULES = ("features-mismatch", "reshape-mismatch")
+"""The errors about a number of values, to which every axis contributes."""
+
+
+def nearby(tensor: Value) -> Iterator[Value]:
+    """A tensor, and then the few that lead to it along first inputs."""
+    for _ in range(_NEARBY):
+        yield tensor
+        if not tensor.producer.inputs:
+            return
+        tensor = tensor.producer.inputs[0]
 
 
 def last_map(tensor: Value) -> Value:
     """The map that flat features were flattened from, or else the tensor itself."""
-    source = tensor
-    while source.shape and not source.shape.spatial_rank:
-        node = source.producer
-        if node.layer is None or node.layer.storage == "new" or not node.inputs:
+    for source in nearby(tensor):
+        layer = source.producer.layer
+        if source.shape and source.shape.spatial_rank:
+            return source
+        if layer is None or layer.storage == "new":
             break
-        source = node.inputs[0]
-    return source if source.shape and source.shape.spatial_rank else tensor
+    return tensor
 
 
-def lineage(tensor: Value, by_size: bool = True) -> list[Value]:
+def width_key(node: Node) -> str | None:
+    """The key that says how many channels a layer gives, if it has one."""
+    return _WIDTH_KEYS.get(node.type)
+
+
+def channel_source(tensor: Value) -> Value:
+    """The tensor at which these channels were decided: by a layer, a reshape or the input."""
+    for source in nearby(tensor):
+        node = source.producer
+        x, y = node.inputs[0].shape if node.inputs else None, source.shape
+        if width_key(node) or not x or not y or (x.channels, x.layout) != (y.channels, y.layout):
+            break
+    return source
+
+
+def lineage(tensor: Value) -> list[Value]:
     """The tensors of one rank that lead to this one, earliest first.
 
-    It follows first inputs; `by_size`, it follows a `like`, which is where the size comes from.
+    It follows first inputs, or a `like`, which is where the size comes from.
     """
     tensors = [tensor]
     while tensor.producer.inputs and tensor.shape:
         rank, node = tensor.shape.spatial_rank, tensor.producer
-        tensor = node.like if by_size and node.like else node.inputs[0]
+        tensor = node.like or node.inputs[0]
         if not tensor.shape or tensor.shape.spatial_rank != rank:
             break
         tensors.append(tensor)
     return tensors[::-1]
 
 
-def layers_of(tensors: Sequence[Value]) -> list[Node]:
-    return [tensor.producer for tensor in tensors]
+def branches(tensors: Sequence[Value]) -> list[list[Node]]:
+    """For each tensor, the layers that lead to it since the branches forked."""
+    lines = [lineage(tensor) for tensor in tensors]
+    shared = set(lines[0]).intersection(*lines[1:])
+    return [[tensor.producer for tensor in line if tensor not in shared] for line in lines]
 
 
 def trails(tensor: Value, axes: Sequence[int], then: str = "") -> Iterator[str]:
@@ -54,16 +87,26 @@ def trails(tensor: Value, axes: Sequence[int], then: str = "") -> Iterator[str]:
         yield f"{listed(names)} {'go' if len(names) > 1 else 'goes'} {trail}{then}"
 
 
-def branches(join: Node) -> list[list[Node]]:
-    """For each input of a join, its layers since the branches forked."""
-    lines = [lineage(source) for source in join.inputs]
-    shared = set(lines[0]).intersection(*lines[1:])
-    return [[tensor.producer for tensor in line if tensor not in shared] for line in lines]
+def size_trails(failure: Failure) -> Iterator[str]:
+    """How the sizes that are at fault came about."""
+    node, error, shapes = failure
+    if error.rule == "join-mismatch":
+        # A flat gate has none of the axes at fault.
+        rank = max(shape.spatial_rank for shape in shapes)
+        for source in node.inputs[:4]:
+            if source.shape and source.shape.spatial_rank == rank:
+                yield from (f"to {source.name}, {trail}" for trail in trails(source, error.axes))
+    elif error.rule in COUNTING_RULES and node.inputs:
+        source = last_map(node.inputs[0])
+        yield from trails(source, range(source.shape.spatial_rank if source.shape else 0))
+    elif error.axes:
+        then = " → 0" if error.rule == "empty-output" else ""
+        yield from trails(node.inputs[0], error.axes, then)
 
 
 def roundings(join: Node, axis: int) -> Iterator[str]:
     """The strided layers in a join's branches that had to round a size."""
-    for node in dict.fromkeys(node for branch in branches(join) for node in branch):
+    for node in dict.fromkeys(node for branch in branches(join.inputs) for node in branch):
         if isinstance(node.layer, Sliding) and node.type not in ("conv_transpose", "fold"):
             x, y = node.inputs[0].shape, node.shape
             if x and y and axis < x.spatial_rank == y.spatial_rank:

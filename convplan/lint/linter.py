@@ -10,6 +10,7 @@ from convplan.lint.limits import check_limits
 from convplan.lint.registry import RULES, Context, Rule
 from convplan.planner.expansion import Expansion, entry_of
 from convplan.planner.plan import Plan
+from convplan.spec.source import Source
 from convplan.text import count, quoted, suggest
 
 ALL = "all"
@@ -45,19 +46,20 @@ def unknown_rules(lists: Iterable[tuple[Location, tuple[str, ...]]]) -> Iterator
                 )
 
 
-def lint_spec(graph: Expansion, plan: Plan) -> list[Diagnostic]:
+def lint_spec(graph: Expansion, plan: Plan, source: Source, with_fixes: bool) -> list[Diagnostic]:
     request, network = graph.request, graph.request.spec.network
     found = list(graph.errors)
-    if graph.failures:
-        from convplan.lint.mend import explain_errors
-
-        found = explain_errors(graph)
     if plan.complete:
         found += check_limits(plan, request.spec.limits, request.limits)
     lists = {("select",): network.select, ("ignore",): network.ignore, **graph.ignores}
     found += unknown_rules(lists.items())
     ignored = (*network.ignore, *request.ignore)
-    found += _run_rules(Context(graph, plan), (*network.select, *request.select), ignored)
+    context = Context(graph, plan)
+    found += _run_rules(context, (*network.select, *request.select), ignored)
+    if graph.failures or (found and with_fixes and source.text is not None):
+        from convplan.lint.mend import mend_spec
+
+        found = mend_spec(found, context, source, with_fixes)
     return found + _skipped_expects(graph, ignored)
 
 

@@ -67,7 +67,8 @@ def unread_input(context: Context) -> Iterator[Hit]:
             yield hit(node, message, "stride", help)
 
 
-def _before_views(tensor: Value) -> Node:
+def before_views(tensor: Value) -> Node:
+    """The layer that computed a tensor's values, whatever only passed them on."""
     node = tensor.producer
     while node.layer and node.layer.storage == "view" and node.inputs:
         node = node.inputs[0].producer
@@ -195,7 +196,7 @@ def double_activation(context: Context) -> Iterator[Hit]:
     """
     squashing = {"sigmoid", "softmax", "log_softmax"}
     for node, _, _, _ in context.of(Activation):
-        source = _before_views(node.inputs[0])
+        source = before_views(node.inputs[0])
         first = activation_of(source.layer) if source.layer else "identity"
         if first == node.type or {first, node.type} <= squashing:
             message = f"applies {node.type}, but {source.name} already ends in {first}"

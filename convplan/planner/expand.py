@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from convplan.diagnostics import Diagnostic, LayerError, Location, SpecError, Use
 from convplan.geometry import Shape
 from convplan.graph.formulas import SizesOf, Unavailable
+from convplan.graph.graph import Expectation
 from convplan.graph.nodes import TOP_LEVEL, Group, Node, Scope, Value, failed_value
 from convplan.planner import bounds
 from convplan.planner.conditions import check_conditions, check_fixed_input
@@ -228,7 +229,7 @@ class _Walk:
             self.share(site, self.graph.nodes[start:], index)
         # A fixed `expect` on a repeat describes its last copy.
         if "expect" in wiring and (is_last or "expect" in entry.formulas):
-            return self.expect(site, output)
+            self.expect(site, output)
         return output
 
     def block(self, use: Site, name: str) -> Value:
@@ -355,15 +356,16 @@ class _Walk:
         except LayerError as error:
             self.faults.shape_error(site.as_node(), error, ())
 
-    def expect(self, site: Site, output: Value) -> Value:
+    def expect(self, site: Site, output: Value) -> None:
         expected = self.values.wiring(site, "expect")
         node = output.producer if output.producer.name == site.name else site.as_node()
         if not self.request.expects:
             self.graph.skipped_expects.append(SkippedExpect(node, expected, output.shape))
-        elif output.shape:
+            return
+        any_batch = self.request.batch is not None
+        self.graph.expectations[node] = Expectation(node, output, expected, any_batch)
+        if output.shape:
             try:
-                check_expect(expected, output.shape, any_batch=self.request.batch is not None)
+                check_expect(expected, output.shape, any_batch)
             except LayerError as error:
                 self.faults.shape_error(node, error, (output.shape,))
-                return failed_value(output.name)
-        return output

@@ -1,0 +1,188 @@
+"""Verifying proposed fixes, by planning the edited text again."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from convplan.diagnostics import CallError, Diagnostic, Fix, Location, SpecError
+from convplan.graph.nodes import Node
+from convplan.lines import compatible
+from convplan.lint.proposals import Proposal
+from convplan.lint.registry import RULES, Context
+from convplan.planner.count import make_plan
+from convplan.planner.expand import expand
+from convplan.planner.expansion import Expansion, entry_of
+from convplan.spec.edits import AddLayer, Delete, Editor, Operation
+from convplan.spec.model import Spec
+from convplan.spec.source import Source, parse
+
+_BUDGET = 30_000
+"""Layers to plan again in all, beyond the few plans that any network gets."""
+_FEWEST_PLANS = 4
+_MOST_ALONE = 6
+"""More proposals than this are planned together, so that time is linear in findings."""
+
+Site = tuple[Location, ...]
+"""A layer's table, then the uses of blocks that lead to it."""
+
+
+def _table(location: Location) -> Location:
+    """The layer or the input in which a location lies."""
+    return location[: {"blocks": 4, "input": 1}.get(str(location[0]), 2)] if location else ()
+
+
+def _site(found: Diagnostic) -> Site:
+    return (_table(found.location), *(place.location for place in found.related))
+
+
+def _site_of_node(node: Node) -> Site:
+    return (entry_of(node).location, *(use.location for use in node.scope.uses))
+
+
+def _all_errors(graph: Expansion) -> list[Diagnostic]:
+    """With those that repeat another for a later use of its block."""
+    return [*graph.errors, *graph.failures]
+
+
+class _Shift:
+    """Where a layer stood before others were added or taken out."""
+
+    def __init__(self, operations: Iterable[Operation]) -> None:
+        steps: dict[Location, Counter[int]] = defaultdict(Counter)
+        for operation in operations:
+            index = operation.location[-1]
+            if isinstance(operation, AddLayer) and isinstance(index, int):
+                steps[operation.location[:-1]][index] += 1
+            elif isinstance(operation, Delete) and isinstance(index, int):
+                steps[operation.location[:-1]][index + 1] -= 1
+        # For each list: from which new index on, how far its layers have moved.
+        self.moves: dict[Location, list[tuple[int, int]]] = {}
+        for layers, by_index in steps.items():
+            moves = self.moves[layers] = [(0, 0)]
+            for index, step in sorted(by_index.items()):
+                distance = moves[-1][1] + step
+                moves.append((index + distance, distance))
+
+    def earlier(self, table: Location) -> Location:
+        if table[:-1] not in self.moves or not isinstance(index := table[-1], int):
+            return table
+        moves = self.moves[table[:-1]]
+        _, distance = moves[bisect_right(moves, index, key=lambda move: move[0]) - 1]
+        return (*table[:-1], index - distance)
+
+
+class Verifier:
+    """Sorts the proposals for one spec into those that hold and those that do not."""
+
+    def __init__(self, context: Context, source: Source, proposals: Sequence[Proposal]) -> None:
+        assert isinstance(context.graph, Expansion), "only a spec has a text"
+        self.context = context
+        self.graph = context.graph
+        self.proposals = proposals
+        self.editor = Editor(source, (op for p in proposals for op in p.operations))
+        self.fixes = [Fix(p.title, p.safe, self.editor.edits(p.operations)) for p in proposals]
+        self.verdicts: dict[int, bool] = {}
+        """By index. A proposal for which the budget did not last has none."""
+        self._plans_left = _FEWEST_PLANS + _BUDGET // (len(self.graph.nodes) + 20)
+        self._hits: dict[str, int] = {}
+
+    def verify(self, indices: Sequence[int]) -> None:
+        """Give a verdict on some proposals, each of which is for another finding."""
+        if len(indices) <= _MOST_ALONE and len(indices) < self._plans_left:
+            for index in indices:
+                self._verify_together([index])
+            return
+        waiting = list(indices)
+        while waiting and self._plans_left > 0:
+            chosen = compatible([self.fixes[index] for index in waiting])
+            self._verify_together([waiting[position] for position in chosen])
+            waiting = [index for index in waiting if index not in self.verdicts]
+
+    def _verify_together(self, indices: list[int]) -> None:
+        if self._plans_left <= 0:
+            return
+        self._plans_left -= 1
+        holds = self._holds(indices)
+        if holds or len(indices) == 1:
+            self.verdicts.update(dict.fromkeys(indices, holds))
+            return
+        middle = len(indices) // 2
+        self._verify_together(indices[:middle])
+        self._verify_together(indices[middle:])
+
+    def _holds(self, indices: list[int]) -> bool:
+        proposals = [self.proposals[index] for index in indices]
+        text = self.editor.lines.edited(e for index in indices for e in self.fixes[index].edits)
+        try:
+            edited = expand(self.graph.request._replace(spec=Spec(parse("", text).data)))
+        except (SpecError, CallError):
+            return False
+        return (
+            self._errors_are_mended(proposals, edited)
+            and self._warnings_are_mended(proposals, edited)
+            and self._keeps_other_shapes(proposals, edited)
+        )
+
+    def _errors_are_mended(self, proposals: list[Proposal], edited: Expansion) -> bool:
+        """One line of a block stands for many layers: it must suit all, and break none."""
+        shift = _Shift(op for proposal in proposals for op in proposal.operations)
+        mended = {self._identity(p.finding, _table(p.finding.location)) for p in proposals}
+        for error in _all_errors(edited):
+            site = tuple(map(shift.earlier, _site(error)))
+            if self._identity(error, site[0], edited) in mended or site in self._sound_sites:
+                return False
+        return True
+
+    def _identity(
+        self, found: Diagnostic, table: Location, graph: Expansion | None = None
+    ) -> tuple[str, Location, str]:
+        """A shape error is the same one with other figures, but two misspellings are two."""
+        is_shape_error = found in (graph or self.graph).failures
+        return found.rule, table, "" if is_shape_error else found.message
+
+    @cached_property
+    def _sound_sites(self) -> set[Site]:
+        graph = self.graph
+        tensors = {node: node.output for node in graph.nodes}
+        tensors |= {node: expectation.tensor for node, expectation in graph.expectations.items()}
+        unsound = {_site_of_node(node) for node, tensor in tensors.items() if not tensor.shape}
+        unsound.update(map(_site, _all_errors(graph)))
+        sites = {_site_of_node(node) for node in tensors}
+        if not graph.errors:
+            sites |= {(("outputs",),), (("conditions",),)}
+        return sites - unsound
+
+    def _warnings_are_mended(self, proposals: list[Proposal], edited: Expansion) -> bool:
+        rules = Counter(p.finding.rule for p in proposals if p.finding.severity != "error")
+        if not rules:
+            return True
+        if edited.errors and not self.graph.errors:
+            return False
+        context = Context(edited, make_plan(edited, ""))
+        for rule, mended in rules.items():
+            if rule not in self._hits:
+                self._hits[rule] = _count_hits(rule, self.context)
+            # Without one var, the vars that only it mentioned are unused in their turn.
+            if rule != "unused-var" and _count_hits(rule, context) > self._hits[rule] - mended:
+                return False
+        return True
+
+    def _keeps_other_shapes(self, proposals: list[Proposal], edited: Expansion) -> bool:
+        if all(proposal.only_shapes is None for proposal in proposals):
+            return True
+        if any(proposal.only_shapes is None for proposal in proposals):
+            return False  # the others change shapes and names too, so these are planned apart
+        changed = {t: y for proposal in proposals for t, y in (proposal.only_shapes or {}).items()}
+        after = {tensor.name: tensor.shape for tensor in edited.values()}
+        return all(
+            after.get(tensor.name) == changed.get(tensor, tensor.shape)
+            for tensor in self.graph.values()
+            if tensor.shape
+        )
+
+
+def _count_hits(rule: str, context: Context) -> int:
+    check = RULES[rule].check
+    assert check, "a warning has a function"
+    return len({found.location for _, found in check(context)})

@@ -7,7 +7,9 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from convplan.api.calculating import calc as calc
+    from convplan.api.drafts import Fixed as Fixed
     from convplan.api.exporting import export as export
+    from convplan.api.fixing import fix as fix
     from convplan.api.importing import from_keras as from_keras
     from convplan.api.importing import from_torch as from_torch
     from convplan.api.importing import import_model as import_model
@@ -35,6 +37,8 @@ if TYPE_CHECKING:
 _MODULES = {
     "api.calculating": ("calc",),
     "api.planning": ("Checked", "Plan", "check", "plan", "zoo"),
+    "api.fixing": ("fix",),
+    "api.drafts": ("Fixed",),
     "api.running": ("Run", "run"),
     "api.importing": ("from_keras", "from_torch", "import_model"),
     "api.exporting": ("export",),

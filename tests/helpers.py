@@ -3,7 +3,9 @@ from pathlib import Path
 
 import convplan
 from convplan.calculator.chain import Chain
+from convplan.lines import Lines
 from convplan.spec.source import parse
+from convplan.spec.write import to_toml
 
 ROOT = Path(__file__).parents[1]
 SPECS = sorted((ROOT / "specs").glob("*.toml"))
@@ -44,3 +46,16 @@ def error(spec, **options):
 def shapes(spec, **options):
     plan = convplan.plan(toml(spec) if isinstance(spec, str) else spec, **options)
     return {layer.name: layer.shape for layer in plan.layers}
+
+
+def applied(text, fix):
+    """A text after one fix."""
+    return Lines(text).edited(fix.edits)
+
+
+def mended(spec, **options):
+    """A spec, as text or as a dictionary, after the first fix of its first finding."""
+    text = spec if isinstance(spec, str) else to_toml(spec)
+    first = (errors(text, **options) or findings(text, **options))[0]
+    after = applied(text, first.fixes[0])
+    return after if isinstance(spec, str) else toml(after).data

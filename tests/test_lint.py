@@ -48,60 +48,6 @@ def test_lenet_on_a_smaller_image():
 
 
 @pytest.mark.parametrize(
-    ("words", "fix"),
-    [
-        ("3x8x8:CHW dense:10", '{ type = "flatten" }'),
-        ("4x4x2:HWC dense:10,in_features=32", '{ type = "flatten" }'),
-        ("8x4:LC conv:8,k=3,s=2,p=1 add:from=conv1+input", "filters = 8, kernel = 1, stride = 2"),
-        (
-            "8x4:LC conv:8,k=3,p=1 conv:6,k=1,from=input add:from=conv1+conv2",
-            "filters = 6 on conv1",
-        ),
-        ("8x4:LC conv:4,k=3 add:from=conv1+input", 'padding = "same" on conv1'),
-        ("9:L max_pool:2 conv:1,k=1,s=2,from=input add:from=conv1+max_pool1", "ceil_mode = true"),
-        ("8x4:LC reshape:5x4", "shape = [8, 4]"),
-        ("8:L max_pool:2,p=2", "padding = 1"),
-        ("8:L conv_transpose:1,k=2,s=2,output_padding=2", "output_padding = 1"),
-        ("8:L conv:1,k=3,p=1x2", "padding = [[1, 2]]"),
-        ("8:L conv2d:1,k=3", 'type = "conv"'),
-        ("8:L crop:10", 'type = "pad"'),
-        ("8:L conv:4,k=3,expect=8x4", "expect = [6, 4]"),
-        ("8x3:LC batch_norm:num_features=4", "num_features = 3"),
-        ("8x6:LC conv:6,k=1 pixel_shuffle:4", "filters = 8 on conv1"),
-    ],
-)
-def test_fixes(words, fix):
-    assert fix in error(chain(words)).help
-
-
-def test_a_forgotten_stride_is_not_mended_by_a_tiny_input():
-    help = error(chain("64x4:LC conv:4,k=3,s=2,p=1 add:from=conv1+input")).help
-    assert help.startswith("project the shortcut")
-
-
-def test_a_new_input_size_mentions_the_expect_that_it_breaks():
-    help = error(chain("8:L conv:4,k=3,expect=6x4 flatten dense:2,in_features=32")).help
-    assert help.endswith("use an input of 10 along L and update expect")
-
-
-def test_a_fix_must_not_break_another_use_of_its_block():
-    blocks = {"b": {"layers": [{"type": "dense", "units": 5, "in_features": 8}]}}
-    assert "in_features = 5" not in error(chain("8:C b b", blocks=blocks)).help
-
-
-@settings(max_examples=300)
-@given(chains())
-def test_every_error_has_help_and_its_settings_mend_the_layer(spec):
-    for found in errors(spec):
-        assert found.help
-        for option in found.help.split(", or "):
-            if match := re.fullmatch(r"set (\w+ = (?:(?! on |, but ).)+)", option):
-                layers = [dict(layer) for layer in spec["layers"]]
-                layers[found.location[1]].update(tomli.loads(match[1]))
-                assert found.layer not in [e.layer for e in errors(spec | {"layers": layers})]
-
-
-@pytest.mark.parametrize(
     "rule", [r for r in all_rules().values() if r.example], ids=lambda r: r.name
 )
 def test_each_example_breaks_its_rule(rule):

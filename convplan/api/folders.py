@@ -1,17 +1,20 @@
 """Checking many files, so that one bad file does not stop the others."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from convplan.api.loading import Options, load
-from convplan.api.planning import Checked, check
+from convplan.api.loading import Options, SpecLike, load
+from convplan.api.planning import Checked
 from convplan.diagnostics import CallError, SpecError
 from convplan.spec.recognise import could_be_spec, is_spec, is_spec_with_bad_syntax
 from convplan.spec.source import unreadable
 
 _MODEL_SUFFIXES = (".onnx", ".keras", ".tflite", ".h5", ".hdf5")
+
+Checker = Callable[[SpecLike], Checked]
+"""What is done with each network that has been read: it is checked, and perhaps fixed first."""
 
 
 @dataclass
@@ -90,18 +93,20 @@ def _add_file(listing: Listing, file: Path) -> None:
 
 
 def check_files(
-    listing: Listing, options: Options, only_specs: bool = False
+    listing: Listing, options: Options, check: Checker, only_specs: bool = False
 ) -> Iterator[tuple[str, Checked | CallError | None]]:
     """The result for each path; None for a TOML file that is not a spec."""
     yield from listing.unreadable.items()
     for path, is_named in listing.files.items():
         try:
-            yield path, _check_file(path, is_named, options, only_specs)
+            yield path, _check_file(path, is_named, options, check, only_specs)
         except CallError as error:
             yield path, error
 
 
-def _check_file(path: str, is_named: bool, options: Options, only_specs: bool) -> Checked | None:
+def _check_file(
+    path: str, is_named: bool, options: Options, check: Checker, only_specs: bool
+) -> Checked | None:
     try:
         source = load(path, options)
     except SpecError as error:
@@ -112,4 +117,4 @@ def _check_file(path: str, is_named: bool, options: Options, only_specs: bool) -
         return None
     if not is_named and not could_be_spec(source.data):
         return None
-    return check(source, **options)
+    return check(source)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from convplan.cli.fixing import Fixing
 from convplan.cli.options import (
     SPEC_PATH,
     columns_option,
@@ -19,7 +20,7 @@ from convplan.diagnostics import CallError, Diagnostic
 from convplan.text import count, printable
 
 if TYPE_CHECKING:
-    from convplan.api.folders import Listing
+    from convplan.api.folders import Checker, Listing
     from convplan.api.loading import Options
     from convplan.api.planning import Checked
 
@@ -47,13 +48,13 @@ class _Results:
 
 
 def _check_all(
-    listing: "Listing", options: "Options", only_specs: bool, is_single: bool
+    listing: "Listing", options: "Options", check: "Checker", only_specs: bool, is_single: bool
 ) -> _Results:
     """Check each file, and print at once why any of them can't be checked."""
     from convplan.api.folders import check_files
 
     results = _Results()
-    for path, result in check_files(listing, options, only_specs):
+    for path, result in check_files(listing, options, check, only_specs):
         if result is None:
             results.passed_over += 1
         elif isinstance(result, CallError):
@@ -107,6 +108,9 @@ def _findings(results: _Results) -> list[Diagnostic]:
 @click.option("--select", multiple=True, metavar="RULE,…", help="Turn notes on; all for every one.")
 @click.option("--ignore", multiple=True, metavar="RULE,…", help="Silence warnings or notes.")
 @click.option("--only-specs", is_flag=True, help="Pass over named TOML files that are not specs.")
+@click.option("--fix", is_flag=True, help="Apply the safe fixes to the files.")
+@click.option("--unsafe-fixes", is_flag=True, help="Let --fix or --diff take every first fix.")
+@click.option("--diff", is_flag=True, help="Print what --fix would change, and write nothing.")
 @columns_option
 @depth_option
 @spec_options
@@ -119,6 +123,9 @@ def command(
     select: tuple[str, ...],
     ignore: tuple[str, ...],
     only_specs: bool,
+    fix: bool,
+    unsafe_fixes: bool,
+    diff: bool,
     columns: str | None,
     depth: int | None,
     options: "Options",
@@ -133,6 +140,7 @@ def command(
     Examples:
       convplan check zoo:lenet5 --input 1x28x28
       convplan check specs/ --strict --limit params=5M --format github
+      convplan check specs/ --fix
     """
     from convplan.api.folders import is_folder, list_files
     from convplan.report.columns import choose_columns
@@ -140,23 +148,29 @@ def command(
     from convplan.report.table import render_text
 
     is_single = len(paths) == 1 and not is_folder(paths[0])
-    shows_table = is_single and form == "text" and not quiet
+    shows_table = is_single and form == "text" and not (quiet or diff)
     if (columns is not None or depth is not None) and not shows_table:
         raise CallError(
             "--columns and --depth shape the table, "
-            "which check prints only for one spec, as text and without --quiet"
+            "which check prints only for one spec, as text and without --quiet or --diff"
         )
     chosen = choose_columns(columns.split(",")) if columns else None
     options |= {"select": _rule_names(select), "ignore": _rule_names(ignore)}
     _note_errors_among(_rule_names(ignore))
+    fixing = Fixing(options, fix=fix, unsafe=unsafe_fixes, diff=diff, form=form)
     listing = list_files(paths)
     refuse_inputs(output, [*listing.files, *listing.models])
-    results = _check_all(listing, options, only_specs, is_single)
+    results = _check_all(listing, options, fixing.check, only_specs, is_single)
     findings, omissions = _findings(results), _omissions(listing, results)
     if not (results.checked or results.unchecked or only_specs):
         raise CallError("; ".join([f"no spec found in {', '.join(paths)}", *omissions]))
 
-    if form == "text":
+    if not quiet:
+        fixing.print_applied()
+    if diff:
+        text = ""
+        fixing.emit_diff(output, force)
+    elif form == "text":
         plans = [checked.plan for checked in results.checked.values() if shows_table]
         tables = [render_text(plan, chosen, depth) for plan in plans if plan and plan.inputs]
         verdicts = "" if quiet else _verdicts(results, omissions, is_single)
@@ -165,13 +179,13 @@ def command(
         from convplan.report.ci import FORMATS
 
         text = FORMATS[form](findings)
-    has_summary = form == "text" and results.checked
+    has_summary = form == "text" and results.checked and not diff
     if omissions and not (quiet or has_summary or is_single):
         echo("; ".join(omissions), err=True)
-    if text or output:
+    if (text or output) and not diff:
         emit(text, output, force)
     if results.unchecked:
         raise SystemExit(2)
     failing = ("error", "warning") if strict else ("error",)
-    if any(found.severity in failing for found in findings):
+    if (diff and fixing.diffs) or any(found.severity in failing for found in findings):
         raise SystemExit(1)

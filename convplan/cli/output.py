@@ -12,6 +12,7 @@ from typing import IO, TextIO
 
 import click
 
+from convplan.api.files import replacing, unwritable
 from convplan.diagnostics import CallError, Diagnostic
 from convplan.text import printable, quoted
 
@@ -70,11 +71,7 @@ def echo(text: str | bytes = "", *, err: bool = False) -> None:
     except OSError as error:
         discard(stream)
         if not err and not isinstance(error, BrokenPipeError):
-            raise _unwritable("to standard output", error) from None
-
-
-def _unwritable(what: str, error: OSError) -> CallError:
-    return CallError(f"can't write {what}: {(error.strerror or str(error)).lower()}")
+            raise unwritable("to standard output", error) from None
 
 
 def print_error(message: str) -> None:
@@ -146,18 +143,10 @@ def writing(path: str, force: bool) -> Iterator[IO[bytes]]:
             with target.open("wb") as stream:
                 yield stream
             return
-        target = target.resolve()
-        partial = target.with_name(f".convplan-{os.getpid()}.tmp")
-        try:
-            with partial.open("xb") as stream:
-                yield stream
-            if target.exists():
-                partial.chmod(target.stat().st_mode)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(target) as stream:
+            yield stream
     except OSError as error:
-        raise _unwritable(path, error) from None
+        raise unwritable(path, error) from None
 
 
 def emit(result: str | bytes, path: str | None = None, force: bool = False) -> None:

@@ -45,6 +45,8 @@ _STRUCTURAL = {
 """Where one of these explains an error, making the numbers agree would spoil the network."""
 _DECLARATIONS = ("channels-mismatch", "features-mismatch", "expect-mismatch")
 """The errors after which checking goes on, with the shape that really comes out."""
+_WITH_ONE_ANSWER = ("join-mismatch", "missing-layout", "rank-mismatch")
+"""The errors whose second remedy would be a mere guess."""
 _MOST_TRIED = 10
 _MOST_OFFERED = 2
 _BUDGET = 300_000
@@ -74,6 +76,7 @@ class Diagnoser:
         self.failures: dict[Node, list[Failure]] = {}
         for failure in graph.failures.values():
             self.failures.setdefault(failure.node, []).append(failure)
+        self._order = {failure: index for index, failure in enumerate(graph.failures.values())}
         self._looks = 0  # at the whole graph
 
     @cached_property
@@ -142,7 +145,7 @@ class Diagnoser:
             return working[:1]
         whole = [tried for tried in working if not tried.revealed]
         whole.sort(key=lambda tried: -len(self._mended(tried.outcome)))
-        most = 1 if failure.error.rule == "join-mismatch" else _MOST_OFFERED
+        most = 1 if failure.error.rule in _WITH_ONE_ANSWER else _MOST_OFFERED
         return whole[:most] or sorted(working, key=lambda t: _fails_again(t, failure))[:1]
 
     def _mended(self, outcome: Outcome) -> list[Failure]:
@@ -152,7 +155,7 @@ class Diagnoser:
 
     def _touched(self, outcome: Outcome) -> list[Failure]:
         failures = [old for node in outcome.visited for old in self.failures.get(node, ())]
-        return sorted(failures, key=lambda failure: failure.node.name)
+        return sorted(failures, key=self._order.__getitem__)
 
     def _consequences(self, failure: Failure, remedies: list[Tried]) -> list[Failure]:
         """The errors that were met only because checking went on with a shape that is wrong."""
@@ -182,6 +185,8 @@ class Diagnoser:
         is_about_sizes = failure.error.axes or rule in causes.COUNTING_RULES or has_table
         if rule == "expect-mismatch" or not is_about_sizes or _has_cause(others, *_STRUCTURAL):
             return None
+        if _frees_first_axis(failure.node):
+            return None  # the sizes that pass may well change the number of samples
         remedy = self._working_sizes.remedy()
         if remedy is None:
             return None
@@ -226,6 +231,11 @@ def in_words(failure: Failure) -> str:
 
 def _has_cause(remedies: list[Tried], *wanted: Cause) -> bool:
     return any(tried.remedy.cause in wanted for tried in remedies)
+
+
+def _frees_first_axis(node: Node) -> bool:
+    pattern = getattr(node.layer, "shape", None) or ()
+    return node.type == "view" and pattern[:1] == (-1,)
 
 
 def _fails_again(tried: Tried, failure: Failure) -> bool:

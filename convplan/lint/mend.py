@@ -189,10 +189,11 @@ class _SpecMender:
         if not numbered:
             return cases
         verifier = Verifier(self.context, self.source, [proposal for _, proposal in numbered])
-        # First choices go first, and the warnings apart from the errors.
-        rounds: dict[tuple[int, str], list[int]] = defaultdict(list)
+        # First choices go first. Warnings, and edits to vars, have tests of their own to pass.
+        rounds: dict[tuple[int, str, bool], list[int]] = defaultdict(list)
         for index, (rank, proposal) in enumerate(numbered):
-            rounds[rank, proposal.finding.severity].append(index)
+            edits_var = proposal.only_shapes is not None
+            rounds[rank, proposal.finding.severity, edits_var].append(index)
         for _, indices in sorted(rounds.items()):
             verifier.verify(indices)
         results = iter([(fix, verifier.verdicts.get(i)) for i, fix in enumerate(verifier.fixes)])

@@ -15,8 +15,8 @@ from convplan.lint.variables import Assigner, NotEditable
 from convplan.lint.wording import word_layers, word_remedy
 from convplan.planner.expansion import Expansion, entry_of
 from convplan.spec.edits import AddLayer, Delete, Operation, SetValue, value_at
-from convplan.spec.expressions import is_expression
-from convplan.spec.write import toml_pairs, toml_value
+from convplan.spec.expressions import is_expression, names_in
+from convplan.spec.write import toml_value
 
 
 class Proposal(NamedTuple):
@@ -82,9 +82,18 @@ class Proposer:
             location = operation.location
             if not isinstance(operation, SetValue) or isinstance(location[-1], int):
                 return None
-            pair = toml_pairs({str(location[-1]): operation.value})
-            steps.append(f"set the {'var' if location[0] == 'vars' else 'argument'} {pair}")
+            name, value = str(location[-1]), toml_value(operation.value)
+            if location[0] != "vars":
+                steps.append(f"set the argument {name} = {value}")
+            elif self.graph.request.sizes and self._sizes_input(name):
+                option = f"--set {name}={value} in place of --input"
+                steps.append(f"set the var {name} = {value} (or give {option})")
+            else:
+                steps.append(f"set the var {name} = {value}")
         return " and ".join(steps) or None
+
+    def _sizes_input(self, var: str) -> bool:
+        return var in names_in(value_at(self.data, ("input", "shape")))
 
     def _word_wiring(self, change: Change, added: list[Operation]) -> str | None:
         """New layers that need names, and the `from` that then reads the last of them."""
@@ -151,7 +160,7 @@ class Proposer:
         is_plain = all(isinstance(n, str) and "*" not in n and not is_expression(n) for n in names)
         if not is_plain or len(names) != len(node.inputs):
             raise NotEditable
-        return names
+        return list(map(str, names))
 
     def _set_source(self, node: Node, position: int, name: str) -> SetValue:
         self._sources(node)

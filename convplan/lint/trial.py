@@ -66,7 +66,7 @@ def _needs(node: Node) -> list[Value]:
 def _with_settings(layer: Layer, values: Settings) -> Layer:
     given = {key: getattr(layer, key) for key in layer.model_fields_set} | dict(values)
     kept = {key: value for key, value in given.items() if value is not None}
-    return KINDS[kept["type"]].model_validate(kept)
+    return KINDS[str(kept["type"])].model_validate(kept)
 
 
 class _Trial:

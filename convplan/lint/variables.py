@@ -113,7 +113,7 @@ def _solve(expression: str, name: str, scope: Vars, wanted: object) -> int:
         found = _value(expression, scope | {name: value})
         return found if isinstance(found, int | float) else float("inf")
 
-    value = bisect_left(range(_LARGEST_VAR - 1), wanted, lo=1, key=result)
+    value = bisect_left(range(_LARGEST_VAR - 1), float(wanted), lo=1, key=result)
     if result(value) != wanted:
         raise NotEditable
     return value

@@ -20,8 +20,6 @@ from convplan.spec.source import Source, parse
 _BUDGET = 30_000
 """Layers to plan again in all, beyond the few plans that any network gets."""
 _FEWEST_PLANS = 4
-_MOST_ALONE = 6
-"""More proposals than this are planned together, so that time is linear in findings."""
 
 Site = tuple[Location, ...]
 """A layer's table, then the uses of blocks that lead to it."""
@@ -88,11 +86,10 @@ class Verifier:
         self._hits: dict[str, int] = {}
 
     def verify(self, indices: Sequence[int]) -> None:
-        """Give a verdict on some proposals, each of which is for another finding."""
-        if len(indices) <= _MOST_ALONE and len(indices) < self._plans_left:
-            for index in indices:
-                self._verify_together([index])
-            return
+        """Give a verdict on some proposals, each of which is for another finding.
+
+        They are planned together, and apart only if that fails, so time is linear in findings.
+        """
         waiting = list(indices)
         while waiting and self._plans_left > 0:
             chosen = compatible([self.fixes[index] for index in waiting])
@@ -171,8 +168,6 @@ class Verifier:
     def _keeps_other_shapes(self, proposals: list[Proposal], edited: Expansion) -> bool:
         if all(proposal.only_shapes is None for proposal in proposals):
             return True
-        if any(proposal.only_shapes is None for proposal in proposals):
-            return False  # the others change shapes and names too, so these are planned apart
         changed = {t: y for proposal in proposals for t, y in (proposal.only_shapes or {}).items()}
         after = {tensor.name: tensor.shape for tensor in edited.values()}
         return all(

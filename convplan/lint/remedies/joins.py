@@ -1,7 +1,7 @@
 """Remedies where the inputs of a join differ.
 
 The strides of the two branches tell the causes apart. Where they differ, a stride, an upsampling
-or a name is wrong, and a crop would throw most of a map away. Where they agree, only borders differ.
+or a name is wrong, and a crop would throw most of a map away. Where they agree, borders differ.
 """
 
 import math

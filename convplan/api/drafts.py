@@ -1,0 +1,143 @@
+"""Applying fixes to files until none is left. Nothing here knows the files' language."""
+
+import errno
+import os
+from collections.abc import Callable, Iterator, Sequence
+from difflib import unified_diff
+from io import StringIO
+from pathlib import Path
+from typing import NamedTuple
+
+from convplan.api.files import replacing, unwritable
+from convplan.api.planning import Checked
+from convplan.diagnostics import CallError, Edit, Fix
+from convplan.lines import Lines, compatible
+from convplan.spec.source import unreadable
+
+MOST_ROUNDS = 1000
+"""A round mends all that can be seen. Only a fault that another one hides needs a further one."""
+_BOM = "\ufeff"
+
+
+class Drafts:
+    """The texts of files as they are being edited. The files change only on `write`."""
+
+    def __init__(self) -> None:
+        self._originals: dict[str, str] = {}
+        self.edited: dict[str, str] = {}
+        """By path, the texts that have been edited, without a byte order mark."""
+
+    def add(self, path: str, text: str) -> None:
+        """Give the text of what is no file, such as standard input."""
+        self._originals[path] = text
+
+    def text(self, path: str) -> str:
+        """A file's present text, with its own line ends and without a byte order mark."""
+        if path in self.edited:
+            return self.edited[path]
+        if path not in self._originals:
+            self._originals[path] = _read(path)
+        return self._originals[path].removeprefix(_BOM)
+
+    def apply(self, fixes: Sequence[Fix]) -> None:
+        by_path: dict[str, list[Edit]] = {}
+        for edit in (edit for fix in fixes for edit in fix.edits):
+            by_path.setdefault(edit.path, []).append(edit)
+        for path, edits in by_path.items():
+            self.edited[path] = Lines(self.text(path)).edited(edits)
+
+    def changes(self) -> Iterator[tuple[str, str, str]]:
+        """Each changed file's path, and its whole contents before and after."""
+        for path, text in self.edited.items():
+            old = self._originals[path]
+            new = _BOM + text if old.startswith(_BOM) else text
+            if new != old:
+                yield path, old, new
+
+    def diff(self) -> str:
+        """The changes as a unified diff, which `patch -p0` applies."""
+        lines = []
+        for path, old, new in self.changes():
+            for line in unified_diff(list(StringIO(old)), list(StringIO(new)), path, path):
+                lines.append(line)
+                if not line.endswith("\n"):
+                    lines.append("\n\\ No newline at end of file\n")
+        return "".join(lines)
+
+    def write(self) -> None:
+        """Raises CallError, and writes nothing, where a file is read-only or has changed."""
+        changes = list(self.changes())
+        for path, old, _ in changes:
+            if _read(path) != old:
+                raise CallError(f"{path} changed while it was being fixed, so it was left as it is")
+            if not os.access(path, os.W_OK):
+                raise unwritable(path, OSError(errno.EACCES, os.strerror(errno.EACCES)))
+        for path, _, new in changes:
+            try:
+                with replacing(Path(path)) as stream:
+                    stream.write(new.encode(errors="surrogateescape"))
+            except OSError as error:
+                raise unwritable(path, error) from None
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_bytes().decode(errors="surrogateescape")
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+class Fixed(NamedTuple):
+    """What fixing did. It is true only where no error is left."""
+
+    applied: tuple[Fix, ...]  # in order; the edits of each refer to the text of its own round
+    checked: Checked  # the findings that are left, at their places in the new text
+    diff: str
+
+    def __bool__(self) -> bool:
+        return self.checked.ok
+
+
+def fix_files(
+    check: Callable[[Drafts], Checked], drafts: Drafts, *, unsafe: bool, write: bool
+) -> Fixed:
+    """Apply fixes and check again, until none is left. `check` reads its files from the drafts."""
+    checked = check(drafts)
+    applied: list[Fix] = []
+    seen = {_state(drafts)}
+    for _ in range(MOST_ROUNDS):
+        fixes = _next_fixes(checked, unsafe)
+        if not fixes:
+            break
+        before = dict(drafts.edited)
+        drafts.apply(fixes)
+        after = check(drafts)
+        if checked.ok and not after.ok and len(fixes) > 1:
+            # Each of them was verified, but they do not go together.
+            drafts.edited, fixes = dict(before), fixes[:1]
+            drafts.apply(fixes)
+            after = check(drafts)
+        if _state(drafts) in seen or (checked.ok and not after.ok):
+            drafts.edited = before  # fixes undo each other, or one breaks what was sound
+            break
+        seen.add(_state(drafts))
+        applied += fixes
+        checked = after
+    if write:
+        drafts.write()
+    return Fixed(applied=tuple(applied), checked=checked, diff=drafts.diff())
+
+
+def _state(drafts: Drafts) -> int:
+    return hash(frozenset((path, new) for path, _, new in drafts.changes()))
+
+
+def _next_fixes(checked: Checked, unsafe: bool) -> list[Fix]:
+    """Errors come first, since a warning may be about shapes that their fixes change."""
+    errors: list[Fix] = []
+    others: list[Fix] = []
+    for found in checked.diagnostics:
+        allowed = [fix for fix in found.fixes if unsafe or fix.safe]
+        (errors if found.severity == "error" else others).extend(allowed[:1])
+    fixes = errors or others
+    return [fixes[index] for index in compatible(fixes)]

@@ -1,0 +1,38 @@
+"""Fixing a spec."""
+
+from pathlib import Path
+from typing import Unpack
+
+from convplan.api.drafts import Drafts, Fixed, fix_files
+from convplan.api.loading import Options, SpecLike, open_network
+from convplan.api.planning import Checked, check
+from convplan.diagnostics import CallError, SpecError
+from convplan.spec.source import Source, parse
+
+
+def fix(
+    spec: SpecLike, *, unsafe: bool = False, write: bool = True, **options: Unpack[Options]
+) -> Fixed:
+    """Apply a spec's safe fixes, or with `unsafe` the first fix of every finding.
+
+    Without `write` the file stays as it is, and the result's `diff` says what would change.
+    """
+    try:
+        source = open_network(spec, options)
+    except SpecError as error:
+        return Fixed(applied=(), checked=Checked(error.diagnostics, None), diff="")
+    if not isinstance(source, Source) or source.text is None:
+        raise CallError(f"{source.path or 'a dictionary'} has no text that a fix could edit")
+    path, drafts = source.path, Drafts()
+    if not Path(path).is_file():
+        if write:
+            raise CallError(f"{path} is not a file that can be fixed; --diff shows the change")
+        drafts.add(path, source.text.replace("\n", source.newline))
+
+    def check_draft(drafts: Drafts) -> Checked:
+        try:
+            return check(parse(path, drafts.text(path)), **options)
+        except SpecError as error:
+            return Checked(error.diagnostics, None)
+
+    return fix_files(check_draft, drafts, unsafe=unsafe, write=write)

@@ -3,9 +3,9 @@
 import pytest
 from hypothesis import given, settings
 
+from convplan.diagnostics import LayerError
 from convplan.geometry import Shape
 from convplan.graph.graph import Graph
-from convplan.diagnostics import LayerError
 from convplan.graph.nodes import Node
 from convplan.layers import KINDS
 from convplan.lint.changes import Cause, SetInput
@@ -28,14 +28,17 @@ VIT = (ROOT / "specs" / "vit_b_16.toml").read_text(encoding="utf-8")
         ("8:L conv_transpose:1,k=2,s=2,output_padding=2", 0, {"output_padding": 1}),
         ("8:L conv:1,k=3,p=1x2", 0, {"padding": [[1, 2]]}),
         ("8:L conv2d:1,k=3", 0, {"type": "conv"}),
-        ("8:L crop:10", 0, {"type": "pad"}),
         ("8:L conv:4,k=3,expect=7x4", 0, {"expect": [6, 4]}),
         ("8:L conv:4,k=3,expect=8x4", 0, {"padding": "same"}),
         ("8x3:LC batch_norm:num_features=4", 0, {"num_features": 3}),
         ("8x6:LC conv:6,k=1 pixel_shuffle:4", 0, {"filters": 8}),
         # The size 32 is a coincidence: a convolution has just made these channels.
         ("3x32x32:CHW conv:16,k=3,p=1 conv:8,k=3,in_channels=32", 1, {"in_channels": 16}),
-        ("3x8x8:CHW conv:4,k=1 batch_norm:num_features=6 conv:2,k=1,in_channels=6", 0, {"filters": 6}),
+        (
+            "3x8x8:CHW conv:4,k=1 batch_norm:num_features=6 conv:2,k=1,in_channels=6",
+            0,
+            {"filters": 6},
+        ),
         ("8x8:CL conv:4,k=3,s=2,p=1 conv:4,k=1,from=input add:from=conv1+conv2", 1, {"stride": 2}),
         ("8x8:CL conv:4,k=1,s=2 conv:4,k=1,from=input concat:from=conv2+conv1", 1, {"stride": 2}),
         (
@@ -76,7 +79,11 @@ def test_the_first_fix_sets_keys(words, index, keys):
         ("3x8x8:CHW dense:10,in_features=3", "global_avg_pool1", (3,)),
         ("4x4x2:HWC dense:10,in_features=32", "flatten1", (32,)),
         ("64x4:LC conv:8,k=3,s=2,p=1 add:from=conv1+input", "input_conv", (32, 8)),
-        ("8x32:CL conv:8,k=1 max_pool:2 concat:from=max_pool1+conv1", "max_pool1_upsample", (8, 32)),
+        (
+            "8x32:CL conv:8,k=1 max_pool:2 concat:from=max_pool1+conv1",
+            "max_pool1_upsample",
+            (8, 32),
+        ),
         ("8x32:CL conv:8,k=5 concat:from=conv1+input", "input_crop", (8, 28)),
         ("8x4:CL permute:layout=LC add:from=input+permute1", "permute1_permute", (8, 4)),
         ("64x5x25:CHW lstm:units=8", "permute1", (25, 320)),

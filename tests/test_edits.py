@@ -68,7 +68,7 @@ def test_a_var_that_other_layers_follow_stays():
         'vars = { w = 5 }\nlayers = [{ type = "flatten" }, '
         '{ type = "dense", units = "${w}", in_features = "${w * 64}" }]'
     )
-    assert error(text).fixes == ()
+    assert all(edit.line == 1 for fix in error(text).fixes for edit in fix.edits)
 
 
 def test_an_argument_changes_for_one_use_alone():

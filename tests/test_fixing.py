@@ -107,7 +107,8 @@ def _always_fixable(path, new_text):
 
 
 @pytest.mark.parametrize(
-    ("new_text", "rounds"), [(lambda text: "b" if text == "a" else "a", 1), (lambda _: "aa", MOST_ROUNDS)]
+    ("new_text", "rounds"),
+    [(lambda text: "b" if text == "a" else "a", 1), (lambda _: "aa", MOST_ROUNDS)],
 )
 def test_fixes_that_never_end_are_stopped(new_text, rounds, file):
     file.write_text("a")

@@ -3,13 +3,10 @@
 import re
 
 import pytest
-import tomli
-from hypothesis import given, settings
 
 import convplan
 from convplan.lint.linter import all_rules
-from tests.frameworks.networks import chains
-from tests.helpers import ROOT, cases, chain, error, errors, findings, rules
+from tests.helpers import ROOT, cases, chain, error, findings, rules
 
 REPORTS = {case["id"]: case["spec"] for case in cases("field-reports")}
 

@@ -31,9 +31,14 @@ class Policy(NamedTuple):
 
 
 def all_rules() -> dict[str, Rule]:
-    """Errors, then warnings, then notes."""
-    order = ("error", "warning", "note")
-    return dict(sorted(RULES.items(), key=lambda item: order.index(item[1].severity)))
+    """Errors, then warnings, then notes, in whatever order their modules were imported."""
+    severities = ("error", "warning", "note")
+
+    def position(rule: Rule) -> tuple[int, bool, str]:
+        module = rule.check.__module__ if rule.check else ""
+        return severities.index(rule.severity), rule.check is None, module
+
+    return {rule.name: rule for rule in sorted(RULES.values(), key=position)}
 
 
 def unknown_rules(lists: Iterable[tuple[Location, tuple[str, ...]]]) -> Iterator[Diagnostic]:

@@ -146,7 +146,9 @@ def _sequences_from_map(node: Node, x: Shape) -> Iterator[Remedy]:
         return
     sizes = dict(zip(x.axes, x.spatial, strict=True))
     # Text and sound run along the last axis, unless another is called time.
-    for steps in sorted(x.axes, key=lambda axis: (axis != "T", sizes[axis] == 1, -x.axes.index(axis))):
+    for steps in sorted(
+        x.axes, key=lambda axis: (axis != "T", sizes[axis] == 1, -x.axes.index(axis))
+    ):
         layers: list[Settings] = []
         order = "C" + x.axes.replace(steps, "") + steps
         if order != x.sample.layout:

@@ -122,6 +122,30 @@ def test_what_changes_along_a_repeat_follows_its_index(dilations, expression):
     assert entry["dilation"] == expression
 
 
+def test_a_short_repeat_in_which_much_changes_has_a_line_for_each_copy():
+    model, results = Model(), []
+    for n in range(1, 4):
+        keys = {"kernel": 3, "dilation": n, "padding": n, "bias": n == 2}
+        model.residual(f"stages.{n - 1}", filters=4 + n, **keys)
+        results.append(model.x)
+    model.op("concat", "all", *(model.op("flatten", "flat", x) for x in results))
+    names = [entry["name"] for entry in folded(model.done())["layers"]]
+    assert names[:3] == ["stages.0", "stages.1", "stages.2"]
+
+
+def test_a_shortcut_is_optional_whichever_way_round_it_is_added():
+    model = Model()
+    for index in range(4):
+        with model.module(f"m.{index}", "Unit"):
+            x = model.x
+            for number in range(3):
+                model.conv(f"conv{number}")
+            if index > 0:
+                model.op("add", "add1", x, model.x)
+    [entry] = folded(model.done())["layers"]
+    assert entry["has_add1"] == "${index > 0}"
+
+
 def test_a_small_model_stays_flat():
     model = Model()
     model.residual("first")

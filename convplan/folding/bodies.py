@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from convplan.folding.calls import Call, Outline, Part, local_name
+from convplan.folding.equality import is_symmetric
 from convplan.folding.forms import Form, LayerForm
 from convplan.folding.names import UniqueNames
 from convplan.folding.repeats import Member, Run, alone, runs
@@ -139,6 +140,13 @@ class Body:
     def _sources(self, node: Node) -> Iterator[Reference]:
         """A layer's inputs, with a `*` where it takes the same tensor from each copy in turn."""
         numbered = [self._numbered_reference(value) for value in node.inputs]
+        if (
+            self.call is not self._tree.root
+            and is_symmetric(node)
+            and node.inputs[0] in self.inputs
+        ):
+            # With the branch first, a use that has no shortcut can pass the branch on.
+            numbered.reverse()
         position = 0
         while position < len(numbered):
             first = numbered[position]

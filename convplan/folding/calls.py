@@ -117,8 +117,8 @@ def local_name(path: str, call: Call) -> str:
 
 
 def is_container(call: Call) -> bool:
-    """True for a call that only holds others: a repeat, a wrapper, or a Sequential of modules."""
-    if call.group.copies is not None or len(call.children) == 1:
+    """True for a call that only holds others: a repeat, or a Sequential of modules."""
+    if call.group.copies is not None:
         return True
     return any(
         isinstance(child, Call) and _NUMBER.fullmatch(local_name(child.name, call))

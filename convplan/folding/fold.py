@@ -20,7 +20,7 @@ from convplan.spec.model import Spec
 from convplan.spec.source import Document
 
 _LINES_AROUND_A_BLOCK = 5
-_MOST_ROUNDS = 4
+_MOST_ROUNDS = 6
 
 
 class _Means(NamedTuple):

@@ -55,11 +55,14 @@ def alone(members: Sequence[Member]) -> Iterator[Run]:
     return (Run(member.name, [member], is_repeat=False) for member in members)
 
 
-def _is_whole_list(stem: str, members: Sequence[Member]) -> bool:
-    """Whether a repeat gives these members the very names that they have."""
-    if any(member.name != f"{stem}.{index}" for index, member in enumerate(members)):
+def _is_whole_list(numbering: _Numbering, members: Sequence[Member]) -> bool:
+    """Whether the members count from 0, as the copies of a repeat do, and can be one."""
+    prefix = numbering.stem + numbering.separator
+    if any(member.name != f"{prefix}{index}" for index, member in enumerate(members)):
         return False
     if not all(_follows(before, after) for before, after in pairwise(members)):
+        return False
+    if numbering.separator != "." and not _is_worth_renaming(members):
         return False
     if isinstance(members[0].part, Call):
         # A list of one is a repeat too, since other calls of the same class may have more.
@@ -93,7 +96,7 @@ def runs(members: Sequence[Member]) -> Iterator[Run]:
             continue
         stem = numbering.stem
         has_own_name = stem != "" and stem not in names and len(numbered) == sizes[numbering]
-        if has_own_name and _is_whole_list(stem, numbered):
+        if has_own_name and _is_whole_list(numbering, numbered):
             names.add(stem)
             yield Run(stem, numbered, is_repeat=True)
             continue

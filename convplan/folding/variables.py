@@ -95,21 +95,34 @@ class Variables:
         return Expression(variable.name)
 
     def _derived(self, column: Column, key: str) -> Expression | None:
-        """The column as an earlier var, or else as a multiple or a part of one."""
-        akin = _WIDTHS if key in _WIDTHS else (key,)
-        candidates = [one for one in self.all[-_MOST_COMPARED:] if one.key in akin]
-        for variable in candidates:
-            pairs = zip(column, variable.column, strict=True)
-            if all(value is None or is_same(value, base) for value, base in pairs):
-                return Expression(variable.name)
-        for variable in candidates if key in _WIDTHS else ():
-            pairs = zip(column, variable.column, strict=True)
-            needed = [(value, base) for value, base in pairs if value is not None]
-            if factor := _factor(needed):
-                return Expression(f"{factor} * {variable.name}")
-            if factor := _factor([(base, value) for value, base in needed]):
-                return Expression(f"{variable.name} // {factor}")
+        """The column by way of an earlier var: as the var itself, if there is such a one."""
+        earlier = self.all[-_MOST_COMPARED:]
+        formulas = [text for variable in earlier if (text := _formula(column, key, variable))]
+        if not formulas:
+            return None
+        return Expression(next(filter(str.isidentifier, formulas), formulas[0]))
+
+
+def _formula(column: Column, key: str, variable: Variable) -> str | None:
+    """How a column follows from a var, if it does so in a way that is no accident."""
+    pairs = [pair for pair in zip(column, variable.column, strict=True) if pair[0] is not None]
+    if key == "padding" and variable.key == "kernel":
+        is_half = all(_is_half(padding, kernel) for padding, kernel in pairs)
+        return f"{variable.name} // 2" if is_half else None
+    are_widths = key in _WIDTHS and variable.key in _WIDTHS
+    if (are_widths or key == variable.key) and all(is_same(a, b) for a, b in pairs):
+        return variable.name
+    if not are_widths:
         return None
+    if factor := _factor(pairs):
+        return f"{factor} * {variable.name}"
+    if factor := _factor([(base, value) for value, base in pairs]):
+        return f"{variable.name} // {factor}"
+    return None
+
+
+def _is_half(padding: Setting | None, kernel: Setting | None) -> bool:
+    return isinstance(kernel, int) and (0 if padding == "valid" else padding) == kernel // 2
 
 
 def _factor(pairs: Sequence[tuple[Setting | None, Setting | None]]) -> int | None:

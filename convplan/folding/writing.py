@@ -1,6 +1,6 @@
 """From a folding to the tables of a spec."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from convplan.folding.bodies import Body, Entry, Folding
@@ -9,11 +9,27 @@ from convplan.folding.forms import Blank, Fixed, Form, Formula, Setting
 from convplan.folding.names import UniqueNames, identifier
 from convplan.folding.series import series_term
 from convplan.folding.templates import Template
-from convplan.folding.variables import Expression, Purpose, Term, Variables, is_same, operand
-from convplan.folding.wiring import Reference, Wiring
+from convplan.folding.variables import (
+    Column,
+    Expression,
+    Purpose,
+    Term,
+    Variable,
+    Variables,
+    is_same,
+    operand,
+)
+from convplan.folding.wiring import EVERY_COPY, Reference, Wiring
 from convplan.graph.nodes import Node
 from convplan.spec.describe import describe_network, sources_value
 from convplan.spec.source import Document
+
+Copies = Sequence[Sequence[Part]]
+"""What a table stands for in each use of its block: nothing where it is off."""
+
+_MOST_UNROLLED = 5
+_MOST_CHANGING = 3
+"""A short repeat in which more arguments change reads better with a line for each copy."""
 
 
 def write(folding: Folding) -> Document:
@@ -57,17 +73,15 @@ class _BlockWriter:
         self._folding, self._names, self._writers = folding, names, writers
         self._use_numbers = {use.call: number for number, use in enumerate(template.uses)}
         self._variables = Variables()
-        self._single_copies = {
-            name
-            for name, entry in self._body.entries.items()
-            if entry.is_repeat and max(map(len, self._copies(entry))) == 1
-        }
+        self._constant_modules = set.intersection(
+            *(set(map(_module, use.entries)) for use in self._uses)
+        )
+        self._unrolled: dict[str, int] = {}
+        """The repeats that are written copy by copy, and their lengths."""
+        self._previous = Reference(next(iter(self._body.inputs.values()), "input"))
         self.layers: list[Document] = []
-        previous = Reference(next(iter(self._body.inputs.values()), "input"))
         for entry in self._body.entries.values():
-            self.layers.append(self._entry(entry, previous))
-            previous = Reference(entry.name)
-        self._last = previous
+            self._add_entry(entry)
 
     def block(self) -> Document:
         block: Document = {}
@@ -77,36 +91,69 @@ class _BlockWriter:
             block["vars"] = {variable.name: variable.default for variable in self._variables.all}
         # What lies deeper is read by its path, and may not be there in every use.
         read = [name for name in self._body.entries if any(name in x.read for x in self._uses)]
-        outputs = dict.fromkeys([self._body.result_reference, *map(Reference, read)])
-        if list(outputs) != [self._last]:
-            block["outputs"] = [str(self._written(reference)) for reference in outputs]
+        references = [self._body.result_reference, *map(Reference, read)]
+        outputs = list(dict.fromkeys(map(self._written, references)))
+        if outputs != [self._previous]:
+            block["outputs"] = list(map(str, outputs))
         return block | {"layers": self.layers}
 
-    def _copies(self, entry: Entry) -> list[Sequence[Part]]:
-        """What an entry stands for in each use: nothing where it is off."""
-        return [_copies_in(use, entry.name) for use in self._uses]
-
     def _written(self, reference: Reference) -> Reference:
-        """A repeat that never has a second copy is written as its first."""
-        return reference._replace(copy="0") if reference.head in self._single_copies else reference
+        """An unrolled repeat has no name of its own, so its last copy stands for it."""
+        if reference.head in self._unrolled and not reference.copy:
+            return reference._replace(copy=str(self._unrolled[reference.head] - 1))
+        return reference
 
-    def _entry(self, entry: Entry, previous: Reference) -> Document:
-        copies = self._copies(entry)
+    def _written_sources(self, sources: Sequence[Reference]) -> Iterator[Reference]:
+        for source in sources:
+            if source.head in self._unrolled and source.copy == EVERY_COPY:
+                yield from (
+                    source._replace(copy=str(n)) for n in range(self._unrolled[source.head])
+                )
+            else:
+                yield source
+
+    def _add_entry(self, entry: Entry) -> None:
+        copies = [_copies_in(use, entry.name) for use in self._uses]
+        wiring = entry.wiring.changed(self._written)
+        wiring = wiring._replace(sources=tuple(self._written_sources(wiring.sources)))
+        if not entry.is_repeat or not self._is_better_unrolled(entry, copies):
+            self._add_table(Reference(entry.name), entry, wiring, copies)
+            return
+        self._unrolled[entry.name] = len(entry.copies)
+        for index in range(len(entry.copies)):
+            one_copy = [parts[index : index + 1] for parts in copies]
+            self._add_table(Reference(entry.name, str(index)), entry, wiring, one_copy)
+            wiring = wiring._replace(sources=(self._previous, *wiring.sources[1:]))
+
+    def _is_better_unrolled(self, entry: Entry, copies: Copies) -> bool:
+        length = len(entry.copies)
+        if length > _MOST_UNROLLED or any(len(parts) not in (0, length) for parts in copies):
+            return False
+        if length == 1 or isinstance(entry.type, str):
+            return length == 1
+        inner = self._writers[entry.type]
+        changing = [
+            variable
+            for variable in inner._variables.all
+            if any(map(_changes_often, inner._values(variable, copies)))
+        ]
+        return len(changing) > _MOST_CHANGING
+
+    def _add_table(self, name: Reference, entry: Entry, wiring: Wiring, copies: Copies) -> None:
         table: Document = {
             "type": entry.type if isinstance(entry.type, str) else self._names[entry.type],
-            "name": str(self._written(Reference(entry.name))),
+            "name": str(name),
         }
-        wiring = entry.wiring.changed(self._written)
-        if wiring.sources and entry.wiring.sources != (previous,):
+        if wiring.sources and wiring.sources != (self._previous,):
             table["from"] = sources_value(list(map(str, wiring.sources)))
-        if entry.is_repeat and entry.name not in self._single_copies:
+        if entry.is_repeat and not name.copy:
             lengths = [len(parts) or None for parts in copies]
             purpose = Purpose(name="depth", entry=entry.name, key="repeat")
             table["repeat"] = _value(self._variables.term(lengths, purpose))
         if isinstance(entry.type, str):
-            table |= self._settings(entry, wiring)
+            table |= self._settings(entry, wiring, copies)
         else:
-            table |= self._arguments(entry, self._writers[entry.type])
+            table |= self._arguments(entry, self._writers[entry.type], copies)
         if wiring.like:
             table["like"] = str(wiring.like)
         if wiring.lender:
@@ -114,29 +161,39 @@ class _BlockWriter:
         if wiring.borrowed:
             table["weights_from"] = {weight: str(tensor) for weight, tensor in wiring.borrowed}
         if not all(copies):
-            purpose = Purpose(name=_flag_name(entry.name), entry=entry.name, key="when")
+            purpose = Purpose(name=self._flag_name(entry.name), entry=entry.name, key="when")
             table["when"] = _value(self._variables.term(list(map(bool, copies)), purpose))
-        return table
+        self.layers.append(table)
+        self._previous = name
 
-    def _arguments(self, entry: Entry, inner: "_BlockWriter") -> Document:
-        numbers = [
-            [inner._use_numbers[part] for part in parts if isinstance(part, Call)]
-            for parts in self._copies(entry)
+    def _flag_name(self, entry_name: str) -> str:
+        """`has_downsample` for `downsample.0`, where some use has none of that module."""
+        module = _module(entry_name)
+        if module.isdigit() or module in self._constant_modules:
+            return f"has_{entry_name}"
+        return f"has_{module}"
+
+    def _values(self, variable: Variable, copies: Copies) -> list[Column]:
+        """What one of this block's vars is in each of these calls of it."""
+        return [
+            [variable.column[self._use_numbers[part]] for part in parts if isinstance(part, Call)]
+            for parts in copies
         ]
+
+    def _arguments(self, entry: Entry, inner: "_BlockWriter", copies: Copies) -> Document:
         arguments = {}
         for variable in inner._variables.all:
-            values = [[variable.column[number] for number in use] for use in numbers]
             purpose = Purpose(name=variable.name, entry=entry.name, key=variable.key)
-            term = series_term(values, self._variables, purpose)
+            term = series_term(inner._values(variable, copies), self._variables, purpose)
             goes_unsaid = variable.has_usual_value and is_same(term, variable.default)
             if term is not None and not goes_unsaid:
                 arguments[variable.name] = _value(term)
         return arguments
 
-    def _settings(self, entry: Entry, wiring: Wiring) -> Document:
+    def _settings(self, entry: Entry, wiring: Wiring, copies: Copies) -> Document:
         forms = [
             [self._folding.forms[part] for part in parts if isinstance(part, Node)]
-            for parts in self._copies(entry)
+            for parts in copies
         ]
         defaults = forms[0][0].defaults
         terms: dict[Blank, Term] = {}
@@ -156,10 +213,13 @@ def _copies_in(body: Body, name: str) -> Sequence[Part]:
     return body.entries[name].copies if name in body.entries else ()
 
 
-def _flag_name(entry_name: str) -> str:
-    """`has_downsample` for `downsample.0`, which is most often off along with its neighbours."""
-    words = [word for word in entry_name.split(".") if not word.isdigit()]
-    return f"has_{words[0] if words else entry_name}"
+def _changes_often(values: Column) -> bool:
+    """False where only the first copy differs, which an expression says plainly."""
+    return len({repr(value) for value in values[1:] if value is not None}) > 1
+
+
+def _module(entry_name: str) -> str:
+    return entry_name.partition(".")[0]
 
 
 def _value(term: Term | None) -> Setting | None:

@@ -24,6 +24,12 @@ def has_fractions(dtype: str) -> bool:
     return dtype in FLOATS or dtype in COMPLEX
 
 
+def fractional(dtype: str, network_dtype: str) -> str:
+    """The type of a result with fractions. A quantised network keeps them in whole numbers."""
+    is_quantised = not has_fractions(network_dtype) and dtype not in ("bool", "int64")
+    return dtype if has_fractions(dtype) or is_quantised else network_dtype
+
+
 def promoted(dtypes: Iterable[str]) -> str:
     """The type that holds the values of all these, as PyTorch chooses it."""
     distinct = set(dtypes)

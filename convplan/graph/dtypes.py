@@ -1,8 +1,12 @@
 """Giving each tensor of a graph the type of its values."""
 
-from convplan.dtypes import BYTES_PER_VALUE, index_dtype
+from collections.abc import Sequence
+
+from convplan.dtypes import BYTES_PER_VALUE, FLOATS, INTEGERS, index_dtype, promoted
+from convplan.geometry import Shape
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
+from convplan.layers.base import Pointwise
 from convplan.layers.dense import Embedding
 from convplan.layers.reshape import Movement
 
@@ -25,11 +29,23 @@ def assign_output_dtypes(node: Node, network_dtype: str) -> None:
     if node.layer is None or node.shape is None:
         return
     given = [value.dtype or network_dtype for value in node.inputs]
+    if len(given) > 1 and isinstance(node.layer, Pointwise):
+        first = 1 if node.type == "where" else 0  # its condition has no say in the type
+        given[first:] = _with_weak_scalars(node.input_shapes[first:], given[first:])
     dtypes = node.layer.output_dtypes(given, network_dtype)
     for value, dtype in zip(node.outputs, dtypes, strict=True):
         value.dtype = dtype
     for name, value in node.weights_in_use.items():
         value.dtype = node.layer.dtype_of_weight(name, network_dtype)
+
+
+def _with_weak_scalars(shapes: Sequence[Shape], dtypes: list[str]) -> list[str]:
+    """As in PyTorch, a scalar does not widen the floats, or the integers, that it joins."""
+    if all(x.dims for x in shapes) or not any(x.dims for x in shapes):
+        return dtypes
+    widest = promoted(dtype for x, dtype in zip(shapes, dtypes, strict=False) if x.dims)
+    family = FLOATS if widest in FLOATS else INTEGERS
+    return [widest if widest in family and dtype in family else dtype for dtype in dtypes]
 
 
 def _vocabularies(graph: Graph) -> dict[Value, int]:

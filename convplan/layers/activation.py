@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
 from convplan.diagnostics import LayerError
+from convplan.dtypes import fractional
 from convplan.geometry import Shape
 from convplan.layers.base import (
     Layer,
@@ -42,6 +43,8 @@ FLOPS_PER_VALUE = {
 }
 """An addition, a comparison or a call such as exp counts as one."""
 
+_KEEP_INTEGERS = ("identity", "relu", "relu6", "abs", "clip")
+
 SYNONYMS = {
     "linear": "identity",
     "none": "identity",
@@ -74,6 +77,12 @@ class Activated(Layer):
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return self.own_flops(inputs, y) + FLOPS_PER_VALUE[self.activation] * y.size
 
+    def output_dtypes(self, given: Sequence[str], network_dtype: str) -> tuple[str, ...]:
+        (dtype,) = super().output_dtypes(given, network_dtype)
+        if self.activation in _KEEP_INTEGERS and self.type != "average":
+            return (dtype,)
+        return (fractional(dtype, network_dtype),)
+
 
 @kind(
     "relu", "relu6", "silu", "hardswish", "sigmoid", "tanh", "selu", "mish", "softplus",
@@ -91,7 +100,7 @@ class Activation(Pointwise):
         return FLOPS_PER_VALUE[self.type] * y.size
 
     def output_dtypes(self, given: Sequence[str], network_dtype: str) -> tuple[str, ...]:
-        if self.type in ("relu", "relu6", "abs", "clip"):
+        if self.type in _KEEP_INTEGERS:
             return (given[0],)
         return super().output_dtypes(given, network_dtype)
 
@@ -148,6 +157,11 @@ class Clip(Activation):
         if self.min is not None and self.max is not None and self.min > self.max:
             raise LayerError("conflicting-keys", "has min above max", "min", "swap them")
         return inputs[0]
+
+    def output_dtypes(self, given: Sequence[str], network_dtype: str) -> tuple[str, ...]:
+        if all(bound is None or float(bound).is_integer() for bound in (self.min, self.max)):
+            return (given[0],)
+        return (fractional(given[0], network_dtype),)
 
 
 @kind("softmax", "log_softmax")

@@ -75,13 +75,14 @@ class Attention(Weighted):
 
     def macs(self, inputs: Sequence[Shape], y: Shape) -> int:
         x, memory = inputs[0], inputs[-1]
-        projections = 2 * (x.size + memory.size) * x.channels
+        # As in PyTorch, a memory that all samples share is projected for each of them.
+        projections = 2 * (x.size + x.batch * memory.sample.size) * x.channels
         return projections + 2 * x.size * _positions(memory)
 
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         x, memory = inputs[0], inputs[-1]
         scores = x.batch * self.heads * _positions(x) * _positions(memory)
-        projected = 2 * x.size + 2 * memory.batch * _positions(memory) * x.channels
+        projected = 2 * x.size + 2 * x.batch * _positions(memory) * x.channels
         return _FLOPS_PER_SCORE * scores + (projected if self.bias else 0)
 
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:

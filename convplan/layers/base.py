@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import ClassVar, Literal, TypeVar
 
 from convplan.diagnostics import LayerError
-from convplan.dtypes import has_fractions, promoted
+from convplan.dtypes import fractional, promoted
 from convplan.geometry import Dims, Reach, Shape, is_layout
 from convplan.text import count, dims
 from convplan.values import Dtype, Model, Name
@@ -72,8 +72,8 @@ class Layer(Model):
     def output_dtypes(self, given: Sequence[str], network_dtype: str) -> tuple[str, ...]:
         """The type of each output, from those of the inputs."""
         dtype = promoted(given)
-        if has_fractions(network_dtype) and not has_fractions(dtype) and not self.keeps_integers:
-            dtype = network_dtype
+        if not self.keeps_integers:
+            dtype = fractional(dtype, network_dtype)
         return (dtype,) * len(self.ports())
 
     def weights(self, inputs: Sequence[Shape]) -> Weights:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from convplan.diagnostics import LayerError
-from convplan.dtypes import promoted
+from convplan.dtypes import fractional, promoted
 from convplan.geometry import Shape
 from convplan.layers.base import Pointwise, Storage, kind
 from convplan.layers.merge import joined_shape
@@ -69,6 +69,11 @@ class Binary(Function):
             message = "has a value, and a second input too"
             raise LayerError("conflicting-keys", message, "value", "keep only one")
         return joined_shape(inputs, stretch=True)
+
+    def output_dtypes(self, given: Sequence[str], network_dtype: str) -> tuple[str, ...]:
+        if self.value is not None and not float(self.value).is_integer():
+            given = [fractional(dtype, network_dtype) for dtype in given]
+        return super().output_dtypes(given, network_dtype)
 
     def summary(self, inputs: Sequence[Shape]) -> str:
         return "" if self.value is None else f"{self.value:g}"

@@ -167,6 +167,8 @@ def _expected(readings: list[Reading], clues: Clues) -> list[Reading]:
 
 def layout_help(sizes: Dims) -> str:
     """What to write in a spec whose input has these sizes and no layout that fits them."""
+    if len(sizes) not in _LAYOUTS:
+        return 'write layout = "none" for a tensor whose axes have no letters'
     readings = sensible_readings(sizes, Clues())
     choices = [f'layout = "{reading.layout}" for {reading.in_words}' for reading in readings]
     return f"write {listed(choices, 'or')}"

@@ -14,7 +14,7 @@ from convplan.text import listed, nearest, quoted
 from convplan.units import parse_amount
 from convplan.values import (
     AnyLayout,
-    Dimensions,
+    AnyShape,
     Dtype,
     Flag,
     ListOf,
@@ -102,7 +102,7 @@ WIRING = keys_of(Wiring)
 
 
 class Input(Model):
-    shape: Dimensions
+    shape: AnyShape
     layout: AnyLayout
     dtype: Dtype | None = None
 

@@ -1,8 +1,9 @@
 """Hypothesis strategies for small random specs, as dictionaries. No framework is imported.
 
-They cover every kind with every option, in 1D to 3D, in both layouts, with and without a batch or a
+They cover MAP_KINDS with every option, in 1D to 3D, in both layouts, with and without a batch or a
 channel axis. Every layer has a `name`. An embedding only ever reads an input, and no other layer
 reads that input. The kinds' shape rules steer the choices, but give no expected value.
+`general_networks` has the other kinds, and tensors without letters.
 """
 
 import math
@@ -34,7 +35,7 @@ MOST_VALUES = 30_000
 
 def chains(kind=None):
     """Specs without branches, whose last layer may be invalid. It is a `kind`, if one is given."""
-    return st.randoms(use_true_random=True).map(lambda random: _Builder(random).chain(kind))
+    return st.randoms(use_true_random=True).map(lambda random: MapBuilder(random).chain(kind))
 
 
 def graphs(kind=None):
@@ -44,13 +45,13 @@ def graphs(kind=None):
 
 def _graph(random, kind):
     while True:
-        spec = _Builder(random).graph(kind)
+        spec = MapBuilder(random).graph(kind)
         kinds = [layer["type"] for layer in spec["layers"]]
         if kinds and kind in (None, *kinds):
             return spec
 
 
-class _Builder:
+class MapBuilder:
     def __init__(self, random):
         self.random = random
         self.inputs, self.layers = {}, []
@@ -79,7 +80,7 @@ class _Builder:
 
     def divisor(self, n):
         """Now and then it is none."""
-        return self.pick(2, 3) if self.chance(0.1) else self.pick(*_divisors(n))
+        return self.pick(2, 3) if self.chance(0.1) else self.pick(*divisors(n))
 
     def layout(self, rank):
         axes = self.pick(*AXES[rank])
@@ -108,7 +109,7 @@ class _Builder:
     def reshape(self, x):
         rank, rest, shape = self.random.randint(0, 3), x.sample.size, []
         for _ in range(rank):
-            shape.append(self.pick(*_divisors(rest)))
+            shape.append(self.pick(*divisors(rest)))
             rest //= shape[-1]
         shape.append(rest + self.chance(0.1))
         self.random.shuffle(shape)
@@ -309,6 +310,6 @@ class _Builder:
         return spec | {"layers": self.layers}
 
 
-def _divisors(n):
+def divisors(n):
     small = [d for d in range(1, math.isqrt(n) + 1) if n % d == 0]
     return sorted({*small, *(n // d for d in small)})

@@ -428,12 +428,37 @@ class Gain(layers.Layer):
         return (x * self.gain)[:, 1:]
 
 
+class Block(layers.Layer):
+    def __init__(self, **keys):
+        super().__init__(**keys)
+        self.attend, self.norm = layers.MultiHeadAttention(2, 3), layers.LayerNormalization()
+        self.mlp = keras.Sequential([layers.Dense(5, "gelu"), layers.Dropout(0.1), layers.Dense(4)])
+
+    def call(self, x, training=False):
+        x = self.norm(x + self.attend(x, x))
+        return x + self.mlp(x, training=training)
+
+
+def test_custom_layers_in_memory_are_read_through_their_calls():
+    halve = layers.Lambda(lambda x: x[:, ::2] / 2)
+    model = chain(LINE, Block(), halve, keras.Sequential([Block()]))
+    assert_same(model, model)
+    assert not convplan.check(convplan.from_keras(model), input="11x4")
+
+
+def test_a_layer_that_two_wrappers_share():
+    conv = layers.Conv1D(4, 2)
+    model = chain(MAP, layers.TimeDistributed(conv), layers.TimeDistributed(conv))
+    assert_same(model, model)
+
+
 def test_a_custom_layer_is_opaque(tmp_path):
-    model = chain(LINE, Gain(name="gain"), layers.Lambda(lambda x: x[:, ::2]), layers.Dense(2))
+    model = chain(
+        LINE, Gain(name="gain"), layers.Lambda(lambda x: ops.sort(x[:, ::2])), layers.Dense(2)
+    )
     live = convplan.plan(model)
-    assert [layer.type for layer in live.layers if layer.type != "view"] == ["opaque"] * 2 + [
-        "dense"
-    ]
+    opaque = [layer.settings.operator for layer in live.layers if layer.type == "opaque"]
+    assert opaque == ["Gain", "Sort"]
     assert (live.totals.params, live.totals.at_least) == (trainable(model), ("flops", "macs"))
     model.save(tmp_path / "model.keras")
     saved = convplan.plan(tmp_path / "model.keras")

@@ -15,6 +15,8 @@ from convplan.spec.source import unreadable
 
 MAX_BYTES = 64 * 2**20
 Config = dict[str, Any]
+EXPORTED = "convplan>"
+"""Begins the registered name of each layer that `export` defines."""
 
 _MEMBER = "config.json"
 _HDF5_SIGNATURE = b"\x89HDF"

@@ -8,7 +8,8 @@ from typing import Any
 
 from convplan.diagnostics import CallError
 from convplan.interop.inputs import GivenInputs
-from convplan.interop.keras.config import Config, Malformed, is_built_in, parse
+from convplan.interop.keras.config import EXPORTED, Config, Malformed, is_built_in, parse
+from convplan.interop.keras.wiring import leaves
 
 
 def is_subclassed(model: Any) -> bool:
@@ -26,7 +27,7 @@ def config_of(model: Any) -> Config:
     # A weight that a custom layer shares with one of Keras's own counts for the latter.
     for entry, layer in sorted(layers, key=lambda pair: not is_built_in(pair[0])):
         # Only an archive says which layers its nested models have in common; say it here too.
-        entry["shared_object_id"] = id(layer)
+        entry["shared_object_id"] = layer
         if "layers" in entry["config"]:
             outputs = getattr(layer, "outputs", None) or ()
             entry["output_shapes"] = [(list(y.shape), str(y.dtype)) for y in outputs]
@@ -34,6 +35,8 @@ def config_of(model: Any) -> Config:
             own = [weight for weight in layer.trainable_weights if id(weight) not in counted]
             entry["params"] = sum(math.prod(weight.shape) for weight in own)
             counted.update(map(id, own))
+        if body := _body(entry, layer):
+            entry["body"] = body | {"class_name": entry["class_name"]}
     if settings := getattr(sys.modules.get("keras"), "config", None):
         config["image_data_format"] = settings.image_data_format()
     return config
@@ -42,10 +45,65 @@ def config_of(model: Any) -> Config:
 def _with_layers(entry: Config, layer: Any) -> Iterator[tuple[Config, Any]]:
     """Each entry of a config with the layer that it was written from."""
     yield entry, layer
+    for key in ("layer", "cell"):  # what a wrapper holds may be shared too
+        if is_built_in(entry) and key in entry["config"] and hasattr(layer, key):
+            yield from _with_layers(entry["config"][key], getattr(layer, key))
     layers = {inner.name: inner for inner in getattr(layer, "layers", ())}
     for inner in entry["config"].get("layers", ()) if layers else ():
         if (name := inner.get("name") or inner["config"].get("name")) in layers:
             yield from _with_layers(inner, layers[name])
+
+
+def _body(entry: Config, layer: Any) -> Config | None:
+    """What a custom layer or a Lambda does, as a functional model's config.
+
+    None unless it is called once, with tensors alone, and only calls layers and operations on them.
+    """
+    import keras  # type: ignore[import-untyped]
+
+    is_lambda = isinstance(layer, keras.layers.Lambda)
+    is_custom = not is_built_in(entry) and "layers" not in entry["config"]
+    if not (is_lambda or is_custom) or (entry.get("registered_name") or "").startswith(EXPORTED):
+        return None
+    parameters = inspect.signature(layer.call).parameters
+    makes_masks = type(layer).compute_mask is not keras.Layer.compute_mask
+    if entry["config"].get("mask") or (is_custom and (makes_masks or "mask" in parameters)):
+        return None
+    try:
+        arguments = _sole_call(entry)
+        inputs = list(leaves(arguments, keras.KerasTensor))
+        keywords = {"training": False} if "training" in parameters else {}
+        functional = keras.Model(inputs, layer.call(*arguments, **keywords))
+        return None if _weights_left_out(layer, functional) else config_of(functional)
+    except Exception:  # it is the user's code, which may raise anything on symbolic tensors
+        return None
+
+
+def _sole_call(entry: Config) -> list[Any]:
+    """New symbolic tensors for a layer's arguments. Raises ValueError where there is more to it."""
+    import keras
+
+    def symbolic(argument: Any) -> Any:
+        match argument:
+            case {"class_name": "__keras_tensor__", "config": {"shape": shape, "dtype": dtype}}:
+                return keras.Input(batch_shape=shape, dtype=dtype)
+            case list():
+                return list(map(symbolic, argument))
+        raise ValueError("an argument is not a tensor")
+
+    match entry.get("inbound_nodes"):
+        case None:  # in a Sequential model
+            x = entry["shared_object_id"].input
+            return [keras.Input(batch_shape=x.shape, dtype=x.dtype)]
+        case [{"args": arguments, "kwargs": keywords}] if not any(keywords.values()):
+            return list(map(symbolic, arguments))
+    raise ValueError("it is called several times, or with keywords")
+
+
+def _weights_left_out(layer: Any, functional: Any) -> list[Any]:
+    wired = {id(weight) for weight in functional.weights}
+    own = layer.trainable_weights if layer.trainable else layer.weights
+    return [weight for weight in own if id(weight) not in wired]
 
 
 def as_functional(model: Any, given: GivenInputs) -> Any:
@@ -53,7 +111,7 @@ def as_functional(model: Any, given: GivenInputs) -> Any:
 
     As any first call does, this builds the layers that are not built yet.
     """
-    import keras  # type: ignore[import-untyped]
+    import keras
 
     subject = f"the class {type(model).__name__} wires its layers in code"
     if not given.sizes:
@@ -76,8 +134,7 @@ def as_functional(model: Any, given: GivenInputs) -> Any:
     except Exception as error:  # it is the user's code, which may raise anything
         cause = " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split())[:400]
         raise CallError(f"{subject}, which fails on symbolic tensors: {cause}") from None
-    wired = {id(weight) for weight in functional.weights}
-    if lost := [weight for weight in model.trainable_weights if id(weight) not in wired]:
+    if lost := _weights_left_out(model, functional):
         raise CallError(
             f"{subject}, and its weight {lost[0].path} belongs to no layer that it calls"
         )

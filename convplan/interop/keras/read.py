@@ -233,6 +233,9 @@ class _Walk:
         if call.kwargs.get("training") is not None:
             call = replace(call, training=call.kwargs["training"] is True)
         self.note_first_call(call)
+        if "body" in call.entry and not self.is_resized and not call.training:
+            self.builder.graph.conditions.fixed = True  # its code may have computed with the sizes
+            return self.nested(replace(call, entry=call.entry["body"]))
         return self.nested(call) if is_model(call.entry) else read_call(call)
 
     def note_first_call(self, call: Call) -> None:

@@ -7,14 +7,13 @@ from convplan.dtypes import BYTES_PER_VALUE, FLOATS
 from convplan.graph.nodes import Value
 from convplan.interop.keras import read_attention, read_recurrent, read_spatial  # noqa: F401
 from convplan.interop.keras.call import Call, Unsupported, policy_of, shape_of
-from convplan.interop.keras.config import Config, is_built_in
+from convplan.interop.keras.config import EXPORTED, Config, is_built_in
 from convplan.interop.keras.masks import pass_on_mask
 from convplan.interop.keras.read_layers import TRAINING_ONLY, exported, left_out
 from convplan.interop.keras.read_operations import TENSORFLOW, tensorflow_keys
 from convplan.interop.keras.table import LAYERS, OPERATIONS, apply
 from convplan.interop.keras.wiring import Declared, replaced
 
-_EXPORTED = "convplan>"
 _TENSORFLOW_WRAPPERS = ("TFOpLambda", "SlicingOpLambda")
 _KEEP_INPUT_TYPE = ("Embedding", "Identity", "Layer", "TimeDistributed")
 _WITHOUT_WEIGHTS = re.compile(
@@ -53,8 +52,8 @@ def read_call(call: Call) -> list[Value]:
 
 
 def _read_layer(call: Call) -> list[Value]:
-    if (registered := call.entry.get("registered_name") or "").startswith(_EXPORTED):
-        return exported(call, registered.removeprefix(_EXPORTED))
+    if (registered := call.entry.get("registered_name") or "").startswith(EXPORTED):
+        return exported(call, registered.removeprefix(EXPORTED))
     if not is_built_in(call.entry):
         raise Unsupported("it is a custom layer, whose code is not read")
     if TRAINING_ONLY.fullmatch(call.class_name):

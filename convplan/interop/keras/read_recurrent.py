@@ -167,7 +167,8 @@ def _cells(
             "go_backwards": go_backwards and number == 1,
             "stateful": stateful,
         }
-        own = {"class_name": name, "config": config, "shared_object_id": (call.key, number)}
+        key = entry.get("shared_object_id", (call.key, number))
+        own = {"class_name": name, "config": config, "shared_object_id": key}
         starts, states = states[: _CELLS[name].states], states[_CELLS[name].states :]
         role = entry["config"].get("name", str(number)) if len(stack) > 1 else ""
         x, *ends = call.inner(own, role, x, initial_state=starts, mask=mask)

@@ -134,7 +134,7 @@ def command(
 ) -> None:
     """Find what is wrong with specs, and how to mend it.
 
-    A PATH is a spec, a folder, zoo:NAME, an .onnx or .keras file, or - for standard input.
+    A PATH is a spec, a folder, zoo:NAME, an ONNX or Keras file, or - for standard input.
 
     \b
     Examples:

@@ -36,7 +36,7 @@ def command(
 ) -> None:
     """Write the spec of an ONNX, Keras or PyTorch model.
 
-    SOURCE is an .onnx file, a .keras file or a Keras config's .json, which are read as data. Or
+    SOURCE is an .onnx, .keras or .h5 file or a Keras config's .json, which are read as data. Or
     it is package.module:name, a PyTorch class or function, in the current folder too. That
     imports the module and runs its code, so name only code that you trust.
 

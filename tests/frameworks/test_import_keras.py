@@ -485,6 +485,14 @@ def test_opaque_layers_whose_counts_are_known(shape, step, macs):
     assert list(plan.outputs.values()) == [(1, *y.shape[1:]) for y in model.outputs]
 
 
+def test_an_opaque_layer_follows_the_batch_or_is_refused():
+    x = keras.Input(LINE, batch_size=2)
+    plan = convplan.plan(keras.Model(x, ops.sort(x)), batch=3)
+    assert list(plan.outputs.values()) == [(3, *LINE)]
+    (error,) = errors(chain(LINE, lambda x: ops.cumprod(x) + 1))
+    assert error.rule == "unsupported-operator"
+
+
 def test_rescaling_where_keras_is_set_to_channels_first():
     keras.config.set_image_data_format("channels_first")
     try:

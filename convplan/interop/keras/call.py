@@ -86,7 +86,7 @@ class Call:
 
     @property
     def class_name(self) -> str:
-        return str(self.entry["class_name"])
+        return as_plain_text(self.entry["class_name"])
 
     @property
     def key(self) -> Hashable:
@@ -263,6 +263,11 @@ class Call:
 
     def as_bool(self, x: Value) -> Value:
         return x if x.dtype == "bool" else self.step("cast", x, to="bool")
+
+
+def as_plain_text(name: object) -> str:
+    """A name that a spec would not take for an expression."""
+    return str(name).replace("${", "$_{")
 
 
 def default_layout(rank: int, channels_first: bool) -> str:

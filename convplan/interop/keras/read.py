@@ -57,7 +57,7 @@ def read_keras_model(model: Any, given: GivenInputs) -> Graph:
     with _as_call_error("can't read this Keras model"):
         if not live.is_subclassed(model):
             return _read(live.config_of(model), given)
-        graph = _read(live.config_of(live.as_functional(model, given)), GivenInputs({}))
+        graph = _read(live.config_of(live.as_functional(model, given)), given)
         graph.conditions.fixed = True  # its code may have computed with the sizes
         return graph
 

@@ -4,9 +4,18 @@ import re
 from dataclasses import replace
 
 from convplan.dtypes import BYTES_PER_VALUE, FLOATS
+from convplan.geometry import Dims
 from convplan.graph.nodes import Value
 from convplan.interop.keras import read_attention, read_recurrent, read_spatial  # noqa: F401
-from convplan.interop.keras.call import Call, Unsupported, policy_of, shape_of
+from convplan.interop.keras.call import (
+    Call,
+    Unsupported,
+    as_plain_text,
+    listed,
+    policy_of,
+    rank_of,
+    shape_of,
+)
 from convplan.interop.keras.config import EXPORTED, Config, is_built_in
 from convplan.interop.keras.masks import pass_on_mask
 from convplan.interop.keras.read_layers import TRAINING_ONLY, exported, left_out
@@ -21,6 +30,10 @@ _WITHOUT_WEIGHTS = re.compile(
     "|.*Lookup|Hash.*|CategoryEncoding|Discretization|MelSpectrogram|STFTSpectrogram|AutoContrast"
     "|.*Equalization"
 )
+_CHANGE_BATCH = re.compile(
+    "Nonzero|Where|GetItem|Slice|Reshape|Pad|Tile|Kron|Outer|Diag.*|Trace|V(stack|split)|Rot90|Cov"
+    "|Bincount|Histogram|Segment.*|Meshgrid|Tensordot|Einsum|Take.*|.*(range|space)|Corr.*"
+)
 
 
 def is_operation(entry: Config) -> bool:
@@ -30,8 +43,8 @@ def is_operation(entry: Config) -> bool:
 
 def operator_name(entry: Config) -> str:
     if entry["class_name"] in _TENSORFLOW_WRAPPERS:
-        return f"tf.{entry['config']['function']}"
-    return str(entry["class_name"])
+        return as_plain_text(f"tf.{entry['config']['function']}")
+    return as_plain_text(entry["class_name"])
 
 
 def read_call(call: Call) -> list[Value]:
@@ -99,14 +112,9 @@ def as_opaque(call: Call, recorded: dict[int, Declared]) -> dict[int, Value] | N
         match config.get("output_shape"):
             case [*sizes] if all(isinstance(size, int) for size in sizes):
                 recorded = {0: Declared([None, *sizes], None)}
-    shapes = []
-    for shape, _ in recorded.values():
-        if shape is None or not all(isinstance(size, int) for size in shape[1:]):
-            return None
-        # The recorded batch size is the one that the model was built for, if it names any.
-        is_batch = shape[:1] == [None] and bool(call.inputs)
-        shapes.append([shape_of(call.inputs[0]).dims[0], *shape[1:]] if is_batch else shape)
-    if not shapes or any(None in shape for shape in shapes):
+    found = [_at_this_batch(call, declared.shape) for declared in recorded.values()]
+    shapes = [shape for shape in found if shape is not None]
+    if not shapes or len(shapes) < len(found):
         return None
     dtypes = [dtype or call.policy.compute for _, dtype in recorded.values()]
     if not set(dtypes) <= BYTES_PER_VALUE.keys():
@@ -117,7 +125,7 @@ def as_opaque(call: Call, recorded: dict[int, Declared]) -> dict[int, Value] | N
     )
     results = call.opaque(
         call.inputs,
-        shapes,  # type: ignore[arg-type]
+        shapes,
         operator=operator_name(call.entry),
         dtypes=None if set(dtypes) == {call.builder.graph.dtype} else dtypes,
         params=params,
@@ -125,3 +133,24 @@ def as_opaque(call: Call, recorded: dict[int, Declared]) -> dict[int, Value] | N
     )
     pass_on_mask(call, results[0])
     return dict(zip(recorded, results, strict=True))
+
+
+def _at_this_batch(call: Call, recorded: list[int | None] | None) -> Dims | None:
+    """A recorded shape, if no size but the batch's is open."""
+    if recorded is None or not call.inputs:
+        return None
+    sizes = list(recorded)
+    x = call.inputs[0]
+    if sizes and shape_of(x).dims and sizes[0] in (None, call.built_size(x, 0)):
+        if is_operation(call.entry) and not _keeps_batch(call):
+            return None
+        sizes[0] = shape_of(x).dims[0]
+    known = tuple(size for size in sizes if isinstance(size, int))
+    return known if len(known) == len(sizes) else None
+
+
+def _keeps_batch(call: Call) -> bool:
+    """False for an operation whose first axis may be open for another reason than the batch."""
+    axis = call.entry["config"].get("axis", -1)
+    is_along_batch = axis is None or 0 in listed(axis) or -rank_of(call.inputs[0]) in listed(axis)
+    return not is_along_batch and not _CHANGE_BATCH.fullmatch(call.class_name)

@@ -129,6 +129,8 @@ class Wiring:
             self._graph(model["config"])
         else:
             self._chain(model)
+        if not self.inputs or not self.outputs:
+            raise Malformed("it names no input, or no output")
         for reference, shape in zip(self.outputs, model.get("output_shapes", ()), strict=False):
             self.recorded.setdefault(reference[:2], {})[reference.tensor] = Declared(*shape)
 

@@ -87,3 +87,9 @@ def quoted(value: Any, depth: int = 0) -> str:
     if isinstance(value, int) and value.bit_length() > 128:
         return "a huge number"
     return "nothing" if value is None else str(value)
+
+
+def described(error: BaseException) -> str:
+    """An exception's class and the first line of its text."""
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}".rstrip(": ")

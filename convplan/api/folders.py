@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from convplan.api.loading import Options, SpecLike, load
+from convplan.api.loading import Options, SpecLike, open_network
+from convplan.api.models import ReadModel
 from convplan.api.planning import Checked
 from convplan.diagnostics import CallError, SpecError
 from convplan.spec.recognise import could_be_spec, is_spec, is_spec_with_bad_syntax
@@ -108,11 +109,13 @@ def _check_file(
     path: str, is_named: bool, options: Options, check: Checker, only_specs: bool
 ) -> Checked | None:
     try:
-        source = load(path, options)
+        source = open_network(path, options)
     except SpecError as error:
         if only_specs and path.lower().endswith(".toml") and not is_spec_with_bad_syntax(path):
             return None
         return Checked(error.diagnostics, None)
+    if isinstance(source, ReadModel):
+        return check(source)
     if only_specs and not is_spec(source.data):
         return None
     if not is_named and not could_be_spec(source.data):

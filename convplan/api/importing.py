@@ -1,17 +1,15 @@
 """Turning a framework's model into a spec, as a dictionary that `plan` takes."""
 
 import os
-import sys
 from collections.abc import Mapping
-from contextlib import redirect_stdout
 from typing import Any
 
-from convplan.api.loading import ShapeLike, input_sizes, open_keras_model, open_network
+from convplan.api.loading import ShapeLike, names_python, open_network, open_python_model
 from convplan.api.models import ReadModel
 from convplan.diagnostics import CallError
 from convplan.folding.fold import fold
-from convplan.interop.extras import require
 from convplan.interop.files import is_model_file
+from convplan.interop.python_source import framework_of
 from convplan.spec.source import Document
 
 Inputs = ShapeLike | Mapping[str, ShapeLike]
@@ -23,48 +21,33 @@ def import_model(
     arguments: Mapping[str, Any] | None = None,
     batch: int | None = None,
 ) -> Document:
-    """The spec of an `.onnx`, `.keras`, `.h5` or `.json` file, or of `package.module:callable`.
+    """The spec of a model file, or of `file.py:NAME` or `package.module:NAME`.
 
-    The last runs that code, with `arguments`, and needs `input` with a layout: "3x224x224:CHW".
+    The last two run that code, and call NAME with `arguments`. A PyTorch model needs `input`.
     """
-    source, sizes = os.fspath(source), input_sizes({"input": input})
-    if is_model_file(source):
-        if arguments:
-            raise CallError("only a PyTorch class or function takes arguments")
-        model = open_network(source, {"input": input, "batch": batch})
-        return fold(model.graph) if isinstance(model, ReadModel) else model.data
-    place, _, attribute = source.rpartition(":")
-    if not (place and attribute.replace(".", "").isidentifier()):
+    source = os.fspath(source)
+    if not (is_model_file(source) or names_python(source)):
         raise CallError(
             f"can't import {source}: give an .onnx, .keras or .h5 file, a Keras config's .json, "
-            "or a PyTorch class or function as package.module:name"
+            "or a class or function as file.py:NAME or package.module:NAME"
         )
-    _need_torch(sizes)
-    from convplan.interop.torch.load import build, importable
-    from convplan.interop.torch.read import read_torch
-
-    # What the model prints is no part of the result.
-    with importable(source) as module, redirect_stdout(sys.stderr):
-        return read_torch(build(module, attribute, arguments or {}), sizes, attribute)
+    model = open_network(source, {"input": input, "batch": batch, "arguments": arguments})
+    return fold(model.for_any_size()) if isinstance(model, ReadModel) else model.data
 
 
 def from_torch(module: Any, input: Inputs, name: str | None = None) -> Document:
     """The spec of a `torch.nn.Module`, which is left as it was.
 
-    `input` has a layout: "3x224x224:CHW", or a dictionary of such for several inputs.
+    `input` is as "1x3x224x224" or "3x224x224:CHW", or a dictionary of such for several inputs.
     """
-    _need_torch(sizes := input_sizes({"input": input}))
-    from convplan.interop.torch.read import read_torch
-
-    return read_torch(module, sizes, name)
+    if framework_of(module) != "torch":
+        advice = "; use from_keras" if framework_of(module) else ""
+        raise CallError(f"expected a torch.nn.Module, but got {type(module).__name__}{advice}")
+    return fold(open_python_model(module, {"input": input}, name).for_any_size())
 
 
 def from_keras(model: Any, input: Inputs | None = None) -> Document:
     """The spec of a Keras model. `input` is needed where the model's sizes are dynamic."""
-    return fold(open_keras_model(model, {"input": input}).graph)
-
-
-def _need_torch(sizes: Mapping[str | None, object]) -> None:
-    require("torch")
-    if not sizes:
-        raise CallError("a PyTorch model needs its input, as in --input 3x224x224:CHW")
+    if framework_of(model) != "keras":
+        raise CallError(f"expected a Keras model, not a {type(model).__name__}")
+    return fold(open_python_model(model, {"input": input}).graph)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any, Protocol, TypedDict
 
 from convplan.api.models import ReadModel
 from convplan.api.native import native
@@ -12,7 +12,7 @@ from convplan.diagnostics import CallError, Location, SpecError
 from convplan.dtypes import NETWORK_DTYPES
 from convplan.interop.files import is_model_file, read_model
 from convplan.interop.inputs import GivenInputs
-from convplan.interop.keras import is_keras_model
+from convplan.interop.python_source import framework_of, is_python_source
 from convplan.lint.linter import Policy, unknown_rules
 from convplan.planner.expand import expand
 from convplan.planner.expansion import Request, entry_of
@@ -25,8 +25,15 @@ from convplan.spec.write import with_values
 from convplan.text import quoted
 from convplan.values import Count, RuleNames, ValueType, WrongValue, parse, word
 
-SpecLike = str | os.PathLike[str] | Mapping[str, Any] | Source | ReadModel
-"""A path, `zoo:NAME`, `-` for standard input, or a spec as a dictionary."""
+
+class Model(Protocol):
+    """A `torch.nn.Module` or a Keras model."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+SpecLike = str | os.PathLike[str] | Mapping[str, Any] | Source | ReadModel | Model
+"""A path, `zoo:NAME`, `-` for standard input, a spec as a dictionary, `file.py:NAME` or a model."""
 ShapeLike = str | int | Sequence[int]
 
 
@@ -36,6 +43,7 @@ class Options(TypedDict, total=False):
     input: ShapeLike | Mapping[str, ShapeLike] | None
     batch: int | None
     dtype: str | None
+    arguments: Mapping[str, Any] | None
     vars: Mapping[str, Any] | None
     limits: Mapping[str, int | str] | None
     select: Sequence[str]
@@ -49,10 +57,14 @@ def open_network(spec: SpecLike, options: Options) -> Source | ReadModel:
     """Read what the caller points at: a spec, or a model."""
     if isinstance(spec, Source | ReadModel):
         return spec
+    if options.get("arguments") and not names_python(spec):
+        raise CallError("only a class or function takes arguments, as in model.py:Net")
+    if framework_of(spec) or names_python(spec):
+        return open_python_model(spec, options)
     if isinstance(spec, Mapping):
         return Source("", native(spec))
-    if is_keras_model(spec):
-        return open_keras_model(spec, options)
+    if not isinstance(spec, str | os.PathLike):
+        raise TypeError(f"expected a spec, a path or a model, not {type(spec).__name__}")
     path = os.fspath(spec)
     if is_model_file(path):
         given = given_inputs(options)
@@ -63,11 +75,21 @@ def open_network(spec: SpecLike, options: Options) -> Source | ReadModel:
     return read(path)
 
 
-def open_keras_model(model: object, options: Options, path: str = "") -> ReadModel:
-    from convplan.interop.keras.read import read_keras_model
+def names_python(spec: object) -> bool:
+    """Whether it is `file.py:NAME` or `package.module:NAME`."""
+    return isinstance(spec, str | os.PathLike) and is_python_source(os.fspath(spec))
+
+
+def open_python_model(model: object, options: Options, name: str | None = None) -> ReadModel:
+    """Read a PyTorch or Keras model, or the one that the user's code builds."""
+    from convplan.api.python_models import PythonModel
 
     given = given_inputs(options)
-    return ReadModel.of(path, read_keras_model(model, given), given.adds_batch_axis)
+    if isinstance(model, str | os.PathLike):
+        python = PythonModel.named(os.fspath(model), options.get("arguments") or {})
+    else:
+        python = PythonModel(model, name)
+    return ReadModel.of_python(python, given)
 
 
 def load(spec: SpecLike, options: Options) -> Source:
@@ -77,7 +99,7 @@ def load(spec: SpecLike, options: Options) -> Source:
         return network
     from convplan.spec.describe import describe
 
-    return Source(network.path, describe(network.graph), is_sized=True)
+    return Source(network.path, describe(network.for_any_size()), is_sized=True)
 
 
 def given_inputs(options: Options) -> GivenInputs:

@@ -1,9 +1,13 @@
 """A framework's model, once it has been read into a graph."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from convplan.graph.graph import Graph
+
+if TYPE_CHECKING:
+    from convplan.api.python_models import PythonModel
+    from convplan.interop.inputs import GivenInputs
 
 
 class ReadModel(NamedTuple):
@@ -11,6 +15,8 @@ class ReadModel(NamedTuple):
 
     path: str
     graph: Graph
+    python: "PythonModel | None" = None  # what it was read from, if that can be read again
+    given: "GivenInputs | None" = None
 
     @classmethod
     def of(cls, path: str, translated: Graph, adds_batch_axis: bool) -> "ReadModel":
@@ -18,6 +24,18 @@ class ReadModel(NamedTuple):
         from convplan.rewrite.recognise import recognise
 
         return cls(path, recognise(translated, drop_batch_axis=adds_batch_axis))
+
+    @classmethod
+    def of_python(cls, python: "PythonModel", given: "GivenInputs") -> "ReadModel":
+        model = cls.of(python.path, python.read(given), given.adds_batch_axis)
+        return model._replace(python=python, given=given)
+
+    def for_any_size(self) -> Graph:
+        """The graph to write down as a spec, which may then be asked about other sizes."""
+        if self.python is None or self.given is None:
+            return self.graph
+        translated = self.python.read_with_formulas(self.given)
+        return ReadModel.of(self.path, translated, self.given.adds_batch_axis).graph
 
     @property
     def stem(self) -> str:

@@ -6,7 +6,8 @@ from typing import Unpack
 
 from click import unstyle
 
-from convplan.api.loading import Options, SpecLike, argument, load
+from convplan.api.loading import Options, SpecLike, argument, names_python, open_network
+from convplan.api.models import ReadModel
 from convplan.api.native import native
 from convplan.api.planning import Plan, check
 from convplan.diagnostics import CallError, SpecError
@@ -87,7 +88,7 @@ def html_report(
     return render_page(_drawable(spec, depth, options), chosen, depth)
 
 
-def _declares(spec: Source | Plan, var: str) -> bool:
+def _declares(spec: Source | ReadModel | Plan, var: str) -> bool:
     declared = spec.data.get("vars") if isinstance(spec, Source) else None
     return isinstance(declared, dict) and var in declared
 
@@ -96,7 +97,11 @@ def plan_each(specs: Sequence[SpecLike | Plan], options: Options) -> list[Plan]:
     """The whole plan of each, which may be over a limit. A var is set in those that have it."""
     if specs.count("-") > 1:
         raise CallError("standard input can be read only once")
-    sources = [spec if isinstance(spec, Plan) else load(spec, options) for spec in specs]
+    sources: list[Source | ReadModel | Plan] = []
+    for spec in specs:
+        is_meant = names_python(spec) or not any(map(names_python, specs))
+        own_options = options if is_meant else options | {"arguments": None}
+        sources.append(spec if isinstance(spec, Plan) else open_network(spec, own_options))
     given = options.get("vars") or {}
     unknown = {var for var in given if not any(_declares(source, var) for source in sources)}
     plans = []

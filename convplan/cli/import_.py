@@ -3,7 +3,7 @@
 import click
 
 from convplan.cli.formats import format_of
-from convplan.cli.options import assignments, input_shapes, output_options
+from convplan.cli.options import argument_option, input_shapes, model_arguments, output_options
 from convplan.cli.output import echo, emit
 from convplan.text import count, printable
 
@@ -15,16 +15,10 @@ from convplan.text import count, printable
     "inputs",
     multiple=True,
     metavar="[NAME=]SHAPE[:LAYOUT]",
-    help="The input. PyTorch needs it, with a layout; a file only where its sizes are dynamic.",
+    help="The input. PyTorch needs it; a file only where its sizes are dynamic.",
 )
 @click.option("--batch", type=int, metavar="N", help="The batch size.")
-@click.option(
-    "--arg",
-    "arguments",
-    multiple=True,
-    metavar="NAME=VALUE",
-    help="An argument for the PyTorch class or function.",
-)
+@argument_option
 @output_options
 def command(
     source: str,
@@ -48,13 +42,10 @@ def command(
     """
     from convplan.api.importing import import_model
     from convplan.api.planning import check
-    from convplan.spec.arguments import parse_value
     from convplan.spec.write import to_toml
 
     format_of(output, ["toml"])
-    words = assignments("--arg", "NAME=VALUE", arguments)
-    values = {key: None if word == "None" else parse_value(word) for key, word in words.items()}
-    spec = import_model(source, input_shapes(inputs), values, batch)
+    spec = import_model(source, input_shapes(inputs), model_arguments(arguments), batch)
     emit(to_toml(spec), output, force)
     if "description" in spec:
         echo(f"note: {printable(spec['description'])}", err=True)

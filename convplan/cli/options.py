@@ -42,8 +42,24 @@ limit_option = click.option(
 )
 
 
+argument_option = click.option(
+    "--arg",
+    "arguments",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="An argument for the class or function of a model in Python.",
+)
+
+
+def model_arguments(words: Iterable[str]) -> dict[str, Any]:
+    from convplan.spec.arguments import parse_value
+
+    given = assignments("--arg", "NAME=VALUE", words)
+    return {name: None if word == "None" else parse_value(word) for name, word in given.items()}
+
+
 def spec_options(command: Command) -> Command:
-    """Add --input, --batch, --dtype, --set and --limit. They reach the command as `options`."""
+    """Add --input, --batch, --dtype, --set, --arg and --limit. They arrive as `options`."""
 
     @click.option(
         "--input",
@@ -55,6 +71,7 @@ def spec_options(command: Command) -> Command:
     @click.option("--batch", type=int, help="The batch size.")
     @click.option("--dtype", metavar="TYPE", help="The type of the values, in place of the spec's.")
     @click.option("--set", "variables", multiple=True, metavar="VAR=VALUE", help="Set a var.")
+    @argument_option
     @limit_option
     @functools.wraps(command)
     def with_options(
@@ -62,6 +79,7 @@ def spec_options(command: Command) -> Command:
         batch: int | None,
         dtype: str | None,
         variables: tuple[str, ...],
+        arguments: tuple[str, ...],
         limits: tuple[str, ...],
         **rest: Any,
     ) -> None:
@@ -73,6 +91,7 @@ def spec_options(command: Command) -> Command:
             "batch": batch,
             "dtype": dtype,
             "vars": {name: parse_value(value) for name, value in values.items()},
+            "arguments": model_arguments(arguments),
             "limits": assignments("--limit", "FIGURE=VALUE", limits),
         }
         command(options=options, **rest)

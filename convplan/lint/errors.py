@@ -54,6 +54,7 @@ _ERRORS: dict[str, tuple[str, str | None]] = {
         "The spec, a run or a search is past one of the limits on input.",
         "8:L relu:repeat=1000000",
     ),
+    "model-error": ("A model's `forward` raises, or PyTorch refuses one of its calls.", None),
     "not-exportable": ("A layer has no equivalent in the framework that export writes.", None),
     "unsupported-operator": ("A model has an operator that no kind of layer expresses.", None),
 }

@@ -10,7 +10,7 @@ onnx = pytest.importorskip("onnx")
 import convplan  # noqa: E402
 from convplan.interop import lowering  # noqa: E402
 from convplan.interop.onnx.read import read_onnx  # noqa: E402
-from convplan.interop.torch.load import weightless  # noqa: E402
+from convplan.interop.torch.weightless import weightless  # noqa: E402
 from convplan.spec.source import zoo_paths  # noqa: E402
 from tests.frameworks.exported import Case, built  # noqa: E402
 from tests.frameworks.networks import MAP_KINDS, graphs  # noqa: E402

@@ -1,270 +1,257 @@
-"""Reading a PyTorch module by running its `forward` on tensors that hold no values.
+"""Reading a PyTorch model by running its `forward` on tensors that hold no values.
 
-No operator on those tensors is executed. Each becomes a layer, whose own rule gives the shape
-that goes on, so a model that PyTorch would stop in the middle of is still read to its end.
+This is the driver: it calls the model, and turns what comes back, or what is raised, into a graph.
 """
 
-import copy
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import dataclasses
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from inspect import signature
-from typing import Any
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
-from torch import nn
-from torch.nn.modules import module as hooks
+from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
-from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from convplan.diagnostics import CallError
-from convplan.geometry import layout_for
-from convplan.interop.draft import Draft, Tensor
-from convplan.interop.torch.operators import OPERATORS
-from convplan.interop.tracing.operands import MAX_VALUES, Array, Unsupported
-from convplan.interop.tracing.view import View
-from convplan.spec.arguments import Sized
-from convplan.spec.source import Document
+from convplan.dtypes import NETWORK_DTYPES
+from convplan.graph.graph import Graph
+from convplan.graph.nodes import Value
+from convplan.interop.inputs import GivenInputs
+from convplan.interop.torch.aliases import bring_up_to_date
+from convplan.interop.torch.builder import TorchBuilder
+from convplan.interop.torch.modules import (
+    ModuleCalls,
+    is_compiled,
+    left_as_they_are,
+    plain_path,
+    with_own_lazy_layers,
+)
+from convplan.interop.torch.operands import dtype_name
+from convplan.interop.torch.signals import (
+    Assumptions,
+    CannotGoOn,
+    NeedsValues,
+    ReadAgain,
+    Rejected,
+)
+from convplan.interop.torch.tracer import Tracer
+from convplan.interop.torch.unused import drop_unused_layers
+from convplan.text import described
 
-_COPIES = {
-    "to", "type", "type_as", "float", "double", "half", "bfloat16", "long", "int", "cpu", "cuda",
-    "contiguous", "clone", "detach", "data",
-}  # fmt: skip
-_IN_PLACE = {"__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__ipow__"}
-_MOOT_KEYWORDS = {"inplace", "dtype", "_stacklevel"}
-_NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
-
-
-def read_torch(module: nn.Module, sizes: Mapping[str | None, Sized], name: str | None) -> Document:
-    if not isinstance(module, nn.Module):
-        raise CallError(f"expected a torch.nn.Module, but got {type(module).__name__}")
-    if any(base.__module__.startswith("keras.") for base in type(module).__mro__):
-        raise CallError('this is a Keras model; import the file that model.save("m.keras") writes')
-    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
-        raise CallError("TorchScript can't be traced; import the module that it was made from")
-    module = _with_own_lazies(module)
-    draft = Draft(name or type(module).__name__, sizes)
-    tracer = _Tracer(draft, module)
-    views = {key or "input": _input(draft, key or "input", sized) for key, sized in sizes.items()}
-    by_name = views.keys() <= signature(module.forward).parameters.keys() and len(views) > 1
-    try:
-        inputs = {key: tracer.tensor(view) for key, view in views.items()}
-        with _evaluating(module), tracer.naming(), torch.no_grad(), tracer:
-            result = module(**inputs) if by_name else module(*inputs.values())
-    except Exception as error:
-        # A refusal is the likelier cause: what went on from it was only a stand-in.
-        if tracer.refusals:
-            draft.document(tracer.refusals)
-        fault = next((x for x in draft.tensors if not x.sound), None)
-        cause = f", after {fault.name or fault.type} could not take its input" if fault else ""
-        raise CallError(f"the model's forward raised {described(error)}{cause}") from error
-    outputs = [tracer.views.get(x) for x in _tensors(result)]
-    if not outputs or None in outputs:
-        raise CallError("the model's forward must return tensors that are computed from its input")
-    return draft.document([view.output() for view in outputs if view])
+_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[2])
+"""PyTorch and convplan, whose lines tell a user nothing."""
 
 
-def _input(draft: Draft, name: str, given: Sized) -> View:
-    sizes, layout = given
-    if layout is None:
-        batched = len(sizes) > 3
-        likely = "N" * batched + layout_for(len(sizes) - batched, first=True)
-        raise CallError(f"the input needs a layout, as in {'x'.join(map(str, sizes))}:{likely}")
-    x = draft.input(name, sizes, layout)
-    return View.of_input(draft, x, sizes[0] if x.shape.batched else 1)
+class Reading(NamedTuple):
+    graph: Graph
+    arrays: Mapping[str, Tensor]  # by the keys in the layers' claims
 
 
-def described(error: BaseException) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}".rstrip(": ")
+def read_torch(
+    model: nn.Module,
+    given: GivenInputs,
+    name: str | None = None,
+    *,
+    training: bool = False,
+    keep_formulas: bool = False,
+) -> Reading:
+    """The model's operators, one by one. The model is left as it was.
 
-
-def _with_own_lazies(module: nn.Module) -> nn.Module:
-    """Running a lazy module fixes its sizes, so a copy runs, whose lazy arrays hold no values."""
-    arrays: list[Any] = [*module.parameters(), *module.buffers()]
-    if not any(map(is_lazy, arrays)):
-        return module
-    memo = {id(x): x for x in arrays}
-    memo |= {id(x): type(x)(device="meta") for x in arrays if bool(is_lazy(x))}
-    return copy.deepcopy(module, memo)
-
-
-@contextmanager
-def _evaluating(module: nn.Module) -> Iterator[None]:
-    modes = {part: part.training for part in module.modules()}
-    module.eval()
-    try:
-        yield
-    finally:
-        for part, mode in modes.items():
-            part.training = mode
-
-
-def _tensors(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
-
-
-def _on_meta(tree: Any) -> Any:
-    return tree_map_only(torch.Tensor, lambda x: x.to("meta"), tree)
-
-
-class _Tracer(TorchFunctionMode):
-    def __init__(self, draft: Draft, module: nn.Module) -> None:
-        super().__init__()
-        self.draft = draft
-        self.paths: dict[int, str] = {id(part): path for path, part in module.named_modules()}
-        self.running = [module]
-        self.refusals: list[Tensor] = []
-        # Tensors hash by identity.
-        self.views: dict[torch.Tensor, View] = {}
-        self.derived: dict[torch.Tensor, dict[Hashable, int]] = {}  # computed from parameters
-
-    def tensor(self, view: View) -> torch.Tensor:
-        x = torch.empty(view.dims, device="meta")
-        self.views[x] = view
-        return x
-
-    @contextmanager
-    def naming(self) -> Iterator[None]:
-        def enter(part: nn.Module, inputs: object) -> None:
-            self.running.append(part if id(part) in self.paths else self.running[-1])
-
-        def leave(part: nn.Module, inputs: object, output: object) -> None:
-            self.running.pop()
-
-        with (
-            hooks.register_module_forward_pre_hook(enter),
-            hooks.register_module_forward_hook(leave, always_call=True),
-        ):
-            yield
-
-    def where(self, operator: str, operands: Sequence[torch.Tensor]) -> str:
-        """The running module's path, where this operator is what that module is for."""
-        part = self.running[-1]
-        path = self.paths[id(part)]
-        own = set(part.parameters(recurse=False))
-        if path and any(True for _ in part.children()) and own.isdisjoint(operands):
-            return f"{path}.{operator}"
-        return path
-
-    def __torch_function__(
-        self,
-        func: Any,
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        kwargs = kwargs or {}
-        operands = _tensors([args, kwargs])
-        views = [self.views[x] for x in operands if x in self.views]
-        if not views:
-            return self.constant(func, args, kwargs, operands)
-        spelled = (func.__self__ if func.__name__ == "__get__" else func).__name__
-        operator = spelled.strip("_")[spelled in _IN_PLACE :]
-        if operator in ("shape", "size"):
-            sizes = torch.Size(views[0].dims)
-            axes = [*args[1:], *kwargs.values()]
-            return sizes[axes[0]] if axes else sizes
-        if operator == "device":  # constants that the model makes must hold their values
-            return torch.device("cpu")
-        if operator == "new_tensor":
-            return torch.tensor(args[1])
-        if operator in _COPIES and (operator != "type" or len(args) > 1):
-            return self.tensor(views[0]) if args[0] in self.views else args[0]
-
-        name = self.where(operator, operands)
+    The graph is fixed to its input, unless `keep_formulas` has sizes followed through `forward`.
+    """
+    if not isinstance(model, nn.Module):
+        raise CallError(f"expected a torch.nn.Module, but got {type(model).__name__}")
+    while is_compiled(model):
+        model = model.get_submodule("_orig_mod")
+    if not given.sizes:
+        raise CallError("a PyTorch model needs its input, as in --input 1x3x224x224")
+    assumptions = Assumptions()
+    while True:
         try:
-            if operator not in OPERATORS:
-                raise Unsupported
-            result = self.translated(operator, name, args, kwargs)
-        except Unsupported as error:
-            return self.refused(func, args, kwargs, operator, name, views, str(error))
-        if _in_place(spelled, kwargs) and args[0] in self.views:
-            self.overwrite(args[0], result, operator, name)
-            return args[0]
-        if isinstance(result, View):
-            return self.tensor(result)
-        parts: Any = tuple(
-            self.tensor(view or result[0].refused(f"the indices of {operator}", name))
-            for view in result
-        )
-        return torch.return_types.max(parts) if operator == "max" else parts
+            return _Pass(model, name, assumptions, training).read(given, keep_formulas)
+        except ReadAgain as again:
+            assumptions = again.assumptions
 
-    def translated(
-        self, operator: str, name: str, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> Any:
-        keys = {_NUMPY_KEYWORDS.get(k, k): v for k, v in kwargs.items() if k not in _MOOT_KEYWORDS}
-        args = [keys.pop("input"), *args] if "input" in keys else args
-        args, keys = tree_map_only(torch.Tensor, self.operand, [args, keys])
+
+class _Pass:
+    """One run of `forward`."""
+
+    def __init__(
+        self, model: nn.Module, name: str | None, assumptions: Assumptions, training: bool
+    ) -> None:
+        modules = dict(model.named_modules())
+        if any(isinstance(part, torch.jit.ScriptModule) for part in modules.values()):
+            raise CallError("TorchScript can't be read; give the module that it was made from")
+        self.model = with_own_lazy_layers(model, list(modules.values()))
+        self.modules = modules if self.model is model else dict(self.model.named_modules())
+        self.parameters = _own(self.modules, "_parameters")
+        buffers = _own(self.modules, "_buffers")
+        names = {key: path for key, (path, _) in (buffers | self.parameters).items()}
+        arrays = [x for _, x in (*self.parameters.values(), *buffers.values())]
+        self.dtype = _usual_dtype(arrays)
+        name = name or type(model).__name__
+        self.build = TorchBuilder(name, dtype_name(self.dtype), assumptions, training)
+        self.tracer = Tracer(self.build, names)
+        self.tracer.tensors.lazy = {id(x) for x in arrays if is_lazy(x)}
+        paths = {id(part): plain_path(path) for path, part in self.modules.items()}
+        self.calls = ModuleCalls(self.build, self.model, paths)
+
+    def read(self, given: GivenInputs, keep_formulas: bool) -> Reading:
+        build = self.build
+        if keep_formulas:
+            from convplan.interop.torch.varying import VaryingSizes
+
+            build.varying = VaryingSizes(build.graph)
+        else:
+            build.graph.conditions.fixed = True
+        inputs = self._inputs(given)
+        outputs: list[Value] = []
         try:
-            return OPERATORS[operator](name, *args, **keys)
-        except (TypeError, AttributeError, LookupError, ValueError, ArithmeticError) as error:
-            raise Unsupported("no layer takes these arguments") from error
-
-    def operand(self, x: torch.Tensor) -> View | Array:
-        def values() -> list[float]:
-            if x.is_meta or x.numel() > MAX_VALUES:
-                raise Unsupported("it needs the values of a tensor that is empty or too large")
-            # Single precision spells 0.229 as 0.2290000021457672.
-            return [float(f"{value:.7g}") for value in x.flatten().tolist()]
-
-        return self.views.get(x) or Array(tuple(x.shape), self.learned(x), values, id(x))
-
-    def learned(self, x: torch.Tensor) -> dict[Hashable, int]:
-        if isinstance(x, nn.Parameter) and not is_lazy(x):
-            return {id(x): x.numel()}
-        return self.derived.get(x, {})
-
-    def constant(
-        self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], operands: list[torch.Tensor]
-    ) -> Any:
-        """Run an operator that does not touch the input, and note the parameters that it used."""
-        if len({x.is_meta for x in operands}) > 1:
-            args, kwargs = _on_meta([args, kwargs])
-        result = func(*args, **kwargs)
-        if learned := {key: n for x in operands for key, n in self.learned(x).items()}:
-            self.derived.update(dict.fromkeys(_tensors(result), learned))
-        return result
-
-    def refused(
-        self,
-        func: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        operator: str,
-        name: str,
-        views: list[View],
-        reason: str,
-    ) -> Any:
-        """Let PyTorch find the shape of what we can't express, so that the rest is read too."""
-
-        def refusal(reason: str) -> Tensor:
-            y = self.draft.refuse(operator, name, [view.base for view in views], reason)
-            self.refusals.append(y)
-            return y
-
-        try:
-            result = func(*_on_meta(args), **_on_meta(kwargs))
-        except Exception as error:
-            needs_values = operator in ("bool", "item", "tolist", "numpy", "array")
-            refusal(
-                "the model needs a tensor's values" if needs_values else reason or described(error)
-            )
+            outputs = self._outputs(self._forward(inputs))
+        except NeedsValues as need:
+            outputs = [self._rest(need)]
+        except CannotGoOn:
+            pass
+        except CallError:
             raise
-        if not operator.startswith("new_"):  # such a tensor takes only its type from ours
-            for x in _tensors(args[:1] if operator == "setitem" else result):
-                self.views[x] = views[0].stand_in(refusal(reason), tuple(x.shape))
-        return result
+        except (Exception, SystemExit) as error:
+            self._raised(error)
+        finally:
+            self.calls.close_all()
+        graph = build.finish(outputs)
+        if outputs and not graph.description:
+            graph.unused_params = self._parameters_not_held()
+        if build.varying and not graph.errors:
+            graph.conditions.assumed[:] = build.varying.needed_conditions()
+        drop_unused_layers(graph)
+        return Reading(graph, build.arrays)
 
-    def overwrite(self, x: torch.Tensor, result: View, operator: str, name: str) -> None:
-        old, self.views[x] = self.views[x], result
-        if old.origin[0] == "cut":  # what it was cut from has changed too
-            whole = old.origin[1].base
-            for other, view in self.views.items():
-                if view.base is whole:
-                    reason = "it changes a part of a tensor in place"
-                    self.views[other] = view.refused(operator, name, reason=reason)
+    def _inputs(self, given: GivenInputs) -> dict[str, Tensor]:
+        inputs: dict[str, Tensor] = {}
+        for key, sized in given.sizes.items():
+            name, tensor = key or "input", given.called_with(sized)
+            dtype = torch.int64 if name in self.build.assumptions.integer_inputs else self.dtype
+            value = self.build.model_input(name, tensor, dtype_name(dtype))
+            inputs[name] = self.tracer.tensors.traced(value, tensor.dims, dtype)
+        return inputs
+
+    def _forward(self, inputs: dict[str, Tensor]) -> object:
+        model = self.model
+        by_name = inputs.keys() <= signature(model.forward).parameters.keys()
+        with (
+            left_as_they_are(list(self.modules.values())),
+            warnings.catch_warnings(),
+            _uncompiled(),
+            torch.inference_mode(False),
+            torch.no_grad(),
+        ):
+            warnings.filterwarnings("ignore", ".*global hooks on modules")
+            for part in self.modules.values():
+                vars(part)["training"] = self.build.training
+            try:
+                with self.calls.followed(), self.tracer:
+                    return model(**inputs) if by_name else model(*inputs.values())
+            finally:
+                self.tracer.tensors.undo_writes()
+
+    def _outputs(self, result: object) -> list[Value]:
+        operands = [self.tracer.tensors.operand(x) for x in _tensors(result) if x.numel()]
+        if not operands:
+            raise CallError(
+                f"the model's forward returned {type(result).__name__}, which holds no tensor"
+            )
+        for x in operands:
+            bring_up_to_date(x)
+        return [x.value for x in operands]
+
+    def _parameters_not_held(self) -> int:
+        seen = self.tracer.tensors.parameters
+        return sum(
+            x.numel()
+            for key, (_, x) in self.parameters.items()
+            if not is_lazy(x) and not (key in seen and self.build.holds(seen[key]))
+        )
+
+    def _rest(self, need: NeedsValues) -> Value:
+        """One opaque layer for all that the model does once it needs a tensor's values."""
+        graph = self.build.graph
+        self.calls.close_all()
+        drop_unused_layers(graph, keep_last=True)
+        readers = graph.readers()
+        ends = [node.output for node in graph.nodes if not any(map(readers.get, node.outputs))]
+        ends = ends or graph.inputs
+        last = ends[-1]
+        graph.description = (
+            f"The reading ends at {_place(need)}, where {need.operator} needs the values of a "
+            "tensor. What the model does from there on is not counted."
+        )
+        node = self.build.opaque(
+            f"all from {need.operator} at {_place(need)}",
+            ends,
+            shapes=[last.shape.dims if last.shape else ()],
+            dtypes=[last.dtype or graph.dtype],
+            macs=None,
+            params=self._parameters_not_held(),
+            name="rest",
+        )
+        return node.output
+
+    def _raised(self, error: BaseException) -> None:
+        """After an earlier error the model ran on stand-ins, which are the likelier cause."""
+        if not self.build.graph.errors:
+            why = Rejected(f"raises {described(error)} (at {_place(error)})")
+            self.build.fail("forward", [], why)
 
 
-def _in_place(spelled: str, kwargs: Mapping[str, Any]) -> bool:
-    suffixed = spelled.endswith("_") and not spelled.endswith("__")
-    return suffixed or spelled in _IN_PLACE or bool(kwargs.get("inplace"))
+def _own(modules: Mapping[str, nn.Module], table: str) -> dict[int, tuple[str, Tensor]]:
+    """The modules' parameters or buffers with their paths, by id."""
+    arrays: dict[int, tuple[str, Tensor]] = {}
+    for path, part in modules.items():
+        for name, x in getattr(part, table).items():
+            if x is not None and id(x) not in arrays:
+                arrays[id(x)] = plain_path(f"{path}.{name}" if path else name), x
+    return arrays
+
+
+def _usual_dtype(arrays: list[Tensor]) -> torch.dtype:
+    """The type of the model's first weights, which is taken to be that of its inputs."""
+    for x in arrays:
+        if x.dtype.is_floating_point and dtype_name(x.dtype) in NETWORK_DTYPES:
+            return x.dtype
+    return torch.float32
+
+
+def _uncompiled() -> AbstractContextManager[object]:
+    """Parts that are under `torch.compile` run as they are written."""
+    if "torch._dynamo" not in sys.modules:
+        return nullcontext()
+    return torch.compiler.set_stance("force_eager")  # type: ignore[no-any-return]
+
+
+def _tensors(result: object) -> Iterator[Tensor]:
+    """The tensors in what a model returns."""
+    if isinstance(result, Tensor):
+        yield result
+    elif isinstance(result, Mapping):
+        yield from _tensors(list(result.values()))
+    elif isinstance(result, list | tuple):
+        for item in result:
+            yield from _tensors(item)
+    elif dataclasses.is_dataclass(result):
+        yield from _tensors([getattr(result, f.name, None) for f in dataclasses.fields(result)])
+    elif not isinstance(result, nn.Module) and hasattr(result, "__dict__"):
+        yield from (x for x in vars(result).values() if isinstance(x, Tensor))
+
+
+def _place(error: BaseException) -> str:
+    """The innermost line outside PyTorch that led to an exception."""
+    frames = traceback.extract_tb(error.__traceback__)
+    for frame in reversed(frames):
+        if not any(map(Path(frame.filename).is_relative_to, _LIBRARIES)):
+            return f"{Path(frame.filename).name}:{frame.lineno}"
+    return "the model's forward"

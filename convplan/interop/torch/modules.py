@@ -1,0 +1,155 @@
+"""Following a model's modules: naming layers by them, and leaving them as they were."""
+
+import copy
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+from torch.nn.modules import module as hooks
+from torch.nn.parameter import is_lazy
+
+from convplan.graph.nodes import Group, Node, Scope, Value
+from convplan.interop.torch.builder import TorchBuilder
+from convplan.interop.torch.tensors import Traced
+
+_HOLD_ARRAYS = ("parameter", "constant")
+_REARRANGE = ("view", "transpose", "concat", "slice")
+
+
+def is_compiled(module: object) -> bool:
+    """Whether this is the wrapper that `torch.compile` puts around a module."""
+    return type(module).__name__ == "OptimizedModule"
+
+
+def plain_path(path: str) -> str:
+    """A path without the steps that wrappers add."""
+    return path.replace("._orig_mod", "").removeprefix("_orig_mod.")
+
+
+class ModuleCall(NamedTuple):
+    module: nn.Module
+    group: Group | None  # None for the model itself, and for a wrapper
+    outer: Scope
+    first_node: int
+
+
+class ModuleCalls:
+    """Puts the layers of each call of a module in a group. A lone layer takes the module's name."""
+
+    def __init__(self, build: TorchBuilder, model: nn.Module, paths: dict[int, str]) -> None:
+        self.build = build
+        self.model = model
+        self.paths = paths
+        self.running: list[ModuleCall] = []
+        self._thread = threading.get_ident()  # PyTorch's hooks also fire in other threads
+
+    @contextmanager
+    def followed(self) -> Iterator[None]:
+        with (
+            hooks.register_module_forward_pre_hook(self._enter),
+            hooks.register_module_forward_hook(self._leave),
+        ):
+            yield
+
+    def _enter(self, module: nn.Module, inputs: object) -> None:
+        if threading.get_ident() != self._thread:
+            return
+        build, group = self.build, None
+        outer = build.scope
+        if module is not self.model and not is_compiled(module):
+            group = build.open_group(self.paths.get(id(module), ""), _class_name(module))
+        self.running.append(ModuleCall(module, group, outer, len(build.graph.nodes)))
+
+    def _leave(self, module: nn.Module, inputs: object, output: object) -> None:
+        if threading.get_ident() != self._thread:
+            return
+        while self.running:
+            call = self.running.pop()  # more than one, if the model caught an exception
+            self._close(call, output if call.module is module else None)
+            if call.module is module:
+                break
+
+    def close_all(self) -> None:
+        """End the calls that an exception has left open."""
+        while self.running:
+            self._close(self.running.pop(), None)
+
+    def _close(self, call: ModuleCall, output: object) -> None:
+        build = self.build
+        inner, build.scope = build.scope, call.outer
+        nodes = build.graph.nodes[call.first_node :]
+        if call.group is None or not nodes:
+            return
+        lone = _lone_layer(call.module, nodes, inner)
+        if lone is not None:
+            for node in nodes:
+                node.scope = call.outer
+            lone.class_name = call.group.type
+            build.rename(lone, call.group.name)
+            return
+        first = output[0] if isinstance(output, tuple | list) and output else output
+        if isinstance(first, Traced) and isinstance(first.operand.source, Value):
+            build.graph.names[call.group.name] = first.operand.source
+
+
+def _class_name(module: nn.Module) -> str:
+    name = type(module).__name__
+    return name.removeprefix("Parametrized") if "parametrizations" in module._modules else name
+
+
+def _lone_layer(module: nn.Module, nodes: list[Node], scope: Scope) -> Node | None:
+    """The layer that a module is, if its others only name axes and hold arrays."""
+    if any(node.scope is not scope or node.class_name for node in nodes):
+        return None
+    is_stock = type(module).forward.__module__.startswith("torch.nn.")
+    layers = [
+        node
+        for node in nodes
+        if node.type not in _HOLD_ARRAYS and not _only_arranges(node, is_stock)
+    ]
+    if len(layers) == 1:
+        return layers[0]
+    return nodes[0] if len(nodes) == 1 else None
+
+
+def _only_arranges(node: Node, is_stock: bool) -> bool:
+    """PyTorch's own attention and recurrent modules also move the batch axis and the states."""
+    if is_stock:
+        return node.type in _REARRANGE
+    return node.type == "view" and getattr(node.layer, "shape", ()) is None
+
+
+def with_own_lazy_layers(model: nn.Module, modules: list[nn.Module]) -> nn.Module:
+    """Running a lazy module fixes its sizes, so a copy runs, whose lazy arrays hold no values."""
+    if not any(isinstance(part, nn.modules.lazy.LazyModuleMixin) for part in modules):
+        return model
+    arrays: list[Any] = [*model.parameters(), *model.buffers()]
+    memo = {id(x): x for x in arrays}
+    memo |= {id(x): type(x)(device="meta") for x in arrays if bool(is_lazy(x))}
+    return copy.deepcopy(model, memo)
+
+
+@contextmanager
+def left_as_they_are(modules: list[nn.Module]) -> Iterator[None]:
+    """Undo what `forward` stores in its modules, such as caches, and its random draws."""
+    attributes = [(vars(part), vars(part).copy()) for part in modules]
+    containers = [
+        (value, value.copy())
+        for own, _ in attributes
+        for value in own.values()
+        if type(value) in (dict, list, set)
+    ]
+    random_state = torch.get_rng_state()
+    try:
+        yield
+    finally:
+        torch.set_rng_state(random_state)
+        for container, before in (*attributes, *containers):
+            if isinstance(container, list):
+                container[:] = before
+            elif container or before:
+                container.clear()
+                container.update(before)

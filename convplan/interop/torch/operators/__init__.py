@@ -1,0 +1,20 @@
+"""The table from PyTorch's operators to convplan's kinds, a file for each family."""
+
+from convplan.interop.torch.operators import (
+    arithmetic,
+    composites,
+    creation,
+    indexing,
+    norms,
+    products,
+    reductions,
+    sequences,
+    shapes,
+    windows,
+)
+from convplan.interop.torch.operators.table import OPERATORS
+
+__all__ = [
+    "OPERATORS", "arithmetic", "composites", "creation", "indexing", "norms", "products",
+    "reductions", "sequences", "shapes", "windows",
+]  # fmt: skip

@@ -1,0 +1,43 @@
+"""Reading a model so that its spec is right at other input sizes too, or else refuses them.
+
+The model is read twice: with plain numbers, and with sizes that remember how they were computed.
+Those are no `int`, so a model may fail on them or treat them differently. Then its spec is fixed.
+"""
+
+from torch import nn
+
+from convplan.diagnostics import CallError
+from convplan.graph.graph import Graph
+from convplan.interop.inputs import GivenInputs
+from convplan.interop.torch.read import read_torch
+from convplan.layers.reshape import Movement
+
+
+def read_with_formulas(model: nn.Module, given: GivenInputs, name: str | None) -> Graph:
+    plain = read_torch(model, given, name).graph
+    if plain.errors or any(node.type == "opaque" for node in plain.nodes):
+        return plain
+    try:
+        general = read_torch(model, given, name, keep_formulas=True).graph
+    except CallError:
+        return plain
+    if general.errors or general.conditions.fixed or _outline(general) != _outline(plain):
+        return plain
+    return general
+
+
+def _outline(graph: Graph) -> list[object]:
+    """What both readings must share.
+
+    They differ in what is computed from sizes alone, and in steps that do nothing at this size.
+    """
+    follow_the_input = set(graph.inputs)
+    steps: list[object] = []
+    for node in graph.nodes:
+        if follow_the_input.isdisjoint(node.reads):
+            continue
+        follow_the_input.update(node.outputs)
+        if not isinstance(node.layer, Movement) and node.type not in ("pad", "rescale"):
+            steps.append((node.type, node.shape and node.shape.dims))
+    outputs = [value.shape and value.shape.dims for value in graph.outputs.values()]
+    return [steps, outputs, graph.unused_params]

@@ -1,0 +1,52 @@
+"""The ways in which reading an operator, or a whole forward pass, comes to an early end."""
+
+from typing import NamedTuple
+
+MODEL_ERROR = "model-error"
+
+
+class NoRule(Exception):
+    """An entry of the table does not cover these arguments, so PyTorch must say what they mean."""
+
+
+class Rejected(Exception):
+    """PyTorch raises on these arguments. The message reads on from the layer's name."""
+
+    def __init__(self, message: str, help: str | None = None, rule: str = MODEL_ERROR) -> None:
+        super().__init__(message)
+        self.message = message
+        self.help = help
+        self.rule = rule
+
+
+class Lost(Exception):
+    """An error has left a tensor without a shape."""
+
+
+class Assumptions(NamedTuple):
+    """What a reading takes for granted, until the model shows otherwise."""
+
+    integer_inputs: frozenset[str] = frozenset()  # the others hold fractions
+    reads_attention_weights: bool = False
+
+
+class Interruption(BaseException):
+    """Leaves the model's forward. It is no Exception, so that the model can't catch it."""
+
+
+class ReadAgain(Interruption):
+    """An assumption was wrong, and the reading starts over with these."""
+
+    def __init__(self, assumptions: Assumptions) -> None:
+        self.assumptions = assumptions
+
+
+class NeedsValues(Interruption):
+    """What the model does next depends on values that only a real run has."""
+
+    def __init__(self, operator: str) -> None:
+        self.operator = operator
+
+
+class CannotGoOn(Interruption):
+    """After an error, there is no tensor to give the model that it could go on with."""

@@ -1,0 +1,47 @@
+"""Tensors for the model to go on with after an error, so that the rest of it is read too."""
+
+from typing import Any
+
+import torch
+
+from convplan.graph.nodes import Value
+from convplan.interop.torch import oracle
+from convplan.interop.torch.calls import Call, with_results
+from convplan.interop.torch.operands import Operand
+from convplan.interop.torch.signals import CannotGoOn
+from convplan.interop.torch.tensors import Tensors
+
+
+def stand_ins(tensors: Tensors, call: Call, built: Value | tuple[Value | None, ...]) -> Any:
+    """The result of a call that failed, or that reads what did. Its layers have no shapes."""
+    values = [part for part in (built if isinstance(built, tuple) else [built]) if part is not None]
+    lost = [value for value in values if isinstance(value, Value)]
+
+    def stand_in(example: object) -> object:
+        if not isinstance(example, torch.Tensor):
+            return example
+        value = lost.pop(0) if len(lost) > 1 else lost[0]
+        return tensors.traced(value, tuple(example.shape), example.dtype, example)
+
+    for attempt in (call, _with_expected_channels(call, lost[0])):
+        try:
+            return with_results(oracle.on_meta(attempt), stand_in)
+        except Exception:
+            continue
+    raise CannotGoOn
+
+
+def _with_expected_channels(call: Call, result: Value) -> Call:
+    """The call as it would be if its input had the channels or features that the layer expects."""
+    x, node = call.args[0], result.producer
+    if not isinstance(x, Operand) or not node.input_shapes:
+        return call
+    dims, layout = list(x.dims), node.input_shapes[0].layout
+    if len(node.input_shapes[0].dims) != len(dims):
+        return call
+    if features := getattr(node.layer, "in_features", None):
+        dims[-1] = features
+    elif channels := getattr(node.layer, "in_channels", None):
+        dims[layout.find("C")] = channels
+    expected = Operand(x.builder, x.source, tuple(dims), x.dtype)
+    return call._replace(args=(expected, *call.args[1:]))

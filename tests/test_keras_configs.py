@@ -120,6 +120,13 @@ def test_keras_2_lists_states_behind_the_sequence(imported):
     assert plan.totals.params == 2 * 4 * 3 * (2 + 3 + 1)
 
 
+def test_keras_2_tells_an_opaque_layers_shape_in_the_next_layer(imported):
+    cut = layer("Lambda", "f", reads("x"), function=["4wE="])
+    dense = layer("Dense", "d", reads("f"), units=3) | {"build_config": {"input_shape": [None, 2]}}
+    plan = api.plan(imported(functional(source("x", 4), cut, dense)))
+    assert (plan.layers[0].type, plan.layers[0].shape, plan.totals.params) == ("opaque", (1, 2), 9)
+
+
 def test_no_key_is_ignored(imported):
     for key, value in ("lora_rank", 2), ("time_major", True), ("not_yet_invented", False):
         with pytest.raises(api.SpecError, match=f"can't express Dense at d: it sets {key}"):

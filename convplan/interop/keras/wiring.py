@@ -162,6 +162,12 @@ class Wiring:
             self.inputs[name] = _declared_input(entries[name]["config"])
         calls = {name: entry["inbound_nodes"] for name, entry in entries.items()}
         nodes = {name: [_node(entries[name], call) for call in calls[name]] for name in calls}
+        for name, own in nodes.items():
+            # Keras 2 records only what a layer was built for, which tells if it has one input.
+            sources = [source for node in own for source in node.sources]
+            if len(sources) == 1 and (shape := built_shape(entries[name])):
+                (source,) = sources
+                self.recorded.setdefault(source[:2], {})[source.tensor] = Declared(shape, None)
         for reference, declared in _recorded(calls):
             self.recorded.setdefault(reference[:2], {})[reference.tensor] = declared
         self.outputs = _references(config["output_layers"])

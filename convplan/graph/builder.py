@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from convplan.diagnostics import LayerError, SpecError
 from convplan.geometry import Dims, Shape
 from convplan.graph.dtypes import assign_output_dtypes
-from convplan.graph.formulas import Computed, Size, has_sizes, present_value
+from convplan.graph.formulas import Computed, Size, has_sizes, map_sizes, present_value
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import NOWHERE, TOP_LEVEL, Group, Node, Origin, Value, failed_value
 from convplan.graph.stored import AS_IT_IS, Arrangement, Claim, Stored
@@ -101,7 +101,7 @@ class Builder:
             settings["like"] = like.name
         if weights and issubclass(KINDS[type], Weighted):
             settings = self._weight_dtypes(weights) | settings
-        formulas = {key: value for key, value in settings.items() if has_sizes(value)}
+        formulas = {key: _as_tuples(value) for key, value in settings.items() if has_sizes(value)}
         present = settings | {key: present_value(value) for key, value in formulas.items()}
         name = self._unique(name, type)
         layer = self._validated(type, present, name)
@@ -261,6 +261,11 @@ class Builder:
         if shape is None or shape.dims == sizes or shape.size != math.prod(sizes):
             return value
         return self.layer("view", [value], shape=sizes)
+
+
+def _as_tuples(setting: Any) -> Any:
+    """A layer's own settings hold tuples, so its formulas do too."""
+    return map_sizes(setting, lambda size: size)
 
 
 def _check_claims(node: Node) -> None:

@@ -177,7 +177,7 @@ CASES = {
         MAP,
         lambda x: layers.SeparableConv2D(3, 2, depth_multiplier=2, **FIRST)(x),
     ),
-    "large centre crop": (MAP, lambda x: layers.CenterCrop(9, 5)(x)),
+    "large centre crop": (MAP, lambda x: layers.CenterCrop(9, 5)(layers.CenterCrop(3, 9)(x))),
     "random crop": (MAP, lambda x: layers.RandomCrop(4, 5)(x)),
     "cropped resize": (MAP, lambda x: layers.Resizing(3, 9, crop_to_aspect_ratio=True)(x)),
     "padded resize": (

@@ -522,6 +522,12 @@ def test_subclassed_model(tmp_path):
         convplan.plan(tmp_path / "mine.json")
 
 
+def test_a_single_layer():
+    block = Block()
+    plan = convplan.plan(block, input="2x9x4")
+    assert (plan.totals.params, plan.totals.at_least) == (trainable(block), ())
+
+
 def test_hdf5_files_without_a_model(tmp_path):
     h5py = pytest.importorskip("h5py")
     model = chain(LINE, layers.Dense(2))

@@ -12,8 +12,10 @@ from convplan.interop.keras.config import EXPORTED, Config, Malformed, is_built_
 from convplan.interop.keras.wiring import leaves
 
 
-def is_subclassed(model: Any) -> bool:
-    """True where the model's own `call` does the wiring."""
+def is_wired_in_code(model: Any) -> bool:
+    """True for a subclassed model, and for a layer that is no model."""
+    if not hasattr(model, "to_json"):
+        return True
     return type(model).call.__module__.partition(".")[0] not in ("keras", "tf_keras")
 
 
@@ -122,14 +124,16 @@ def as_functional(model: Any, given: GivenInputs) -> Any:
     ]
     parameters = inspect.signature(model.call).parameters
     named = {x.name: x for x in inputs}
+    is_model = isinstance(model, keras.Model)
+    call = model.call if is_model else model
     try:
-        if not model.built and type(model).build is not keras.Model.build:
+        if is_model and not model.built and type(model).build is not keras.Model.build:
             shapes = [x.shape for x in inputs]
             model.build(shapes if shapes[1:] else shapes[0])
         if named.keys() <= parameters.keys():
-            outputs = model.call(**named)
+            outputs = call(**named)
         else:
-            outputs = model.call(inputs if inputs[1:] else inputs[0])
+            outputs = call(inputs if inputs[1:] else inputs[0])
         functional = keras.Model(inputs, outputs, name=type(model).__name__)
     except Exception as error:  # it is the user's code, which may raise anything
         cause = " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split())[:400]

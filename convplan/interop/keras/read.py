@@ -12,7 +12,7 @@ from convplan.graph.formulas import Unavailable
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value, failed_value
 from convplan.interop.inputs import GivenInputs
-from convplan.interop.keras import is_keras_model, live
+from convplan.interop.keras import live
 from convplan.interop.keras.call import (
     Call,
     Policy,
@@ -51,11 +51,9 @@ def read_keras_file(path: str, given: GivenInputs) -> Graph:
 
 
 def read_keras_model(model: Any, given: GivenInputs) -> Graph:
-    """A model in memory: Sequential, functional or subclassed."""
-    if not is_keras_model(model):
-        raise CallError(f"expected a Keras model, not a {type(model).__name__}")
+    """A model in memory: Sequential, functional or subclassed, or a single layer."""
     with _as_call_error("can't read this Keras model"):
-        if not live.is_subclassed(model):
+        if not live.is_wired_in_code(model):
             return _read(live.config_of(model), given)
         graph = _read(live.config_of(live.as_functional(model, given)), given)
         graph.conditions.fixed = True  # its code may have computed with the sizes

@@ -6,6 +6,8 @@ from dataclasses import replace
 from convplan.dtypes import BYTES_PER_VALUE, FLOATS
 from convplan.geometry import Dims
 from convplan.graph.nodes import Value
+
+# Importing a module of readers puts them in the table.
 from convplan.interop.keras import read_attention, read_recurrent, read_spatial  # noqa: F401
 from convplan.interop.keras.call import (
     Call,
@@ -19,8 +21,8 @@ from convplan.interop.keras.call import (
 from convplan.interop.keras.config import EXPORTED, Config, is_built_in
 from convplan.interop.keras.masks import pass_on_mask
 from convplan.interop.keras.read_layers import TRAINING_ONLY, exported, left_out
-from convplan.interop.keras.read_operations import TENSORFLOW, tensorflow_keys
 from convplan.interop.keras.table import LAYERS, OPERATIONS, apply
+from convplan.interop.keras.tensorflow_names import TENSORFLOW, tensorflow_keys
 from convplan.interop.keras.wiring import Declared, replaced
 
 _TENSORFLOW_WRAPPERS = ("TFOpLambda", "SlicingOpLambda")

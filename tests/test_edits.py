@@ -111,3 +111,14 @@ def test_the_callers_input_is_not_written_into_the_file():
     fixes = error(text, input=7).fixes
     assert fixes
     assert all(edit.line == 2 for fix in fixes for edit in fix.edits)
+
+
+def test_a_block_passes_on_the_var_that_it_forgot():
+    text = INPUT + (
+        'layers = [{ type = "unit" }, { type = "unit", stride = 2 }]\n'
+        "[blocks.unit]\nvars = { stride = 1 }\nlayers = [\n"
+        '{ type = "conv", filters = 4, kernel = 3, padding = 1, stride = "${stride}" },\n'
+        '{ type = "conv", filters = 4, from = "input", kernel = 1 },\n'
+        '{ type = "add", from = ["conv1", "conv2"] }]'
+    )
+    assert mended(text) == text.replace("kernel = 1", 'kernel = 1, stride = "${stride}"')

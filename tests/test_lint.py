@@ -54,7 +54,7 @@ def test_each_example_breaks_its_rule(rule):
 
 def test_every_rule_that_the_source_raises_is_documented():
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "convplan").rglob("*.py"))
-    raised = re.findall(r'(?:Diagnostic|LayerError|fault)\(\s*(?:\w+,\s*)?"([a-z-]+)"', source)
+    raised = re.findall(r'\b(?:Diagnostic|LayerError|fault)\(\s*(?:\w+,\s*)?"([a-z-]+)"', source)
     assert len(set(raised)) > 20
     assert set(raised) <= set(all_rules())
 
@@ -77,6 +77,11 @@ def test_every_rule_that_the_source_raises_is_documented():
         "8:L relu sigmoid",
         "4:C dense:4 batch_norm dense:4,weights_from=dense1",
         "8:L conv:1,k=3 crop:from=input,like=conv1",
+        "2x3x4x4:NCHW conv:4,k=1 view:shape=[0,-1] dense:10",
+        "3x4x4:CHW conv:4,k=1 permute:layout=HWC dense:10",
+        "8x3:LC conv:4,k=1 lstm:units=4 dense:10",
+        "1x8:LC transpose:order=[1,0] matmul:from=input+transpose1 softmax",
+        "4x4:LC softmax:L softmax",
     ],
 )
 def test_sound_networks_get_no_warning(words):

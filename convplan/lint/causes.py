@@ -11,6 +11,8 @@ _LONGEST_TRAIL = 14
 _NEARBY = 24
 """How many layers back a look for something close by goes, so that it takes constant time."""
 _WIDTH_KEYS = {"conv": "filters", "conv_transpose": "filters", "dense": "units", "embedding": "dim"}
+RECURRENT = ("lstm", "gru", "rnn")
+REARRANGING = ("view", "reshape", "permute", "transpose")
 COUNTING_RULES = ("features-mismatch", "reshape-mismatch")
 """The errors about a number of values, to which every axis contributes."""
 

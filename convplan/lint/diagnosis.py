@@ -6,16 +6,18 @@ This knows neither the words nor the text in which the network was written.
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node
 from convplan.lint import causes
 from convplan.lint.changes import Cause, Remedy, SetInput, SetKeys
 from convplan.lint.remedies import axes, channels, joins, reshapes, windows
-from convplan.lint.remedies.input_sizes import WorkingSizes
 from convplan.lint.trial import Outcome, Trials
 from convplan.text import count, dims
+
+if TYPE_CHECKING:
+    from convplan.lint.remedies.input_sizes import WorkingSizes
 
 Proposer = Callable[[Graph, Failure], Iterator[Remedy]]
 PROPOSERS: dict[str, tuple[Proposer, ...]] = {
@@ -47,7 +49,7 @@ _DECLARATIONS = ("channels-mismatch", "features-mismatch", "expect-mismatch")
 """The errors after which checking goes on, with the shape that really comes out."""
 _WITH_ONE_ANSWER = ("join-mismatch", "missing-layout", "rank-mismatch")
 """The errors whose second remedy would be a mere guess."""
-_MOST_TRIED = 10
+_MOST_TRIED = 16
 _MOST_OFFERED = 2
 _BUDGET = 300_000
 """Layers to look at in all. Past it, only what takes constant time is tried."""
@@ -80,7 +82,9 @@ class Diagnoser:
         self._looks = 0  # at the whole graph
 
     @cached_property
-    def _working_sizes(self) -> WorkingSizes:
+    def _working_sizes(self) -> "WorkingSizes":
+        from convplan.lint.remedies.input_sizes import WorkingSizes
+
         return WorkingSizes(self.graph)
 
     def diagnose(self, failure: Failure) -> Diagnosis:

@@ -163,7 +163,8 @@ class Proposer:
         return list(map(str, names))
 
     def _set_source(self, node: Node, position: int, name: str) -> SetValue:
-        self._sources(node)
+        if "from" in entry_of(node).wiring:
+            self._sources(node)  # refuses a * and an expression
         location = self._key(node, "from")
         if isinstance(value_at(self.data, location), list):
             location = (*location, position)

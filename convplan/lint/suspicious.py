@@ -7,14 +7,16 @@ from typing import cast
 from convplan.diagnostics import Diagnostic
 from convplan.geometry import Shape, Window
 from convplan.graph.nodes import Node, Value
+from convplan.layers import Layer
 from convplan.layers.activation import Activated, Activation, activation_of
 from convplan.layers.base import axis_position
-from convplan.layers.conv import Conv, ConvTranspose, DepthwiseConv
+from convplan.layers.conv import Conv, ConvTranspose, DepthwiseConv, Projection
 from convplan.layers.dense import Dense
 from convplan.layers.norm import BatchNorm, InstanceNorm
 from convplan.layers.pool import Pool
 from convplan.layers.resize import Crop
 from convplan.layers.sliding import Sliding
+from convplan.lint.causes import RECURRENT, nearby
 from convplan.lint.registry import Context, Hit, Step, hit, rule
 from convplan.text import count, listed
 
@@ -75,6 +77,16 @@ def before_views(tensor: Value) -> Node:
     return node
 
 
+def _is_meant_by_position(dense: Node) -> bool:
+    """True if, since the last window, the map was rearranged for this or treated as a sequence."""
+    for tensor in nearby(dense.inputs[0]):
+        if isinstance(tensor.producer.layer, Sliding):
+            break
+        if tensor.producer.type in ("permute", "transpose", "attention", *RECURRENT):
+            return True
+    return False
+
+
 @rule("dense-on-map", "warning", "28x28x1:HWC conv:8,k=3 dense:10")
 def dense_on_map(context: Context) -> Iterator[Hit]:
     """The last dense layer sits on a map that was never flattened.
@@ -89,9 +101,26 @@ def dense_on_map(context: Context) -> Iterator[Hit]:
         if not (isinstance(node.layer, Dense) and node.layer.axis is None and node.shape):
             continue
         y = node.shape
-        if y.sample.size > y.channels and (y.spatial_rank > 1 or any(context.of(Sliding))):
+        if not y.spatial_rank or y.sample.size == y.channels or _is_meant_by_position(node):
+            continue
+        if y.spatial_rank > 1 or any(context.of(Sliding)):
             help = 'add flatten or global_avg_pool before it; or set axis = "C" if this is meant'
             yield hit(node, f"gives {y}: a result for every position of a map", "type", help)
+
+
+def _softmax_axis(layer: Layer, y: Shape) -> int:
+    axis = getattr(layer, "axis", "C") if isinstance(layer, Activation) else "C"
+    return axis_position(axis, y)
+
+
+def _has_scores(tensor: Value) -> bool:
+    """True if a product of two tensors gave these values, and no layer with weights since."""
+    for source in nearby(tensor):
+        if isinstance(source.producer.layer, Projection):
+            break
+        if source.producer.type in ("matmul", "einsum"):
+            return True
+    return False
 
 
 @rule("softmax-one-unit", "warning", "64:C dense:1,activation=softmax")
@@ -102,8 +131,9 @@ def softmax_one_unit(context: Context) -> Iterator[Hit]:
     """
     for node, layer, _, y in context.of(Activation, Activated):
         if getattr(layer, "activation", node.type) in ("softmax", "log_softmax"):
-            axis = getattr(layer, "axis", "C") if isinstance(layer, Activation) else "C"
-            if y.dims[axis_position(axis, y)] == 1:
+            # Attention over a single key is sound, and has one score for each query.
+            is_attention = not y.layout and _has_scores(node.inputs[0])
+            if y.dims and y.dims[_softmax_axis(layer, y)] == 1 and not is_attention:
                 message = "takes a softmax over one unit, which gives a constant"
                 yield hit(node, message, "activation", 'use "sigmoid", or a unit for each class')
 
@@ -187,6 +217,16 @@ def cancelled_bias(context: Context) -> Iterator[Hit]:
             yield hit(node, message, "bias", "set bias = false")
 
 
+def _differ_in_axis(first: Node, second: Step) -> bool:
+    """True if two softmaxes run over different values, as over rows and then over columns."""
+    if first.layer is None or first.shape is None or not second.y.dims or not first.shape.dims:
+        return False
+    axes = _softmax_axis(first.layer, first.shape), _softmax_axis(second.layer, second.y)
+    if first.shape.dims == second.y.dims:
+        return axes[0] != axes[1]
+    return first.shape.dims[axes[0]] != second.y.dims[axes[1]]
+
+
 @rule("double-activation", "warning", "64:C dense:10,activation=softmax softmax")
 def double_activation(context: Context) -> Iterator[Hit]:
     """An activation is applied to values that have just been through it.
@@ -195,9 +235,11 @@ def double_activation(context: Context) -> Iterator[Hit]:
     of a sigmoid, or a sigmoid of a softmax, counts too.
     """
     squashing = {"sigmoid", "softmax", "log_softmax"}
-    for node, _, _, _ in context.of(Activation):
-        source = before_views(node.inputs[0])
+    for step in context.of(Activation):
+        node, source = step.node, before_views(step.node.inputs[0])
         first = activation_of(source.layer) if source.layer else "identity"
+        if "softmax" in first and "softmax" in node.type and _differ_in_axis(source, step):
+            continue
         if first == node.type or {first, node.type} <= squashing:
             message = f"applies {node.type}, but {source.name} already ends in {first}"
             yield hit(node, message, "type", "keep only one of the two")

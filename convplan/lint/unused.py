@@ -26,7 +26,7 @@ def unused_layer(context: Context) -> Iterator[Hit]:
     if isinstance(graph, Expansion):
         used |= graph.offered
     for node in [*(tensor.producer for tensor in graph.inputs), *graph.nodes]:
-        if used.isdisjoint(node.outputs):
+        if used.isdisjoint([*node.outputs, *node.weights_in_use.values()]):
             help = "name it in a later from, list it in outputs, or remove it"
             yield hit(node, "is never used", "name" if node.layer else None, help)
 

@@ -40,6 +40,8 @@ class Assigner:
         written, new, old = value_at(self.spec.data, at), _as_lists(new), _as_lists(old)
         if written == new or (old == new and _has_expression(written)):
             return []
+        if written is None and uses and self._can_pass_on(str(at[-1]), new, uses):
+            return [SetValue(at, f"${{{at[-1]}}}")]
         if is_expression(written):
             return self._through_var(written, new, uses)
         if isinstance(written, list) and isinstance(new, list) and len(written) == len(new):
@@ -52,6 +54,11 @@ class Assigner:
         if _has_expression(written):
             raise NotEditable
         return [SetValue(at, new)]
+
+    def _can_pass_on(self, key: str, new: object, uses: Uses) -> bool:
+        """True if the block has a var of a key's name, which has that value or may have it."""
+        is_var = key in self.spec.blocks[uses[0].block].vars
+        return is_var and self._scope(uses).get(key, new) == new
 
     def _through_var(self, expression: str, new: object, uses: Uses) -> list[SetValue]:
         scope = self._scope(uses)
@@ -74,7 +81,7 @@ class Assigner:
         argument, default = (*use.location, name), ("blocks", use.block, "vars", name)
         is_given = value_at(self.spec.data, argument) is not None
         if not is_given and _has_expression(value_at(self.spec.data, default)):
-            raise NotEditable
+            raise NotEditable  # an argument would override the default's expression
         return self.assign(argument, value, uses[1:])
 
     def _scope(self, uses: Uses) -> Vars:

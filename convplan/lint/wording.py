@@ -25,7 +25,7 @@ _OPENINGS = {
     Cause.MISSING_UPSAMPLING: "an upsampling is missing",
     Cause.MISSING_PROJECTION: "project the shortcut",
     Cause.MISSING_LETTERS: "name the axes",
-    Cause.WRONG_TENSOR: "it reads the wrong tensor",
+    Cause.WRONG_TENSOR: "the wrong tensor is read",
 }
 
 
@@ -59,7 +59,8 @@ def _word_changes(changes: Sequence[Change], at: Node) -> list[str]:
             steps.append(_word_insertion(change))
         elif isinstance(change, Rewire):
             old = change.node.inputs[change.position]
-            steps.append(f"take {change.source.name} in place of {old.name}")
+            reader = "" if change.node is at else f"let {change.node.name} "
+            steps.append(f"{reader}take {change.source.name} in place of {old.name}")
         elif isinstance(change, Remove):
             steps.append(f"remove {change.node.name}")
     for keys, nodes in settings.items():

@@ -5,13 +5,11 @@ from collections.abc import Iterator
 from convplan.geometry import Shape, layout_for, one_or_all
 from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node, Role
-from convplan.layers.recurrent import Recurrent
-from convplan.lint.causes import channel_source, nearby
+from convplan.lint.causes import REARRANGING, RECURRENT, channel_source, nearby
 from convplan.lint.changes import Cause, Remedy, SetInput, Settings, inserting, setting
 from convplan.lint.suspicious import looks_swapped, swapped_layout
 
 _PICTURE_CHANNELS = (1, 3, 4)
-_REARRANGING = ("view", "reshape", "permute", "transpose")
 
 
 def swapped(x: Shape) -> Shape:
@@ -61,7 +59,7 @@ def swapped_before(node: Node, x: Shape, declared: int) -> Iterator[Remedy]:
         if len(x.dims) > 2 and x.dims[-2] == declared:
             yield inserting(Cause.SWAPPED_AXES, node, transposition(len(x.dims), -2, -1))
         return
-    is_rearranged = channel_source(node.inputs[0]).producer.type in _REARRANGING
+    is_rearranged = channel_source(node.inputs[0]).producer.type in REARRANGING
     if is_rearranged and _has_declared_channels_elsewhere(x, declared):
         axes = list(range(len(x.sample.dims)))
         order = axes[-1:] + axes[:-1] if x.channels_first else axes[1:] + axes[:1]
@@ -73,6 +71,7 @@ def missing_letters(graph: Graph, failure: Failure) -> Iterator[Remedy]:
     """Letters for a map that has none, with the channels where an earlier map's size stands."""
     node, x = failure.node, failure.shapes[0]
     if x.layout or not node.inputs:
+        yield from _layouts_for_reshape(node, x)
         return
     shapes = (tensor.shape for tensor in nearby(node.inputs[0]))
     earlier = next((shape for shape in shapes if shape and shape.layout), None)
@@ -102,14 +101,28 @@ def missing_letters(graph: Graph, failure: Failure) -> Iterator[Remedy]:
             yield inserting(Cause.MISSING_LETTERS, node, {"type": "view", "layout": y.layout})
 
 
+def _layouts_for_reshape(node: Node, x: Shape) -> Iterator[Remedy]:
+    """The channels stay at their end; in new sizes, they are at the end that is not a side."""
+    sizes = getattr(node.layer, "shape", ())
+    if node.type != "reshape" or not 2 <= len(sizes) <= 4:
+        return
+    is_first = x.channels_first if x.spatial_rank else sizes[0] != sizes[1]
+    for first in (is_first, not is_first):
+        yield setting(Cause.MISSING_LETTERS, node, layout=layout_for(len(sizes), first))
+
+
 def wrong_rank(graph: Graph, failure: Failure) -> Iterator[Remedy]:
     """A kind, or a key with a value for each axis, meets another number of axes."""
     node, key, x = failure.node, failure.error.key or "", failure.shapes[0]
-    if isinstance(node.layer, Recurrent):
+    if node.type in RECURRENT:
         yield from _sequences_from_map(node, x)
         return
     values = getattr(node.layer, key, None)
     if key == "type":
+        sources = (tensor.producer for tensor in nearby(node.inputs[0]))
+        pool = next((source for source in sources if source.type.startswith("global_")), None)
+        if pool and not x.spatial_rank:
+            yield setting(Cause.MISSING_AXIS, pool, keep_dims=True)
         yield from _inputs_of_other_rank(node, x)
         yield setting(Cause.WRONG_SETTING, node, type=node.type)
     elif isinstance(values, tuple) and key not in ("order", "dtypes"):

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from convplan.geometry import Shape
 from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node, Role, Value
-from convplan.layers.attention import Attention
 from convplan.layers.dense import Dense
 from convplan.layers.norm import LayerNorm
-from convplan.lint.causes import channel_source, last_map, width_key
+from convplan.lint.causes import RECURRENT, channel_source, last_map, width_key
 from convplan.lint.changes import Cause, Remedy, SetInput, inserting, setting
 from convplan.lint.remedies.axes import swapped_before
 
@@ -66,9 +65,13 @@ def _fits_no_map(declared: int, source: Shape | None, x: Shape) -> bool:
 
 def missing_flatten(graph: Graph, failure: Failure) -> Iterator[Remedy]:
     node, x = failure.node, failure.shapes[0]
+    by_position = setting(Cause.WRONG_AXIS, node, axis="C")
+    if channel_source(node.inputs[0]).producer.type in ("dense", *RECURRENT):
+        yield by_position
     yield inserting(Cause.MISSING_FLATTEN, node, {"type": "flatten"})
     if x.sample.size > x.channels:
         yield inserting(Cause.MISSING_FLATTEN, node, {"type": "global_avg_pool"})
+        yield by_position
 
 
 def _nearest_multiple(size: int, factor: int) -> int:
@@ -83,8 +86,8 @@ def _nearest_divisor(size: int, wanted: int) -> int:
 
 def not_divisible(graph: Graph, failure: Failure) -> Iterator[Remedy]:
     node, x = failure.node, failure.shapes[0]
-    if isinstance(node.layer, Attention):
-        yield from _other_heads(node, node.layer.heads, x.channels)
+    if node.type == "attention":
+        yield from _other_heads(node, getattr(node.layer, "heads", 1), x.channels)
     elif node.type == "pixel_shuffle":
         cell = getattr(node.layer, "scale", 1) ** x.spatial_rank
         yield from other_width(node.inputs[0], _nearest_multiple(x.channels, cell))

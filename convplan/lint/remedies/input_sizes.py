@@ -6,7 +6,6 @@ from convplan.diagnostics import SpecError
 from convplan.graph.graph import Graph
 from convplan.lint.changes import Cause, Remedy, SetInput
 from convplan.planner.expansion import Expansion, Request
-from convplan.sizes.scan import scan_sizes
 from convplan.sizes.search import Found, find_sizes
 from convplan.sizes.trial import Demands, Inputs
 from convplan.spec.model import Spec
@@ -36,10 +35,14 @@ class WorkingSizes:
             found = find_sizes(request, inputs, Demands(), _BUDGET)
         except SpecError:
             return None
+        if found is not None:
+            return found
+        from convplan.sizes.scan import scan_sizes
+
         # Where there is no proof, the few sizes around the present one are tried.
         size, reach = inputs.axes[-1].size, min(_BUDGET // 10 // (len(graph.nodes) + 20), 32)
         span = range(max(size - reach, 1), size + reach + 1)
-        return found or scan_sizes(request, inputs, Demands(), span)
+        return scan_sizes(request, inputs, Demands(), span)
 
     @property
     def nearest(self) -> list[int] | None:

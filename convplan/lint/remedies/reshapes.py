@@ -7,7 +7,6 @@ from convplan.geometry import Dims, Shape
 from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node
 from convplan.layers.base import axis_position
-from convplan.layers.indexing import Split
 from convplan.lint.causes import channel_source, last_map
 from convplan.lint.changes import Cause, Remedy, Rewire, inserting, setting
 from convplan.lint.remedies.axes import transposition
@@ -45,9 +44,10 @@ def _with_arriving_size(pattern: Dims, x: Shape, node: Node) -> Iterator[Dims]:
         return
     for position, size in enumerate(pattern):
         axis = position if position < free else position - len(pattern)
-        if size > 0 and size not in x.dims and -len(x.dims) <= axis < len(x.dims):
+        has_axis = -len(x.dims) <= axis < len(x.dims) and x.dims[axis] > 1
+        if size > 0 and size not in x.dims and has_axis:
             yield _replaced(pattern, position, x.dims[axis])
-    if len(pattern) == 2:
+    if len(pattern) == 2 and x.channels > 1:
         yield _replaced(pattern, 1 - free, x.channels)
 
 
@@ -67,6 +67,8 @@ def _with_stale_size_mended(pattern: Dims, sizes: Dims, x: Shape, node: Node) ->
 
 
 def wrong_split(graph: Graph, failure: Failure) -> Iterator[Remedy]:
+    from convplan.layers.indexing import Split
+
     node, x = failure.node, failure.shapes[0]
     layer = node.layer
     if not isinstance(layer, Split) or failure.error.key == "keep_dims":

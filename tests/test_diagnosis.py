@@ -63,6 +63,8 @@ VIT = (ROOT / "specs" / "vit_b_16.toml").read_text(encoding="utf-8")
         ("8x4x4:CHW global_avg_pool conv:2,k=1", 0, {"keep_dims": True}),
         ("8x9:CL lstm:units=4 dense:2", 1, {"axis": "C"}),
         ("48:C reshape:3x4x4", 0, {"layout": "CHW"}),
+        ("4x8:CL conv:8,k=3,p=1,s=2 conv:8,k=1,s=2 add:from=conv1+conv2", 1, {"from": "input"}),
+        ("4x8:CL conv:4,k=3,p=1 conv:5,k=3,p=1 add:from=conv2+input", 1, {"filters": 4}),
         ("10x96:LC attention:heads=7", 0, {"heads": 8}),
         ("10x97:LC dense:97 attention:heads=8", 0, {"units": 96}),
         ("2x12x8x8:NCHW view:shape=[-1,1000]", 0, {"shape": [-1, 768]}),

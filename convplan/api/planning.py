@@ -91,7 +91,7 @@ def _checked(result: planned.Plan, found: tuple[Diagnostic, ...]) -> Checked:
 
 def plan(spec: SpecLike, **options: Unpack[Options]) -> Plan:
     """Plan a spec, or raise SpecError. It takes `input`, `batch`, `vars` and `limits`."""
-    checked = check(spec, **options)
+    checked = check(spec, fixes=False, **options)
     if checked.plan is None or not checked.ok:
         raise SpecError(checked.diagnostics)
     return checked.plan

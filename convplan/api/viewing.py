@@ -39,7 +39,7 @@ def _as_far_as_it_goes(spec: SpecLike | Plan, options: Options) -> Plan:
         if any(native(options).values()):
             raise CallError("a plan can't be changed; give the options with its spec")
         return spec
-    checked = check(spec, **options)
+    checked = check(spec, fixes=False, **options)
     if checked.plan is None:
         raise SpecError(checked.diagnostics)
     return checked.plan

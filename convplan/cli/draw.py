@@ -52,7 +52,7 @@ def command(
     form = form or format_of(output, FORMATS)
     if form is None and (extension := Path(output or "").suffix):
         raise CallError(f"draw writes .svg, .mmd and .dot files; for {extension}, give --format")
-    checked = check(spec, **options)
+    checked = check(spec, fixes=False, **options)
     if checked.plan is None:
         raise SpecError(checked.diagnostics)
     picture = draw(checked.plan, form or "svg", depth=depth, width=width)

@@ -140,7 +140,7 @@ def command(
 
     form = form or format_of(output, FORMATS) or "text"
     if len(specs) == 1:
-        checked = check(specs[0], **options)
+        checked = check(specs[0], fixes=form == "json", **options)
         show(checked, form, output, force, columns=columns, depth=depth, explain=explain)
         return
     if columns or depth is not None or explain:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from convplan.geometry import Shape, layout_for, one_or_all
+from convplan.geometry import Dims, Shape, layout_for, one_or_all
 from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node, Role
 from convplan.lint.causes import REARRANGING, RECURRENT, channel_source, nearby
@@ -103,7 +103,7 @@ def missing_letters(graph: Graph, failure: Failure) -> Iterator[Remedy]:
 
 def _layouts_for_reshape(node: Node, x: Shape) -> Iterator[Remedy]:
     """The channels stay at their end; in new sizes, they are at the end that is not a side."""
-    sizes = getattr(node.layer, "shape", ())
+    sizes: Dims = getattr(node.layer, "shape", ())
     if node.type != "reshape" or not 2 <= len(sizes) <= 4:
         return
     is_first = x.channels_first if x.spatial_rank else sizes[0] != sizes[1]

@@ -24,13 +24,13 @@ if TYPE_CHECKING:
     from convplan.api.solving import solve_fit as solve_fit
     from convplan.api.solving import solve_input as solve_input
     from convplan.api.solving import solve_layer as solve_layer
-    from convplan.api.viewing import Diff as Diff
     from convplan.api.viewing import diff as diff
     from convplan.api.viewing import draw as draw
     from convplan.api.viewing import html_report as html_report
     from convplan.diagnostics import CallError as CallError
     from convplan.diagnostics import Diagnostic as Diagnostic
     from convplan.diagnostics import SpecError as SpecError
+    from convplan.report.diff.result import Diff as Diff
     from convplan.spec.schema import schema as schema
 
 # Each name is imported on first use, so that no command pays for another's dependencies.
@@ -42,7 +42,8 @@ _MODULES = {
     "api.running": ("Run", "run"),
     "api.importing": ("from_keras", "from_torch", "import_model"),
     "api.exporting": ("export",),
-    "api.viewing": ("Diff", "diff", "draw", "html_report"),
+    "report.diff.result": ("Diff",),
+    "api.viewing": ("diff", "draw", "html_report"),
     "api.solving": ("new", "solve_fit", "solve_input", "solve_layer"),
     "spec.schema": ("schema",),
     "diagnostics": ("CallError", "Diagnostic", "SpecError"),

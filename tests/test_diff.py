@@ -36,7 +36,9 @@ def flattened(plan):
         keys = layer.settings.model_dump(exclude_unset=True, warnings=False)
         keys |= {"name": f"op_{n}", "from": [names[name] for name in layer.from_]}
         keys |= {k: names[v] for k in ("like", "weights_from") if (v := getattr(layer, k))}
-        layers.append(keys)
+        layers.append({key: value for key, value in keys.items() if value != []})
+        keys = layers[-1]
+        names |= {x.name: f"op_{n}.{x.port}" for x in layer.node.outputs if x.port}
         if keys.get("activation") != "prelu" and "activation" in keys:
             layers.append({"type": keys.pop("activation"), "name": f"act_{n}"})
         names[layer.name] = layers[-1]["name"]
@@ -98,6 +100,60 @@ def test_spelling_is_no_change(old, new):
 )
 def test_one_edit_is_one_change(old, new, edit):
     assert changes(old, new) == [edit]
+
+
+def test_a_reshape_counts_the_order_of_its_input():
+    reshape = " reshape:shape=2x2x8,layout=HWC max_pool:2"
+    plain = chain("4x4x2:HWC" + reshape)
+    assert not api.diff(plain, chain("4x4x2:HWC permute:layout=CHW" + reshape)).same
+    assert not api.diff(plain, chain("2x4x4:CHW" + reshape)).same
+    flat = [chain(f"{x} flatten{reshape}") for x in ("4x4x2:HWC", "2x4x4:CHW")]
+    assert not api.diff(*flat).same
+    assert api.diff(plain, chain("2x4x4:CHW permute:layout=HWC" + reshape)).same
+
+
+def test_a_numbered_axis_counts_as_the_letter_that_it_is():
+    first, last = "1x4x4x4:NCHW softmax:axis=", "1x4x4x4:NHWC softmax:axis="
+    assert api.diff(chain(first + "1"), chain(last + "3")).same
+    assert not api.diff(chain(first + "1"), chain(last + "1")).same
+
+
+@pytest.mark.parametrize(
+    ("layer", "key", "value"),
+    [
+        ({"type": "attention", "heads": 2}, "heads", 4),
+        ({"type": "lstm", "units": 2}, "single_bias", True),
+        ({"type": "reduce_sum", "axis": "L"}, "keep_dims", True),
+        ({"type": "roll", "axis": "L", "shift": 1}, "shift", 2),
+        ({"type": "power", "value": 2}, "value", 3),
+        ({"type": "cast", "to": "int8"}, "to", "uint8"),
+        ({"type": "dense", "units": 2}, "weight_dtype", "int8"),
+        ({"type": "dense", "units": 2}, "bias_dtype", "int32"),
+        ({"type": "transpose", "order": [0, 1], "layout": "LC"}, "order", [1, 0]),
+        ({"type": "pad", "axis": "L", "padding": 1}, "axis", "C"),
+        ({"type": "split", "sizes": [3, 5]}, "sizes", [3, 1, 4]),
+        ({"type": "constant", "shape": [2], "values": [1, 2]}, "values", [1, 3]),
+    ],
+)
+def test_every_key_counts(layer, key, value):
+    old, new = (chain("8x8:LC") | {"layers": [one]} for one in (layer, layer | {key: value}))
+    assert api.diff(old, old).same
+    assert not api.diff(old, new).same
+
+
+def test_the_type_of_an_input_and_the_part_of_a_split_count():
+    old = chain("8x8:LC split:parts=2,name=s relu:from=s.0")
+    assert changes(old, chain("8x8:LC split:parts=2,name=s relu:from=s.1"))[0][2] == "from"
+    typed = old | {"input": old["input"] | {"dtype": "uint8"}}
+    assert changes(old, typed) == [("changed", "input", "dtype")]
+
+
+def test_a_sum_may_be_nested_on_either_side():
+    layers = [{"type": name, "name": name, "from": "input"} for name in ("relu", "tanh", "abs")]
+    inner = {"type": "add", "name": "inner", "from": ["relu", "tanh"]}
+    nested = [*layers, inner, {"type": "add", "from": ["abs", "inner"]}]
+    flat = [*layers, {"type": "add", "from": ["relu", "tanh", "abs"]}]
+    assert api.diff(chain(IMAGE) | {"layers": nested}, chain(IMAGE) | {"layers": flat}).same
 
 
 def test_layout_and_a_batch_of_one_are_no_change():

@@ -4,8 +4,6 @@ import os
 from collections.abc import Sequence
 from typing import Unpack
 
-from click import unstyle
-
 from convplan.api.loading import Options, SpecLike, argument, names_python, open_network
 from convplan.api.models import ReadModel
 from convplan.api.native import native
@@ -14,24 +12,14 @@ from convplan.diagnostics import CallError, SpecError
 from convplan.report.columns import choose_columns
 from convplan.report.diagram.figure import MAX_WIDTH, WIDTH, render_svg
 from convplan.report.diagram.graphs import render_dot, render_mermaid
-from convplan.report.diff import changes
-from convplan.report.diff.render import render_markdown, render_text
+from convplan.report.diff.changes import compare
+from convplan.report.diff.result import Diff
 from convplan.report.page.document import render_page
 from convplan.spec.source import Source
 from convplan.text import suggest
 from convplan.values import Count, Natural
 
 _GRAPHS = {"mermaid": render_mermaid, "dot": render_dot}
-
-
-class Diff(changes.Diff):
-    """What changed between two networks. It prints as `convplan diff` does."""
-
-    def __str__(self) -> str:
-        return unstyle(render_text(self))
-
-    def to_markdown(self) -> str:
-        return render_markdown(self)
 
 
 def _as_far_as_it_goes(spec: SpecLike | Plan, options: Options) -> Plan:
@@ -120,4 +108,4 @@ def diff(old: SpecLike | Plan, new: SpecLike | Plan, **options: Unpack[Options])
         for spec in (old, new)
     )
     before, after = plan_each([old, new], options)
-    return Diff(**vars(changes.compare(before, after, exported=(first, second))))
+    return compare(before, after, exported=(first, second))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from convplan.geometry import Shape
 from convplan.graph.nodes import Group, Value
+from convplan.layers import Layer
 from convplan.planner.plan import Plan, PlannedLayer, UnplannedLayer
 
 SCREEN_ROWS = 30
@@ -210,7 +211,10 @@ def describe(row: Row) -> str:
     """What the row does: `conv 5×5 /2 relu`, or `bottleneck ×3`."""
     if row.group:
         return describe_group(row.group)
-    layer = row.layers[0]
-    activation = getattr(layer.settings, "activation", "identity")
-    words = [layer.type, layer.settings.summary(layer.input_shapes)]
+    return describe_layer(row.layers[0].settings, row.layers[0].input_shapes)
+
+
+def describe_layer(layer: Layer, inputs: Sequence[Shape]) -> str:
+    activation = getattr(layer, "activation", "identity")
+    words = [layer.type, layer.summary(inputs)]
     return " ".join(filter(None, [*words, activation.removeprefix("identity")]))

@@ -191,10 +191,15 @@ def _activation_as_key(rewriter: Rewriter, node: Node) -> Replacement:
         return None
     if node.computed or not rewriter.is_read_once(x) or x is not host.output:
         return None
-    if node.layer != _by_default(node.type) or (node.shape and node.output.dtype != x.dtype):
+    if not has_default_settings(node) or (node.shape and node.output.dtype != x.dtype):
         return None
     rewriter.amend(host, activation=node.type)
     return x
+
+
+def has_default_settings(node: Node) -> bool:
+    """Only such an activation can be the key of another layer."""
+    return node.layer == _by_default(node.type)
 
 
 @cache

@@ -1,11 +1,12 @@
 """From a framework's operators to the layers that a person would have written."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from convplan.geometry import Shape
 from convplan.graph.formulas import Size
 from convplan.graph.graph import Graph
-from convplan.graph.nodes import Value
+from convplan.graph.nodes import Node, Value
 from convplan.rewrite import (
     activations,
     arithmetic,
@@ -33,15 +34,22 @@ RULES = (
 
 def recognise(graph: Graph, drop_batch_axis: bool = False) -> Graph:
     """The same network in its plainest form, with the same figures, outputs and errors."""
-    plain = _Recogniser(graph).run()
+    plain = Recogniser(graph).run()
     return without_batch_axis(plain) if drop_batch_axis else plain
 
 
-class _Recogniser(Rewriter):
-    def __init__(self, source: Graph) -> None:
+class Recogniser(Rewriter):
+    """The pass behind `recognise`. Further rules are tried after its own."""
+
+    def __init__(
+        self,
+        source: Graph,
+        further_rules: Sequence[Rule] = (),
+        keeps_unread: Callable[[Node], bool] = has_cost,
+    ) -> None:
         self._wanted = letters.wanted_letters(source)
         name_axes = Rule(("view", "transpose"), partial(letters.name_axes, self._wanted))
-        super().__init__(source, (*RULES, name_axes), keeps_unread=has_cost)
+        super().__init__(source, (*RULES, name_axes, *further_rules), keeps_unread)
 
     def take_input(self, value: Value) -> Value:
         copy = super().take_input(value)

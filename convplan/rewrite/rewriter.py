@@ -84,6 +84,8 @@ class Rewriter(Builder):
         super().__init__(source.name, source.dtype)
         self.source = source
         self.sizes = AxisSizes()
+        self.renames = True
+        """Whether a layer such as `view1` gets another name when it gets another type."""
         self._rules = list(rules)
         self._rules_by_type: dict[str, list[Rule]] = {}
         self._keeps_unread = keeps_unread
@@ -154,7 +156,7 @@ class Rewriter(Builder):
     def instead(self, node: Node, type: str, inputs: Sequence[Value], **settings: Any) -> Node:
         """Add the layer that inherits a layer's name, place and weights. That one is dropped."""
         name = node.name
-        if type != node.type and _has_automatic_name(node):
+        if self.renames and type != node.type and _has_automatic_name(node):
             name = ""
         self._taken.discard(name)
         around = self.scope, self.origin

@@ -8,8 +8,9 @@ from operator import ne
 from typing import NamedTuple
 
 from convplan.diagnostics import CallError
+from convplan.graph.nodes import Node
 from convplan.report.diff.meaning import extent
-from convplan.report.diff.outline import Operation
+from convplan.report.diff.side import Side, given_path
 
 MAX_CELLS = 10_000_000
 """The most pairs of layers that are weighed."""
@@ -19,7 +20,7 @@ _LEAST_SLACK = 4
 _GAP, _KIND, _FIRST_SETTING, _SETTING, _NAME, _SHAPE = 100, 150, 35, 10, 20, 1
 _PAIRED, _REMOVED, _ADDED = range(3)
 
-Pair = tuple[Operation | None, Operation | None]
+Pair = tuple[Node | None, Node | None]
 
 
 class _Key(NamedTuple):
@@ -90,21 +91,25 @@ def _moves(old: Sequence[_Key], new: Sequence[_Key]) -> list[int]:
     return [_REMOVED] * n + [_ADDED] * m + path[::-1]
 
 
-def align(old: Sequence[Operation], new: Sequence[Operation]) -> list[Pair]:
+def _keys(side: Side, names: Sequence[str], shared: set[str]) -> list[_Key]:
+    keys = []
+    for node, name in zip(side.layers, names, strict=True):
+        assert node.shape, "only complete plans are compared"
+        meaning = side.meanings[node]
+        known_name = name if name in shared else ""
+        keys.append(_Key(meaning.effect, known_name, meaning.kind, extent(node.shape)))
+    return keys
+
+
+def align(old: Side, new: Side) -> list[Pair]:
     """Each layer once, in order: beside its counterpart, or beside None."""
-    names = [[op.given_name for op in ops] for ops in (old, new)]
+    old_names, new_names = (list(map(given_path, side.layers)) for side in (old, new))
     # A name that only one side has says nothing about which layer is which.
-    shared = set(names[0]) & set(names[1])
-    a, b = (
-        [
-            _Key(op.effect, name * (name in shared), op.kind, extent(op.shape))
-            for op, name in zip(ops, given, strict=True)
-        ]
-        for ops, given in zip((old, new), names, strict=True)
-    )
+    shared = set(old_names) & set(new_names)
+    a, b = _keys(old, old_names, shared), _keys(new, new_names, shared)
     head, tail = _common_ends(a, b)
     middle = _moves(a[head : len(a) - tail], b[head : len(b) - tail])
-    olds, news = iter(old), iter(new)
+    olds, news = iter(old.layers), iter(new.layers)
     return [
         (None if move == _ADDED else next(olds), None if move == _REMOVED else next(news))
         for move in [_PAIRED] * head + middle + [_PAIRED] * tail

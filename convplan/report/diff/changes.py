@@ -1,201 +1,195 @@
 """The changes from one plan to another."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
-from convplan.geometry import Shape
+from convplan.dtypes import INTEGERS
+from convplan.graph.graph import Graph
+from convplan.graph.nodes import Node, Value
 from convplan.planner.plan import Plan
 from convplan.report.diff.align import Pair, align
 from convplan.report.diff.meaning import extent
-from convplan.report.diff.normal import fold_norms, foldable_norms, normalised
-from convplan.report.diff.outline import Operation, Outline, as_written
-from convplan.text import count, dims
+from convplan.report.diff.normal import for_inference, with_folded_norms
+from convplan.report.diff.result import Change, Diff, Values, Verb
+from convplan.report.diff.side import Side, commutes
+from convplan.report.fold import describe_layer
+from convplan.text import dims
 
-Values = Mapping[str, tuple[Any, Any]]
-"""The old and the new value, by key."""
-Verb = Literal["added", "removed", "changed", "reshaped"]
+_Place = tuple[int, str]
+"""A tensor: the position of its layer among the pairs, and which of that layer's it is."""
 
 
-class Change(NamedTuple):
-    """A layer or input that differs. "reshaped" is only a result of changes before it."""
+def _pair_inputs(old: Sequence[Node], new: Sequence[Node]) -> list[Pair]:
+    """By name, and the rest by position."""
+    by_name, old_names = {node.name: node for node in new}, {node.name for node in old}
+    renamed = (node for node in new if node.name not in old_names)
+    pairs: list[Pair] = [(node, by_name.get(node.name) or next(renamed, None)) for node in old]
+    return pairs + [(None, node) for node in renamed]
 
-    change: Verb
-    name: str  # the new name, unless it was removed
-    old_name: str | None
-    type: str
-    description: str
-    old_shape: Shape | None
-    new_shape: Shape | None
+
+def _names(values: Iterable[Value]) -> list[str]:
+    return [value.name for value in values]
+
+
+def _lenders(node: Node) -> Any:
+    """A layer's `weights_from`, as a spec has it."""
+    if owner := node.shares:
+        return owner.name
+    return {weight: value.name for weight, value in node.borrowed.items()} or None
+
+
+class _Difference(NamedTuple):
+    verb: Verb
+    old: Node | None
+    new: Node | None
     settings: Values
 
-    def to_json(self) -> dict[str, Any]:
-        shapes = {"old_shape": self.old_shape, "new_shape": self.new_shape}
-        return {
-            **{key: getattr(self, key) for key in ("name", "old_name", "type", "description")},
-            **{key: x and list(x.dims) for key, x in shapes.items()},
-            "settings": _sides(self.settings),
-        }
 
+class _Reading:
+    """One way to see what changed: the layers of two sides in pairs."""
 
-def _sides(values: Values) -> dict[str, dict[str, Any]]:
-    return {key: {"old": old, "new": new} for key, (old, new) in values.items()}
-
-
-@dataclass(frozen=True, repr=False)
-class Diff:
-    old: Plan
-    new: Plan
-    changes: tuple[Change, ...]  # in the network's order
-    network: Values  # of outputs, dtype and batch, where they differ
-    notes: tuple[str, ...]
-
-    @property
-    def same(self) -> bool:
-        """Whether both are the same network, spelling apart."""
-        return not self.changes and not self.network
-
-    def __repr__(self) -> str:
-        return f"<Diff {self.old.name!r} to {self.new.name!r}: {self.summary}>"
-
-    @property
-    def summary(self) -> str:
-        counts = Counter[str](change.change for change in self.changes)
-        words = [f"{counts[v]:,} {v}" for v in ("added", "removed", "changed") if v in counts]
-        if "reshaped" in counts:
-            words.append(f"{count(counts['reshaped'], 'new shape')} downstream")
-        words += [f"other {key}" for key in self.network]
-        return ", ".join(words) or "the same network"
-
-    def to_json(self) -> dict[str, Any]:
-        lists: dict[str, list[Any]] = {"added": [], "removed": [], "changed": [], "reshaped": []}
-        for change in self.changes:
-            lists[change.change].append(change.to_json())
-        old, new = self.old.totals.to_json(), self.new.totals.to_json()
-        totals = _sides({key: (old[key], new[key]) for key in old if key != "peak_layer"})
-        for sides in totals.values():
-            if isinstance(sides["old"], int):
-                sides["change"] = sides["new"] - sides["old"]
-        names = {"old": self.old.name, "new": self.new.name, "same": self.same}
-        rest = {"network": _sides(self.network), "totals": totals, "notes": list(self.notes)}
-        return names | lists | rest
-
-
-class _Wiring:
-    """Whether old and new layers read the same tensors, looking through added and removed ones."""
-
-    def __init__(self, pairs: Iterable[Pair]) -> None:
-        self.place: dict[Operation, int] = {}
-        for position, (old, new) in enumerate(pairs):
-            for op in filter(None, (old, new)):
-                passed_on = op.sources and not (old and new)
-                self.place[op] = (
-                    max(map(self.place.__getitem__, op.sources)) if passed_on else position
-                )
-
-    def differs(self, old: Sequence[Operation], new: Sequence[Operation], commutes: bool) -> bool:
-        a, b = ([self.place[op] for op in ops] for ops in (old, new))
-        return sorted(a) != sorted(b) if commutes else a != b
-
-
-def _names(ops: Iterable[Operation]) -> list[str]:
-    return [op.name for op in ops]
-
-
-def _settings(old: Operation, new: Operation, wiring: _Wiring) -> Values:
-    values: dict[str, tuple[Any, Any]] = {}
-    if old.kind != new.kind:
-        values["type"] = old.kind, new.kind
-    if old.settings is not new.settings:
-        for key, a in old.settings.items():
-            if (b := new.settings.get(key)) and not a.agrees(b):
-                values[key] = a.written, b.written
-    if wiring.differs(old.sources, new.sources, new.commutes):
-        values["from"] = _names(old.sources), _names(new.sources)
-    owners = [[op.shares] if op.shares in wiring.place else [] for op in (old, new)]
-    if wiring.differs(owners[0], owners[1], False):
-        values["weights_from"] = old.shares and old.shares.name, new.shares and new.shares.name
-    return values
-
-
-def _changes(pairs: Iterable[Pair], wiring: _Wiring) -> Iterator[Change]:
-    for old, new in pairs:
-        verb: Verb = "added" if new else "removed"
-        settings: Values = {}
-        if old and new:
-            settings = _settings(old, new, wiring)
-            if not settings and (old.shape == new.shape or extent(old.shape) == extent(new.shape)):
-                continue
-            verb = "changed" if settings or not new.sources else "reshaped"
-        op = new or old
-        assert op
-        kind = op.row.layers[0].type if op.row else "input"
-        shapes = (old.shape if old else None, new.shape if new else None)
-        yield Change(
-            verb, op.name, old.name if old else None, kind, op.description, *shapes, settings
-        )
-
-
-def _pair_inputs(old: Sequence[Operation], new: Sequence[Operation]) -> list[Pair]:
-    """By name, and the rest by position."""
-    by_name, old_names = {op.name: op for op in new}, {op.name for op in old}
-    renamed = (op for op in new if op.name not in old_names)
-    pairs: list[Pair] = [(op, by_name.get(op.name) or next(renamed, None)) for op in old]
-    return pairs + [(None, op) for op in renamed]
-
-
-class _Reading(NamedTuple):
-    """One way to see what changed."""
-
-    changes: tuple[Change, ...]
-    outputs: Values
-
-    @classmethod
-    def of(cls, old: Outline, new: Outline) -> "_Reading":
-        pairs = _pair_inputs(old.inputs, new.inputs) + align(old.layers, new.layers)
-        wiring = _Wiring(pairs)
-        moved = wiring.differs(old.outputs, new.outputs, False)
-        outputs = {"outputs": (_names(old.outputs), _names(new.outputs))} if moved else {}
-        return cls(tuple(_changes(pairs, wiring)), outputs)
+    def __init__(self, old: Side, new: Side, inference: bool) -> None:
+        self._old, self._new, self._inference = old, new, inference
+        pairs = _pair_inputs(old.inputs, new.inputs) + align(old, new)
+        self._positions: dict[Node, int] = {}
+        self._passed_on: dict[Node, _Place] = {}
+        for position, pair in enumerate(pairs):
+            for side, node in zip((old, new), pair, strict=True):
+                if node and node.inputs and None in pair:
+                    self._passed_on[node] = max(self._places(side, node.inputs))
+                elif node:
+                    self._positions[node] = position
+        self.differences = [found for pair in pairs if (found := self._difference(*pair))]
+        self.outputs: Values = {}
+        if self._places(old, old.outputs) != self._places(new, new.outputs):
+            self.outputs = {"outputs": (_names(old.outputs), _names(new.outputs))}
 
     @property
     def edits(self) -> int:
-        return len(self.outputs) + sum(change.change != "reshaped" for change in self.changes)
+        return len(self.outputs) + sum(found.verb != "reshaped" for found in self.differences)
+
+    def _places(self, side: Side, values: Iterable[Value]) -> list[_Place]:
+        """Where tensors come from, looking through the layers that were added or removed."""
+        return [
+            self._passed_on.get(x.producer) or (self._positions[x.producer], x.port)
+            for x in side.meant(values)
+        ]
+
+    def _difference(self, old: Node | None, new: Node | None) -> _Difference | None:
+        if old is None or new is None:
+            return _Difference("added" if new else "removed", old, new, {})
+        assert old.shape
+        assert new.shape
+        settings = self._settings(old, new) | self._wiring(old, new)
+        if settings:
+            return _Difference("changed", old, new, settings)
+        if old.shape == new.shape or extent(old.shape) == extent(new.shape):
+            return None
+        return _Difference("reshaped" if new.inputs else "changed", old, new, {})
+
+    def _settings(self, old: Node, new: Node) -> dict[str, tuple[Any, Any]]:
+        before, after = self._old.meanings[old], self._new.meanings[new]
+        values: dict[str, tuple[Any, Any]] = {}
+        if before.kind != after.kind:
+            values["type"] = before.kind, after.kind
+        if old.layer is None and self._are_ids_of_any_width(old.output, new.output):
+            return values
+        for key, a in before.settings.items():
+            if (b := after.settings.get(key)) and not a.agrees(b):
+                values[key] = a.written, b.written
+        return values
+
+    def _are_ids_of_any_width(self, old: Value, new: Value) -> bool:
+        """Where a spec leaves the type of its token ids open, an exporter chooses one."""
+        are_stated = old in self._old.graph.input_dtypes and new in self._new.graph.input_dtypes
+        return self._inference and not are_stated and {old.dtype, new.dtype} <= INTEGERS.keys()
+
+    def _wiring(self, old: Node, new: Node) -> dict[str, tuple[Any, Any]]:
+        values: dict[str, tuple[Any, Any]] = {}
+        before, after = self._places(self._old, old.inputs), self._places(self._new, new.inputs)
+        if commutes(new):
+            before, after = sorted(before), sorted(after)
+        if before != after:
+            values["from"] = (
+                _names(self._old.meant(old.inputs)),
+                _names(self._new.meant(new.inputs)),
+            )
+        if self._borrowings(self._old, old) != self._borrowings(self._new, new):
+            values["weights_from"] = _lenders(old), _lenders(new)
+        return values
+
+    def _borrowings(self, side: Side, node: Node) -> object:
+        places = self._places(side, node.borrowed.values())
+        if node.shares:
+            return places[0][0]
+        return dict(zip(node.borrowed, places, strict=True))
 
 
-def _batch(x: Shape) -> int:
-    return x.dims[0] if x.batched else 1
+def _as_change(found: _Difference, old: Graph, new: Graph) -> Change:
+    """A difference in the words of the graphs as they were written."""
+    node, graph = (found.new, new) if found.new else (found.old, old)
+    assert node
+    if (value := graph.names.get(node.name)) and value.producer.name == node.name:
+        node = value.producer
+    return Change(
+        change=found.verb,
+        name=node.name,
+        old_name=found.old.name if found.old else None,
+        type=node.type,
+        description=describe_layer(node.layer, node.input_shapes) if node.layer else "input",
+        old_shape=found.old.shape if found.old else None,
+        new_shape=found.new.shape if found.new else None,
+        settings=found.settings,
+    )
 
 
-def compare(old: Plan, new: Plan, exported: tuple[bool, bool] = (False, False)) -> Diff:
-    """`exported` tells which of the two is a graph made for inference, as an ONNX file is."""
+def _as_exported(
+    graphs: Sequence[Graph], exported: tuple[bool, bool]
+) -> tuple[list[Graph], list[str]]:
+    """Both graphs without what an exporter would leave out, and notes that say so."""
     notes = []
-    inference = any(exported)
-    if inference and any(layer.type == "dropout" for layer in (*old.layers, *new.layers)):
+    if any(node.type == "dropout" for graph in graphs for node in graph.nodes):
         notes.append("dropout is left out, as it does nothing in an exported model")
-    outlines = [as_written(plan, inference) for plan in (old, new)]
-    has_norms = [any(foldable_norms(outline)) for outline in outlines]
+    plain = list(map(for_inference, graphs))
+    folded = list(map(with_folded_norms, plain))
     for side, other in ((0, 1), (1, 0)):
-        if exported[other] and has_norms[side] and not has_norms[other]:
-            outlines[side] = fold_norms(outlines[side])
+        if exported[other] and (graph := folded[side]) and not folded[other]:
+            plain[side] = graph
             notes.append(
                 "batch norms are taken as folded into the layers before them, as exporters do; "
                 "that changes the totals"
             )
-    # The written form gives the plainer account of an edit, and the normal form of a rewrite.
-    reading = _Reading.of(*outlines)
-    if reading.edits:
-        reading = min(reading, _Reading.of(*map(normalised, outlines)), key=lambda one: one.edits)
+    return plain, notes
+
+
+def _best_reading(old: Graph, new: Graph, inference: bool) -> _Reading:
+    """The written form gives the plainer account of an edit, and the normal form of a rewrite."""
+    written = _Reading(Side(old), Side(new), inference)
+    if not written.edits:
+        return written
+    before, after = (Side.in_normal_form(graph, inference) for graph in (old, new))
+    return min(written, _Reading(before, after, inference), key=lambda reading: reading.edits)
+
+
+def compare(old: Plan, new: Plan, exported: tuple[bool, bool] = (False, False)) -> Diff:
+    """`exported` tells which of the two is a graph made for inference, as an ONNX file is."""
+    inference = any(exported)
+    graphs, notes = [old.graph, new.graph], list[str]()
+    if inference:
+        graphs, notes = _as_exported(graphs, exported)
+    reading = _best_reading(graphs[0], graphs[1], inference)
+    changes = tuple(_as_change(found, old.graph, new.graph) for found in reading.differences)
+
     network: dict[str, tuple[Any, Any]] = dict(reading.outputs)
     if old.dtype != new.dtype:
         network["dtype"] = old.dtype, new.dtype
+    if not inference and old.totals.unused_params != new.totals.unused_params:
+        network["unused_params"] = old.totals.unused_params, new.totals.unused_params
     a, b = (next(iter(plan.inputs.values())) for plan in (old, new))
     if a.channels_first != b.channels_first and a.spatial_rank and b.spatial_rank:
         notes.append(f"shapes are {dims(a.layout)} in the old and {dims(b.layout)} in the new")
-    if (batches := (_batch(a), _batch(b)))[0] != batches[1]:
-        if inference:
-            notes.append("the totals are for batches of {} and {}".format(*batches))
-        else:
-            network["batch"] = batches
-    return Diff(old, new, reading.changes, network, tuple(notes))
+    if a.batch != b.batch and inference:
+        notes.append(f"the totals are for batches of {a.batch} and {b.batch}")
+    elif a.batch != b.batch:
+        network["batch"] = a.batch, b.batch
+    return Diff(old, new, changes, network, tuple(notes))

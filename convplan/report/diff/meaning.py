@@ -3,14 +3,21 @@
 from typing import Any, NamedTuple
 
 from convplan.geometry import Dims, Shape, one_or_all
+from convplan.graph.graph import Graph
+from convplan.graph.nodes import Node, Value
 from convplan.interop import lowering
 from convplan.layers import Layer
-from convplan.layers.base import axis_position
+from convplan.layers.axes import Expand, Transpose, View
+from convplan.layers.base import Weighted, axis_position, axis_positions
 from convplan.layers.conv import Conv, Convolution, ConvTranspose, DepthwiseConv
-from convplan.layers.pool import AdaptivePool, AvgPool, Pool
-from convplan.layers.reshape import Permute, Reshape, Slice
+from convplan.layers.indexing import Split
+from convplan.layers.norm import LayerNorm
+from convplan.layers.pool import AdaptivePool, AvgPool, GlobalPool, Pool
+from convplan.layers.reductions import Reduce
+from convplan.layers.reshape import Flatten, Permute, Reshape, Slice
 from convplan.layers.resize import Crop, Pad, Resize
 from convplan.layers.sliding import Sliding
+from convplan.layers.tensors import Held
 
 
 class Setting(NamedTuple):
@@ -26,13 +33,33 @@ class Setting(NamedTuple):
         return bool(self.effect == other.effect or self.written == other.written)
 
 
-Settings = dict[str, Setting]
-_NO_EFFECT = ("type", "in_channels", "in_features", "broadcast", "keep_dims")
-"""Checks, and keys that change nothing but axes of size 1."""
+class Meaning(NamedTuple):
+    kind: str
+    settings: dict[str, Setting]
+
+    @property
+    def effect(self) -> tuple[object, ...]:
+        return self.kind, *[setting.effect for setting in self.settings.values()]
+
+
+_NO_EFFECT = ("type", "in_channels", "in_features", "broadcast")
+"""Checks, and a key that only allows what the shapes then show."""
+_BY_POSITION = (
+    "view", "reshape", "transpose", "expand", "tile", "stack", "matmul", "einsum", "opaque",
+    "dot_product_attention",
+)  # fmt: skip
+"""The kinds whose result depends on where their inputs have the channels."""
+
+
+def _without_leading_ones(sizes: Dims) -> Dims:
+    first = next((position for position, size in enumerate(sizes) if size > 1), len(sizes))
+    return sizes[first:]
 
 
 def extent(x: Shape) -> tuple[Dims, int]:
     """A shape apart from its layout and its batch. A 1×1 map counts as flat."""
+    if not x.layout:
+        return _without_leading_ones(x.dims[:-1]), x.channels
     return () if set(x.spatial) == {1} else x.spatial, x.channels
 
 
@@ -45,6 +72,27 @@ def rounded(value: Any) -> Any:
     if isinstance(value, tuple) and value and isinstance(value[0], float):
         return one_or_all(map(rounded, value))
     return float(f"{value:.5g}") if isinstance(value, float) else value
+
+
+def only_lays_out(node: Node) -> bool:
+    """Whether a layer changes only how a tensor is laid out, if that."""
+    layer, y = node.layer, node.shape
+    if len(node.inputs) != 1 or y is None or len(node.outputs) > 1:
+        return False
+    x = node.input_shapes[0]
+    if isinstance(layer, View) and x.dims == y.dims and not (x.layout and y.layout):
+        return not x.channels_first and not y.channels_first
+    if x.size != y.size or extent(x) != extent(y):
+        return False
+    is_flat = not extent(x)[0]
+    if isinstance(layer, Permute | Transpose):
+        sources = layer.spatial_sources(x, y)
+        return x.batch == y.batch and (is_flat or sources == list(range(y.spatial_rank)))
+    if isinstance(layer, Flatten | Reshape | View):
+        return is_flat or x.channels == 1 or x.channels_first == y.channels_first
+    if isinstance(layer, Pool):
+        return all(window.kernel == window.stride == 1 for window in layer.windows(x))
+    return isinstance(layer, AdaptivePool | GlobalPool | Resize | Slice) or node.type == "identity"
 
 
 def _window_effects(layer: Sliding, x: Shape) -> dict[str, Any]:
@@ -65,46 +113,143 @@ def _window_effects(layer: Sliding, x: Shape) -> dict[str, Any]:
     }
 
 
-def _effects(layer: Layer, x: Shape, y: Shape) -> dict[str, Any]:
-    """For each key that can be spelled in several ways, what it does to this input."""
-    if isinstance(layer, Sliding):
-        return _window_effects(layer, x)
-    if isinstance(layer, Resize):
-        target = tuple(layer.margins(x, y)) if isinstance(layer, Pad | Crop) else y.spatial
-        return dict.fromkeys(("size", "like", "padding", "margin", "scale"), target)
-    if isinstance(layer, AdaptivePool):
-        return {"size": y.spatial}
-    if isinstance(layer, Reshape):
+def _axis_effect(position: int, x: Shape) -> int:
+    """An axis's place from the end, with the channels last. One source's L is another's T."""
+    if not x.layout:
+        return position - len(x.dims)
+    letters = "N" + x.axes + "C"
+    return letters.index(x.layout[position]) - len(letters)
+
+
+def _axis_setting(node: Node, x: Shape) -> Setting:
+    """A number is shown as the letter that it stands for, which depends on the layout."""
+    layer = node.layer
+    if node.type in ("concat", "stack"):
+        assert node.shape
+        x = node.shape
+    axes = vars(layer)["axis"]
+    positions = axis_positions("C" if axes is None else axes, x)
+    if isinstance(layer, Reduce | LayerNorm):  # their order does not matter
+        positions = tuple(sorted(positions, key=lambda position: _axis_effect(position, x)))
+    names = [x.layout[position] if x.layout else position - len(x.dims) for position in positions]
+    return Setting(one_or_all(names), tuple(_axis_effect(position, x) for position in positions))
+
+
+def _pad_effect(layer: Pad, x: Shape, y: Shape) -> object:
+    margins = layer.margins_by_position(x, y).items()
+    return tuple(
+        sorted((_axis_effect(position, x), pair) for position, pair in margins if any(pair))
+    )
+
+
+def _order_effect(layer: Transpose, x: Shape) -> Dims:
+    """Counted from the end, and without the axes in front that stay, such as a batch axis."""
+    order = layer.permutation(x)
+    first = next((axis for axis, source in enumerate(order) if axis != source), len(order))
+    return tuple(source - len(order) for source in order[first:])
+
+
+def _rearranging_effects(layer: Layer, x: Shape, y: Shape) -> dict[str, Any]:
+    if isinstance(layer, Reshape | View | Expand | Held):
         return dict.fromkeys(("shape", "layout"), extent(y))
     if isinstance(layer, Permute):
         return dict.fromkeys(("order", "layout"), tuple(layer.spatial_sources(x, y) or ()))
-    effects: dict[str, Any] = {}
-    if hasattr(layer, "axis"):  # one source's L is another's T
-        effects["axis"] = (x.axes + "NC").index(layer.axis or "C")
+    if isinstance(layer, Transpose):
+        return {"order": _order_effect(layer, x), "layout": y.channels_first}
+    if isinstance(layer, Split):
+        return dict.fromkeys(("parts", "sizes"), layer.lengths(x))
     if isinstance(layer, Slice):
         taken = sliced(layer, x)
-        effects |= {"start": taken[0], "stop": taken[-1], "step": len(taken) > 1 and taken.step}
-    return effects
+        return {"start": taken[0], "stop": taken[-1], "step": len(taken) > 1 and taken.step}
+    return {}
 
 
-def meaning(layer: Layer, x: Shape, y: Shape) -> tuple[str, Settings]:
-    """A layer's kind and settings. A depthwise convolution counts as a convolution."""
-    kind, written = layer.type, {k: v for k, v in vars(layer).items() if k not in _NO_EFFECT}
+def _effects(layer: Layer, x: Shape, y: Shape) -> dict[str, Any]:
+    """For each key that can be spelled in several ways, what it does to this input."""
+    if isinstance(layer, Convolution | Pool):
+        return _window_effects(layer, x)
+    if isinstance(layer, Pad):
+        return dict.fromkeys(("size", "like", "padding", "axis"), _pad_effect(layer, x, y))
+    if isinstance(layer, Crop):
+        return dict.fromkeys(("size", "like", "margin"), tuple(layer.margins(x, y)))
+    if isinstance(layer, Resize | AdaptivePool):
+        return dict.fromkeys(("size", "like", "scale"), y.spatial)
+    return _rearranging_effects(layer, x, y)
+
+
+def _written(node: Node, network_dtype: str) -> dict[str, Any]:
+    """The keys that count, with the defaults that follow from others filled in."""
+    layer = node.layer
+    written = {key: value for key, value in vars(layer).items() if key not in _NO_EFFECT}
     if "like" in written:  # the name is no part of the meaning
         written["like"] = written["like"] and "another layer"
     if isinstance(layer, Pool):
         written["stride"] = layer.stride or layer.kernel
     if isinstance(layer, AvgPool):
         written["count_include_pad"] = layer.counts_padding
-    effects = _effects(layer, x, y)
-    settings = {k: Setting(v, effects.get(k, rounded(v))) for k, v in written.items()}
+    if isinstance(layer, GlobalPool):
+        del written["keep_dims"]
+    if isinstance(layer, LayerNorm):
+        del written["sizes"]
+    if isinstance(layer, Weighted) and layer.bias_dtype == (layer.weight_dtype or network_dtype):
+        written["bias_dtype"] = None
+    for key in ("weight_dtype", "dtype", "to"):
+        if written.get(key) == network_dtype:
+            written[key] = None
+    return written
+
+
+def _channels_at(x: Shape) -> str:
+    """Where a tensor has its channels. Last stands in where that makes no difference."""
+    matters = x.channels > 1 and extent(x)[0]
+    return "first" if matters and x.channels_first else "last"
+
+
+def _channel_order(node: Node, arriving: Shape) -> str:
+    """For a kind that goes by position: where its inputs, and a reshape's result, have channels."""
+    assert node.shape
+    if node.type not in ("view", "reshape"):
+        return ", ".join(map(_channels_at, node.input_shapes))
+    ends = _channels_at(arriving), _channels_at(node.shape)
+    keeps_channels = arriving.channels == node.shape.channels and ends[0] == ends[1]
+    is_from_features = bool(arriving.layout) and not extent(arriving)[0]
+    return "any" if keeps_channels or is_from_features else " to ".join(ends)
+
+
+def _group_settings(layer: Layer, x: Shape) -> dict[str, Setting]:
+    """A depthwise convolution's filters and groups follow its input."""
     if isinstance(layer, DepthwiseConv):
-        # Its filters and groups follow its input, so only the multiplier is its own.
         filters, groups = layer.grouping(x)
+        return {
+            "filters": Setting(f"{layer.multiplier} per channel", filters),
+            "groups": Setting("one per channel", groups),
+        }
+    if isinstance(layer, Conv) and layer.groups == x.channels > 1:
+        return {"groups": Setting("one per channel", layer.groups)}
+    return {}
+
+
+def meaning(node: Node, arriving: Value | None, network_dtype: str) -> Meaning:
+    """A layer's kind and settings. `arriving` is its first input, before any flatten."""
+    layer, y = node.layer, node.shape
+    assert layer
+    assert y
+    x = node.input_shapes[0] if node.inputs else y
+    effects, written = _effects(layer, x, y), _written(node, network_dtype)
+    settings = {key: Setting(v, effects.get(key, rounded(v))) for key, v in written.items()}
+    if "axis" in settings and "axis" not in effects:
+        settings["axis"] = _axis_setting(node, x)
+    if node.type in _BY_POSITION and arriving and arriving.shape:
+        order = _channel_order(node, arriving.shape)
+        settings["channels"] = Setting(order, order)
+    settings |= _group_settings(layer, x)
+    if isinstance(layer, DepthwiseConv):
         del settings["multiplier"]
-        settings["filters"] = Setting(f"{layer.multiplier} per channel", filters)
-        settings["groups"] = Setting("one per channel", groups)
-        kind = "conv"
-    elif isinstance(layer, Conv) and layer.groups == x.channels > 1:
-        settings["groups"] = Setting("one per channel", layer.groups)
-    return kind, dict(sorted(settings.items()))
+        return Meaning("conv", dict(sorted(settings.items())))
+    return Meaning(node.type, dict(sorted(settings.items())))
+
+
+def input_meaning(x: Value, graph: Graph) -> Meaning:
+    """A type that follows the network's agrees with any other that does."""
+    is_own = x in graph.input_dtypes and x.dtype != graph.dtype
+    return Meaning("input", {"dtype": Setting(x.dtype, x.dtype if is_own else None)})

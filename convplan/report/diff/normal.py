@@ -1,185 +1,226 @@
-"""A normal form, in which the ways that specs and exporters write one network come out alike."""
+"""A normal form, in which the ways that specs and exporters write one network come out alike.
+
+It is what `recognise` makes, and more: these rules need to hold only at the present size.
+"""
 
 from collections.abc import Iterator
-from functools import lru_cache
-from itertools import chain
-from zlib import crc32
+from functools import partial
 
-from convplan.geometry import Shape
+from convplan.graph.graph import Graph
+from convplan.graph.nodes import Node, Value
 from convplan.interop import lowering
-from convplan.layers import KINDS, Layer
-from convplan.layers.activation import Activation, Clip
-from convplan.layers.pool import AdaptivePool, GlobalPool, Pool
-from convplan.layers.reshape import Flatten, Permute, Reshape, Slice
-from convplan.layers.resize import Resize
-from convplan.report.diff.meaning import Setting, extent, meaning, rounded, sliced
-from convplan.report.diff.outline import Operation, Outline
+from convplan.layers.activation import FLOPS_PER_VALUE, Activated, Prelu
+from convplan.layers.base import axis_position
+from convplan.layers.conv import Projection
+from convplan.layers.norm import Rescale
+from convplan.layers.pool import Pool
+from convplan.layers.reshape import Slice
+from convplan.layers.resize import Crop, Pad
+from convplan.report.diff.meaning import extent, only_lays_out, rounded, sliced
+from convplan.rewrite.activations import has_default_settings
+from convplan.rewrite.letters import in_place_of
+from convplan.rewrite.recognise import Recogniser
+from convplan.rewrite.rewriter import Replacement, Rewriter, Rule, settings_of
 
 _MOST_PARTS = 128  # keeps a long chain of concats from taking quadratic time
-_NO_ACTIVATION = {"activation": Setting("identity", "identity")}
+_ASSOCIATIVE = ("add", "multiply", "maximum")
+_POOLS = ("avg_pool", "max_pool")
+_ADAPTIVE_POOLS = ("adaptive_avg_pool", "adaptive_max_pool")
 
 
-def _is_bare(op: Operation) -> bool:
-    return "activation" in op.settings and op.settings["activation"].effect == "identity"
+def _is_bare(node: Node) -> bool:
+    return isinstance(node.layer, Activated) and node.layer.activation == "identity"
 
 
-def foldable_norms(outline: Outline) -> Iterator[tuple[Operation, Operation]]:
-    """Each convolution or dense layer whose batch norm an exporter could fold into it."""
-    for first, op in outline.followers():
-        if op.kind == "batch_norm" and "bias" in first.settings and _is_bare(first):
-            yield first, op
+def _bare_source(rewriter: Rewriter, node: Node) -> Node | None:
+    """The layer without an activation whose result, however it is laid out, only this one reads."""
+    x = node.inputs[0]
+    while rewriter.is_read_once(x) and only_lays_out(x.producer):
+        x = x.producer.inputs[0]
+    return x.producer if rewriter.is_read_once(x) and _is_bare(x.producer) else None
 
 
-def fold_norms(outline: Outline) -> Outline:
-    pairs = list(foldable_norms(outline))
-    for first, norm in pairs:
-        first.amend(bias=Setting(True, True), activation=norm.settings["activation"])
-    return outline.without(norm for _, norm in pairs)
+def _pass_on(rewriter: Rewriter, node: Node) -> Replacement:
+    return node.inputs[0]
 
 
-def _does_nothing(layer: Layer, x: Shape, y: Shape) -> bool:
-    """Whether it changes only how a tensor is laid out, if that."""
-    if extent(x) != extent(y) or x.size != y.size:
-        return False
-    is_flat = not extent(x)[0]
-    if isinstance(layer, Permute):
-        return is_flat or layer.spatial_sources(x, y) == list(range(y.spatial_rank))
-    if isinstance(layer, Flatten | Reshape):
-        return is_flat or x.channels == 1 or x.channels_first == y.channels_first
+def for_inference(graph: Graph) -> Graph:
+    """The graph without dropout, and without the layers that lead to no output."""
+    return Rewriter(graph, [Rule(("dropout",), _pass_on)], keeps_unread=lambda _: False).run()
+
+
+def _fold_norm(rewriter: Rewriter, node: Node) -> Replacement:
+    host = _bare_source(rewriter, node)
+    if host is None or not isinstance(host.layer, Projection):
+        return None
+    rewriter.amend(host, bias=True, activation=vars(node.layer)["activation"])
+    return node.inputs[0]
+
+
+def with_folded_norms(graph: Graph) -> Graph | None:
+    """Each batch norm in the layer before it, as exporters have it. None if there is none such."""
+    folded = Rewriter(graph, [Rule(("batch_norm",), _fold_norm)]).run()
+    return folded if len(folded.nodes) < len(graph.nodes) else None
+
+
+def _drop_idle(rewriter: Rewriter, node: Node) -> Replacement:
+    return node.inputs[0] if only_lays_out(node) and node.inputs[0].shape == node.shape else None
+
+
+def _plainest_pool(rewriter: Rewriter, node: Node) -> Replacement:
+    """A pool of the whole map is global, and an adaptive one with even windows slides."""
+    layer, x, y = node.layer, node.input_shapes[0], node.shape
+    assert y
+    type = node.type.removeprefix("adaptive_")
     if isinstance(layer, Pool):
-        return all(w.kernel == w.stride == 1 for w in layer.windows(x))
-    return isinstance(layer, AdaptivePool | GlobalPool | Resize | Slice) or layer.type == "identity"
+        kernel = tuple(window.kernel for window in layer.windows(x))
+        if kernel != x.spatial or any(map(lowering.is_padded, lowering.pool_margins(layer, x))):
+            return None
+    if set(y.spatial) == {1}:
+        return rewriter.instead(node, f"global_{type}", node.inputs, keep_dims=True).output
+    windows = [window for window in map(lowering.even_windows, x.spatial, y.spatial) if window]
+    if isinstance(layer, Pool) or len(windows) < x.spatial_rank:
+        return None
+    kernel, stride = zip(*windows, strict=True)
+    return rewriter.instead(node, type, node.inputs, kernel=kernel, stride=stride).output
 
 
-def _become(op: Operation, kind: str, **keys: object) -> None:
-    layer = KINDS[kind].model_construct(None, type=kind, **keys)
-    op.kind, op.settings = meaning(layer, op.planned[1], op.shape)
+def _plainest_reshape(rewriter: Rewriter, node: Node) -> Replacement:
+    """A view that keeps the batch is a reshape, and one to flat features a flatten."""
+    x, y = node.input_shapes[0], node.shape
+    assert y
+    if not x.layout or only_lays_out(node):
+        return None
+    is_flat = y.dims == (*x.dims[:1], x.sample.size) if x.batched else y.dims == (x.size,)
+    if is_flat and not y.spatial_rank:
+        return in_place_of(rewriter, node, rewriter.instead(node, "flatten", node.inputs))
+    if node.type == "view" and y.layout and (x.batched, x.batch) == (y.batched, y.batch):
+        sample = y.sample
+        heir = rewriter.instead(
+            node, "reshape", node.inputs, shape=sample.dims, layout=sample.layout
+        )
+        return heir.output
+    return None
 
 
-def _simplify(op: Operation) -> None:
-    """Where two kinds can do the same, one stands for both."""
-    layer, x, y = op.planned
-    pool = "avg_pool" if "avg" in op.kind else "max_pool"
-    if isinstance(layer, AdaptivePool):
-        windows = [w for w in map(lowering.even_windows, x.spatial, y.spatial) if w]
-        if not extent(y)[0]:
-            _become(op, f"global_{pool}")
-        elif len(windows) == x.spatial_rank:
-            kernel, stride = zip(*windows, strict=True)
-            _become(op, pool, kernel=kernel, stride=stride)
-    elif isinstance(layer, Pool) and not extent(y)[0]:
-        kernel = tuple(w.kernel for w in layer.windows(x))
-        if kernel == x.spatial and not any(
-            map(lowering.is_padded, lowering.pool_margins(layer, x))
-        ):
-            _become(op, f"global_{pool}")
-    elif isinstance(layer, Reshape) and not y.spatial_rank:
-        _become(op, "flatten")
-    elif isinstance(layer, Clip) and (layer.min, layer.max) == (0, 6):
-        _become(op, "relu6")
-    elif isinstance(layer, Slice) and layer.axis in tuple(x.axes) and layer.step == 1:
-        kept = sliced(layer, x)
-        sizes = zip(x.axes, x.spatial, strict=True)
-        cuts = [(kept.start, n - kept.stop) if a == layer.axis else (0, 0) for a, n in sizes]
-        _become(op, "crop", margin=tuple(cuts))
+def _slice_as_crop(rewriter: Rewriter, node: Node) -> Replacement:
+    layer, x = node.layer, node.input_shapes[0]
+    assert isinstance(layer, Slice)
+    if not x.layout or layer.step != 1:
+        return None
+    letter, kept = x.layout[axis_position(layer.axis, x)], sliced(layer, x)
+    if letter not in x.axes:
+        return None
+    sizes = zip(x.axes, x.spatial, strict=True)
+    margin = tuple((kept.start, n - kept.stop) if axis == letter else (0, 0) for axis, n in sizes)
+    return rewriter.instead(node, "crop", node.inputs, margin=margin).output
 
 
-def _merge_crops(outline: Outline) -> Iterator[Operation]:
-    for first, op in outline.followers():
-        if first.kind == op.kind == "crop":
-            axes = zip(first.settings["margin"].effect, op.settings["margin"].effect, strict=True)
-            _become(op, "crop", margin=tuple((a[0] + b[0], a[1] + b[1]) for a, b in axes))
-            yield first
+def _margins_in_numbers(rewriter: Rewriter, node: Node) -> Replacement:
+    layer = node.layer
+    assert isinstance(layer, Pad | Crop)
+    assert node.shape
+    if getattr(layer, "axis", None) is not None or not (layer.size or layer.like or node.computed):
+        return None
+    key = "padding" if node.type == "pad" else "margin"
+    changes = {"size": None, key: tuple(layer.margins(node.input_shapes[0], node.shape))}
+    return rewriter.instead(node, node.type, node.inputs, **settings_of(node) | changes).output
 
 
-def _merge_sums(outline: Outline) -> Outline:
-    """(a + b) + c as one sum, and so for products and maxima."""
-    readers, merged = outline.readers(), set()
-    for op in outline.layers:
-        first = op.sources[0]
-        alike = op.commutes and op.kind == first.kind != "average"
-        if alike and _is_bare(first) and readers[first] == 1:
-            first.sources += op.sources[1:]  # in place, or a long sum would take quadratic time
-            op.sources = first.sources
-            merged.add(first)
-    layers = [op for op in outline.layers if op not in merged]
-    return Outline(outline.inputs, layers, outline.outputs)
+def _activation_as_key(rewriter: Rewriter, node: Node) -> Replacement:
+    """Also where the layout changes in between, and for a prelu."""
+    host = _bare_source(rewriter, node)
+    if host is None or node.borrowed or node.weights_in_use or not has_default_settings(node):
+        return None
+    if isinstance(node.layer, Prelu) and host.borrowed:
+        return None
+    before, after = host.shape, node.shape
+    if "softmax" in node.type and not (before and after and extent(before) == extent(after)):
+        return None
+    rewriter.amend(host, activation=node.type)
+    return node.inputs[0]
 
 
-def _merge_concats(outline: Outline) -> Outline:
+_RULES = (
+    Rule((), _drop_idle),
+    Rule((*_POOLS, *_ADAPTIVE_POOLS), _plainest_pool),
+    Rule(("view", "reshape"), _plainest_reshape),
+    Rule(("slice",), _slice_as_crop),
+    Rule(("pad", "crop"), _margins_in_numbers),
+    Rule(tuple(FLOPS_PER_VALUE.keys() - {"identity", "clip"}), _activation_as_key),
+)
+
+
+def _inner_sums(graph: Graph) -> set[str]:
+    """The sums, products and maxima that are only a part of the next, by name."""
+    outputs, inner = set(graph.outputs.values()), set()
+    for value, readers in graph.readers().items():
+        node = value.producer
+        if node.type not in _ASSOCIATIVE or not _is_bare(node) or value in outputs:
+            continue
+        if len(readers) == 1 and readers[0].type == node.type and value in readers[0].inputs:
+            layouts = {x.layout for x in (*node.input_shapes, *readers[0].input_shapes)}
+            if len(layouts) == 1:
+                inner.add(node.name)
+    return inner
+
+
+def _terms(node: Node, inner: set[str]) -> Iterator[Value]:
+    pending = list(reversed(node.inputs))
+    while pending:
+        x = pending.pop()
+        if x.producer.name in inner:
+            pending += reversed(x.producer.inputs)
+        else:
+            yield x
+
+
+def _merge_sums(inner: set[str], rewriter: Rewriter, node: Node) -> Replacement:
+    """Only the outermost takes in the others, or a long sum would take quadratic time."""
+    if node.name in inner or not any(x.producer.name in inner for x in node.inputs):
+        return None
+    settings = settings_of(node) | {"broadcast": True}
+    return rewriter.instead(node, node.type, list(_terms(node, inner)), **settings).output
+
+
+def _merge_concats(rewriter: Rewriter, node: Node) -> Replacement:
     """A concat of concats as one of all their parts: a DenseNet is written either way."""
-    read_before = outline.readers()
-    for op in outline.layers:
-        if op.kind == "concat":
-            bare = Operation("", "concat", op.shape, op.settings | _NO_ACTIVATION).effect
-            parts = [one.sources if one.effect == bare else [one] for one in op.sources]
-            if sum(map(len, parts)) <= _MOST_PARTS:
-                op.sources = list(chain.from_iterable(parts))
-    read = outline.readers()
-    layers = [op for op in outline.layers if op in read or op not in read_before]
-    return Outline(outline.inputs, layers, outline.outputs)
+
+    def along(concat: Node) -> tuple[str, int]:
+        assert concat.shape
+        return concat.shape.layout, axis_position(vars(concat.layer)["axis"], concat.shape)
+
+    parts: list[Value] = []
+    for x in node.inputs:
+        source = x.producer
+        is_alike = source.type == "concat" and _is_bare(source) and along(source) == along(node)
+        parts += source.inputs if is_alike else [x]
+    if not len(node.inputs) < len(parts) <= _MOST_PARTS:
+        return None
+    return rewriter.instead(node, "concat", parts, **settings_of(node)).output
 
 
-def _merge_averages(outline: Outline) -> Iterator[Operation]:
-    for first, op in outline.followers():
-        if (first.kind, op.kind) == ("add", "rescale") and _is_bare(first):
-            line = op.settings["scale"].effect, op.settings["offset"].effect
-            if line == (rounded(1 / len(first.sources)), 0):
-                first.kind = "average"
-                first.amend(activation=op.settings["activation"])
-                yield op
+def _sum_as_average(rewriter: Rewriter, node: Node) -> Replacement:
+    line, total = node.layer, rewriter.replaceable(node.inputs[0], "add")
+    assert isinstance(line, Rescale)
+    if total is None or not _is_bare(total):
+        return None
+    if (rounded(line.scale), rounded(line.offset)) != (rounded(1 / len(total.inputs)), 0):
+        return None
+    settings = settings_of(total) | {"activation": line.activation}
+    return rewriter.instead(total, "average", total.inputs, **settings).output
 
 
-@lru_cache
-def _default_effect(kind: str, x: Shape) -> tuple[object, ...]:
-    return Operation("", kind, x, meaning(KINDS[kind](type=kind), x, x)[1]).effect
-
-
-def _merge_activations(outline: Outline) -> Iterator[Operation]:
-    """Only an activation with its default settings can be the key of another layer."""
-    for first, op in outline.followers():
-        is_function = isinstance(op.planned[0], Activation) and op.kind != "clip"
-        if is_function and _is_bare(first) and op.effect == _default_effect(op.kind, op.shape):
-            first.amend(activation=Setting(op.kind, op.kind))
-            yield op
-
-
-def _merge_pads(outline: Outline) -> Iterator[Operation]:
-    for first, op in outline.followers():
-        if (first.kind, op.kind) == ("pad", "conv") and not op.settings["padding_mode"].effect:
-            pads, mode = first.settings["padding"].effect, first.settings["mode"]
-            if not first.settings["value"].effect:
-                op.amend(padding=Setting(pads, pads), padding_mode=mode)
-                yield first
-
-
-def _in_graph_order(outline: Outline) -> Outline:
-    """The layers in an order that depends on the wiring alone: each branch whole, longest first."""
-    # For each tensor: the longest way to it, and a checksum of all that leads to it.
-    marks = dict.fromkeys(outline.inputs, (0, 0))
-    for op in outline.layers:
-        if op.commutes:
-            op.sources.sort(key=marks.__getitem__, reverse=True)
-        before = [marks[source] for source in op.sources]
-        marks[op] = max(before)[0] + 1, crc32(repr([op.effect, before]).encode())
-    seen, ordered = set(outline.inputs), []
-    stack = [(op, False) for op in (*outline.layers[::-1], *outline.outputs[::-1])]
-    while stack:
-        op, ready = stack.pop()
-        if ready:
-            ordered.append(op)
-        elif op not in seen:
-            seen.add(op)
-            stack += [(op, True), *((source, False) for source in reversed(op.sources))]
-    return Outline(outline.inputs, ordered, outline.outputs)
-
-
-def normalised(outline: Outline) -> Outline:
-    """The normal form. It is made of the same operations, which it changes."""
-    outline = outline.without(op for op in outline.layers if _does_nothing(*op.planned))
-    for op in outline.layers:
-        _simplify(op)
-    outline = _merge_concats(_merge_sums(outline))
-    for merge in (_merge_crops, _merge_averages, _merge_activations, _merge_pads):
-        outline = outline.without(merge(outline))
-    return _in_graph_order(outline)
+def normal_form(graph: Graph) -> Graph:
+    """Its layers keep their names, so that a change can be told in the words of the spec."""
+    recogniser = Recogniser(graph, _RULES, keeps_unread=lambda _: True)
+    recogniser.renames = False
+    plain = recogniser.run()
+    joins = (
+        Rule(_ASSOCIATIVE, partial(_merge_sums, _inner_sums(plain))),
+        Rule(("concat",), _merge_concats),
+        Rule(("rescale",), _sum_as_average),
+    )
+    merger = Rewriter(plain, joins)
+    merger.renames = False
+    return merger.run()

@@ -1,15 +1,19 @@
 """A diff for a terminal, and for a comment on a pull request."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from click import style
 
 from convplan.report.compare import FIGURES, growth, total_cell
-from convplan.report.diff.changes import Change, Diff, Values
 from convplan.report.diff.meaning import extent
 from convplan.report.grid import as_text, grid
 from convplan.report.incomplete import UNKNOWN
 from convplan.text import dims, printable, quoted
+
+if TYPE_CHECKING:
+    from convplan.report.diff.result import Change, Diff, Values
 
 _MARKS = {"added": "+", "removed": "-", "changed": "~", "reshaped": " "}
 _COLOURS = {"added": "green", "removed": "red", "changed": "yellow", "reshaped": None}

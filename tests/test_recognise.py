@@ -150,6 +150,12 @@ def tokens(m, x):
     return m.global_avg_pool(m.as_map(m.linear(x, 3), channels_first=False))
 
 
+def class_token(m, x):
+    x = m.transpose(m.view(x, shape=(0, 0, -1)), order=(0, 2, 1))
+    token = m.expand(m.learned(1, 1, 4), shape=(m.size(x, 0), -1, -1))
+    return m.plus(m.concat([token, x], axis=1), m.learned(1, 25, 4))
+
+
 def there_and_back(m, x):
     x = m.linear(m.layer_norm(m.transpose(x, order=(0, 2, 3, 1)), axis=-1, **UNLEARNED), 5)
     return m.transpose(m.gelu(x), order=(0, 3, 1, 2))
@@ -196,16 +202,25 @@ def same_padding(m, x):
     return m.conv(m.pad(x, padding=[(n // 2, n - n // 2) for n in missing]), stride=2)
 
 
+def depthwise(m):
+    return {"kernel": Weight(m.stored(8, 1, 1, 1)), "bias": Weight(m.stored(8))}
+
+
 UNLEARNED = {"scale": False, "center": False}
 AFTER_A_CONV = [
     (channel_shuffle, "channel_shuffle"),
     (pixel_shuffle, "pixel_shuffle"),
     (tokens, "reshape permute dense global_avg_pool"),
+    (class_token, "reshape permute parameter concat parameter add"),
     (there_and_back, "layer_norm dense"),
     (squeeze_and_excite, "global_avg_pool dense multiply"),
     (spelled_layer_norm, "layer_norm"),
     (gelu, ""),
     (hardswish, ""),
+    (
+        lambda m, x: m.layer("conv", [x], filters=8, kernel=1, groups=4, weights=depthwise(m)),
+        "depthwise_conv",
+    ),
     (same_padding, "conv"),
     (centre_pad, "max_pool pad"),
     (centre_crop, "max_pool crop"),

@@ -18,13 +18,14 @@ from convplan.layers.functions import Function
 from convplan.layers.indexing import Gather, Split
 from convplan.layers.merge import Concat, Elementwise
 from convplan.layers.norm import Channelwise
-from convplan.layers.pool import AdaptivePool, GlobalPool
+from convplan.layers.pool import AdaptivePool, GlobalPool, Pool
 from convplan.layers.reductions import Reduce
 from convplan.layers.reshape import Flatten, Permute, PixelShuffle, PixelUnshuffle, Reshape, Slice
 from convplan.layers.resize import Resize, Upsample
 from convplan.layers.sliding import Sliding
 
 _MOST_UNKNOWNS = 32
+_NEARBY = 4
 
 
 class Product(NamedTuple):
@@ -106,6 +107,20 @@ class AxisSizes:
         assert value.shape, "only a tensor with a shape has channels"
         return self.of(value)[value.shape.layout.find("C")] if value.shape.dims else ONE
 
+    def has_fixed_channels(self, value: Value) -> bool:
+        """Whether `channels` is constant. A convolution close by settles that at little cost."""
+        node = value.producer
+        for _ in range(_NEARBY):
+            if node.computed or value is not value.producer.output:
+                break
+            if isinstance(node.layer, Conv):
+                return True
+            if not _keeps_channels(node):
+                break
+            value = node.inputs[0]
+            node = value.producer
+        return self.channels(value).is_constant
+
     def spatial(self, value: Value) -> Products:
         assert value.shape, "only a tensor with a shape has spatial axes"
         pairs = zip(value.shape.layout, self.of(value), strict=False)
@@ -158,6 +173,12 @@ class AxisSizes:
                 for axis, product in enumerate(found)
             ]
         )
+
+
+def _keeps_channels(node: Node) -> bool:
+    if isinstance(node.layer, Elementwise):
+        return not node.layer.broadcast and all(x.layout for x in node.input_shapes)
+    return isinstance(node.layer, Activation | Channelwise | Pool)
 
 
 def _combined(operation: str, parts: Products) -> Product | None:

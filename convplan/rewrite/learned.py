@@ -9,8 +9,8 @@ from convplan.layers.norm import LayerNorm, Norm, Rescale
 from convplan.layers.reductions import Reduce
 from convplan.rewrite.arithmetic import constant_values, is_per_channel
 from convplan.rewrite.axis_sizes import axis_order
-from convplan.rewrite.letters import before_relabelling, in_place_of, with_its_letters
-from convplan.rewrite.rewriter import Replacement, Rewriter, Rule
+from convplan.rewrite.letters import before_relabelling, in_place_of, layout_of, with_its_letters
+from convplan.rewrite.rewriter import Replacement, Rewriter, Rule, settings_of
 
 _BIAS_KEYS = {
     **dict.fromkeys(("conv", "depthwise_conv", "conv_transpose", "dense", "scale"), "bias"),
@@ -90,7 +90,7 @@ def _learned_factor(rewriter: Rewriter, node: Node) -> Replacement:
 def _size_check(rewriter: Rewriter, x: Value) -> dict[str, Any]:
     """A parameter fits one number of channels, where a layer's weights would follow them."""
     assert x.shape
-    return {} if rewriter.sizes.channels(x).is_constant else {"in_channels": x.shape.channels}
+    return {} if rewriter.sizes.has_fixed_channels(x) else {"in_channels": x.shape.channels}
 
 
 def _learned_bias(rewriter: Rewriter, node: Node) -> Replacement:
@@ -102,11 +102,49 @@ def _learned_bias(rewriter: Rewriter, node: Node) -> Replacement:
     if host is None or activation == "prelu":
         return None
     is_checked = getattr(host.layer, "in_channels", None) is not None
-    if not is_checked and not rewriter.sizes.channels(x).is_constant:
+    if not is_checked and not rewriter.sizes.has_fixed_channels(x):
         return None
     rewriter.amend(host, activation=activation, **{_BIAS_KEYS[host.type]: True})
     _give(rewriter, host, "bias", parameter)
     return x
+
+
+def _share_among_samples(rewriter: Rewriter, node: Node) -> Replacement:
+    """A class token or a table of positions has letters, and needs no batch axis of its own."""
+    y = node.shape
+    assert y
+    if not y.batched or node.computed or getattr(node.layer, "axis", None) in (0, -len(y.dims)):
+        return None
+    for position, x in enumerate(node.inputs):
+        others = node.inputs[:position] + node.inputs[position + 1 :]
+        lead = next((other for other in others if layout_of(other) == y.layout), None)
+        parameter = lead and _per_sample_parameter(rewriter, node, x, lead)
+        if parameter and x.shape:
+            settings = settings_of(parameter) | {"shape": x.shape.dims[1:], "layout": y.layout[1:]}
+            shared = rewriter.instead(parameter, "parameter", [], **settings).output
+            inputs = [*others[:position], shared, *others[position:]]
+            return rewriter.instead(node, node.type, inputs, **settings_of(node)).output
+    return None
+
+
+def _per_sample_parameter(rewriter: Rewriter, join: Node, x: Value, lead: Value) -> Node | None:
+    """The parameter that is the same for each sample: stretched by a sum, or by an expand."""
+    if not (x.shape and lead.shape) or x.shape.layout or len(x.shape.dims) != len(lead.shape.dims):
+        return None
+    source = x
+    if join.type == "concat":
+        expand = rewriter.replaceable(x, "expand")
+        if expand is None or rewriter.sizes.of(x)[0] != rewriter.sizes.of(lead)[0]:
+            return None
+        source = expand.inputs[0]
+        if rewriter.sizes.of(source)[1:] != rewriter.sizes.of(x)[1:]:
+            return None
+    elif x.shape.dims[1:] != lead.shape.dims[1:] or 1 in x.shape.dims[1:]:
+        return None
+    parameter = rewriter.replaceable(source, "parameter")
+    if parameter is None or parameter.weights_in_use or parameter.computed:
+        return None
+    return parameter if parameter.shape and parameter.shape.dims[0] == 1 else None
 
 
 def _matmul_as_dense(rewriter: Rewriter, node: Node) -> Replacement:
@@ -222,7 +260,7 @@ def _drop_needless_checks(rewriter: Rewriter, node: Node) -> None:
     checks = ["in_channels"] if keys.get("in_channels") else []
     if isinstance(node.layer, LayerNorm) and node.layer.sizes and node.layer.axis == "C":
         checks.append("sizes")
-    if checks and rewriter.sizes.channels(node.inputs[0]).is_constant:
+    if checks and rewriter.sizes.has_fixed_channels(node.inputs[0]):
         rewriter.amend(node, **dict.fromkeys(checks))
 
 
@@ -230,6 +268,7 @@ RULES = (
     Rule(("divide", "multiply"), _spelled_norm),
     Rule(("multiply",), _learned_factor),
     Rule(("add",), _learned_bias),
+    Rule(("add", "concat"), _share_among_samples),
     Rule(("matmul",), _matmul_as_dense),
     Rule(("layer_norm", "rms_norm", "softmax", "log_softmax"), _last_axis_by_default),
     Rule((), _drop_needless_checks),

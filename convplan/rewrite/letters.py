@@ -7,7 +7,7 @@ same with letters, until it meets the view that would have put them on.
 
 from collections.abc import Mapping, Sequence
 
-from convplan.geometry import is_layout
+from convplan.geometry import is_layout, layout_for
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.layers.activation import Activation, Prelu
@@ -101,11 +101,25 @@ def wanted_letters(graph: Graph) -> dict[str, str]:
 
 def name_axes(wanted: Mapping[str, str], rewriter: Rewriter, node: Node) -> Replacement:
     """A view or a transpose gives its result the letters that are wanted of it."""
-    layout = wanted.get(node.name)
-    if not layout or layout_of(node.output) or only_relabels(node) or node.inputs[0].is_stored:
+    if layout_of(node.output) or only_relabels(node) or node.inputs[0].is_stored:
+        return None
+    layout = wanted.get(node.name) or _regrouped_positions(rewriter, node)
+    if not layout:
         return None
     heir = rewriter.instead(node, node.type, node.inputs, **settings_of(node) | {"layout": layout})
     return in_place_of(rewriter, node, heir)
+
+
+def _regrouped_positions(rewriter: Rewriter, node: Node) -> str:
+    """The letters of a view that keeps a map's batch and channels, as when it becomes tokens."""
+    x, y = node.input_shapes[0], node.shape
+    if node.type != "view" or not (y and x.batched and x.spatial_rank and 3 <= len(y.dims) <= 5):
+        return ""
+    given, made = rewriter.sizes.of(node.inputs[0]), rewriter.sizes.of(node.output)
+    channels = 1 if x.channels_first else -1
+    if (given[0], given[channels]) != (made[0], made[channels]):
+        return ""
+    return "N" + layout_for(len(y.dims) - 1, x.channels_first, x.axes)
 
 
 def _keep_letters(rewriter: Rewriter, node: Node) -> Replacement:

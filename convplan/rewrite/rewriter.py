@@ -233,9 +233,12 @@ class Rewriter(Builder):
             self._measures.update(condition.tensors())
         kept = []
         for node in reversed(self.source.nodes):
-            if self._is_used(node) or node in self._old_failures or self._keeps_unread(node):
-                self._hold(node)
-                kept.append(node)
+            if not self._is_used(node):
+                if node not in self._old_failures and not self._keeps_unread(node):
+                    continue
+                self.hold(node.output)  # so that whatever takes its place is kept too
+            self._hold(node)
+            kept.append(node)
         return kept[::-1]
 
     def _copy(self, old: Node) -> Node:
@@ -418,7 +421,8 @@ class Rewriter(Builder):
 
 def _has_automatic_name(node: Node) -> bool:
     """True for a name such as `block.view3`, which would mislead on a layer of another type."""
-    return bool(re.fullmatch(rf"(.*\.)?{re.escape(node.type)}\d+", node.name))
+    is_counted = re.fullmatch(rf"(.*\.)?{re.escape(node.type)}\d+", node.name)
+    return bool(is_counted) and not node.class_name and not node.claims
 
 
 def only_relabels(node: Node) -> bool:

@@ -7,7 +7,7 @@ from convplan.geometry import Pair
 from convplan.graph.formulas import sizes_in
 from convplan.graph.nodes import Node, Value
 from convplan.layers.base import as_tuple, axis_positions, per_axis
-from convplan.layers.conv import Convolution
+from convplan.layers.conv import Conv, Convolution
 from convplan.layers.pool import AdaptivePool, GlobalPool, MaxPool, Pool
 from convplan.layers.reductions import Reduce
 from convplan.layers.reshape import Slice
@@ -122,6 +122,20 @@ def _pad_into_conv(rewriter: Rewriter, node: Node) -> Replacement:
     return rewriter.instead(node, node.type, inputs, **settings_of(node) | changes).output
 
 
+def _conv_as_depthwise(rewriter: Rewriter, node: Node) -> Replacement:
+    """A convolution with a group for each channel."""
+    assert isinstance(node.layer, Conv)
+    groups = node.layer.groups
+    if groups == 1 or groups != node.input_shapes[0].channels or node.computed:
+        return None
+    changes = {"filters": None, "groups": None, "multiplier": node.layer.filters // groups}
+    if node.layer.in_channels is None and not rewriter.sizes.has_fixed_channels(node.inputs[0]):
+        return None
+    return rewriter.instead(
+        node, "depthwise_conv", node.inputs, **settings_of(node) | changes
+    ).output
+
+
 def _pad_into_max_pool(rewriter: Rewriter, node: Node) -> Replacement:
     assert isinstance(node.layer, MaxPool)
     pad = _fixed_pad(rewriter, node)
@@ -193,6 +207,7 @@ RULES = (
     Rule(("flatten",), _flatten_into_pool),
     Rule(("pad",), _pad_spatial_axes),
     Rule(("conv", "depthwise_conv"), _pad_into_conv),
+    Rule(("conv",), _conv_as_depthwise),
     Rule(("max_pool",), _pad_into_max_pool),
     Rule(("slice",), _slice_as_crop),
     Rule(("crop",), merge_crops),

@@ -43,3 +43,21 @@ def test_original_unet():
 @pytest.mark.parametrize("path", SPECS, ids=lambda path: path.stem)
 def test_bundled_specs_have_no_findings(path):
     assert findings(path) == ()
+
+
+@pytest.mark.parametrize(
+    ("size", "macs", "positions"),
+    [((320, 320), 1_092_998_400, 2100), ((384, 448), 1_836_237_312, 3528)],
+)
+def test_yolov8n_has_the_figures_of_ultralytics(size, macs, positions):
+    """They are those of Ultralytics 8.4's DetectionModel, under PyTorch's FLOP counter."""
+    plan = convplan.plan("zoo:yolov8n", input=(3, *size), batch=1)
+    assert (plan.totals.params, plan.totals.macs) == (3_157_200, macs)
+    height, width = size
+    maps = [(1, 8 * stride, height // stride, width // stride) for stride in (8, 16, 32)]
+    assert list(plan.outputs.values()) == [*((1, n, positions) for n in (84, 64, 80)), *maps]
+
+
+def test_yolov8n_fails_at_357_as_in_ultralytics():
+    checked = convplan.check("zoo:yolov8n", input=(3, 357, 357))
+    assert {found.rule for found in checked.diagnostics} >= {"join-mismatch"}

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 import convplan
 from convplan.executor.kernels import kernel_of
 from convplan.layers import KINDS
+from tests.frameworks.general_networks import general_graphs
 from tests.frameworks.networks import graphs
 
 SLOW = {"unet": {"input": "188x188x1"}, "unet3d": {"input": "1x16x16x16"}}
@@ -59,8 +60,8 @@ def test_a_transposed_kernel_has_its_filters_first_too():
     assert run.output.tolist() == [[1, 2, 10, 20], [3, 4, 30, 40]]
 
 
-@settings(max_examples=200)
-@given(graphs())
+@settings(max_examples=400)
+@given(graphs() | general_graphs())
 def test_random_graphs_run_as_planned(network):
     run = convplan.run(network)
     assert run.ok
@@ -90,6 +91,67 @@ def test_shared_weights_are_the_same_values():
     assert [layer.actual_params for layer in run.layers] == [8, 0]
     with pytest.raises(ValueError, match="a and b"):
         _ = run.output
+
+
+def test_weights_that_come_from_the_input_are_read_in_each_pass():
+    layers = [
+        {"type": "rescale", "name": "twice", "scale": 2},
+        {"type": "scale", "weights_from": {"scale": "twice"}},
+    ]
+    assert convplan.run(spec([2], "C", *layers), data=[1, 3], repeat=3).output.tolist() == [4, 36]
+
+
+def test_a_parameter_is_never_overwritten():
+    layers = [
+        {"type": "parameter", "name": "p", "shape": [2]},
+        {"type": "view", "shape": [1, 2]},
+        {"type": "negative"},
+        {"type": "add", "from": ["negative1", "input"]},
+    ]
+    value = np.array([1, 2], "float32")
+    run = convplan.run(spec([2], "C", *layers), data=[5, 5], weights={"p.value": value}, repeat=2)
+    assert (run.output.tolist(), value.tolist()) == ([[4, 3]], [1, 2])
+
+
+@pytest.mark.parametrize("kind", ["add", "multiply", "average", "concat"])
+def test_a_join_of_one_tensor_gives_that_tensor(kind):
+    layers = {"type": "split", "name": "part", "parts": 1}, {"type": kind, "from": ["part.*"]}
+    assert convplan.run(spec([2], "C", *layers), data=[3, 4]).output.tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_indices_fit_their_axis_whatever_is_added_to_them(seed):
+    layers = [
+        {"type": "constant", "name": "ids", "shape": [50], "dtype": "int64"},
+        {"type": "constant", "name": "offset", "shape": [], "dtype": "int64", "values": 2},
+        {"type": "add", "name": "moved", "from": ["ids", "offset"]},
+        {"type": "gather", "name": "direct", "from": ["input", "ids"]},
+        {"type": "gather", "name": "shifted", "from": ["input", "moved"]},
+    ]
+    run = convplan.run(
+        spec([3], "C", *layers, outputs=["direct", "shifted"]), data=[7, 8, 9], seed=seed
+    )
+    assert [set(picked) for picked in run.outputs.values()] == [{7, 8, 9}] * 2
+
+
+def test_a_written_index_outside_its_axis_is_an_error():
+    layers = [
+        {"type": "constant", "name": "ids", "shape": [2], "dtype": "int64", "values": [0, 3]},
+        {"type": "gather", "from": ["input", "ids"]},
+    ]
+    with pytest.raises(convplan.CallError, match=r"gather1 needs indices.* -3 to 2, but gets 3"):
+        convplan.run(spec([3], "C", *layers))
+
+
+def test_a_scalar_goes_in_and_comes_out():
+    run = convplan.run(spec([], "none", {"type": "square"}), data=3)
+    assert (run.output.shape, run.output.item()) == ((), 9)
+    assert "square1: scalar, equal to 9" in str(run)
+
+
+def test_a_complex_tensor_is_refused():
+    with pytest.raises(convplan.SpecError, match="cast1 can't be run: it is complex64"):
+        convplan.run(spec([2], "C", {"type": "cast", "to": "complex64"}))
 
 
 def test_the_callers_arrays_stay_as_they_were():

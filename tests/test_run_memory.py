@@ -8,7 +8,8 @@ from hypothesis import assume, given, settings
 import convplan
 from convplan.executor.memory import estimate
 from convplan.layers import KINDS
-from tests.frameworks.networks import MAP_KINDS, graphs
+from tests.frameworks.general_networks import FUNCTIONS, RECURRENT, REDUCTIONS, general_graphs
+from tests.frameworks.networks import graphs
 
 KEYS = {
     "conv": {"filters": 8, "kernel": 3, "padding": "same", "padding_mode": "reflect"},
@@ -30,8 +31,33 @@ KEYS = {
     "pixel_shuffle": {"scale": 2},
     "pad": {"padding": 300, "mode": "reflect"},
     "crop": {"margin": 1},
-    "upsample": {"scale": 1.1, "mode": "linear"},
+    "upsample": {"scale": 1.1, "mode": "cubic"},
+    "layer_norm": {"axis": ["C", "H"]},
+    "pixel_unshuffle": {"scale": 2},
+    "attention": {"heads": 2},
+    "parameter": {"shape": [8, 500, 500], "layout": "CHW"},
+    "constant": {"shape": [8, 500, 500], "layout": "CHW", "values": 1},
+    "einsum": {"equation": "abc,dbc->adc", "from": ["input", "input"]},
+    "cast": {"to": "int64"},
+    "top_k": {"k": 400, "axis": "H"},
+    "view": {"shape": [-1, 250]},
+    "transpose": {"order": [1, 0, 2]},
+    "expand": {"shape": [2, -1, -1, -1]},
+    "tile": {"times": [2, 2]},
+    "split": {"parts": 2},
+    "stack": {"axis": 1},
+    "gather": {"axis": "H", "index": list(range(400))},
+    "overwrite": {"axis": "H", "start": 0, "stop": 500},
+    "roll": {"axis": "H", "shift": 1},
+    "unfold": {"kernel": 2},
+    "fold": {"kernel": 2, "size": [201, 101]},
+    "frames": {"axis": "W", "size": 2},
+    **{kind: {"axis": "C"} for kind in (*REDUCTIONS, "cumsum", "flip")},
+    **{kind: {"units": 100, "bidirectional": True} for kind in RECURRENT},
+    **{kind: {"value": 2} for kind in FUNCTIONS if "value" in KINDS[kind].model_fields},
 }
+SHAPES = {"embedding": [1, 1400, 1400], "attention": [64, 50, 50], "fold": [64, 20_000]}
+SHAPES |= {kind: [500, 2000] for kind in RECURRENT}
 
 
 def allocated(function):
@@ -59,6 +85,15 @@ def test_the_bytes_held_are_the_planned_peak(spec):
     assert run.peak_activation_bytes == run.plan.totals.peak_activation_bytes
 
 
+@settings(max_examples=300)
+@given(general_graphs())
+def test_general_tensors_of_one_type_hold_the_planned_peak(spec):
+    run = convplan.run(spec)
+    values = list(run.plan.graph.values())
+    assume(not any(x.shape.channels_first or x.dtype != "float32" for x in values))
+    assert run.peak_activation_bytes == run.plan.totals.peak_activation_bytes
+
+
 def test_a_join_overwrites_an_input_whose_axes_have_other_letters():
     inputs = {"a": {"shape": [8, 2], "layout": "LC"}, "b": {"shape": [8, 2], "layout": "TC"}}
     layers = [{"type": "add", "from": ["a", "b"]}, {"type": "add", "from": ["add1", "a"]}]
@@ -76,13 +111,13 @@ def test_a_unet_needs_little_more_than_its_peak_and_its_largest_weight(name, opt
     assert allocated(lambda: convplan.run(f"zoo:{name}", **options)) < 1.15 * bound
 
 
-@pytest.mark.parametrize("kind", MAP_KINDS)
+@pytest.mark.parametrize("kind", sorted(KINDS.keys() - {"opaque"}))
 def test_the_estimate_covers_what_each_kind_allocates(kind):
     layer = {"type": kind} | KEYS.get(kind, {})
     if KINDS[kind].arity[0] > 1:
         layer["from"] = ["input"] * min(KINDS[kind].arity[1], 3)
-    shape = [1, 1400, 1400] if kind == "embedding" else [8, 500, 500]
-    spec = {"input": {"shape": shape, "layout": "CHW"}, "layers": [layer]}
+    shape = SHAPES.get(kind, [8, 500, 500])
+    spec = {"input": {"shape": shape, "layout": "CHW"[: len(shape)]}, "layers": [layer]}
     need = estimate(
         convplan.plan(spec).graph, has_data=False, has_weights=False, keeps_weights=False
     )

@@ -11,6 +11,12 @@ from convplan.planner.receptive import View, merge
 _BUDGET = 500_000
 """Positions of long patterns to follow, over all layers."""
 
+_ALWAYS_GLOBAL = {
+    "global_avg_pool", "global_max_pool", "adaptive_avg_pool", "adaptive_max_pool", "group_norm",
+    "instance_norm", "softmax", "log_softmax", "dense",
+}  # fmt: skip
+"""These count as seeing the whole input, even behind a crop."""
+
 Views = dict[Value, View]
 """By input: positions on two different inputs can't be compared."""
 
@@ -55,6 +61,8 @@ class FieldTracker:
             if value.shape and value.shape.spatial_rank:
                 views = {value: View.of_input(value.shape)}
                 self._known[value] = _Known(views, ReceptiveField.of(views))
+        self._partial: set[Value] = set()  # the tensors from which positions may have been cut
+        self._one_sided: set[Value] = set()  # those behind a recurrent layer with one direction
         self._budget = _BUDGET
         self.last: Dims | None = None
         """The last field, unless positions have since been mixed in a way that was not followed."""
@@ -64,10 +72,18 @@ class FieldTracker:
         seeing = [value for value in node.reads if value in self._known]
         if not seeing:
             return _NOTHING.field
-        if node.borrowed and any(value in self._known for value in node.borrowed.values()):
-            reading = Reads.UNKNOWN  # its weights come from the input too
+        stated, reading = reading, self._certain(node, reading, seeing)
+        is_cut = _cuts_positions(node, y)
+        if is_cut or self._partial.issuperset(seeing):
+            self._partial.update(node.outputs)
+        is_one_sided = not self._one_sided.isdisjoint(seeing)
+        if is_one_sided or _runs_one_way(layer):
+            self._one_sided.update(node.outputs)
         before = self._known[seeing[0]]
-        if reading is Reads.OWN_POSITION and len(node.inputs) == 1:
+        if is_cut and is_one_sided:  # the position that saw everything may be gone
+            known = _Known({x: view.unknown() for x, view in before.views.items()}, _NOTHING.field)
+            self.last = None if y.spatial_rank else self.last
+        elif reading is Reads.OWN_POSITION and len(node.inputs) == 1:
             known = before
         else:
             views = self._through(layer, reading, seeing, y)
@@ -76,9 +92,38 @@ class FieldTracker:
         for value in node.outputs[1:]:
             is_alike = value.shape is not None and value.shape.spatial == y.spatial
             self._known[value] = known if is_alike else self._blurred(known.views)
+        if stated is Reads.EVERYTHING and not y.spatial_rank:
+            reading = stated  # pooling all positions away leaves the total as it is
         if known.field.extent or _mixes_positions(reading, known.views, y):
             self.last = known.field.extent
+        elif len(seeing) > 1 and self._joins_unlike_positions(node, seeing, y):
+            self.last = None
         return known.field
+
+    def _certain(self, node: Node, reading: Reading, seeing: list[Value]) -> Reading:
+        """The layer's reading, or UNKNOWN where that would claim too much of this graph."""
+        if node.borrowed and any(value in self._known for value in node.borrowed.values()):
+            return Reads.UNKNOWN  # its weights come from the input too
+        reads_whole_axis = (
+            reading is Reads.EVERYTHING if isinstance(reading, Reads) else None in reading
+        )
+        if not reads_whole_axis or node.type in _ALWAYS_GLOBAL:
+            return reading
+        # All of a part is not all of the input, and a start state is not the sequence.
+        if self._partial.issuperset(seeing) or node.inputs[0] not in seeing:
+            return Reads.UNKNOWN
+        return reading
+
+    def _joins_unlike_positions(self, node: Node, seeing: list[Value], y: Shape) -> bool:
+        """True where a join with no field may have brought distant positions together."""
+        if y.layout and not y.spatial_rank:
+            return False
+        if node.type in (
+            "concat",
+            "stack",
+        ):  # heads that were each reshaped only stand side by side
+            return any(self._known[value].field.extent for value in seeing) and bool(y.layout)
+        return True
 
     def _through(self, layer: Layer, reading: Reading, seeing: list[Value], y: Shape) -> Views:
         branches: dict[Value, list[tuple[View, Shape]]] = {}
@@ -121,6 +166,20 @@ def _view_after(
     if reading is Reads.EVERYTHING or has_whole:
         return view.whole(y.spatial_rank)
     return view.unknown()
+
+
+def _runs_one_way(layer: Layer) -> bool:
+    return layer.type in ("lstm", "gru", "rnn") and not vars(layer)["bidirectional"]
+
+
+def _cuts_positions(node: Node, y: Shape) -> bool:
+    """True where a layer may pass on only some of the positions that it gets."""
+    if node.type not in ("slice", "crop", "split", "gather", "frames"):
+        return False
+    x = node.input_shapes[0]
+    if x.layout and y.layout:
+        return y.size // y.channels < x.size // x.channels
+    return y.size < x.size
 
 
 def _stay_in_place(branches: Sequence[tuple[View, Shape]], y: Shape) -> bool:

@@ -1,10 +1,11 @@
-"""The zoo beside torchvision's own models."""
+"""The zoo beside torchvision's and timm's own models."""
 
 import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
 torchvision = pytest.importorskip("torchvision")
+timm = pytest.importorskip("timm")
 
 from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
 
@@ -30,7 +31,7 @@ def real_figures(model, shape):
     try:
         with FlopCounterMode(display=False) as counter, torch.no_grad():
             output = model(torch.empty(shape, device="meta"))
-    except RuntimeError:
+    except (RuntimeError, AssertionError):  # a ViT asserts the size of its input
         return None
     params = sum(tensor.numel() for tensor in model.parameters())
     buffers = sum(tensor.numel() for tensor in model.buffers() if tensor.is_floating_point())
@@ -103,6 +104,70 @@ def test_torchvisions_weights_give_torchvisions_outputs(name):
         convplan.run(f"zoo:{name}", data=x.numpy(), weights=weights, **options),
         model(x),
     )
+    tolerance = 1e-3 * expected.std().item()
+    assert (expected[0] - expected[1]).abs().max() > 30 * tolerance
+    np.testing.assert_allclose(run.output, expected, 0, tolerance)
+
+
+@pytest.mark.parametrize("resolution", [224, 384, 96])
+def test_vit_agrees_with_torchvision_at_its_own_size_and_at_no_other(resolution):
+    with torch.device("meta"):
+        model = build("vit_b_16", image_size=resolution)
+    plan = convplan.plan("zoo:vit_b_16", batch=2, vars={"resolution": resolution})
+    ours = plan.layers[-1].shape, *plan.totals[:3]
+    assert ours == real_figures(model, (2, 3, resolution, resolution))
+    if resolution == 224:
+        assert our_figures("vit_b_16", (2, 3, 256, 224)) is None
+        assert real_figures(model, (2, 3, 256, 224)) is None
+
+
+@pytest.mark.parametrize("size", [(256, 256), (320, 192), (64, 128)])
+def test_mobilevit_agrees_with_timm(size):
+    with torch.device("meta"):
+        model = timm.create_model("mobilevit_s").eval()
+    assert our_figures("mobilevit_s", (2, 3, *size)) == real_figures(model, (2, 3, *size))
+
+
+def transformer_weights(plan, arrays):
+    """Pairs the plan's layers with a model's arrays, which must come in the order of their use."""
+    arrays, weights = (tensor.numpy() for tensor in arrays), {}
+    for layer in plan.layers:
+        shapes = layer.node.arrays()
+        if layer.type == "attention":  # PyTorch keeps the first three projections in one array
+            kernels, biases = np.split(next(arrays), 3), np.split(next(arrays), 3)
+            pairs = [*zip(kernels, biases, strict=True), (next(arrays), next(arrays))]
+            own = [array.T for pair in pairs for array in pair]
+        else:
+            own = [next(arrays).T if layer.type == "dense" else next(arrays) for _ in shapes]
+        for (key, shape), array in zip(shapes.items(), own, strict=True):
+            weights[f"{layer.name}.{key}"] = array.reshape(shape)
+    assert next(arrays, None) is None
+    return weights
+
+
+@pytest.mark.parametrize("name", ["vit_b_16", "mobilevit_s"])
+@torch.no_grad()
+def test_a_transformers_own_weights_give_its_outputs(name):
+    torch.manual_seed(0)
+    if name == "vit_b_16":
+        model = torchvision.models.VisionTransformer(64, 16, 2, 4, 48, 4 * 48)
+        options = {"vars": {"resolution": 64, "depth": 2, "heads": 4, "width": 48}, "batch": 2}
+        x = torch.randn(2, 3, 64, 64)
+    else:
+        model, options = timm.create_model(name), {"input": (2, 3, 64, 128)}
+        x = torch.randn(2, 3, 64, 128)
+    for tensor in model.parameters():
+        tensor += 0.05 * torch.randn_like(tensor)  # fresh ones are often all 0 or all 1
+    for module in model.modules():
+        if hasattr(module, "running_mean"):
+            module.momentum = 1.0
+    model.train()(torch.randn(8, *x.shape[1:]))
+    expected = model.eval()(x)
+    arrays = [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
+    if name == "vit_b_16":
+        arrays.insert(2, arrays.pop(0))  # the class token is used after the patches are made
+    weights = transformer_weights(convplan.plan(f"zoo:{name}", **options), arrays)
+    run = convplan.run(f"zoo:{name}", data=x.numpy(), weights=weights, **options)
     tolerance = 1e-3 * expected.std().item()
     assert (expected[0] - expected[1]).abs().max() > 30 * tolerance
     np.testing.assert_allclose(run.output, expected, 0, tolerance)

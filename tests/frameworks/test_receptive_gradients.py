@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 torch = pytest.importorskip("torch")
 
 import convplan  # noqa: E402
+from tests.frameworks.torch_general import General  # noqa: E402
 from tests.frameworks.torch_reference import Reference, to_torch  # noqa: E402
 
 
@@ -131,3 +132,108 @@ def test_each_axis_has_its_own_field(layers):
     spec = {"input": {"shape": [1, 32, 30], "layout": "CHW"}, "layers": named}
     field = convplan.plan(spec).totals.receptive_field
     assert field == (gradient_extent(spec, 0), gradient_extent(spec, 1))
+
+
+LENGTH = 48
+CONV = {"type": "conv", "filters": 4, "kernel": 3, "padding": "same"}
+ATTENTION = {"type": "attention", "heads": 2}
+ADD = {"type": "add", "from": ["SOURCE", "LAST"]}
+AS_SEQUENCE = {"type": "view", "shape": [1, -1, 4], "layout": "NLC"}
+IN_WINDOWS = {"type": "view", "shape": [-1, 3, 4], "layout": "NLC"}
+HALVES = {"type": "split", "axis": "L", "parts": 2}
+STAGES = {
+    "conv": [CONV],
+    "attention": [ATTENTION, ADD],
+    "attention in windows": [IN_WINDOWS, ATTENTION, AS_SEQUENCE, ADD],
+    "attention on a half": [HALVES, ATTENTION],
+    "attention on a slice": [{"type": "slice", "axis": "L", "stop": 6}, ATTENTION],
+    "cross-attention": [CONV, ATTENTION | {"from": ["SOURCE", "LAST"]}],
+    "bare attention": [{"type": "dot_product_attention", "from": ["SOURCE"] * 3}, AS_SEQUENCE],
+    "lstm": [{"type": "lstm", "units": 2, "bidirectional": True}],
+    "gru": [{"type": "gru", "units": 4}],
+    "rnn in windows": [IN_WINDOWS, {"type": "rnn", "units": 4}, AS_SEQUENCE],
+    "gru on a half": [HALVES, {"type": "gru", "units": 4}],
+    "gate": [{"type": "reduce_mean", "axis": "L", "keep_dims": True}, ADD | {"broadcast": True}],
+    "gate of channels": [{"type": "reduce_sum", "axis": -1, "keep_dims": True}, CONV],
+    "flat gate": [
+        {"type": "reduce_mean", "axis": 1},
+        {"type": "view", "shape": [1, 1, 4]},
+        ADD,
+    ],
+    "norm over positions": [{"type": "layer_norm", "axis": ["L", "C"]}],
+    "norm of channels": [{"type": "rms_norm"}, {"type": "normalize"}, {"type": "sin"}],
+    "shifted shortcut": [{"type": "roll", "axis": "L", "shift": [5]}, ADD],
+    "mirrored shortcut": [{"type": "flip", "axis": "L"}, ADD],
+    "shifted channels": [
+        {"type": "roll", "axis": "L", "shift": [2]},
+        {"type": "concat", "from": ["SOURCE", "LAST"]},
+        {"type": "split", "parts": 2},
+        {"type": "roll", "axis": "C", "shift": [1]},
+    ],
+    "split channels": [{"type": "split", "parts": 2}, {"type": "tile", "times": [2]}],
+    "running sum": [{"type": "cumsum", "axis": "L"}],
+    "unshuffle": [{"type": "pixel_unshuffle", "scale": 2}, CONV],
+    "unfold": [{"type": "unfold", "kernel": 3, "dilation": 2, "padding": "same"}, CONV],
+    "transposed": [
+        {"type": "transpose", "order": [0, 2, 1]},
+        CONV,
+        {"type": "transpose", "order": [0, 2, 1]},
+    ],
+    "product": [{"type": "einsum", "equation": "nlc,nmc->nlc", "from": ["SOURCE"] * 2}, AS_SEQUENCE],
+}  # fmt: skip
+"""Each reads and gives a sequence of 4 channels. SOURCE is its input, and LAST the layer before."""
+
+
+def staged(*stages):
+    layers, last = [], "x"
+    for stage in stages:
+        source = last
+        for layer in STAGES[stage]:
+            sources = [{"SOURCE": source, "LAST": last}[n] for n in layer.get("from", ["LAST"])]
+            last = f"n{len(layers)}"
+            layers.append(layer | {"name": last, "from": sources})
+    return {"inputs": {"x": {"shape": [1, LENGTH, 4], "layout": "NLC"}}, "layers": layers}
+
+
+def sequence_extent(x, y):
+    """The widest span of `x` under any position of `y`."""
+    positions = to_torch(y).movedim(2, 0).flatten(1)
+    sums = positions @ torch.linspace(1, 2, positions.shape[1], dtype=x.dtype) ** 2
+    (gradients,) = torch.autograd.grad(
+        sums, x, torch.eye(len(sums)), retain_graph=True, is_grads_batched=True
+    )
+    seen = gradients[:, 0].abs().sum(2) > 0
+    return max(int(rows[-1] - rows[0]) + 1 for rows in map(torch.nonzero, seen) if len(rows))
+
+
+@pytest.mark.parametrize("stage", STAGES)
+@settings(max_examples=6)
+@given(st.sampled_from(list(STAGES)))
+def test_a_general_layers_field_is_right_or_null(stage, other):
+    for stages in ("conv", stage), ("conv", other, stage):
+        spec = staged(*stages)
+        reference = General(spec)
+        x = reference.data["x"].requires_grad_()
+        tensors, plan = reference.run().tensors, convplan.plan(spec)
+        fields = {layer.name: layer.receptive_field for layer in plan.layers}
+        last = plan.layers[-1].name
+        for name, field in [*fields.items(), (last, plan.totals.receptive_field)]:
+            if field is not None:
+                assert field == (sequence_extent(x, tensors[name]),), name
+
+
+@pytest.mark.parametrize(
+    ("stage", "field"),
+    [
+        ("attention", (LENGTH,)),
+        ("lstm", (LENGTH,)),
+        ("gate", (LENGTH,)),
+        ("unshuffle", (8,)),
+        ("unfold", (9,)),
+        ("split channels", (3,)),
+        ("transposed", (5,)),
+        ("attention in windows", None),
+    ],
+)
+def test_the_fields_that_are_followed(stage, field):
+    assert convplan.plan(staged("conv", stage)).totals.receptive_field == field

@@ -183,7 +183,7 @@ class General(Reference):
         (x,) = inputs
         if kind in _REDUCTIONS or kind.startswith("reduce_"):
             return reduce(layer, x)
-        if kind not in (*_CHANNELWISE, "gelu", "dropout"):
+        if kind not in (*_CHANNELWISE, "gelu", "dropout", "conv"):
             return Traced(function_of(kind)(x.value), x.layout)
         if x.layout:
             return self.apply(layer, inputs)

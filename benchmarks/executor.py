@@ -1,7 +1,8 @@
 """The executor beside PyTorch, onnxruntime and onnx.reference.
 
 PyTorch runs torchvision's model where there is one, and else the spec's export, eagerly and in
-inference mode. The ONNX peers run `torch.onnx.export` of torchvision's ResNet-50.
+inference mode. The ONNX peers run `torch.onnx.export` of torchvision's ResNet-50. Single layers
+are measured in `single_layers`.
 """
 
 import os
@@ -16,6 +17,7 @@ from typing import Any
 from unittest.mock import patch
 
 import convplan
+from benchmarks import single_layers
 from benchmarks.harness import (
     CONVPLAN,
     Result,
@@ -32,9 +34,9 @@ from convplan.executor.supply import Supply
 from convplan.layers.base import total_size
 
 TORCH = """
-import torch, torchvision
+import sys, torch, torchvision
 with torch.inference_mode():
-    torchvision.models.resnet50().eval()(torch.rand(1, 3, 224, 224))
+    torchvision.models.get_model(sys.argv[1]).eval()(torch.rand(1, 3, 224, 224))
 """
 ONNXRUNTIME = """
 import sys, numpy, onnxruntime
@@ -48,12 +50,13 @@ torch.onnx.export(model, (x,), sys.argv[1], input_names=["x"], external_data=Fal
 """
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 SECONDS_EACH = 3
+WARM_GOALS = {"resnet50": 1, "mobilenet_v2": 1.25, "vit_b_16": 1.5, "yolov8n": 1.5, "crnn": 1.5}
 
 
 def _goal(name: str) -> float:
     """The most time that a warm pass may take, as a multiple of PyTorch's."""
     ranks = {x.spatial_rank for x in convplan.plan(f"zoo:{name}").inputs.values()}
-    return {"resnet50": 1, "mobilenet_v2": 1.25}.get(name, 1.5 if ranks & {1, 3} else 2)
+    return WARM_GOALS.get(name, 1.5 if ranks & {1, 3} else 2)
 
 
 def _ours(name: str) -> tuple[Callable[[], object], dict[str, Any]]:
@@ -108,6 +111,7 @@ def _warm_passes(onnx_file: str) -> Iterator[Result]:
             times = pool.submit(warm_pass, name).result()
             work = f"warm pass, one thread: {name}"
             yield within(work, times["convplan"], "PyTorch", times["PyTorch"], _goal(name))
+        yield from pool.submit(single_layers.measure).result()
         times = pool.submit(warm_pass, "resnet50", onnx_file).result()
     work = "warm pass, one thread: resnet50"
     yield faster(work, times["convplan"], "onnx.reference", times["onnx.reference"], 8)
@@ -116,13 +120,16 @@ def _warm_passes(onnx_file: str) -> Iterator[Result]:
 def _whole_process(onnx_file: str) -> Iterator[Result]:
     commands = {
         "convplan": [CONVPLAN, "run", "zoo:resnet50"],
-        "PyTorch": python(TORCH),
+        "PyTorch": python(TORCH, "resnet50"),
         "onnxruntime": python(ONNXRUNTIME, onnx_file),
     }
     work, (ours, torch, runtime) = "run resnet50, whole process", processes(commands).values()
     yield faster(work, ours.seconds, "PyTorch", torch.seconds, 8)
     yield faster(work, ours.seconds, "onnxruntime", runtime.seconds, 1.2)
     yield within_memory(work, ours.megabytes, "onnxruntime", runtime.megabytes, 1 / 3)
+    commands = {"convplan": [CONVPLAN, "run", "zoo:vit_b_16"], "PyTorch": python(TORCH, "vit_b_16")}
+    ours, torch = processes(commands).values()
+    yield faster("run vit_b_16, whole process", ours.seconds, "PyTorch", torch.seconds, 3)
 
 
 def _bounded() -> Iterator[Result]:

@@ -244,7 +244,7 @@ AFTER_A_CONV = [
     (lambda m, x: m.reduce_mean(m.reduce_mean(x, axis=3), axis=2), "global_avg_pool"),
     (lambda m, x: m.slice(m.slice(x, axis=2, start=1, stop=-1), axis=3, start=1), "crop"),
     (lambda m, x: m.view(m.view(x, shape=(0, 0, -1)), shape=m.sizes(x)), ""),
-    (lambda m, x: m.view(x, shape=(0, 4, 6, 4)), "view"),
+    (lambda m, x: m.view(x, shape=(0, 4, 6, 4)), "reshape"),
     (lambda m, x: m.matmul(m.view(x, shape=(0, -1)), m.learned(96, 2)), "flatten dense"),
     (
         lambda m, x: m.plus(

@@ -95,8 +95,10 @@ def _merge_rescales(rewriter: Rewriter, node: Node) -> Replacement:
     if node.computed or second.in_channels or x.dtype != node.output.dtype:
         return None
     # A model's own layer stays: it may stand for constants that were not read.
-    if (second.scale, second.offset, second.activation) == (1, 0, "identity"):
-        return None if node.class_name else x
+    is_idle = {*as_tuple(second.scale)} == {1} and {*as_tuple(second.offset)} == {0}
+    if is_idle and not node.class_name and second.activation != "prelu":
+        is_bare = second.activation == "identity"
+        return x if is_bare else rewriter.instead(node, second.activation, [x]).output
     source = rewriter.sole_source(x, "rescale")
     if source is None or source.computed or not isinstance(first := source.layer, Rescale):
         return None

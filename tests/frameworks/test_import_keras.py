@@ -117,6 +117,7 @@ def test_applications(name):
 
 
 MAP, LINE, VOLUME, IDS = (7, 8, 4), (9, 4), (4, 5, 6, 2), (6,)
+KERNEL = np.random.default_rng(0).random((2, 3, 5, 4), np.float32)
 SEQUENCES = {"return_sequences": True}
 CASES = {
     "conv": (MAP, lambda x: layers.Conv2D(6, (2, 3), 2, "same", groups=2, activation="swish")(x)),
@@ -177,6 +178,8 @@ CASES = {
         MAP,
         lambda x: layers.SeparableConv2D(3, 2, depth_multiplier=2, **FIRST)(x),
     ),
+    "fixed kernel": (MAP, lambda x: ops.conv(x, KERNEL.swapaxes(2, 3), 2, "same")),
+    "fixed transposed": (MAP, lambda x: ops.conv_transpose(x, KERNEL, 3)),
     "large centre crop": (MAP, lambda x: layers.CenterCrop(9, 5)(layers.CenterCrop(3, 9)(x))),
     "random crop": (MAP, lambda x: layers.RandomCrop(4, 5)(x)),
     "cropped resize": (MAP, lambda x: layers.Resizing(3, 9, crop_to_aspect_ratio=True)(x)),

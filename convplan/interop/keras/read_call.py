@@ -20,7 +20,8 @@ from convplan.interop.keras.call import (
 )
 from convplan.interop.keras.config import EXPORTED, Config, is_built_in
 from convplan.interop.keras.masks import pass_on_mask
-from convplan.interop.keras.read_layers import TRAINING_ONLY, exported, left_out
+from convplan.interop.keras.read_exported import exported
+from convplan.interop.keras.read_layers import TRAINING_ONLY, left_out
 from convplan.interop.keras.table import LAYERS, OPERATIONS, apply
 from convplan.interop.keras.tensorflow_names import TENSORFLOW, tensorflow_keys
 from convplan.interop.keras.wiring import Declared, replaced

@@ -1,4 +1,4 @@
-"""Keras's dense layers, merges and rearrangements, and the layers that `export` writes."""
+"""Keras's dense layers, merges and rearrangements."""
 
 import re
 from collections.abc import Sequence
@@ -22,7 +22,6 @@ from convplan.interop.keras.read_norms import KERAS_EPSILON
 from convplan.interop.keras.read_operations import einsum, spelled_out
 from convplan.interop.keras.table import LAYERS, layer
 from convplan.interop.keras.wiring import leaves
-from convplan.layers import KINDS
 from convplan.layers.base import axis_position
 
 TRAINING_ONLY = re.compile(
@@ -42,25 +41,6 @@ def left_out(call: Call) -> Value:
         return call.random(call.inputs[0])
     call.reading.remarks.append(f"{call.class_name} acts only in training, and is left out.")
     return call.add("identity", call.inputs[0])
-
-
-def exported(call: Call, kind: str) -> list[Value]:
-    """A layer that `export` wrote. Its config holds its kind's keys."""
-    if kind not in KINDS:
-        raise Unsupported
-    settings = dict(call.entry["config"])
-    for key in ("name", "trainable", "dtype"):
-        settings.pop(key, None)
-    if unknown := settings.keys() - (KINDS[kind].model_fields.keys() - {"type", "like"}):
-        raise Unsupported(f"it sets {min(unknown)}")
-    if kind == "avg_pool":
-        settings.setdefault("count_include_pad", False)
-    owner = call.reading.owners.get(call.key)
-    borrowed = {name: owner.weight(name) for name in owner.arrays()} if owner else {}
-    x = call.as_map(call.inputs[0], channels_first=False)
-    node = call.builder.add(kind, [x], **call.naming(kind, ""), borrowed=borrowed, **settings)
-    call.reading.owners.setdefault(call.key, node)
-    return list(node.outputs)
 
 
 @layer("Identity", "Layer")

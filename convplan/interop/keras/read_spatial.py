@@ -10,7 +10,7 @@ from convplan.graph.builder import Weight
 from convplan.graph.formulas import Size, computed
 from convplan.graph.nodes import Value
 from convplan.graph.stored import Arrangement
-from convplan.interop.keras.call import Call, Unsupported, need_rank, rank_of
+from convplan.interop.keras.call import Call, Constant, Unsupported, need_rank, rank_of, shape_of
 from convplan.interop.keras.read_activations import Activation, activate
 from convplan.interop.keras.table import LAYERS, OPERATIONS, layer, operation
 from convplan.spec.keras_meanings import transposed_keys
@@ -36,7 +36,11 @@ def _as_map(call: Call, x: Value, data_format: str | None) -> Value:
 
 
 def per_axis(call: Call, value: PerAxis) -> Dims:
-    return (value,) * (spatial_rank(call) or 1) if isinstance(value, int) else tuple(value)
+    return _spread(value, spatial_rank(call) or 1)
+
+
+def _spread(value: PerAxis, rank: int) -> Dims:
+    return (value,) * rank if isinstance(value, int) else tuple(value)
 
 
 # Convolutions
@@ -49,14 +53,16 @@ def _channels(call: Call, x: Value, data_format: str | None) -> int | None:
 def _kernel(
     call: Call, name: str, sizes: Dims, data_format: str | None, swap: bool = False
 ) -> Weight:
+    order = _kernel_order(len(sizes) - 2, data_format == _FIRST, swap)
+    return Weight(call.array(name, sizes), Arrangement(order=order))
+
+
+def _kernel_order(rank: int, channels_first: bool, swap: bool) -> Dims | None:
     """Keras keeps [*window, inputs, filters]; under `swap` the last two have changed places."""
-    window = range(len(sizes) - 2)
-    inputs, filters = len(window), len(window) + 1
-    if swap:
-        inputs, filters = filters, inputs
-    order = (filters, inputs, *window) if data_format == _FIRST else (*window, inputs, filters)
-    is_unmoved = order == tuple(range(len(sizes)))
-    return Weight(call.array(name, sizes), Arrangement(order=None if is_unmoved else order))
+    inputs, filters = (rank + 1, rank) if swap else (rank, rank + 1)
+    if channels_first:
+        return (filters, inputs, *range(rank))
+    return (*range(rank), inputs, filters) if swap else None
 
 
 def _convolve(
@@ -163,6 +169,36 @@ def _transposed(
         dilation=dilation_rate, bias=bool(use_bias), filters=filters, in_channels=channels, **pads,
     )  # fmt: skip
     return activate(call, y, activation)
+
+
+@operation("Conv", "ConvTranspose")
+def _with_given_kernel(
+    call: Call,
+    x: Value,
+    kernel: Value | Constant,
+    *,
+    strides: PerAxis = 1,
+    padding: str = "valid",
+    output_padding: PerAxis | None = None,
+    data_format: str | None = None,
+    dilation_rate: PerAxis = 1,
+) -> Value:
+    """A convolution whose kernel is a tensor, and no weight of its own."""
+    image, array = _as_map(call, x, data_format), call.tensor(kernel)
+    *window, reads, filters = shape_of(array).dims
+    is_transposed = call.class_name == "ConvTranspose"
+    keys: dict[str, Any] = {"padding": padding}
+    if is_transposed:
+        filters, rank = reads, len(window)
+        windows = map(Window, window, _spread(strides, rank), _spread(dilation_rate, rank))
+        extras = None if output_padding is None else _spread(output_padding, rank)
+        keys |= transposed_keys(list(windows), padding, extras)
+    order = _kernel_order(len(window), shape_of(image).channels_first, swap=is_transposed)
+    return call.add(
+        "conv_transpose" if is_transposed else "conv", image, filters=filters, kernel=window,
+        stride=strides, dilation=dilation_rate, bias=False,
+        weights={"kernel": Weight(array, Arrangement(order=order))}, **keys,
+    )  # fmt: skip
 
 
 # Pools

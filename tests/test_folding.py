@@ -146,6 +146,18 @@ def test_a_shortcut_is_optional_whichever_way_round_it_is_added():
     assert entry["has_add1"] == "${index > 0}"
 
 
+def test_a_layer_of_an_outer_module_does_not_tell_two_calls_apart():
+    model = Model()
+    for index in range(4):
+        with model.module(f"m.{index}", "Outer"):
+            with model.module("inner", "Inner"):
+                model.x = model.layer("relu", [model.x], f"m.{index}.act")
+                model.conv("conv")
+            model.conv("conv1")
+            model.conv("conv2")
+    assert len(folded(model.done(), keeps_names=False)["layers"]) == 1
+
+
 def test_a_small_model_stays_flat():
     model = Model()
     model.residual("first")

@@ -1,6 +1,7 @@
 """A graph's layers as a tree of module calls, and which of those calls could be blocks."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import groupby
@@ -9,6 +10,7 @@ from convplan.graph.graph import Graph
 from convplan.graph.nodes import Group, Node, Value
 
 _CALL_COUNT = re.compile(r"_\d+$")
+_MANY = 4
 _NUMBER = re.compile(r"\d+")
 
 
@@ -111,15 +113,37 @@ def local_name(path: str, call: Call) -> str:
     """What a layer or a call is called inside another. It may not be the only one called so."""
     if not call.name or path.startswith(f"{call.name}."):
         return path.removeprefix(f"{call.name}.")
-    # This is a later call of a module, or the module is not the layer's owner.
-    module = _CALL_COUNT.sub("", call.name)
-    return _CALL_COUNT.sub("", path).removeprefix(f"{module}.")
+    # This is a later call of a module, or the layer belongs to another. Only the end of its path
+    # is the same in every such call.
+    words = _CALL_COUNT.sub("", path).split(".")
+    for word in _CALL_COUNT.sub("", call.name).split("."):
+        if len(words) == 1 or words[0] != word:
+            break
+        del words[0]
+    return ".".join(words)
 
 
-def is_container(call: Call) -> bool:
-    """True for a call that only holds others: a repeat, or a Sequential of modules."""
-    if call.group.copies is not None:
-        return True
+def containers(tree: CallTree) -> set[Call]:
+    """The calls that only hold others: repeats, and Sequentials of modules.
+
+    Among many of its like, a Sequential is a module in its own right, as in ConvMixer.
+    """
+    found = set()
+    for parent in tree.calls():
+        calls = [child for child in parent.children if isinstance(child, Call)]
+        contents = Counter(map(_contents, calls))
+        for call in calls:
+            is_module = contents[_contents(call)] >= _MANY and len(set(_contents(call))) > 1
+            if call.group.copies is not None or (_holds_a_list(call) and not is_module):
+                found.add(call)
+    return found
+
+
+def _contents(call: Call) -> tuple[str, ...]:
+    return tuple(one.group.type if isinstance(one, Call) else one.type for one in call.children)
+
+
+def _holds_a_list(call: Call) -> bool:
     return any(
         isinstance(child, Call) and _NUMBER.fullmatch(local_name(child.name, call))
         for child in call.children

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from convplan.diagnostics import SpecError
 from convplan.folding.bodies import Folding
-from convplan.folding.calls import Call, CallTree, Outline, is_container
+from convplan.folding.calls import Call, CallTree, Outline, containers
 from convplan.folding.equality import are_equal
 from convplan.folding.forms import LayerForm
 from convplan.folding.templates import Template, Templates
@@ -59,7 +59,7 @@ def fold(graph: Graph) -> Document:
 
 def _worthwhile_folding(tree: CallTree, forms: Mapping[Node, LayerForm], means: _Means) -> Folding:
     """Inlining a call changes the call around it, so this takes a few rounds."""
-    inlined = set(filter(is_container, tree.calls()))
+    inlined = containers(tree)
     for _ in range(_MOST_ROUNDS):
         folding = Folding(Outline(tree, inlined), forms, Templates(means.when), means.repeats)
         needless = set(_needless_calls(folding))

@@ -122,7 +122,8 @@ _SPELLINGS = {
 def default_columns(plan: Plan) -> list[str]:
     """The usual columns, and the dtype where the layers differ in it."""
     columns = list(_DEFAULT_COLUMNS)
-    if len({value.dtype for layer in plan.layers for value in layer.node.outputs}) > 1:
+    outputs = (value for layer in plan.layers for value in layer.node.outputs)
+    if len({value.dtype for value in outputs if not value.is_stored}) > 1:
         columns.insert(columns.index("shape") + 1, "dtype")
     return columns
 

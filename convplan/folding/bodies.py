@@ -42,6 +42,8 @@ class Folding:
     allows_repeats: bool
     bodies: dict[Call, "Body"] = field(default_factory=dict)
     template_of: dict[Call, Template] = field(default_factory=dict)
+    first_names: dict[Hashable, Sequence[str]] = field(default_factory=dict)
+    """For each class and what it holds: the names that its members had in the first call."""
 
     def __post_init__(self) -> None:
         for level in reversed(self.outline.levels):
@@ -69,8 +71,7 @@ class Body:
         self.read: set[str] = set()
         """The entries whose outputs are read from outside, besides the result."""
 
-        names = UniqueNames(self.inputs.values())
-        members = [self._member(p, names.take(local_name(p.name, call))) for p in self._parts]
+        members = list(map(self._member, self._parts, self._member_names()))
         self.values: Hashable = hash(tuple((member.name, member.values) for member in members))
         """Equal for two calls where all their settings are."""
         found = list(runs(members) if folding.allows_repeats else alone(members))
@@ -86,6 +87,19 @@ class Body:
     def structure(self) -> Hashable:
         entries = tuple(entry.structure() for entry in self.entries.values())
         return self.call.group.type, len(self.inputs), entries, self.result_reference
+
+    def _member_names(self) -> Sequence[str]:
+        """Their own names, unless each call of the class has new ones, as Keras gives them."""
+        unique = UniqueNames(self.inputs.values())
+        own = [unique.take(local_name(part.name, self.call)) for part in self._parts]
+        if 2 * sum(map(self._tree.has_rare_name, self._parts)) <= len(own):
+            return own
+        types = tuple(
+            self._folding.template_of[part] if isinstance(part, Call) else part.type
+            for part in self._parts
+        )
+        contents = (self.call.group.type, len(self.inputs), types)
+        return self._folding.first_names.setdefault(contents, own)
 
     def _named_inputs(self) -> dict[Value, str]:
         if self.call is self._tree.root:

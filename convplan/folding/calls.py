@@ -40,6 +40,8 @@ class CallTree:
         self.weighted = {node for node in graph.nodes if node.arrays()}
         self.root = Call(Group("", ""), 0, len(graph.nodes), self._parts(graph.nodes, level=0))
         self._lift_growing_concats()
+        parts = (part for call in self.calls() for part in call.children)
+        self._name_counts = Counter(map(_last_word, parts))
 
     def _parts(self, nodes: Sequence[Node], level: int) -> list[Part]:
         parts: list[Part] = []
@@ -75,6 +77,10 @@ class CallTree:
             if isinstance(child, Call):
                 yield from self.calls(child)
 
+    def has_rare_name(self, part: Part) -> bool:
+        """True where nothing else in the network has a path that ends alike."""
+        return self._name_counts[_last_word(part)] == 1
+
     def result(self, call: Call) -> Value:
         """What the module returned if it made that itself, and else its last layer's output."""
         returned = self.graph.names.get(call.name)
@@ -100,6 +106,10 @@ class CallTree:
                     part.start += 1
                 parts.append(part)
             parent.children = parts
+
+
+def _last_word(part: Part) -> str:
+    return part.name.rpartition(".")[2]
 
 
 def _leading_concat(call: Call) -> Node | None:

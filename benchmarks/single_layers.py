@@ -6,6 +6,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import convplan
@@ -48,6 +49,10 @@ def _layer(kind: str, inputs: int = 1, **keys: object) -> dict[str, Any]:
     return {"type": kind, "from": ["input"] * inputs, **keys}
 
 
+def _with_itself(function: Callable[..., object], x: "Tensor") -> object:
+    return function(x, x)
+
+
 def _functions() -> Iterator[Case]:
     import torch
     from torch.nn import functional
@@ -72,7 +77,7 @@ def _functions() -> Iterator[Case]:
         "floor_divide",
         "atan2",
     ):
-        yield Case(_layer(kind, 2), lambda x, f=getattr(torch, kind): f(x, x))
+        yield Case(_layer(kind, 2), partial(_with_itself, getattr(torch, kind)))
     yield Case(_layer("gelu", approximate=True), torch.nn.GELU("tanh"))
     yield Case(_layer("prelu", slopes="channel"), torch.nn.PReLU(64))
     yield Case(_layer("power", value=2), lambda x: x**2)

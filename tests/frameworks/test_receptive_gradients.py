@@ -179,7 +179,10 @@ STAGES = {
         CONV,
         {"type": "transpose", "order": [0, 2, 1]},
     ],
-    "product": [{"type": "einsum", "equation": "nlc,nmc->nlc", "from": ["SOURCE"] * 2}, AS_SEQUENCE],
+    "product": [
+        {"type": "einsum", "equation": "nlc,nmc->nlc", "from": ["SOURCE"] * 2},
+        AS_SEQUENCE,
+    ],
 }  # fmt: skip
 """Each reads and gives a sequence of 4 channels. SOURCE is its input, and LAST the layer before."""
 

@@ -68,10 +68,7 @@ def open_network(spec: SpecLike, options: Options) -> Source | ReadModel:
     path = os.fspath(spec)
     if is_model_file(path):
         given = given_inputs(options)
-        model = read_model(path, given)
-        if isinstance(model, dict):
-            return Source(path, model)
-        return ReadModel.of(path, model, given.adds_batch_axis)
+        return ReadModel.of(path, read_model(path, given), given.adds_batch_axis)
     return read(path)
 
 

@@ -7,17 +7,16 @@ from convplan.diagnostics import CallError, SpecError
 from convplan.graph.graph import Graph
 from convplan.interop.extras import require
 from convplan.interop.inputs import GivenInputs
-from convplan.spec.source import Document
 
-Reader = Callable[[str, GivenInputs], Graph | Document]
+Reader = Callable[[str, GivenInputs], Graph]
 
 
-def _read_onnx(path: str, given: GivenInputs) -> Document:
+def _read_onnx(path: str, given: GivenInputs) -> Graph:
     require("onnx")
     from convplan.interop.onnx.read import read_onnx
     from convplan.interop.onnx.skim import skim
 
-    return read_onnx(skim(path), given.sizes, Path(path).stem)
+    return read_onnx(skim(path), given, Path(path).stem)
 
 
 def _read_keras(path: str, given: GivenInputs) -> Graph:
@@ -62,7 +61,7 @@ def is_model_file(path: str) -> bool:
     return suffix in READERS or suffix in _UNREAD
 
 
-def read_model(path: str, given: GivenInputs) -> Graph | Document:
+def read_model(path: str, given: GivenInputs) -> Graph:
     """A model file's operators, one by one. Raises CallError for a format that has no reader."""
     suffix = _suffix(path)
     if suffix not in READERS:

@@ -9,11 +9,11 @@ onnx = pytest.importorskip("onnx")
 
 import convplan  # noqa: E402
 from convplan.interop import lowering  # noqa: E402
-from convplan.interop.onnx.read import read_onnx  # noqa: E402
 from convplan.interop.torch.weightless import weightless  # noqa: E402
 from convplan.spec.source import zoo_paths  # noqa: E402
 from tests.frameworks.exported import Case, built  # noqa: E402
 from tests.frameworks.networks import MAP_KINDS, graphs  # noqa: E402
+from tests.frameworks.onnx_models import read  # noqa: E402
 
 
 def through_torch(spec):
@@ -29,7 +29,7 @@ def through_torch(spec):
 
 
 def through_onnx(spec):
-    return read_onnx(onnx.load_from_string(convplan.export(spec, "onnx")), {}, "again")
+    return read(onnx.load_from_string(convplan.export(spec, "onnx")))
 
 
 def figures(spec, *totals):

@@ -1,177 +1,159 @@
-"""The values of an ONNX graph that don't depend on its input: weights, and shape arithmetic."""
+"""The tensors of an ONNX graph that don't depend on its input's values: weights and settings."""
 
 import math
-import operator
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cached_property, reduce
-from typing import Any
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from convplan.geometry import Dims
-from convplan.interop.tracing.operands import MAX_VALUES, Unsupported
+from convplan.dtypes import BYTES_PER_VALUE
+from convplan.geometry import MAX_RANK, MAX_SIZE, Dims
+from convplan.graph.formulas import Size, has_sizes
+from convplan.graph.stored import AS_IT_IS, Arrangement, Stored
+from convplan.layers.tensors import MAX_VALUES
+from convplan.text import quoted
 
-Values = NDArray[Any]
-Attributes = Mapping[str, Any]
+Array = NDArray[Any]
+"""Its items are Python objects where some of them are Sizes."""
+
+_RENAMED_TYPES = {"float": "float32", "double": "float64"}
 
 
+class Unsupported(Exception):
+    """The operator is valid, but no layer has its meaning. The text says why."""
+
+
+class Invalid(Exception):
+    """The operator breaks ONNX's own rules. The text says how."""
+
+
+class Damaged(Exception):
+    """The file as a whole is no valid model. The text says why."""
+
+
+def type_name(element_type: int) -> str:
+    """ONNX's own word for a type, such as "double"."""
+    return str(TensorProto.DataType.Name(element_type)).lower()
+
+
+def dtype_of(element_type: int) -> str:
+    """A spec's word for one of ONNX's types."""
+    name = type_name(element_type)
+    dtype = "float8" if name.startswith("float8") else _RENAMED_TYPES.get(name, name)
+    if dtype not in BYTES_PER_VALUE:
+        raise Unsupported(f"convplan has no type for its {name} values")
+    return dtype
+
+
+def is_float(element_type: int) -> bool:
+    return "float" in type_name(element_type) or element_type == TensorProto.DOUBLE
+
+
+class RecurrentPart(NamedTuple):
+    """A piece of an array in which ONNX packs a recurrent layer's directions and gates."""
+
+    direction: int
+    blocks: Dims  # which blocks of `units` rows it takes, in the layer's own order
+    units: int
+
+
+class ArrayKey(NamedTuple):
+    """Identifies one of a model's arrays."""
+
+    tensor: str  # its name in the file
+    use: Hashable = None  # tells apart the arrays that an exporter merged because they were equal
+    part: RecurrentPart | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Constant:
-    """Its values are read only when they are asked for, and those of weights never are."""
+    """Its values are read only when they are asked for, and those of a large one never are."""
 
-    def __init__(self, dims: Dims, load: Callable[[], Values], stored: Hashable = None) -> None:
-        self.dims = dims
-        self.load = load
-        self.stored = stored  # identifies the weights that it is a view of, if any
+    dims: Dims
+    element_type: int
+    load: Callable[[], Array] | None = None
+    stored: Stored | None = None  # the array of the file that it is, perhaps in another shape
+    arrangement: Arrangement = AS_IT_IS  # how the axes of that array have been moved
 
     @classmethod
-    def of(cls, values: Any) -> "Constant":
+    def of(cls, values: Any, element_type: int) -> "Constant":
         array = np.asarray(values)
-        return cls(array.shape, lambda: array)
+        if array.dtype != object or not has_sizes(array.ravel().tolist()):
+            array = array.astype(helper.tensor_dtype_to_np_dtype(element_type))
+        return cls(array.shape, element_type, lambda: array)
 
     @classmethod
-    def of_tensor(cls, tensor: TensorProto, stored: str | None = None) -> "Constant":
-        def load() -> Values:
-            if tensor.data_location == TensorProto.EXTERNAL:
-                raise Unsupported(
-                    f"it needs the values of {tensor.name}, which lie in another file"
-                )
-            return numpy_helper.to_array(tensor)
+    def of_tensor(cls, tensor: TensorProto) -> "Constant":
+        _check_tensor(tensor)
+        dims = tuple(tensor.dims)
+        if tensor.data_location == TensorProto.EXTERNAL or math.prod(dims) > MAX_VALUES:
+            return cls(dims, tensor.data_type)
+        return cls(dims, tensor.data_type, lambda: numpy_helper.to_array(tensor))
 
-        return cls(tuple(tensor.dims), load, stored)
+    @property
+    def size(self) -> int:
+        return math.prod(self.dims)
 
-    @classmethod
-    def of_input(cls, name: str, dims: Dims) -> "Constant":
-        def load() -> Values:
-            raise Unsupported(f"it needs the values of {name}, which is an input")
+    @property
+    def is_learned(self) -> bool:
+        return self.stored is not None and self.stored.learned
 
-        return cls(dims, load, name)
+    @property
+    def is_known(self) -> bool:
+        """True if its values can be read, and are part of the network's design."""
+        return self.load is not None and not self.is_learned
 
     @cached_property
-    def array(self) -> Values:
-        _need_small(self.dims)
-        with np.errstate(all="ignore"):
-            return np.asarray(self.load())
+    def array(self) -> Array:
+        if self.load is None:
+            name = quoted(self.stored.name) if self.stored else "a large constant"
+            raise Unsupported(f"it needs the values of {name}, which are not read")
+        return self.load()
+
+    @property
+    def has_sizes(self) -> bool:
+        return self.stored is None and self.load is not None and self.array.dtype == object
 
     @property
     def numbers(self) -> list[Any]:
-        """Flat. Sizes keep what they were measured on, and 0.1 in single precision is 0.1."""
+        """Its values in one list. Any of them may be a Size."""
         flat = self.array.ravel()
-        return [float(str(n)) for n in flat] if flat.dtype.kind == "f" else list(flat.tolist())
+        if flat.dtype == np.float32:
+            return list(map(as_typed, flat))
+        return list(flat.tolist())
+
+    def is_all(self, number: float) -> bool:
+        return self.load is not None and not self.has_sizes and bool((self.array == number).all())
 
 
-def _need_small(dims: Sequence[int]) -> None:
-    if math.prod(dims) > MAX_VALUES:
-        raise Unsupported("it computes with weights, or with a very large constant")
+def as_typed(number: float) -> float:
+    """The shortest decimal that single precision stores so: 0.1, and not 0.10000000149."""
+    return float(str(np.float32(number)))
 
 
-def target_shape(dims: Dims, shape: Constant) -> list[int]:
-    """In a Reshape, 0 keeps the size."""
-    return [n or dims[axis] for axis, n in enumerate(shape.numbers)]
+def present(number: Any) -> Any:
+    """A number that may be a Size as it is now, with nothing assumed."""
+    return number.now() if isinstance(number, Size) else number
 
 
-def slices_of(inputs: Sequence[Any], attributes: Attributes, rank: int) -> dict[int, slice]:
-    given = [x and x.numbers for x in (*inputs[1:], None, None, None, None)]
-    starts, ends, axes, steps = (
-        values or attributes.get(key, [])
-        for values, key in zip(given, ("starts", "ends", "axes", "steps"), strict=False)
-    )
-    rows = zip(axes or range(len(starts)), starts, ends, steps or [1] * len(starts), strict=True)
-    return {axis % rank: slice(start, end, step) for axis, start, end, step in rows}
+def check_dims(name: str, dims: Dims) -> None:
+    if len(dims) > MAX_RANK or min(dims, default=0) < 0 or math.prod(dims) > MAX_SIZE:
+        raise Damaged(f"the array {quoted(name)} has sizes that no array has")
 
 
-def _rearranged(op: str, x: Values, inputs: Sequence[Any], attributes: Attributes) -> Values:
-    if op == "Reshape":
-        return x.reshape(target_shape(x.shape, inputs[1]))
-    if op == "Transpose":
-        return x.transpose(attributes.get("perm"))
-    if op == "Flatten":
-        return x.reshape(math.prod(x.shape[: attributes.get("axis", 1)]), -1)
-    # Later opsets moved `axes` from an attribute to the second input.
-    axes = tuple(inputs[1].numbers if inputs[1:] and inputs[1] else attributes.get("axes", ()))
-    return np.expand_dims(x, axes) if op == "Unsqueeze" else x.squeeze(axes or None)
-
-
-def _cast(x: Values, to: int) -> Values:
-    dtype = helper.tensor_dtype_to_np_dtype(to)
-    return x if x.dtype == object and dtype.kind == "i" else x.astype(dtype)
-
-
-def _divide(a: Values, b: Values) -> Any:
-    """Whole numbers are divided towards zero."""
-    return a / b if a.dtype.kind == "f" else np.where((a < 0) == (b < 0), a // b, -(-a // b))
-
-
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    "Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Div": _divide,
-    "Mod": operator.mod, "Pow": operator.pow, "Neg": operator.neg, "Abs": np.abs,
-    "Floor": np.floor, "Ceil": np.ceil, "Round": np.round, "Sqrt": np.sqrt,
-    "Reciprocal": np.reciprocal, "Equal": np.equal, "Less": np.less, "Greater": np.greater,
-    "Not": np.logical_not, "And": np.logical_and, "Or": np.logical_or, "Where": np.where,
-    "Max": lambda *arrays: reduce(np.maximum, arrays),
-    "Min": lambda *arrays: reduce(np.minimum, arrays),
-}  # fmt: skip
-FOLDED = {*_ELEMENTWISE, "Shape", "ConstantOfShape", "Range", "ReduceProd"}
-"""Beyond the operators that are layers too."""
-
-
-def _literal(attributes: Attributes) -> Constant:
-    (value,) = attributes.values()
-    return Constant.of_tensor(value) if isinstance(value, TensorProto) else Constant.of(value)
-
-
-def _stretched(x: Constant, dims: Sequence[int]) -> Constant:
-    shape = np.broadcast_shapes(x.dims, tuple(dims))
-    return Constant(shape, lambda: np.broadcast_to(x.array, shape))
-
-
-def fold(op: str, inputs: Sequence[Any], attributes: Attributes) -> Constant:
-    """The result of an operator whose inputs are all constants."""
-    if op == "Constant":
-        return _literal(attributes)
-    x: Constant = inputs[0]
-    if op == "ConstantOfShape":
-        value = _literal(attributes).array if attributes else np.zeros(1, np.float32)
-        filled = _stretched(Constant.of(value.reshape(())), x.numbers)
-        # Anything but zeros or ones stands in for weights, in a file that was stripped of them.
-        filled.stored = filled if x.stored and value not in (0, 1) else None
-        return filled
-    if op == "Expand":
-        return _stretched(x, inputs[1].numbers)
-    if op in ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"):
-        dims = _rearranged(op, np.broadcast_to(False, x.dims), inputs, attributes).shape
-        return Constant(dims, lambda: _rearranged(op, x.array, inputs, attributes), x.stored)
-    if op == "Cast":
-        return Constant(x.dims, lambda: _cast(x.array, attributes["to"]), x.stored)
-    if op in ("Identity", "CastLike"):
-        return Constant(x.dims, lambda: x.array, x.stored)
-    if op in _ELEMENTWISE:
-        dims = np.broadcast_shapes(*(each.dims for each in inputs))
-        return Constant(dims, lambda: _kept(_ELEMENTWISE[op](*(each.array for each in inputs))))
-    return Constant.of(_computed(op, inputs, attributes))
-
-
-def _computed(op: str, inputs: Sequence[Any], attributes: Attributes) -> Any:
-    x: Constant = inputs[0]
-    if op == "Range":
-        start, stop, step = (each.numbers[0] for each in inputs)
-        _need_small([abs((stop - start) // step)])
-        return np.arange(start, stop, step)
-    if op == "Concat":
-        _need_small([sum(math.prod(each.dims) for each in inputs)])
-        return np.concatenate([each.array for each in inputs], attributes["axis"])
-    if op == "Gather":
-        _need_small([*x.dims[1:], *inputs[1].dims])
-        return _kept(x.array.take(inputs[1].array.astype(int), attributes.get("axis", 0)))
-    if op == "Slice":
-        slices = slices_of(inputs, attributes, len(x.dims))
-        return x.array[tuple(slices.get(axis, slice(None)) for axis in range(len(x.dims)))]
-    if op == "ReduceProd" and len(x.dims) == 1:
-        return _kept(x.array.prod(keepdims=bool(attributes.get("keepdims", 1))))
-    raise Unsupported
-
-
-def _kept(result: Any) -> Any:
-    """NumPy hands back a lone size bare, and would turn it into a plain integer."""
-    return np.array(result, dtype=object) if isinstance(result, int) else result
+def _check_tensor(tensor: TensorProto) -> None:
+    check_dims(tensor.name, tuple(tensor.dims))
+    if not tensor.data_type or tensor.data_type not in TensorProto.DataType.values():
+        raise Damaged(f"the array {quoted(tensor.name)} has no known type")
+    lengths = [int(entry.value) for entry in tensor.external_data if entry.key == "length"]
+    held = lengths[0] if lengths else len(tensor.raw_data)
+    try:
+        needed = math.prod(tensor.dims) * BYTES_PER_VALUE[dtype_of(tensor.data_type)]
+    except Unsupported:
+        return  # whatever reads it is refused
+    if held not in (0, needed):
+        raise Damaged(f"the array {quoted(tensor.name)} has {held:,} bytes, but needs {needed:,}")

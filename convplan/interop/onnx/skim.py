@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto
 
 from convplan.diagnostics import CallError
-from convplan.interop.tracing.operands import MAX_VALUES
+from convplan.layers.tensors import MAX_VALUES
 from convplan.spec.source import unreadable
 
 _LARGE = 10 * MAX_VALUES  # no value takes more bytes, so no constant that is read is left out
@@ -53,6 +53,10 @@ def _merge(message: Any, content: mmap.mmap, start: int, stop: int) -> None:
             if known and known.message_type:
                 inner = getattr(message, known.name)
                 _merge(inner.add() if hasattr(inner, "add") else inner, content, at - length, at)
+            elif known and known.name == "raw_data":
+                # From here on it is like an array in another file, of which the length is known.
+                message.data_location = TensorProto.EXTERNAL
+                message.external_data.add(key="length", value=str(length))
     message.MergeFromString(content[run:stop])
 
 

@@ -158,6 +158,17 @@ def test_a_layer_of_an_outer_module_does_not_tell_two_calls_apart():
     assert len(folded(model.done(), keeps_names=False)["layers"]) == 1
 
 
+def test_a_repeat_does_not_take_the_number_of_an_inlined_module():
+    model = Model()
+    with model.module("m.0", "Other"):
+        model.conv("conv1")
+        model.conv("conv2")
+    for index in range(1, 7):
+        model.residual(f"m.{index}")
+    names = [entry["name"] for entry in folded(model.done(), keeps_names=False)["layers"]]
+    assert names == ["m.0.conv1", "m.0.conv2", "m.1_to_6"]
+
+
 def test_a_small_model_stays_flat():
     model = Model()
     model.residual("first")

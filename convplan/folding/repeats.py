@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
 from convplan.folding.calls import Call, Part
@@ -39,9 +39,13 @@ class _Numbering(NamedTuple):
     separator: str
 
 
-def _numbering(member: Member) -> _Numbering | None:
-    match = _NUMBERED.fullmatch(member.name)
+def _numbering(name: str) -> _Numbering | None:
+    match = _NUMBERED.fullmatch(name)
     return _Numbering(match[1], match[2]) if match else None
+
+
+def _paths_above(name: str) -> Iterator[str]:
+    return accumulate(name.split(".")[:-1], lambda path, word: f"{path}.{word}")
 
 
 def _follows(before: Member, after: Member) -> bool:
@@ -88,8 +92,10 @@ def _is_worth_renaming(stretch: Sequence[Member]) -> bool:
 def runs(members: Sequence[Member]) -> Iterator[Run]:
     """The members in order, with each repeat among them as one."""
     names = {member.name for member in members}
-    sizes = Counter(map(_numbering, members))
-    for numbering, group in groupby(members, _numbering):
+    sizes = Counter(_numbering(member.name) for member in members)
+    # A member that was inlined has left its contents behind, under its own number.
+    inlined = {_numbering(path) for member in members for path in _paths_above(member.name)}
+    for numbering, group in groupby(members, lambda member: _numbering(member.name)):
         numbered = list(group)
         if numbering is None:
             yield from alone(numbered)
@@ -103,7 +109,7 @@ def runs(members: Sequence[Member]) -> Iterator[Run]:
         for stretch in _equal_stretches(numbered):
             if not _is_worth_renaming(stretch):
                 yield from alone(stretch)
-            elif has_own_name and len(stretch) == len(numbered):
+            elif has_own_name and numbering not in inlined and len(stretch) == len(numbered):
                 names.add(stem)
                 yield Run(stem, stretch, is_repeat=True)
             else:

@@ -15,7 +15,8 @@ def imported(model, input="1x3x224x224"):
     spec = api.from_torch(model, input)
     plan, direct = api.plan(spec), api.plan(model, input=input)
     assert plan.totals.params == sum(weight.numel() for weight in model.parameters())
-    assert plan.totals._replace(peak_layer=None) == direct.totals._replace(peak_layer=None)
+    for figure in ("macs", "flops", "weight_memory", "activation_memory"):
+        assert plan.totals.figure(figure) == direct.totals.figure(figure)
     return spec, plan
 
 

@@ -123,6 +123,32 @@ def test_a_view_to_fixed_features_is_a_flatten_that_the_dense_layer_checks():
     assert types(recognised(m, y, other_sizes=[(1, 3, 6, 8), (1, 3, 7, 7)])) == "conv flatten dense"
 
 
+def test_a_graph_of_one_size_is_recognised_by_its_numbers():
+    m = Model((1, 3, 8, 6), "NCHW")
+    m.graph.conditions.fixed = True
+    x = m.transpose(m.view(m.conv(m.x), shape=(1, 2, 2, 6, 4)), order=(0, 2, 1, 3, 4))
+    y = m.view(
+        m.linear(m.view(m.view(x, shape=(1, 4, 6, 4), layout="NCHW"), shape=(1, 96)), 1), shape=(1,)
+    )
+    graph = recognise(m.finish([y]), drop_batch_axis=True)
+    assert types(graph) == "conv channel_shuffle flatten dense"
+    assert graph.inputs[0].shape.layout == "CHW"
+
+
+def test_a_pool_by_one_side_is_global_on_square_maps():
+    m = Model((1, 3, 8, 8), "NCHW")
+    graph = recognise(m.finish([m.avg_pool(m.x, kernel=m.size(m.x, 3))]))
+    assert types(graph) == "global_avg_pool"
+    assert computes(graph, (1, 3, 5, 5))
+    assert not computes(graph, (1, 3, 10, 5))
+
+
+def test_a_models_own_pad_layer_stays():
+    m = Model()
+    x = m.pad(m.conv(m.x), padding=1, class_name="ZeroPadding2D")
+    assert types(recognised(m, m.conv(x))) == "conv pad conv"
+
+
 def test_a_broken_model_keeps_its_error():
     m = Model((1, 3, 8, 6), "NCHW")
     y = m.relu(m.linear(m.view(m.conv(m.x), shape=(0, -1)), 2, features=50))

@@ -86,13 +86,19 @@ def is_computed(node: Node, *keys: str) -> bool:
 
 
 class AxisSizes:
-    """Works out the Products of the tensors that it is asked about, each once."""
+    """Works out the Products of the tensors that it is asked about, each once.
 
-    def __init__(self) -> None:
+    In a graph that `is_fixed` at one input size, every size is constant.
+    """
+
+    def __init__(self, is_fixed: bool) -> None:
+        self._is_fixed = is_fixed
         self._known: dict[Value, Products] = {}
         self._unknowns: dict[Hashable, Product] = {}
 
     def of(self, value: Value) -> Products:
+        if self._is_fixed:
+            return tuple(map(Product, value.shape.dims)) if value.shape else ()
         pending = [value]
         while value not in self._known:
             node = pending[-1].producer

@@ -17,16 +17,43 @@ def without_batch_axis(graph: Graph) -> Graph:
     """The same network for one sample, or the graph as it is if any layer needs the axis."""
     if not all(x.shape and x.shape.batched and x.shape.batch == 1 for x in graph.inputs):
         return graph
-    if any(map(_numbers_its_axes, graph.nodes)):
+    batched = graph
+    if any(_squeezes(x.producer) for x in graph.outputs.values()):
+        batched = _Unsqueezer(graph, rules=()).run()
+    if any(map(_numbers_its_axes, batched.nodes)):
         return graph
     try:
-        result = _Unbatcher(graph, rules=()).run()
+        result = _Unbatcher(batched, rules=()).run()
     except _NeedsBatchAxis:
         return graph
-    for before, after in zip(graph.values(), result.values(), strict=True):
+    for before, after in zip(batched.values(), result.values(), strict=True):
         if after.shape != (before.shape.sample if before.shape else None):
             return graph
     return result if len(result.errors) == len(graph.errors) else graph
+
+
+def _squeezes(node: Node) -> bool:
+    """True for a view whose result is one sample of its input, or that sample's sole score."""
+    if node.type != "view" or node.shape is None or not node.input_shapes[0].batched:
+        return False
+    sample = node.input_shapes[0].sample
+    is_score = sample.dims == (1,) and not node.shape.dims
+    return (sample.dims == node.shape.dims or is_score) and not node.shape.layout
+
+
+class _Unsqueezer(Rewriter):
+    """A model that drops the batch axis from a result itself needs no view for that."""
+
+    def outputs(self) -> dict[str, Value]:
+        outputs = {}
+        for value in super().outputs().values():
+            source = value.producer.inputs[0] if _squeezes(value.producer) else value
+            if source.producer.layer is None or not self.is_read_once(source):
+                source = value
+            self.hold(source)
+            self.release(value)
+            outputs[source.name] = source
+        return outputs
 
 
 def _numbers_its_axes(node: Node) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from convplan.graph.nodes import Node, Value
+from convplan.graph.nodes import Node, Role, Value
 from convplan.graph.stored import Arrangement, Claim
 from convplan.layers.base import Weighted
 from convplan.layers.norm import LayerNorm, Norm, Rescale
@@ -260,7 +260,9 @@ def _drop_needless_checks(rewriter: Rewriter, node: Node) -> None:
     checks = ["in_channels"] if keys.get("in_channels") else []
     if isinstance(node.layer, LayerNorm) and node.layer.sizes and node.layer.axis == "C":
         checks.append("sizes")
-    if checks and rewriter.sizes.has_fixed_channels(node.inputs[0]):
+    if not checks or node.inputs[0].role is Role.INPUT:
+        return
+    if rewriter.sizes.has_fixed_channels(node.inputs[0]):
         rewriter.amend(node, **dict.fromkeys(checks))
 
 

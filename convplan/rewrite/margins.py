@@ -77,6 +77,7 @@ def _centre_pad(rewriter: Rewriter, node: Node) -> Replacement:
     for other in _other_maps(x, margins):
         axes = zip(margins, sizes.spatial(x), sizes.spatial(other), strict=True)
         if all(_centres(rewriter, node, *axis) for axis in axes):
+            rewriter.never_negative.update(sizes.of_formula(n) for pair in margins for n in pair)
             settings = settings_of(node) | {"padding": None}
             return rewriter.instead(node, "pad", [x], like=other, **settings).output
     return None

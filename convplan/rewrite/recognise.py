@@ -17,6 +17,7 @@ from convplan.rewrite import (
     spatial,
     views,
 )
+from convplan.rewrite.axis_sizes import Product
 from convplan.rewrite.batch_axis import without_batch_axis
 from convplan.rewrite.rewriter import Rewriter, Rule, has_cost
 
@@ -62,7 +63,11 @@ class Recogniser(Rewriter):
         assumed = self.source.conditions.assumed
         return [condition for condition in assumed if not simplify.always_holds(self, condition)]
 
-    def final_condition(self, condition: Size) -> Size:
+    def final_condition(self, condition: Size) -> Size | None:
+        if condition.operation == ">=":
+            formula, bound = map(self.sizes.of_formula, condition.operands)
+            if bound == Product(0) and formula in self.never_negative:
+                return None
         plain = simplify.simplified(self, condition)
         return plain if isinstance(plain, Size) else condition
 

@@ -27,7 +27,7 @@ from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.layers import Layer
 from convplan.layers.axes import View
-from convplan.rewrite.axis_sizes import AxisSizes
+from convplan.rewrite.axis_sizes import AxisSizes, Product
 
 Replacement = Value | Sequence[Value] | None
 """What takes the place of a layer's output, or of each of its outputs. None leaves the layer."""
@@ -83,7 +83,9 @@ class Rewriter(Builder):
     ) -> None:
         super().__init__(source.name, source.dtype)
         self.source = source
-        self.sizes = AxisSizes()
+        self.sizes = AxisSizes(source.conditions.fixed)
+        self.never_negative: set[Product] = set()
+        """The formulas for which a layer now checks that, so that no condition needs to."""
         self.renames = True
         """Whether a layer such as `view1` gets another name when it gets another type."""
         self._rules = list(rules)
@@ -114,7 +116,8 @@ class Rewriter(Builder):
             self._visit(self._copy(node))
         graph = self.graph
         outputs = self.outputs()
-        graph.conditions.assumed += map(self._carried_condition, conditions)
+        for condition in conditions:
+            self._carry_condition(condition)
         graph.nodes = [node for node in self._placed + self._added if node not in self._dropped]
         graph.outputs = outputs
         graph.description = self.source.description
@@ -203,8 +206,8 @@ class Rewriter(Builder):
         """The conditions to carry over, in terms of the old graph."""
         return self.source.conditions.assumed
 
-    def final_condition(self, condition: Size) -> Size:
-        """One of those in terms of the new graph, which may be put more plainly."""
+    def final_condition(self, condition: Size) -> Size | None:
+        """One of those in terms of the new graph. It may be put more plainly, or left out."""
         return condition
 
     def outputs(self) -> dict[str, Value]:
@@ -389,11 +392,12 @@ class Rewriter(Builder):
 
     # Finishing
 
-    def _carried_condition(self, old: Size) -> Size:
+    def _carry_condition(self, old: Size) -> None:
         moved = self.moved_size(old)
         final = self.final_condition(moved)
-        self._remeasure(list(moved.tensors()), final.tensors())
-        return final
+        self._remeasure(list(moved.tensors()), () if final is None else final.tensors())
+        if final is not None:
+            self.graph.conditions.assumed.append(final)
 
     def _carry_names(self) -> None:
         names = {}

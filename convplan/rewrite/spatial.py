@@ -49,11 +49,13 @@ def _reduced_letters(node: Node) -> set[str | int]:
 def _whole_map_pool(rewriter: Rewriter, node: Node) -> Replacement:
     """An adaptive pool to size 1, or a pool whose kernel was read off its map."""
     x = node.inputs[0]
+    if not has_fractions(x.dtype):
+        return None
     if isinstance(node.layer, AdaptivePool):
         is_whole = not node.computed and set(as_tuple(node.layer.size)) == {1}
     else:
         is_whole = is_computed(node, "kernel") and _covers_its_map(rewriter, node)
-    if not is_whole or not has_fractions(x.dtype):
+    if not is_whole:
         return None
     return rewriter.instead(node, _GLOBAL_POOLS[node.type], [x], keep_dims=True).output
 
@@ -65,7 +67,16 @@ def _covers_its_map(rewriter: Rewriter, node: Node) -> bool:
     is_plain = all(
         w.padding in ("valid", (0, 0)) and w.dilation == 1 for w in node.layer.windows(x)
     )
-    return is_plain and not is_computed(node, "padding") and kernel == sizes.spatial(node.inputs[0])
+    if not is_plain or is_computed(node, "padding"):
+        return False
+    spatial = sizes.spatial(node.inputs[0])
+    if kernel == spatial:
+        return True
+    # One side of a square map may stand for both. The comparison records that it must be square.
+    if x.spatial_rank != 2 or len({*x.spatial}) > 1 or kernel not in [(n, n) for n in spatial]:
+        return False
+    rows, columns = (rewriter.size(node.inputs[0], x.layout.index(letter)) for letter in x.axes)
+    return bool(rows == columns)
 
 
 def _flatten_into_pool(rewriter: Rewriter, node: Node) -> Replacement:
@@ -90,9 +101,14 @@ def _pad_spatial_axes(rewriter: Rewriter, node: Node) -> None:
 
 
 def _fixed_pad(rewriter: Rewriter, node: Node) -> Pad | None:
-    """The pad before a layer, if it adds the same rows at every size and has no other reader."""
+    """The pad before a layer, if it adds the same rows at every size and has no other reader.
+
+    A pad that is a layer of the model, with a class of its own, stays one.
+    """
     pad = rewriter.replaceable(node.inputs[0], "pad")
     if pad is None or pad.computed or node.computed or not isinstance(pad.layer, Pad):
+        return None
+    if pad.class_name:
         return None
     return pad.layer if pad.layer.padding is not None and pad.layer.axis is None else None
 

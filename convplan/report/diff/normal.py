@@ -141,7 +141,13 @@ def _activation_as_key(rewriter: Rewriter, node: Node) -> Replacement:
     return node.inputs[0]
 
 
+def _forget_class(rewriter: Rewriter, node: Node) -> None:
+    """An import keeps a model's own layers apart. Here they may merge like any others."""
+    node.class_name = ""
+
+
 _RULES = (
+    Rule((), _forget_class),
     Rule((), _drop_idle),
     Rule((*_POOLS, *_ADAPTIVE_POOLS), _plainest_pool),
     Rule(("view", "reshape"), _plainest_reshape),

@@ -74,7 +74,6 @@ def test_untrained_cnns_without_their_data_file(name, dynamo, tmp_path):
     plan = api.plan(path)
     assert list(plan.outputs.values()) == [(1, 1000)]
     assert plan.totals.macs == torch_macs(model, (1, 3, 64, 64))
-    assert api.plan(path, batch=4).totals.macs == 4 * plan.totals.macs
     # Each batch norm is folded into its convolution: a bias for a scale and a bias.
     folded = sum(m.num_features for m in model.modules() if hasattr(m, "running_mean"))
     assert torch_params(model) - plan.totals.params == folded
@@ -183,6 +182,16 @@ def test_a_reshape_in_numbers_ties_the_spec_to_the_size_of_the_file(tmp_path):
     spec = api.import_model(saved(model, tmp_path / "a.onnx"))
     assert api.check(spec).ok
     assert not api.check(spec, input="4x16").ok  # as many values, but not the file's input
+    with pytest.raises(api.CallError, match="dynamic"):
+        api.check(tmp_path / "a.onnx", input="4x16")
+
+
+def test_a_reshape_that_hides_the_batch_takes_no_other(tmp_path):
+    nodes = [node("Reshape", "x to", "flat"), node("Gather", "flat index", "y")]
+    path = saved(model_of(nodes, [1, 3], to=[-1], index=[[2, 1, 0]]), tmp_path / "a.onnx")
+    assert not api.check(api.import_model(path), batch=4).ok
+    with pytest.raises(api.CallError, match="dynamic"):
+        api.check(path, batch=4)
 
 
 # Inputs

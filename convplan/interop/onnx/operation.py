@@ -19,6 +19,7 @@ from convplan.interop.onnx.constants import (
     dtype_of,
     present,
 )
+from convplan.interop.onnx.fixed_sizes import FixedSizes
 from convplan.interop.onnx.scopes import Place
 from convplan.interop.onnx.survey import STANDARD_DOMAINS, Survey
 from convplan.interop.translator import Translator, dims_of
@@ -42,10 +43,7 @@ class OnnxBuilder(Translator):
         super().__init__(name, dtype)
         self.survey = survey
         self.is_quantised = is_quantised
-        self.fixed_batch: int | None = None
-        """The batch size that the file declares, if it declares one."""
-        self.fixed_positions: list[Size] = []
-        """The spatial sizes of the inputs that the file declares, while nothing relies on them."""
+        self.fixed = FixedSizes()
         self._placed: dict[Constant, Value] = {}
 
     def placed(self, tensor: Tensor) -> Value:
@@ -98,18 +96,6 @@ class OnnxBuilder(Translator):
         """A view, in which an axis that stays where it is stands as a 0."""
         shape = [0 if is_axis(size, x, axis) else size for axis, size in enumerate(sizes)]
         return self.layer("view", [x], name, shape=shape, **keys)
-
-    def is_fixed_batch(self, size: Number, x: Value) -> bool:
-        """True where a setting for the first axis of `x` only repeats the file's batch size."""
-        if isinstance(size, Size) or size != self.fixed_batch:
-            return False
-        first = self.graph.inputs[0].shape
-        return first is not None and first.batched and first.dims[:1] == shape_of(x)[:1]
-
-    def rely_on_fixed_positions(self) -> None:
-        """Note that the exporter wrote down numbers which it took from the input's size."""
-        while self.fixed_positions:
-            self.fixed_positions.pop(0).pinned()
 
 
 def shape_of(tensor: Tensor) -> Dims:

@@ -112,6 +112,7 @@ class _Reader:
         self._add_inputs(given)
         self._read_nodes(self.nodes)
         self._enter(())
+        self.builder.fixed.finish(self.builder.graph)
         unread = [info.name for info in self.graph.output if info.name in self.unread.tensors]
         outputs = [self._output(info) for info in self.graph.output if info.name not in unread]
         if unread:
@@ -179,21 +180,13 @@ class _Reader:
             name = info.name if len(self.inputs) > 1 else "input"
             self.operands[info.name] = builder.model_input(name, found, dtype_of(element_type))
             self.types[info.name] = element_type
-            self._note_fixed_sizes(builder.graph.inputs[-1], declared_sizes(info, {}) or [])
+            builder.fixed.add_input(builder.graph, declared_sizes(info, {}) or [])
         for info in (*self.graph.value_info, *self.graph.output):
             sizes = declared_sizes(info, reader.named_sizes)
             is_known = reader.are_as_declared and sizes is not None and None not in sizes
             dims = tuple(size or 0 for size in sizes or ()) if is_known else None
             if info.type.tensor_type.elem_type:
                 self.declared[info.name] = TensorType(info.type.tensor_type.elem_type, dims)
-
-    def _note_fixed_sizes(self, x: Value, declared: Sequence[int | None]) -> None:
-        builder = self.builder
-        if x is builder.graph.inputs[0] and declared:
-            builder.fixed_batch = declared[0]
-        for axis, letter in enumerate(x.shape.layout[: len(declared)] if x.shape else ""):
-            if letter not in "NC" and declared[axis]:
-                builder.fixed_positions.append(builder.size(x, axis))
 
     def _output(self, info: ValueInfoProto) -> Value:
         operand = self._operand(info.name, "its output")

@@ -133,11 +133,8 @@ def _reshape(op: Operation) -> Value:
     builder, shape, x = op.builder, _list_of_sizes(op, 1), op.value()
     if op.get("allowzero") and 0 in map(present, shape):
         raise Invalid(f"it reshapes {dims(op.dims())} to a tensor with no values")
-    is_literal = not has_sizes(shape) and 0 not in shape[1:]
-    if is_literal and x.shape and math.prod(x.shape.spatial) > 1 and sum(n != 1 for n in shape) > 1:
-        builder.rely_on_fixed_positions()
-    if shape and builder.is_fixed_batch(shape[0], x):
-        shape[0] = 0
+    if x.shape and not has_sizes(shape):
+        shape = builder.fixed.pattern(shape, x.shape)
     return builder.reshaped(x, shape, op.name, class_name=op.place.class_name)
 
 
@@ -332,11 +329,18 @@ def _gather(op: Operation) -> Value:
         weights = {"table": op.weight(0)}
         return op.layer("embedding", [ids], vocabulary=vocabulary, dim=width, weights=weights)
     if isinstance(indices, Constant) and indices.is_known and indices.size:
+        if op.dims() == (indices.size,) and _counts_up(indices):
+            op.builder.size(op.value(), 0).pinned()
+            return op.builder.reshaped(op.value(), indices.dims, op.name)
         if len(indices.dims) <= 1:
             index = indices.numbers if indices.dims else indices.numbers[0]
             return op.layer("gather", [op.value()], axis=axis, index=index)
         _check_indices(op, indices, axis)
     return op.layer("gather", op.values(), axis=axis)
+
+
+def _counts_up(indices: Constant) -> bool:
+    return not indices.has_sizes and indices.numbers == list(range(indices.size))
 
 
 @reads("GatherElements", attributes="axis")

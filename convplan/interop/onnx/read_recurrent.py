@@ -105,10 +105,10 @@ def _check_states(op: Operation, directions: int, units: int) -> None:
     for position in filter(op.has, (_HIDDEN, _CELL)):
         sizes = list(op.dims(position))
         batch = sizes.pop(batch_axis)
-        is_for_batch = batch in (op.dims()[batch_axis], op.builder.fixed_batch)
+        is_for_batch = batch in (op.dims()[batch_axis], op.builder.fixed.batch)
         if sizes != [directions, units] or not is_for_batch:
             raise Invalid(f"it starts from a state of {dims(op.dims(position))}")
-        if isinstance(op.tensor(position), Constant) and op.builder.fixed_batch is None:
+        if isinstance(op.tensor(position), Constant) and op.builder.fixed.batch is None:
             op.builder.size(op.value(), batch_axis).pinned()
 
 

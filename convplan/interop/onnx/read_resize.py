@@ -119,7 +119,9 @@ def _stays(op: Operation, x: Value, axis: int, target: Target) -> bool:
     """True for an axis that is not resized, at this input or at any other."""
     if target.size is None:
         return target.scale == 1
-    if is_axis(target.size, x, axis) or (axis == 0 and op.builder.is_fixed_batch(target.size, x)):
+    if is_axis(target.size, x, axis) or (
+        axis == 0 and op.builder.fixed.is_batch(target.size, op.dims())
+    ):
         return True
     is_last = axis == op.rank - 1 and x.shape is not None and x.shape.layout.endswith("C")
     if axis < 2 or is_last:
@@ -156,7 +158,7 @@ def _upsample(
     x = op.builder.as_map(op.value(), channels_first)
     axes = range(2, op.rank) if channels_first else range(1, op.rank - 1)
     keys = {"mode": mode, "align_corners": method.grid == "align_corners"}
-    sizes = op.builder.sizes(x)
+    sizes = [op.builder.size(x, axis) for axis in range(op.rank)]
     if any(target.size is not None for target in changed.values()):
         size = [changed[axis].size if axis in changed else sizes[axis] for axis in axes]
         return op.layer("upsample", [x], size=size, **keys)
@@ -191,7 +193,7 @@ def _source_rows(target: Target, grid: str) -> Array:
 
 def _gathered(op: Operation, x: Value, axis: int, target: Target, method: Method) -> Value:
     builder, last = op.builder, target.before - 1
-    builder.sizes(op.value())[axis].pinned()
+    builder.size(op.value(), axis).pinned()
     if isinstance(target.size, Size):
         target.size.pinned()
     rows = np.clip(_source_rows(target, method.grid), 0, last)

@@ -135,6 +135,16 @@ def test_a_graph_of_one_size_is_recognised_by_its_numbers():
     assert graph.inputs[0].shape.layout == "CHW"
 
 
+def test_sizes_that_conditions_pin_count_as_constant():
+    m = Model()
+    assert (int(m.size(m.x, 2)), int(m.size(m.x, -1))) == (8, 6)
+    x = m.transpose(m.view(m.conv(m.x), shape=(0, 2, 2, 6, 4)), order=(0, 2, 1, 3, 4))
+    y = m.view(x, shape=(0, 4, 6, 4))
+    assert (
+        types(recognised(m, y, other_sizes=[(5, 3, 8, 6), (2, 3, 6, 8)])) == "conv channel_shuffle"
+    )
+
+
 def test_a_pool_by_one_side_is_global_on_square_maps():
     m = Model((1, 3, 8, 8), "NCHW")
     graph = recognise(m.finish([m.avg_pool(m.x, kernel=m.size(m.x, 3))]))

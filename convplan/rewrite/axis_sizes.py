@@ -7,8 +7,8 @@ It compares Products: after a convolution with 16 filters, a flattened map is 16
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from convplan.graph.formulas import Size
-from convplan.graph.nodes import Node, Value
+from convplan.graph.formulas import Conditions, Size
+from convplan.graph.nodes import Node, Role, Value
 from convplan.layers.activation import Activation
 from convplan.layers.axes import Expand, Transpose, View
 from convplan.layers.base import axis_position, per_axis
@@ -85,14 +85,26 @@ def is_computed(node: Node, *keys: str) -> bool:
     return node.computed is not None and any(key in node.computed.settings for key in keys)
 
 
+def pinned_axis(condition: Size) -> tuple[str, int] | None:
+    """For a condition that an input's axis has a certain size: the input's name, and the axis."""
+    if condition.operation != "==":
+        return None
+    size, number = condition.operands
+    if not isinstance(size, Size) or size.operation != "axis" or isinstance(number, Size):
+        return None
+    tensor, axis = size.operands
+    return (tensor.name, axis % len(tensor.shape.dims)) if tensor.role is Role.INPUT else None
+
+
 class AxisSizes:
     """Works out the Products of the tensors that it is asked about, each once.
 
-    In a graph that `is_fixed` at one input size, every size is constant.
+    An input's size that the conditions allow only one value for is constant.
     """
 
-    def __init__(self, is_fixed: bool) -> None:
-        self._is_fixed = is_fixed
+    def __init__(self, conditions: Conditions) -> None:
+        self._is_fixed = conditions.fixed
+        self._pinned = set(map(pinned_axis, conditions.assumed))
         self._known: dict[Value, Products] = {}
         self._unknowns: dict[Hashable, Product] = {}
 
@@ -167,7 +179,10 @@ class AxisSizes:
         if shape is None:
             return ()
         found: _Partial = ()
-        if node.layer and value in node.outputs and len(node.input_shapes) == len(node.operands):
+        if value.role is Role.INPUT:
+            axes = enumerate(shape.dims)
+            found = [Product(n) if (value.name, axis) in self._pinned else None for axis, n in axes]
+        elif node.layer and value in node.outputs and len(node.input_shapes) == len(node.operands):
             found = _rule_for(node)(self, node, value)
         if len(found) != len(shape.dims):
             found = [None] * len(shape.dims)

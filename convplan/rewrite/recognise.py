@@ -69,7 +69,9 @@ class Recogniser(Rewriter):
             if bound == Product(0) and formula in self.never_negative:
                 return None
         plain = simplify.simplified(self, condition)
-        return plain if isinstance(plain, Size) else condition
+        if isinstance(plain, Size):
+            return plain
+        return condition.moved(letters.before_relabelling, condition.conditions)  # it pins an input
 
     def outputs(self) -> dict[str, Value]:
         """Each keeps the letters that were found for it, and is called after its layer."""

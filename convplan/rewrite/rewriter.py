@@ -83,7 +83,7 @@ class Rewriter(Builder):
     ) -> None:
         super().__init__(source.name, source.dtype)
         self.source = source
-        self.sizes = AxisSizes(source.conditions.fixed)
+        self.sizes = AxisSizes(source.conditions)
         self.never_negative: set[Product] = set()
         """The formulas for which a layer now checks that, so that no condition needs to."""
         self.renames = True

@@ -4,6 +4,7 @@ from typing import Any
 
 from convplan.graph.formulas import Size, computed, map_sizes
 from convplan.graph.nodes import Node, Value
+from convplan.rewrite.axis_sizes import pinned_axis
 from convplan.rewrite.rewriter import Rewriter, Rule, only_relabels
 
 _MOVING = ("view", "reshape", "flatten", "transpose", "permute")
@@ -34,7 +35,10 @@ def _is_detour(rewriter: Rewriter, tensor: Value) -> bool:
 
 
 def always_holds(rewriter: Rewriter, condition: Size) -> bool:
+    """True where the graph, and the conditions on its inputs, leave a condition no way to fail."""
     sizes = rewriter.sizes
+    if pinned_axis(condition):
+        return False
     if sizes.is_constant(condition):
         return True
     if condition.operation == "axis":

@@ -100,9 +100,8 @@ class Tracer(TorchFunctionMode):
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         has_symbols = self.build.varying is not None and any(type(x) in SYMBOLS for x in leaves)
         if (entry and entry.result is Result.CREATED) or name in _READ_ONLY_THE_TYPE:
-            if (made := self._create(call, has_symbols)) is not None:
-                return made
-        elif self._is_on_constants(call, tensors):
+            return self._create(call, has_symbols)
+        if self._is_on_constants(call, tensors):
             if not has_symbols:
                 return self.tensors.compute(call, tensors)
             if entry is None and not call.function.is_python:
@@ -177,14 +176,13 @@ class Tracer(TorchFunctionMode):
             x.data = new
         self.tensors.rebind(x, self.tensors.operand(new))
 
-    def _create(self, call: Call, has_symbols: bool) -> Tensor | None:
-        """A tensor that is made from sizes. None where it is made from a tensor's values."""
+    def _create(self, call: Call, has_symbols: bool) -> Tensor:
+        """A tensor that is made from sizes."""
         first = call.args[0] if call.args else None
         model = first if isinstance(first, Tensor) and call.function.name != "arange" else None
-        others = [x for x in tensors_in(call.leaves()) if x is not model]
-        if not all(map(self.tensors.is_constant, others)):
-            if call.function.name in ("new", "new_tensor") and call.args[1] is others[0]:
-                return self._copy_of(others[0], call.kwargs.get("dtype") or call.args[0].dtype)
+        data = call.args[-1] if call.function.name in ("new", "new_tensor") else None
+        if isinstance(data, Tensor) and data is not model and not self.tensors.is_constant(data):
+            return self._copy_of(data, call.kwargs.get("dtype") or call.args[0].dtype)
         is_like = call.function.name.endswith("_like")
         real = self._real_creation(call, model, is_like)
         has_formulas = is_like and self._follow_the_input(tensors_in(model))

@@ -164,8 +164,9 @@ def samples(op: Any, dtype: torch.dtype) -> Iterator[OneCall]:
 
 def verdict(op: Any, sample: OneCall) -> Verdict:
     is_random = re.search("empty|rand|dropout|normal$|bernoulli|rrelu", op.name)
+    drops = tree_unflatten(sample.leaves, sample.tree)[1].get("dropout_p")
     with warnings.catch_warnings(action="ignore"):
-        return held_against_torch(sample, sample.input, check_values=not is_random)
+        return held_against_torch(sample, sample.input, check_values=not (is_random or drops))
 
 
 def main() -> int:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from convplan.interop.torch.operators import OPERATORS
+from convplan.interop.torch.operators import FALLBACKS, OPERATORS
 from convplan.interop.torch.operators.table import Entry
 
 _ASSIGNING = {
@@ -34,6 +34,7 @@ class Function(NamedTuple):
     run: Any  # a function, a method or an operator of ATen
     name: str  # as the table spells it
     entry: Entry | None
+    fallback: Entry | None
     in_place: bool
     gives_values: bool  # to Python, as `item` does
     is_product: bool  # its MACs count even between constants
@@ -68,6 +69,7 @@ def identify(run: Any) -> Function:
         run=run,
         name=name,
         entry=next((OPERATORS[key] for key in keys if key in OPERATORS), None),
+        fallback=next((FALLBACKS[key] for key in keys if key in FALLBACKS), None),
         in_place=in_place or spelled in _ASSIGNING or name == "setitem",
         gives_values=spelled in _GIVE_VALUES,
         is_product=name in _PRODUCTS,

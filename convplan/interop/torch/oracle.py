@@ -59,7 +59,7 @@ def refusal(call: Call) -> Exception | None:
 
     def real(x: Operand) -> Tensor:
         if x.known is not None and not x.known.is_meta and not call.writes:
-            return x.known
+            return x.known.clone() if "out" in call.kwargs else x.known
         extent = 1 + sum((n - 1) * step for n, step in zip(x.dims, x.meta.stride(), strict=True))
         # Zero is a valid index, and one a valid divisor.
         values = torch.full((max(extent, 1),), int(x.is_float), dtype=x.dtype, device="cpu")

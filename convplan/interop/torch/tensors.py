@@ -72,8 +72,10 @@ class Tensors:
         return x
 
     def is_constant(self, x: Tensor) -> bool:
-        if isinstance(x, Traced | nn.Parameter):
+        if isinstance(x, Traced):
             return False
+        if isinstance(x, nn.Parameter):
+            return id(x) not in self.lazy and x.numel() == 0
         return not self._written or id(self._whole(x)) not in self._written
 
     def is_being_made(self, x: Tensor) -> bool:

@@ -22,6 +22,7 @@ from convplan.interop.torch.aliases import bring_up_to_date
 from convplan.interop.torch.builder import TorchBuilder
 from convplan.interop.torch.calls import Call, body_of, identify, mapped, tensors_in
 from convplan.interop.torch.opaque import opaque
+from convplan.interop.torch.operands import Operand
 from convplan.interop.torch.operators import OPERATORS
 from convplan.interop.torch.operators.table import Entry, Result
 from convplan.interop.torch.signals import NeedsValues, NoRule
@@ -124,6 +125,9 @@ class Tracer(TorchFunctionMode):
                     return self._compose(entry, call)
                 return self._translate(entry, call, tensors)
         function = call.function
+        if function.fallback and function.fallback not in self._followed:
+            with suppress(NoRule), self._following(function.fallback):
+                return self._compose(function.fallback, call)
         if function.is_python and function.run not in self._followed:
             return self._follow_python(call)
         if not is_aten:
@@ -155,7 +159,7 @@ class Tracer(TorchFunctionMode):
         return torch.Size([as_number(size) for size in sizes])
 
     def _is_on_constants(self, call: Call, tensors: Sequence[Tensor]) -> bool:
-        if call.function.is_product:
+        if call.function.is_product and all(x.numel() for x in tensors):
             return False
         if tensors and (call.writes or call.function.name in ("data", "set data")):
             if self.tensors.is_being_made(tensors[0]):
@@ -294,6 +298,10 @@ class Tracer(TorchFunctionMode):
     def _into_out(self, call: Call) -> Tensor:
         keywords = dict(call.kwargs)
         out: Tensor = keywords.pop("out")
+        prepared = call.mapped(self._as_argument)
+        operands = [x for x in prepared.leaves() if isinstance(x, Operand)]
+        if oracle.is_small(operands) and (refusal := oracle.refusal(prepared)):
+            raise refusal
         result = self._read(call._replace(kwargs=keywords), is_aten=False)
         if out.shape != result.shape:  # PyTorch resizes it
             self._assign(out, result)
@@ -301,14 +309,18 @@ class Tracer(TorchFunctionMode):
         with self._reading():
             return out.copy_(result)
 
-    def _follow_python(self, call: Call) -> Any:
-        function = call.function.run
-        self._followed.add(function)
+    @contextmanager
+    def _following(self, code: object) -> Iterator[None]:
+        """Code that calls the very function which it stands for must not be followed again."""
+        self._followed.add(code)
         try:
-            with self._reading():
-                return body_of(function)(*call.args, **call.kwargs)
+            yield
         finally:
-            self._followed.discard(function)
+            self._followed.discard(code)
+
+    def _follow_python(self, call: Call) -> Any:
+        with self._following(call.function.run), self._reading():
+            return body_of(call.function.run)(*call.args, **call.kwargs)
 
     def _follow_into_aten(self, call: Call) -> Any:
         with _InAten(self):

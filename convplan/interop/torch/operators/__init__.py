@@ -4,6 +4,7 @@ from convplan.interop.torch.operators import (
     arithmetic,
     composites,
     creation,
+    fallbacks,
     indexing,
     norms,
     products,
@@ -12,9 +13,9 @@ from convplan.interop.torch.operators import (
     shapes,
     windows,
 )
-from convplan.interop.torch.operators.table import OPERATORS
+from convplan.interop.torch.operators.table import FALLBACKS, OPERATORS
 
 __all__ = [
-    "OPERATORS", "arithmetic", "composites", "creation", "indexing", "norms", "products",
-    "reductions", "sequences", "shapes", "windows",
+    "FALLBACKS", "OPERATORS", "arithmetic", "composites", "creation", "fallbacks", "indexing",
+    "norms", "products", "reductions", "sequences", "shapes", "windows",
 ]  # fmt: skip

@@ -1,6 +1,5 @@
 """Functions of each value: activations, arithmetic, comparisons and casts."""
 
-import math
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ from convplan.graph.builder import Weight
 from convplan.graph.formulas import Size, present_value
 from convplan.graph.nodes import Value
 from convplan.interop.torch.builder import TorchBuilder, is_plain
-from convplan.interop.torch.operands import Array, Operand
+from convplan.interop.torch.operands import Array, Operand, dtype_name
 from convplan.interop.torch.operators.table import (
     Result,
     axis_of,
@@ -72,6 +71,18 @@ def as_value(build: TorchBuilder, term: Term, dtype: torch.dtype) -> Value:
     if isinstance(term, Operand):
         return build.cast(term.value, dtype)
     return build.constant(term, (), dtype)
+
+
+def as_filling(build: TorchBuilder, term: Term, dtype: torch.dtype) -> Value:
+    """What is written into a tensor of this type. A number must fit into it."""
+    if isinstance(term, Operand | Size):
+        return as_value(build, term, dtype)
+    try:
+        held = torch.empty(2, dtype=dtype, device="cpu").fill_(term)[0].item()
+    except (RuntimeError, OverflowError):
+        message = f"fills in {term}, which {dtype_name(dtype)} can't hold"
+        raise Rejected(message, "take the limit from torch.finfo or torch.iinfo") from None
+    return build.constant(term if dtype.is_floating_point else held, (), dtype)
 
 
 def _combined(
@@ -245,9 +256,7 @@ def _where_method(build: TorchBuilder, input: Operand, condition: Operand, other
 def masked_fill(build: TorchBuilder, input: Operand, mask: Operand, value: Term) -> Value:
     if mask.dtype is not torch.bool or (isinstance(value, Operand) and value.rank):
         raise NoRule
-    if not isinstance(value, Operand) and not input.is_float:
-        value = bool(value) if input.dtype is torch.bool else math.trunc(value)
-    fill = as_value(build, value, input.dtype)
+    fill = as_filling(build, value, input.dtype)
     return build.elementwise("where", [mask.value, fill, input.value])
 
 
@@ -436,9 +445,7 @@ def copy_into(build: TorchBuilder, input: Operand, src: Term, non_blocking: bool
         raise NoRule
     if isinstance(src, Operand) and src.rank > input.rank:
         raise NoRule
-    if not isinstance(src, Operand) and not input.is_float:
-        src = bool(src) if input.dtype is torch.bool else math.trunc(src)
-    return build.expanded(as_value(build, src, input.dtype), input.sizes)
+    return build.expanded(as_filling(build, src, input.dtype), input.sizes)
 
 
 @operator("fill", result=Result.NEW)

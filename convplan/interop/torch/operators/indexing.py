@@ -11,7 +11,7 @@ from convplan.graph.formulas import Size, present_value
 from convplan.graph.nodes import Value
 from convplan.interop.torch.builder import TorchBuilder, is_plain, shape_of
 from convplan.interop.torch.operands import Array, Operand
-from convplan.interop.torch.operators.arithmetic import Term, as_value, masked_fill
+from convplan.interop.torch.operators.arithmetic import Term, as_filling, masked_fill
 from convplan.interop.torch.operators.table import (
     Ints,
     Result,
@@ -292,10 +292,8 @@ def _setitem(build: TorchBuilder, input: Operand, index: object, value: Term) ->
         raise NoRule
     if any(isinstance(item, Operand) for item in items):
         return _set_by_mask(build, input, items, value)
-    if not isinstance(value, Operand) and not input.is_float:
-        value = bool(value) if input.dtype is torch.bool else int(value)
     # What is written lines up with the axes that the brackets leave, and may have more 1s in front.
-    update = as_value(build, value, input.dtype)
+    update = as_filling(build, value, input.dtype)
     given = list(build.sizes(update))
     sizes: list[int] = []
     for item in reversed(items):

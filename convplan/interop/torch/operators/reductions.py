@@ -13,6 +13,7 @@ from convplan.interop.torch.operators.table import (
     Result,
     axes_of,
     axis_of,
+    listed,
     need_floats,
     operator,
     variant,
@@ -26,7 +27,7 @@ def _reduced(
 ) -> Value:  # fmt: skip
     if input.dtype.is_complex:
         raise NoRule
-    if input.rank == 0 and dim in (None, 0, -1, (), []):
+    if input.rank == 0 and (dim is None or listed(dim) in ((), (0,), (-1,))):
         return build.layer(type, [build.reshaped(x, (1,))], axis=0, **keys)
     axes = axes_of(dim, input.rank)
     axis = axes[0] if len(axes) == 1 else axes
@@ -37,8 +38,10 @@ def _total(
     type: str, build: TorchBuilder, input: Operand, dim: Ints | None = None, keepdim: bool = False,
     *, dtype: torch.dtype | None = None,
 ) -> Value:  # fmt: skip
-    if type == "reduce_mean" and not (dtype and dtype.is_floating_point):
+    if type == "reduce_mean" and dtype is None:
         need_floats(input)
+    elif type == "reduce_mean" and dtype and not dtype.is_floating_point:
+        raise NoRule
     x = build.cast(input.value, dtype or input.dtype)
     y = _reduced(build, type, x, input, dim, keepdim)
     return build.cast(y, dtype) if dtype else y

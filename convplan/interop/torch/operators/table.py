@@ -42,6 +42,8 @@ class Entry(NamedTuple):
 
 
 OPERATORS: dict[str, Entry] = {}
+FALLBACKS: dict[str, Entry] = {}
+"""Tried where an operator has no entry, or where its entry raises NoRule."""
 
 
 def operator(*names: str, result: Result = Result.NEW) -> Callable[[F], F]:

@@ -159,7 +159,18 @@ def samples(op: Any, dtype: torch.dtype) -> Iterator[OneCall]:
     if op.error_inputs_func and dtype is torch.float32:
         given += [case.sample_input for case in op.error_inputs("cpu")]
     for sample in given:
-        yield OneCall(op.op, (sample.input, *sample.args), sample.kwargs)
+        args = (sample.input, *sample.args)
+        if _can_be_held(tree_leaves((args, sample.kwargs))):
+            yield OneCall(op.op, args, sample.kwargs)
+
+
+def _can_be_held(arguments: list[Any]) -> bool:
+    """A model's arrays are dense, and none is a view of another."""
+    tensors = {x for x in arguments if isinstance(x, torch.Tensor)}
+    if any(x.layout is not torch.strided for x in tensors):
+        return False
+    places = [x.untyped_storage().data_ptr() for x in tensors if x.numel()]
+    return len(set(places)) == len(places)
 
 
 def verdict(op: Any, sample: OneCall) -> Verdict:
@@ -176,6 +187,7 @@ def main() -> int:
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--most", type=int, default=500, help="samples of each operator")
     options = parser.parse_args()
+    warnings.simplefilter("ignore")
     total = Counter[str]()
     for op in operators(common_only=not options.all):
         if not re.search(options.only, op.name):

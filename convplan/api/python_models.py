@@ -31,7 +31,7 @@ class PythonModel(NamedTuple):
     def is_torch(self) -> bool:
         return framework_of(self.model) == "torch"
 
-    def read(self, given: GivenInputs) -> Graph:
+    def read(self, given: GivenInputs, stop_at_error: bool = False) -> Graph:
         """The model's operators at this input."""
         with self._running():
             if not self.is_torch:
@@ -40,7 +40,7 @@ class PythonModel(NamedTuple):
                 return read_keras_model(self.model, given)
             from convplan.interop.torch.read import read_torch
 
-            return read_torch(self.model, given, self.name).graph
+            return read_torch(self.model, given, self.name, stop_at_error=stop_at_error).graph
 
     def read_with_formulas(self, given: GivenInputs) -> Graph:
         """The same, with the sizes that the model computes kept as formulas where that is sound."""

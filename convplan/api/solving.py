@@ -13,26 +13,31 @@ from convplan.api.loading import (
     argument,
     load,
     located,
+    make_policy,
     make_request,
+    open_network,
     parse_limits,
 )
+from convplan.api.models import ReadModel
 from convplan.api.native import native
 from convplan.api.overrides import check_overrides, check_var_types
 from convplan.design import fit, layer, starter
 from convplan.design.grid import parse_values
 from convplan.diagnostics import CallError, SpecError
 from convplan.geometry import Dims, Shape
+from convplan.graph.graph import Graph
 from convplan.planner.expand import expand
 from convplan.planner.expansion import Request
 from convplan.planner.inputs import check_request
 from convplan.sizes.limited import within_limits
-from convplan.sizes.scan import scan_sizes, side_to_scan_around
-from convplan.sizes.search import find_sizes
+from convplan.sizes.scan import Fault, scan_sizes, side_to_scan_around, spec_faults
+from convplan.sizes.search import Found, find_sizes
 from convplan.sizes.trial import Demands, Inputs
 from convplan.spec.aliases import find_kind
 from convplan.spec.arguments import parse_figure, parse_limit, parse_shape
 from convplan.spec.layouts import SPATIAL_RANKS, Clues, Reading, read_input
 from convplan.spec.model import Var
+from convplan.spec.source import Source
 from convplan.text import listed, quoted
 from convplan.values import Count, word
 
@@ -82,26 +87,13 @@ def solve_input(
     large as the input. `range` gives the first and last size to list, or to search, or is a
     Python range of those sizes.
     """
-    source = load(spec, options)
-    with located(source):
-        request = make_request(source, options)._replace(expects=False)
-        graph = expand(request)
-        if not all(node.shape for node in graph.inputs):
-            raise SpecError(graph.errors)
-        inputs = Inputs.of(graph)
-        if not inputs.axes:
-            raise CallError("the input is flat, so it has no spatial size to solve for")
-        size, demands = max(axis.size for axis in inputs.axes), Demands(exact, same_size)
-        span, budget = _span(range, size, 50_000), _PROOF_BUDGET + 100 * len(graph.nodes)
-        found = find_sizes(request, inputs, demands, budget)
-        if found and not found.nearest and any(len(axis.places) > 1 for axis in inputs.axes):
-            inputs = Inputs(inputs.shapes, linked=False)
-            found = find_sizes(request, inputs, demands, budget)
-        if found and found.nearest and request.limits:
-            found = within_limits(found, request, inputs)
-        if found is None:
-            span = _span(range, side_to_scan_around(request, inputs, demands), 500)
-            found = scan_sizes(request, inputs, demands, span, progress)
+    network, demands = open_network(spec, options), Demands(exact, same_size)
+    if isinstance(network, ReadModel) and network.python and network.python.is_torch:
+        inputs, found, span = _search_model(network, options, demands, range, progress)
+    else:
+        inputs, found, span = _search_spec(
+            load(network, options), options, demands, range, progress
+        )
     formulas = found.formulas or [None] * len(inputs.axes)
     axes = tuple(
         AxisSizes(
@@ -128,6 +120,82 @@ def solve_input(
         tuple(found.conflicts),
         tuple(found.largest) if found.largest else None,
     )
+
+
+class _Search(NamedTuple):
+    inputs: Inputs
+    found: Found
+    span: range  # the sizes to list, or that were searched
+
+
+def _search_spec(
+    source: Source,
+    options: Options,
+    demands: Demands,
+    asked: Sequence[int] | None,
+    progress: Callable[[float], object] | None,
+) -> _Search:
+    with located(source):
+        request = make_request(source, options)._replace(expects=False)
+        graph = expand(request)
+        if not all(node.shape for node in graph.inputs):
+            raise SpecError(graph.errors)
+        inputs, budget = _open_inputs(graph), _budget(graph)
+        found = find_sizes(request, inputs, demands, budget)
+        if found and not found.nearest and any(len(axis.places) > 1 for axis in inputs.axes):
+            inputs = Inputs(inputs.shapes, linked=False)
+            found = find_sizes(request, inputs, demands, budget)
+        if found and found.nearest and request.limits:
+            found = within_limits(found, request, inputs)
+        if found is None:
+            fault_at = spec_faults(request, inputs, demands)
+            return _scan(fault_at, inputs, bool(request.limits), asked, progress)
+    return _Search(inputs, found, _span(asked, _longest(inputs), 50_000))
+
+
+def _search_model(
+    model: ReadModel,
+    options: Options,
+    demands: Demands,
+    asked: Sequence[int] | None,
+    progress: Callable[[float], object] | None,
+) -> _Search:
+    from convplan.api.model_sizes import ModelSizes
+
+    inputs, limits = _open_inputs(model.graph), make_policy(options).limits
+    sizes = ModelSizes(model, inputs, demands, options)
+    found = sizes.proved(_span(None, _longest(inputs), 500), _budget(model.graph))
+    if found is None:
+        return _scan(sizes.faults(demands, limits), inputs, bool(limits), asked, progress)
+    return _Search(inputs, found, _span(asked, _longest(inputs), 50_000))
+
+
+def _scan(
+    fault_at: Fault,
+    inputs: Inputs,
+    has_limits: bool,
+    asked: Sequence[int] | None,
+    progress: Callable[[float], object] | None,
+) -> _Search:
+    span = _span(asked, side_to_scan_around(fault_at, inputs, has_limits), 500)
+    return _Search(inputs, scan_sizes(fault_at, inputs, span, progress), span)
+
+
+def _open_inputs(graph: Graph) -> Inputs:
+    inputs = Inputs.of(graph)
+    if inputs.axes:
+        return inputs
+    if any(not shape.layout for shape in inputs.shapes.values()):
+        raise CallError("nothing says which axes are spatial; add a layout, as in 1x8x100:NCL")
+    raise CallError("the input is flat, so it has no spatial size to solve for")
+
+
+def _budget(graph: Graph) -> int:
+    return _PROOF_BUDGET + 100 * len(graph.nodes)
+
+
+def _longest(inputs: Inputs) -> int:
+    return max(axis.size for axis in inputs.axes)
 
 
 def _bounds(given: Sequence[int]) -> tuple[int, int]:

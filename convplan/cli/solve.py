@@ -59,7 +59,7 @@ def solve_input(
     if span is not None and not bounds:
         raise CallError(f'--range takes LO..HI, as in 1..600, not "{span}"')
     between = (int(bounds[1]), int(bounds[2])) if bounds else None
-    source = loading.load(spec, options)
+    source = loading.open_network(spec, options)
     with progress_bar("Searching") as progress:
         found = solving.solve_input(
             source, exact=exact, same_size=same_size, range=between, progress=progress, **options

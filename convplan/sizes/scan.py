@@ -1,8 +1,10 @@
 """Where there is no proof: planning the whole spec at each size of a range."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from convplan.diagnostics import SpecError
+from convplan.geometry import Shape
+from convplan.graph.graph import Graph
 from convplan.planner.count import Tally
 from convplan.planner.expand import expand
 from convplan.planner.expansion import Request
@@ -17,24 +19,36 @@ _LONGEST_GAP = 64  # between sizes that work, when looking for where a limit fal
 _LIMIT = "the limit on "
 
 
-def _fault(request: Request, inputs: Inputs, demands: Demands, sizes: Sequence[int]) -> str | None:
-    """What stands in the way of these sizes, if anything."""
-    try:
-        graph = expand(inputs.request(request, sizes))
-    except SpecError as error:
-        return error.diagnostics[0].rule
+Fault = Callable[[Sequence[int]], str | None]
+"""Tells what stands in the way of these sizes, if anything."""
+
+
+def spec_faults(request: Request, inputs: Inputs, demands: Demands) -> Fault:
+    def fault(sizes: Sequence[int]) -> str | None:
+        try:
+            graph = expand(inputs.request(request, sizes))
+        except SpecError as error:
+            return error.diagnostics[0].rule
+        return fault_in(graph, inputs.at(sizes), demands, request.limits)
+
+    return fault
+
+
+def fault_in(
+    graph: Graph, inputs: Mapping[str, Shape], demands: Demands, limits: Mapping[str, int]
+) -> str | None:
     if graph.errors:
         return graph.errors[0].layer or graph.errors[0].rule
-    if any(demands) and (failed := try_shapes(graph, inputs.at(sizes), demands).failed):
+    if any(demands) and (failed := try_shapes(graph, inputs, demands).failed):
         return failed.name
-    if request.limits:
-        totals = Tally(graph, with_fields="receptive_field" in request.limits).totals()
-        if broken := broken_limits(totals, request.limits):
+    if limits:
+        totals = Tally(graph, with_fields="receptive_field" in limits).totals()
+        if broken := broken_limits(totals, limits):
             return _LIMIT + broken[0]
     return None
 
 
-def side_to_scan_around(request: Request, inputs: Inputs, demands: Demands) -> int:
+def side_to_scan_around(fault_at: Fault, inputs: Inputs, has_limits: bool) -> int:
     """The longest side of the input, scaled down to about where it comes within the limits.
 
     This only places the search, so it may assume that figures grow with the input.
@@ -45,12 +59,12 @@ def side_to_scan_around(request: Request, inputs: Inputs, demands: Demands) -> i
     def is_small_enough(side: int) -> bool:
         for n in range(side, max(side - _LONGEST_GAP, 0), -1):
             sizes = [max(n * size // longest, 1) for size in present]
-            fault = _fault(request, inputs, demands, sizes)
+            fault = fault_at(sizes)
             if fault is None or fault.startswith(_LIMIT):
                 return fault is None
         return side <= _LONGEST_GAP
 
-    if not request.limits or is_small_enough(longest):
+    if not has_limits or is_small_enough(longest):
         return longest
     return last_true(lambda side: side < longest and is_small_enough(side), longest // 2)
 
@@ -65,27 +79,32 @@ def _starts(present: Sequence[int], span: range) -> Iterator[tuple[int, ...]]:
         yield from (varied(present, axis, n) for axis in range(len(present)))
 
 
-def scan_sizes(
-    request: Request,
-    inputs: Inputs,
-    demands: Demands,
-    span: range,
-    progress: Callable[[float], object] | None = None,
-) -> Found:
-    """Find the nearest start that works, and from there vary each axis alone."""
+def nearest_start(
+    fault_at: Fault, inputs: Inputs, span: range
+) -> tuple[Sequence[int] | None, list[str]]:
+    """Sizes near the present ones that work, and what stood in the way of nearer ones."""
     present = [axis.size for axis in inputs.axes]
     conflicts: dict[str, None] = {}
     for start in sorted(dict.fromkeys(_starts(present, span)), key=lambda s: distance(s, present)):
-        if (fault := _fault(request, inputs, demands, start)) is None:
-            break
+        if (fault := fault_at(start)) is None:
+            return start, list(conflicts)
         conflicts[fault] = None
-    else:
+    return None, list(conflicts)
+
+
+def scan_sizes(
+    fault_at: Fault, inputs: Inputs, span: range, progress: Callable[[float], object] | None = None
+) -> Found:
+    """Find the nearest start that works, and from there vary each axis alone."""
+    present = [axis.size for axis in inputs.axes]
+    start, conflicts = nearest_start(fault_at, inputs, span)
+    if start is None:
         return Found.nothing(inputs, conflicts, span)
     sets = []
     for axis in range(len(present)):
         sizes = []
         for done, n in enumerate(span):
-            if _fault(request, inputs, demands, varied(start, axis, n)) is None:
+            if fault_at(varied(start, axis, n)) is None:
                 sizes.append(n)
             if progress:
                 progress((axis + done / len(span)) / len(present))

@@ -44,6 +44,7 @@ class TorchBuilder(Translator):
         self.training = training
         self.varying: VaryingSizes | None = None
         """Set where sizes are to be kept as formulas."""
+        self.stops_at_error = False
         self.arrays: dict[str, torch.Tensor] = {}
         """The model's arrays, by the keys that the layers' claims have."""
         self.attention_weights = failed_value("attention weights")
@@ -119,6 +120,8 @@ class TorchBuilder(Translator):
         tensor = array.tensor
         if array.is_learned or array.stored or tensor.is_meta or tensor.is_complex():
             return None
+        if tensor.layout is not torch.strided:
+            return None
         if tensor.numel() <= _MOST_WRITTEN_VALUES:
             values = tensor.flatten().tolist()
         elif not array.is_registered and bool(tensor.min() == tensor.max()):
@@ -154,6 +157,16 @@ class TorchBuilder(Translator):
         if self.varying is None:
             return shape_of(x).dims
         return self.varying.sizes(x)
+
+    def elementwise(self, type: str, inputs: Sequence[Value], name: str = "", **keys: Any) -> Value:
+        # Sizes that only happen to be equal may stretch at another input.
+        if (
+            self.varying
+            and type in ("add", "subtract", "maximum")
+            and self.varying.may_differ(inputs)
+        ):
+            keys["broadcast"] = True
+        return super().elementwise(type, inputs, name, **keys)
 
     def reshaped(self, x: Value, sizes: Sequence[int]) -> Value:
         """The tensor in another shape, in which 0 keeps a size and -1 takes the rest."""

@@ -24,6 +24,7 @@ def opaque(tensors: Tensors, call: Call, given: Sequence[Tensor]) -> Any:
     build, operator = tensors.build, call.function.run
     operands = [tensors.operand(x) for x in given]
     example = _example(call, operands)
+    _need_accepted(call, operands)
     changed = _changed(call)
     results = [x for x in tensors_in(example) if x.numel()]
     if changed and (call.function.in_place or not results):
@@ -91,6 +92,18 @@ def _example(call: Call, operands: Sequence[Operand]) -> Any:
             if has_rule and not is_small:
                 raise
         raise NeedsValues(_name(operator)) from None
+
+
+def _need_accepted(call: Call, operands: Sequence[Operand]) -> None:
+    """The meta kernels take much that the real ones refuse, such as a wrong type."""
+    # Made-up indices, or a made-up matrix, could be refused for their values.
+    is_fair = all(x.is_float or x.dtype.is_complex or x.known is not None for x in operands)
+    if not is_fair or call.function.run.namespace != "aten" or not oracle.is_small(operands):
+        return
+    refusal = oracle.refusal(call)
+    lacks_kernel = "Could not run" in str(refusal)  # it is written for another device
+    if refusal and not lacks_kernel and not isinstance(refusal, torch.linalg.LinAlgError):
+        raise refusal
 
 
 def _changed(call: Call) -> list[Operand]:

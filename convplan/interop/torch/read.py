@@ -59,6 +59,7 @@ def read_torch(
     *,
     training: bool = False,
     keep_formulas: bool = False,
+    stop_at_error: bool = False,
 ) -> Reading:
     """The model's operators, one by one. The model is left as it was.
 
@@ -73,7 +74,9 @@ def read_torch(
     assumptions = Assumptions()
     while True:
         try:
-            return _Pass(model, name, assumptions, training).read(given, keep_formulas)
+            one_pass = _Pass(model, name, assumptions, training)
+            one_pass.build.stops_at_error = stop_at_error
+            return one_pass.read(given, keep_formulas)
         except ReadAgain as again:
             assumptions = again.assumptions
 

@@ -15,7 +15,7 @@ from convplan.interop.torch.calls import Call, share_values, tensors_in, with_re
 from convplan.interop.torch.operands import DTYPE_NAMES, Array, Operand, dtype_name
 from convplan.interop.torch.operators.sequences import Unread
 from convplan.interop.torch.operators.table import Entry, Result
-from convplan.interop.torch.signals import Lost, NoRule, Rejected
+from convplan.interop.torch.signals import CannotGoOn, Lost, NoRule, Rejected
 from convplan.interop.torch.stand_ins import stand_ins
 from convplan.interop.torch.tensors import Tensors, Traced
 from convplan.text import described
@@ -67,6 +67,8 @@ class Translation:
             built = self._lost()
         if refusal is None and self._has_failed() and self._runs_after_all():
             raise NoRule
+        if self.build.stops_at_error and self._has_failed():
+            raise CannotGoOn
         if self.call.writes:
             return self._write(built)
         if self.build.graph.errors and not _is_whole(built):

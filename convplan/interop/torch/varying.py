@@ -50,6 +50,11 @@ class VaryingSizes:
                 result[position] = self.sizes(x)[own.index(form)]
         return result
 
+    def may_differ(self, tensors: Sequence[Value]) -> bool:
+        """Whether tensors with letters could have different shapes."""
+        shapes = [shape for shape in map(self._shape, tensors) if shape.layout]
+        return len({tuple(map(form_of, shape.dims)) for shape in shapes}) > 1
+
     def needed_conditions(self) -> list[Size]:
         """The graph's conditions, less those that always hold or that repeat an earlier one."""
         needed: dict[object, Size] = {}

@@ -113,7 +113,7 @@ def _pad_and_cut(
 
 
 def _variance(
-    root: bool, with_mean: bool, input: Tensor, dim: Ints | None = None, keepdim: bool = False, *,
+    root: bool, with_mean: bool, input: Tensor, dim: Any = None, keepdim: bool = False, *,
     correction: float | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:  # fmt: skip
     if not correction or not input.numel():

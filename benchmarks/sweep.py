@@ -48,22 +48,33 @@ def built(case: Case) -> Any:
         return eval(case["build"], {package: sys.modules[package]}).eval()
 
 
+@contextlib.contextmanager
+def counting() -> Iterator[Any]:
+    """PyTorch's counter, with the fused kernels turned off in which it sees no products."""
+    import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.utils.flop_counter import FlopCounterMode
+
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with (
+            torch.no_grad(),
+            torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+            sdpa_kernel(SDPBackend.MATH),
+            FlopCounterMode(display=False) as counter,
+        ):
+            yield counter
+    finally:
+        torch.backends.mha.set_fastpath_enabled(True)
+
+
 def torch_figures(model: Any, input: str, device: str, dtype: Any = None) -> Case:
     """PyTorch's own shapes and counts."""
     import torch
-    from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils._pytree import tree_leaves
-    from torch.utils.flop_counter import FlopCounterMode
 
     sizes = [int(size) for size in input.partition(":")[0].split("x")]
-    # On the CPU, the counter sees no products inside fused kernels.
-    with (
-        torch.no_grad(),
-        torch.device(device),
-        torch.backends.mkldnn.flags(enabled=False),
-        sdpa_kernel(SDPBackend.MATH),
-        FlopCounterMode(display=False) as counter,
-    ):
+    with torch.device(device), counting() as counter:
         result = model(torch.ones(sizes, dtype=dtype))
     return {
         "outputs": [list(y.shape) for y in tree_leaves(result) if isinstance(y, torch.Tensor)],

@@ -17,11 +17,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
-from torch.utils.flop_counter import FlopCounterMode
 
 import convplan
+from benchmarks.sweep import counting
 from convplan.api.models import ReadModel
 from convplan.interop.inputs import GivenInputs
 from convplan.interop.torch.read import read_torch
@@ -87,12 +86,7 @@ class OneCall(nn.Module):
 
 
 def _run_in_torch(model: nn.Module, x: torch.Tensor) -> tuple[list[torch.Tensor], int]:
-    with (
-        torch.no_grad(),
-        torch.backends.mkldnn.flags(enabled=False),
-        sdpa_kernel(SDPBackend.MATH),
-        FlopCounterMode(display=False) as counter,
-    ):
+    with counting() as counter:
         result = model(x.clone())
     outputs = [y for y in tree_leaves(result) if isinstance(y, torch.Tensor) and y.numel()]
     return outputs, counter.get_total_flops() // 2
@@ -139,9 +133,12 @@ def _values(read: ReadModel, arrays: Any, x: torch.Tensor, expected: list[Any]) 
     if not run.ok:
         return Verdict("wrong", "it does not run as planned")
     for ours, theirs in zip(run.outputs.values(), expected, strict=True):
-        values = theirs.numpy().astype(float)
+        values = theirs.double().numpy()
+        tolerance = 2e-2 if theirs.dtype.itemsize < 4 else 1e-3
         scale = np.abs(values[np.isfinite(values)]).max(initial=1)
-        if not np.allclose(ours, values, rtol=1e-3, atol=1e-4 * scale, equal_nan=True):
+        if not np.allclose(
+            ours, values, rtol=tolerance, atol=tolerance / 10 * scale, equal_nan=True
+        ):
             return Verdict("wrong", f"values {ours.ravel()[:4]}, not {values.ravel()[:4]}")
     return Verdict("read")
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from convplan.diagnostics import Diagnostic, LayerError, Location, SpecError, Use
+from convplan.diagnostics import CallError, Diagnostic, LayerError, Location, SpecError, Use
 from convplan.geometry import Shape
 from convplan.graph.formulas import SizesOf, Unavailable
 from convplan.graph.graph import Expectation
@@ -19,7 +19,7 @@ from convplan.planner.expansion import Expansion, Frame, Request, Site, SkippedE
 from convplan.planner.faults import Faults, Poisoned
 from convplan.planner.inputs import changed_input, check_request, declared_input, declared_inputs
 from convplan.planner.names import Names
-from convplan.planner.shapes import check_expect, check_rank, refuse_shifted_axes
+from convplan.planner.shapes import check_expect, check_rank, first_to_count_from_front
 from convplan.planner.sharing import share
 from convplan.spec.aliases import Kind
 from convplan.spec.entry import Entry, read_entries
@@ -40,9 +40,18 @@ def expand(request: Request) -> Expansion:
     graph = walk.graph
     # At a size that the spec does not describe, its other errors would be made up.
     check_fixed_input(graph, walk.declared)
+    shapes = graph.input_shapes().items()
+    changed = [x for name, x in shapes if x.batched != walk.declared[name].batched]
+    node = first_to_count_from_front(graph) if changed else None
+    has_lost_batch = changed and not any(x.batched for x in changed)
+    if has_lost_batch and (node or request.spec.network.conditions):
+        return expand(request._replace(batch=1))  # one sample is a batch of one
     check_conditions(graph, walk.top.vars)
-    if any(x.batched != walk.declared[name].batched for name, x in graph.input_shapes().items()):
-        refuse_shifted_axes(graph)
+    if node:
+        raise CallError(
+            f"{node.name} counts axes from the front, so the input can't gain a batch axis; "
+            "keep the spec's layout, or write N into it"
+        )
     return graph
 
 

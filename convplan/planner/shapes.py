@@ -1,9 +1,10 @@
 """The checks on shapes that a spec's own words ask for."""
 
-from convplan.diagnostics import CallError, LayerError, Location
+from convplan.diagnostics import LayerError, Location
 from convplan.geometry import Dims, Shape
 from convplan.graph.formulas import Size, sizes_in
 from convplan.graph.graph import Graph
+from convplan.graph.nodes import Node
 from convplan.planner.expansion import Expansion, entry_of
 from convplan.spec.aliases import Kind
 
@@ -56,15 +57,13 @@ def new_expects(graph: Expansion) -> dict[Location, list[int]]:
     }
 
 
-def refuse_shifted_axes(graph: Graph) -> None:
-    """Call this where the caller has added or removed a batch axis. Raises CallError."""
+def first_to_count_from_front(graph: Graph) -> Node | None:
+    """A layer that would mean something else if the input gained or lost its batch axis."""
     for node in graph.nodes:
         sizes = sizes_in(tuple(node.computed.settings.values())) if node.computed else ()
         if (node.layer and node.layer.counts_axes_from_front()) or any(map(_from_front, sizes)):
-            raise CallError(
-                f"{node.name} counts axes from the front, so the input can't gain or lose its "
-                "batch axis; keep the spec's layout, or write N into it"
-            )
+            return node
+    return None
 
 
 def _from_front(size: Size) -> bool:

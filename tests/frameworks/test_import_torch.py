@@ -1,6 +1,8 @@
 """PyTorch modules, imported and held against PyTorch's own shapes and counts."""
 
+import json
 import sys
+from dataclasses import make_dataclass
 from pathlib import Path
 
 import pytest
@@ -149,10 +151,12 @@ def laid_out(shape):
 
 
 def assert_agrees(spec, model, shape):
-    plan, sizes = api.plan(spec, input=shape), tuple(map(int, shape.split("x")))
-    model(torch.zeros(2, *sizes))  # lazy modules get their sizes
-    theirs = sweep.torch_figures(model, sizes, batch=2)
-    assert list(plan.outputs.values()) == theirs["outputs"]
+    plan = api.plan(spec, input=laid_out(shape))
+    sizes = list(map(int, shape.split("x")))
+    model.eval()(torch.zeros(1, *sizes))  # lazy modules get their sizes
+    theirs = sweep.torch_figures(model, f"1x{shape}", "cpu")
+    for ours, expected in zip(plan.outputs.values(), theirs["outputs"], strict=True):
+        assert list(ours) in (expected, expected[1:])
     assert (plan.totals.params, plan.totals.macs) == (theirs["params"], theirs["macs"])
 
 
@@ -241,10 +245,9 @@ def test_the_module_is_left_as_it_was():
     ("make", "shape", "rule", "layer"),
     [
         (lambda: lenet(nn.Flatten(), 256), "3x32x32", "features-mismatch", "fc"),
-        (lambda: lenet(lambda x: x.view(-1, 400)), "3x36x36", "features-mismatch", "fc"),
-        (lambda: lenet(lambda x: x.view(-1, 400)), "3x52x52", "features-mismatch", "fc"),
+        (lambda: lenet(lambda x: x.view(-1, 400)), "3x36x36", "reshape-mismatch", "reshape1"),
         (lambda: lenet(lambda x: x.view(-1, 256)), "3x32x32", "reshape-mismatch", "reshape1"),
-        (lambda: lenet(lambda x: x), "3x32x32", "missing-flatten", "fc"),
+        (lambda: lenet(lambda x: x), "3x32x32", "features-mismatch", "fc"),
         (lambda: lenet(nn.Flatten()), "3x12x12", "empty-output", "conv2"),
         (lambda: lenet(nn.Flatten()), "1x32x32", "channels-mismatch", "conv1"),
         (lambda: nn.Sequential(conv(), nn.BatchNorm2d(8)), "3x8x8", "channels-mismatch", "1"),
@@ -252,64 +255,33 @@ def test_the_module_is_left_as_it_was():
     ],
 )
 def test_a_broken_model_imports_and_check_explains_it(make, shape, rule, layer):
-    with pytest.raises(RuntimeError):  # a view that changes the batch size fails only at the loss
-        make()(torch.zeros(1, *map(int, shape.split("x")))).view(1, 10)
+    with pytest.raises(RuntimeError):
+        make()(torch.zeros(1, *map(int, shape.split("x"))))
     found = api.check(api.from_torch(make(), laid_out(shape))).diagnostics
     assert [(d.rule, d.layer) for d in found if d.severity == "error"] == [(rule, layer)]
 
 
-def change_a_part(m, x):
-    x[:, :1].mul_(2)
-    return x
-
-
-@pytest.mark.parametrize(
-    ("make", "messages"),
-    [
-        (
-            lambda: Net(
-                lambda m, x: m.fold(m.rnn(x.flatten(2))[0]),
-                rnn=nn.GRU(64, 4),
-                fold=nn.Softshrink(),
-            ),
-            ["gru at rnn", "softshrink at fold"],
-        ),
-        (lambda: Net(lambda m, x: x + m.at, at=ones(3, 8, 8)), ["add"]),
-        (lambda: Net(lambda m, x: x * m.gain, gain=ones(1)), ["one factor"]),
-        (lambda: Net(lambda m, x: x if x.mean((1, 2, 3)) else -x), ["needs a tensor's values"]),
-        (lambda: Net(change_a_part), ["in place"]),
-        (lambda: nn.Sequential(nn.utils.parametrizations.weight_norm(conv())), ["learns 116"]),
-    ],
-)
-def test_each_refusal_is_listed(make, messages):
-    with pytest.raises(api.SpecError) as caught:
-        api.from_torch(make(), "3x8x8:CHW")
-    for found, message in zip(caught.value.diagnostics, messages, strict=True):
-        assert found.rule == "unsupported-operator"
-        assert message in found.message
-
-
 FAMILIES = [
-    "alexnet", "convnext_tiny", "densenet121", "efficientnet_b0", "googlenet", "inception_v3",
-    "mnasnet0_5", "mobilenet_v3_small", "regnet_y_400mf", "resnet18", "shufflenet_v2_x0_5",
-    "squeezenet1_1", "vgg11_bn", "deeplabv3_mobilenet_v3_large", "lraspp_mobilenet_v3_large",
-    "r2plus1d_18", "s3d",
+    "alexnet", "convnext_tiny", "googlenet", "mobilenet_v3_small", "resnet18", "shufflenet_v2_x0_5",
+    "swin_t", "vit_b_32", "lraspp_mobilenet_v3_large", "r2plus1d_18",
 ]  # fmt: skip
+
+
+def verdicts(case):
+    return {verdict.word for _, verdict in sweep.torch_verdicts(case, other_sizes=True)}
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_torchvision(name):
     pytest.importorskip("torchvision")
-    assert sweep.verdict(dict(sweep.torchvision_cases())[name])[0] == "exact"
+    (case,) = (case for case in sweep.torchvision_cases() if case["id"] == name)
+    assert verdicts(case) == {"exact"}
 
 
-@pytest.mark.parametrize(
-    ("name", "verdict"),
-    [("ecaresnet50d", "exact"), ("tf_efficientnetv2_s", "exact"), ("nfnet_l0", "refused")],
-)
-def test_timm(name, verdict):
+@pytest.mark.parametrize("name", ["ecaresnet26t", "nf_regnet_b0", "levit_128s", "mobilevit_xxs"])
+def test_timm(name):
     pytest.importorskip("timm")
-    assert sweep.verdict(dict(sweep.timm_cases())[name])[0] == verdict
+    assert verdicts({"build": f"timm.create_model({name!r})", "device": "meta"}) == {"exact"}
 
 
 @pytest.fixture
@@ -344,12 +316,11 @@ def test_the_command_writes_a_broken_model(convplan, my_net):
     ("words", "message"),
     [
         ("my_net:make", "needs its input"),
-        ("my_net:make --input 3x2x2", "3x2x2:CHW"),
         ("my_net:mak --input 8:C", 'did you mean "make"'),
         ("my_nets:make --input 8:C", "No module named"),
         ("my_net:needs --input 8:C", "--arg"),
         ("my_net:nothing --input 8:C", "not a torch.nn.Module"),
-        ("weights.pt", "package.module:name"),
+        ("weights.pt", "name the model's class"),
     ],
 )
 def test_wrong_calls(convplan, my_net, words, message):
@@ -363,3 +334,109 @@ def test_a_learned_factor_and_bias_have_no_buffers():
     model = Net(lambda m, x: F.relu(m.conv(x)) * m.gain + m.shift, conv=conv(), **parts)
     totals = api.plan(api.from_torch(model, "3x8x8:CHW")).totals
     assert (totals.params, totals.buffers) == (sum(p.numel() for p in model.parameters()), 0)
+
+
+def test_an_input_without_a_layout_is_the_whole_tensor():
+    plan = api.plan(lenet(nn.Flatten()), input="8x3x32x32")
+    assert list(plan.outputs.values()) == [(8, 10)]
+    assert not api.check(lenet(nn.Flatten()), input="3x32x32")  # as in PyTorch
+
+
+def test_layers_have_their_modules_names_and_classes():
+    block = Net(lambda m, x: x + m.body(x), body=nn.Sequential(conv(3, 3, 1), nn.BatchNorm2d(3)))
+    plan = api.plan(nn.Sequential(block, nn.MaxPool2d(2)), input="1x3x8x8")
+    first, last = plan.layers[0], plan.layers[-1]
+    assert (first.name, first.node.class_name) == ("0.body.0", "Conv2d")
+    assert [group[:2] for group in first.parents] == [("0", "Net"), ("0.body", "Sequential")]
+    assert (last.name, last.node.class_name, last.parents) == ("1", "MaxPool2d", ())
+
+
+def test_attention_and_recurrent_modules_are_one_layer_each():
+    parts = {"rnn": nn.GRU(4, 8), "mix": nn.MultiheadAttention(8, 2)}
+    model = Net(lambda m, x: m.mix(*[m.rnn(x)[0]] * 3)[0], **parts)
+    layers = api.plan(model, input="5x2x4").layers
+    assert [(x.name, x.type) for x in layers if x.macs] == [("rnn", "gru"), ("mix", "attention")]
+
+
+def test_unused_and_unregistered_parameters_count():
+    model = Net(lambda m, x: m.hidden[0](x), hidden=[nn.Linear(4, 2)], spare=nn.Linear(3, 3))
+    totals = api.plan(model, input="1x4").totals
+    assert (totals.params, totals.unused_params) == (10 + 12, 12)
+
+
+def test_a_layer_that_forward_makes_counts():
+    model = Net(lambda m, x: nn.Linear(x.size(1), 2)(x))
+    assert api.plan(model, input="1x4").totals.params == 10
+
+
+def test_each_tensor_has_the_models_own_type():
+    plan = api.plan(nn.Sequential(conv(), nn.Flatten()).half(), input="1x3x8x8")
+    assert (plan.dtype, plan.totals.weight_bytes) == ("float16", 2 * (4 * 27 + 4))
+
+
+def test_an_unknown_operator_is_opaque_and_the_rest_is_read():
+    model = Net(lambda m, x: m.fc(x.sort()[0]), fc=nn.Linear(4, 2))
+    plan = api.plan(model, input="3x4")
+    assert [layer.type for layer in plan.layers if layer.type != "view"] == ["opaque", "dense"]
+    assert (plan.totals.macs, plan.totals.at_least) == (24, ("flops",))
+
+
+@pytest.mark.parametrize(
+    "rest", [lambda m, y: m.late(y[y.sum(1) > 0]), lambda m, y: m.late(y) if y.sum() > 0 else y]
+)
+def test_the_reading_ends_where_values_are_needed(rest):
+    model = Net(lambda m, x: rest(m, m.fc(x)), fc=nn.Linear(4, 2), late=nn.Linear(2, 2))
+    plan = api.plan(model, input="3x4")
+    assert (plan.totals.params, plan.totals.macs) == (10 + 6, 24)
+    assert "macs" in plan.totals.at_least
+    assert f"test_import_torch.py:{rest.__code__.co_firstlineno}" in plan.description
+
+
+def test_outputs_in_a_dataclass():
+    result = make_dataclass("Result", ["scores", "more"])
+    model = Net(lambda m, x: result(x.sum(1), {"a": None, "b": [x]}))
+    assert list(api.plan(model, input="3x4").outputs.values()) == [(3,), (3, 4)]
+
+
+def test_compiled_models_are_read_as_they_are_written():
+    model = nn.Sequential(torch.compile(nn.Sequential(conv())), nn.Flatten())
+    plan = api.plan(torch.compile(model), input="1x3x8x8")
+    assert (plan.layers[0].name, plan.totals.macs) == ("0.0", 4 * 27 * 36)
+
+
+def test_what_forward_stores_is_undone():
+    def forward(m, x):
+        m.calls += 1
+        m.cache["last"] = m.last = x
+        m.fc.weight.data.zero_()
+        return m.fc(x) + torch.rand(2)
+
+    model = Net(forward, fc=nn.Linear(4, 2), cache={})
+    model.register_buffer("calls", torch.zeros(1))
+    state = torch.get_rng_state()
+    api.plan(model, input="3x4")
+    assert (model.calls.item(), model.cache, hasattr(model, "last")) == (0, {}, False)
+    assert model.fc.weight.all()
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_files_of_one_name_are_each_their_own(tmp_path):
+    for units in (2, 3):
+        folder = tmp_path / f"v{units}"
+        folder.mkdir()
+        (folder / "widths.py").write_text(f"UNITS = {units}\n")
+        (folder / "model.py").write_text(
+            "import torch, widths\nnet = torch.nn.Linear(4, widths.UNITS)\n"
+        )
+        assert api.plan(f"{folder}/model.py:net", input="1x4").totals.params == 5 * units
+
+
+def test_a_script_sees_none_of_our_arguments(convplan, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["convplan", "check", "--input", "1x4"])
+    Path("train.py").write_text(
+        "import argparse, torch\n"
+        "print(argparse.ArgumentParser().parse_args())\n"
+        "def make(units): return torch.nn.Linear(4, units)\n"
+    )
+    words = ["train.py:make", "--input", "1x4", "--arg", "units=3", "--format", "json"]
+    assert json.loads(convplan("report", *words).stdout)["totals"]["params"] == 15

@@ -40,6 +40,11 @@ class Function(NamedTuple):
     is_product: bool  # its MACs count even between constants
     is_python: bool
 
+    @property
+    def joins(self) -> bool:
+        """Whether it lays tensors end to end, and so passes over the empty ones."""
+        return self.name in ("cat", "concat", "concatenate")
+
 
 @lru_cache(4096)
 def identify(run: Any) -> Function:

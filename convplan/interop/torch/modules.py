@@ -2,6 +2,7 @@
 
 import copy
 import threading
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from convplan.graph.nodes import Group, Node, Scope, Value
 from convplan.interop.torch.builder import TorchBuilder
 from convplan.interop.torch.tensors import Traced
 
+_CONTAINERS = {dict, OrderedDict, defaultdict, list, set}
 _HOLD_ARRAYS = ("parameter", "constant")
 _REARRANGE = ("view", "transpose", "concat", "slice")
 
@@ -137,19 +139,20 @@ def left_as_they_are(modules: list[nn.Module]) -> Iterator[None]:
     """Undo what `forward` stores in its modules, such as caches, and its random draws."""
     attributes = [(vars(part), vars(part).copy()) for part in modules]
     containers = [
-        (value, value.copy())
-        for own, _ in attributes
-        for value in own.values()
-        if type(value) in (dict, list, set)
+        value for own, _ in attributes for value in own.values() if type(value) in _CONTAINERS
     ]
+    filled = [(container, container.copy()) for container in containers if container]
+    empty = [container for container in containers if not container]
     random_state = torch.get_rng_state()
     try:
         yield
     finally:
         torch.set_rng_state(random_state)
-        for container, before in (*attributes, *containers):
+        for container in filter(None, empty):
+            container.clear()
+        for container, before in (*attributes, *filled):
+            container.clear()
             if isinstance(container, list):
-                container[:] = before
-            elif container or before:
-                container.clear()
+                container.extend(before)
+            else:
                 container.update(before)

@@ -23,14 +23,13 @@ def opaque(tensors: Tensors, call: Call, given: Sequence[Tensor]) -> Any:
     """Add the layer, and give the model its result. The call's tensors are Operands."""
     build, operator = tensors.build, call.function.run
     operands = [tensors.operand(x) for x in given]
-    example = _example(call, operands)
-    _need_accepted(call, operands)
+    example = _as_on_cpu(call, operands, _example(call, operands))
     changed = _changed(call)
     results = [x for x in tensors_in(example) if x.numel()]
     if changed and (call.function.in_place or not results):
         results = [x.meta for x in changed if x.numel]
     if not results:
-        return _given_back(call, example, given)
+        return _given_back(tensors, call, example, given)
     node = build.opaque(
         _name(operator),
         [x.value for x in operands if x.numel],
@@ -43,13 +42,13 @@ def opaque(tensors: Tensors, call: Call, given: Sequence[Tensor]) -> Any:
         for x in changed:
             if x.numel:
                 write(x, next(outputs))
-        return _given_back(call, example, given)
+        return _given_back(tensors, call, example, given)
 
     def as_tensor(x: object) -> object:
         if not isinstance(x, Tensor):
             return x
         if not x.numel():
-            return torch.empty(x.shape, dtype=x.dtype, device="cpu")
+            return tensors.empty_like(x)
         return _traced(tensors, next(outputs, node.output), x, operands)
 
     return with_results(example, as_tensor)
@@ -63,14 +62,10 @@ def _traced(tensors: Tensors, value: Value, example: Tensor, operands: list[Oper
     return y
 
 
-def _given_back(call: Call, example: Any, given: Sequence[Tensor]) -> Any:
+def _given_back(tensors: Tensors, call: Call, example: Any, given: Sequence[Tensor]) -> Any:
     if call.function.in_place and example is not None:
         return given[0]
-
-    def empty(x: object) -> object:
-        return torch.empty(x.shape, dtype=x.dtype, device="cpu") if isinstance(x, Tensor) else x
-
-    return with_results(example, empty)
+    return with_results(example, lambda x: tensors.empty_like(x) if isinstance(x, Tensor) else x)
 
 
 def _name(operator: Any) -> str:
@@ -94,16 +89,24 @@ def _example(call: Call, operands: Sequence[Operand]) -> Any:
         raise NeedsValues(_name(operator)) from None
 
 
-def _need_accepted(call: Call, operands: Sequence[Operand]) -> None:
-    """The meta kernels take much that the real ones refuse, such as a wrong type."""
+def _as_on_cpu(call: Call, operands: Sequence[Operand], example: Any) -> Any:
+    """The meta kernels take much that the real ones refuse, and a few give other shapes."""
     # Made-up indices, or a made-up matrix, could be refused for their values.
     is_fair = all(x.is_float or x.dtype.is_complex or x.known is not None for x in operands)
-    if not is_fair or call.function.run.namespace != "aten" or not oracle.is_small(operands):
-        return
-    refusal = oracle.refusal(call)
-    lacks_kernel = "Could not run" in str(refusal)  # it is written for another device
-    if refusal and not lacks_kernel and not isinstance(refusal, torch.linalg.LinAlgError):
-        raise refusal
+    operator = call.function.run
+    if not is_fair or operator.namespace != "aten" or not oracle.is_small(operands):
+        return example
+    try:
+        real = oracle.on_cpu(call)
+    except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
+        return example
+    except NotImplementedError as error:
+        if "Could not run" in str(error):  # it is written for another device
+            return example
+        raise
+    if operator.is_view:
+        return example
+    return with_results(real, lambda x: x.to("meta") if isinstance(x, Tensor) else x)
 
 
 def _changed(call: Call) -> list[Operand]:

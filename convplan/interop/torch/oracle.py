@@ -54,8 +54,8 @@ def is_small(operands: Sequence[Operand]) -> bool:
     return sum(x.numel for x in operands) <= _MOST_REAL_VALUES
 
 
-def refusal(call: Call) -> Exception | None:
-    """What PyTorch raises on real tensors of these sizes, if anything."""
+def on_cpu(call: Call) -> Any:
+    """Run the call on real tensors of these sizes, with made-up values where none are known."""
 
     def real(x: Operand) -> Tensor:
         if x.known is not None and not x.known.is_meta and not call.writes:
@@ -65,9 +65,14 @@ def refusal(call: Call) -> Exception | None:
         values = torch.full((max(extent, 1),), int(x.is_float), dtype=x.dtype, device="cpu")
         return values.as_strided(x.dims, x.meta.stride())
 
+    with warnings.catch_warnings(action="ignore"):
+        return _with_tensors(call, real).run()
+
+
+def refusal(call: Call) -> Exception | None:
+    """What PyTorch raises on real tensors of these sizes, if anything."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            _with_tensors(call, real).run()
+        on_cpu(call)
     except Exception as error:
         return error
     return None

@@ -7,10 +7,16 @@ Those are no `int`, so a model may fail on them or treat them differently. Then 
 from torch import nn
 
 from convplan.diagnostics import CallError
+from convplan.graph.formulas import Size
 from convplan.graph.graph import Graph
 from convplan.interop.inputs import GivenInputs
 from convplan.interop.torch.read import read_torch
+from convplan.interop.torch.translate import NOT_IN_THAT_ORDER
 from convplan.layers.reshape import Movement
+from convplan.spec.arguments import Sized
+
+_SCATTER = ("transpose", "slice", "split", "gather", "expand")
+"""The kinds whose results may not be contiguous."""
 
 
 def read_with_formulas(model: nn.Module, given: GivenInputs, name: str | None) -> Graph:
@@ -23,7 +29,20 @@ def read_with_formulas(model: nn.Module, given: GivenInputs, name: str | None) -
         return plain
     if general.errors or general.conditions.fixed or _outline(general) != _outline(plain):
         return plain
+    _keep_a_needed_batch_of_one(general, model, given)
     return general
+
+
+def _keep_a_needed_batch_of_one(graph: Graph, model: nn.Module, given: GivenInputs) -> None:
+    """An axis of size 1 lies anywhere in memory, so a `view` may work only while it is 1."""
+    firsts = [x.shape.dims[0] for x in graph.inputs if x.shape]
+    if set(firsts) != {1} or not any(node.type in _SCATTER for node in graph.nodes):
+        return
+    tensors = {name: given.called_with(sized) for name, sized in given.sizes.items()}
+    doubled = {name: Sized((2, *x.dims[1:]), x.layout or None) for name, x in tensors.items()}
+    errors = read_torch(model, GivenInputs(doubled), stop_at_error=True).graph.errors
+    if errors and errors[0].message.endswith(NOT_IN_THAT_ORDER):
+        Size.of_axis(graph.inputs[0], 0, graph.conditions).pinned()
 
 
 def _outline(graph: Graph) -> list[object]:

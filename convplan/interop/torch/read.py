@@ -22,7 +22,6 @@ from convplan.dtypes import NETWORK_DTYPES
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Value
 from convplan.interop.inputs import GivenInputs
-from convplan.interop.torch.aliases import bring_up_to_date
 from convplan.interop.torch.builder import TorchBuilder
 from convplan.interop.torch.modules import (
     ModuleCalls,
@@ -115,7 +114,7 @@ class _Pass:
         inputs = self._inputs(given)
         outputs: list[Value] = []
         try:
-            outputs = self._outputs(self._forward(inputs))
+            outputs = self._forward(inputs)
         except NeedsValues as need:
             outputs = [self._rest(need)]
         except CannotGoOn:
@@ -126,7 +125,8 @@ class _Pass:
             self._raised(error)
         finally:
             self.calls.close_all()
-        graph = build.finish(outputs)
+        # Where an error has ended the pass, the last layer stands for the result.
+        graph = build.finish(outputs or [node.output for node in build.graph.nodes[-1:]])
         if outputs and not graph.description:
             graph.unused_params = self._parameters_not_held()
         if build.varying and not graph.errors:
@@ -143,7 +143,7 @@ class _Pass:
             inputs[name] = self.tracer.tensors.traced(value, tensor.dims, dtype)
         return inputs
 
-    def _forward(self, inputs: dict[str, Tensor]) -> object:
+    def _forward(self, inputs: dict[str, Tensor]) -> list[Value]:
         model = self.model
         by_name = inputs.keys() <= signature(model.forward).parameters.keys()
         with (
@@ -158,18 +158,17 @@ class _Pass:
                 vars(part)["training"] = self.build.training
             try:
                 with self.calls.followed(), self.tracer:
-                    return model(**inputs) if by_name else model(*inputs.values())
+                    result = model(**inputs) if by_name else model(*inputs.values())
+                return self._outputs(result)
             finally:
                 self.tracer.tensors.undo_writes()
 
     def _outputs(self, result: object) -> list[Value]:
-        operands = [self.tracer.tensors.operand(x) for x in _tensors(result) if x.numel()]
+        operands = [self.tracer.up_to_date(x) for x in _tensors(result) if x.numel()]
         if not operands:
             raise CallError(
                 f"the model's forward returned {type(result).__name__}, which holds no tensor"
             )
-        for x in operands:
-            bring_up_to_date(x)
         return [x.value for x in operands]
 
     def _parameters_not_held(self) -> int:

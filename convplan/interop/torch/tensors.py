@@ -60,6 +60,7 @@ class Tensors:
         self._before_writes: dict[int, tuple[Tensor, Tensor]] = {}
         self._written: set[int] = set()  # the constants that layers have written into
         self.parameters: dict[int, Array] = {}
+        self.cut_to_nothing: dict[int, Tensor] = {}  # empty ones, whose other sizes may vary
         self.lazy: set[int] = set()  # the arrays that get their sizes in this pass
 
     def traced(
@@ -69,6 +70,13 @@ class Tensors:
         x: Traced = Tensor._make_wrapper_subclass(Traced, dims, strides, dtype=dtype, device=_CPU)
         x.operand = Operand(self.build, source, dims, dtype, meta)
         x.dispatch = self.dispatch
+        return x
+
+    def empty_like(self, example: Tensor) -> Tensor:
+        """No tensor of a graph is empty. One that is has nothing to keep, and is a constant."""
+        x = torch.empty(example.shape, dtype=example.dtype, device="cpu")
+        if self.build.varying:
+            self.cut_to_nothing[id(x)] = x
         return x
 
     def is_constant(self, x: Tensor) -> bool:

@@ -94,6 +94,10 @@ class Tracer(TorchFunctionMode):
         name = call.function.name
         if name == "device":
             return _CPU
+        if (empties := self.tensors.cut_to_nothing) and not call.function.joins:
+            self.build.graph.conditions.fixed |= any(id(x) in empties for x in call.leaves())
+        if name == "empty" and self.tensors.lazy:  # a lazy layer is making its weights
+            call = call.mapped(pinned)
         if name in _ASK_FOR_SIZES:
             return self._sizes(call)
         call = _simplified(call)
@@ -182,12 +186,12 @@ class Tracer(TorchFunctionMode):
 
     def _create(self, call: Call, has_symbols: bool) -> Tensor:
         """A tensor that is made from sizes."""
-        first = call.args[0] if call.args else None
-        model = first if isinstance(first, Tensor) and call.function.name != "arange" else None
+        is_like = call.function.name.endswith("_like")
+        takes_model = is_like or call.function.name.startswith("new")
+        model = tensors_in(call.leaves())[0] if takes_model else None
         data = call.args[-1] if call.function.name in ("new", "new_tensor") else None
         if isinstance(data, Tensor) and data is not model and not self.tensors.is_constant(data):
             return self._copy_of(data, call.kwargs.get("dtype") or call.args[0].dtype)
-        is_like = call.function.name.endswith("_like")
         real = self._real_creation(call, model, is_like)
         has_formulas = is_like and self._follow_the_input(tensors_in(model))
         if not has_symbols and not has_formulas:
@@ -239,17 +243,21 @@ class Tracer(TorchFunctionMode):
         if call.writes:
             self.tensors.will_be_written(tensors[0])
         for x in tensors:
-            if not isinstance(x, Traced) and (origin := self.tensors.untraced_view(x)):
-                repeated = self._add_layers(origin, tensors_in(origin.leaves()), is_aten=False)
-                self.tensors.link_view(x, origin, repeated)
-            bring_up_to_date(self.tensors.operand(x))
+            self.up_to_date(x)
         return call.mapped(self._as_argument)
+
+    def up_to_date(self, x: Tensor) -> Operand:
+        if not isinstance(x, Traced) and (origin := self.tensors.untraced_view(x)):
+            repeated = self._add_layers(origin, tensors_in(origin.leaves()), is_aten=False)
+            self.tensors.link_view(x, origin, repeated)
+        operand = self.tensors.operand(x)
+        bring_up_to_date(operand)
+        return operand
 
     def _translate(self, entry: Entry, call: Call, tensors: list[Tensor]) -> Any:
         prepared = self._prepare(call, tensors)
         translation = Translation(self.tensors, entry, prepared, tensors)
-        joins = call.function.name in ("cat", "concat", "concatenate")
-        if not joins and any(0 in x.dims for x in translation.operands):
+        if not call.function.joins and any(0 in x.dims for x in translation.operands):
             raise NoRule
         try:
             result = translation.result()
@@ -300,8 +308,8 @@ class Tracer(TorchFunctionMode):
         out: Tensor = keywords.pop("out")
         prepared = call.mapped(self._as_argument)
         operands = [x for x in prepared.leaves() if isinstance(x, Operand)]
-        if oracle.is_small(operands) and (refusal := oracle.refusal(prepared)):
-            raise refusal
+        if oracle.is_small(operands):
+            oracle.on_cpu(prepared)  # which raises on a wrong type
         result = self._read(call._replace(kwargs=keywords), is_aten=False)
         if out.shape != result.shape:  # PyTorch resizes it
             self._assign(out, result)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from convplan.geometry import Dims
+from convplan.graph.formulas import Size, has_sizes
 from convplan.graph.nodes import Value
 from convplan.interop.torch import oracle
 from convplan.interop.torch.aliases import share_memory, write
@@ -21,6 +22,7 @@ from convplan.interop.torch.tensors import Tensors, Traced
 from convplan.text import described
 from convplan.text import dims as spelled_dims
 
+NOT_IN_THAT_ORDER = "views values that do not lie in that order, as after a permute or a slice"
 _TORCH_DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 _UNEXPECTED_ARGUMENTS = (TypeError, AttributeError, LookupError, ValueError, ArithmeticError)
 
@@ -50,7 +52,9 @@ class Translation:
     def _result(self) -> Any:
         refusal = self._ask_for_example()
         if self.entry.result is Result.VIEW and refusal is None and self._gives_nothing():
-            return with_results(self.example, _empty_like)
+            if self.build.varying and not self._always_gives_nothing():
+                self.build.graph.conditions.fixed = True
+            return with_results(self.example, self.tensors.empty_like)
         try:
             built = self._build()
             if refusal is not None and not self._has_failed():
@@ -101,6 +105,20 @@ class Translation:
 
     def _gives_nothing(self) -> bool:
         return all(x.numel() == 0 for x in tensors_in(self.example))
+
+    def _always_gives_nothing(self) -> bool:
+        """A slice with plain bounds that is empty at both extremes is empty in between."""
+        if self.call.function.name != "getitem" or has_sizes(self.call.leaves()):
+            return False
+        x = self.operands[0]
+        for extreme in (1, 2**20):
+            sizes = [extreme if isinstance(size, Size) else size for size in x.sizes]
+            try:
+                if torch.empty((), device="meta").expand(sizes)[self.call.args[1]].numel():
+                    return False
+            except (IndexError, RuntimeError):
+                return False
+        return True
 
     def _build(self) -> Any:
         args, keywords = self.call.for_entry()
@@ -186,7 +204,7 @@ class Translation:
         if isinstance(part, Unread):
             return self.tensors.traced(self.build.attention_weights, part.dims, part.dtype)
         if part is None:
-            return None if example is None else _empty_like(example)
+            return None if example is None else self.tensors.empty_like(example)
         if self.entry.result is Result.VIEW:
             return self._as_view(part, example)
         if isinstance(part, Array):
@@ -219,7 +237,7 @@ class Translation:
         if example is not None:
             return oracle.laid_out_like(example, dims)
         if kind is Result.MAP and rank in (4, 5):
-            is_joined = self.call.function.name in ("cat", "concat", "concatenate")
+            is_joined = self.call.function.joins
             decide = all if is_joined else any
             if decide(map(oracle.has_channels_last, self.operands)):
                 return oracle.in_order(dims, (0, *range(2, rank), 1), dtype)
@@ -238,15 +256,8 @@ def _is_whole(built: Any) -> bool:
     return not any(isinstance(part, Value) and part.shape is None for part in parts)
 
 
-def _empty_like(example: Tensor) -> Tensor:
-    """No tensor of a graph is empty. One that is has nothing to keep, and is a constant."""
-    return torch.empty(example.shape, dtype=example.dtype, device="cpu")
-
-
 def _as_rejection(error: Exception) -> Rejected:
     if "view size is not compatible" in str(error):
-        return Rejected(
-            "views a tensor whose values do not lie in that order, as after a permute or a slice",
-            "use reshape in place of view, or call contiguous() first",
-        )
+        help = "use reshape in place of view, or call contiguous() first"
+        return Rejected(NOT_IN_THAT_ORDER, help)
     return Rejected(f"raises {described(error)}")

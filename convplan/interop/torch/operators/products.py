@@ -66,6 +66,11 @@ for _name, _ranks in {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1)}.
     variant(_name, _of_ranks, _ranks, result=Result.NEW)
 
 
+@operator("vdot")
+def _vdot(build: TorchBuilder, input: Operand, other: Operand) -> Value:
+    return _of_ranks((1, 1), build, input, other)
+
+
 @operator("einsum", result=Result.PROBED)
 def _einsum(build: TorchBuilder, equation: str, *operands: Operand | Sequence[Operand]) -> Value:
     tensors = operands[0] if isinstance(operands[0], list | tuple) else operands

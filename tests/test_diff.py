@@ -65,6 +65,7 @@ def flattened(plan):
         ("adaptive_max_pool:8", "max_pool:4"),
         ("global_avg_pool", "avg_pool:32 flatten"),
         ("crop:size=28", "slice:start=2,stop=-2,axis=W slice:start=2,stop=30,axis=H"),
+        ("unfold:k=2,s=2 fold:size=32,k=2,s=2", "unfold:k=2x2,s=2,p=0 fold:size=32x32,k=2,s=2x2"),
         ("relu6", "clip:min=0,max=6"),
         ("upsample:scale=2", "upsample:size=64"),
         ("conv_transpose:4,k=4,s=2,p=same", "conv_transpose:4,k=4,s=2,p=1"),

@@ -12,6 +12,7 @@ from convplan.layers.base import Weighted, axis_position, axis_positions
 from convplan.layers.conv import Conv, Convolution, ConvTranspose, DepthwiseConv
 from convplan.layers.indexing import Split
 from convplan.layers.norm import LayerNorm
+from convplan.layers.patches import Fold
 from convplan.layers.pool import AdaptivePool, AvgPool, GlobalPool, Pool
 from convplan.layers.reductions import Reduce
 from convplan.layers.reshape import Flatten, Permute, Reshape, Slice
@@ -105,8 +106,9 @@ def _window_effects(layer: Sliding, x: Shape) -> dict[str, Any]:
     if isinstance(layer, Pool):
         edges = tuple(map(tuple, lowering.pool_margins(layer, x)))
         return effects | dict.fromkeys(("padding", "ceil_mode", "count_include_pad"), edges)
-    assert isinstance(layer, Convolution)
     pads = tuple(lowering.margins(layer, x))
+    if not isinstance(layer, Convolution):
+        return effects | {"padding": pads}
     return effects | {
         "padding": pads,
         "padding_mode": lowering.is_padded(pads) and layer.padding_mode,
@@ -166,7 +168,9 @@ def _rearranging_effects(layer: Layer, x: Shape, y: Shape) -> dict[str, Any]:
 
 def _effects(layer: Layer, x: Shape, y: Shape) -> dict[str, Any]:
     """For each key that can be spelled in several ways, what it does to this input."""
-    if isinstance(layer, Convolution | Pool):
+    if isinstance(layer, Fold):  # its windows lie on its output
+        return _window_effects(layer, y) | {"size": y.spatial}
+    if isinstance(layer, Sliding):
         return _window_effects(layer, x)
     if isinstance(layer, Pad):
         return dict.fromkeys(("size", "like", "padding", "axis"), _pad_effect(layer, x, y))

@@ -71,7 +71,9 @@ def test_every_kind_gives_torchs_figures_and_values(kind, data, dtype, repeat):
     assert_same_values(data.draw(graphs(kind)), dtype, repeat=repeat)
 
 
-@pytest.mark.parametrize("kind", [*WINDOWED, "add", "layer_norm", "softmax"])
+@pytest.mark.parametrize(
+    "kind", [*WINDOWED, "add", "layer_norm", "softmax", "adaptive_avg_pool", "adaptive_max_pool"]
+)
 @settings(max_examples=50)
 @given(st.data(), st.sampled_from([8, 64, 512]))
 def test_values_do_not_depend_on_how_the_work_is_cut(kind, data, size):
@@ -81,6 +83,7 @@ def test_values_do_not_depend_on_how_the_work_is_cut(kind, data, size):
         for module in base, merge:
             patch.setattr(module, "BLOCK", size)
         patch.setattr(windows, "MOST_KEPT", 8)
+        patch.setattr(pool, "VALUES_PER_CALL", size // 8)
         assert_same_values(data.draw(graphs(kind)), "float64", repeat=2)
 
 

@@ -89,3 +89,53 @@ def test_values_do_not_depend_on_how_the_work_is_cut(kind, data, size):
         for module in attention, patches, recurrent:
             patch.setattr(module, "TILE", size)
         assert_same_values(data.draw(general_graphs(kind)), "float64")
+
+
+def run_alone(layer, *arrays):
+    names = [f"x{number}" for number in range(len(arrays))]
+    inputs = {n: {"shape": x.shape, "layout": "none"} for n, x in zip(names, arrays, strict=True)}
+    spec = {"inputs": inputs, "dtype": arrays[0].dtype.name, "layers": [layer | {"from": names}]}
+    return convplan.run(spec, data=dict(zip(names, arrays, strict=True))).output
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 5e-7), ("float64", 1e-11)])
+def test_erf_keeps_its_digits_at_every_size(dtype, tolerance):
+    magnitudes = np.concatenate([np.linspace(0, 12, 5000), np.logspace(-30, 30, 500), [np.inf]])
+    x = np.concatenate([magnitudes, -magnitudes]).astype(dtype)
+    expected = torch.from_numpy(x).double().erf()
+    np.testing.assert_allclose(run_alone({"type": "erf"}, x), expected, tolerance)
+
+
+@pytest.mark.parametrize("kind", ["remainder", "floor_divide"])
+@pytest.mark.parametrize("extremes", [[], [0, np.inf, -np.inf, 1e30]])
+def test_division_at_its_borders(kind, extremes):
+    values = np.array([1, -1, 0.1, -0.1, 0.3, 6, 1e-3, *extremes], "float32")
+    expected = getattr(torch, kind)(*map(torch.from_numpy, (values[:, None], values)))
+    actual = run_alone({"type": kind}, values[:, None], values)
+    known = ~expected.isnan().numpy()  # PyTorch also gives NaN where the quotient overflows
+    np.testing.assert_allclose(actual[known], expected[known], 1e-6)
+
+
+@pytest.mark.parametrize("exponent", [-3, -2, 0, 1, 2, 3, 4, 5])
+def test_a_whole_power_of_a_negative_base(exponent):
+    x = np.array([-2.5, -1, 0, 0.5, 3], "float32")
+    expected = torch.from_numpy(x) ** exponent
+    np.testing.assert_allclose(run_alone({"type": "power", "value": exponent}, x), expected, 1e-6)
+
+
+@pytest.mark.parametrize("spread", [1, 50, 1e4])
+def test_softmax_holds_on_large_scores(spread):
+    x = spread * np.random.default_rng(0).standard_normal((5, 40), "float32")
+    x[0, 1:] = -np.inf if spread == 50 else 0
+    expected = torch.from_numpy(x).softmax(-1)
+    np.testing.assert_allclose(run_alone({"type": "softmax"}, x), expected, 1e-5, 1e-30)
+
+
+@pytest.mark.parametrize("largest", [True, False])
+def test_of_equal_values_top_k_takes_the_first(largest):
+    x = np.random.default_rng(0).integers(0, 4, (6, 9)).astype("float32")
+    layer = {"type": "top_k", "name": "top", "k": 4, "largest": largest}
+    spec = {"input": {"shape": x.shape, "layout": "none"}, "layers": [layer]}
+    expected = torch.from_numpy(x).sort(descending=largest, stable=True).indices[:, :4]
+    run = convplan.run(spec | {"outputs": ["top.indices"]}, data=x)
+    assert run.output.tolist() == expected.tolist()

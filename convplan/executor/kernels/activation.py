@@ -17,10 +17,13 @@ from convplan.executor.kernels.base import (
     kernel,
     overwriting,
 )
+from convplan.executor.kernels.erf import erf
+from convplan.executor.kernels.rows import reduced
 from convplan.layers.activation import Clip, Prelu, Softmax
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
-_TAIL_RATE = 0.2316419  # as in Abramowitz and Stegun, 26.2.17
+_SAFE_EXPONENT = 30
+"""Within this of 0, exponentials and their sums stay far from the limits of float32."""
 
 
 def _relu(x: Array) -> None:
@@ -30,11 +33,20 @@ def _relu(x: Array) -> None:
         np.maximum(x, 0, out=x)
 
 
-def _leaky(x: Array, slope: float | Array = 0.01) -> None:
-    negative = x.clip(-np.inf, 0)
-    negative *= slope
-    x.clip(0, np.inf, out=x)
-    x += negative
+def _leaky(slopes: Array) -> Update:
+    """The update for a slope for each place in a row."""
+
+    def gentle(rows: Array) -> None:
+        np.maximum(rows, rows * slopes, out=rows)
+
+    def steep(rows: Array) -> None:
+        negative = rows.clip(-np.inf, 0)
+        negative *= slopes
+        rows.clip(0, np.inf, out=rows)
+        rows += negative
+
+    is_gentle = ((slopes <= 1) & (slopes != 0)).all()
+    return in_blocks(gentle if is_gentle else steep, len(slopes))
 
 
 def _elu(x: Array, alpha: float = 1.0) -> None:
@@ -86,58 +98,38 @@ def _hardswish(x: Array) -> None:
     x *= gate
 
 
-@functools.cache
-def _tail_polynomial(dtype: np.dtype[Any]) -> Array:
-    """Fit 1 − Φ(a) = exp(−a²/2) × t × P(t), with t = 1 / (a + 1/rate), for NumPy has no erf."""
-    a = np.linspace(0, 3, 400) ** 2
-    powers = np.arange(6 if dtype == np.float32 else 18, 0, -1)
-    basis = np.exp(-a * a / 2)[:, None] / (1 + _TAIL_RATE * a[:, None]) ** powers
-    tails = np.array([math.erfc(value / math.sqrt(2)) / 2 for value in a])
-    fitted: Array = np.linalg.lstsq(basis, tails, rcond=1e-15)[0] / _TAIL_RATE**powers
-    return fitted.astype(dtype)
-
-
-def normal_tail(a: Array) -> Array:
-    """1 − Φ(a), for values from 0 to 10. Beyond that, slow subnormal numbers would come up."""
-    t = a + 1 / _TAIL_RATE
-    np.reciprocal(t, out=t)
-    highest, *rest = _tail_polynomial(a.dtype)
-    tail: Array = t * highest
-    for coefficient in rest:
-        tail += coefficient
-        tail *= t
-    np.square(a, out=t)
-    t *= -0.5
-    tail *= np.exp(t, out=t)
-    return tail
-
-
 def _gelu(x: Array, approximate: bool = False) -> None:
     if approximate:
         x *= 0.5 + 0.5 * np.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x))
         return
-    # x × Φ(x) = max(x, 0) − |x| × (1 − Φ(|x|))
-    a = np.abs(x)
-    a.clip(0, 10, out=a)
-    a *= normal_tail(a)
-    x.clip(0, np.inf, out=x)
-    x -= a
+    x *= 0.5
+    gate = erf(x, math.sqrt(2))
+    gate += 1
+    x *= gate
+
+
+def exponentiate(scores: Array, axis: int) -> None:
+    """Replace scores by numbers that are in proportion to their exponentials along an axis."""
+    if not -_SAFE_EXPONENT < scores.min() <= scores.max() < _SAFE_EXPONENT:
+        largest = reduced(np.maximum, scores, (axis,))
+        scores -= np.where(largest == -np.inf, 0, largest)
+    np.exp(scores, out=scores)
 
 
 def _softmax(x: Array, log: bool) -> None:
     """Along the second axis."""
-    x -= x.max(1, keepdims=True)
     if log:
-        x -= np.log(np.exp(x).sum(1, keepdims=True))
+        x -= reduced(np.maximum, x, (1,))
+        x -= np.log(reduced(np.add, np.exp(x), (1,)))
     else:
-        np.exp(x, out=x)
-        x /= x.sum(1, keepdims=True)
+        exponentiate(x, 1)
+        x /= reduced(np.add, x, (1,))
 
 
 def _channel_softmax(rows: Array, log: bool) -> None:
-    if rows.shape[1] > 32:
+    if rows.shape[1] > 16:
         _softmax(rows, log)
-    else:  # NumPy is slow to reduce short rows
+    else:  # NumPy is slow on short rows
         columns = rows.T.copy()
         _softmax(columns[None], log)
         rows[...] = columns.T
@@ -150,7 +142,6 @@ _DIRECT: dict[str, Update] = {
     "tanh": lambda x: np.tanh(x, out=x),
 }
 _BLOCKED: dict[str, Any] = {
-    "leaky_relu": _leaky,
     "elu": _elu,
     "selu": _selu,
     "sigmoid": _sigmoid,
@@ -172,11 +163,13 @@ def activation(name: str, weights: Weights, **settings: Any) -> Update:
         normalise = functools.partial(_channel_softmax, log=name != "softmax")
         return lambda array: in_blocks(normalise, array.shape[-1])(array)
     if name == "prelu":
-        return in_blocks(functools.partial(_leaky, slope=weights("slope", (1,), 0.1, 0.4)))
+        return _leaky(weights("slope", (1,), 0.1, 0.4))
+    if name == "leaky_relu":
+        return _leaky(np.array([settings.get("slope", 0.01)], weights.dtype))
     return in_blocks(functools.partial(_BLOCKED[name], **settings))
 
 
-@kernel(*_DIRECT, *_BLOCKED)
+@kernel(*_DIRECT, *_BLOCKED, "leaky_relu")
 def pointwise(layer: Any, inputs: Sequence[Operand], weights: Weights) -> Step:
     settings = {key: value for key, value in vars(layer).items() if key != "type"}
     return overwriting(inputs[0], activation(layer.type, weights, **settings))
@@ -197,7 +190,7 @@ def prelu(layer: Prelu, inputs: Sequence[Operand], weights: Weights) -> Step:
         slopes = weights("slope", x.shape[1:], 0.1, 0.4, axes).ravel()
     else:
         slopes = weights("slope", (x.channels if layer.slopes == "channel" else 1,), 0.1, 0.4)
-    return overwriting(x, in_blocks(functools.partial(_leaky, slope=slopes), len(slopes)))
+    return overwriting(x, _leaky(slopes))
 
 
 @kernel("softmax", "log_softmax", copies=2)

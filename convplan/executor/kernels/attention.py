@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from convplan.executor.kernels.activation import exponentiate
 from convplan.executor.kernels.base import Array, Operand, Step, Weights, kernel, on_shown
+from convplan.executor.kernels.rows import reduced
 from convplan.executor.kernels.windows import TILE, boxes
 from convplan.layers.attention import Attention, DotProductAttention
 
@@ -34,12 +36,10 @@ def _attend(
         if causal:
             later = np.arange(count) > np.arange(box[-1].start, box[-1].stop)[:, None]
             np.copyto(scores, -np.inf, where=later)
-        largest = scores.max(-1, keepdims=True)
-        largest[largest == -np.inf] = 0  # as in PyTorch, a query that may look nowhere gives zeros
-        scores -= largest
-        np.exp(scores, out=scores)
-        totals = np.maximum(np.einsum("...k->...", scores), 1)  # the largest score alone gives 1
-        np.divide(scores @ values[box[:-1]], totals[..., None], out=out[box])
+        exponentiate(scores, scores.ndim - 1)
+        totals = reduced(np.add, scores, (scores.ndim - 1,))
+        totals[totals == 0] = 1  # as in PyTorch, a query that may look nowhere gives zeros
+        np.divide(scores @ values[box[:-1]], totals, out=out[box])
 
 
 def _projection(

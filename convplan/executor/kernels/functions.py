@@ -1,12 +1,12 @@
 """Arithmetic and logic, value by value."""
 
-import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from convplan.executor.kernels.activation import normal_tail
 from convplan.executor.kernels.base import (
+    BLOCK,
     Array,
     Operand,
     Step,
@@ -15,7 +15,9 @@ from convplan.executor.kernels.base import (
     kernel,
     overwriting,
 )
+from convplan.executor.kernels.erf import erf
 from convplan.executor.kernels.merge import joining
+from convplan.executor.kernels.windows import boxes
 from convplan.layers.functions import Binary, Cast, Unary, Where
 
 _ROUNDINGS = {"floor": np.floor, "ceil": np.ceil, "round": np.rint, "trunc": np.trunc}
@@ -37,13 +39,6 @@ _UNARY: dict[str, np.ufunc] = {
     "sinh": np.sinh,
     "cosh": np.cosh,
     **_ROUNDINGS,
-}
-_BINARY: dict[str, np.ufunc] = {
-    "divide": np.divide,
-    "minimum": np.minimum,
-    "remainder": np.remainder,
-    "floor_divide": np.floor_divide,
-    "atan2": np.arctan2,
 }
 _TESTS: dict[str, np.ufunc] = {
     "logical_not": np.logical_not,
@@ -70,11 +65,7 @@ def _sign(x: Array) -> None:
 
 
 def _erf(x: Array) -> None:
-    tail = normal_tail((np.abs(x) * math.sqrt(2)).clip(0, 10))
-    # Near 0 that would lose the leading digits, and there the series is exact.
-    square = x * x
-    series = 2 / math.sqrt(math.pi) * x * (1 - square * (1 / 3 - square * (0.1 - square / 42)))
-    x[...] = np.where(square < 1e-3, series, np.copysign(1 - 2 * tail, x))
+    x[...] = erf(x)
 
 
 _COMPOSED: dict[str, Callable[[Array], None]] = {"rsqrt": _rsqrt, "sign": _sign, "erf": _erf}
@@ -91,15 +82,49 @@ def unary(layer: Unary, inputs: Sequence[Operand], weights: Weights) -> Step:
 
 
 def _power(base: Array, exponent: Array, out: Array) -> None:
-    if out.dtype.kind == "f":
-        np.power(base, exponent, out=out)
-    else:  # NumPy refuses a negative exponent, where PyTorch rounds the fraction towards zero
+    if out.dtype.kind != "f":
+        # NumPy refuses a negative exponent, where PyTorch rounds the fraction towards zero.
         out[...] = np.where((exponent < 0) & (abs(base) != 1), 0, base ** abs(exponent))
+    elif exponent.size == 1 and exponent.item() == 2:
+        np.square(base, out=out)
+    elif exponent.size == 1 and exponent.item() == 3:
+        np.multiply(np.square(base), base, out=out)
+    elif exponent.size == 1 and float(exponent.item()).is_integer():
+        # NumPy takes hundreds of times as long over a negative base.
+        sign = base if exponent.item() % 2 else 1
+        np.copysign(np.power(np.abs(base), exponent), sign, out=out)
+    else:
+        np.power(base, exponent, out=out)
 
 
-@kernel(*_BINARY, "power", copies=3)
+def _dividing(function: np.ufunc, a: Array, b: Array, out: Array) -> None:
+    """`remainder` or `floor_divide`. NumPy's are slow, and for float32 float64 is exact enough."""
+    if out.dtype != np.float32:
+        function(a, b, out=out)
+        return
+    a, b = np.broadcast_to(a, out.shape), np.broadcast_to(b, out.shape)
+    for box in boxes(out.shape, BLOCK // 2):
+        wide, divisor = a[box].astype(np.float64), b[box].astype(np.float64)
+        quotient = np.floor(wide / divisor)
+        result = wide - quotient * divisor if function is np.remainder else quotient
+        doubtful = ~(np.abs(quotient) < 2**24) | np.isinf(b[box])
+        result[doubtful] = function(wide[doubtful], divisor[doubtful])
+        out[box] = result
+
+
+_BINARY: dict[str, Callable[..., object]] = {
+    "divide": np.divide,
+    "minimum": np.minimum,
+    "atan2": np.arctan2,
+    "power": _power,
+    "remainder": partial(_dividing, np.remainder),
+    "floor_divide": partial(_dividing, np.floor_divide),
+}
+
+
+@kernel(*_BINARY, copies=3)
 def binary(layer: Binary, inputs: Sequence[Operand], weights: Weights) -> Step:
-    function: Callable[..., object] = _power if layer.type == "power" else _BINARY[layer.type]
+    function = _BINARY[layer.type]
     value = [] if layer.value is None else [np.array(layer.value).astype(weights.dtype)]
     return joining(inputs, weights.dtype, lambda terms, out: function(*terms, *value, out=out))
 

@@ -17,7 +17,7 @@ from convplan.executor.kernels.base import (
     overwriting,
     per_channel,
 )
-from convplan.executor.kernels.pool import mean_of_rows
+from convplan.executor.kernels.rows import mean
 from convplan.layers.norm import (
     BatchNorm,
     GroupNorm,
@@ -51,10 +51,10 @@ def _affine(x: Operand, scale: Array | None, shift: Array | None) -> list[Update
 def batch_norm(layer: BatchNorm, inputs: Sequence[Operand], weights: Weights) -> Step:
     x = inputs[0]
     scale, bias = _learned(layer, x, weights)
-    mean = weights("mean", (x.channels,), -0.1, 0.1)
+    centre = weights("mean", (x.channels,), -0.1, 0.1)
     deviation = np.sqrt(weights("variance", (x.channels,), 0.8, 1.2) + layer.epsilon)
     factor = (1 if scale is None else scale) / deviation
-    return overwriting(x, *_affine(x, factor, (0 if bias is None else bias) - mean * factor))
+    return overwriting(x, *_affine(x, factor, (0 if bias is None else bias) - centre * factor))
 
 
 @kernel("layer_norm", "rms_norm", copies=2)
@@ -93,13 +93,13 @@ def group_norm(layer: Norm, inputs: Sequence[Operand], weights: Weights) -> Step
     groups = layer.groups if isinstance(layer, GroupNorm) else x.channels
 
     def group_mean(rows: Array) -> Array:
-        means: Array = mean_of_rows(rows).reshape(len(rows), 1, groups, -1).mean(-1)
+        means: Array = mean(rows, (1,)).reshape(len(rows), 1, groups, -1).mean(-1)
         return means.repeat(x.channels // groups, -1)
 
     def normalise(array: Array) -> None:
         rows = array.reshape(len(array), -1, x.channels)
         rows -= group_mean(rows)
-        rows /= np.sqrt(group_mean(rows * rows) + layer.epsilon)
+        rows *= (group_mean(rows * rows) + layer.epsilon) ** -0.5
 
     return overwriting(x, normalise, *_affine(x, *_learned(layer, x, weights)))
 

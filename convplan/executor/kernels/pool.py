@@ -6,11 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from convplan.executor.kernels.base import Array, Operand, Step, Weights, along, kernel, spread
+from convplan.executor.kernels.rows import mean, reduced
 from convplan.executor.kernels.windows import TILE, Axis, axes_of, output_shape, tiles
 from convplan.layers.pool import AdaptivePool, AvgPool, GlobalPool, MaxPool
 
 FEW_TAPS = 32
 """Up to here, a pass over the tile for each tap is quicker than NumPy's reduction."""
+VALUES_PER_CALL = 2048
+"""A call of NumPy costs about as much as reduceat takes for so many values."""
 
 
 def _fold(combine: np.ufunc, windows: Array, axis: int, out: Array | None) -> Array:
@@ -79,59 +82,49 @@ def avg_pool(layer: AvgPool, inputs: Sequence[Operand], weights: Weights) -> Ste
 @kernel("global_avg_pool", "global_max_pool", copies=1)
 def global_pool(layer: GlobalPool, inputs: Sequence[Operand], weights: Weights) -> Step:
     x = inputs[0]
-    kept = [1] * len(x.spatial) if layer.keep_dims else []
+    axes = tuple(range(1, len(x.shape) - 1))
 
     def apply(array: Array) -> Array:
-        rows = array.reshape(len(array), -1, x.channels)
-        pooled = mean_of_rows(rows) if "avg" in layer.type else _reduce_rows(np.maximum, rows)
-        return pooled.reshape(len(array), *kept, x.channels)
+        pooled = mean(array, axes) if "avg" in layer.type else reduced(np.maximum, array, axes)
+        return pooled if layer.keep_dims else pooled.squeeze(axes)
 
-    return Step(apply, x.layout if kept else x.behind_batch("C"))
+    return Step(apply, x.layout if layer.keep_dims else x.behind_batch("C"))
 
 
-def _reduce_rows(combine: np.ufunc, rows: Array) -> Array:
-    """Reduce the middle one of three axes.
+def _pool_few(array: Array, axis: int, size: int, averages: bool) -> Array:
+    """An adaptive pool along one axis, a window at a time."""
+    n, pooled = array.shape[axis], []
+    for index in range(size):
+        window = array[along(axis, slice(index * n // size, -(-(index + 1) * n // size)))]
+        pooled.append(mean(window, (axis,)) if averages else reduced(np.maximum, window, (axis,)))
+    return np.concatenate(pooled, axis)
 
-    NumPy would take the rows one by one, which is slow on short ones and lets a long sum drift.
-    So whole slabs of rows are combined, leaving a sixteenth each time.
-    """
-    while (count := rows.shape[1]) > 256:
-        whole = count - count % 16
-        slabs = combine.reduce(rows[:, :whole].reshape(len(rows), 16, -1, rows.shape[2]), 1)
-        rest = slabs[:, : count - whole]
-        combine(rest, rows[:, whole:], out=rest)
-        rows = slabs
-    result: Array = combine.reduce(rows, 1)
+
+def _pool_many(array: Array, axis: int, size: int, averages: bool) -> Array:
+    """An adaptive pool along one axis, all windows at once."""
+    combine: np.ufunc = np.add if averages else np.maximum
+    # Windows may overlap by a row, so each is cut into its own rows and that shared one.
+    borders, shared = np.divmod(np.arange(size + 1) * array.shape[axis], size)
+    result: Array = combine.reduceat(array, borders[:-1], axis)
+    own = np.diff(borders)
+    more = spread((own > 0) & (shared[1:] > 0), axis, array.ndim)
+    combine(result, array.take(borders[1:], axis, mode="clip"), out=result, where=more)
+    if averages:
+        result /= spread(np.maximum(own, 1), axis, array.ndim) + more
     return result
-
-
-def mean_of_rows(rows: Array) -> Array:
-    sums = _reduce_rows(np.add, rows)
-    sums /= rows.shape[1]
-    return sums
 
 
 @kernel("adaptive_avg_pool", "adaptive_max_pool", copies=3)
 def adaptive_pool(layer: AdaptivePool, inputs: Sequence[Operand], weights: Weights) -> Step:
     x, averages = inputs[0], layer.type == "adaptive_avg_pool"
-    combine: np.ufunc = np.add if averages else np.maximum
-
-    def pool_axis(array: Array, axis: int, size: int) -> Array:
-        # Windows may overlap by a row, so each is cut into its own rows and that shared one.
-        borders, shared = np.divmod(np.arange(size + 1) * array.shape[axis], size)
-        result: Array = combine.reduceat(array, borders[:-1], axis)
-        own = np.diff(borders)
-        more = spread((own > 0) & (shared[1:] > 0), axis, array.ndim)
-        combine(result, array.take(borders[1:], axis, mode="clip"), out=result, where=more)
-        if averages:
-            result /= spread(np.maximum(own, 1), axis, array.ndim) + more
-        return result
 
     def apply(array: Array) -> Array:
         result = array
         for axis, size in shrinking_first(x, x.each(layer.size)):
             if size != x.shape[axis]:
-                result = pool_axis(result, axis, size)
+                # reduceat is slow for each value, and a loop for each window.
+                is_few = size * VALUES_PER_CALL <= result.size
+                result = (_pool_few if is_few else _pool_many)(result, axis, size, averages)
         return array.copy() if result is array else np.ascontiguousarray(result)
 
     return Step(apply, x.layout)

@@ -1,51 +1,47 @@
 """Layers that combine the values along some axes."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from convplan.executor.kernels.base import Array, Fork, Operand, Step, Weights, kernel, on_shown
+from convplan.executor.kernels.base import Array, Fork, Operand, Step, Weights, held, kernel, shown
+from convplan.executor.kernels.rows import mean, reduced
 from convplan.geometry import Dims
 from convplan.layers.reductions import ArgExtreme, Cumsum, Normalize, Reduce, TopK, Variance
 
-
-def _sum(array: Array, axes: Dims) -> Array:
-    """Across rows NumPy adds one value at a time, so a long float32 sum would drift."""
-    total: Array = array.sum(axes, np.float64 if array.dtype.kind == "f" else None, keepdims=True)
-    return total
-
-
-def _mean(array: Array, axes: Dims) -> Array:
-    total = _sum(array, axes)
-    return (total / (array.size // total.size)).astype(array.dtype)
+Reduction = Callable[[Array, Dims], Array]
+"""Takes a held array and some of its axes, and leaves those at size 1."""
 
 
 def _logsumexp(array: Array, axes: Dims) -> Array:
-    largest = array.max(axes, keepdims=True)
+    largest = reduced(np.maximum, array, axes)
     largest[np.isinf(largest)] = 0
-    result: Array = np.log(_sum(np.exp(array - largest), axes)) + largest
+    result: Array = np.log(reduced(np.add, np.exp(array - largest), axes)) + largest
     return result
 
 
-_REDUCTIONS: dict[str, Callable[[Array, Dims], Array]] = {
-    "reduce_sum": _sum,
-    "reduce_mean": _mean,
-    "reduce_max": lambda array, axes: array.max(axes, keepdims=True),
-    "reduce_min": lambda array, axes: array.min(axes, keepdims=True),
-    "reduce_product": lambda array, axes: array.prod(axes, keepdims=True),
-    "reduce_any": lambda array, axes: np.asarray(array.any(axes, keepdims=True)),
-    "reduce_all": lambda array, axes: np.asarray(array.all(axes, keepdims=True)),
+_REDUCTIONS: dict[str, Reduction] = {
+    "reduce_sum": partial(reduced, np.add),
+    "reduce_mean": mean,
+    "reduce_max": partial(reduced, np.maximum),
+    "reduce_min": partial(reduced, np.minimum),
+    "reduce_product": partial(reduced, np.multiply),
+    "reduce_any": partial(reduced, np.logical_or),
+    "reduce_all": partial(reduced, np.logical_and),
     "logsumexp": _logsumexp,
 }
 
 
-def _reducing(layer: Reduce, x: Operand, function: Callable[[Array, Dims], Array]) -> Step:
-    """`function` leaves the axes that it reduces at size 1."""
+def _reducing(layer: Reduce, x: Operand, function: Reduction) -> Step:
     positions = x.positions(layer.axis)
+    axes, layout = tuple(map(x.axis, positions)), x.layout_without(positions)
     if layer.keep_dims:
-        return on_shown([x], lambda array: function(array, positions), x.layout)
-    layout = x.layout_without(positions)
-    return on_shown([x], lambda array: function(array, positions).squeeze(positions), layout)
+        return Step(lambda array: function(array, axes), x.layout)
+    return Step(
+        lambda array: held(shown(function(array, axes), x.layout).squeeze(positions), layout),
+        layout,
+    )
 
 
 @kernel(*_REDUCTIONS, copies=5)
@@ -56,8 +52,8 @@ def reduce(layer: Reduce, inputs: Sequence[Operand], weights: Weights) -> Step:
 @kernel("variance", copies=5)
 def variance(layer: Variance, inputs: Sequence[Operand], weights: Weights) -> Step:
     def spread(array: Array, axes: Dims) -> Array:
-        distances = array - _mean(array, axes)
-        total = _sum(np.square(distances, out=distances), axes)
+        distances = array - mean(array, axes)
+        total = reduced(np.add, np.square(distances, out=distances), axes)
         return total / max(array.size // total.size - layer.correction, 0)
 
     return _reducing(layer, inputs[0], spread)
@@ -76,18 +72,38 @@ def cumsum(layer: Cumsum, inputs: Sequence[Operand], weights: Weights) -> Step:
     return Step(lambda array: array.cumsum(x.axis(layer.axis), wide), x.layout)
 
 
-@kernel("top_k", copies=5)
+def _ranked(rows: Array, largest: bool) -> Array:
+    """The positions in each row, best first. Of equal values, the first leads."""
+    if not largest:
+        return rows.argsort(stable=True)
+    positions: Array = rows.shape[1] - 1 - rows[:, ::-1].argsort(stable=True)
+    return positions[:, ::-1]
+
+
+def _top(rows: Array, k: int, largest: bool) -> Array:
+    """The positions of each row's best values. Only a row with a tie for last is sorted whole."""
+    place = -k if largest else k - 1
+    border = np.partition(rows, place)[:, place, None]
+    chosen = ~(rows < border if largest else rows > border)
+    tied = np.count_nonzero(chosen, 1) > k
+    chosen[tied] = np.arange(rows.shape[1]) < k  # any k will do until they are replaced
+    flat = np.flatnonzero(chosen).reshape(-1, k)
+    positions = np.take_along_axis(flat % rows.shape[1], _ranked(rows.take(flat), largest), 1)
+    positions[tied] = _ranked(rows[tied], largest)[:, :k]
+    return positions
+
+
+@kernel("top_k", copies=12)
 def top_k(layer: TopK, inputs: Sequence[Operand], weights: Weights) -> Fork:
     x = inputs[0]
     axis = x.axis(layer.axis)
 
     def apply(array: Array) -> list[Array]:
-        if layer.largest:  # sorted from the far end, so that the first of equal values leads
-            order = x.shape[axis] - 1 - np.flip(array, axis).argsort(axis, stable=True)
-            indices = order.take(range(-1, -layer.k - 1, -1), axis)
-        else:
-            indices = array.argsort(axis, stable=True).take(range(layer.k), axis)
-        return [np.ascontiguousarray(np.take_along_axis(array, indices, axis)), indices]
+        moved = array.swapaxes(axis, -1)
+        rows = np.ascontiguousarray(moved).reshape(-1, x.shape[axis])
+        positions = _top(rows, layer.k, layer.largest)
+        both = np.take_along_axis(rows, positions, 1), positions
+        return [part.reshape(*moved.shape[:-1], -1).swapaxes(axis, -1).copy() for part in both]
 
     return Fork(apply, [x.layout] * 2)
 
@@ -98,8 +114,8 @@ def normalize(layer: Normalize, inputs: Sequence[Operand], weights: Weights) -> 
     axes = tuple(map(x.axis, x.positions(layer.axis)))
 
     def apply(array: Array) -> Array:
-        norms = _sum(abs(array) ** layer.power, axes) ** (1 / layer.power)
-        result: Array = array / np.maximum(norms, layer.epsilon).astype(x.dtype)
+        norms = reduced(np.add, abs(array) ** layer.power, axes) ** (1 / layer.power)
+        result: Array = array / np.maximum(norms, layer.epsilon)
         return result
 
     return Step(apply, x.layout)

@@ -74,7 +74,8 @@ def slice_(layer: Slice, inputs: Sequence[Operand], weights: Weights) -> Step:
 @kernel("channel_shuffle")
 def channel_shuffle(layer: ChannelShuffle, inputs: Sequence[Operand], weights: Weights) -> Step:
     order = np.arange(inputs[0].channels).reshape(layer.groups, -1).T.ravel()
-    return Step(lambda array: array.take(order, -1), inputs[0].layout)
+    # No index wraps, but that mode is the quickest.
+    return Step(lambda array: array.take(order, -1, mode="wrap"), inputs[0].layout)
 
 
 @kernel("pixel_shuffle")

@@ -16,6 +16,8 @@ HEADERS = ["Work", "convplan", "Compared with", "Ratio", "Goal", "Met"]
 def main() -> None:
     compileall.compile_dir(ROOT / "convplan", quiet=1)  # as pip does for the peers
     for part in sys.argv[1:] or ["planner", "executor"]:
+        if f"<!-- {part} -->" not in PAGE.read_text(encoding="utf-8"):
+            sys.exit(f"{PAGE} has no place for the table of {part}")
         rows = []
         for result in import_module(f"benchmarks.{part}").measure():
             rows.append([*result[:-1], "yes" if result.met else "**no**"])

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from convplan.executor.kernels.base import (
 )
 from convplan.executor.kernels.erf import erf
 from convplan.executor.kernels.rows import reduced
-from convplan.layers.activation import Clip, Prelu, Softmax
+from convplan.layers.activation import Activation, Clip, Prelu, Softmax
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _SAFE_EXPONENT = 30
@@ -141,7 +141,7 @@ _DIRECT: dict[str, Update] = {
     "abs": lambda x: np.abs(x, out=x),
     "tanh": lambda x: np.tanh(x, out=x),
 }
-_BLOCKED: dict[str, Any] = {
+_BLOCKED: dict[str, Callable[..., object]] = {
     "elu": _elu,
     "selu": _selu,
     "sigmoid": _sigmoid,
@@ -170,7 +170,7 @@ def activation(name: str, weights: Weights, **settings: Any) -> Update:
 
 
 @kernel(*_DIRECT, *_BLOCKED, "leaky_relu")
-def pointwise(layer: Any, inputs: Sequence[Operand], weights: Weights) -> Step:
+def pointwise(layer: Activation, inputs: Sequence[Operand], weights: Weights) -> Step:
     settings = {key: value for key, value in vars(layer).items() if key != "type"}
     return overwriting(inputs[0], activation(layer.type, weights, **settings))
 

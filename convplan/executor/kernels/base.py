@@ -224,8 +224,10 @@ def per_channel(operation: np.ufunc, values: Array, shape: Dims) -> Update:
     """Combine an array of `shape` with a value for each channel."""
     # NumPy is twice as fast on rows longer than its buffer of 8,192, so positions share a row.
     positions, least = math.prod(shape[:-1]), -(-8192 // len(values))
-    fitting = (n for n in range(least, 4 * least) if positions % n == 0)
-    row = np.tile(values, positions if positions < 4 * least else next(fitting, 1))
+    per_row = positions
+    if positions >= 4 * least:
+        per_row = next((n for n in range(least, 4 * least) if positions % n == 0), 1)
+    row = np.tile(values, per_row)
 
     def update(array: Array) -> None:
         rows = array.reshape(-1, len(row))

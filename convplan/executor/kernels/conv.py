@@ -130,10 +130,8 @@ def _spreading(layer: ConvTranspose, x: Operand) -> Iterator[tuple[Axis, int]]:
         span = (axis.kernel - 1) * axis.dilation + 1
         size = (axis.size - 1) * axis.stride + span - axis.before - axis.after + extra
         if layer.padding == "same":
-            size, axis = (
-                axis.size * axis.stride,
-                axis._replace(before=max(span - axis.stride, 0) // 2),
-            )
+            size = axis.size * axis.stride
+            axis = axis._replace(before=max(span - axis.stride, 0) // 2)
         elif layer.padding == "causal":  # it is the end that is cut
             axis = axis._replace(before=0)
         yield axis, size

@@ -43,8 +43,12 @@ def _learned(layer: Norm, x: Operand, weights: Weights) -> tuple[Array | None, A
 
 
 def _affine(x: Operand, scale: Array | None, shift: Array | None) -> list[Update]:
-    parts = (np.multiply, scale), (np.add, shift)
-    return [per_channel(op, values, x.shape) for op, values in parts if values is not None]
+    updates = []
+    if scale is not None:
+        updates.append(per_channel(np.multiply, scale, x.shape))
+    if shift is not None:
+        updates.append(per_channel(np.add, shift, x.shape))
+    return updates
 
 
 @kernel("batch_norm")
@@ -121,9 +125,9 @@ def lrn(layer: LocalResponseNorm, inputs: Sequence[Operand], weights: Weights) -
 @kernel("scale")
 def scale(layer: Scale, inputs: Sequence[Operand], weights: Weights) -> Step:
     x = inputs[0]
-    return overwriting(
-        x, *_affine(x, _scale(x, weights), _bias(x, weights) if layer.bias else None)
-    )
+    factors = _scale(x, weights)
+    bias = _bias(x, weights) if layer.bias else None
+    return overwriting(x, *_affine(x, factors, bias))
 
 
 @kernel("rescale")

@@ -138,7 +138,7 @@ def _viewer(
         taps = [step * axis.dilation for axis, step in zip(axes, steps, strict=True)]
         strides = zip((*moves, *taps[1:], x.dtype.itemsize), shape, strict=True)
         # A stride that is never taken may be too large for NumPy.
-        return steps, tuple(stride * (size > 1) for stride, size in strides)
+        return steps, tuple(stride if size > 1 else 0 for stride, size in strides)
 
     if inside == spans:
         steps, strides = strides_in(x.shape)

@@ -12,6 +12,7 @@ from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.layers.base import per_axis, total_size
 from convplan.layers.conv import Convolution, ConvTranspose
+from convplan.layers.norm import LayerNorm
 from convplan.layers.pool import Pool
 from convplan.planner.memory import live_bytes
 
@@ -63,6 +64,8 @@ def _scratch(node: Node) -> int:
         window = math.prod(per_axis(settings.kernel, x, "kernel")) * read.channels
         tile = max(4 * TILE, window, 2 * total_size(node.arrays()))
         values += 4 * min(tile, window * moving.size // moving.channels)
+    if isinstance(settings, LayerNorm):
+        values += 2 * math.prod(settings.weight_shape(x))
     if node.type in _TILED_KINDS:
         values += 4 * min(TILE, largest**2) + 32 * _size(node.outputs[-1]) // math.prod(y.spatial)
     return values

@@ -88,7 +88,7 @@ def elementwise(layer: Elementwise, inputs: Sequence[Operand], weights: Weights)
     return joining(inputs, weights.dtype, compute)
 
 
-@kernel("concat", copies=1)
+@kernel("concat")
 def concat(layer: Concat, inputs: Sequence[Operand], weights: Weights) -> Step:
     lettered = [x for x in inputs if x.layout]
     lead = ([x for x in lettered if x.batched] or lettered or inputs)[0]
@@ -102,6 +102,9 @@ def concat(layer: Concat, inputs: Sequence[Operand], weights: Weights) -> Step:
         return array
 
     def apply(*arrays: Array) -> Array:
-        return np.ascontiguousarray(np.concatenate(list(map(like_lead, arrays, inputs)), axis))
+        parts = list(map(like_lead, arrays, inputs))
+        shape = list(parts[0].shape)
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        return np.concatenate(parts, axis, out=np.empty(shape, lead.dtype))
 
     return Step(apply, lead.behind_batch((inputs[0].layout or lead.layout).removeprefix("N")))

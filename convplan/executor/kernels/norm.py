@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from convplan.executor.kernels.base import (
+    BLOCK,
     Array,
     Operand,
     Step,
@@ -18,6 +19,7 @@ from convplan.executor.kernels.base import (
     per_channel,
 )
 from convplan.executor.kernels.rows import mean
+from convplan.executor.kernels.windows import boxes
 from convplan.layers.norm import (
     BatchNorm,
     GroupNorm,
@@ -61,7 +63,7 @@ def batch_norm(layer: BatchNorm, inputs: Sequence[Operand], weights: Weights) ->
     return overwriting(x, *_affine(x, factor, (0 if bias is None else bias) - centre * factor))
 
 
-@kernel("layer_norm", "rms_norm", copies=2)
+@kernel("layer_norm", "rms_norm")
 def layer_norm(layer: LayerNorm, inputs: Sequence[Operand], weights: Weights) -> Step:
     x = inputs[0]
     in_spec_order = [x.axis(position) for position in sorted(x.positions(layer.axis))]
@@ -82,9 +84,10 @@ def layer_norm(layer: LayerNorm, inputs: Sequence[Operand], weights: Weights) ->
 
     def normalise_moved(array: Array) -> None:
         moved = np.moveaxis(array, axes, range(-len(axes), 0))
-        rows = moved.copy()
-        in_blocks(normalise_rows, width)(rows)
-        moved[...] = rows
+        for box in boxes(moved.shape[: -len(axes)], BLOCK // width):
+            block = moved[box].copy()
+            normalise_rows(block.reshape(-1, width))
+            moved[box] = block
 
     if axes[0] == len(x.shape) - len(axes):  # they are the last axes already
         return overwriting(x, in_blocks(normalise_rows, width))

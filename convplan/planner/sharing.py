@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from convplan.diagnostics import LayerError
+from convplan.graph.formulas import Computed, Size, map_sizes
 from convplan.graph.nodes import Node
 from convplan.layers.base import Weights
 from convplan.text import count, dims
@@ -25,6 +26,24 @@ def share(nodes: Sequence[Node], owners: Sequence[Node], target: str) -> None:
                 f"needs the weights {_spelled(needed)}, but {owner.name} has {_spelled(offered)}"
             )
         node.borrowed = {name: owner.weight(name) for name in needed}
+    _read_from_owners(nodes)
+
+
+def _read_from_owners(nodes: Sequence[Node]) -> None:
+    """A block's layers may read each other's weights, which now belong to other layers."""
+    moved = {}
+    for node in nodes:
+        for name in node.weights_in_use.keys() & node.borrowed.keys():
+            moved[node.weights_in_use.pop(name)] = node.borrowed[name]
+
+    def moved_size(size: Size) -> Size:
+        return size.moved(lambda tensor: moved.get(tensor, tensor), size.conditions)
+
+    for node in nodes if moved else ():
+        node.inputs = tuple(moved.get(tensor, tensor) for tensor in node.inputs)
+        if node.computed:
+            formulas = node.computed.settings.items()
+            node.computed = Computed({key: map_sizes(one, moved_size) for key, one in formulas})
 
 
 def _spelled(arrays: Weights) -> str:

@@ -2,6 +2,8 @@
 
 import tomli
 
+import convplan
+
 INPUT = 'input = { shape = [6, 7, 4], layout = "HWC" }\n'
 UNIT = """
 [blocks.unit]
@@ -67,6 +69,22 @@ _STRUCTURES = {
     [blocks.floor]
     vars = { depth = 0 }
     layers = [{ type = "unit" }]""",
+    "several outputs": """outputs = ["all", "cell.right"]
+    layers = [
+      { type = "fork", name = "cell", repeat = 3, width = "${2 + index}" },
+      { type = "concat", name = "all", from = ["cell.*.right", "cell"] },
+    ]
+    [blocks.fork]
+    vars = { width = 2 }
+    outputs = ["left", "right"]
+    layers = [
+      { type = "unit", filters = "${2 * width}" },
+      { type = "split", name = "half", parts = 2 },
+      { type = "parameter", name = "offset", shape = [6, 7, "${width}"], layout = "HWC" },
+      { type = "add", name = "left", from = ["half.0", "offset"] },
+      { type = "view", from = "half.1", shape = [42, "${width}"] },
+      { type = "view", name = "right", shape = [6, 7, -1], layout = "HWC" },
+    ]""",
     "passing through": """layers = [
       { type = "unit", repeat = 0 },
       { type = "unit", when = false },
@@ -76,6 +94,37 @@ _STRUCTURES = {
     ]""",
 }
 STRUCTURES = {name: tomli.loads(INPUT + text + UNIT) for name, text in _STRUCTURES.items()}
+
+
+def _lending(layout, layer, borrower=None):
+    """A layer whose every weight is read as a tensor, and a second layer that shares them."""
+    sizes = {"C": 4, "L": 5, "H": 5, "W": 6, "N": 2}
+    spec = {
+        "input": {"shape": [sizes[letter] for letter in layout], "layout": layout},
+        "layers": [
+            layer | {"name": "a"},
+            (borrower or layer) | {"name": "b", "from": "input", "weights_from": "a"},
+        ],
+    }
+    (a, _) = convplan.plan(spec).layers
+    read = [{"type": "square", "name": key, "from": f"a.{key}"} for key in a.weights]
+    return spec | {"layers": spec["layers"] + read, "outputs": ["a", "b", *a.weights]}
+
+
+_CONV = {"type": "conv", "filters": 4, "kernel": 3}
+LENDING = {
+    "conv": _lending("HWC", _CONV | {"activation": "prelu"}),
+    "padded conv": _lending("NCHW", _CONV | {"padding": 1, "padding_mode": "reflect"}),
+    "transposed": _lending("CL", _CONV, _CONV | {"type": "conv_transpose", "stride": 2}),
+    "dense": _lending("CL", {"type": "dense", "units": 3, "axis": "L", "activation": "relu"}),
+    "batch_norm": _lending("CHW", {"type": "batch_norm"}),
+    "group_norm": _lending("HWC", {"type": "group_norm", "groups": 2}),
+    "layer_norm": _lending("CHW", {"type": "layer_norm", "axis": ["C", "W"]}),
+    "prelu": _lending("HWC", {"type": "prelu", "slopes": "value"}),
+    "attention": _lending("CHW", {"type": "attention", "heads": 2}),
+    "lstm": _lending("LC", {"type": "lstm", "units": 3, "bidirectional": True}),
+    "gru": _lending("NCL", {"type": "gru", "units": 3, "reset_after": False, "sequences": False}),
+}
 
 HOSTILE = [
     "forward", "training", "self", "class", "x", "out", "torch", "nn", "layers", "ops", "keras",

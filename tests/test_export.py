@@ -7,25 +7,32 @@ import sys
 import pytest
 
 import convplan as api
-from convplan.layers import KINDS
 from tests.exportable import STRUCTURES, hostile
+from tests.helpers import chain
 
 SOURCES = ["torch", "keras"]
-KEYS = {
-    "filters": 4, "kernel": 2, "units": 3, "size": 3, "groups": 2, "scale": 2, "shape": [-1],
-    "vocabulary": 5, "dim": 2,
-}  # fmt: skip
-CHOICES = {
-    "clip": {"min": 0},
-    "permute": {"order": "WHC"},
-    "pad": {"padding": 1},
-    "crop": {"size": 2},
-    "upsample": {"scale": 2},
-}
+SPELLINGS = [
+    ("8x8x4:HWC conv:6,k=3,s=2", "nn.Conv2d(4, 6, 3, stride=2)", "layers.Conv2D(6, 3, strides=2, "),
+    ("8x8x4:HWC max_pool:2", "nn.MaxPool2d(2, stride=2)", "layers.MaxPooling2D(2, "),
+    ("8x8x4:HWC flatten", "x.permute(0, 2, 3, 1)", "layers.Flatten("),
+    ("4x8x8:CHW flatten", "nn.Flatten()", "layers.Permute((3, 1, 2), "),
+    (
+        "5x8:LC attention:heads=2",
+        "nn.MultiheadAttention(8, 2, ",
+        "layers.MultiHeadAttention(2, 4, ",
+    ),
+    ("5x8:LC lstm:units=3", "nn.LSTM(8, 3, batch_first=True)", "= LSTM(3, "),
+    ("5x8:LC lstm:units=3,single_bias=true", "with_single_bias(nn.LSTM(8, 3", "layers.LSTM(3, "),
+    ("5x8:LC gru:units=3", "nn.GRU(8, 3, batch_first=True)", "layers.GRU(3, "),
+    ("5x8:LC softmax:axis=0", "nn.Softmax(dim=2)", "layers.Softmax(axis=1, "),
+    ("5x8:LC reduce_max:axis=L", "x.amax(2)", "ops.max(inputs, axis=1)"),
+    ("5x8:LC cast:to=int8", "x.to(torch.int8)", 'ops.cast(inputs, "int8")'),
+    ("4x4x2:HWC upsample:scale=2,mode=cubic", 'mode="bicubic"', 'mode="cubic"'),
+]
 NET = """input = { shape = [8, 8, 2], layout = "HWC" }
 layers = [
-  { type = "conv", name = "a", filters = 2, kernel = 3 },
-  { type = "conv", name = "b", filters = 2, kernel = 3, stride = 2, weights_from = "a" },
+  { type = "conv", name = "a", filters = 2, kernel = 8 },
+  { type = "instance_norm", name = "b" },
 ]
 """
 
@@ -35,15 +42,30 @@ def definitions(source):
     return [node.name for node in tree.body if isinstance(node, ast.ClassDef | ast.FunctionDef)]
 
 
+@pytest.mark.parametrize(("layers", "in_torch", "in_keras"), SPELLINGS)
+def test_a_layer_is_spelled_as_its_framework_does(layers, in_torch, in_keras):
+    assert in_torch in api.export(chain(layers), "torch")
+    assert in_keras in api.export(chain(layers), "keras")
+
+
+def test_a_transformer_moves_no_channels():
+    block = api.export("zoo:vit_b_16", "torch").split("class ")[1]
+    assert "nn.MultiheadAttention(768, 12, batch_first=True)" in block
+    assert "permute" not in block
+
+
+def test_a_block_with_several_outputs_is_one_class():
+    source = api.export("zoo:conv_tasnet", "torch")
+    assert definitions(source) == ["Tcn", "ConvTasnet", "build"]
+    assert "self.separator = nn.ModuleList(" in source
+
+
 @pytest.mark.parametrize("target", SOURCES)
-@pytest.mark.parametrize("kind", KINDS)
-def test_every_kind_has_a_mapping(kind, target):
-    fields = KINDS[kind].model_fields
-    layer = {"type": kind, "from": ["input"] * KINDS[kind].arity[0]} | CHOICES.get(kind, {})
-    layer |= {key: KEYS[key] for key in fields if key != "type" and fields[key].is_required()}
-    shape = [6, 6, 1 if kind == "embedding" else 4]
-    source = api.export({"input": {"shape": shape, "layout": "HWC"}, "layers": [layer]}, target)
-    assert definitions(source)[-1] == "build"
+def test_an_opaque_layer_is_refused(target):
+    layer = {"type": "opaque", "name": "fft", "operator": "rfft", "shapes": [[3]]}
+    with pytest.raises(api.SpecError, match="fft stands for rfft") as raised:
+        api.export({"input": {"shape": [4], "layout": "C"}, "layers": [layer]}, target)
+    assert [found.rule for found in raised.value.diagnostics] == ["not-exportable"]
 
 
 def test_a_block_is_one_class():
@@ -102,9 +124,9 @@ def test_no_binary_on_a_terminal():
 
 def test_refusal_points_at_the_key_and_writes_nothing(convplan, tmp_path):
     (tmp_path / "net.toml").write_text(NET)
-    result = convplan("export", "net.toml", "--to", "keras", "-o", "net.py")
+    result = convplan("export", "net.toml", "--to", "torch", "-o", "net.py")
     assert result.exit_code == 1
-    assert "b shares the weights of a but not its settings" in result.stderr
+    assert "b normalises single values" in result.stderr
     assert "net.toml:4:" in result.stderr
     assert not (tmp_path / "net.py").exists()
 
@@ -114,11 +136,7 @@ def test_refusal_points_at_the_key_and_writes_nothing(convplan, tmp_path):
     [
         ("keras", {"type": "relu", "from": "input"}, "a leads to no output"),
         ("torch", {"type": "instance_norm"}, "normalises single values"),
-        (
-            "torch",
-            {"type": "conv_transpose", "filters": 2, "kernel": 3, "weights_from": "a"},
-            "stores in another order",
-        ),
+        ("torch", {"type": "cast", "to": "complex64"}, "complex numbers"),
     ],
 )
 def test_refusals(target, second, words):

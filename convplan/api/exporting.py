@@ -2,12 +2,11 @@
 
 from typing import Literal, Unpack, overload
 
-from convplan.api.loading import Options, SpecLike, load, make_request
+from convplan.api.loading import Options, SpecLike, load
 from convplan.api.planning import plan
 from convplan.diagnostics import CallError, SpecError
 from convplan.interop.extras import require
 from convplan.interop.lowering import Refused
-from convplan.planner.expand import expand
 from convplan.planner.plan import Plan
 from convplan.spec.positions import locate
 from convplan.text import quoted, suggest
@@ -32,13 +31,7 @@ def export(spec: SpecLike, to: str, **options: Unpack[Options]) -> str | bytes:
     try:
         return _write(plan(source, **options), target)
     except Refused as refusal:
-        # A plan does not know where in the text its layers stand.
-        nodes = expand(make_request(source, options)).names
-        found = [
-            nodes[name].producer.finding("not-exportable", reason.message, reason.key, reason.help)
-            for name, reason in refusal.reasons.items()
-        ]
-        first = {finding.location: finding for finding in reversed(found)}
+        first = {finding.location: finding for finding in reversed(refusal.findings)}
         raise SpecError(locate(list(reversed(first.values())), source)) from None
 
 

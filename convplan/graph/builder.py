@@ -151,6 +151,10 @@ class Builder:
             self.graph.outputs[value.name] = value
         return self.graph
 
+    def free(self, name: str) -> None:
+        """Let the next layer have the name of one that it replaces."""
+        self._taken.discard(name)
+
     def _unique(self, wanted: str, type: str) -> str:
         """A free name that a spec would not take for an expression or a pattern."""
         name = wanted[:_LONGEST_NAME].replace("${", "$_{").replace("*", "_")

@@ -1,23 +1,36 @@
-"""What all writers need to know of a layer once its tensors are in the target's layout.
-
-In a target every tensor has a batch axis, and its channels stand where the target keeps them:
-`first` is true for PyTorch and ONNX, and false for Keras.
-"""
+"""What the exporters share: the lowering passes in their order, and how a layer is refused."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
+from convplan.diagnostics import Diagnostic
+from convplan.dtypes import COMPLEX
 from convplan.geometry import Dims, Pair, Shape
-from convplan.layers import KINDS, Layer
-from convplan.layers.activation import Activated
-from convplan.layers.base import axis_position, per_axis
+from convplan.graph.formulas import Size
+from convplan.graph.graph import Graph
+from convplan.graph.nodes import Node, Value
 from convplan.layers.conv import ConvTranspose
-from convplan.layers.pool import AvgPool, Pool
-from convplan.layers.reshape import Permute
 from convplan.layers.resize import Upsample
-from convplan.layers.sliding import Sliding
-from convplan.planner.plan import Plan, PlannedLayer
+from convplan.layers.tensors import Opaque
+from convplan.planner.plan import Plan
+from convplan.rewrite.lower import (
+    NodeTest,
+    fix_sizes,
+    following_inputs,
+    name_weights,
+    never,
+    only_relabels,
+    shape_of,
+    split_activations,
+    unlabelled,
+)
+from convplan.rewrite.lower_kinds import decompose
+from convplan.rewrite.lower_layout import move_channels
+from convplan.rewrite.lower_pads import cuts_and_extras, explicit_pads
+from convplan.rewrite.lower_placement import takes_any_batch
+from convplan.rewrite.lower_types import explicit_casts, in_float32
+from convplan.rewrite.lower_weights import PairTest, separate_weights
 
 T = TypeVar("T")
 
@@ -31,172 +44,136 @@ class Inexpressible(Exception):
         self.key = key
         self.help = help
 
+    def at(self, node: Node) -> Diagnostic:
+        return node.finding("not-exportable", self.message, self.key, self.help)
+
 
 class Refused(Exception):
-    """All that a target can't express, by the name of the layer or input."""
+    """All that a target can't express."""
 
-    def __init__(self, reasons: dict[str, Inexpressible]) -> None:
-        super().__init__(reasons)
-        self.reasons = reasons
-
-
-def no_mapping(layer: Layer) -> Inexpressible:
-    return Inexpressible(f"is a {layer.type}, which has no mapping", "type", "use another kind")
+    def __init__(self, findings: list[Diagnostic]) -> None:
+        super().__init__(findings)
+        self.findings = findings
 
 
-def lower_all(plan: Plan, lower: Callable[[PlannedLayer], T]) -> dict[str, T]:
-    """Each layer in the target's terms, by name. Raises Refused, with every layer that fails."""
-    by_name = {layer.name: layer for layer in plan.layers}
-    lowered, reasons = {}, {}
-    for layer in plan.layers:
+class Target(NamedTuple):
+    """What a framework can do, as the lowering passes ask it."""
+
+    channels_first: bool
+    pads_itself: NodeTest
+    can_share: PairTest
+    lacks: NodeTest
+    must_separate: NodeTest = never
+    stays_fused: NodeTest = never
+    id_dtype: str = "int64"
+
+
+class Lowered(NamedTuple):
+    """A network in the layers that a target has."""
+
+    plan: Plan  # of the network as it was written
+    graph: Graph
+    batched: set[Value]  # the tensors whose first axis takes any size
+
+    def layers(self) -> list[Node]:
+        """The layers that a target has to write."""
+        return [node for node in self.graph.nodes if not only_relabels(node)]
+
+    def outputs(self) -> dict[str, Value]:
+        return {name: unlabelled(y) for name, y in self.graph.outputs.items()}
+
+    def sizes(self, tensor: Value) -> tuple[int | None, ...]:
+        """A tensor's shape, with None for a batch size that is free."""
+        dims = shape_of(tensor).dims
+        return (None, *dims[1:]) if tensor in self.batched else dims
+
+
+def lower(plan: Plan, target: Target) -> Lowered:
+    """Raises Refused where no target can express a layer."""
+    write_each(plan.graph.nodes, _need_known_values)
+    graph = fix_sizes(name_weights(plan.graph))
+    graph = in_float32(split_activations(graph, target.stays_fused), target.id_dtype)
+    graph = explicit_pads(graph, target.pads_itself)
+    graph = separate_weights(graph, target.can_share, target.must_separate)
+    any_batch = takes_any_batch(graph)
+    graph = explicit_casts(move_channels(graph, target.channels_first))
+    graph = decompose(graph, target.lacks)
+    return Lowered(plan, graph, following_inputs(graph) if any_batch else set())
+
+
+def _need_known_values(node: Node) -> None:
+    if isinstance(node.layer, Opaque):
+        message = f"stands for {node.layer.operator}, of which convplan knows only the shapes"
+        raise Inexpressible(message, "type", "write it with other kinds, or leave it out")
+    if any(value.dtype in COMPLEX for value in (*node.reads, *node.outputs)):
+        help = "hold the real and the imaginary parts as channels"
+        raise Inexpressible("works on complex numbers, which no export does", None, help)
+
+
+def write_each(nodes: Iterable[Node], write: Callable[[Node], T]) -> dict[Node, T]:
+    """Each layer in the target's terms. Raises Refused, with every layer that fails."""
+    written, findings = {}, []
+    for node in nodes:
         try:
-            if layer.weights_from:
-                _need_same_arrangement(layer, by_name[layer.weights_from])
-            lowered[layer.name] = lower(layer)
+            written[node] = write(node)
         except Inexpressible as reason:
-            reasons[layer.name] = reason
-    if reasons:
-        raise Refused(reasons)
-    return lowered
+            findings.append(reason.at(node))
+    if findings:
+        raise Refused(findings)
+    return written
 
 
-def _need_same_arrangement(layer: PlannedLayer, owner: PlannedLayer) -> None:
-    """Weights of equal shape in a spec may stand in different orders in a framework."""
-
-    def arrangement(one: PlannedLayer) -> tuple[object, ...]:
-        ordered = any(len(shape) > 1 for shape in one.weights.values())
-        groups = one.settings.groups if isinstance(one.settings, ConvTranspose) else None
-        return one.type, ordered and one.input_shapes[0].channels_first, groups
-
-    if arrangement(layer) != arrangement(owner):
-        raise Inexpressible(
-            f"shares the weights of {owner.name}, which a framework stores in another order",
-            "weights_from",
-            "share weights between layers of one kind, layout and number of groups",
-        )
+def no_mapping(node: Node) -> Inexpressible:
+    return Inexpressible(f"is a {node.type}, which has no mapping", "type", "use another kind")
 
 
-def stages(layer: PlannedLayer) -> list[tuple[str, Layer, Shape]]:
-    """The layer, then the activation that it ends in: a role, the settings and their input."""
-    settings = layer.settings
-    own = [("", settings, layer.input_shapes[0])]
-    if not isinstance(settings, Activated) or settings.activation == "identity":
-        return own
-    return [*own, ("act", KINDS[settings.activation](type=settings.activation), layer.output)]
+def operands(node: Node) -> list[Value]:
+    """What a layer's code names: its inputs, the weights it reads, and tensors it measures."""
+    weights = () if node.shares else node.borrowed.values()
+    measured = (size.operands[0] for _, size in followed_sizes(node))
+    return [unlabelled(x) for x in (*node.inputs, *weights, *measured)]
 
 
-def token_inputs(plan: Plan) -> set[str]:
-    """The inputs that only embeddings read. They hold integers, and have no channel axis."""
-    ids = {layer.from_[0] for layer in plan.layers if layer.type == "embedding"}
-    values = {name for layer in plan.layers if layer.type != "embedding" for name in layer.from_}
-    values.update(output_tensors(plan))
-    return {name for name, x in plan.inputs.items() if x.spatial_rank and name in ids - values}
+def followed_sizes(node: Node) -> Iterator[tuple[int, Size]]:
+    """For an expand: each position of its shape that holds the size of another tensor's axis."""
+    for position, size in enumerate(node.computed.settings["shape"] if node.computed else ()):
+        if isinstance(size, Size):
+            yield position, size
 
 
-def output_tensors(plan: Plan) -> list[str]:
-    return [plan.tensors[name] for name in plan.outputs]
+def are_set_alike(node: Node, other: Node) -> bool:
+    return vars(node.layer) == vars(other.layer)
 
 
-def output_shapes(plan: Plan) -> list[Shape]:
-    shapes = {**plan.inputs, **{layer.name: layer.output for layer in plan.layers}}
-    return [shapes[name] for name in output_tensors(plan)]
+def number_for(x: Value, number: float) -> float:
+    """A layer's constant, as a whole number where it meets integers."""
+    return int(number) if x.dtype == "int64" else number
 
 
-# Axes
+class FirstValues(NamedTuple):
+    """What a weight starts as: `constant`, or random values around 0 with this `deviation`."""
+
+    constant: float = 0.0
+    deviation: float = 0.0
 
 
-def letters(x: Shape, first: bool) -> str:
-    """The target's layout, without the batch axis."""
-    return "C" + x.axes if first else x.axes + "C"
-
-
-def sizes(x: Shape, first: bool, tokens: bool = False) -> Dims:
-    """The target's shape, without the batch axis."""
-    if tokens:
-        return x.spatial
-    return (x.channels, *x.spatial) if first else (*x.spatial, x.channels)
-
-
-def position(axis: str | int, x: Shape, first: bool) -> int:
-    """Where an axis stands in the target, the batch axis being 0."""
-    return 1 + letters(x, first).index(x.layout[axis_position(axis, x)])
-
-
-class Move(NamedTuple):
-    """A transpose to `order`, whose 0 is the batch axis; or, without one, a reshape."""
-
-    sizes: Dims  # of the result, without the batch axis
-    order: Dims | None = None
-
-
-def moves(layer: Layer, x: Shape, y: Shape, first: bool) -> list[Move]:
-    """A flatten, reshape or permute. These mean the spec's own order of values, so the tensor
-    passes through the spec's layout wherever that differs from the target's."""
-    start, end = sizes(x, first), sizes(y, first)
-    into_spec = [letters(x, first).index(letter) for letter in x.sample.layout]
-    into_target = [y.sample.layout.index(letter) for letter in letters(y, first)]
-    if isinstance(layer, Permute):
-        order = [into_spec[axis] for axis in layer.permutation(x)]
-        # A layout without C adds a channel axis of size 1.
-        if len(order) == len(end):
-            return _transpose(start, [order[axis] for axis in into_target], always=True)
-        before = _transpose(start, order)
-    else:
-        before = _transpose(start, into_spec)
-    after = _transpose(y.sample.dims, into_target)
-    held, wanted = before[0].sizes if before else start, y.sample.dims if after else end
-    return [*before, *([Move(wanted)] if held != wanted else []), *after]
-
-
-def _transpose(dims: Dims, order: Sequence[int], always: bool = False) -> list[Move]:
-    """Nothing where no value moves: the reshape beside it can shift axes of size 1."""
-    moved = [axis for axis in order if always or dims[axis] > 1]
-    if moved == sorted(moved):
-        return []
-    return [Move(tuple(dims[axis] for axis in order), (0, *(axis + 1 for axis in order)))]
-
-
-def to_last(axis: int, ndim: int) -> tuple[Dims, Dims]:
-    """The order that moves an axis to the end, and the one that moves it back."""
-    there = (*range(axis), *range(axis + 1, ndim), axis)
-    return there, tuple(map(there.index, range(ndim)))
+def first_values(node: Node, weight: str) -> FirstValues:
+    """For a weight that the framework does not fill. A kernel keeps the variance of its input."""
+    stored = node.claims[weight].stored
+    name = stored.name.rpartition(".")[2]
+    if name.endswith("kernel"):
+        units = min(stored.dims[0], stored.dims[-1])
+        if node.inputs:
+            units = shape_of(node.output).channels
+        return FirstValues(deviation=math.sqrt(units / math.prod(stored.dims)))
+    if name == "table":
+        return FirstValues(deviation=1.0)
+    if name == "value" and stored.learned:
+        return FirstValues(deviation=0.02)
+    return FirstValues({"scale": 1.0, "variance": 1.0, "slope": 0.25}.get(name, 0.0))
 
 
 # Windows
-
-
-def margins(layer: Sliding, x: Shape) -> list[Pair]:
-    return [window.pads(n) for window, n in zip(layer.windows(x), x.spatial, strict=True)]
-
-
-def is_padded(pads: Sequence[Pair]) -> bool:
-    return any(map(any, pads))
-
-
-def pool_margins(layer: Pool, x: Shape) -> tuple[list[Pair], list[Pair]]:
-    """A pool without `ceil_mode` that does the same: the zeros to add first, which count in a
-    mean, and around those the padding that it ignores."""
-    counts = isinstance(layer, AvgPool) and layer.counts_padding
-    zeros, ignored = [], []
-    for window, n in zip(layer.windows(x), x.spatial, strict=True):
-        before, after = window.pads(n)
-        beyond = max((window.output(n) - 1) * window.stride + window.span - before - n, 0)
-        zeros.append((before, after) if counts else (0, 0))
-        ignored.append((0, max(beyond - after, 0)) if counts else (before, max(beyond, after)))
-    return zeros, ignored
-
-
-def transposed_margins(layer: ConvTranspose, x: Shape) -> list[Pair]:
-    """What is cut from each end of the full output. A negative cut adds rows."""
-    extras = per_axis(layer.output_padding, x, "output_padding")
-    trims = [window.trims() for window in layer.windows(x)]
-    return [(before, after - extra) for (before, after), extra in zip(trims, extras, strict=True)]
-
-
-def cuts_and_extras(layer: ConvTranspose, x: Shape) -> tuple[list[Pair], Dims]:
-    """The same as what is cut and the rows that are added, none of them negative."""
-    pairs = transposed_margins(layer, x)
-    return [(a, max(b, 0)) for a, b in pairs], tuple(max(-b, 0) for _, b in pairs)
 
 
 def extends_past_stride(layer: ConvTranspose, x: Shape) -> bool:

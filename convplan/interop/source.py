@@ -9,9 +9,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from convplan.geometry import Shape
-from convplan.interop.lowering import output_shapes, sizes, token_inputs
-from convplan.planner.plan import Plan
+from convplan.graph.nodes import Value
+from convplan.interop.lowering import Lowered
+from convplan.rewrite.lower_types import token_inputs
 from convplan.text import printable
 
 WIDTH = 88
@@ -40,6 +40,7 @@ class Call(NamedTuple):
     """`head(args)`; or, where the head holds `{}`, the arguments filled into it.
 
     A line break in such a head marks where it may be broken, and a leading `*` unpacks it.
+    A head that begins with a dot is a method of the first argument.
     """
 
     head: str
@@ -86,11 +87,14 @@ def as_list(items: Iterable[Any]) -> Call:
 
 
 def _shown(node: Call) -> list[tuple[str, Any]]:
-    given = [arg for arg in node.args if arg.value != arg.default]
+    args = node.args[1:] if node.head.startswith(".") else node.args
+    given = [arg for arg in args if arg.value != arg.default]
     return [("" if arg.positional else f"{arg.key}=", arg.value) for arg in given]
 
 
 def _brackets(node: Call) -> tuple[str, str]:
+    if node.head.startswith("."):
+        return f"{flat(node.args[0].value)}{node.head}(", ")"
     return (node.head[0], node.head[1]) if node.head in ("()", "[]") else (f"{node.head}(", ")")
 
 
@@ -106,7 +110,7 @@ def flat(value: Any) -> str:
         return value
     if isinstance(value, tuple):
         return f"({', '.join(map(flat, value))}{',' * (len(value) == 1)})"
-    if isinstance(value, float) and math.isinf(value):
+    if isinstance(value, float) and not math.isfinite(value):
         return f'float("{value}")'
     return json.dumps(value) if isinstance(value, str) else repr(value).replace("e+", "e")
 
@@ -138,46 +142,59 @@ def lines(before: str, value: Any, after: str = "", force: bool = False) -> list
     return [before + opening, *body, indent + closing + after]
 
 
+class Assignment(NamedTuple):
+    """A line of code, as far as the naming of variables needs it."""
+
+    results: Mapping[Hashable, str]  # each tensor that it makes, and a name for that alone
+    operands: Sequence[Hashable]
+
+
 def variables(
-    inputs: Mapping[Hashable, str],
-    steps: Sequence[tuple[Hashable, str, Sequence[Hashable]]],
-    outputs: Sequence[Hashable],
+    inputs: Mapping[Hashable, str], steps: Sequence[Assignment], outputs: Sequence[Hashable]
 ) -> dict[Hashable, str]:
-    """Name each tensor of some steps, which are given as (tensor, its name, its operands).
+    """Name each tensor of some steps.
 
     One that only the next step reads is `x`, or `out` while `x` is still needed.
     """
-    reads = [*(operands for _, _, operands in steps), outputs]
+    reads = [*(step.operands for step in steps), outputs]
     last = {tensor: index for index, operands in enumerate(reads) for tensor in operands}
     readers = Counter(tensor for operands in reads for tensor in set(operands))
     names = dict(inputs)
     x_until = max((last.get(tensor, 0) for tensor in inputs if inputs[tensor] == "x"), default=0)
-    for index, (tensor, name, _) in enumerate(steps):
-        if tensor not in last:
-            name = "_"
-        elif readers[tensor] == 1 and last[tensor] == index + 1:
-            name = "x" if x_until <= index else "out"
-        names[tensor] = name
+    for index, step in enumerate(steps):
+        names |= {tensor: name if tensor in last else "_" for tensor, name in step.results.items()}
+        passed_on = [t for t in step.results if readers[t] == 1 and last[t] == index + 1]
+        if len(passed_on) == 1:
+            names[passed_on[0]] = "x" if x_until <= index else "out"
     return names
+
+
+def assigned(targets: str, value: Any, indent: str) -> list[str]:
+    """`targets = value`. Where the targets leave no room for the value, they get brackets."""
+    if ", " in targets and len(indent + targets) > WIDTH - 24:
+        listed = [f"{indent}{INDENT}{name}," for name in targets.split(", ")]
+        if "(" not in targets:
+            return [f"{indent}(", *listed, *lines(f"{indent}) = ", value)]
+    return lines(f"{indent}{targets} = ", value)
 
 
 def _escaped(line: str) -> str:
     return printable(line.replace("\\", "\\\\").replace('"', '\\"'))
 
 
-def _docstring(plan: Plan, first: bool) -> str:
-    def shape(x: Shape, tokens: bool = False) -> str:
-        dims = (x.dims[0] if x.batched else Code("N"), *sizes(x, first, tokens))
-        return flat(dims) + ", token ids" * tokens
+def _docstring(network: Lowered, first: bool) -> str:
+    plan, tokens = network.plan, {x.name for x in token_inputs(network.plan.graph)}
 
-    tokens = token_inputs(plan)
+    def described(x: Value, is_tokens: bool = False) -> str:
+        shape = flat(tuple(Code("N") if n is None else n for n in network.sizes(x)))
+        if is_tokens:
+            return f"{shape}, token ids"
+        return shape if x.dtype == "float32" else f"{shape}, {x.dtype}"
+
     facts = [
-        *(f"Input {name}: {shape(x, name in tokens)}" for name, x in plan.inputs.items()),
-        *(
-            f"Output {n}: {shape(y)}"
-            for n, y in zip(plan.outputs, output_shapes(plan), strict=True)
-        ),
-        f"Parameters: {plan.totals.params:,}",
+        *(f"Input {x.name}: {described(x, x.name in tokens)}" for x in network.graph.inputs),
+        *(f"Output {name}: {described(y)}" for name, y in network.outputs().items()),
+        f"Parameters: {plan.totals.params - plan.totals.unused_params:,}",
     ]
     title = f"{plan.name}: {plan.description}" if plan.description else plan.name
     note = f"Exported by convplan, with channels {'first' if first else 'last'}."
@@ -190,7 +207,7 @@ def _docstring(plan: Plan, first: bool) -> str:
 
 
 def module(
-    plan: Plan,
+    network: Lowered,
     first: bool,
     imports: Sequence[Mapping[str, str]],
     helpers: Mapping[str, str],
@@ -206,6 +223,8 @@ def module(
         return set(re.findall(r"(?<![\w.])\w+(?=[.(])|(?<==)\w+", code))
 
     wanted = used("\n".join(definitions))
+    for name in wanted & helpers.keys():
+        wanted |= set(re.findall(r"^class \w+\((\w+)\)", helpers[name], re.MULTILINE))  # its base
     code = "\n\n\n".join([*(helpers[name] for name in helpers if name in wanted), *definitions])
     wanted = used(code)
     groups = (
@@ -215,7 +234,7 @@ def module(
         )
         for group in imports
     )
-    return "\n\n".join([_docstring(plan, first), *filter(None, groups)]) + f"\n\n\n{code}\n"
+    return "\n\n".join([_docstring(network, first), *filter(None, groups)]) + f"\n\n\n{code}\n"
 
 
 def by_name(definitions: str) -> dict[str, str]:

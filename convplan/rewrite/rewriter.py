@@ -193,6 +193,10 @@ class Rewriter(Builder):
         """Say that another layer now has this one's weights and work, so it need not be kept."""
         self._absorbed.add(node)
 
+    def substitute(self, weight: Value, tensor: Value) -> None:
+        """Let those who read a layer's weight read this tensor in its place."""
+        self._succeed(weight, tensor)
+
     # What a pass may do differently
 
     def take_input(self, value: Value) -> Value:

@@ -1,8 +1,43 @@
 """Running an exported model and `convplan.run` on the same data and weights."""
 
+from contextlib import contextmanager
+from unittest import mock
+
 import numpy as np
+from hypothesis import assume
 
 import convplan
+from convplan.interop import lowering
+from convplan.rewrite.lower_placement import describes_one_sample, takes_any_batch
+from convplan.rewrite.lower_types import token_inputs
+from tests.frameworks.weights import run_weights
+
+REFUSALS = {
+    "torch": ["normalises single values"],
+    "onnx": ["output_padding that is not below", "antialias with align_corners"],
+    "keras": ["has no such operation with its settings"],
+}
+
+
+@contextmanager
+def unless_inexpressible(target):
+    """Discard a random spec that the target is documented to refuse. Other refusals fail."""
+    try:
+        yield
+    except convplan.SpecError as error:
+        for found in error.diagnostics:
+            if not any(words in found.message for words in REFUSALS[target]):
+                raise
+        assume(False)
+
+
+def without_dead_ends(spec):
+    """Keras holds only what leads to an output."""
+    graph = convplan.plan(spec).graph
+    readers = graph.readers()
+    nodes = [*(x.producer for x in graph.inputs), *graph.nodes]
+    ends = [node.output.name for node in nodes if not any(readers[y] for y in node.outputs)]
+    return spec | {"outputs": list(dict.fromkeys([*graph.outputs, *ends]))}
 
 
 def built(source):
@@ -11,126 +46,195 @@ def built(source):
     return namespace["build"]()
 
 
-def in_target(array, layout, first):
-    """From a spec's layout to a framework's."""
-    if layout[0] != "N":
-        array, layout = array[None], "N" + layout
-    return np.ascontiguousarray(np.moveaxis(array, layout.index("C"), 1 if first else -1))
-
-
 class Case:
-    """A spec with random data and weights, and the executor's outputs for them."""
+    """A spec with data and weights, by default random ones, and the executor's outputs for them.
 
-    def __init__(self, spec, **options):
+    Where the export takes any batch size there is a second sample, which is the first reversed.
+    """
+
+    def __init__(self, spec, data=None, weights=None, **options):
         self.spec, self.options = spec, options
         self.plan = convplan.plan(spec, **options)
+        self.graph = self.plan.graph
         self.random = np.random.default_rng(0)
-        self.vocabularies = {
-            layer.from_[0]: layer.settings.vocabulary
-            for layer in self.plan.layers
-            if layer.type == "embedding"
-        }
-        self.data = {name: self._data(name, x.dims) for name, x in self.plan.inputs.items()}
-        self.weights = list(self._weights())
-        named = {f"{layer.name}.{key}": array for layer, key, array in self.weights}
-        self.outputs = convplan.run(spec, data=self.data, weights=named, **options).outputs
+        self.samples = [data or {x.name: self._data(x) for x in self.graph.inputs}]
+        if takes_any_batch(self.graph):
+            self.samples.append({name: np.flip(x) for name, x in self.samples[0].items()})
+        self.weights = dict(self._weights()) if weights is None else weights
+        self.outputs = [
+            convplan.run(spec, data=sample, weights=self.weights, **options).outputs
+            for sample in self.samples
+        ]
 
-    def _data(self, name, shape):
-        if name in self.vocabularies:
-            return self.random.integers(self.vocabularies[name], size=shape)
-        return self.random.standard_normal(shape, np.float32)
+    def _data(self, x):
+        for node in self.graph.readers()[x]:
+            if node.type == "embedding":
+                return self.random.integers(node.layer.vocabulary, size=x.shape.dims)
+        return self.random.standard_normal(x.shape.dims, np.float32)
 
     def _weights(self):
-        for layer in self.plan.layers:
-            arrays = {**layer.weights, **layer.settings.buffers(layer.input_shapes)}
-            for key in sorted(arrays, key="slope".__eq__) if not layer.weights_from else ():
-                array = self.random.random(arrays[key], np.float32) - 0.5
-                if key == "kernel":
-                    units = array.shape[0 if layer.input_shapes[0].channels_first else -1]
-                    array *= (12 * units / array.size) ** 0.5
-                yield layer, key, array + (key in ("scale", "variance"))
+        for node in self.graph.nodes:
+            for key, shape in node.arrays().items():
+                array = self.random.random(shape, np.float32) - 0.5
+                if key.endswith("kernel"):
+                    is_first = key == "kernel" and node.input_shapes[0].channels_first
+                    array *= (12 * shape[0 if is_first else -1] / array.size) ** 0.5
+                if key not in node.borrowed:
+                    yield f"{node.name}.{key}", np.asarray(array + (key in ("scale", "variance")))
 
     def export(self, target):
         return convplan.export(self.spec, target, **self.options)
 
-    def inputs(self, first):
+    def in_target(self, arrays, layout, first):
+        """From the samples in a spec's layout to one array in a framework's."""
+        gains_batch = layout[0] != "N" if layout else describes_one_sample(self.graph)
+        array = np.stack(arrays) if gains_batch else arrays[0]
+        if layout:
+            array = np.moveaxis(array, layout.lstrip("N").index("C") + 1, 1 if first else -1)
+        return np.array(array)
+
+    def inputs(self, first, id_dtype="int64"):
         arrays = []
-        for name, x in self.plan.inputs.items():
-            array = in_target(self.data[name], x.layout, first)
-            if name in self.vocabularies:
-                is_ids = x.spatial_rank and name not in self.outputs
-                array = array.squeeze(1 if first else -1) if is_ids else array.astype(np.float32)
-            arrays.append(array)
+        for x in self.graph.inputs:
+            given = [np.reshape(sample[x.name], x.shape.dims) for sample in self.samples]
+            array, dtype = self.in_target(given, x.shape.layout, first), "float32"
+            if x in token_inputs(self.graph):
+                dtype = id_dtype
+                array = array.squeeze(1 if first else -1) if x.shape.layout else array
+            arrays.append(array.astype(self.graph.input_dtypes.get(x, dtype), order="C"))
         return arrays
 
     def compare(self, results, first):
-        layouts = {name: x.layout for name, x in self.plan.inputs.items()}
-        layouts |= {layer.name: layer.layout for layer in self.plan.layers}
-        for (name, output), result in zip(self.outputs.items(), results, strict=True):
-            expected = in_target(output, layouts[self.plan.tensors[name]], first)
-            assert result.shape == expected.shape
+        for (name, y), result in zip(self.graph.outputs.items(), results, strict=True):
+            expected = self.in_target([one[name] for one in self.outputs], y.shape.layout, first)
+            if len(self.samples) > 1 and not follows_inputs(y):
+                expected = expected[:1]
+            assert result.shape == expected.shape, name
+            assert result.dtype.kind == expected.dtype.kind, name
             # A dilated window can hold nothing but padding, and runtimes differ on its maximum.
-            if np.isfinite(expected).all():
-                tolerance = 2e-3 * np.abs(expected).max() + 1e-4
-                np.testing.assert_allclose(result, expected, rtol=0, atol=tolerance)
+            is_finite = np.isfinite(expected)
+            result, expected = (x[is_finite].astype(float) for x in (result, expected))
+            tolerance = 2e-3 * np.abs(expected).max(initial=0) + 1e-4
+            np.testing.assert_allclose(result, expected, rtol=0, atol=tolerance, err_msg=name)
+
+    def lowered_weights(self, target):
+        """Each layer of the export that owns weights, with the spec's arrays for them."""
+        graph = lowering.lower(self.plan, target).graph
+        keys = [claim.stored for node in graph.nodes for claim in node.claims.values()]
+        arrays = run_weights(graph, {stored.key: self.weights[stored.name] for stored in keys})
+        for node in graph.nodes:
+            if node.claims:
+                yield node, {key: arrays[f"{node.name}.{key}"] for key in node.arrays()}
 
 
-def channels_first_weight(layer, key, array):
-    """An array of a spec as PyTorch stores it."""
-    x = layer.input_shapes[0]
-    if key == "slope" and getattr(layer.settings, "slopes", None) == "value":
-        return in_target(array, x.sample.layout, first=True)[0]
-    if key != "kernel":
-        return array
-    if not x.channels_first:
-        array = np.moveaxis(array, (-1, -2), (0, 1))
-    if layer.type == "conv_transpose":
-        groups = layer.settings.groups
-        grouped = array.reshape(groups, -1, *array.shape[1:]).swapaxes(1, 2)
-        return grouped.reshape(x.channels, -1, *array.shape[2:])
-    return array
+def follows_inputs(tensor):
+    waiting, seen = [tensor], set()
+    while waiting:
+        node = waiting.pop().producer
+        if node.type == "input":
+            return True
+        if node not in seen:
+            seen.add(node)
+            waiting += [x for x in node.reads if not x.is_stored]
+    return False
+
+
+def transposed_kernel(node, kernel):
+    """From (filters, channels of a group, …) to (channels, filters of a group, …)."""
+    grouped = kernel.reshape(node.layer.groups, -1, *kernel.shape[1:]).swapaxes(1, 2)
+    return grouped.reshape(node.input_shapes[0].channels, -1, *kernel.shape[2:])
+
+
+def in_gate_order(array, order):
+    gates = np.split(array, len(order), axis=-1)
+    return np.concatenate([gates[gate] for gate in order], axis=-1)
+
+
+def torch_arrays(node, arrays):
+    if node.type == "conv_transpose":
+        arrays["kernel"] = transposed_kernel(node, arrays["kernel"])
+    if node.type in ("dense", "lstm", "gru", "rnn"):
+        return [array.T for array in arrays.values()]
+    if node.type != "attention":
+        return list(arrays.values())
+    kernels = [array.T for key, array in arrays.items() if key.endswith("kernel")]
+    biases = [array for key, array in arrays.items() if key.endswith("bias")]
+    packed = [np.concatenate(kernels[:3])] if kernels[0].shape == kernels[1].shape else kernels[:3]
+    if not biases:
+        return [*packed, kernels[3]]
+    return [*packed, np.concatenate(biases[:3]), kernels[3], biases[3]]
 
 
 def check_torch(case):
+    """Returns the model."""
     import torch
+    from torch.nn.modules import module
 
-    model = built(case.export("torch")).eval()
-    inputs = list(map(torch.from_numpy, case.inputs(first=True)))
-    # Modules run in the spec's order, which pairs their arrays with its layers'.
-    tensors = {}
+    from convplan.interop.torch.write import TARGET
 
-    def note(module, _):
-        for name in ("weight", "bias", "running_mean", "running_var"):
-            if (tensor := getattr(module, name, None)) is not None:
-                tensors[id(tensor)] = tensor
+    # Tensors are made in the order of the layers, which pairs them with the spec's arrays.
+    made = {}
 
-    for module in model.modules():
-        module.register_forward_pre_hook(note)
+    def note(owner, name, tensor):
+        if name != "num_batches_tracked":
+            made.setdefault(id(tensor), tensor)
+
+    with (
+        module.register_module_parameter_registration_hook(note),
+        module.register_module_buffer_registration_hook(note),
+    ):
+        model = built(case.export("torch")).eval()
+    kept = {id(tensor) for tensor in model.state_dict(keep_vars=True).values()}
+    tensors = [tensor for key, tensor in made.items() if key in kept]
+    arrays = [array for pair in case.lowered_weights(TARGET) for array in torch_arrays(*pair)]
     with torch.no_grad():
-        model(*inputs)
-        for tensor, weight in zip(tensors.values(), case.weights, strict=True):
-            array = channels_first_weight(*weight)
+        for tensor, array in zip(tensors, arrays, strict=True):
             assert tensor.shape == array.shape
-            tensor.copy_(torch.from_numpy(array))
-        results = model(*inputs)
+            tensor.copy_(torch.from_numpy(array.copy()))
+        results = model(*map(torch.from_numpy, case.inputs(first=True)))
     assert sum(p.numel() for p in model.parameters()) == case.plan.totals.params
-    case.compare([r.numpy() for r in (results if len(case.outputs) > 1 else [results])], first=True)
+    results = results if len(case.graph.outputs) > 1 else [results]
+    case.compare([result.detach().numpy() for result in results], first=True)
+    return model
+
+
+def onnx_arrays(node, arrays):
+    if node.type == "conv_transpose":
+        arrays["kernel"] = transposed_kernel(node, arrays["kernel"])
+    order = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2), "rnn": (0,)}.get(node.type)
+    if order is None:
+        return arrays
+    arrays = {key: in_gate_order(array, order).T for key, array in arrays.items()}
+    directions, biases = node.layer.directions, node.layer.biases
+    stacked = {
+        k: np.stack([arrays[d + k] for d in directions]) for k in ("kernel", "recurrent_kernel")
+    }
+    if biases:
+        stacked["bias"] = np.stack(
+            [np.concatenate([arrays[d + b] for b in biases]) for d in directions]
+        )
+    return stacked
 
 
 def check_onnx(case):
     import onnx
     import onnxruntime
 
+    from convplan.interop.onnx.write import TARGET
+    from convplan.text import printable
+
     model = onnx.load_from_string(case.export("onnx"))
     onnx.checker.check_model(model, full_check=True)
     tensors = {tensor.name: tensor for tensor in model.graph.initializer}
     totals = case.plan.totals
     assert sum(np.prod(t.dims) for t in tensors.values()) == totals.params + totals.buffers
-    for tensor, (layer, key, array) in zip(tensors.values(), case.weights, strict=True):
-        array = channels_first_weight(layer, key, array)
-        array = array.T if (layer.type, key) == ("dense", "kernel") else array
-        assert np.squeeze(array).shape == tuple(n for n in tensor.dims if n > 1)
-        tensor.raw_data = array.tobytes()
+    for node, arrays in case.lowered_weights(TARGET):
+        for key, array in onnx_arrays(node, arrays).items():
+            tensor = tensors.pop(printable(node.claims[key].stored.name))
+            assert np.squeeze(array).shape == tuple(n for n in tensor.dims if n > 1)
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            tensor.raw_data = array.astype(dtype).tobytes()
+    assert not tensors
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
@@ -138,27 +242,44 @@ def check_onnx(case):
     case.compare(session.run(None, feed), first=True)
 
 
+def keras_arrays(node, arrays, layer):
+    """`layer` is the Keras layer that makes the first of them."""
+    kind = type(layer).__name__
+    if kind.endswith("DTranspose"):
+        arrays["kernel"] = arrays["kernel"].swapaxes(-1, -2)
+    if kind != "GRUCell":
+        return list(arrays.values())
+    arrays, listed = {key: in_gate_order(array, (1, 0, 2)) for key, array in arrays.items()}, []
+    for direction in node.layer.directions:
+        listed += [arrays[f"{direction}kernel"], arrays[f"{direction}recurrent_kernel"]]
+        if node.layer.biases:
+            listed.append(np.stack([arrays[direction + name] for name in node.layer.biases]))
+    return listed
+
+
 def check_keras(case):
     """Returns the model."""
     import keras
 
-    model = built(case.export("keras"))
+    from convplan.interop.keras.write import target
+
+    made, add_weight = [], keras.Layer.add_weight
+
+    def note(layer, *args, **keys):
+        made.append((layer, add_weight(layer, *args, **keys)))
+        return made[-1][1]
+
+    with mock.patch.object(keras.Layer, "add_weight", note):
+        model = built(case.export("keras"))
     totals = case.plan.totals
     assert sum(np.prod(w.shape) for w in model.trainable_weights) == totals.params
     assert model.count_params() == totals.params + totals.buffers
-    unset = {layer.name: iter(layer.weights) for layer in model.layers}
-    for layer, key, array in case.weights:
-        name = layer.name.replace(".", "_") + "_act" * (key == "slope" and layer.type != "prelu")
-        variable = next(unset[name])
-        if type(model.get_layer(name)).__name__ == "TransposedConv":  # it keeps the spec's order
-            layer = layer._replace(type="conv")
-        array = channels_first_weight(layer, key, array)
-        if key == "kernel":
-            array = np.moveaxis(array, (0, 1), (-1, -2))
-        elif key == "slope":
-            array = np.moveaxis(array, 0, -1)
-        variable.assign(array.reshape(variable.shape))
-    inputs = case.inputs(first=False)
+    for node, arrays in case.lowered_weights(target(case.graph)):
+        for array in keras_arrays(node, arrays, made[0][0]):
+            _, variable = made.pop(0)
+            variable.assign(array.reshape(variable.shape))
+    assert not made
+    inputs = case.inputs(first=False, id_dtype="int32")
     results = keras.tree.flatten(model(inputs if inputs[1:] else inputs[0]))
     assert [y.shape[1:] for y in model.outputs] == [tuple(y.shape[1:]) for y in results]
     case.compare(list(map(keras.ops.convert_to_numpy, results)), first=False)

@@ -6,14 +6,23 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import convplan
 from convplan.interop.torch.write_blocks import RESERVED
 from convplan.spec.source import zoo_paths
-from tests.exportable import STRUCTURES, hostile
-from tests.frameworks.exported import Case, built, check_keras, check_onnx, check_torch
+from tests.exportable import LENDING, STRUCTURES, hostile
+from tests.frameworks.exported import (
+    Case,
+    built,
+    check_keras,
+    check_onnx,
+    check_torch,
+    unless_inexpressible,
+    without_dead_ends,
+)
+from tests.frameworks.general_networks import GENERAL_KINDS, general_graphs
 from tests.frameworks.networks import MAP_KINDS, graphs
 from tests.helpers import chain
 
@@ -23,22 +32,20 @@ onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("ruff")
 
+from tests.frameworks.torch_general import General  # noqa: E402
+
 CHECKS = {"torch": check_torch, "keras": check_keras, "onnx": check_onnx}
-REFUSALS = {"torch": "normalises single values", "onnx": "output_padding that is not below"}
+GENERAL_ZOO = ["vit_b_16", "yolov8n", "mobilevit_s", "crnn", "conv_tasnet"]
 SMALLER = {
     "alexnet": {"input": "100x100"},
     "r3d_18": {"input": "4x32x32"},
+    "conv_tasnet": {"input": "400"},
+    "mobilevit_s": {"input": "64x64"},
+    "vit_b_16": {"vars": {"resolution": 32, "depth": 2}},
+    "yolov8n": {"input": "64x64"},
     "unet": {"input": "188x188"},
     "unet3d": {"input": "16x16x16"},
 }
-
-
-def without_dead_ends(spec):
-    """Keras holds only what leads to an output."""
-    plan = convplan.plan(spec)
-    read = {name for layer in plan.layers for name in layer.from_}
-    ends = [n for n in (*plan.inputs, *(layer.name for layer in plan.layers)) if n not in read]
-    return spec | {"outputs": list(dict.fromkeys([*plan.outputs, *ends]))}
 
 
 def assert_same_totals(spec, plan):
@@ -54,13 +61,51 @@ def assert_same_totals(spec, plan):
 def test_every_kind_computes_the_same(kind, target, data):
     spec = data.draw(graphs(kind))
     case = Case(without_dead_ends(spec) if target == "keras" else spec)
-    try:
+    with unless_inexpressible(target):
         model = CHECKS[target](case)
-    except convplan.SpecError as error:
-        assume(REFUSALS[target] not in str(error))
-        raise
     if target == "keras":
         assert_same_totals(convplan.from_keras(model), case.plan)
+
+
+@pytest.mark.parametrize("kind", GENERAL_KINDS)
+@settings(max_examples=6)
+@given(data=st.data())
+def test_every_general_kind_computes_the_same(kind, data):
+    spec = without_dead_ends(data.draw(general_graphs(kind)))
+    reference = General(spec, torch.float32).run()  # its data suits each layer
+    inputs, weights = (
+        {name: tensor.detach().numpy() for name, tensor in arrays.items()}
+        for arrays in (reference.data, reference.weights)
+    )
+    case = Case(spec, inputs, weights)
+    for target, check in CHECKS.items():
+        with unless_inexpressible(target):
+            check(case)
+
+
+@pytest.mark.parametrize("target", CHECKS)
+@pytest.mark.parametrize("name", LENDING)
+def test_weights_that_are_other_tensors(name, target):
+    CHECKS[target](Case(LENDING[name]))
+
+
+@pytest.mark.parametrize("name", ["vit_b_16", "mobilevit_s"])
+def test_torch_model_takes_another_batch_size(name):
+    source = convplan.export(f"zoo:{name}", "torch", batch=2)
+    x = convplan.plan(f"zoo:{name}", batch=5).inputs["input"]
+    with torch.device("meta"):
+        assert built(source)(torch.empty(x.dims)).shape == (5, 1000)
+
+
+@pytest.mark.parametrize("name", GENERAL_ZOO)
+def test_torch_model_has_the_plans_macs(name):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    plan = convplan.plan(f"zoo:{name}")
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        model = built(convplan.export(f"zoo:{name}", "torch"))
+        model(torch.empty(1, *plan.inputs["input"].sample.dims))
+    assert counter.get_total_flops() == 2 * plan.totals.macs
 
 
 @pytest.mark.parametrize("target", CHECKS)
@@ -92,7 +137,7 @@ def test_vgg_without_its_weights():
     assert_same_totals(convplan.from_keras(model), plan)
 
 
-@pytest.mark.parametrize("target", ["torch", "onnx"])
+@pytest.mark.parametrize("target", CHECKS)
 def test_weights_shared_under_other_settings(target):
     spec = copy.deepcopy(STRUCTURES["shared"])
     spec["layers"][4]["dilation"] = 2
@@ -169,18 +214,24 @@ def test_onnx_model_over_the_limit():
 
 
 def test_source_passes_ruff(tmp_path):
-    specs = [hostile(), *(f"zoo:{name}" for name in zoo_paths()), *STRUCTURES.values()]
+    specs = [
+        hostile(),
+        *(f"zoo:{name}" for name in zoo_paths()),
+        *STRUCTURES.values(),
+        *LENDING.values(),
+    ]
 
     @settings(max_examples=150)
-    @given(graphs())
+    @given(graphs() | general_graphs())
     def collect(spec):
         specs.append(without_dead_ends(spec))
 
     collect()
     for number, spec in enumerate(specs):
-        (tmp_path / f"keras{number}.py").write_text(convplan.export(spec, "keras"), "utf-8")
-        with contextlib.suppress(convplan.SpecError):  # the refusal is tested above
-            (tmp_path / f"torch{number}.py").write_text(convplan.export(spec, "torch"), "utf-8")
+        for target in ("keras", "torch"):
+            with contextlib.suppress(convplan.SpecError):  # the refusals are tested above
+                source = convplan.export(spec, target)
+                (tmp_path / f"{target}{number}.py").write_text(source, "utf-8")
     # The formatter has ways of its own with the very long names of spec 0.
     check = ["check", "--extend-select=E4,E7,F,I,B,UP,SIM,C4,RET"]
     for words in (check, ["format", "--diff", "--exclude=torch0.py,keras0.py"]):

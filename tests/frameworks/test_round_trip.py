@@ -8,22 +8,24 @@ pytest.importorskip("torch")
 onnx = pytest.importorskip("onnx")
 
 import convplan  # noqa: E402
-from convplan.interop import lowering  # noqa: E402
 from convplan.interop.torch.weightless import weightless  # noqa: E402
+from convplan.rewrite.lower_types import token_inputs  # noqa: E402
 from convplan.spec.source import zoo_paths  # noqa: E402
-from tests.frameworks.exported import Case, built  # noqa: E402
+from tests.frameworks.exported import Case, built, unless_inexpressible  # noqa: E402
 from tests.frameworks.networks import MAP_KINDS, graphs  # noqa: E402
 from tests.frameworks.onnx_models import read  # noqa: E402
 
 
 def through_torch(spec):
-    plan, inputs = convplan.plan(spec), {}
-    for name, x in plan.inputs.items():
-        tokens = name in lowering.token_inputs(plan)
-        sizes = [x.dims[0] if x.batched else 1, *lowering.sizes(x, True, tokens)]
-        inputs[name] = (
-            f"{'x'.join(map(str, sizes))}:N{'C' * (len(sizes) > x.spatial_rank + 1)}{x.axes}"
-        )
+    graph, inputs = convplan.plan(spec).graph, {}
+    for x in graph.inputs:
+        channels = {} if x in token_inputs(graph) else {"C": x.shape.channels}
+        sizes = {
+            "N": x.shape.batch,
+            **channels,
+            **dict(zip(x.shape.axes, x.shape.spatial, strict=True)),
+        }
+        inputs[x.name] = f"{'x'.join(map(str, sizes.values()))}:{''.join(sizes)}"
     source = convplan.export(spec, "torch")
     return convplan.from_torch(weightless(lambda: built(source)), inputs)
 
@@ -52,12 +54,8 @@ def test_zoo(name, through):
 def test_random_graphs(kind, through, data):
     """FLOPs may differ, where the exporter spelled a layer out as several."""
     spec = data.draw(graphs(kind))
-    try:
+    with unless_inexpressible(through.__name__.removeprefix("through_")):
         again = through(spec)
-    except convplan.SpecError as error:
-        if {found.rule for found in error.diagnostics} != {"not-exportable"}:
-            raise
-        return
     totals = "params", "buffers", "macs"
     assert figures(again, *totals) == figures(spec, *totals)
     if not convplan.plan(spec).totals.weight_bytes:
@@ -65,6 +63,7 @@ def test_random_graphs(kind, through, data):
 
 
 def assert_same_values(case, again):
+    case.samples, case.outputs = case.samples[:1], case.outputs[:1]
     inputs = convplan.plan(again).inputs
     arrays = zip(inputs.items(), case.inputs(first=True), strict=True)
     data = {name: array.reshape(x.dims) for (name, x), array in arrays}

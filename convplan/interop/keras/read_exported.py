@@ -19,6 +19,8 @@ def exported(call: Call, kind: str) -> list[Value]:
     if kind == "for_each_sample":
         x, like = call.inputs
         return [call.add("expand", x, shape=[call.sizes(like)[0], *[-1] * (rank_of(x) - 1)])]
+    if kind == "keep":
+        return [call.inputs[0]]
     if kind not in KINDS:
         raise Unsupported
     config = call.entry["config"]

@@ -1,4 +1,4 @@
-"""Each kind of layer as Keras layers and operations."""
+"""Each kind of layer as Keras layers. Those that are operations are in write_functions."""
 
 import math
 from collections.abc import Sequence
@@ -7,11 +7,32 @@ from operator import lt
 from typing import NamedTuple
 
 from convplan.geometry import Pair, Shape, Window, one_or_all
+from convplan.graph.nodes import Node
 from convplan.interop import lowering
-from convplan.interop.lowering import is_padded
+from convplan.interop.keras.write_functions import function
 from convplan.interop.source import Arg, Call, Operand, call
-from convplan.layers import Layer, activation, conv, dense, merge, norm, pool, reshape, resize
-from convplan.planner.plan import PlannedLayer
+from convplan.layers import (
+    Layer,
+    activation,
+    attention,
+    conv,
+    dense,
+    norm,
+    pool,
+    recurrent,
+    reshape,
+    resize,
+)
+from convplan.layers.base import axis_position
+from convplan.rewrite.lower import shape_of
+from convplan.rewrite.lower_pads import (
+    cuts_and_extras,
+    is_padded,
+    margins,
+    pool_margins,
+    transposed_margins,
+)
+from convplan.rewrite.lower_weights import reads_its_weights
 
 # Keras knows these by name, with the same settings. Its "leaky_relu" has another slope.
 _BY_NAME = {"hardsigmoid": "hard_sigmoid", "hardswish": "hard_silu"} | {
@@ -22,79 +43,142 @@ _BY_NAME = {"hardsigmoid": "hard_sigmoid", "hardswish": "hard_silu"} | {
     )
 }  # fmt: skip
 _FILLS = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_LACKING = (
+    "dot_product_attention", "variance", "normalize", "rms_norm", "pixel_unshuffle", "unfold",
+    "fold", "overwrite",
+)  # fmt: skip
 
 
 class Part(NamedTuple):
-    """A layer or an operation. The first of a layer takes its inputs; the rest form a chain."""
+    """A layer or an operation. The first of a layer takes its operands; the rest form a chain."""
 
     call: Call
     role: str = ""  # what its name adds to the layer's
-    has_weights: bool = False
 
 
-def lower(layer: PlannedLayer, tokens: set[str], apart: bool) -> list[Part]:
-    """With `apart`, padding and activation get Keras layers of their own."""
-    settings, x, y = layer.settings, layer.input_shapes[0], layer.output
-    stages = lowering.stages(layer)
-    if isinstance(settings, conv.Convolution) and _is_beyond_keras(settings, x):
-        parts = _own_convolution(settings, x)
-    elif isinstance(settings, conv.Convolution | dense.Dense):
-        along_channels = not isinstance(settings, dense.Dense) or settings.axis in (None, "C")
-        name = _BY_NAME.get(settings.activation) if along_channels and not apart else None
-        stages = stages[:1] if name else stages
-        keys = Arg("activation", name, None), Arg("use_bias", settings.bias, True)
-        if isinstance(settings, dense.Dense):
-            parts = _dense(settings, x, keys)
-        else:
-            parts = _convolution(settings, x, keys, apart)
-    else:
-        parts = _parts(settings, x, y, layer.from_[0] in tokens)
-    for role, ending, _ in stages[1:]:
-        parts += [part._replace(role=role) for part in _parts(ending, y, y)]
-    return parts
+# What the lowering asks
 
 
-def _parts(layer: Layer, x: Shape, y: Shape, given_ids: bool = False) -> list[Part]:
-    match layer:
-        case pool.Pool():
-            return _pool(layer, x)
-        case dense.Embedding():
-            table = Part(call("layers.Embedding", layer.vocabulary, layer.dim), has_weights=True)
-            if not x.spatial_rank:
-                return [table, Part(call("layers.Flatten"), "flatten")]
-            return [table] if given_ids else [Part(_reshape(x.spatial), "ids"), table]
-        case activation.Hardsigmoid() if layer.slope != 1 / 6:
-            line = call("layers.Rescaling", layer.slope, Arg("offset", 0.5))
-            return [Part(line, "line"), Part(call("layers.ReLU", Arg("max_value", 1.0)))]
-        case reshape.Flatten() | reshape.Reshape() | reshape.Permute():
-            moves = lowering.moves(layer, x, y, first=False)
-            return [
-                Part(call("layers.Permute", move.order[1:]), "order" * (len(moves) > 1))
-                if move.order
-                else Part(_reshape(move.sizes))
-                for move in moves
-            ] or [Part(call("layers.Identity"))]
-    own = layer.own_weights(x) if isinstance(layer, activation.Activated) else layer.weights([x])
-    return [Part(_layer(layer, x, y), has_weights=bool(own or layer.buffers([x])))]
+def can_fuse(node: Node) -> bool:
+    """Whether the layer's activation can be an argument of Keras's layer."""
+    layer, x = node.layer, node.input_shapes[0]
+    if not isinstance(layer, conv.Projection) or layer.activation not in _BY_NAME:
+        return False
+    if isinstance(layer, conv.Convolution):
+        return not _is_beyond_keras(layer, x)
+    return isinstance(layer, dense.Dense) and layer.axis in (None, "C")
 
 
-def _layer(layer: Layer, x: Shape, y: Shape) -> Call:
-    """The kinds that are always one layer or one operation."""
+def pads_itself(node: Node) -> bool:
+    """Keras has only "valid", "same" and "causal", and a pool ignores the padding of "same"."""
+    layer, x = node.layer, node.input_shapes[0]
+    if isinstance(layer, conv.ConvTranspose):
+        return not _is_beyond_keras(layer, x) and _is_same(layer, x)
+    if isinstance(layer, conv.Convolution):
+        is_plain = layer.padding_mode == "zeros" and not _is_beyond_keras(layer, x)
+        return is_plain and _convolution_word(layer, x) != "valid"
+    if isinstance(layer, pool.Pool):
+        return _pool_word(layer, x) != "valid"
+    return False
+
+
+def must_separate(node: Node) -> bool:
+    return node.type == "rms_norm"
+
+
+def can_share(node: Node, owner: Node) -> bool:
+    """Keras shares whole layers, each of which is built for one rank."""
+    x, other = node.input_shapes[0], owner.input_shapes[0]
+    is_same_rank = (x.spatial_rank, len(x.sample.dims)) == (
+        other.spatial_rank,
+        len(other.sample.dims),
+    )
+    is_alike = lowering.are_set_alike(node, owner) and (is_same_rank or node.type == "dense")
+    return is_alike and not must_separate(node)
+
+
+def lacks(node: Node) -> bool:
+    layer = node.layer
+    if isinstance(layer, activation.Hardsigmoid):
+        return layer.slope != 1 / 6
+    if isinstance(layer, resize.Pad):
+        return layer.axis is not None and layer.mode != "zeros"
+    if node.type == "average":
+        return len({x.dims for x in node.input_shapes}) > 1 or not shape_of(node.output).layout
+    return node.type in _LACKING
+
+
+# Layers
+
+
+def parts(node: Node, network: lowering.Lowered, has_states: bool) -> list[Part]:
+    """`has_states` says of a recurrent layer whether its states are given or read."""
+    layer = node.layer
+    if isinstance(layer, conv.Convolution):
+        if reads_its_weights(node):
+            return _convolution_of_tensors(node, layer)
+        return _convolution(layer, node.input_shapes[0])
+    if isinstance(layer, recurrent.Recurrent):
+        return [Part(_recurrent(layer, has_states))]
+    made = _layer(node) if node.inputs else None
+    return [Part(made or function(node, network))]
+
+
+def _layer(node: Node) -> Call | None:
+    layer, x, y = node.layer, node.input_shapes[0], shape_of(node.output)
     match layer:
         case activation.Activation():
             return _activation(layer, x)
-        case pool.GlobalPool():
-            head = f"layers.Global{_pooling(layer, x)}"
-            return call(head, Arg("keepdims", layer.keep_dims, False))
-        case pool.AdaptivePool():
-            windows = list(filter(None, map(lowering.even_windows, x.spatial, y.spatial)))
-            if len(windows) == x.spatial_rank:
-                return _pool_call(layer, x, [Window(*window) for window in windows], "valid")
-            # Keras has layers for this only from 3.13.
-            head = "AdaptiveMean" if layer.type == "adaptive_avg_pool" else "AdaptiveMax"
-            return call(head, Arg("size", y.spatial))
-        case norm.Norm():
-            return _norm(layer)
+        case norm.Channelwise():
+            return _channelwise(layer, x)
+        case pool.Pool() | pool.GlobalPool() | pool.AdaptivePool():
+            return _pool(layer, x, y)
+        case resize.Resize():
+            return _resize(layer, x, y)
+        case reshape.Movement():
+            return _movement(layer)
+        case dense.Dense():
+            return call("layers.Dense", layer.units, *_ending(layer))
+        case dense.Embedding():
+            return call("layers.Embedding", layer.vocabulary, layer.dim)
+        case attention.Attention():
+            features, bias = x.channels // layer.heads, Arg("use_bias", layer.bias, True)
+            return call("layers.MultiHeadAttention", layer.heads, features, bias)
+    return None
+
+
+def _ending(layer: conv.Projection) -> list[Arg]:
+    name = _BY_NAME.get(layer.activation)
+    return [Arg("activation", name, None), Arg("use_bias", layer.bias, True)]
+
+
+def _movement(layer: Layer) -> Call | None:
+    match layer:
+        case reshape.Dropout():
+            return call("layers.Dropout", layer.rate)
+        case reshape.ChannelShuffle():
+            return call("ChannelShuffle", Arg("groups", layer.groups))
+        case reshape.PixelShuffle():
+            return call("PixelShuffle", Arg("scale", layer.scale))
+    return None
+
+
+def _resize(layer: resize.Resize, x: Shape, y: Shape) -> Call | None:
+    match layer:
+        case resize.Pad(axis=None) if layer.mode != "zeros":
+            padding = tuple(layer.margins(x, y))
+            return call("Pad", Arg("padding", padding), Arg("mode", _FILLS[layer.mode]))
+        case resize.Pad(axis=None, value=0):
+            return call(f"layers.ZeroPadding{x.spatial_rank}D", _margins(layer.margins(x, y)))
+        case resize.Crop():
+            return _crop(layer.margins(x, y))
+        case resize.Upsample():
+            return _upsample(layer, x, y)
+    return None
+
+
+def _channelwise(layer: norm.Channelwise, x: Shape) -> Call:
+    match layer:
         case norm.LocalResponseNorm():
             keys = (Arg(key, getattr(layer, key)) for key in ("size", "alpha", "beta", "k"))
             return call("LocalResponseNorm", *keys)
@@ -102,45 +186,45 @@ def _layer(layer: Layer, x: Shape, y: Shape) -> Call:
             return call("Scale", Arg("bias", layer.bias, False))
         case norm.Rescale():
             return call("layers.Rescaling", layer.scale, Arg("offset", layer.offset, 0))
-        case merge.Elementwise():
-            return call(f"layers.{layer.type.title()}")
-        case merge.Concat():
-            return call("layers.Concatenate", _axis(layer.axis, x))
-        case reshape.Dropout():
-            return call("layers.Dropout", layer.rate)
-        case reshape.Identity():
-            return call("layers.Identity")
-        case reshape.Slice():
-            before = (
-                "..., " if layer.axis == "C" else ":, " * lowering.position(layer.axis, x, False)
-            )
-            stop, step = (
-                "" if layer.stop is None else layer.stop,
-                f":{layer.step}" * (layer.step > 1),
-            )
-            return call(f"{{}}[{before}{layer.start or ''}:{stop}{step}]", Operand(0))
-        case reshape.ChannelShuffle():
-            return call("ChannelShuffle", Arg("groups", layer.groups))
-        case reshape.PixelShuffle():
-            return call("PixelShuffle", Arg("scale", layer.scale))
-        case resize.Pad():
-            return _pad(layer.margins(x, y), layer.mode, layer.value)
-        case resize.Crop():
-            return _crop(layer.margins(x, y))
-        case resize.Upsample():
-            return _upsample(layer, x, y)
-    raise lowering.no_mapping(layer)
+    assert isinstance(layer, norm.Norm)
+    return _norm(layer)
+
+
+def _recurrent(layer: recurrent.Recurrent, has_states: bool) -> Call:
+    """Keras's own layers have one bias, except for a GRU that resets after the product."""
+    own, biases = [], 1
+    if isinstance(layer, recurrent.Gru):
+        own, biases = [Arg("reset_after", layer.reset_after, True)], 2 if layer.reset_after else 1
+    if isinstance(layer, recurrent.Rnn):
+        own = [Arg("nonlinearity", layer.nonlinearity, "tanh")]
+    if has_states or len(layer.biases) not in (0, biases):
+        return call(
+            layer.type.upper(),
+            layer.units,
+            Arg("bidirectional", layer.bidirectional, False),
+            Arg("sequences", layer.sequences, True),
+            Arg("bias", layer.bias, True),
+            Arg("single_bias", layer.single_bias, False),
+            *own,
+        )
+    head = f"layers.{layer.type.upper()}"
+    if isinstance(layer, recurrent.Rnn):
+        head, own = "layers.SimpleRNN", [own[0]._replace(key="activation")]
+    keys = Arg("use_bias", layer.bias, True), Arg("return_sequences", layer.sequences, False)
+    made = call(head, layer.units, *own, *keys)
+    return call("layers.Bidirectional", made) if layer.bidirectional else made
 
 
 def _axis(axis: str | int, x: Shape) -> Arg:
-    return Arg("axis", -1 if axis == "C" else lowering.position(axis, x, False), -1)
+    position = axis_position(axis, x)
+    return Arg("axis", -1 if position == len(x.dims) - 1 else position, -1)
 
 
 def _activation(layer: activation.Activation, x: Shape) -> Call:
     match layer:
         case activation.Softmax(type="softmax"):
             return call("layers.Softmax", _axis(layer.axis, x))
-        case activation.Softmax() if layer.axis != "C":
+        case activation.Softmax() if _axis(layer.axis, x).value != -1:
             return call("ops.log_softmax", Operand(0), _axis(layer.axis, x))
         case activation.Clip():
             low = -math.inf if layer.min is None else layer.min
@@ -159,7 +243,7 @@ def _activation(layer: activation.Activation, x: Shape) -> Call:
             ]
             return call("layers.PReLU", Arg("shared_axes", tuple(range(1, shared + 1)), ()))
         case activation.Activation(type="abs"):
-            return call("ops.abs", Operand(0))
+            return call("ops.absolute", Operand(0))
         case activation.Activation(type="relu"):
             return call("layers.ReLU")
     return call("layers.Activation", _BY_NAME[layer.type])
@@ -174,25 +258,15 @@ def _norm(layer: norm.Norm) -> Call:
     if isinstance(layer, norm.GroupNorm | norm.InstanceNorm):
         groups = layer.groups if isinstance(layer, norm.GroupNorm) else -1
         return call("layers.GroupNormalization", Arg("groups", groups), *keys)
-    return call(f"layers.{layer.type.removesuffix('_norm').title()}Normalization", *keys)
-
-
-def _reshape(sizes: Sequence[int]) -> Call:
-    return call("layers.Reshape", sizes) if sizes[1:] else call("layers.Flatten")
+    if isinstance(layer, norm.LayerNorm):
+        return call("layers.LayerNormalization", Arg("axis", layer.axis, (-1,)), *keys)
+    return call("layers.BatchNormalization", *keys)
 
 
 def _margins(pads: Sequence[Pair]) -> object:
     if len({side for pair in pads for side in pair}) == 1:
         return pads[0][0]
     return tuple(pads) if pads[1:] else pads[0]
-
-
-def _pad(pads: Sequence[Pair], mode: str = "zeros", value: float = 0) -> Call:
-    if mode != "zeros":
-        return call("Pad", Arg("padding", tuple(pads)), Arg("mode", _FILLS[mode]))
-    if value:
-        return call("ops.pad", Operand(0), ((0, 0), *pads, (0, 0)), Arg("constant_values", value))
-    return call(f"layers.ZeroPadding{len(pads)}D", _margins(pads))
 
 
 def _crop(cuts: Sequence[Pair]) -> Call:
@@ -202,9 +276,10 @@ def _crop(cuts: Sequence[Pair]) -> Call:
 def _upsample(layer: resize.Upsample, x: Shape, y: Shape) -> Call:
     factors, linear = lowering.whole_factors(layer, x, y), layer.mode == "linear"
     by_sizes = lowering.follows_sizes(layer, x, y)
-    if factors and not linear:
+    if factors and layer.mode.startswith("nearest"):
         return call(f"layers.UpSampling{x.spatial_rank}D", one_or_all(factors))
-    if linear and x.spatial_rank == 2 and by_sizes and not layer.align_corners:
+    is_plain = by_sizes and not layer.align_corners and not layer.antialias
+    if linear and x.spatial_rank == 2 and is_plain:
         if factors:
             return call(
                 "layers.UpSampling2D", one_or_all(factors), Arg("interpolation", "bilinear")
@@ -215,16 +290,8 @@ def _upsample(layer: resize.Upsample, x: Shape, y: Shape) -> Call:
         Arg("mode", layer.mode),
         Arg("scale", layer.factors(x)) if layer.scale else Arg("size", y.spatial),
         Arg("align_corners", layer.align_corners, False),
+        Arg("antialias", layer.antialias, False),
     )
-
-
-def _dense(layer: dense.Dense, x: Shape, keys: Sequence[Arg]) -> list[Part]:
-    made = Part(call("layers.Dense", layer.units, *keys), has_weights=True)
-    if layer.axis is None or layer.axis == "C":
-        return [made]
-    there, back = lowering.to_last(lowering.position(layer.axis, x, False), x.spatial_rank + 2)
-    turn, unturn = (call("layers.Permute", order[1:]) for order in (there, back))
-    return [Part(turn, "order"), made, Part(unturn, "back")]
 
 
 def _is_beyond_keras(layer: conv.Convolution, x: Shape) -> bool:
@@ -232,56 +299,75 @@ def _is_beyond_keras(layer: conv.Convolution, x: Shape) -> bool:
     if isinstance(layer, conv.ConvTranspose):
         if layer.groups > 1 or lowering.extends_past_stride(layer, x):
             return True
-        extras = lowering.cuts_and_extras(layer, x)[1]
+        extras = cuts_and_extras(layer, x)[1]
         # Keras 3.10 refuses an output_padding with a 0 in it.
         if 0 in extras and any(map(lt, _unasked_rows(layer, x), extras)):
             return True
     return bool(max(strides) > 1 and max(dilations) > 1)
 
 
-def _own_convolution(layer: conv.Convolution, x: Shape) -> list[Part]:
+def _own_convolution(layer: conv.Convolution, x: Shape) -> Call:
     kernel, strides, dilations, _, _ = zip(*layer.windows(x), strict=True)
     filters, groups = layer.grouping(x)
     keys = {"kernel": kernel, "stride": strides, "dilation": dilations, "groups": groups}
     args = filters, *starmap(Arg, keys.items()), Arg("bias", layer.bias)
     if isinstance(layer, conv.ConvTranspose):
-        cuts, extras = lowering.cuts_and_extras(layer, x)
-        made = Part(call("TransposedConv", *args, Arg("output_padding", extras)), has_weights=True)
-        return [made, Part(_crop(cuts), "crop")] if is_padded(cuts) else [made]
-    made = Part(call("StridedDilatedConv", *args), has_weights=True)
-    pads = lowering.margins(layer, x)
-    return [Part(_pad(pads, layer.padding_mode), "pad"), made] if is_padded(pads) else [made]
+        return call("TransposedConv", *args, Arg("output_padding", cuts_and_extras(layer, x)[1]))
+    return call("StridedDilatedConv", *args)
 
 
-def _convolution(layer: conv.Convolution, x: Shape, keys: Sequence[Arg], apart: bool) -> list[Part]:
-    kernel, strides, dilations, _, _ = zip(*layer.windows(x), strict=True)
+def _steps(layer: conv.Convolution, x: Shape) -> list[Arg]:
+    _, strides, dilations, _, _ = zip(*layer.windows(x), strict=True)
+    return [Arg("strides", one_or_all(strides), 1), Arg("dilation_rate", one_or_all(dilations), 1)]
+
+
+def _convolution(layer: conv.Convolution, x: Shape) -> list[Part]:
+    if _is_beyond_keras(layer, x):
+        return [Part(_own_convolution(layer, x)), *_activated(layer)]
     filters, groups = layer.grouping(x)
-    window = (
-        one_or_all(kernel),
-        Arg("strides", one_or_all(strides), 1),
-        Arg("dilation_rate", one_or_all(dilations), 1),
-    )
+    window = one_or_all(window.kernel for window in layer.windows(x)), *_steps(layer, x)
     if isinstance(layer, conv.ConvTranspose):
-        padding, cuts = _transposed_padding(layer, x, apart)
+        padding, cuts = _transposed_padding(layer, x)
         head = f"layers.Conv{x.spatial_rank}DTranspose"
-        made = Part(call(head, filters, *window, *padding, *keys), has_weights=True)
-        return [made, Part(_crop(cuts), "crop")] if is_padded(cuts) else [made]
-    pads = lowering.margins(layer, x)
-    word = "valid"
-    if layer.padding_mode == "zeros" and not apart:
-        word = _padding_word(layer.windows(x), x, pads, causal=layer.type == "conv")
-    keys = [Arg("padding", word, "valid"), *keys]
+        return [Part(call(head, filters, *window, *padding, *_ending(layer))), *_cropped(cuts)]
+    keys = [Arg("padding", _convolution_word(layer, x), "valid"), *_ending(layer)]
     if isinstance(layer, conv.DepthwiseConv) and x.spatial_rank < 3:
         multiplier = Arg("depth_multiplier", layer.multiplier, 1)
-        layer_call = call(f"layers.DepthwiseConv{x.spatial_rank}D", *window, multiplier, *keys)
-    else:
-        layer_call = call(
-            f"layers.Conv{x.spatial_rank}D", filters, *window, Arg("groups", groups, 1), *keys
-        )
-    made = Part(layer_call, has_weights=True)
-    if word == "valid" and is_padded(pads):
-        return [Part(_pad(pads, layer.padding_mode), "pad"), made]
-    return [made]
+        return [Part(call(f"layers.DepthwiseConv{x.spatial_rank}D", *window, multiplier, *keys))]
+    head = f"layers.Conv{x.spatial_rank}D"
+    return [Part(call(head, filters, *window, Arg("groups", groups, 1), *keys))]
+
+
+def _cropped(cuts: Sequence[Pair]) -> list[Part]:
+    return [Part(_crop(cuts), "crop")] if is_padded(cuts) else []
+
+
+def _activated(layer: conv.Convolution) -> list[Part]:
+    if layer.activation == "identity":
+        return []
+    return [Part(call("layers.Activation", _BY_NAME[layer.activation]), "act")]
+
+
+def _convolution_of_tensors(node: Node, layer: conv.Convolution) -> list[Part]:
+    """A convolution that reads its weights, and so has no padding of its own."""
+    x = node.input_shapes[0]
+    weights = {name: Operand(number) for number, name in enumerate(node.borrowed, 1)}
+    made = call("ops.conv", Operand(0), weights["kernel"], *_steps(layer, x))
+    cuts: list[Pair] = []
+    if isinstance(layer, conv.ConvTranspose):
+        if _is_beyond_keras(layer, x):
+            message = "shares or reads weights, and Keras has no such operation with its settings"
+            raise lowering.Inexpressible(message, "weights_from", "give it weights of its own")
+        padding, cuts = _transposed_padding(layer, x)
+        kernel = call("ops.swapaxes", weights["kernel"], -1, -2)
+        made = call("ops.conv_transpose", Operand(0), kernel, *_steps(layer, x), *padding)
+    if layer.bias:
+        made = call("ops.add", made, weights["bias"])
+    return [Part(made), *_cropped(cuts), *_activated(layer)]
+
+
+def _convolution_word(layer: conv.Convolution, x: Shape) -> str:
+    return _padding_word(layer.windows(x), x, margins(layer, x), causal=layer.type == "conv")
 
 
 def _padding_word(
@@ -301,17 +387,19 @@ def _padding_word(
     return "valid"
 
 
-def _transposed_padding(
-    layer: conv.ConvTranspose, x: Shape, apart: bool
-) -> tuple[list[Arg], list[Pair]]:
-    """The layer's arguments, and what is left to crop."""
-    windows, margins = layer.windows(x), lowering.transposed_margins(layer, x)
-    same = [window._replace(padding="same").trims() for window in windows]
+def _is_same(layer: conv.ConvTranspose, x: Shape) -> bool:
+    """Whether the layer cuts what Keras's "same" does."""
+    cuts = transposed_margins(layer, x)
+    same = [window._replace(padding="same").trims() for window in layer.windows(x)]
     # On PyTorch, Keras 3.10 misplaces a "same" that cuts more from one end than from the other.
-    is_even = all(before == after for before, after in same)
-    if is_padded(margins) and margins == same and is_even and not apart:
+    return is_padded(cuts) and cuts == same and all(before == after for before, after in same)
+
+
+def _transposed_padding(layer: conv.ConvTranspose, x: Shape) -> tuple[list[Arg], list[Pair]]:
+    """The layer's arguments, and what is left to crop."""
+    if _is_same(layer, x):
         return [Arg("padding", "same")], []
-    cuts, extras = lowering.cuts_and_extras(layer, x)
+    cuts, extras = cuts_and_extras(layer, x)
     unasked = _unasked_rows(layer, x)
     if 0 not in extras:
         return [Arg("output_padding", one_or_all(extras), one_or_all(unasked))], cuts
@@ -334,23 +422,32 @@ def _pool_call(layer: Layer, x: Shape, windows: Sequence[Window], word: str) -> 
     return call(f"layers.{_pooling(layer, x)}", kernel, *keys)
 
 
-def _pool(layer: pool.Pool, x: Shape) -> list[Part]:
-    """Keras has only "valid" and "same", and ignores the padding of "same"."""
-    windows = layer.windows(x)
-    kernel, strides, dilations, _, _ = zip(*windows, strict=True)
-    keys = Arg("kernel", kernel), Arg("stride", strides)
-    zeros, ignored = lowering.pool_margins(layer, x)
-    parts = [Part(_pad(zeros), "pad")] if is_padded(zeros) else []
-    dilated = max(dilations) > 1
+def _pool_word(layer: pool.Pool, x: Shape) -> str:
+    windows, (zeros, ignored) = layer.windows(x), pool_margins(layer, x)
+    if is_padded(zeros) or any(window.dilation > 1 for window in windows):
+        return "valid"
     # On PyTorch, a 3D mean refuses an input smaller than its kernel, even under "same".
-    small = (
-        isinstance(layer, pool.AvgPool) and x.spatial_rank == 3 and any(map(lt, x.spatial, kernel))
-    )
-    word = "valid" if parts or dilated or small else _padding_word(windows, x, ignored)
+    is_small = any(n < window.kernel for n, window in zip(x.spatial, windows, strict=True))
+    if is_small and isinstance(layer, pool.AvgPool) and x.spatial_rank == 3:
+        return "valid"
+    return _padding_word(windows, x, ignored)
+
+
+def _pool(layer: pool.Pool | pool.GlobalPool | pool.AdaptivePool, x: Shape, y: Shape) -> Call:
+    if isinstance(layer, pool.GlobalPool):
+        return call(f"layers.Global{_pooling(layer, x)}", Arg("keepdims", layer.keep_dims, False))
+    if isinstance(layer, pool.AdaptivePool):
+        even = list(filter(None, map(lowering.even_windows, x.spatial, y.spatial)))
+        if len(even) == x.spatial_rank:
+            return _pool_call(layer, x, [Window(*window) for window in even], "valid")
+        # Keras has layers for this only from 3.13.
+        head = "AdaptiveMean" if layer.type == "adaptive_avg_pool" else "AdaptiveMax"
+        return call(head, Arg("size", y.spatial))
+    kernel, strides, dilations, _, _ = zip(*layer.windows(x), strict=True)
+    keys = Arg("kernel", kernel), Arg("stride", strides)
+    word, ignored = _pool_word(layer, x), pool_margins(layer, x).ignored
+    if max(dilations) > 1:
+        return call("DilatedMaxPool", *keys, Arg("dilation", dilations))
     if word == "valid" and is_padded(ignored):
-        if isinstance(layer, pool.AvgPool):
-            return [*parts, Part(call("PaddedMean", *keys, Arg("padding", tuple(ignored))))]
-        parts.append(Part(_pad(ignored, value=-math.inf), "pad"))
-    if dilated:
-        return [*parts, Part(call("DilatedMaxPool", *keys, Arg("dilation", dilations)))]
-    return [*parts, Part(_pool_call(layer, x, windows, word))]
+        return call("PaddedMean", *keys, Arg("padding", tuple(ignored)))
+    return _pool_call(layer, x, layer.windows(x), word)

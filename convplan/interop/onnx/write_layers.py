@@ -3,15 +3,18 @@
 import math
 from collections.abc import Sequence
 
-from onnx import TensorProto
-
 from convplan.geometry import Dims, Pair, Shape
+from convplan.graph.nodes import Node
 from convplan.interop import lowering
-from convplan.interop.lowering import Inexpressible, is_padded
+from convplan.interop.lowering import Inexpressible
+from convplan.interop.onnx.write_functions import write_function
 from convplan.interop.onnx.write_graph import GraphWriter
+from convplan.interop.onnx.write_recurrent import recurrent
 from convplan.interop.onnx.write_resize import upsample
-from convplan.layers import Layer, activation, conv, dense, merge, norm, pool, reshape, resize
-from convplan.planner.plan import PlannedLayer
+from convplan.layers import activation, conv, dense, norm, pool, reshape, resize
+from convplan.layers.recurrent import Recurrent
+from convplan.rewrite.lower import shape_of
+from convplan.rewrite.lower_pads import cuts_and_extras, is_padded, margins, pool_margins
 
 _ACTIVATIONS = {
     "relu": "Relu",
@@ -26,35 +29,76 @@ _ACTIVATIONS = {
     "softmax": "Softmax",
     "log_softmax": "LogSoftmax",
 }
-_MERGES = {"add": "Add", "average": "Add", "subtract": "Sub", "multiply": "Mul", "maximum": "Max"}
 _PADS = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
-_END = 2**63 - 1
 _MOST_WINDOWS = 1024
+_LACKING = (
+    "attention", "dot_product_attention", "average", "variance", "normalize", "rms_norm",
+    "channel_shuffle", "pixel_unshuffle", "unfold", "fold", "roll", "overwrite",
+)  # fmt: skip
 
 
-def lower(g: GraphWriter, layer: PlannedLayer, tokens: set[str]) -> None:
-    inputs, y = g.begin(layer), layer.output
-    for role, settings, x in lowering.stages(layer):
-        match settings:
-            case activation.Activation():
-                _activation(g, settings, x, main=not role)
-            case merge.Elementwise():
-                _elementwise(g, settings, inputs, layer.input_shapes, y)
-            case merge.Concat():
-                g.node("Concat", *inputs, axis=lowering.position(settings.axis, x, True), main=True)
-            case dense.Embedding():
-                if layer.from_[0] not in tokens:
-                    g.then("Squeeze", g.integers([1]))
-                    g.then("Cast", to=TensorProto.INT64)
-                table = g.weight("table", (settings.vocabulary, settings.dim), 1)
-                g.node("Gather", table, g.last, main=True)
-                _transpose(g, lowering.to_last(1, x.spatial_rank + 2)[1])
-            case _:
-                _layer(g, settings, x, y)
-    g.end()
+# What the lowering asks
 
 
-def _layer(g: GraphWriter, layer: Layer, x: Shape, y: Shape) -> None:
+def pads_itself(node: Node) -> bool:
+    layer, x = node.layer, node.input_shapes[0]
+    if isinstance(layer, conv.Convolution):
+        return layer.padding_mode == "zeros"
+    if not isinstance(layer, pool.Pool):
+        return False
+    zeros, ignored = pool_margins(layer, x)
+    if isinstance(layer, pool.AvgPool):
+        return not (is_padded(zeros) and is_padded(ignored))
+    # onnxruntime wants the padding below the kernel, whatever the dilation.
+    return all(max(pair) < w.kernel for pair, w in zip(ignored, layer.windows(x), strict=True))
+
+
+def must_separate(node: Node) -> bool:
+    return node.type == "rms_norm"
+
+
+def can_share(node: Node, owner: Node) -> bool:
+    """The shape of an initializer may depend on the rank of the layer's input."""
+    is_same_rank = node.input_shapes[0].spatial_rank == owner.input_shapes[0].spatial_rank
+    return not must_separate(node) and (is_same_rank or node.type not in ("scale", "prelu"))
+
+
+def lacks(node: Node) -> bool:
+    layer, x = node.layer, node.input_shapes[0]
+    if isinstance(layer, reshape.PixelShuffle):
+        return x.spatial_rank != 2
+    if isinstance(layer, resize.Upsample):
+        return (layer.mode == "cubic" or layer.antialias) and x.spatial_rank != 2
+    return node.type in _LACKING
+
+
+# Nodes
+
+
+def write(g: GraphWriter, node: Node) -> None:
+    inputs, layer = g.begin(node), node.layer
+    match layer:
+        case activation.Activation():
+            _activation(g, layer, node.input_shapes[0])
+        case norm.Channelwise():
+            _channelwise(g, layer, node.input_shapes[0])
+        case conv.Projection() | pool.Pool() | pool.GlobalPool() | pool.AdaptivePool():
+            _windowed(g, node)
+        case resize.Resize():
+            _resize(g, node)
+        case dense.Embedding():
+            table = g.weight("table", (layer.vocabulary, layer.dim))
+            g.node("Gather", table, inputs[0], main=True)
+        case Recurrent():
+            recurrent(g, node, layer, inputs)
+        case _:
+            write_function(g, node, inputs)
+    if len(node.outputs) == 1:  # a layer with several has named each
+        g.end(node.output)
+
+
+def _windowed(g: GraphWriter, node: Node) -> None:
+    layer, x = node.layer, node.input_shapes[0]
     match layer:
         case conv.Convolution():
             _convolution(g, layer, x)
@@ -62,8 +106,13 @@ def _layer(g: GraphWriter, layer: Layer, x: Shape, y: Shape) -> None:
             _dense(g, layer, x)
         case pool.Pool():
             _pool(g, layer, x)
-        case pool.GlobalPool() | pool.AdaptivePool():
-            _adaptive(g, "AveragePool" if "avg" in layer.type else "MaxPool", x, y)
+        case _:
+            op = "AveragePool" if "avg" in node.type else "MaxPool"
+            _adaptive(g, op, x, shape_of(node.output))
+
+
+def _channelwise(g: GraphWriter, layer: norm.Channelwise, x: Shape) -> None:
+    match layer:
         case norm.Norm():
             _norm(g, layer, x)
         case norm.LocalResponseNorm():
@@ -80,39 +129,17 @@ def _layer(g: GraphWriter, layer: Layer, x: Shape, y: Shape) -> None:
             g.then("Mul", g.floats(*scale), main=True)
             if layer.offset:
                 g.then("Add", g.floats(*offset))
-        case reshape.Flatten() | reshape.Reshape() | reshape.Permute():
-            moves = lowering.moves(layer, x, y, first=True)
-            for move in moves:
-                if move.order:
-                    g.then("Transpose", perm=move.order, main=len(moves) == 1)
-                else:
-                    _reshape(g, move.sizes, main=True)
-            if not moves:
-                g.then("Identity", main=True)
-        case reshape.Dropout() if layer.rate < 1:  # ONNX has no rate of 1
-            g.then("Dropout", g.floats(layer.rate), main=True)
-        case reshape.Identity():
-            g.then("Identity", main=True)
-        case reshape.Slice():
-            axis = lowering.position(layer.axis, x, True)
-            stop = _END if layer.stop is None else layer.stop
-            bounds = [g.integers([value]) for value in (layer.start, stop, axis, layer.step)]
-            g.then("Slice", *bounds, main=True)
-        case reshape.ChannelShuffle():
-            _reshape(g, (layer.groups, x.channels // layer.groups, *x.spatial))
-            _transpose(g, (0, 2, 1, *range(3, x.spatial_rank + 3)))
-            _reshape(g, lowering.sizes(y, True), main=True)
-        case reshape.PixelShuffle() if x.spatial_rank == 2:
-            g.then("DepthToSpace", blocksize=layer.scale, mode="CRD", main=True)
-        case reshape.PixelShuffle():
-            _reshape(g, (y.channels, *[layer.scale] * x.spatial_rank, *x.spatial))
-            _transpose(
-                g,
-                (0, 1, *(i for a in range(2, x.spatial_rank + 2) for i in (a + x.spatial_rank, a))),
-            )
-            _reshape(g, lowering.sizes(y, True), main=True)
+
+
+def _resize(g: GraphWriter, node: Node) -> None:
+    layer, x, y = node.layer, node.input_shapes[0], shape_of(node.output)
+    match layer:
         case resize.Pad():
-            _pad(g, layer.margins(x, y), layer.mode, layer.value, main=True)
+            pads = layer.margins_by_position(x, y)
+            sides = g.integers(_sides([pads.get(p, (0, 0)) for p in range(len(x.dims))]))
+            is_filled = layer.mode == "zeros" and layer.value
+            fill = [g.constant(layer.value, node.output.dtype)] if is_filled else []
+            g.then("Pad", sides, *fill, mode=_PADS[layer.mode], main=True)
         case resize.Crop():
             starts = [before for before, _ in layer.margins(x, y)]
             stops = [start + n for start, n in zip(starts, y.spatial, strict=True)]
@@ -121,8 +148,6 @@ def _layer(g: GraphWriter, layer: Layer, x: Shape, y: Shape) -> None:
             )
         case resize.Upsample():
             upsample(g, layer, x, y)
-        case _:
-            raise lowering.no_mapping(layer)
 
 
 def _per_channel(x: Shape) -> Dims:
@@ -134,70 +159,34 @@ def _sides(pads: Sequence[Pair]) -> list[int]:
     return [pair[side] for side in (0, 1) for pair in pads]
 
 
-def _transpose(g: GraphWriter, order: Dims) -> None:
-    if list(order) != sorted(order):
-        g.then("Transpose", perm=order)
+def _reshape(g: GraphWriter, sizes: Dims) -> None:
+    g.then("Reshape", g.integers([0, *sizes]))  # 0 keeps the batch size
 
 
-def _reshape(g: GraphWriter, sizes: Dims, main: bool = False) -> None:
-    if len(sizes) == 1:
-        g.then("Flatten", main=main)
-    else:
-        g.then("Reshape", g.integers([0, *sizes]), main=main)  # 0 keeps the batch size
-
-
-def _pad(
-    g: GraphWriter, pads: Sequence[Pair], mode: str = "zeros", value: float = 0, main: bool = False
-) -> None:
-    fill = [g.floats(value)] if mode == "zeros" and value else []
-    g.then("Pad", g.integers(_sides([(0, 0), (0, 0), *pads])), *fill, mode=_PADS[mode], main=main)
-
-
-def _activation(g: GraphWriter, layer: activation.Activation, x: Shape, main: bool) -> None:
+def _activation(g: GraphWriter, layer: activation.Activation, x: Shape) -> None:
     match layer:
         case activation.Softmax():
-            axis = lowering.position(layer.axis, x, True)
-            g.then(_ACTIVATIONS[layer.type], axis=axis, main=main)
+            g.then(_ACTIVATIONS[layer.type], axis=layer.axis, main=True)
         case activation.Clip():
             bounds = ["" if b is None else g.floats(b) for b in (layer.min, layer.max)]
-            g.then("Clip", *bounds, main=main)
+            g.then("Clip", *bounds, main=True)
         case activation.LeakyRelu():
-            g.then("LeakyRelu", alpha=layer.slope, main=main)
+            g.then("LeakyRelu", alpha=layer.slope, main=True)
         case activation.Elu():
-            g.then("Elu", alpha=layer.alpha, main=main)
+            g.then("Elu", alpha=layer.alpha, main=True)
         case activation.Gelu():
-            g.then("Gelu", approximate="tanh" if layer.approximate else "none", main=main)
+            g.then("Gelu", approximate="tanh" if layer.approximate else "none", main=True)
         case activation.Hardsigmoid():
-            g.then("HardSigmoid", alpha=layer.slope, main=main)
+            g.then("HardSigmoid", alpha=layer.slope, main=True)
         case activation.Prelu():
-            shapes = {"one": (1,), "channel": _per_channel(x), "value": lowering.sizes(x, True)}
-            g.then("PRelu", g.weight("slope", shapes[layer.slopes]), main=main)
+            shapes = {"one": (1,), "channel": _per_channel(x), "value": x.dims[1:]}
+            g.then("PRelu", g.weight("slope", shapes[layer.slopes]), main=True)
         case activation.Activation(type="relu6"):
-            g.then("Clip", g.floats(0), g.floats(6), main=main)
+            g.then("Clip", g.floats(0), g.floats(6), main=True)
         case activation.Activation(type="silu"):
-            g.node("Mul", g.last, g.then("Sigmoid"), main=main)
+            g.node("Mul", g.last, g.then("Sigmoid"), main=True)
         case _:
-            g.then(_ACTIVATIONS[layer.type], main=main)
-
-
-def _elementwise(
-    g: GraphWriter,
-    layer: merge.Elementwise,
-    inputs: Sequence[str],
-    shapes: Sequence[Shape],
-    y: Shape,
-) -> None:
-    operands = [
-        name
-        if x.spatial_rank == y.spatial_rank
-        else g.node("Unsqueeze", name, g.integers(range(2, y.spatial_rank + 2)))
-        for name, x in zip(inputs, shapes, strict=True)
-    ]
-    g.last = operands[0]
-    for number, operand in enumerate(operands[1:], 2):
-        g.then(_MERGES[layer.type], operand, main=number == len(operands))
-    if layer.type == "average":
-        g.then("Div", g.floats(len(operands)))
+            g.then(_ACTIVATIONS[layer.type], main=True)
 
 
 def _convolution(g: GraphWriter, layer: conv.Convolution, x: Shape) -> None:
@@ -211,49 +200,46 @@ def _convolution(g: GraphWriter, layer: conv.Convolution, x: Shape) -> None:
                 "output_padding",
                 "lower output_padding, and add the rows with a pad layer",
             )
-        op, shape = "ConvTranspose", (x.channels, filters // groups, *kernel)
-        pads, keys["output_padding"] = lowering.cuts_and_extras(layer, x)
+        op, (pads, keys["output_padding"]) = "ConvTranspose", cuts_and_extras(layer, x)
+        weights = [g.weight("kernel", (x.channels, filters // groups, *kernel))]
+        if not g.layer.shares and g.layer.borrowed:
+            weights = [_as_transposed_kernel(g, weights[0], groups, filters // groups, kernel)]
     else:
-        op, shape = "Conv", (filters, x.channels // groups, *kernel)
-        pads = lowering.margins(layer, x)
-        if layer.padding_mode != "zeros" and is_padded(pads):
-            _pad(g, pads, layer.padding_mode)
-            pads = [(0, 0)] * x.spatial_rank
-    weights = [g.weight("kernel", shape, x.channels // groups * math.prod(kernel))]
+        op, pads = "Conv", margins(layer, x)
+        weights = [g.weight("kernel", (filters, x.channels // groups, *kernel))]
     if layer.bias:
         weights.append(g.weight("bias", (filters,)))
     g.then(op, *weights, pads=_sides(pads), main=True, **keys)
 
 
+def _as_transposed_kernel(g: GraphWriter, tensor: str, groups: int, each: int, kernel: Dims) -> str:
+    """From (filters, channels of a group, …) to (channels, filters of a group, …)."""
+    x = g.last
+    g.node("Reshape", tensor, g.integers([groups, each, -1, math.prod(kernel)]))
+    g.then("Transpose", perm=(0, 2, 1, 3))
+    tensor = g.then("Reshape", g.integers([-1, each, *kernel]))
+    g.last = x
+    return tensor
+
+
 def _dense(g: GraphWriter, layer: dense.Dense, x: Shape) -> None:
-    kernel = g.weight("kernel", (layer.features(x), layer.units), layer.features(x))
+    kernel = g.weight("kernel", (x.dims[-1], layer.units))
     bias = [g.weight("bias", (layer.units,))] if layer.bias else []
-    if not x.spatial_rank:
+    if len(x.dims) == 2:
         g.then("Gemm", kernel, *bias, main=True)
         return
-    there, back = lowering.to_last(
-        lowering.position(layer.axis or "C", x, True), x.spatial_rank + 2
-    )
-    _transpose(g, there)
     g.then("MatMul", kernel, main=True)
     if bias:
         g.then("Add", *bias)
-    _transpose(g, back)
 
 
 def _pool(g: GraphWriter, layer: pool.Pool, x: Shape) -> None:
     kernel, strides, dilations, _, _ = zip(*layer.windows(x), strict=True)
     keys = {"kernel_shape": kernel, "strides": strides}
-    zeros, ignored = lowering.pool_margins(layer, x)
+    zeros, ignored = pool_margins(layer, x)
     if isinstance(layer, pool.MaxPool):
-        # onnxruntime wants the padding below the kernel, whatever the dilation.
-        if any(max(pair) >= k for pair, k in zip(ignored, kernel, strict=True)):
-            _pad(g, ignored, value=-math.inf)
-            ignored = zeros
         g.then("MaxPool", pads=_sides(ignored), dilations=dilations, main=True, **keys)
     elif is_padded(ignored):
-        if is_padded(zeros):
-            _pad(g, zeros)
         g.then("AveragePool", pads=_sides(ignored), main=True, **keys)
     else:
         g.then("AveragePool", pads=_sides(zeros), count_include_pad=1, main=True, **keys)
@@ -289,7 +275,7 @@ def _adaptive(g: GraphWriter, op: str, x: Shape, y: Shape) -> None:
 
 
 def _norm(g: GraphWriter, layer: norm.Norm, x: Shape) -> None:
-    shape = (x.channels,)
+    shape = layer.weight_shape(x)
 
     def array(key: str, learned: bool, value: float) -> str:
         return g.weight(key, shape) if learned else g.filled(shape, value)
@@ -306,15 +292,12 @@ def _norm(g: GraphWriter, layer: norm.Norm, x: Shape) -> None:
     elif isinstance(layer, norm.InstanceNorm):
         g.then("InstanceNormalization", *arrays, epsilon=layer.epsilon, main=True)
     else:
-        there, back = lowering.to_last(1, x.spatial_rank + 2)
-        _transpose(g, there)
-        g.then("LayerNormalization", *arrays, epsilon=layer.epsilon, main=True)
-        _transpose(g, back)
+        g.then("LayerNormalization", *arrays, axis=-len(shape), epsilon=layer.epsilon, main=True)
 
 
 def _lrn(g: GraphWriter, layer: norm.LocalResponseNorm, x: Shape) -> None:
     """onnxruntime's LRN takes only 2D maps, odd sizes and positive constants."""
-    sizes, positions = lowering.sizes(x, True), math.prod(x.spatial)
+    sizes, positions = x.dims[1:], math.prod(x.spatial)
     if layer.size % 2 and min(layer.alpha, layer.beta) > 0:
         if x.spatial_rank != 2:
             _reshape(g, (x.channels, positions, 1))

@@ -13,12 +13,23 @@ _MOST_LISTED_ROWS = 2**20
 
 
 def upsample(g: GraphWriter, layer: Upsample, x: Shape, y: Shape) -> None:
+    mixing = "align_corners" if layer.align_corners else "half_pixel"
     mode, coordinates, rounding = {
         "nearest": ("nearest", "asymmetric", "floor"),
         "nearest_exact": ("nearest", "half_pixel", "round_prefer_ceil"),
-        "linear": ("linear", "align_corners" if layer.align_corners else "half_pixel", None),
+        "linear": ("linear", mixing, None),
+        "cubic": ("cubic", mixing, None),
     }[layer.mode]
-    keys = {"mode": mode, "coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+    keys: dict[str, Any] = {
+        "mode": mode,
+        "coordinate_transformation_mode": coordinates,
+        "nearest_mode": rounding,
+    }
+    if layer.antialias and layer.align_corners:
+        message = "has antialias with align_corners, which ONNX defines otherwise than PyTorch"
+        raise lowering.Inexpressible(message, "antialias", "leave out one of the two")
+    if layer.antialias:
+        keys |= {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5}
     if whole := lowering.whole_factors(layer, x, y):
         g.then("Resize", "", g.floats([1, 1, *whole]), main=True, **keys)
         return

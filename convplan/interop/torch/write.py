@@ -1,25 +1,44 @@
 """A plan as PyTorch source: a class for the network, and one for each block."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby
 
 from convplan.interop import lowering, source
 from convplan.interop.naming import Names, class_name
-from convplan.interop.source import INDENT, REQUIRED, Arg, Call, Code, bare, call, lines
-from convplan.interop.torch.write_blocks import BLOCK, SEQUENTIAL, Body, Holder, Step, network
+from convplan.interop.source import INDENT, REQUIRED, Arg, Assignment, Call, Code, bare, call, lines
+from convplan.interop.torch import write_layers
+from convplan.interop.torch.write_blocks import (
+    BLOCK,
+    MODULE_LIST,
+    SEQUENTIAL,
+    Body,
+    Holder,
+    Step,
+    network,
+)
 from convplan.interop.torch.write_classes import Template, templates
 from convplan.interop.torch.write_helpers import HELPERS
-from convplan.interop.torch.write_layers import lower
+from convplan.interop.torch.write_statements import BUFFER, statements
 from convplan.planner.plan import Plan
 
-_IMPORTS = ({"functools": "import "}, {"torch": "import ", "nn": "from torch import "})
+TARGET = lowering.Target(
+    channels_first=True,
+    pads_itself=write_layers.pads_itself,
+    can_share=write_layers.can_share,
+    must_separate=write_layers.must_separate,
+    lacks=write_layers.lacks,
+)
+_IMPORTS = (
+    {"functools": "import "},
+    {"torch": "import ", "nn": "from torch import ", "F": "from torch.nn import functional as "},
+)
 _METHOD = INDENT * 2
 
 
 def write_torch(plan: Plan) -> str:
-    tokens = lowering.token_inputs(plan)
-    body, holders = network(plan, lowering.lower_all(plan, lambda layer: lower(layer, tokens)))
-    names = Names(HELPERS, separator="V")
+    lowered = lowering.lower(plan, TARGET)
+    body, holders = network(lowered, lowering.write_each(lowered.layers(), statements))
+    names = Names([*HELPERS, "F"], separator="V")
     name = names.take(class_name(plan.name))
     made: dict[Body, Call] = {}
     definitions = []
@@ -32,7 +51,7 @@ def write_torch(plan: Plan) -> str:
                 made[filled[use]] = Call(title, tuple(template.arguments(number)))
     definitions.append(_class(name, Template(_filled(body, made)), list(_ties(holders))))
     definitions.append(f"def build():\n{INDENT}return {name}()")
-    return source.module(plan, True, _IMPORTS, HELPERS, definitions)
+    return source.module(lowered, True, _IMPORTS, HELPERS, definitions)
 
 
 def _inner(body: Body) -> list[Body]:
@@ -72,26 +91,30 @@ def _filled(body: Body, made: dict[Body, Call]) -> Body:
     def fill(node: Call) -> Call:
         if node.head == BLOCK:
             return made[node.args[0].value]
-        if node.head != SEQUENTIAL:
+        if node.head == MODULE_LIST:
+            return call(MODULE_LIST, fill(node.args[0].value))
+        if node.head not in (SEQUENTIAL, "[]") or node.is_function:
             return node
         items: list[Call] = []
         for item, run in groupby(fill(arg.value) for arg in node.args):
             copies = len(list(run))
             loop = call("*{}\nfor _ in range({})", item, bare("copies", copies))
             items += [loop] if copies > 2 else [item] * copies
-        return call(SEQUENTIAL, *items)
+        return call(node.head, *items)
 
     return body._replace(steps=tuple(step._replace(call=fill(step.call)) for step in body.steps))
 
 
 def _ties(holders: Sequence[Holder]) -> Iterator[str]:
     """Share the weights of modules that stand in different classes, or differ in their settings."""
-    owners = {holder.weights: holder for holder in holders if holder.owns}
-    for path, weights, owns, part in holders:
-        if not owns:
-            owner = owners[weights]
-            for tail in [""] if part == owner.part else [f".{array}" for array in part.arrays]:
-                yield f"{_METHOD}self{path}{tail} = self{owner.path}{tail}"
+    owners = {holder.owner: holder for holder in holders if holder.owns}
+    for holder in holders:
+        if holder.owns:
+            continue
+        owner = owners[holder.owner]
+        tails = [""] if holder.call == owner.call else [f".{array}" for array in holder.arrays]
+        for tail in tails:
+            yield f"{_METHOD}self{holder.path}{tail} = self{owner.path}{tail}"
 
 
 def _class(name: str, template: Template, ties: Sequence[str] = ()) -> str:
@@ -120,10 +143,14 @@ def _is_switched(template: Template, step: Step) -> bool:
 
 def _attributes(template: Template) -> Iterator[str]:
     steps = template.body.steps
-    for flag in dict.fromkeys(template.flags[s.name] for s in steps if _is_switched(template, s)):
-        yield f"{_METHOD}self.{flag} = {flag}"
+    flags = [template.flags[step.name] for step in steps if _is_switched(template, step)]
+    for name in dict.fromkeys([*template.kept, *flags]):
+        yield f"{_METHOD}self.{name} = {name}"
     for step in steps:
         if step.call.is_function:
+            continue
+        if step.call.head == BUFFER:
+            yield from lines(_METHOD, call(BUFFER, step.name, *step.call.args))
             continue
         indent = _METHOD
         if step.name in template.flags:
@@ -134,23 +161,32 @@ def _attributes(template: Template) -> Iterator[str]:
 
 
 def _forward(template: Template) -> Iterator[str]:
-    _, inputs, steps, outputs, _ = template.body
-    names = source.variables(
-        {name: name for name in inputs}, [(s.name, s.name, s.operands) for s in steps], outputs
-    )
+    body = template.body
+    steps = [step for step in body.steps if step.runs]
+    given: dict[Hashable, str] = {name: name for name in body.inputs}
+    given |= {s.name: f"self.{s.name}" for s in body.steps if not s.runs}
+    assignments = [Assignment({r: r for r in step.results}, step.operands) for step in steps]
+    names = source.variables(given, assignments, body.outputs)
     for step in steps:
         operands = [names[tensor] for tensor in step.operands]
         if step.call.is_function:
             value = step.call.on(operands)
+        elif step.arguments:
+            value = Call(f"self.{step.name}", step.arguments).on(operands)
         else:
             value = call(f"self.{step.name}", *map(Code, operands))
-        is_result = step is steps[-1] and outputs == (step.name,)
-        target = "return " if is_result else f"{names[step.name]} = "
         if _is_switched(template, step):
             flag, passed = Code(template.flags[step.name]), Code(operands[0])
             value = call("{}\nif self.{}\nelse {}", value, flag, passed)
-        yield from lines(_METHOD + target, value)
-        if is_result:
+        if step is steps[-1] and body.outputs == step.results and not step.unpacking:
+            yield from lines(f"{_METHOD}return ", value)
             return
-    returned = [Code(names[tensor]) for tensor in outputs]
-    yield from lines(f"{_METHOD}return ", call(",\n".join(["{}"] * len(returned)), *returned))
+        results = [names[tensor] for tensor in step.results]
+        targets = step.unpacking.format(*results).replace("(_, _)", "_") or ", ".join(results)
+        yield from source.assigned(targets, value, _METHOD)
+    returned = [Code(names[tensor]) for tensor in body.outputs]
+    line = f"{_METHOD}return {', '.join(returned)}"
+    if len(line) <= source.WIDTH or len(returned) == 1:
+        yield line
+    else:
+        yield from lines(f"{_METHOD}return ", call("()", *returned))

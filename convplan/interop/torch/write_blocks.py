@@ -1,22 +1,25 @@
-"""From a plan's flat list of layers back to modules within modules."""
+"""From a graph's flat list of layers back to modules within modules."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from convplan.graph.nodes import Group
-from convplan.interop.lowering import output_tensors
+from convplan.graph.nodes import Group, Node, Value
+from convplan.interop.lowering import Lowered
 from convplan.interop.naming import Names, identifier
-from convplan.interop.source import Call, Code, bare, call
-from convplan.interop.torch.write_layers import Part
-from convplan.planner.plan import Plan, PlannedLayer
+from convplan.interop.source import Arg, Call, Code, Operand, as_list, bare, call
+from convplan.interop.torch.write_statements import Statement
+from convplan.rewrite.lower import shape_of
 
 SEQUENTIAL = "nn.Sequential"
+MODULE_LIST = "nn.ModuleList"
 BLOCK = "{} "
 """The head of a call whose one argument is a Body, until that has a class."""
 
 RESERVED = """
-    self super x out torch nn functools range float
+    self super x out torch nn F functools without with_single_bias by_direction side_by_side
+    range float
     T_destination add_module apply bfloat16 buffers call_super_init children compile cpu cuda double
     dump_patches eval extra_repr forward get_buffer get_extra_state get_parameter get_submodule half
     ipu load_state_dict modules mtia named_buffers named_children named_modules named_parameters
@@ -30,11 +33,20 @@ RESERVED = """
 
 
 class Step(NamedTuple):
-    """A line of `forward`. Its name is that of its module and of its result."""
+    """A statement in a class. Its name is that of its module, and its tensors have local names."""
 
     name: str
     call: Call
     operands: tuple[str, ...]
+    results: tuple[str, ...]
+    arguments: tuple[Arg, ...]
+    unpacking: str
+    runs: bool
+
+    @property
+    def can_be_skipped(self) -> bool:
+        """True if passing its first operand on could stand for it."""
+        return bool(self.operands) and len(self.results) == 1 and not self.unpacking
 
 
 class Body(NamedTuple):
@@ -44,116 +56,179 @@ class Body(NamedTuple):
     inputs: tuple[str, ...]
     steps: tuple[Step, ...]
     outputs: tuple[str, ...]
-    channels: tuple[int, int] = (0, 0)  # of its first input and of its output
+    channels: tuple[int, int] = (0, 0)  # of its first input and of its first output
 
 
 class Holder(NamedTuple):
     """A module with weights."""
 
     path: str
-    weights: tuple[str, str]  # the layer that owns them, and their role in it
+    owner: Node  # the layer that owns them
     owns: bool
-    part: Part
+    call: Call
+    arrays: tuple[str, ...]  # the attributes that hold them
 
 
 class _Item(NamedTuple):
-    """A step that has no place in a class yet. Its tensors are named as in the whole network."""
+    """A statement that has no place in a class yet."""
 
     name: str
-    call: Call
-    operands: tuple[Hashable, ...]
-    result: Hashable
-    holders: tuple[Holder, ...]
+    statement: Statement
+    holders: Sequence[Holder] = ()
+    member: int | None = None  # the module that it calls of the list that came before it
+
+    @property
+    def is_module(self) -> bool:
+        """True for a module that is called with its operands, and returns its results."""
+        statement = self.statement
+        return statement.runs and not statement.call.is_function and not statement.arguments
+
+
+_ARRAYS = {"bias": "bias", "mean": "running_mean", "variance": "running_var"}
 
 
 def _under(prefix: str, holders: Sequence[Holder]) -> list[Holder]:
     return [holder._replace(path=prefix + holder.path) for holder in holders]
 
 
-def network(plan: Plan, parts: Mapping[str, Sequence[Part]]) -> tuple[Body, list[Holder]]:
-    items = list(_Tree(plan, parts).items(plan.layers, 0, ""))
-    names = list(map(identifier, plan.inputs)) if len(plan.inputs) > 1 else []
-    return _body("", list(plan.inputs), items, output_tensors(plan), names)
+def network(
+    lowered: Lowered, statements: Mapping[Node, Sequence[Statement]]
+) -> tuple[Body, list[Holder]]:
+    inputs, outputs = lowered.graph.inputs, list(lowered.outputs().values())
+    items = list(_Tree(statements, outputs).items(list(statements), 0, ""))
+    return _body("", {x: identifier(x.name) for x in inputs}, items, outputs)
 
 
 class _Tree:
-    def __init__(self, plan: Plan, parts: Mapping[str, Sequence[Part]]) -> None:
-        self.parts = parts
-        self.tensors = plan.tensors
-        self.shapes = {**plan.inputs, **{layer.name: layer.output for layer in plan.layers}}
-        self.index = {layer.name: index for index, layer in enumerate(plan.layers)}
-        self.last_read = {name: self.index[one.name] for one in plan.layers for name in one.from_}
-        self.last_read |= dict.fromkeys(output_tensors(plan), len(plan.layers))
+    def __init__(
+        self, statements: Mapping[Node, Sequence[Statement]], outputs: Sequence[Value]
+    ) -> None:
+        self.statements = statements
+        self.reads: Counter[Hashable] = Counter(outputs)
+        for own in statements.values():
+            self.reads.update(tensor for statement in own for tensor in statement.operands)
 
-    def items(self, layers: Sequence[PlannedLayer], level: int, prefix: str) -> Iterator[_Item]:
-        for groups, run in groupby(layers, lambda layer: layer.parents[level : level + 1]):
-            if groups:
-                yield from self.group(groups[0], list(run), level + 1, prefix)
+    def items(self, nodes: Sequence[Node], level: int, prefix: str) -> Iterator[_Item]:
+        for groups, run in groupby(nodes, lambda node: node.scope.groups[level : level + 1]):
+            if not groups:
+                for node in run:
+                    yield from self.layer(node, node.name.removeprefix(prefix))
+            elif groups[0].copies is None:
+                yield self.block(groups[0], list(run), level + 1, prefix)
             else:
-                for layer in run:
-                    yield from self.layer(layer, layer.name.removeprefix(prefix))
+                yield from self.repeat(groups[0], list(run), level + 1, prefix)
 
-    def layer(self, layer: PlannedLayer, name: str) -> Iterator[_Item]:
-        parts = self.parts[layer.name]
-        operands: tuple[Hashable, ...] = layer.from_
-        for number, part in enumerate(parts, 1):
-            result = layer.name if number == len(parts) else (layer.name, number)
-            weights = layer.weights_from or layer.name, part.role
-            holders = (Holder("", weights, not layer.weights_from, part),) if part.arrays else ()
-            yield _Item(f"{name}_{part.role}", part.call, operands, result, holders)
-            operands = (result,)
+    def layer(self, node: Node, name: str) -> Iterator[_Item]:
+        first, *others = self.statements[node]
+        item = _Item(name, first)
+        if node.arrays() and first.runs and not first.call.is_function:
+            arrays = tuple(_ARRAYS.get(key, "weight") for key in node.arrays())
+            holder = Holder("", node.shares or node, not node.shares, first.call, arrays)
+            item = item._replace(holders=[holder])
+        yield item
+        for statement in others:
+            if self.reads[statement.results[0]]:
+                yield _Item(f"{name}_{statement.role}", statement)
+            else:
+                self.reads.subtract(statement.operands)
 
-    def group(
-        self, group: Group, layers: Sequence[PlannedLayer], level: int, prefix: str
+    def ends(self, items: Sequence[_Item]) -> tuple[list[Hashable], list[Hashable]]:
+        """What some statements read of the rest of the network, and what they give to it."""
+        inner = Counter(tensor for item in items for tensor in item.statement.operands)
+        made = {tensor: item for item in items for tensor in item.statement.results}
+        outputs = []
+        for tensor, item in made.items():
+            # A block's last use may have an output that nothing reads. It keeps its class so.
+            is_loose_end = not any(self.reads[result] for result in item.statement.results)
+            if self.reads[tensor] > inner[tensor] or is_loose_end:
+                outputs.append(tensor)
+        return [tensor for tensor in inner if tensor not in made], outputs
+
+    def block(self, group: Group, nodes: Sequence[Node], level: int, prefix: str) -> _Item:
+        items = list(self.items(nodes, level, group.name + "."))
+        inputs, outputs = self.ends(items)
+        # From here on the block counts as one reader of each of its inputs.
+        self.reads.subtract(tensor for item in items for tensor in item.statement.operands)
+        self.reads.update(inputs)
+        names = {tensor: f"x{number}" for number, tensor in enumerate(inputs, 1)}
+        body, holders = _body(group.type, names, items, outputs)
+        body = body._replace(channels=(_channels(inputs), _channels(outputs)))
+        statement = Statement(call(BLOCK, bare("", body)), tuple(inputs), tuple(outputs))
+        return _Item(group.name.removeprefix(prefix), statement, holders)
+
+    def repeat(
+        self, group: Group, nodes: Sequence[Node], level: int, prefix: str
     ) -> Iterator[_Item]:
-        """A block as a class and a repeat as a Sequential; else, their steps in line."""
-        name, result = group.name.removeprefix(prefix), self.tensors[group.name]
-        end, own = self.index[layers[-1].name], {layer.name for layer in layers}
-        sealed = result in own and all(self.last_read.get(n, 0) <= end for n in own - {result})
-        if sealed and group.copies is None:
-            inputs = list(dict.fromkeys(n for one in layers for n in one.from_ if n not in own))
-            items = list(self.items(layers, level, group.name + "."))
-            body, holders = _body(group.type, inputs, items, [result], [])
-            body = body._replace(
-                channels=(self.shapes[inputs[0]].channels, self.shapes[result].channels)
-            )
-            yield _Item(name, call(BLOCK, bare("", body)), tuple(inputs), result, tuple(holders))
-            return
-        items = list(self.items(layers, level, prefix))
-        chain = all(b.operands == (a.result,) for a, b in pairwise(items))
-        modules = all(len(item.operands) == 1 and not item.call.is_function for item in items)
-        if not (sealed and chain and modules and items[-1].result == result):
+        """A Sequential where the copies form a chain, or else a ModuleList if each is a module."""
+        name, items = group.name.removeprefix(prefix), list(self.items(nodes, level, prefix))
+        if not all(item.is_module and item.statement.operands for item in items):
             yield from items
             return
+        own = [item.statement for item in items]
         holders = [h for i, item in enumerate(items) for h in _under(f"[{i}]", item.holders)]
-        sequence = call(SEQUENTIAL, *(item.call for item in items))
-        yield _Item(name, sequence, items[0].operands, result, tuple(holders))
+        is_chain = all(b.operands == a.results for a, b in pairwise(own))
+        is_chain &= all(len(one.operands) == len(one.results) == 1 for one in own)
+        if is_chain and all(self.reads[one.results[0]] == 1 for one in own[:-1]):
+            sequence = call(SEQUENTIAL, *(one.call for one in own))
+            yield _Item(name, Statement(sequence, own[0].operands, own[-1].results), holders)
+            return
+        modules = call(MODULE_LIST, as_list(one.call for one in own))
+        yield _Item(name, Statement(modules, (), (), runs=False), holders)
+        for index, item in enumerate(items):
+            yield _Item(item.name, item.statement, member=index)
+
+
+def _channels(tensors: Sequence[Hashable]) -> int:
+    first = tensors[0] if tensors else None
+    return shape_of(first).channels if isinstance(first, Value) else 0
+
+
+def _result_names(name: str, results: Sequence[Hashable], names: Names) -> list[str]:
+    """A single result is called as its step is, and several by their own last names too."""
+    if len(results) == 1:
+        return [name]
+    wanted = []
+    for tensor in results:
+        own = tensor.name.rpartition(".")[2] if isinstance(tensor, Value) else "state"
+        wanted.append(identifier(f"{name}_{'output' if own == name else own}"))
+    return [names.take(one) for one in wanted]
 
 
 def _body(
-    block: str,
-    inputs: Sequence[str],
-    items: Sequence[_Item],
-    outputs: Sequence[str],
-    input_names: Sequence[str],
+    block: str, inputs: Mapping[Any, str], items: Sequence[_Item], outputs: Sequence[Hashable]
 ) -> tuple[Body, list[Holder]]:
     names = Names(RESERVED)
-    wanted = input_names or [f"x{number + 1}" for number in range(len(inputs))]
-    local: dict[Hashable, str] = {
-        tensor: names.take(name) if inputs[1:] else "x"
-        for tensor, name in zip(inputs, wanted, strict=True)
+    local = {
+        tensor: names.take(name) if len(inputs) > 1 else "x" for tensor, name in inputs.items()
     }
-    steps, holders = [], []
-    owners: dict[Hashable, str] = {}
+    steps, holders, last_list = [], [], ""
+    modules: dict[Hashable, str] = {}
     for item in items:
-        name = local[item.result] = names.take(identifier(item.name))
-        made, weights = item.call, tuple(holder.weights for holder in item.holders)
-        if (weights, made) in owners:  # the same weights in the same module: that module again
-            made = Call(f"self.{owners[weights, made]}{{}}", (bare("", Code()),))
+        name, statement = names.take(identifier(item.name)), item.statement
+        made, owners = statement.call, tuple(holder.owner for holder in item.holders)
+        if made.head == MODULE_LIST:
+            last_list = name
+        if item.member is not None:
+            given = map(Operand, range(len(statement.operands)))
+            made = call(f"self.{last_list}[{item.member}]", *given)
+        elif (owners, made) in modules:  # the same weights in the same module: that module again
+            made = Call(f"self.{modules[owners, made]}{{}}", (bare("", Code()),))
         else:
             holders += _under(f".{name}", item.holders)
-            if weights and set(weights) == {h.weights for h in item.holders if h.owns}:
-                owners[weights, made] = name
-        steps.append(Step(name, made, tuple(local[tensor] for tensor in item.operands)))
-    given, returned = (tuple(local[tensor] for tensor in group) for group in (inputs, outputs))
-    return Body(block, given, tuple(steps), returned), holders
+            if owners and set(owners) == {holder.owner for holder in item.holders if holder.owns}:
+                modules[owners, made] = name
+        results = _result_names(name, statement.results, names)
+        local.update(zip(statement.results, results, strict=True))
+        steps.append(
+            Step(
+                name=name,
+                call=made,
+                operands=tuple(local[tensor] for tensor in statement.operands),
+                results=tuple(results),
+                arguments=statement.arguments,
+                unpacking=statement.unpacking,
+                runs=statement.runs,
+            )
+        )
+    taken, returned = (tuple(local[tensor] for tensor in group) for group in (inputs, outputs))
+    return Body(block, taken, tuple(steps), returned), holders

@@ -3,6 +3,7 @@
 A use may lack steps of the class, as where a `when` was false; a flag then switches those off.
 """
 
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ class Template(NamedTuple):
     body: Body
     parameters: Sequence[Parameter] = ()
     flags: dict[str, str] = {}  # noqa: RUF012  # by the name of the step that each switches on
+    kept: Sequence[str] = ()  # the parameters that `forward` needs
 
     def arguments(self, use: int) -> Iterator[Arg]:
         in_place = True
@@ -42,9 +44,8 @@ class Template(NamedTuple):
 
 
 def _skeleton(made: Call) -> Call:
-    if made.is_function:  # its arguments are not those of a constructor
-        return made
-    return made.mapped(lambda arg: Arg(arg.key, None))
+    """The call without the values that may become parameters, which are those with a key."""
+    return made.mapped(lambda arg: Arg(arg.key, None) if arg.key else arg)
 
 
 def _align(use: Body, full: Body) -> Calls | None:
@@ -53,20 +54,20 @@ def _align(use: Body, full: Body) -> Calls | None:
     steps = iter(use.steps)
     step = next(steps, None)
     calls: Calls = []
-    for name, made, operands in full.steps:
-        if (
-            step
-            and (step.name, step.operands) == (name, tuple(meant[tensor] for tensor in operands))
-            and _skeleton(step.call) == _skeleton(made)
-        ):
-            meant[name] = name
+    for wanted in full.steps:
+        operands = tuple(meant[tensor] for tensor in wanted.operands)
+        like = wanted._replace(call=_skeleton(wanted.call), operands=operands)
+        if step and step._replace(call=_skeleton(step.call)) == like:
+            meant |= {tensor: tensor for tensor in step.results}
             calls.append(step.call)
             step = next(steps, None)
+        elif wanted.can_be_skipped:
+            meant[wanted.results[0]] = operands[0]
+            calls.append(_IDENTITY if wanted.call.head == FACTORY else None)
         else:
-            meant[name] = meant[operands[0]]
-            calls.append(_IDENTITY if made.head == FACTORY else None)
-    whole = step is None and use.inputs == full.inputs and meant[full.outputs[0]] == use.outputs[0]
-    return calls if whole else None
+            return None
+    outputs = tuple(meant[tensor] for tensor in full.outputs)
+    return calls if step is None and (use.inputs, use.outputs) == (full.inputs, outputs) else None
 
 
 def templates(uses: Sequence[Body]) -> Iterator[tuple[Template, list[Body]]]:
@@ -86,8 +87,11 @@ def templates(uses: Sequence[Body]) -> Iterator[tuple[Template, list[Body]]]:
 class _Signature:
     def __init__(self, uses: Sequence[Body]) -> None:
         self.uses = uses
-        self.names = Names([*RESERVED, *(step.name for step in uses[0].steps)])
+        self.names = Names(
+            [*RESERVED, *(name for s in uses[0].steps for name in (s.name, *s.results))]
+        )
         self.parameters: list[Parameter] = []
+        self.kept: dict[str, None] = {}
 
     def template(self, calls: Sequence[Calls]) -> Template:
         body = self.uses[0]
@@ -104,7 +108,7 @@ class _Signature:
                 flags[step.name] = by_presence[present]
         self.parameters.sort(key=lambda p: (p.default is not REQUIRED, "channels" not in p.name))
         steps = tuple(step._replace(call=general[step]) for step in body.steps)
-        return Template(body._replace(steps=steps), self.parameters, flags)
+        return Template(body._replace(steps=steps), self.parameters, flags, list(self.kept))
 
     def general(self, step: Step, column: Sequence[Call | None]) -> Call:
         """The call that stands for those of all uses."""
@@ -115,9 +119,16 @@ class _Signature:
             if len(set(values) - {_ABSENT}) == 1:
                 return arg
             self.take_input_channels(arg, values)
-            return arg._replace(value=Code(self.derive(arg, values) or self.new(step, arg, values)))
+            code = self.derive(arg, values) or self.new(step, arg, values)
+            if step.call.is_function:
+                code = re.sub(r"[A-Za-z]\w*", self.keep, code)
+            return arg._replace(value=Code(code))
 
         return step.call.mapped(generalise)
+
+    def keep(self, parameter: re.Match[str]) -> str:
+        self.kept[parameter[0]] = None
+        return f"self.{parameter[0]}"
 
     def take_input_channels(self, arg: Arg, values: Sequence[Any]) -> None:
         """The block's own input channels are a better parameter than a step's."""

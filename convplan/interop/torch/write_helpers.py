@@ -9,6 +9,52 @@ def without(parameter, norm):
     return norm
 
 
+def with_single_bias(recurrent):
+    """A recurrent layer that learns one bias, as in Keras, in place of two."""
+    for name, bias in list(recurrent.named_parameters()):
+        if name.startswith("bias_hh"):
+            delattr(recurrent, name)
+            recurrent.register_buffer(name, torch.zeros_like(bias), persistent=False)
+    return recurrent
+
+
+def by_direction(state, directions):
+    """From (batch, directions * units) to the (directions, batch, units) of nn.RNN."""
+    return state.unflatten(1, (directions, -1)).transpose(0, 1).contiguous()
+
+
+def side_by_side(state):
+    """From the (directions, batch, units) of nn.RNN to (batch, directions * units)."""
+    return state.transpose(0, 1).flatten(1)
+
+
+class ResetBeforeGRU(nn.GRU):
+    """A GRU whose reset gate acts before the recurrent product."""
+
+    def forward(self, x, start=None):
+        steps, outputs, states = x.unbind(1), [], []
+        for direction, suffix in enumerate(["", "_reverse"][: 1 + self.bidirectional]):
+            h = x.new_zeros(len(x), self.hidden_size)
+            if start is not None:
+                h = start[direction]
+            seen = []
+            for step in reversed(steps) if suffix else steps:
+                given = self.gates(step, f"ih_l0{suffix}")
+                recalled = self.gates(h, f"hh_l0{suffix}")
+                reset = torch.sigmoid(given[0] + recalled[0])
+                update = torch.sigmoid(given[1] + recalled[1])
+                new = torch.tanh(given[2] + self.gates(reset * h, f"hh_l0{suffix}")[2])
+                h = new + update * (h - new)
+                seen.append(h)
+            outputs.append(torch.stack(seen[::-1] if suffix else seen, dim=1))
+            states.append(h)
+        return torch.cat(outputs, dim=2), torch.stack(states)
+
+    def gates(self, x, name):
+        bias = getattr(self, f"bias_{name}", None)
+        return F.linear(x, getattr(self, f"weight_{name}"), bias).chunk(3, dim=1)
+
+
 class Abs(nn.Module):
     def forward(self, x):
         return x.abs()
@@ -30,24 +76,6 @@ class PReLUPerValue(nn.Module):
 
     def forward(self, x):
         return torch.prelu(x.flatten(1), self.weight.flatten()).view(x.shape)
-
-
-class LinearAlong(nn.Linear):
-    """A linear layer on an axis other than the last."""
-
-    def __init__(self, in_features, out_features, bias=True, dim=1):
-        super().__init__(in_features, out_features, bias)
-        self.dim = dim
-
-    def forward(self, x):
-        return super().forward(x.movedim(self.dim, -1)).movedim(-1, self.dim)
-
-
-class ChannelNorm(nn.LayerNorm):
-    """A layer norm over the channels at each position."""
-
-    def forward(self, x):
-        return super().forward(x.movedim(1, -1)).movedim(-1, 1)
 
 
 class Scale(nn.Module):
@@ -84,26 +112,6 @@ class RescaleChannels(nn.Module):
         return x * self.scale.view(shape) + self.offset.view(shape)
 
 
-class Permute(nn.Module):
-    def __init__(self, dims):
-        super().__init__()
-        self.dims = dims
-
-    def forward(self, x):
-        return x.permute(self.dims)
-
-
-class Reshape(nn.Module):
-    """Reshapes each sample of the batch."""
-
-    def __init__(self, shape):
-        super().__init__()
-        self.shape = shape
-
-    def forward(self, x):
-        return x.reshape(x.shape[0], *self.shape)
-
-
 class Slice(nn.Module):
     def __init__(self, start=0, stop=None, step=1, dim=1):
         super().__init__()
@@ -122,21 +130,6 @@ class Crop(nn.Module):
 
     def forward(self, x):
         return x[self.index]
-
-
-class PixelShuffle(nn.Module):
-    """nn.PixelShuffle for any number of spatial axes."""
-
-    def __init__(self, scale):
-        super().__init__()
-        self.scale = scale
-
-    def forward(self, x):
-        batch, _, *sizes = x.shape
-        rank = len(sizes)
-        x = x.reshape(batch, -1, *[self.scale] * rank, *sizes)
-        x = x.permute(0, 1, *(i for a in range(2, 2 + rank) for i in (a + rank, a)))
-        return x.reshape(batch, -1, *(n * self.scale for n in sizes))
 
 
 class PaddedMean(nn.Module):

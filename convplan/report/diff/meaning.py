@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 from convplan.geometry import Dims, Shape, one_or_all
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
-from convplan.interop import lowering
 from convplan.layers import Layer
 from convplan.layers.axes import Expand, Transpose, View
 from convplan.layers.base import Weighted, axis_position, axis_positions
@@ -19,6 +18,7 @@ from convplan.layers.reshape import Flatten, Permute, Reshape, Slice
 from convplan.layers.resize import Crop, Pad, Resize
 from convplan.layers.sliding import Sliding
 from convplan.layers.tensors import Held
+from convplan.rewrite import lower_pads
 
 
 class Setting(NamedTuple):
@@ -101,17 +101,17 @@ def _window_effects(layer: Sliding, x: Shape) -> dict[str, Any]:
     spread = tuple(d if k > 1 else 1 for k, d in zip(kernels, dilations, strict=True))
     effects: dict[str, Any] = {"kernel": kernels, "stride": strides, "dilation": spread}
     if isinstance(layer, ConvTranspose):
-        cuts = tuple(lowering.transposed_margins(layer, x))
+        cuts = tuple(lower_pads.transposed_margins(layer, x))
         return effects | dict.fromkeys(("padding", "output_padding"), cuts)
     if isinstance(layer, Pool):
-        edges = tuple(map(tuple, lowering.pool_margins(layer, x)))
+        edges = tuple(map(tuple, lower_pads.pool_margins(layer, x)))
         return effects | dict.fromkeys(("padding", "ceil_mode", "count_include_pad"), edges)
-    pads = tuple(lowering.margins(layer, x))
+    pads = tuple(lower_pads.margins(layer, x))
     if not isinstance(layer, Convolution):
         return effects | {"padding": pads}
     return effects | {
         "padding": pads,
-        "padding_mode": lowering.is_padded(pads) and layer.padding_mode,
+        "padding_mode": lower_pads.is_padded(pads) and layer.padding_mode,
     }
 
 

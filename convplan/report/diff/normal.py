@@ -17,6 +17,7 @@ from convplan.layers.pool import Pool
 from convplan.layers.reshape import Slice
 from convplan.layers.resize import Crop, Pad
 from convplan.report.diff.meaning import extent, only_lays_out, rounded, sliced
+from convplan.rewrite import lower_pads
 from convplan.rewrite.activations import has_default_settings
 from convplan.rewrite.letters import in_place_of
 from convplan.rewrite.recognise import Recogniser
@@ -74,7 +75,7 @@ def _plainest_pool(rewriter: Rewriter, node: Node) -> Replacement:
     type = node.type.removeprefix("adaptive_")
     if isinstance(layer, Pool):
         kernel = tuple(window.kernel for window in layer.windows(x))
-        if kernel != x.spatial or any(map(lowering.is_padded, lowering.pool_margins(layer, x))):
+        if kernel != x.spatial or any(map(lower_pads.is_padded, lower_pads.pool_margins(layer, x))):
             return None
     if set(y.spatial) == {1}:
         return rewriter.instead(node, f"global_{type}", node.inputs, keep_dims=True).output

@@ -189,11 +189,11 @@ class Builder:
         dtypes = {}
         for name, weight in weights.items():
             if isinstance(weight.source, Stored):
-                key = "bias_dtype" if name.endswith("bias") else "weight_dtype"
-                dtypes[key] = weight.source.dtype
+                dtypes[_dtype_key(name)] = weight.source.dtype
         usual = dtypes.get("weight_dtype", self.graph.dtype)
-        if dtypes.get("bias_dtype") == usual:
-            del dtypes["bias_dtype"]
+        for key in ("bias_dtype", "statistics_dtype"):
+            if dtypes.get(key) == usual:
+                del dtypes[key]
         if usual == self.graph.dtype:
             dtypes.pop("weight_dtype", None)
         return dtypes
@@ -270,6 +270,13 @@ class Builder:
 def _as_tuples(setting: Any) -> Any:
     """A layer's own settings hold tuples, so its formulas do too."""
     return map_sizes(setting, lambda size: size)
+
+
+def _dtype_key(weight: str) -> str:
+    """The key that gives the type of one of a layer's arrays."""
+    if weight in ("mean", "variance"):
+        return "statistics_dtype"
+    return "bias_dtype" if weight.endswith("bias") else "weight_dtype"
 
 
 def _check_claims(node: Node) -> None:

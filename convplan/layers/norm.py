@@ -21,7 +21,18 @@ from convplan.layers.base import (
     need_spatial,
 )
 from convplan.text import dims
-from convplan.values import AnyShape, Axes, Count, Flag, ListOf, MaybeCount, Number, Positive, Takes
+from convplan.values import (
+    AnyShape,
+    Axes,
+    Count,
+    Dtype,
+    Flag,
+    ListOf,
+    MaybeCount,
+    Number,
+    Positive,
+    Takes,
+)
 
 _Constants = Annotated[Number | ListOf[Number], Takes("a number, or one per channel")]
 
@@ -99,7 +110,17 @@ class RmsNorm(LayerNorm):
 
 @kind("batch_norm")
 class BatchNorm(Norm):
-    """Normalises each channel by its running mean and variance, which are buffers."""
+    """Normalises each channel by its running mean and variance, which are buffers.
+
+    `statistics_dtype` is their type, where that is not the type of its weights.
+    """
+
+    statistics_dtype: Dtype | None = None
+
+    def dtype_of_weight(self, name: str, network_dtype: str) -> str:
+        if self.statistics_dtype and name in ("mean", "variance"):
+            return self.statistics_dtype
+        return super().dtype_of_weight(name, network_dtype)
 
     def buffers(self, inputs: Sequence[Shape]) -> Weights:
         x = inputs[0]

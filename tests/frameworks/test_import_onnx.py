@@ -258,6 +258,15 @@ def test_half_precision_takes_two_bytes(tmp_path):
     assert (plan.dtype, plan.totals.weight_bytes) == ("float16", 2 * 108)
 
 
+def test_a_batch_norm_keeps_the_type_of_its_statistics(tmp_path):
+    nodes = [node("BatchNormalization", "x scale bias mean variance", "y")]
+    arrays = dict.fromkeys(("scale", "bias"), np.float16([0.5, 0.7, 0.9]))
+    arrays |= dict.fromkeys(("mean", "variance"), np.float32([0.5, 0.7, 0.9]))
+    model = model_of(nodes, [1, 3, 8], dtype=TensorProto.FLOAT16, **arrays)
+    spec = api.import_model(saved(model, tmp_path / "a.onnx"))
+    assert api.plan(spec).totals.weight_bytes == sum(array.nbytes for array in arrays.values())
+
+
 def test_a_sparse_array_counts_in_full(tmp_path):
     model = model_of([node("MatMul", "x w", "y")], [1, 6])
     values = numpy_helper.from_array(np.float32([1]), "w")

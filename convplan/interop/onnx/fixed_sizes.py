@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from convplan.diagnostics import CallError
 from convplan.geometry import Dims, Shape
-from convplan.graph.formulas import Size
+from convplan.graph.formulas import Size, has_sizes
 from convplan.graph.graph import Graph
 
 
@@ -49,15 +49,15 @@ class FixedSizes:
             return False
         return setting == self._batch.declared and x[:1] == (self._batch.size.now(),)
 
-    def pattern(self, numbers: Sequence[int], x: Shape) -> list[int]:
+    def pattern(self, numbers: Sequence[int | Size], x: Shape) -> list[int | Size]:
         """A Reshape's shape, as it is written but for a first size that repeats the batch size."""
         shape = list(numbers)
-        is_flat = sum(size != 1 for size in shape) <= 1
+        is_flat = sum(isinstance(size, Size) or size != 1 for size in shape) <= 1
         if math.prod(x.spatial) > 1 and 0 not in shape[1:] and not is_flat:
             self._needs_positions = True
         if shape and self.is_batch(shape[0], x.dims):
             shape[0] = 0
-        elif len(shape) < 2 or shape[0] > 0:
+        elif not has_sizes(shape) and (len(shape) < 2 or shape[0] > 0):
             self._needs_batch = True
         return shape
 

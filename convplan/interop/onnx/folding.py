@@ -16,7 +16,7 @@ from onnx import TensorProto, helper
 from convplan.geometry import Dims
 from convplan.graph.formulas import Size, computed, has_sizes
 from convplan.graph.stored import Arrangement
-from convplan.interop.onnx.constants import Array, Constant, Invalid, is_float, present
+from convplan.interop.onnx.constants import Array, Constant, Invalid, is_float, present, type_name
 from convplan.interop.onnx.operation import Number, Operation, positions_of
 from convplan.layers.tensors import MAX_VALUES
 
@@ -27,7 +27,7 @@ def folded(op: Operation) -> Constant | None:
     """The operator's one output, or None where it has to become a layer."""
     given = [operand for operand in op.inputs if operand is not None]
     constants = [operand for operand in given if isinstance(operand, Constant)]
-    if not constants or len(constants) < len(given):
+    if op.full_name != op.operator or not constants or len(constants) < len(given):
         return None
     if op.operator in _REARRANGING:
         return _rearranged(op, constants)
@@ -172,8 +172,10 @@ def _follows_exactly(arrays: Sequence[Array]) -> bool:
     return all(is_exact_factor(n) for n in numbers if isinstance(n, float))
 
 
-def _cast(op: Operation, arrays: list[Array]) -> Array:
+def _cast(op: Operation, arrays: list[Array]) -> Array | None:
     x, target = arrays[0], op.output_types[0]
+    if "float8" in type_name(target) or "float4" in type_name(target):
+        return None  # further attributes say how these round
     if x.dtype != object or target in (TensorProto.FLOAT, TensorProto.DOUBLE):
         return x
     if target in (TensorProto.INT32, TensorProto.INT64):
@@ -229,6 +231,15 @@ def _constant_of_shape(op: Operation, arrays: list[Array]) -> Array | None:
     return np.full(shape, filling_of(op).array.reshape(())) if _fits(shape) else None
 
 
+def _scatter(op: Operation, arrays: list[Array]) -> Array | None:
+    x, indices, updates = arrays
+    if op.get("reduction", "none") != "none" or any(array.dtype == object for array in arrays):
+        return None
+    y = x.copy()
+    y[tuple(np.moveaxis(indices, -1, 0))] = updates
+    return y
+
+
 def _range(op: Operation, arrays: list[Array]) -> Array | None:
     start, limit, delta = (array.item() for array in arrays)
     if has_sizes([start, limit, delta]) or (limit - start) / delta > MAX_VALUES:
@@ -255,6 +266,7 @@ _FOLDS: dict[str, Callable[[Operation, list[Array]], Array | None]] = {
     "Expand": _expand,
     "ConstantOfShape": _constant_of_shape,
     "Range": _range,
+    "ScatterND": _scatter,
     "ReduceProd": partial(_reduce, math.prod),
     "ReduceSum": partial(_reduce, sum),
 }

@@ -296,11 +296,11 @@ class _Reader:
             return opaque(op, self.declared, str(error))
 
     def _translated(self, op: Operation, attributes: Sequence[str]) -> Sequence[Operand | None]:
+        if constant := self._stand_in(op) or folded(op):
+            return [constant]
         translation = TRANSLATIONS.get(op.full_name)
         if translation is None:
             raise Unsupported("no kind of layer expresses it")
-        if constant := self._stand_in(op) or folded(op):
-            return [constant]
         if others := [name for name in attributes if name not in translation.attributes]:
             raise Unsupported(f"no layer has its {listed(others)}")
         if any(op.gives(at) for at in range(len(op.node.output)) if at >= translation.outputs):

@@ -133,7 +133,7 @@ def _reshape(op: Operation) -> Value:
     builder, shape, x = op.builder, _list_of_sizes(op, 1), op.value()
     if op.get("allowzero") and 0 in map(present, shape):
         raise Invalid(f"it reshapes {dims(op.dims())} to a tensor with no values")
-    if x.shape and not has_sizes(shape):
+    if x.shape and not has_sizes(shape[1:]):
         shape = builder.fixed.pattern(shape, x.shape)
     return builder.reshaped(x, shape, op.name, class_name=op.place.class_name)
 

@@ -52,10 +52,12 @@ class Scopes:
                 return Place(groups=(), name="")
             return Place(groups=(), name=node.name or _key(node))
         module = chain[-1]
+        if module.path in self._names:  # it only helps the operator of that name
+            return Place(groups=chain[:-1], name="")
         main = self._main.get(module)
         if main is None:
             return Place(groups=chain, name="")
-        if _key(main) == _key(node) and module.path not in self._names:
+        if _key(main) == _key(node):
             return Place(groups=chain[:-1], name=module.path, class_name=module.class_name)
         return Place(groups=chain[:-1], name="")
 

@@ -125,6 +125,8 @@ class Survey:
             return False
         if any(use.node.op_type == "DequantizeLinear" and use.position for use in uses):
             return False
+        if all(use.node.op_type == "ScatterND" for use in uses):
+            return False  # a mask that the model's code fills in piece by piece
         if not (is_float(array.element_type) or is_quantised) or not array.dims:
             return False
         if any(map(self._adds_a_bias, uses)):
@@ -180,7 +182,8 @@ def _is_grid(array: Constant) -> bool:
     """True for whole and half numbers, as in anchors and masks. Nothing learned looks like that."""
     if array.load is None or not is_float(array.element_type):
         return False
-    doubled = 2 * array.array.astype(np.float64)
+    with np.errstate(all="ignore"):
+        doubled = 2 * array.array.astype(np.float64)
     return bool((doubled == np.round(doubled)).all() and doubled.min() != doubled.max())
 
 
@@ -214,6 +217,9 @@ def in_order(nodes: Sequence[NodeProto]) -> Sequence[NodeProto]:
     """The nodes, each after those that it reads. ONNX asks for that, but runtimes do not insist."""
     makers: dict[str, int] = {}
     for index, node in enumerate(nodes):
+        # Protobuf hands over as bytes what is not UTF-8.
+        if not all(isinstance(text, str) for text in (node.op_type, node.domain, *node.output)):
+            raise Damaged("it has a name that is not text")
         for name in filter(None, node.output):
             if makers.setdefault(name, index) != index:
                 raise Damaged(f"two operators make {quoted(name)}")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Annotated, Any, NamedTuple, Unpack
 
+from convplan.api.file_sizes import file_faults, must_be_read_again
 from convplan.api.loading import (
     NetworkDtype,
     Options,
@@ -90,6 +91,10 @@ def solve_input(
     network, demands = open_network(spec, options), Demands(exact, same_size)
     if isinstance(network, ReadModel) and network.python and network.python.is_torch:
         inputs, found, span = _search_model(network, options, demands, range, progress)
+    elif isinstance(network, ReadModel) and must_be_read_again(network):
+        inputs, limits = _open_inputs(network.graph), make_policy(options).limits
+        fault_at = file_faults(network, inputs, demands, limits, options)
+        inputs, found, span = _scan(fault_at, inputs, bool(limits), range, progress)
     else:
         inputs, found, span = _search_spec(
             load(network, options), options, demands, range, progress

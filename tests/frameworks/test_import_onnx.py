@@ -2,6 +2,7 @@
 
 import random
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import torchvision
 from onnx import TensorProto, helper, numpy_helper
 from onnx.backend.test.loader import DATA_DIR
 from onnxruntime import quantization
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
@@ -192,6 +194,28 @@ def test_a_reshape_that_hides_the_batch_takes_no_other(tmp_path):
     assert not api.check(api.import_model(path), batch=4).ok
     with pytest.raises(api.CallError, match="dynamic"):
         api.check(path, batch=4)
+
+
+@pytest.mark.parametrize(
+    "first",
+    [node("Relu", "x", "a"), node("Hardmax", "x", "a"), node("Resize", "x - scales", "a")],
+    ids=["proved", "opaque", "rounded in single precision"],
+)
+def test_solve_input_gives_the_sizes_that_onnxruntime_takes(first, tmp_path):
+    nodes = [
+        first,
+        node("MaxPool", "a", "half", kernel_shape=[2], strides=[2]),
+        node("Concat", "half half", "whole", axis=2),
+        node("Concat", "whole a", "y", axis=1),
+    ]
+    model = model_of(nodes, [1, 2, "length"], scales=np.float32([1, 1, 5 / 3]))
+    sizes, runs = range(4, 30), []
+    for size in sizes:
+        with suppress(Fail):
+            runtime_outputs(model, {"x": np.zeros((1, 2, size), "f")})
+            runs.append(size)
+    solved = api.solve_input(saved(model, tmp_path / "a.onnx"), input=6, range=sizes)
+    assert list(solved.axes[0].sizes) == runs
 
 
 # Inputs

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convplan.graph.formulas import Size
 from convplan.graph.nodes import Value
 from convplan.interop.onnx.constants import Array, Invalid, Unsupported, present
 from convplan.interop.onnx.folding import is_exact_factor
@@ -162,15 +161,15 @@ def _upsample(
     if any(target.size is not None for target in changed.values()):
         size = [changed[axis].size if axis in changed else sizes[axis] for axis in axes]
         return op.layer("upsample", [x], size=size, **keys)
-    scale = [_factor(changed[axis], sizes[axis]) if axis in changed else 1 for axis in axes]
+    scale = [_factor(op, changed[axis]) if axis in changed else 1 for axis in axes]
     return op.layer("upsample", [x], scale=scale, **keys)
 
 
-def _factor(target: Target, size: Size) -> float:
+def _factor(op: Operation, target: Target) -> float:
     """A scale that gives in double precision the size that a runtime gets in single."""
     if is_exact_factor(target.scale):
         return target.scale
-    size.pinned()  # at other sizes the two may round apart
+    op.builder.graph.conditions.fixed = True  # at other sizes the two may round apart
     factor = target.after / target.before if target.is_even else target.scale
     while math.floor(target.before * factor) < target.after:
         factor = math.nextafter(factor, math.inf)
@@ -193,9 +192,7 @@ def _source_rows(target: Target, grid: str) -> Array:
 
 def _gathered(op: Operation, x: Value, axis: int, target: Target, method: Method) -> Value:
     builder, last = op.builder, target.before - 1
-    builder.size(op.value(), axis).pinned()
-    if isinstance(target.size, Size):
-        target.size.pinned()
+    builder.graph.conditions.fixed = True  # the indices hold for this size alone
     rows = np.clip(_source_rows(target, method.grid), 0, last)
     if method.mode == "nearest":
         nearest = _ROUNDINGS[method.rounding](rows).astype(int)

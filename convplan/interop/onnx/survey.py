@@ -37,7 +37,7 @@ _SAME_ARRAY = (
 _READ_ONLY_SHAPES = ("Shape", "Size")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 _LONGEST_SETTING = 8
-_STEPS_TO_SOFTMAX = 5
+_STEPS_TO_SOFTMAX = 10
 _KIND_IN_PYTORCH = "pkg.torch.export.graph_signature.InputSpec.kind"
 
 
@@ -136,7 +136,8 @@ class Survey:
         # What PyTorch's exporters work out and add to attention's scores is a mask, or a table
         # with its entries repeated.
         is_worked_out = self.marks_parameters or name.startswith("onnx::")
-        if is_worked_out and all(self._leads_to_softmax(use.node) for use in uses):
+        is_matrix = array.size > max(array.dims)
+        if is_worked_out and is_matrix and all(self._leads_to_softmax(use.node) for use in uses):
             return False
         # In front of the first weights, a number for each channel is a dataset's mean or spread.
         return not (max(array.dims) == array.size and all(map(self._prepares_input, uses)))
@@ -151,7 +152,7 @@ class Survey:
 
     def _leads_to_softmax(self, node: NodeProto) -> bool:
         for _ in range(_STEPS_TO_SOFTMAX):
-            if node.op_type not in ("Add", "Reshape") or len(self.uses[node.output[0]]) != 1:
+            if node.op_type not in ("Add", *_SAME_ARRAY) or len(self.uses[node.output[0]]) != 1:
                 break
             node = self.uses[node.output[0]][0].node
         return bool(node.op_type == "Softmax")

@@ -31,6 +31,7 @@ from typing import Any, NamedTuple
 import convplan
 
 Case = dict[str, Any]
+_MOST_REAL_PARAMETERS = 150_000_000
 
 
 class Verdict(NamedTuple):
@@ -128,16 +129,22 @@ def usual_input(model: Any) -> str:
     return f"1x{'x'.join(map(str, sizes))}:NCHW"
 
 
-def with_figures(case: Case, model: Any) -> Case:
-    """A case that has no expected figures gets PyTorch's."""
+def with_figures(case: Case) -> tuple[Any, Case]:
+    """The model, and the case with PyTorch's figures if it has none of its own."""
     import torch
 
+    model = built(case)
     if "macs" in case:
-        return case
+        return model, case
     input = case.get("input") or usual_input(model)
-    takes_words = getattr(model, "main_input_name", "") == "input_ids"
-    figures = torch_figures(model, input, case["device"], torch.int64 if takes_words else None)
-    return case | figures | {"input": input}
+    dtype = torch.int64 if getattr(model, "main_input_name", "") == "input_ids" else None
+    try:
+        return model, case | torch_figures(model, input, case["device"], dtype) | {"input": input}
+    except RuntimeError:
+        is_large = sum(p.numel() for p in model.parameters()) > _MOST_REAL_PARAMETERS
+        if case["device"] == "cpu" or is_large:
+            raise
+    return with_figures(case | {"device": "cpu"})  # it needs the values of its constants
 
 
 def compared(checked: convplan.Checked, expected: Case) -> Verdict:
@@ -170,8 +177,7 @@ def at_other_size(spec: dict[str, Any], expected: Case) -> Verdict:
 
 def torch_verdicts(case: Case, other_sizes: bool) -> Iterator[tuple[str, Verdict]]:
     try:
-        model = built(case)
-        case = with_figures(case, model)
+        model, case = with_figures(case)
     except Exception as error:
         yield "models", Verdict("left out", f"PyTorch gives no figures: {error!r:.80}")
         return

@@ -23,6 +23,7 @@ import convplan
 from benchmarks.sweep import counting
 from convplan.api.models import ReadModel
 from convplan.interop.inputs import GivenInputs
+from convplan.interop.torch.calls import tensors_in
 from convplan.interop.torch.read import read_torch
 from convplan.spec.arguments import Sized
 from tests.frameworks.weights import run_weights
@@ -68,7 +69,8 @@ class OneCall(nn.Module):
 
     def _hold(self, x: torch.Tensor) -> str:
         name, is_first = f"tensor{len(self.sources)}", not self.sources
-        if is_first and x.dtype is torch.float32 and x.numel() and x.dim() and x.is_contiguous():
+        floats = {y.dtype for y in tensors_in(self.leaves) if y is x or y.is_floating_point()}
+        if is_first and floats == {torch.float32} and x.numel() and x.dim() and x.is_contiguous():
             self.input = x
             return "input"
         if is_first or x.is_floating_point():
@@ -101,16 +103,17 @@ def held_against_torch(model: nn.Module, x: torch.Tensor, check_values: bool = T
     arrays = {key: array.detach().clone() for key, array in arrays.items()}
     read = ReadModel.of("", graph, adds_batch_axis=False)
     checked = convplan.check(read)
+    is_cut_short = any(found.rule == "partly-read" for found in checked.diagnostics)
     try:
         expected, macs = _run_in_torch(model, x)
     except Exception as error:
         if not checked.ok:
             return Verdict("rejected")
-        return Verdict("opaque") if graph.description else Verdict("wrong", f"ok, but {error!r}")
+        return Verdict("opaque") if is_cut_short else Verdict("wrong", f"ok, but {error!r}")
     if not checked.ok or checked.plan is None:
         return Verdict("wrong", checked.diagnostics[0].message)
-    if graph.description:
-        return Verdict("opaque", graph.description)
+    if is_cut_short:
+        return Verdict("opaque")
     totals, outputs = checked.plan.totals, checked.plan.graph.outputs.values()
     ours = [(y.shape and y.shape.dims, f"torch.{y.dtype}") for y in outputs]
     theirs = [(tuple(y.shape), str(y.dtype)) for y in expected]
@@ -171,7 +174,7 @@ def _can_be_held(arguments: list[Any]) -> bool:
 
 
 def verdict(op: Any, sample: OneCall) -> Verdict:
-    is_random = re.search("empty|rand|dropout|normal$|bernoulli|rrelu", op.name)
+    is_random = re.search("empty|rand|dropout|normal$|bernoulli|rrelu|multi_head", op.name)
     drops = tree_unflatten(sample.leaves, sample.tree)[1].get("dropout_p")
     with warnings.catch_warnings(action="ignore"):
         return held_against_torch(sample, sample.input, check_values=not (is_random or drops))

@@ -20,6 +20,7 @@ from convplan.values import (
     Name,
     Natural,
     Takes,
+    Text,
     Unbounded,
 )
 
@@ -103,7 +104,8 @@ class Opaque(Layer):
 
     `params` are the learned values that it holds, and with `more_params` it may hold others. Its
     FLOPs are unknown, and so are its MACs unless `known_macs` gives them. A spec with such a layer
-    takes no other input size.
+    takes no other input size. With `cut_short`, it stands for all that a model does from some point
+    on, and that text says where and why.
     """
 
     arity: ClassVar[tuple[int, float]] = (0, math.inf)
@@ -114,6 +116,7 @@ class Opaque(Layer):
     params: Natural = 0
     more_params: Flag = False
     known_macs: Natural | None = None
+    cut_short: Text | None = None
 
     def ports(self) -> tuple[str, ...]:
         return ("",) if len(self.shapes) == 1 else tuple(map(str, range(len(self.shapes))))

@@ -87,3 +87,16 @@ def unused_block(context: Context) -> Iterator[Hit]:
         if name.lower() not in named:
             message, help = f'the block "{name}" is never used', "use it as a type, or remove it"
             yield None, Diagnostic("", message, ("blocks", name), help, on_key=True)
+
+
+@rule("partly-read", "warning")
+def partly_read(context: Context) -> Iterator[Hit]:
+    """A model is read only up to the point where it needs the values of a tensor.
+
+    That is so at a non-maximum suppression, or at an `if` on a tensor. What follows is neither
+    checked nor counted, apart from its parameters, so the totals are lower bounds.
+    """
+    for node in context.graph.nodes:
+        if node.type == "opaque" and (reason := getattr(node.layer, "cut_short", None)):
+            help = "to check all of it, give the part before that point, such as the backbone"
+            yield hit(node, f"stands for what was not read: {reason}", "cut_short", help)

@@ -389,7 +389,9 @@ def test_the_reading_ends_where_values_are_needed(rest):
     plan = api.plan(model, input="3x4")
     assert (plan.totals.params, plan.totals.macs) == (10 + 6, 24)
     assert "macs" in plan.totals.at_least
-    assert f"test_import_torch.py:{rest.__code__.co_firstlineno}" in plan.description
+    (found,) = plan.diagnostics
+    assert found.rule == "partly-read"
+    assert found.message.endswith(f"test_import_torch.py:{rest.__code__.co_firstlineno}")
 
 
 def test_outputs_in_a_dataclass():

@@ -191,20 +191,18 @@ class TorchBuilder(Translator):
         shapes: Sequence[Dims],
         dtypes: Sequence[str],
         macs: int | None,
-        params: int = 0,
-        name: str = "",
+        **keys: Any,
     ) -> Node:
         self.graph.conditions.fixed = True
         is_usual = all(dtype == self.graph.dtype for dtype in dtypes)
         return self.add(
             "opaque",
             inputs,
-            name,
             operator=operator,
             shapes=tuple(shapes),
             dtypes=None if is_usual else tuple(dtypes),
             known_macs=macs,
-            params=params or None,
+            **keys,
         )
 
     def copy_of(self, old: Node, x: Value) -> Node:

@@ -24,6 +24,8 @@ def opaque(tensors: Tensors, call: Call, given: Sequence[Tensor]) -> Any:
     build, operator = tensors.build, call.function.run
     operands = [tensors.operand(x) for x in given]
     example = _as_on_cpu(call, operands, _example(call, operands))
+    if torch.Tag.inplace_view in operator.tags and example.numel():  # as resize_ does
+        return _reshaped_in_place(tensors, call, given[0], example)
     changed = _changed(call)
     results = [x for x in tensors_in(example) if x.numel()]
     if changed and (call.function.in_place or not results):
@@ -52,6 +54,14 @@ def opaque(tensors: Tensors, call: Call, given: Sequence[Tensor]) -> Any:
         return _traced(tensors, next(outputs, node.output), x, operands)
 
     return with_results(example, as_tensor)
+
+
+def _reshaped_in_place(tensors: Tensors, call: Call, x: Tensor, example: Tensor) -> Tensor:
+    old, dims = tensors.operand(x), tuple(example.shape)
+    inputs = [old.value] if old.numel else []
+    node = tensors.build.opaque(_name(call.function.run), inputs, [dims], [dtype_name(x.dtype)], 0)
+    tensors.replace(x, tensors.traced(node.output, dims, x.dtype))
+    return x
 
 
 def _traced(tensors: Tensors, value: Value, example: Tensor, operands: list[Operand]) -> Tensor:

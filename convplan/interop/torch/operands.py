@@ -24,11 +24,13 @@ DTYPE_NAMES: dict[torch.dtype, str] = {getattr(torch, name): name for name in _D
 
 
 def dtype_name(dtype: torch.dtype) -> str:
-    """convplan's name for a type. A rare one goes by the usual type of its size."""
+    """convplan's name for a type. A rare one goes by the nearest usual type."""
     if dtype in DTYPE_NAMES:
         return DTYPE_NAMES[dtype]
     if dtype.is_floating_point:
         return "float8"
+    if dtype.is_complex:
+        return "complex64"
     return f"int{8 * dtype.itemsize}"
 
 

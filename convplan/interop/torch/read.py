@@ -115,6 +115,7 @@ class _Pass:
         outputs: list[Value] = []
         try:
             outputs = self._forward(inputs)
+            build.graph.unused_params = self._parameters_not_held()
         except NeedsValues as need:
             outputs = [self._rest(need)]
         except CannotGoOn:
@@ -127,8 +128,6 @@ class _Pass:
             self.calls.close_all()
         # Where an error has ended the pass, the last layer stands for the result.
         graph = build.finish(outputs or [node.output for node in build.graph.nodes[-1:]])
-        if outputs and not graph.description:
-            graph.unused_params = self._parameters_not_held()
         if build.varying and not graph.errors:
             graph.conditions.assumed[:] = build.varying.needed_conditions()
         drop_unused_layers(graph)
@@ -188,18 +187,15 @@ class _Pass:
         ends = [node.output for node in graph.nodes if not any(map(readers.get, node.outputs))]
         ends = ends or graph.inputs
         last = ends[-1]
-        graph.description = (
-            f"The reading ends at {_place(need)}, where {need.operator} needs the values of a "
-            "tensor. What the model does from there on is not counted."
-        )
         node = self.build.opaque(
-            f"all from {need.operator} at {_place(need)}",
+            "the rest of forward",
             ends,
             shapes=[last.shape.dims if last.shape else ()],
             dtypes=[last.dtype or graph.dtype],
             macs=None,
-            params=self._parameters_not_held(),
             name="rest",
+            params=self._parameters_not_held() or None,
+            cut_short=f"{need.operator} needs the values of a tensor, at {_place(need)}",
         )
         return node.output
 

@@ -34,12 +34,16 @@ class _Symbol:
         return hash(self.formula)
 
     def __repr__(self) -> str:
-        return repr(self.formula.pinned())  # the text may become the key of a cache
+        """Models put sizes into messages, and at times into the keys of a cache.
+
+        The formula serves both, and takes nothing for granted as the number would.
+        """
+        return self.formula.text(lambda tensor: tensor.name)
 
     __str__ = __repr__
 
     def __format__(self, spec: str) -> str:
-        return format(self.formula.pinned(), spec)
+        return format(self.formula.pinned(), spec) if spec else repr(self)
 
     def __trunc__(self) -> Any:
         if isinstance(self.formula.value, int):

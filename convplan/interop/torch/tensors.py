@@ -112,9 +112,11 @@ class Tensors:
         self._operands[id(x)] = x, operand
         return operand
 
-    def rebind(self, x: Tensor, operand: Operand) -> None:
-        """Let a tensor stand for another one from now on."""
+    def replace(self, x: Tensor, new: Tensor) -> None:
+        """Let a tensor stand for another one from now on. An array of the model stays as it is."""
+        operand = self.operand(new)
         if isinstance(x, Traced):
+            x.data = self.traced(operand.source, operand.dims, operand.dtype, operand.meta)
             x.operand = operand
             return
         self._operands[id(x)] = x, operand

@@ -114,7 +114,7 @@ class Tracer(TorchFunctionMode):
         if call.function.gives_values:
             return self._values(call, tensors[0])
         if name == "set data":
-            return self._assign(*tensors)
+            return self.tensors.replace(*tensors)
         if self.before_layers and not self._followed:
             self.before_layers()
         if isinstance(call.kwargs.get("out"), Tensor):
@@ -177,12 +177,6 @@ class Tracer(TorchFunctionMode):
         if known is None or known.is_meta:
             raise NeedsValues(call.function.name)
         return call.function.run(self.tensors.operand(x).values(), *call.args[1:], **call.kwargs)
-
-    def _assign(self, x: Tensor, new: Tensor) -> None:
-        """`x.data = new`, which leaves a parameter of the model as it is."""
-        if isinstance(x, Traced) and isinstance(new, Traced):
-            x.data = new
-        self.tensors.rebind(x, self.tensors.operand(new))
 
     def _create(self, call: Call, has_symbols: bool) -> Tensor:
         """A tensor that is made from sizes."""
@@ -312,7 +306,7 @@ class Tracer(TorchFunctionMode):
             oracle.on_cpu(prepared)  # which raises on a wrong type
         result = self._read(call._replace(kwargs=keywords), is_aten=False)
         if out.shape != result.shape:  # PyTorch resizes it
-            self._assign(out, result)
+            self.tensors.replace(out, result)
             return result  # type: ignore[no-any-return]
         with self._reading():
             return out.copy_(result)

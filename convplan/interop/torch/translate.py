@@ -18,7 +18,7 @@ from convplan.interop.torch.operators.sequences import Unread
 from convplan.interop.torch.operators.table import Entry, Result
 from convplan.interop.torch.signals import CannotGoOn, Lost, NoRule, Rejected
 from convplan.interop.torch.stand_ins import stand_ins
-from convplan.interop.torch.tensors import Tensors, Traced
+from convplan.interop.torch.tensors import Tensors
 from convplan.text import described
 from convplan.text import dims as spelled_dims
 
@@ -180,10 +180,7 @@ class Translation:
     def _write(self, built: Value | Array | Operand) -> Tensor | None:
         x, target = self.given[0], self.operands[0]
         if self._moves_axes() and self.example is not None:  # as unsqueeze_ does
-            moved = self._as_tensors(built)
-            if isinstance(x, Traced):
-                x.data = moved
-            self.tensors.rebind(x, self.tensors.operand(moved))
+            self.tensors.replace(x, self._as_tensors(built))
             return x
         new = built.source if isinstance(built, Operand) else built
         write(target, self.build.cast(new, target.dtype) if isinstance(new, Value) else new)

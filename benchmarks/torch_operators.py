@@ -136,7 +136,7 @@ def _values(read: ReadModel, arrays: Any, x: torch.Tensor, expected: list[Any]) 
     if not run.ok:
         return Verdict("wrong", "it does not run as planned")
     for ours, theirs in zip(run.outputs.values(), expected, strict=True):
-        values = theirs.double().numpy()
+        values = theirs.detach().double().numpy()
         tolerance = 2e-2 if theirs.dtype.itemsize < 4 else 1e-3
         scale = np.abs(values[np.isfinite(values)]).max(initial=1)
         if not np.allclose(

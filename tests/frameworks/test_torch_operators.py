@@ -108,6 +108,13 @@ class Twice(torch.autograd.Function):
         return x * 2
 
 
+def with_a_second_try(m, x):
+    try:
+        return x.mT.view(2, -1)
+    except RuntimeError:
+        return x.mT.reshape(2, -1)
+
+
 def on_a_grid(m, x):
     rows, columns = torch.meshgrid(torch.arange(5.0), torch.arange(6.0), indexing="ij")
     return x + rows @ torch.eye(6) + columns * int(rows.max())
@@ -116,7 +123,9 @@ def on_a_grid(m, x):
 FUNCTIONS = [
     through_dropout, through_a_view, through_contiguous, not_through_a_copy, through_parts,
     by_brackets, into_a_constant, into_a_parameter, axes_in_place, into_out, around_python,
-    on_a_grid,
+    on_a_grid, with_a_second_try,
+    lambda m, x: torch.distributions.Normal(x, x.exp()).log_prob(x * 2),
+    lambda m, x: torch.dropout(x, p=0.1, train=False),
     lambda m, x: Twice.apply(x),
     lambda m, x: (x * 3).int() + x.to(torch.bool) + x.double(),
     lambda m, x: x.type(torch.LongTensor) / 2,

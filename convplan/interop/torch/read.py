@@ -8,7 +8,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from inspect import signature
 from pathlib import Path
 from typing import NamedTuple
@@ -36,6 +36,7 @@ from convplan.interop.torch.signals import (
     CannotGoOn,
     NeedsValues,
     ReadAgain,
+    Refusal,
     Rejected,
 )
 from convplan.interop.torch.tracer import Tracer
@@ -70,14 +71,20 @@ def read_torch(
         model = model.get_submodule("_orig_mod")
     if not given.sizes:
         raise CallError("a PyTorch model needs its input, as in --input 1x3x224x224")
-    assumptions = Assumptions()
-    while True:
-        try:
+
+    def read(stops_at_error: bool) -> Reading:
+        assumptions = Assumptions()
+        while True:
             one_pass = _Pass(model, name, assumptions, training)
-            one_pass.build.stops_at_error = stop_at_error
-            return one_pass.read(given, keep_formulas)
-        except ReadAgain as again:
-            assumptions = again.assumptions
+            one_pass.build.stops_at_error = stops_at_error
+            try:
+                return one_pass.read(given, keep_formulas)
+            except ReadAgain as again:
+                assumptions = again.assumptions
+
+    # The first reading raises as PyTorch would, since the model may catch that and go on.
+    reading = read(stops_at_error=True)
+    return read(stops_at_error=False) if reading.graph.errors and not stop_at_error else reading
 
 
 class _Pass:
@@ -118,6 +125,8 @@ class _Pass:
             build.graph.unused_params = self._parameters_not_held()
         except NeedsValues as need:
             outputs = [self._rest(need)]
+        except Refusal as refusal:
+            build.graph.errors.append(refusal.found)
         except CannotGoOn:
             pass
         except CallError:
@@ -149,6 +158,7 @@ class _Pass:
             left_as_they_are(list(self.modules.values())),
             warnings.catch_warnings(),
             _uncompiled(),
+            _distributions_unchecked(),
             torch.inference_mode(False),
             torch.no_grad(),
         ):
@@ -229,6 +239,18 @@ def _uncompiled() -> AbstractContextManager[object]:
     if "torch._dynamo" not in sys.modules:
         return nullcontext()
     return torch.compiler.set_stance("force_eager")  # type: ignore[no-any-return]
+
+
+@contextmanager
+def _distributions_unchecked() -> Iterator[None]:
+    """PyTorch's distributions check the values of their arguments, which a reading lacks."""
+    distribution = torch.distributions.Distribution
+    was_checking = distribution._validate_args
+    distribution.set_default_validate_args(False)
+    try:
+        yield
+    finally:
+        distribution.set_default_validate_args(was_checking)
 
 
 def _tensors(result: object) -> Iterator[Tensor]:

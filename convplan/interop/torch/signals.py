@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from convplan.diagnostics import Diagnostic
+
 MODEL_ERROR = "model-error"
 
 
@@ -17,6 +19,14 @@ class Rejected(Exception):
         self.message = message
         self.help = help
         self.rule = rule
+
+
+class Refusal(RuntimeError):
+    """A finding, raised inside the model's forward in the place of PyTorch's own exception."""
+
+    def __init__(self, found: Diagnostic) -> None:
+        super().__init__(found.message)
+        self.found = found
 
 
 class Lost(Exception):

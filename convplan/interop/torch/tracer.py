@@ -6,6 +6,7 @@ has no entry becomes an opaque layer.
 """
 
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -325,8 +326,13 @@ class Tracer(TorchFunctionMode):
             return body_of(call.function.run)(*call.args, **call.kwargs)
 
     def _follow_into_aten(self, call: Call) -> Any:
-        with _InAten(self):
-            result = call.mapped(pinned).run()
+        try:
+            with _InAten(self):
+                result = call.mapped(pinned).run()
+        except RuntimeError as error:
+            if re.search("data is not allocated|data pointer", str(error)):
+                raise NeedsValues(call.function.name) from None  # it read them without an operator
+            raise
         # An answer that is no tensor, such as a stride, may have come from the sizes.
         is_answer = result is not None and not isinstance(result, str) and not tensors_in(result)
         if is_answer and self._follow_the_input(tensors_in(call.leaves())):

@@ -16,7 +16,7 @@ from convplan.interop.torch.calls import Call, share_values, tensors_in, with_re
 from convplan.interop.torch.operands import DTYPE_NAMES, Array, Operand, dtype_name
 from convplan.interop.torch.operators.sequences import Unread
 from convplan.interop.torch.operators.table import Entry, Result
-from convplan.interop.torch.signals import CannotGoOn, Lost, NoRule, Rejected
+from convplan.interop.torch.signals import Lost, NoRule, Refusal, Rejected
 from convplan.interop.torch.stand_ins import stand_ins
 from convplan.interop.torch.tensors import Tensors
 from convplan.text import described
@@ -72,7 +72,7 @@ class Translation:
         if refusal is None and self._has_failed() and self._runs_after_all():
             raise NoRule
         if self.build.stops_at_error and self._has_failed():
-            raise CannotGoOn
+            self._raise(refusal)
         if self.call.writes:
             return self._write(built)
         if self.build.graph.errors and not _is_whole(built):
@@ -92,7 +92,11 @@ class Translation:
 
     def _view_on_meta(self) -> Any:
         if self.call.function.name.endswith("dropout"):  # at inference it gives its input back
-            return self.operands[0].meta if not self.call.args[2] else self.operands[0].meta.clone()
+            meta = self.operands[0].meta
+            is_training = (
+                self.call.kwargs["train"] if "train" in self.call.kwargs else self.call.args[2]
+            )
+            return torch.empty_like(meta) if is_training else meta
         return oracle.on_meta(self.call)
 
     def _is_usual(self) -> bool:
@@ -139,6 +143,12 @@ class Translation:
         if self.entry.result is Result.VIEW:
             return True
         return oracle.is_small(self.operands) and oracle.refusal(self.call) is None
+
+    def _raise(self, refusal: Exception | None) -> None:
+        """Let the model see an exception, as PyTorch would. It may catch it, and go another way."""
+        found = self.build.graph.errors[self.start.errors]
+        self.build.roll_back(self.start)
+        raise Refusal(found) from refusal
 
     def _reject(self, why: Rejected) -> Value:
         self.build.roll_back(self.start)

@@ -41,6 +41,7 @@ FOLLOWED = [
     pad_to_eights,
     on_positions,
     recurrent,
+    lambda m, x: x.mT + F.embedding(torch.arange(x.size(2))[None], torch.ones(130, 4)),
     lambda m, x: m.conv(F.interpolate(x, size=math.ceil(x.size(2) / 3) + 2)),
     lambda m, x: m.conv(x).view(x.size(0), 2, 2, -1).transpose(1, 2).flatten(1),
     lambda m, x: x[..., -m.conv(x).size(-1) :] + m.conv(x),
@@ -49,6 +50,8 @@ FOLLOWED = [
 RIGHT_OR_REFUSED = [
     in_a_loop,
     by_type,
+    lambda m, x: x.mT + F.embedding(torch.arange(x.size(2)) + 1, torch.ones(130, 4)),
+    lambda m, x: x.mT + F.embedding(torch.arange(x.size(2)) * 2, torch.ones(130, 4)),
     lambda m, x: m.conv(x) if x.size(2) > 100 else x,
     lambda m, x: m.conv(x[..., : int(0.75 * x.size(2))]),
     lambda m, x: m.conv(x).mean(2).squeeze(),
@@ -78,7 +81,7 @@ def words_at_other_sizes(model):
     for input in INPUTS:
         try:
             expected = sweep.torch_figures(model, input, "cpu")
-        except (RuntimeError, ValueError):
+        except (RuntimeError, ValueError, IndexError):
             expected = {"fails": True}
         yield sweep.at_other_size(spec, expected | {"input": input}).word
 

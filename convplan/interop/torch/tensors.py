@@ -58,6 +58,7 @@ class Tensors:
         self._operands: dict[int, tuple[Tensor, Operand]] = {}
         self._views: dict[int, tuple[Tensor, Call]] = {}
         self._before_writes: dict[int, tuple[Tensor, Tensor]] = {}
+        self._in_graph: dict[int, list[int]] = {}  # a constant, and its views that have Operands
         self._written: set[int] = set()  # the constants that layers have written into
         self.parameters: dict[int, Array] = {}
         self.cut_to_nothing: dict[int, Tensor] = {}  # empty ones, whose other sizes may vary
@@ -109,6 +110,7 @@ class Tensors:
             self.parameters[id(x)] = array
         else:
             operand.known = x
+            self._in_graph.setdefault(id(self._whole(x)), []).append(id(x))
         self._operands[id(x)] = x, operand
         return operand
 
@@ -147,10 +149,9 @@ class Tensors:
         whole = self._whole(x)
         if id(whole) not in self._before_writes and not isinstance(whole, nn.Parameter):
             self._before_writes[id(whole)] = whole, whole.clone()
-        for key, (tensor, operand) in list(self._operands.items()):
-            is_stale = operand.known is not None and self._whole(tensor) is whole
-            if is_stale and id(whole) not in self._written:
-                del self._operands[key]
+        if id(whole) not in self._written:
+            for stale in self._in_graph.pop(id(whole), []):
+                self._operands.pop(stale, None)
 
     def will_be_written(self, x: Tensor) -> None:
         """From now on, this constant and all that shares its memory go through the graph."""

@@ -2,32 +2,39 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 _LARGE = 2**20
 
 
 def weightless(make: Callable[[], Any]) -> Any:
     """Build a model whose parameters hold no values, if it can be built so."""
+    twins = WeakIdKeyDictionary()
     with (
         suppress(RuntimeError),
         _Weightless(),
-        register_module_parameter_registration_hook(_emptied),
+        register_module_parameter_registration_hook(partial(_emptied, twins)),
     ):
         return make()
     return make()  # it reads or assigns its weights' values as it is built
 
 
-def _emptied(module: nn.Module, name: str, weights: nn.Parameter) -> Any:
+def _emptied(
+    twins: WeakIdKeyDictionary, module: nn.Module, name: str, weights: nn.Parameter
+) -> Any:
     """Only parameters lose their values: buffers and other tensors may hold settings."""
     if is_lazy(weights) or weights.is_meta:
         return None
-    return nn.Parameter(weights.to("meta"), weights.requires_grad)
+    if weights not in twins:  # one that is registered twice stays one
+        twins[weights] = nn.Parameter(weights.to("meta"), weights.requires_grad)
+    return twins[weights]
 
 
 class _Weightless(TorchFunctionMode):

@@ -8,7 +8,7 @@ import torch
 from convplan.geometry import MAX_SIZE
 from convplan.graph.builder import Weight
 from convplan.graph.formulas import Size, present_value
-from convplan.graph.nodes import Value
+from convplan.graph.nodes import Node, Value
 from convplan.interop.torch.builder import TorchBuilder, is_plain, shape_of
 from convplan.interop.torch.operands import Array, Operand
 from convplan.interop.torch.operators.arithmetic import Term, as_filling, masked_fill
@@ -23,6 +23,7 @@ from convplan.interop.torch.operators.table import (
 )
 from convplan.interop.torch.signals import NoRule, Rejected
 from convplan.layers.indexing import MAX_PARTS
+from convplan.layers.reshape import Movement
 
 _WHOLE = slice(None)
 
@@ -133,6 +134,35 @@ def _unbind(build: TorchBuilder, input: Operand, dim: int = 0) -> Parts:
 # Indices in tensors
 
 
+def _growth(build: TorchBuilder, indices: Value) -> int:
+    """By how much the largest of some constant indices follows the input's size. It is 0 now.
+
+    That is known for an `arange`, which is a running sum of ones. Other formulas fix the input.
+    """
+    node = indices.producer
+    while node.type in ("view", "expand", "cast") or _adds_a_number(node):
+        node = node.inputs[0].producer
+    if node.type == "cumsum" and getattr(node.inputs[0].producer.layer, "values", None) == 1:
+        count = build.sizes(node.output)[0]
+        if len(shape_of(node.output).dims) == 1:
+            return count - shape_of(node.output).dims[0]
+    waiting, seen = [node], {node}
+    while waiting:
+        node = waiting.pop()
+        if node.computed and not isinstance(node.layer, Movement):
+            build.graph.conditions.fixed = True
+        waiting += {x.producer for x in node.inputs} - seen
+        seen.update(waiting)
+    return 0
+
+
+def _adds_a_number(node: Node) -> bool:
+    if node.type != "add":
+        return False
+    term = node.inputs[1].producer
+    return term.type == "constant" and not term.computed and not shape_of(term.output).dims
+
+
 def _indices(build: TorchBuilder, index: Operand, size: int, lowest: int) -> Value:
     """A tensor of indices into an axis of this size, checked where its values are known."""
     build.need_integers(index)
@@ -141,6 +171,8 @@ def _indices(build: TorchBuilder, index: Operand, size: int, lowest: int) -> Val
     known = index.known
     if known is not None and not known.is_meta:
         least, most = int(known.min()), int(known.max())
+        if build.varying and isinstance(index.source, Value):
+            most += _growth(build, index.source)
         if most >= size or least < lowest:
             raise Rejected(
                 f"picks index {most if most >= size else least} of an axis of size {size}",

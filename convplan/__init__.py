@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from convplan.api.importing import from_torch as from_torch
     from convplan.api.importing import import_model as import_model
     from convplan.api.planning import Checked as Checked
-    from convplan.api.planning import Plan as Plan
     from convplan.api.planning import check as check
     from convplan.api.planning import plan as plan
     from convplan.api.planning import zoo as zoo
@@ -30,13 +29,14 @@ if TYPE_CHECKING:
     from convplan.diagnostics import CallError as CallError
     from convplan.diagnostics import Diagnostic as Diagnostic
     from convplan.diagnostics import SpecError as SpecError
+    from convplan.planner.plan import Plan as Plan
     from convplan.report.diff.result import Diff as Diff
     from convplan.spec.schema import schema as schema
 
 # Each name is imported on first use, so that no command pays for another's dependencies.
 _MODULES = {
     "api.calculating": ("calc",),
-    "api.planning": ("Checked", "Plan", "check", "plan", "zoo"),
+    "api.planning": ("Checked", "check", "plan", "zoo"),
     "api.fixing": ("fix",),
     "api.drafts": ("Fixed",),
     "api.running": ("Run", "run"),
@@ -45,6 +45,7 @@ _MODULES = {
     "report.diff.result": ("Diff",),
     "api.viewing": ("diff", "draw", "html_report"),
     "api.solving": ("new", "solve_fit", "solve_input", "solve_layer"),
+    "planner.plan": ("Plan",),
     "spec.schema": ("schema",),
     "diagnostics": ("CallError", "Diagnostic", "SpecError"),
 }

@@ -4,9 +4,10 @@ from dataclasses import replace
 from typing import Unpack
 
 from convplan.api.loading import Options
-from convplan.api.planning import Checked, Plan, check
+from convplan.api.planning import Checked, check
 from convplan.calculator.chain import Chain
 from convplan.diagnostics import SpecError
+from convplan.planner.plan import Plan
 
 
 def check_chain(chain: Chain, **options: Unpack[Options]) -> Checked:

@@ -15,27 +15,11 @@ from convplan.api.loading import (
 from convplan.api.models import ReadModel
 from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.lint.linter import lint_model, lint_spec
-from convplan.planner import plan as planned
 from convplan.planner.count import make_plan
 from convplan.planner.expand import expand
+from convplan.planner.plan import Plan
 from convplan.spec.positions import locate
 from convplan.spec.source import zoo_paths
-
-
-class Plan(planned.Plan):
-    """A network's layers, shapes and costs. It prints as its table."""
-
-    def __str__(self) -> str:
-        from click import unstyle
-
-        from convplan.report.table import render_text
-
-        return unstyle(render_text(self))
-
-    def _repr_html_(self) -> str:
-        from convplan.report.page.notebook import render_notebook
-
-        return render_notebook(self)
 
 
 class Checked(NamedTuple):
@@ -85,8 +69,8 @@ def _check_model(model: ReadModel, options: Options) -> Checked:
     return _checked(result, tuple(d._replace(path=d.path or model.path) for d in found))
 
 
-def _checked(result: planned.Plan, found: tuple[Diagnostic, ...]) -> Checked:
-    return Checked(found, replace(Plan(**vars(result)), diagnostics=found))
+def _checked(result: Plan, found: tuple[Diagnostic, ...]) -> Checked:
+    return Checked(found, replace(result, diagnostics=found))
 
 
 def plan(spec: SpecLike, **options: Unpack[Options]) -> Plan:

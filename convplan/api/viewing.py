@@ -7,8 +7,9 @@ from typing import Unpack
 from convplan.api.loading import Options, SpecLike, argument, names_python, open_network
 from convplan.api.models import ReadModel
 from convplan.api.native import native
-from convplan.api.planning import Plan, check
+from convplan.api.planning import check
 from convplan.diagnostics import CallError, SpecError
+from convplan.planner.plan import Plan
 from convplan.report.columns import choose_columns
 from convplan.report.diagram.figure import MAX_WIDTH, WIDTH, render_svg
 from convplan.report.diagram.graphs import render_dot, render_mermaid

@@ -29,7 +29,7 @@ def assign_output_dtypes(node: Node, network_dtype: str) -> None:
     if node.layer is None or node.shape is None:
         return
     given = [value.dtype or network_dtype for value in node.inputs]
-    if len(given) > 1 and isinstance(node.layer, Pointwise):
+    if len(set(given)) > 1 and isinstance(node.layer, Pointwise):
         first = 1 if node.type == "where" else 0  # its condition has no say in the type
         given[first:] = _with_weak_scalars(node.input_shapes[first:], given[first:])
     dtypes = node.layer.output_dtypes(given, network_dtype)

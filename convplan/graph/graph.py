@@ -73,13 +73,13 @@ class Graph:
         layer, shapes = node.layer, node.input_shapes
         if layer is None or len(shapes) < len(node.operands):
             return
-        if any(value.shape is None for value in node.borrowed.values()):
+        if node.borrowed and any(value.shape is None for value in node.borrowed.values()):
             return
         try:
             if node.borrowed or node.computed:
                 results = _present_outputs(node)
-            elif (key := (id(layer), shapes)) in self._known_shapes:
-                results = self._known_shapes[key]
+            elif known := self._known_shapes.get(key := (id(layer), shapes)):
+                results = known
             else:
                 results = self._known_shapes[key] = _present_outputs(node)
         except LayerError as error:

@@ -10,9 +10,9 @@ from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.layers import Layer
 from convplan.layers.base import Reading
+from convplan.planner.fields import FieldTracker, Seen
 from convplan.planner.memory import live_bytes
 from convplan.planner.plan import Cost, FrozenDict, Plan, PlannedLayer, Totals, UnplannedLayer
-from convplan.planner.sight import FieldTracker, ReceptiveField
 
 _TRAINING_COPIES = 4
 """Of each parameter: the weight, its gradient and Adam's two moments."""
@@ -59,7 +59,7 @@ class Tally:
         self.graph = graph
         self.inputs = [value for value in graph.inputs if value.shape]
         self.costs: dict[Node, Cost] = {}
-        self.fields: list[ReceptiveField] = []
+        self.seen: list[Seen] = []
         self.tracker = FieldTracker(self.inputs)
         self.sizes = {value: _bytes(value) for value in self.inputs}
         # Equal layers on equal shapes are counted once.
@@ -70,12 +70,12 @@ class Tally:
                 continue
             shapes = node.input_shapes
             key = (id(layer), shapes, *node.borrowed)
-            if key not in known:
+            if (counted := known.get(key)) is None:
                 reading = layer.reach(shapes, y) if with_fields else None
-                known[key] = cost_of(node, layer, y, graph.dtype), reading
-            self.costs[node], reading = known[key]
+                counted = known[key] = cost_of(node, layer, y, graph.dtype), reading
+            self.costs[node], reading = counted
             if reading is not None:
-                self.fields.append(self.tracker.add(node, layer, reading, y))
+                self.seen.append(self.tracker.add(node, layer, reading, y))
             for value in node.outputs:
                 self.sizes[value] = _bytes(value)
         self.live = live_bytes(self.inputs, list(self.costs), graph.outputs.values(), self.sizes)
@@ -107,17 +107,17 @@ class Tally:
             training_bytes=(
                 _TRAINING_COPIES * param_bytes + stored_bytes + input_bytes + kept_bytes + peak
             ),
-            receptive_field=self.tracker.last,
+            receptive_field=self.tracker.last.field.extent,
             unused_params=unused,
             at_least=tuple(sorted(unknown)),
         )
 
     def layers(self) -> tuple[PlannedLayer, ...]:
-        rows = zip(self.costs.items(), self.live, self.fields, strict=True)
+        rows = zip(self.costs.items(), self.live, self.seen, strict=True)
         return tuple(
             [
-                PlannedLayer(node, cost, sum([self.sizes[y] for y in node.outputs]), live, field)
-                for (node, cost), live, field in rows
+                PlannedLayer(node, cost, sum([self.sizes[y] for y in node.outputs]), live, seen)
+                for (node, cost), live, seen in rows
             ]
         )
 

@@ -9,7 +9,7 @@ from convplan.geometry import Dims, Shape
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Group, Node
 from convplan.layers import Layer
-from convplan.planner.sight import ReceptiveField
+from convplan.planner.fields import Seen
 
 V = TypeVar("V")
 
@@ -62,7 +62,7 @@ class PlannedLayer(NamedTuple):
     cost: Cost
     activation_bytes: int
     live_bytes: int  # of all tensors, while this layer runs
-    field: ReceptiveField
+    seen: Seen
 
     @property
     def name(self) -> str:
@@ -149,16 +149,16 @@ class PlannedLayer(NamedTuple):
 
     @property
     def receptive_field(self) -> Dims | None:
-        return self.field.extent
+        return self.seen.field.extent
 
     @property
     def sees_whole_input(self) -> bool:
         """True if it does so on some axis, by way of a global operation."""
-        return self.field.is_global
+        return self.seen.field.is_global
 
     @property
     def cumulative_stride(self) -> tuple[float | None, ...] | None:
-        return self.field.strides
+        return self.seen.field.strides
 
     def to_json(self) -> dict[str, Any]:
         return {key: _plain(getattr(self, key)) for key in _JSON_KEYS}
@@ -222,6 +222,8 @@ class Totals(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Plan:
+    """A network's layers, shapes and costs. It prints as its table."""
+
     graph: Graph = field(compare=False)
     name: str
     description: str
@@ -237,6 +239,18 @@ class Plan:
 
     def __repr__(self) -> str:
         return f"<Plan {self.name!r}: {len(self.layers)} layers, {self.totals.params:,} params>"
+
+    def __str__(self) -> str:
+        from click import unstyle
+
+        from convplan.report.table import render_text
+
+        return unstyle(render_text(self))
+
+    def _repr_html_(self) -> str:
+        from convplan.report.page.notebook import render_notebook
+
+        return render_notebook(self)
 
     def to_json(self) -> dict[str, Any]:
         """The report's JSON, as plain dictionaries and lists."""

@@ -60,12 +60,11 @@ class View(NamedTuple):
         return View(self.origin, None)
 
     def through(self, reaches: Reaches, y: Shape) -> "View":
-        if self.is_whole and len(self.fields or ()) != y.spatial_rank:
+        if self.fields is not None and len(self.fields) != len(reaches) and self.is_whole:
             return self.whole(y.spatial_rank)
         if self.fields is None or not reaches:
             return self if any(reaches) else self.whole(y.spatial_rank)
-        fields = tuple(map(_compose, self.fields, reaches, y.spatial))
-        return View(self.origin, _all_known(fields))
+        return View(self.origin, _all_known(list(map(_compose, self.fields, reaches, y.spatial))))
 
     def moved(self, sources: Sequence[int | None] | None, rank: int) -> "View":
         """The view after values have been rearranged, given which axis each new one was."""
@@ -83,10 +82,14 @@ def merge(seeing: Sequence[tuple[View, Shape]], y: Shape, stretch: bool) -> View
     if any(not view.fields for view, _ in seeing):
         return View(first.origin, None)
     fields = []
+    unions: dict[object, Field | None] = {}  # most axes are alike
+    sizes = [x.spatial for _, x in seeing]
     for axis, size in enumerate(y.spatial):
-        column = list(dict.fromkeys(view.fields[axis] for view, _ in seeing if view.fields))
-        if all(x.spatial[axis] == size for _, x in seeing):
-            fields.append(_union(column, size))
+        column = list(dict.fromkeys([view.fields[axis] for view, _ in seeing if view.fields]))
+        if all(spatial[axis] == size for spatial in sizes):
+            if (key := (size, *column)) not in unions:
+                unions[key] = _union(column, size)
+            fields.append(unions[key])
         elif stretch:
             fields.append(Field(column[0].size))
         else:  # laid end to end, each position comes from one input
@@ -147,5 +150,5 @@ def _union(fields: Sequence[Field], size: int) -> Field | None:
         period, step = size, round(first.step * size / len(first.spans))
     if period > MAX_PERIOD:
         return None
-    spans = (_hull([field.span(position) for field in fields]) for position in range(period))
+    spans = [_hull([field.span(position) for field in fields]) for position in range(period)]
     return Field(first.size, step, tuple(spans))

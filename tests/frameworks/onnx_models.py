@@ -118,7 +118,7 @@ def operator_of(case):
 
 
 def outcome(case):
-    """Whether a node test is "read", "opaque" or "refused". Raises where a result is wrong."""
+    """A node test is "read", "opaque", "cut short" or "refused". Raises where it is wrong."""
     inputs, expected = ([_array(each) for each in side] for side in case.data_sets[0])
     if not all(isinstance(each, np.ndarray) for each in (*inputs, *expected)):
         return "refused"  # sequences and optional values, which no layer has
@@ -136,6 +136,8 @@ def outcome(case):
         errors = [found.message for found in checked.diagnostics if found.severity == "error"]
         assert all("can't follow" in message for message in errors), errors
         return "refused"
+    if checked.plan.description.startswith("The reading ends"):
+        return "cut short"  # its last layer stands for the rest, and claims no shape of it
     assert list(checked.plan.outputs.values()) == [y.shape for y in expected]
     if any(layer.type == "opaque" for layer in checked.plan.layers):
         return "opaque"

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+import convplan
 from tests.frameworks.onnx_models import (
     COMMON_OPERATORS,
     assert_runs_alike,
@@ -13,6 +14,8 @@ from tests.frameworks.onnx_models import (
     node_tests,
     operator_of,
     outcome,
+    read,
+    runtime_outputs,
 )
 
 
@@ -61,6 +64,14 @@ def test_resize(mode, grid, scale):
     resize = node("Resize", "x - scales", "y", coordinate_transformation_mode=grid, **keys)
     shape = (1, 2, 24, 7)
     assert_runs_alike(model_of([resize], shape, scales=np.float32([1, 1, scale, scale])), shape)
+
+
+def test_an_opaque_resize_is_rounded_as_onnxruntime_rounds_it():
+    resize = node("Resize", "x - scales", "y", mode="cubic", cubic_coeff_a=-0.5)
+    model = model_of([resize], (1, 1, 24, 10), scales=np.float32([1, 1, 5 / 3, 0.7]))
+    layer = convplan.plan(read(model)).layers[-1]
+    (expected,) = runtime_outputs(model, {"x": drawn(1, 1, 24, 10)})
+    assert (layer.type, layer.shape) == ("opaque", expected.shape)
 
 
 def test_a_cast_to_whole_numbers_rounds():

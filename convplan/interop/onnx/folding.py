@@ -20,6 +20,8 @@ from convplan.interop.onnx.constants import Array, Constant, Invalid, is_float, 
 from convplan.interop.onnx.operation import Number, Operation, positions_of
 from convplan.layers.tensors import MAX_VALUES
 
+END_OF_AXIS = 2**31 - 1
+"""Exporters write this, or a larger number, for a slice that has no end."""
 _MOST_EXACT_DENOMINATOR = 1024
 
 
@@ -202,7 +204,12 @@ def slices_of(op: Operation) -> dict[int, slice]:
     steps = op.numbers(4) or [1] * len(starts)
     if not len(starts) == len(ends) == len(axes) == len(steps) or 0 in map(present, steps):
         raise Invalid("it needs a start, an end and a step other than 0 for each axis")
-    return dict(zip(axes, map(slice, starts, ends, map(int, steps)), strict=True))
+    slices = {}
+    for axis, start, end, step in zip(axes, starts, ends, map(int, steps), strict=True):
+        # To onnxruntime, no end is no end in either direction.
+        is_endless = step < 0 and present(end) >= END_OF_AXIS
+        slices[axis] = slice(start, -end - 1 if is_endless else end, step)
+    return slices
 
 
 def _slice(op: Operation, arrays: list[Array]) -> Array | None:

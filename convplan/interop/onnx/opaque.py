@@ -11,6 +11,7 @@ from convplan.geometry import Dims
 from convplan.graph.nodes import Value
 from convplan.interop.onnx.constants import Constant, Invalid, Unsupported, dtype_of, present
 from convplan.interop.onnx.operation import Operation, Tensor, shape_of
+from convplan.interop.onnx.read_resize import scaled_dims
 from convplan.interop.onnx.survey import STANDARD_DOMAINS, subgraphs
 
 _WITH_PRODUCTS = ("Conv", "MatMul", "Gemm", "Einsum", "Attention", "LSTM", "GRU", "RNN", "Affine")
@@ -87,6 +88,8 @@ def _inferred(op: Operation) -> dict[str, TensorType]:
         is_known = tensor_type.HasField("shape") and all(size > 0 for size in dims)
         if tensor_type.elem_type:
             found[name] = TensorType(tensor_type.elem_type, dims if is_known else None)
+    if scaled := scaled_dims(op):
+        found[op.node.output[0]] = TensorType(op.input_types[0], scaled)
     return found
 
 

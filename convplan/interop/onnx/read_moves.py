@@ -19,7 +19,7 @@ from convplan.interop.onnx.constants import (
     is_float,
     present,
 )
-from convplan.interop.onnx.folding import filling_of, is_negative, order_of, slices_of
+from convplan.interop.onnx.folding import END_OF_AXIS, filling_of, is_negative, order_of, slices_of
 from convplan.interop.onnx.operation import (
     ANY_NUMBER,
     Number,
@@ -35,8 +35,6 @@ from convplan.interop.onnx.read_weighted import pairs_of
 from convplan.layers.indexing import MAX_PARTS
 from convplan.text import dims, quoted
 
-_END_OF_AXIS = 2**31 - 1
-"""Exporters write this, or a larger number, for a slice that has no end."""
 _PAD_MODES = {"constant": "zeros", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 
 
@@ -261,9 +259,9 @@ def _sliced(op: Operation, x: Value, axis: int, cut: slice) -> Value:
     if step < 0:
         x = op.builder.layer("flip", [x], axis=axis)
         start, stop, step = -1 - start, -1 - stop, -step
-    if not isinstance(start, Size) and start <= -_END_OF_AXIS:
+    if not isinstance(start, Size) and start <= -END_OF_AXIS:
         start = 0
-    if not isinstance(stop, Size) and stop >= _END_OF_AXIS:
+    if not isinstance(stop, Size) and stop >= END_OF_AXIS:
         stop = None
     if not isinstance(start, Size) and start == 0 and stop is None and step == 1:
         return x
@@ -280,7 +278,8 @@ def _split(op: Operation) -> Sequence[Tensor]:
     if not sizes and op.opset >= 18 and op.builder.sizes(op.value())[axis] % parts != 0:
         # The last part is then the smaller one.
         longest = (op.builder.sizes(op.value())[axis] + parts - 1) // parts
-        return _parts(op, axis, [longest] * (parts - 1) + [-1])
+        leaves_nothing = present(longest) * (parts - 1) == op.dims()[axis]
+        return _parts(op, axis, [longest] * (parts - 1) + [0 if leaves_nothing else -1])
     if not sizes:
         return op.builder.add("split", [op.value()], op.name, axis=axis, parts=parts).outputs
     if min(map(present, sizes)) < 0:
@@ -351,6 +350,23 @@ def _gather_elements(op: Operation) -> Value:
     return op.layer("gather", op.values(), axis=op.axis(), elementwise=True)
 
 
+@reads("GatherND")
+def _gather_by_coordinates(op: Operation) -> Value:
+    """With fixed coordinates, it is a gather from the axes that they name, joined into one."""
+    builder, x, indices = op.builder, op.value(), op.tensor(1)
+    if not isinstance(indices, Constant) or not indices.is_known or indices.has_sizes:
+        raise Unsupported("its indices are computed")
+    named = indices.dims[-1]
+    sizes = tuple(int(size) for size in builder.sizes(x)[:named])
+    if (indices.array >= sizes).any() or (indices.array < np.negative(sizes)).any():
+        raise Invalid("it has an index beyond an axis")
+    places = np.ravel_multi_index(tuple(np.moveaxis(indices.array, -1, 0)), sizes, mode="wrap")
+    rows = builder.reshaped(x, [-1, *builder.sizes(x)[named:]])
+    return op.layer(
+        "gather", [rows, builder.placed(Constant.of(places, TensorProto.INT64))], axis=0
+    )
+
+
 def _check_indices(op: Operation, indices: Constant, axis: int) -> None:
     """A layer can't see the values of its second input, so their bound becomes a condition."""
     numbers = list(map(int, indices.numbers))
@@ -366,6 +382,8 @@ def _pad(op: Operation) -> Value:
         raise Invalid(f"it has {len(pads)} pads, and the mode {quoted(op.get('mode'))}")
     for axis, pair in zip(axes, pairs_of(pads), strict=True):
         if op.dims()[axis] + sum(min(present(pad), 0) for pad in pair) < 1:
+            if op.get("mode") != "constant":
+                raise Invalid("it cuts away the whole axis that it pads from")
             raise Unsupported("it cuts away a whole axis")
     y, margins = op.value(), {}
     for axis, (before, after) in zip(axes, pairs_of(pads), strict=True):

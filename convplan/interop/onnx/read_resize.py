@@ -5,10 +5,12 @@ Where one resamples as PyTorch does, it is an `upsample`. Otherwise its rows are
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
+from convplan.geometry import Dims
 from convplan.graph.nodes import Value
 from convplan.interop.onnx.constants import Array, Invalid, Unsupported, present
 from convplan.interop.onnx.folding import is_exact_factor
@@ -75,6 +77,18 @@ def _resize(op: Operation) -> Value:
     return x
 
 
+def scaled_dims(op: Operation) -> Dims | None:
+    """The result's shape as runtimes round it, which ONNX's inference does not always do."""
+    is_crop = op.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    if op.full_name not in ("Resize", "Upsample") or op.has(3) or is_crop:
+        return None
+    with suppress(Unsupported):
+        targets = _targets(op)
+        dims = tuple(targets[a].after if a in targets else n for a, n in enumerate(op.dims()))
+        return dims if 0 not in dims else None
+    return None
+
+
 def _targets(op: Operation) -> dict[int, Target]:
     scales = op.numbers(1 if op.opset < 11 else 2, "scales")
     sizes = op.numbers(3)
@@ -103,6 +117,8 @@ def _method(op: Operation, targets: dict[int, Target]) -> Method:
     rounding = op.get("nearest_mode", "ceil" if shrinking == {True} else "floor")
     if mode not in ("nearest", "linear", "cubic") or rounding not in _ROUNDINGS:
         raise Invalid(f"it has the mode {quoted(mode)}, and the nearest_mode {quoted(rounding)}")
+    if mode == "cubic" and op.rank not in (2, 4):
+        raise Invalid("it is cubic, which onnxruntime runs only on two spatial axes")
     if op.operator == "Upsample" and True in shrinking:
         raise Invalid("it has a scale below 1")
     if grid not in _GRIDS or (op.opset < 11 and mode == "nearest" and len(shrinking) > 1):

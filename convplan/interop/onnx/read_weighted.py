@@ -55,7 +55,7 @@ def _padding(op: Operation, x: Value, kernel: Dims) -> Any:
             return pads
         return [before if before == after else (before, after) for before, after in pads]
     if max(_per_axis(op, "dilations", 1)) > 1:
-        raise Invalid("it has auto_pad with dilations, which onnxruntime does not run")
+        raise Invalid("it has auto_pad with dilations, for which runtimes give no right result")
     if automatic == "SAME_UPPER":
         return "same"
     padding = []
@@ -134,7 +134,7 @@ def _conv_transpose(op: Operation) -> Value:
 def _trims(op: Operation, x: Value, windows: Sequence[Window]) -> tuple[Any, Sequence[Number]]:
     """A transposed convolution's padding and output padding."""
     automatic, extras = _automatic_padding(op), _per_axis(op, "output_padding", 0)
-    if any(extra >= max(w.stride, w.dilation) for w, extra in zip(windows, extras, strict=True)):
+    if any(extra >= w.stride for w, extra in zip(windows, extras, strict=True)):
         raise Invalid("its output_padding is not less than its stride")
     if op.get("output_shape"):
         sizes, wanted = op.builder.sizes(x)[2:], op.get("output_shape")[-len(windows) :]

@@ -23,6 +23,7 @@ WEIGHT_POSITIONS: dict[str, tuple[int, ...]] = {
     "QLinearConv": (3, 8),
     "QLinearMatMul": (3,),
     "QGemm": (3, 6),
+    "DynamicQuantizeLSTM": (1, 2, 3),
 }
 """Which of an operator's inputs are its weights."""
 _STATISTICS_POSITIONS = {"BatchNormalization": (3, 4)}

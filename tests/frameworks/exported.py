@@ -260,6 +260,7 @@ def keras_arrays(node, arrays, layer):
 def check_keras(case):
     """Returns the model."""
     import keras
+    import torch
 
     from convplan.interop.keras.write import target
 
@@ -280,7 +281,9 @@ def check_keras(case):
             variable.assign(array.reshape(variable.shape))
     assert not made
     inputs = case.inputs(first=False, id_dtype="int32")
-    results = keras.tree.flatten(model(inputs if inputs[1:] else inputs[0]))
+    # oneDNN gets some 3D convolutions of one channel wrong in Keras's order of memory.
+    with torch.backends.mkldnn.flags(enabled=False):
+        results = keras.tree.flatten(model(inputs if inputs[1:] else inputs[0]))
     assert [y.shape[1:] for y in model.outputs] == [tuple(y.shape[1:]) for y in results]
     case.compare(list(map(keras.ops.convert_to_numpy, results)), first=False)
     return model

@@ -149,17 +149,28 @@ def _leading_to(network: Lowered, ends: Iterable[Value]) -> tuple[list[Node], se
     return nodes, needed
 
 
+def _in_use(graph: Graph) -> set[str]:
+    """The names of the inputs and layers that lead to an output of the network or of a block."""
+    offered = graph.offered if isinstance(graph, Expansion) else set()
+    used = {y.producer for y in (*graph.outputs.values(), *offered)}
+    for node in reversed(graph.nodes):
+        if node in used:
+            used.update(x.producer for x in node.reads)
+    return {node.name for node in used}
+
+
 def _spare_outputs(network: Lowered) -> list[Value]:
-    """The outputs of blocks that nothing reads, where weights would be lost without them."""
-    graph = network.plan.graph
-    offered = {y.producer.name for y in graph.offered} if isinstance(graph, Expansion) else set()
-    used = set(_leading_to(network, network.outputs().values())[0])
+    """Tensors that the spec uses, but without which the model would lose weights or an input."""
+    nodes, needed = _leading_to(network, network.outputs().values())
+    used = set(nodes)
     unused = [node for node in network.layers() if node not in used]
-    if not any(node.claims for node in unused):
+    inputs = [x.producer for x in network.graph.inputs if x not in needed]
+    if not inputs and not any(node.claims for node in unused):
         return []
     read = {x for node in unused for x in lowering.operands(node)}
-    ends = [node for node in unused if read.isdisjoint(node.outputs)]
-    return [end.output for end in ends if {end.name, end.name.rpartition("/")[0]} & offered]
+    ends = [node for node in (*inputs, *unused) if read.isdisjoint(node.outputs)]
+    names = _in_use(network.plan.graph)
+    return [end.output for end in ends if {end.name, end.name.rpartition("/")[0]} & names]
 
 
 def _needed(network: Lowered, spare: Sequence[Value]) -> tuple[list[Node], set[Value]]:

@@ -51,6 +51,10 @@ def function(node: Node, network: lowering.Lowered) -> Call:
             return _merge(node, network, given)
         case functions.Binary(value=float(value)):
             return call(_operation(layer.type), _X, lowering.number_for(node.inputs[0], value))
+        case products.Matmul() if min(len(x.dims) for x in node.input_shapes) == 1:
+            # Keras 3.10 works out a wrong shape for a product with a vector.
+            sizes = tuple(size or -1 for size in network.sizes(node.output))
+            return call("ops.reshape", call("ops.matmul", *given), sizes)
         case functions.Function() | products.Matmul():
             return call(_operation(layer.type), *given)
         case reductions.Reduce():

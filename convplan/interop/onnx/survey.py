@@ -41,6 +41,9 @@ _LONGEST_SETTING = 8
 _STEPS_TO_SOFTMAX = 10
 _KIND_IN_PYTORCH = "pkg.torch.export.graph_signature.InputSpec.kind"
 
+BUFFER = "buffer"
+"""What `export` writes in the doc_string of an initializer that is not learned."""
+
 
 class Use(NamedTuple):
     node: NodeProto
@@ -59,6 +62,7 @@ class Survey:
                 self.uses[name].append(Use(node, position))
         self.outputs = {info.name for each in _graphs(graph, self.nodes) for info in each.output}
         self.arrays = {tensor.name for tensor in graph.initializer}
+        self._buffers = {tensor.name for tensor in graph.initializer if tensor.doc_string == BUFFER}
         self.arrays |= {sparse.values.name for sparse in graph.sparse_initializer}
         inputs = {info.name for info in graph.input} - self.arrays
         self.activations = self._downstream(inputs)
@@ -106,7 +110,7 @@ class Survey:
         if name in self.makers and self.producer in ("pytorch", "convplan"):
             return False  # these two write nothing learned as a node
         if self.producer == "convplan" and name in self.arrays:
-            return True
+            return name not in self._buffers
         if name in self._weights:
             return not self._is_filler(name, array)
         if name in self.makers and self.arrays:

@@ -11,6 +11,7 @@ from convplan.diagnostics import CallError
 from convplan.graph.nodes import Value
 from convplan.interop import lowering
 from convplan.interop.onnx import write_layers
+from convplan.interop.onnx.survey import BUFFER
 from convplan.interop.onnx.write_graph import GraphWriter, Weight, element_type
 from convplan.interop.onnx.write_opset import lowest_opset, move_axes_to_inputs
 from convplan.planner.plan import Plan
@@ -57,6 +58,8 @@ def write_onnx(plan: Plan) -> bytes:
     for weight in weights:
         tensor = graph.initializer.add(name=weight.name, dims=weight.shape)
         tensor.data_type = element_type(weight.dtype)
+        if not weight.is_learned:
+            tensor.doc_string = BUFFER
         tensor.raw_data = _values(weight, random)
     serialised: bytes = model.SerializeToString()
     return serialised

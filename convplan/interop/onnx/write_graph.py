@@ -26,6 +26,7 @@ class Weight(NamedTuple):
     shape: Dims
     dtype: str
     first: lowering.FirstValues
+    is_learned: bool
 
 
 class GraphWriter:
@@ -109,9 +110,14 @@ class GraphWriter:
         if key in owner.borrowed:
             return self._operands[len(owner.inputs) + list(owner.borrowed).index(key)]
         if (owner, key) not in self.weights:
-            name = self.names.take(printable(owner.claims[key].stored.name))
-            first = lowering.first_values(owner, key)
-            self.weights[owner, key] = Weight(name, shape, dtype, first)
+            stored = owner.claims[key].stored
+            self.weights[owner, key] = Weight(
+                name=self.names.take(printable(stored.name)),
+                shape=shape,
+                dtype=dtype,
+                first=lowering.first_values(owner, key),
+                is_learned=stored.learned,
+            )
         return self.weights[owner, key].name
 
     def output(self, name: str, tensor: Value) -> str:

@@ -31,6 +31,7 @@ COMMANDS = {
     "zoo": "zoo",
     "rules": "rules",
     "schema": "schema",
+    "server": "server",
 }
 """Each command and its module, in the order of `--help`."""
 

@@ -20,7 +20,8 @@ def _title(layer: PlannedLayer) -> str:
     return f"{style(name, bold=True)} ({what}): {shapes}"
 
 
-def _working(layer: PlannedLayer) -> list[str]:
+def working(layer: PlannedLayer) -> list[str]:
+    """The lines of one layer's arithmetic."""
     lines = layer.settings.explain(layer.input_shapes, layer.output)
     if layer.weights_from:
         lines.append(f"its weights are those of {layer.weights_from}, and count there")
@@ -34,7 +35,7 @@ def _working(layer: PlannedLayer) -> list[str]:
 
 
 def render_explanation(plan: Plan) -> str:
-    paragraphs = ["\n  ".join([_title(layer), *_working(layer)]) for layer in plan.layers]
+    paragraphs = ["\n  ".join([_title(layer), *working(layer)]) for layer in plan.layers]
     if unused := plan.totals.unused_params:
         paragraphs.append(f"The total also has {count(unused, 'parameter')} that no layer reads.")
     return "\n".join([style(_LEGEND, dim=True), "", *paragraphs])

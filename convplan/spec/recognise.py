@@ -42,6 +42,10 @@ def is_spec_with_bad_syntax(path: str) -> bool:
     with Path(path).open("rb") as file:
         # Without its zero bytes, a spec that was saved as UTF-16 has its words too.
         text = file.read(MAX_BYTES).replace(b"\0", b"").decode("ascii", errors="ignore")
+    return has_words_of_spec(text)
+
+
+def has_words_of_spec(text: str) -> bool:
     if "input" in text and _SHAPE.search(text):
         return True
     return "layers" in text and any(find_kind(word) for word in set(_TYPE.findall(text)))

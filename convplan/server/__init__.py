@@ -1,0 +1,1 @@
+"""The language server. It keeps the editor's texts, and leaves all judgement to the API."""

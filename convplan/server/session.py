@@ -1,0 +1,160 @@
+"""An editor's open files: when each is checked, and which findings the editor is told of."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import PurePath
+
+from lsprotocol import types
+from pygls.lsp.server import LanguageServer
+from pygls.workspace import PositionCodec
+
+from convplan.server.files import Files, OpenFile, key_of, path_of
+from convplan.server.findings import Findings
+from convplan.server.shapes import Shown
+from convplan.server.specs import SpecFile
+from convplan.server.texts import Text
+
+_QUICK = 0.05
+"""Seconds. A spec that takes longer to check is checked only at a pause in typing."""
+_PAUSE = 0.3
+
+
+class Session:
+    def __init__(self, server: LanguageServer) -> None:
+        self.server = server
+        self.files = Files(PositionCodec())
+        self.is_shut_down = False
+        self._specs: dict[str, SpecFile] = {}
+        self._waiting: dict[str, asyncio.TimerHandle] = {}
+        self._slow: set[str] = set()
+
+    def begin(self, options: object) -> None:
+        self.files.codec = self.server.workspace.position_codec
+
+    def shut_down(self) -> None:
+        self.is_shut_down = True
+        for timer in self._waiting.values():
+            timer.cancel()
+
+    def watch_files(self) -> None:
+        """Ask to hear of changes from outside the editor, such as those of a checkout."""
+        workspace = self.server.client_capabilities.workspace
+        watching = workspace.did_change_watched_files if workspace else None
+        if not (watching and watching.dynamic_registration):
+            return
+        watchers = [types.FileSystemWatcher(glob_pattern="**/*.toml")]
+        registration = types.Registration(
+            id="convplan",
+            method=types.WORKSPACE_DID_CHANGE_WATCHED_FILES,
+            register_options=types.DidChangeWatchedFilesRegistrationOptions(watchers=watchers),
+        )
+        self.server.client_register_capability(types.RegistrationParams([registration]))
+
+    def opened(self, document: types.TextDocumentItem) -> None:
+        file = OpenFile(
+            uri=document.uri,
+            path=path_of(document.uri),
+            language=document.language_id,
+            version=document.version,
+            text=Text(document.text, self.files.codec),
+        )
+        self.files.open[file.key] = file
+        if file.is_toml:
+            self._specs[file.key] = SpecFile(file, self.files)
+            self._check_soon([file.key, *self._readers_of(file.key)])
+
+    def changed(self, uri: str, version: int, content: str) -> None:
+        if file := self.files.at(uri):
+            file.version, file.text = version, Text(content, self.files.codec)
+            if file.key in self._specs:
+                self._check_soon([file.key, *self._readers_of(file.key)])
+
+    def saved(self, uri: str) -> None:
+        file = self.files.at(uri)
+        if file and file.is_toml:
+            self._check_soon([file.key])
+        self.changed_on_disk(uri)
+
+    def changed_on_disk(self, uri: str) -> None:
+        path = path_of(uri)
+        if PurePath(path).name in ("convplan.toml", "pyproject.toml"):
+            self._check_soon(self._specs)
+        self._check_soon(self._readers_of(key_of(path)))
+
+    def closed(self, uri: str) -> None:
+        file = self.files.at(uri)
+        if file is None:
+            return
+        spec = self._specs.pop(file.key, None)
+        if timer := self._waiting.pop(file.key, None):
+            timer.cancel()
+        self._replace(spec.findings if spec else None, None)
+        del self.files.open[file.key]
+        self._check_soon(self._readers_of(file.key))  # its unsaved text no longer counts
+
+    def spec_at(self, uri: str) -> SpecFile | None:
+        file = self.files.at(uri)
+        return self._specs.get(file.key) if file else None
+
+    def shown(self, file: OpenFile) -> list[Shown]:
+        self._check_now()
+        return self._specs[file.key].shown() if file.key in self._specs else []
+
+    def actions(self, file: OpenFile, wanted: types.Range) -> list[types.CodeAction]:
+        self._check_now()
+        actions: list[types.CodeAction] = []
+        for findings in self._all_findings():
+            actions += [one for one in findings.actions(file.key, wanted) if one not in actions]
+        return actions
+
+    def _readers_of(self, key: str) -> list[str]:
+        return []
+
+    def _check_soon(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            if timer := self._waiting.pop(key, None):
+                timer.cancel()
+            delay = _PAUSE if key in self._slow else 0
+            self._waiting[key] = asyncio.get_running_loop().call_later(delay, self._check, key)
+
+    def _check_now(self) -> None:
+        """An answer is about the text as it is, so it can't wait for a pause."""
+        for key in list(self._waiting):
+            self._check(key)
+
+    def _check(self, key: str) -> None:
+        self._waiting.pop(key).cancel()
+        spec, start = self._specs[key], time.perf_counter()
+        before = spec.findings
+        spec.check()
+        if time.perf_counter() - start > _QUICK:
+            self._slow.add(key)
+        else:
+            self._slow.discard(key)
+        self._replace(before, spec.findings)
+
+    def _replace(self, before: Findings | None, after: Findings | None) -> None:
+        """Tell the editor of every file in which a check has, or had, something to say."""
+        keys = [key for findings in (after, before) if findings for key in findings.by_file]
+        self._publish(dict.fromkeys(keys))
+
+    def _all_findings(self) -> Iterator[Findings]:
+        return (spec.findings for spec in self._specs.values() if spec.findings)
+
+    def _publish(self, keys: Iterable[str]) -> None:
+        for key in list(keys):
+            # Several specs may find the same fault in a file that they all include.
+            distinct = {
+                (str(one.diagnostic.range), one.diagnostic.message): one.diagnostic
+                for findings in self._all_findings()
+                for one in findings.by_file.get(key, ())
+            }
+            file = self.files.open.get(key)
+            self.server.text_document_publish_diagnostics(
+                types.PublishDiagnosticsParams(
+                    uri=self.files.uri(key),
+                    diagnostics=list(distinct.values()),
+                    version=file.version if file else None,
+                )
+            )

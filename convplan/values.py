@@ -175,11 +175,11 @@ PerAxis = Annotated[tuple[T, ...], Field(min_length=1, max_length=3), LIST]
 Flag = Annotated[bool, Takes("true or false")]
 Text = Annotated[str, Takes("text in quotes")]
 Name = Annotated[str, AfterValidator(_check_name), Takes("a name in quotes")]
-_ONE_OR_MORE_NAMES = BeforeValidator(_name_as_tuple, json_schema_input_type=str | list[str])
+ONE_OR_MORE = BeforeValidator(_name_as_tuple, json_schema_input_type=str | list[str])
 Names = Annotated[
-    tuple[Name, ...], Field(min_length=1), _ONE_OR_MORE_NAMES, Takes("a name or a list of names")
+    tuple[Name, ...], Field(min_length=1), ONE_OR_MORE, Takes("a name or a list of names")
 ]
-RuleNames = Annotated[tuple[Name, ...], _ONE_OR_MORE_NAMES, Takes("a list of rule names")]
+RuleNames = Annotated[tuple[Name, ...], ONE_OR_MORE, Takes("a list of rule names")]
 
 Count = Annotated[int, Field(ge=1, le=MAX_SIZE), WHOLE, Takes("a whole number of at least 1")]
 Natural = Annotated[int, Field(ge=0, le=MAX_SIZE), WHOLE, Takes("a whole number from 0")]

@@ -27,6 +27,9 @@ class Drafts:
         self.edited: dict[str, str] = {}
         """By path, the texts that have been edited, without a byte order mark."""
 
+    def __contains__(self, path: str) -> bool:
+        return path in self._originals
+
     def add(self, path: str, text: str) -> None:
         """Give the text of what is no file, such as standard input."""
         self._originals[path] = text

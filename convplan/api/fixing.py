@@ -7,6 +7,7 @@ from convplan.api.drafts import Drafts, Fixed, fix_files
 from convplan.api.loading import Options, SpecLike, open_network
 from convplan.api.planning import Checked, check
 from convplan.diagnostics import CallError, SpecError
+from convplan.spec.includes import read_regular_file, with_includes
 from convplan.spec.source import Source, parse
 
 
@@ -29,9 +30,14 @@ def fix(
             raise CallError(f"{path} is not a file that can be fixed; --diff shows the change")
         drafts.add(path, source.text.replace("\n", source.newline))
 
+    def read_draft(included: str) -> bytes:
+        if included not in drafts:
+            drafts.add(included, read_regular_file(included).decode(errors="surrogateescape"))
+        return drafts.text(included).encode(errors="surrogateescape")
+
     def check_draft(drafts: Drafts) -> Checked:
         try:
-            return check(parse(path, drafts.text(path)), **options)
+            return check(with_includes(parse(path, drafts.text(path)), read_draft), **options)
         except SpecError as error:
             return Checked(error.diagnostics, None)
 

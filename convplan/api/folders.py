@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from convplan.api.configuration import exclusions_in, is_excluded
 from convplan.api.loading import Options, SpecLike, open_network
 from convplan.api.models import ReadModel
 from convplan.api.planning import Checked
 from convplan.diagnostics import CallError, SpecError
-from convplan.spec.recognise import could_be_spec, is_spec, is_spec_with_bad_syntax
+from convplan.spec.recognise import could_be_spec, is_block_file, is_spec, is_spec_with_bad_syntax
 from convplan.spec.source import unreadable
 
 _MODEL_SUFFIXES = (".onnx", ".keras", ".tflite", ".h5", ".hdf5")
@@ -71,9 +72,12 @@ def _add_folder(listing: Listing, top: Path, visited: set[Path]) -> None:
 
 
 def _contents(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The folders in a folder, and everything else."""
+    """The folders in a folder, and everything else, but for what the project excludes."""
     folders, files = [], []
+    configuration = exclusions_in(folder)
     for path in sorted(folder.iterdir()):
+        if configuration.excludes(path):
+            continue
         if path.is_dir():
             folders.append(path)
         else:
@@ -108,6 +112,8 @@ def check_files(
 def _check_file(
     path: str, is_named: bool, options: Options, check: Checker, only_specs: bool
 ) -> Checked | None:
+    if only_specs and is_named and is_excluded(Path(path)):
+        return None  # a hook names every changed file, whether or not it is meant
     try:
         source = open_network(path, options)
     except SpecError as error:
@@ -115,6 +121,8 @@ def _check_file(
             return None
         return Checked(error.diagnostics, None)
     if isinstance(source, ReadModel):
+        return check(source)
+    if is_block_file(source.data):
         return check(source)
     if only_specs and not is_spec(source.data):
         return None

@@ -5,25 +5,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any, Protocol, TypedDict
 
+from convplan.api.configuration import configuration_for
 from convplan.api.models import ReadModel
 from convplan.api.native import native
 from convplan.api.overrides import check_overrides
-from convplan.diagnostics import CallError, Location, SpecError
+from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.dtypes import NETWORK_DTYPES
 from convplan.interop.files import is_model_file, read_model
 from convplan.interop.inputs import GivenInputs
 from convplan.interop.python_source import framework_of, is_python_source
 from convplan.lint.linter import Policy, unknown_rules
-from convplan.planner.expand import expand
-from convplan.planner.expansion import Request, entry_of
-from convplan.planner.shapes import new_expects
+from convplan.planner.expansion import Request
 from convplan.spec.arguments import Sized, parse_limit, parse_shape
 from convplan.spec.model import Spec, Var
 from convplan.spec.positions import locate
+from convplan.spec.recognise import is_block_file
 from convplan.spec.source import Source, read
-from convplan.spec.write import with_values
 from convplan.text import quoted
-from convplan.values import Count, RuleNames, ValueType, WrongValue, parse, word
+from convplan.values import Count, RuleNames, Text, ValueType, WrongValue, parse, word
 
 
 class Model(Protocol):
@@ -44,6 +43,7 @@ class Options(TypedDict, total=False):
     batch: int | None
     dtype: str | None
     arguments: Mapping[str, Any] | None
+    variant: str | None
     vars: Mapping[str, Any] | None
     limits: Mapping[str, int | str] | None
     select: Sequence[str]
@@ -93,10 +93,30 @@ def load(spec: SpecLike, options: Options) -> Source:
     """As `open_network`, but a model is written down as a spec, for work that changes it."""
     network = open_network(spec, options)
     if isinstance(network, Source):
-        return network
+        return assembled(network, options.get("variant"))
     from convplan.spec.describe import describe
 
+    refuse_variant(options)
     return Source(network.path, describe(network.for_any_size()), is_sized=True)
+
+
+def assembled(source: Source, variant: str | None) -> Source:
+    """The spec with the blocks that it includes, and as one of its variants if one is named."""
+    if "include" in source.data:
+        from convplan.spec.includes import with_includes
+
+        source = with_includes(source)
+    if variant is not None and variant != source.variant:
+        from convplan.spec.variants import with_variant
+
+        with located(source):
+            source = with_variant(source, argument("variant", variant, Text))
+    return source
+
+
+def refuse_variant(options: Options) -> None:
+    if options.get("variant") is not None:
+        raise CallError("a model has no variants; only a spec does")
 
 
 def given_inputs(options: Options) -> GivenInputs:
@@ -120,18 +140,25 @@ def chosen_dtype(options: Options) -> str | None:
     return None if dtype is None else str(argument("dtype", dtype, NetworkDtype))
 
 
-def make_policy(options: Options) -> Policy:
+def make_policy(options: Options, path: str = "") -> Policy:
+    """What the caller asks, and the configuration that holds for the network at `path`."""
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    project, select = configuration_for(path), _rules(options.get("select", ()))
     return Policy(
         limits=parse_limits(options.get("limits")),
-        select=_rules(options.get("select", ())),
-        ignore=_rules(options.get("ignore", ())),
+        select=(*project.select, *select),
+        ignore=(*project.ignored_beside(select), *_rules(options.get("ignore", ()))),
+        ceilings=project.ceilings,
     )
 
 
 def make_request(source: Source, options: Options) -> Request:
-    policy = make_policy(options)
+    if is_block_file(source.main.data):
+        message = "this is a file of blocks, with no input and no layers of its own"
+        help = "include it in a spec, or write input and layers above the first [header]"
+        raise SpecError([Diagnostic("missing-key", message, (), help)])
+    policy = make_policy(options, source.path)
     sizes = {} if source.is_sized else input_sizes(options)
     batch = None if source.is_sized else batch_size(options)
     variables = {k: argument(k, v, Var) for k, v in (options.get("vars") or {}).items()}
@@ -145,8 +172,13 @@ def make_request(source: Source, options: Options) -> Request:
         select=policy.select,
         ignore=policy.ignore,
         dtype=chosen_dtype(options),
+        ceilings=policy.ceilings,
     )
     check_overrides(request)
+    if source.variant is not None:
+        from convplan.api.variant_requests import variant_request
+
+        return variant_request(request, source)
     return request
 
 
@@ -182,21 +214,3 @@ def located(source: Source) -> Iterator[None]:
         yield
     except SpecError as error:
         raise SpecError(locate(error.diagnostics, source)) from None
-
-
-def rewritten(source: Source, values: Mapping[str, Any], options: Options) -> str:
-    """The spec's text with these vars and the caller's other changes, and its comments kept."""
-    request = make_request(source, options)
-    request = request._replace(vars={**request.vars, **values}, expects=False)
-    graph = expand(request)
-    changes: dict[Location, Any] = {("vars", name): value for name, value in request.vars.items()}
-    for tensor in graph.inputs if request.sizes or request.batch else ():
-        if tensor.shape:
-            at = entry_of(tensor.producer).location
-            changes[(*at, "shape")] = tensor.shape.dims
-            changes[(*at, "layout")] = tensor.shape.layout or "none"
-    if request.dtype:
-        changes["dtype",] = request.dtype
-    for figure, amount in native(options.get("limits") or {}).items():
-        changes["limits", parse_limit(figure, amount)[0]] = amount
-    return with_values(source, changes | new_expects(graph))

@@ -1,6 +1,6 @@
 """Refusing a caller's changes where they do not fit the spec, or where one would undo another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from convplan.diagnostics import CallError, Location, SpecError
@@ -18,17 +18,17 @@ _FLAG, _NUMBER, _TEXT = "true or false", "a number", "text"
 def check_overrides(request: Request) -> None:
     """Raise CallError where a var, an input or the batch size would not have the effect meant."""
     if request.vars:
-        check_var_types(request)
+        check_var_types(request.spec.network.vars, request.vars)
     if request.vars and (request.sizes or request.batch):
         _check_vars_reach_inputs(request)
     if request.sizes and request.batch:
         _check_batch(request)
 
 
-def _scope(request: Request, given: Vars) -> Vars:
+def vars_in_reach(declared: Vars, given: Vars) -> Vars:
     """The network's vars, with the given values. A var whose expression fails is None."""
     scope = dict(given)
-    for name, value in request.spec.network.vars.items():
+    for name, value in declared.items():
         if name not in given:
             try:
                 scope[name] = evaluate(value, scope)
@@ -62,10 +62,10 @@ def _types_it_fits(value: Any) -> set[str]:
     return {_type_of(value)}
 
 
-def check_var_types(request: Request) -> None:
+def check_var_types(declared: Vars, given: Mapping[str, Any]) -> None:
     """A var keeps the type of its default. A list may replace one value, as in kernel=3x5."""
-    defaults = _scope(request, {})
-    for name, value in request.vars.items():
+    defaults = vars_in_reach(declared, {})
+    for name, value in given.items():
         own = list(_single_values(defaults.get(name)))
         allowed = {type_ for item in own for type_ in _types_it_fits(item)}
         fits = all(_types_it_fits(item) & allowed for item in _single_values(value))
@@ -84,7 +84,8 @@ def check_var_types(request: Request) -> None:
 def _shape(name: str, raw: Any, at: Location, request: Request) -> Shape | None:
     """An input's shape; None where it has a fault, which the planner reports."""
     try:
-        declared = declared_input(name, raw, at, _scope(request, dict(request.vars)))
+        scope = vars_in_reach(request.spec.network.vars, dict(request.vars))
+        declared = declared_input(name, raw, at, scope)
         return changed_input(name, declared, request)
     except (SpecError, Unavailable):
         return None

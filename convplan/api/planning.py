@@ -3,14 +3,17 @@
 from dataclasses import replace
 from typing import NamedTuple, Unpack
 
+from convplan.api.configuration import is_configuration, read_configuration
 from convplan.api.loading import (
     Options,
     SpecLike,
+    assembled,
     chosen_dtype,
     located,
     make_policy,
     make_request,
     open_network,
+    refuse_variant,
 )
 from convplan.api.models import ReadModel
 from convplan.diagnostics import CallError, Diagnostic, SpecError
@@ -19,7 +22,8 @@ from convplan.planner.count import make_plan
 from convplan.planner.expand import expand
 from convplan.planner.plan import Plan
 from convplan.spec.positions import locate
-from convplan.spec.source import zoo_paths
+from convplan.spec.recognise import is_block_file
+from convplan.spec.source import Source, zoo_paths
 
 
 class Checked(NamedTuple):
@@ -43,14 +47,44 @@ class Checked(NamedTuple):
 
 
 def check(spec: SpecLike, *, fixes: bool = True, **options: Unpack[Options]) -> Checked:
-    """Lint a spec or a model. Its errors are returned, not raised.
+    """Lint a spec with its variants, a file of blocks or a model. Errors are returned, not raised.
 
     Without `fixes` it saves the time of finding and verifying the findings' edits.
     """
     try:
         source = open_network(spec, options)
+        if isinstance(source, Source):
+            source = assembled(source, variant=None)
+            if is_configuration(source.main) or is_block_file(source.main.data):
+                return Checked(_faults_of_part(source), None)
+    except SpecError as error:
+        return Checked(error.diagnostics, None)
+    checked = check_network(source, fixes=fixes, **options)
+    if not isinstance(source, Source) or not source.data.get("variants") or checked.plan is None:
+        return checked
+    from convplan.api.variants import with_variants
+
+    found = with_variants(source, checked.diagnostics, options, fixes)
+    return _checked(checked.plan, found)
+
+
+def _faults_of_part(source: Source) -> tuple[Diagnostic, ...]:
+    """The faults of a configuration, or of a file of blocks."""
+    from convplan.spec.block_files import block_file_faults
+
+    if is_configuration(source.main):
+        read_configuration(source.main)
+        return ()
+    return locate(block_file_faults(source), source)
+
+
+def check_network(spec: SpecLike, *, fixes: bool = True, **options: Unpack[Options]) -> Checked:
+    """As `check`, but for one network: the spec itself, or the variant that is named."""
+    try:
+        source = open_network(spec, options)
         if isinstance(source, ReadModel):
             return _check_model(source, options)
+        source = assembled(source, options.get("variant"))
         with located(source):
             graph = expand(make_request(source, options))
     except SpecError as error:
@@ -62,7 +96,8 @@ def check(spec: SpecLike, *, fixes: bool = True, **options: Unpack[Options]) -> 
 def _check_model(model: ReadModel, options: Options) -> Checked:
     if options.get("vars"):
         raise CallError("a model has no vars to set; only a spec does")
-    graph, policy = model.graph, make_policy(options)
+    refuse_variant(options)
+    graph, policy = model.graph, make_policy(options, model.path)
     graph.dtype = chosen_dtype(options) or graph.dtype
     result = make_plan(graph, model.stem)
     found = lint_model(graph, result, policy)
@@ -75,7 +110,7 @@ def _checked(result: Plan, found: tuple[Diagnostic, ...]) -> Checked:
 
 def plan(spec: SpecLike, **options: Unpack[Options]) -> Plan:
     """Plan a spec, or raise SpecError. It takes `input`, `batch`, `vars` and `limits`."""
-    checked = check(spec, fixes=False, **options)
+    checked = check_network(spec, fixes=False, **options)
     if checked.plan is None or not checked.ok:
         raise SpecError(checked.diagnostics)
     return checked.plan

@@ -18,6 +18,7 @@ from convplan.api.loading import (
     make_request,
     open_network,
     parse_limits,
+    refuse_variant,
 )
 from convplan.api.models import ReadModel
 from convplan.api.native import native
@@ -89,6 +90,8 @@ def solve_input(
     Python range of those sizes.
     """
     network, demands = open_network(spec, options), Demands(exact, same_size)
+    if isinstance(network, ReadModel):
+        refuse_variant(options)
     if isinstance(network, ReadModel) and network.python and network.python.is_torch:
         inputs, found, span = _search_model(network, options, demands, range, progress)
     elif isinstance(network, ReadModel) and must_be_read_again(network):
@@ -324,7 +327,7 @@ def _check_grid(request: Request, grid: Mapping[str, Sequence[Any]]) -> None:
             raise CallError(f"the var {name} is both set and varied; give only one of the two")
         ends = [values[0], values[-1]]
         for value in values if isinstance(values, list) else ends:
-            check_var_types(request._replace(vars={name: argument(name, value, Var)}))
+            check_var_types(request.spec.network.vars, {name: argument(name, value, Var)})
         for value in ends:
             check_overrides(request._replace(vars={**request.vars, name: value}))
 

@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from typing import Unpack
 
-from convplan.api.loading import Options, SpecLike, argument, names_python, open_network
+from convplan.api.loading import Options, SpecLike, argument, assembled, names_python, open_network
 from convplan.api.models import ReadModel
 from convplan.api.native import native
-from convplan.api.planning import check
+from convplan.api.planning import check_network
 from convplan.diagnostics import CallError, SpecError
 from convplan.planner.plan import Plan
 from convplan.report.columns import choose_columns
@@ -28,7 +28,7 @@ def _as_far_as_it_goes(spec: SpecLike | Plan, options: Options) -> Plan:
         if any(native(options).values()):
             raise CallError("a plan can't be changed; give the options with its spec")
         return spec
-    checked = check(spec, fixes=False, **options)
+    checked = check_network(spec, fixes=False, **options)
     if checked.plan is None:
         raise SpecError(checked.diagnostics)
     return checked.plan
@@ -77,13 +77,16 @@ def html_report(
     return render_page(_drawable(spec, depth, options), chosen, depth)
 
 
-def _declares(spec: Source | ReadModel | Plan, var: str) -> bool:
-    declared = spec.data.get("vars") if isinstance(spec, Source) else None
-    return isinstance(declared, dict) and var in declared
+def _declares(spec: Source | ReadModel | Plan, name: str | None, table: str = "vars") -> bool:
+    declared = spec.data.get(table) if isinstance(spec, Source) else None
+    return isinstance(declared, dict) and name in declared
 
 
 def plan_each(specs: Sequence[SpecLike | Plan], options: Options) -> list[Plan]:
-    """The whole plan of each, which may be over a limit. A var is set in those that have it."""
+    """The whole plan of each, which may be over a limit.
+
+    A var is set, and a variant is chosen, in those that have it.
+    """
     if specs.count("-") > 1:
         raise CallError("standard input can be read only once")
     sources: list[Source | ReadModel | Plan] = []
@@ -91,12 +94,16 @@ def plan_each(specs: Sequence[SpecLike | Plan], options: Options) -> list[Plan]:
         is_meant = names_python(spec) or not any(map(names_python, specs))
         own_options = options if is_meant else options | {"arguments": None}
         sources.append(spec if isinstance(spec, Plan) else open_network(spec, own_options))
+    sources = [assembled(one, None) if isinstance(one, Source) else one for one in sources]
+    variant = options.get("variant")
+    is_known = any(_declares(source, variant, "variants") for source in sources)
     given = options.get("vars") or {}
     unknown = {var for var in given if not any(_declares(source, var) for source in sources)}
     plans = []
     for source in sources:
         own = {k: v for k, v in given.items() if k in unknown or _declares(source, k)}
-        plans.append(_as_far_as_it_goes(source, options | {"vars": own}))
+        own_variant = None if is_known and not _declares(source, variant, "variants") else variant
+        plans.append(_as_far_as_it_goes(source, options | {"vars": own, "variant": own_variant}))
     if broken := [plan for plan in plans if not plan.complete]:
         raise SpecError(found for plan in broken for found in plan.diagnostics)
     return plans

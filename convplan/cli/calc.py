@@ -46,7 +46,7 @@ def command(
       convplan calc 1x100:CL conv:8,k=3,d=2,p=causal --format toml
     """
     from convplan.api.calculating import check_chain, plan_chain
-    from convplan.api.loading import rewritten
+    from convplan.api.rewriting import rewritten
     from convplan.calculator.chain import Chain
 
     form = (form or format_of(output, (*FORMATS, "toml")) or "text").lower()

@@ -97,7 +97,9 @@ def _verdicts(results: _Results, omissions: Sequence[str], is_single: bool) -> s
 
 
 def _findings(results: _Results) -> list[Diagnostic]:
-    return [found for checked in results.checked.values() for found in checked.diagnostics]
+    """A fault of a file that several specs share, such as their configuration, shows once."""
+    findings = (found for checked in results.checked.values() for found in checked.diagnostics)
+    return list(dict.fromkeys(findings))
 
 
 @click.command("check")

@@ -46,13 +46,13 @@ def command(
       convplan draw zoo:unet -o unet.svg
       convplan draw zoo:googlenet --format mermaid --depth 1
     """
-    from convplan.api.planning import check
+    from convplan.api.planning import check_network
     from convplan.api.viewing import draw
 
     form = form or format_of(output, FORMATS)
     if form is None and (extension := Path(output or "").suffix):
         raise CallError(f"draw writes .svg, .mmd and .dot files; for {extension}, give --format")
-    checked = check(spec, fixes=False, **options)
+    checked = check_network(spec, fixes=False, **options)
     if checked.plan is None:
         raise SpecError(checked.diagnostics)
     picture = draw(checked.plan, form or "svg", depth=depth, width=width)

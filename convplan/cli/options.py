@@ -70,6 +70,7 @@ def spec_options(command: Command) -> Command:
     )
     @click.option("--batch", type=int, help="The batch size.")
     @click.option("--dtype", metavar="TYPE", help="The type of the values, in place of the spec's.")
+    @click.option("--variant", metavar="NAME", help="One of the spec's variants.")
     @click.option("--set", "variables", multiple=True, metavar="VAR=VALUE", help="Set a var.")
     @argument_option
     @limit_option
@@ -78,6 +79,7 @@ def spec_options(command: Command) -> Command:
         inputs: tuple[str, ...],
         batch: int | None,
         dtype: str | None,
+        variant: str | None,
         variables: tuple[str, ...],
         arguments: tuple[str, ...],
         limits: tuple[str, ...],
@@ -90,6 +92,7 @@ def spec_options(command: Command) -> Command:
             "input": input_shapes(inputs),
             "batch": batch,
             "dtype": dtype,
+            "variant": variant,
             "vars": {name: parse_value(value) for name, value in values.items()},
             "arguments": model_arguments(arguments),
             "limits": assignments("--limit", "FIGURE=VALUE", limits),

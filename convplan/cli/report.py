@@ -136,11 +136,11 @@ def command(
       convplan report zoo:unet -o unet.html
       convplan report zoo:resnet18 zoo:mobilenet_v2
     """
-    from convplan.api.planning import check
+    from convplan.api.planning import check_network
 
     form = form or format_of(output, FORMATS) or "text"
     if len(specs) == 1:
-        checked = check(specs[0], fixes=form == "json", **options)
+        checked = check_network(specs[0], fixes=form == "json", **options)
         show(checked, form, output, force, columns=columns, depth=depth, explain=explain)
         return
     if columns or depth is not None or explain:

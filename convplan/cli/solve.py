@@ -161,7 +161,7 @@ def solve_fit(
       convplan solve fit zoo:mobilenet_v2 --vary width=0.25..1:0.05 --vary resolution=96..224:32 \\
         --limit macs=150M --limit activation_memory=1MiB --maximize macs
     """
-    from convplan.api import loading, solving
+    from convplan.api import loading, rewriting, solving
     from convplan.report.solutions import fit_summary, render_fit
 
     if output == "-" and form == "json":
@@ -180,6 +180,6 @@ def solve_fit(
     if not found.best:
         raise SystemExit(1)
     if output:
-        text = loading.rewritten(source, found.best[0].vars, options)
+        text = rewriting.rewritten(source, found.best[0].vars, options, output)
         # As bytes, so that the line ends stay those of the spec on every system.
         emit(text.encode(errors="backslashreplace"), output, force)

@@ -16,6 +16,7 @@ _ERRORS: dict[str, tuple[str, str | None]] = {
     "unknown-axis": ("An `axis` or `order` does not fit the layout.", "8:L softmax:H"),
     "unknown-rule": ("`select` or `ignore` names no rule.", "8:L relu:ignore=chequerboard"),
     "duplicate-name": ("Two things have one name.", "8:L relu:name=a tanh:name=a"),
+    "bad-include": ("An included file is missing, is not convplan's, or includes itself.", None),
     "recursive-block": ("A block uses itself, directly or through others.", None),
     "input-count": ("A layer or block gets too few or too many inputs.", "8:L relu add"),
     "missing-layout": ("Nothing says which axis is which.", "48:C reshape:3x4x4"),

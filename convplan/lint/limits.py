@@ -1,9 +1,10 @@
 """Holding a plan to its limits."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 from convplan.diagnostics import Diagnostic
-from convplan.planner.limits import broken_limits, total_of
+from convplan.planner.expansion import Ceiling
+from convplan.planner.limits import binding_ceilings, broken_limits, total_of
 from convplan.planner.plan import Plan
 from convplan.text import listed
 from convplan.units import rounded, rounded_bytes
@@ -30,10 +31,25 @@ def _biggest(plan: Plan, figure: str) -> str:
 
 
 def check_limits(
-    plan: Plan, own: Mapping[str, int], given: Mapping[str, int]
+    plan: Plan,
+    own: Mapping[str, int],
+    given: Mapping[str, int],
+    ceilings: Mapping[str, Ceiling] = {},
 ) -> Iterator[Diagnostic]:
-    """Hold a plan to its spec's `own` limits, and to those `given` by the caller in their place."""
-    limits = {**own, **given}
+    """Hold a plan to its spec's `own` limits and the project's, or to those `given` instead."""
+    binding = {
+        figure: ceiling
+        for figure, ceiling in binding_ceilings(ceilings, own, given).items()
+        if plan.totals.figure(figure) is not None  # a project's limit is for those that have it
+    }
+    for figure, ceiling in binding.items():
+        for found in _broken(plan, {figure: ceiling.amount}, given=()):
+            yield found._replace(location=(), related=(ceiling.place,))
+    limits = {figure: limit for figure, limit in {**own, **given}.items() if figure not in binding}
+    yield from _broken(plan, limits, given)
+
+
+def _broken(plan: Plan, limits: Mapping[str, int], given: Container[str]) -> Iterator[Diagnostic]:
     for figure in broken_limits(plan.totals, limits):
         value, limit = plan.totals.figure(figure), limits[figure]
         from_caller = figure in given

@@ -8,7 +8,7 @@ from convplan.graph.graph import Graph
 from convplan.lint import advice, arguments, errors, suspicious, unused  # noqa: F401  (rules)
 from convplan.lint.limits import check_limits
 from convplan.lint.registry import RULES, Context, Rule
-from convplan.planner.expansion import Expansion, entry_of
+from convplan.planner.expansion import Ceiling, Expansion, entry_of
 from convplan.planner.plan import Plan
 from convplan.spec.source import Source
 from convplan.text import count, quoted, suggest
@@ -28,6 +28,7 @@ class Policy(NamedTuple):
     limits: Mapping[str, int]
     select: tuple[str, ...]
     ignore: tuple[str, ...]
+    ceilings: Mapping[str, Ceiling]
 
 
 def all_rules() -> dict[str, Rule]:
@@ -55,17 +56,25 @@ def lint_spec(graph: Expansion, plan: Plan, source: Source, with_fixes: bool) ->
     request, network = graph.request, graph.request.spec.network
     found = list(graph.errors)
     if plan.complete:
-        found += check_limits(plan, request.spec.limits, request.limits)
+        found += check_limits(plan, request.spec.limits, request.limits, request.ceilings)
     lists = {("select",): network.select, ("ignore",): network.ignore, **graph.ignores}
     found += unknown_rules(lists.items())
     ignored = (*network.ignore, *request.ignore)
     context = Context(graph, plan)
-    found += _run_rules(context, (*network.select, *request.select), ignored)
+    advice_found = _run_rules(context, (*network.select, *request.select), ignored)
+    found += [one for one in advice_found if not _is_used_elsewhere(one, source)]
     if graph.failures or (found and with_fixes and source.text is not None):
         from convplan.lint.mend import mend_spec
 
         found = mend_spec(found, context, source, with_fixes)
     return found + _skipped_expects(graph, ignored)
+
+
+def _is_used_elsewhere(found: Diagnostic, source: Source) -> bool:
+    """An included file serves other specs too, and a variant leaves a var to the other variants."""
+    if found.rule not in ("unused-block", "unused-var"):
+        return False
+    return source.variant is not None or source.home(found.location).file is not source.main
 
 
 def lint_model(graph: Graph, plan: Plan, policy: Policy) -> list[Diagnostic]:
@@ -76,7 +85,7 @@ def lint_model(graph: Graph, plan: Plan, policy: Policy) -> list[Diagnostic]:
 
         found = explain_model_errors(graph)
     if plan.complete:
-        found += check_limits(plan, {}, policy.limits)
+        found += check_limits(plan, {}, policy.limits, policy.ceilings)
     return found + _run_rules(Context(graph, plan), policy.select, policy.ignore)
 
 

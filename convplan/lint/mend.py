@@ -13,12 +13,12 @@ from convplan.lint import causes
 from convplan.lint.changes import Cause
 from convplan.lint.diagnosis import Diagnoser, Tried, in_words
 from convplan.lint.proposals import Proposal, Proposer
-from convplan.lint.registry import RULES, Context
+from convplan.lint.registry import RULES, WORDING_RULES, Context
 from convplan.lint.variables import NotEditable
 from convplan.lint.verify import Verifier
 from convplan.lint.wording import word_remedy
 from convplan.planner.expansion import Expansion, entry_of
-from convplan.spec.source import Source
+from convplan.spec.source import ZOO_PREFIX, Source
 
 SEARCH_FAILED = "the search for a cause and a fix failed"
 
@@ -60,10 +60,16 @@ def mend_spec(
         return [_failed_search(case.finding, error) for case in cases]
     if not with_fixes:
         return [_with_help(case) for case in cases]
-    return [
-        _with_help(case)._replace(fixes=tuple(option.fix for option in case.options if option.fix))
-        for case in cases
-    ]
+    return [_with_help(case)._replace(fixes=tuple(_fixes(case, source))) for case in cases]
+
+
+def _fixes(case: _Case, source: Source) -> Iterator[Fix]:
+    """The zoo is never edited, and other specs may need an included block's shapes as they are."""
+    is_about_shapes = case.finding.severity == "error" and case.finding.rule not in WORDING_RULES
+    for fix in (option.fix for option in case.options if option.fix):
+        included = {edit.path for edit in fix.edits} - {source.path}
+        if not any(path.startswith(ZOO_PREFIX) for path in included):
+            yield fix._replace(safe=False) if included and is_about_shapes else fix
 
 
 def _failed_search(found: Diagnostic, error: Exception) -> Diagnostic:

@@ -11,6 +11,9 @@ from convplan.graph.nodes import Node, Value
 from convplan.layers import Layer
 from convplan.planner.plan import Plan
 
+WORDING_RULES = ("unknown-key", "unknown-type", "unknown-rule", "wrong-value", "text-as-flag")
+"""Their findings are about a spec's words, and so hold whatever shapes arrive."""
+
 
 class Step(NamedTuple):
     """A layer that has a shape, with that of its first input."""

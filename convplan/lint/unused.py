@@ -52,6 +52,9 @@ def unused_var(context: Context) -> Iterator[Hit]:
         [network.vars, network.input or {}, *network.inputs.values(), *network.layers]
     )
     used.update(names_in(network.conditions))
+    for variant in network.variants.values():
+        tables = variant.values() if isinstance(variant, dict) else ()
+        used |= _mentioned(table for table in tables if isinstance(table, dict))
     unused: list[Location] = []
     for name, block in spec.blocks.items():
         inside = _mentioned([block.vars, *(raw for raw in block.layers if isinstance(raw, dict))])

@@ -13,9 +13,9 @@ from convplan.lint.registry import RULES, Context
 from convplan.planner.count import make_plan
 from convplan.planner.expand import expand
 from convplan.planner.expansion import Expansion, entry_of
-from convplan.spec.edits import AddLayer, Delete, Editor, Operation
+from convplan.spec.edits import AddLayer, Delete, Editor, Operation, edited_source
 from convplan.spec.model import Spec
-from convplan.spec.source import Source, parse
+from convplan.spec.source import Source
 
 _BUDGET = 30_000
 """Layers to plan again in all, beyond the few plans that any network gets."""
@@ -110,9 +110,10 @@ class Verifier:
 
     def _holds(self, indices: list[int]) -> bool:
         proposals = [self.proposals[index] for index in indices]
-        text = self.editor.lines.edited(e for index in indices for e in self.fixes[index].edits)
+        edits = [edit for index in indices for edit in self.fixes[index].edits]
         try:
-            edited = expand(self.graph.request._replace(spec=Spec(parse("", text).data)))
+            spec = Spec(edited_source(self.editor.source, edits).data)
+            edited = expand(self.graph.request._replace(spec=spec))
         except (SpecError, CallError):
             return False
         return (

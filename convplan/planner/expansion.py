@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from convplan.diagnostics import Location
+from convplan.diagnostics import Location, Related
 from convplan.geometry import Dims, Shape
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Scope, Value
@@ -11,6 +11,13 @@ from convplan.spec.arguments import Sized
 from convplan.spec.entry import Entry
 from convplan.spec.expressions import Vars
 from convplan.spec.model import Spec
+
+
+class Ceiling(NamedTuple):
+    """A limit from the project's configuration, which a spec can lower but not raise."""
+
+    amount: int
+    place: Related
 
 
 class Request(NamedTuple):
@@ -25,6 +32,7 @@ class Request(NamedTuple):
     select: tuple[str, ...] = ()  # rules, beyond those of the spec
     ignore: tuple[str, ...] = ()
     dtype: str | None = None
+    ceilings: Mapping[str, Ceiling] = {}
 
 
 class Frame(NamedTuple):

@@ -2,13 +2,26 @@
 
 from collections.abc import Mapping
 
-from convplan.planner.expansion import Request
+from convplan.planner.expansion import Ceiling, Request
 from convplan.planner.plan import Totals
 
 
 def limits_of(request: Request) -> Mapping[str, int]:
     """The spec's limits and the caller's, which take their place."""
-    return {**request.spec.limits, **request.limits}
+    own, given = request.spec.limits, request.limits
+    ceilings = binding_ceilings(request.ceilings, own, given)
+    return {**own, **{figure: ceiling.amount for figure, ceiling in ceilings.items()}, **given}
+
+
+def binding_ceilings(
+    ceilings: Mapping[str, Ceiling], own: Mapping[str, int], given: Mapping[str, int]
+) -> dict[str, Ceiling]:
+    """The project's limits that the caller leaves, and that are stricter than the spec's `own`."""
+    return {
+        figure: ceiling
+        for figure, ceiling in ceilings.items()
+        if figure not in given and (figure not in own or ceiling.amount < own[figure])
+    }
 
 
 def total_of(figure: str) -> str:

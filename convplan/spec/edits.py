@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 from convplan.diagnostics import Edit, Location
 from convplan.lines import Lines
+from convplan.spec.includes import joined
 from convplan.spec.positions import find
-from convplan.spec.source import Document, Source
+from convplan.spec.source import Document, Source, parse
+from convplan.spec.variants import with_variant
 from convplan.spec.write import to_toml, toml_pairs, toml_value
 
 _COMMA_AFTER = re.compile(r"[ \t]*,[ \t]*")
@@ -60,12 +62,54 @@ def value_at(data: Document, location: Location) -> Any:
 
 
 class Editor:
-    """Finds the edits for operations on one spec. Each takes time only for its own table."""
+    """Finds the edits for operations on a spec, each in the file where its place is written."""
 
     def __init__(self, source: Source, operations: Iterable[Operation]) -> None:
-        """`operations` are all that will be asked for, so that the text is read only once."""
+        """`operations` are all that will be asked for, so that each text is read only once."""
+        if source.text is None:  # it is written down as one file
+            source = Source(source.path, source.data, to_toml(source.data))
         self.source = source
-        self.text = to_toml(source.data) if source.text is None else source.text
+        files = {file.path: file for file in (source.main, *source.included)}
+        self._editors = {
+            path: _FileEditor(files[path], own) for path, own in self._by_file(operations).items()
+        }
+
+    def _by_file(self, operations: Iterable[Operation]) -> dict[str, list[Operation]]:
+        by_file: dict[str, list[Operation]] = {}
+        for operation in operations:
+            file, location = self.source.home(operation.location)
+            by_file.setdefault(file.path, []).append(operation._replace(location=location))
+        return by_file
+
+    def edits(self, operations: Iterable[Operation]) -> tuple[Edit, ...]:
+        by_file = self._by_file(operations)
+        return tuple(edit for path in by_file for edit in self._editors[path].edits(by_file[path]))
+
+
+def edited_source(source: Source, edits: Iterable[Edit]) -> Source:
+    """The spec as it would be read after some edits to its files. Raises SpecError."""
+    by_path: dict[str, list[Edit]] = {}
+    for edit in edits:
+        by_path.setdefault(edit.path, []).append(edit)
+
+    def edited(file: Source) -> Source:
+        if file.text is None or file.path not in by_path:
+            return file
+        return parse(file.path, Lines(file.text).edited(by_path[file.path]))
+
+    result = edited(source.main)
+    if source.included:
+        result = joined(result, [edited(file) for file in source.included])
+    return result if source.variant is None else with_variant(result, source.variant)
+
+
+class _FileEditor:
+    """The edits in one file. Each takes time only for its own table."""
+
+    def __init__(self, source: Source, operations: Iterable[Operation]) -> None:
+        assert source.text is not None, "only a text can be edited"
+        self.source = source
+        self.text = source.text
         self.lines = Lines(self.text)
         tables = {table for op in operations for table in (op.location, op.location[:-1])}
         self.places = find(self.text, [*tables, *(key for at in tables for key in self._keys(at))])
@@ -76,16 +120,16 @@ class Editor:
 
     def edits(self, operations: Iterable[Operation]) -> tuple[Edit, ...]:
         splices = [splice for operation in operations for splice in self._splices(operation)]
-        joined: list[_Splice] = []
+        merged: list[_Splice] = []
         for splice in sorted(splices, key=lambda splice: (splice.start, splice.end)):
-            if joined and joined[-1].end >= splice.start:
-                last = joined.pop()
+            if merged and merged[-1].end >= splice.start:
+                last = merged.pop()
                 splice = _Splice(last.start, max(last.end, splice.end), last.text + splice.text)
-            joined.append(splice)
+            merged.append(splice)
         path, newline = self.source.path, self.source.newline
         return tuple(
             self.lines.edit(path, start, end, text.replace("\n", newline))
-            for start, end, text in joined
+            for start, end, text in merged
         )
 
     def _splices(self, operation: Operation) -> Iterator[_Splice]:

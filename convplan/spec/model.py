@@ -13,6 +13,7 @@ from convplan.spec.source import MAX_NESTING, Document
 from convplan.text import listed, nearest, quoted
 from convplan.units import parse_amount
 from convplan.values import (
+    ONE_OR_MORE,
     AnyLayout,
     AnyShape,
     Dtype,
@@ -76,6 +77,9 @@ Var = Annotated[
 ]
 
 
+Includes = Annotated[
+    tuple[str, ...], ONE_OR_MORE, Takes('a list of files, such as ["blocks.toml", "zoo:resnet50"]')
+]
 _Lender = Annotated[
     Name | dict[str, Name], Takes('a name in quotes, or a table such as { kernel = "NAME" }')
 ]
@@ -115,6 +119,24 @@ class Block(Model):
     outputs: Names = ()
 
 
+class BlockFile(Model):
+    """A file with no network of its own, for specs to include."""
+
+    name: MaybeName = None
+    description: Text = ""
+    include: Includes = ()
+    vars: Table = Field(default_factory=dict)
+    blocks: Table = Field(default_factory=dict)
+
+
+class Variant(Model):
+    description: Text = ""
+    vars: Table = Field(default_factory=dict)
+    input: Annotated[Table | str, Takes("a table, such as { shape = [3, 64, 64] }")] | None = None
+    inputs: Table = Field(default_factory=dict)
+    limits: Table = Field(default_factory=dict)
+
+
 class Network(Model):
     name: MaybeName = None
     description: Text = ""
@@ -127,7 +149,9 @@ class Network(Model):
     unused_params: Natural = 0
     conditions: _Conditions = ()
     fixed_input: Flag = False
+    include: Includes = ()
     blocks: Table = Field(default_factory=dict)
+    variants: Table = Field(default_factory=dict)
     limits: Table = Field(default_factory=dict)
     select: RuleNames = ()
     ignore: RuleNames = ()
@@ -142,11 +166,8 @@ class Spec:
         self.network = self._network()
         self.blocks = self._blocks()
         self._block_names = {name.lower(): name for name in self.blocks}
-        self.limits = {
-            figure.lower(): amount
-            for figure, raw in self.network.limits.items()
-            if (amount := self._limit(figure, raw)) is not None
-        }
+        self.limits, wrong_limits = read_limits(self.network.limits, ("limits",))
+        self.faults += wrong_limits
         self._check_vars(self.network.vars, ())
 
     def _fail(self, *found: Diagnostic) -> SpecError:
@@ -200,18 +221,21 @@ class Spec:
             help = "rename it, with letters, digits and _"
             raise self._fail(Diagnostic("bad-name", message, at, help, on_key=True))
 
-    def _limit(self, figure: str, raw: Any) -> int | None:
-        at = ("limits", figure)
+
+def read_limits(table: Document, at: Location) -> tuple[dict[str, int], list[Diagnostic]]:
+    """The sound limits of a table by figure, and the faults of the others."""
+    limits, faults = {}, []
+    for figure, raw in table.items():
         if figure.lower() not in FIGURES:
             message, help = f'there is no figure "{figure}"', f"the figures are {listed(FIGURES)}"
-            self.faults.append(Diagnostic("unknown-key", message, at, help, on_key=True))
-            return None
+            faults.append(Diagnostic("unknown-key", message, (*at, figure), help, on_key=True))
+            continue
         try:
-            return limit_amount(figure.lower(), raw)
+            limits[figure.lower()] = limit_amount(figure.lower(), raw)
         except ValueError as error:
             message = f"the limit on {figure} must be {error}, not {quoted(raw)}"
-            self.faults.append(Diagnostic("wrong-value", message, at))
-            return None
+            faults.append(Diagnostic("wrong-value", message, (*at, figure)))
+    return limits, faults
 
 
 def limit_amount(figure: str, raw: object) -> int:

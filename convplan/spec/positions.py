@@ -8,7 +8,7 @@ import tomli
 
 from convplan.diagnostics import Diagnostic, Location, Related
 from convplan.lines import Lines
-from convplan.spec.source import MAX_NESTING, Source
+from convplan.spec.source import MAX_NESTING, Home, Source
 
 _STRING = (
     r'"""(?:[^"\\]++|\\.|""?(?!"))*+"{3,5}|\'\'\'(?:[^\']++|\'\'?(?!\'))*+\'{3,5}'
@@ -121,51 +121,72 @@ def locate(diagnostics: Sequence[Diagnostic], source: Source) -> tuple[Diagnosti
     """
     if not diagnostics:
         return ()
-    locations = [found.location for found in diagnostics]
-    locations += [place.location for found in diagnostics for place in found.related]
+    if source.included:
+        diagnostics = [_with_includer(found, source) for found in diagnostics]
+    locations = [found.location for found in diagnostics if found.line is None]
+    locations += [p.location for found in diagnostics for p in found.related if p.line is None]
     locator = _Locator(source, locations)
     placed = [locator.finding(found) for found in diagnostics]
     return tuple(sorted(placed, key=lambda d: (d.path, d.line or 0, d.column or 0)))
 
 
+def _with_includer(found: Diagnostic, source: Source) -> Diagnostic:
+    """A finding in an included file names the spec too, where no use of a block does."""
+    locations = [found.location, *(place.location for place in found.related)]
+    if found.line is not None or any(source.home(at).file is source.main for at in locations):
+        return found
+    return found._replace(related=(*found.related, Related("included", location=("include",))))
+
+
 class _Locator:
-    """Turns locations in one spec into places in its text, if it has a text."""
+    """Turns locations in a spec into places in the texts of its files, where they have texts."""
 
     def __init__(self, source: Source, locations: Iterable[Location]) -> None:
-        self.path = source.path
-        self.lines = None if source.text is None else Lines(source.text)
-        self.places = {} if source.text is None else find(source.text, locations)
+        self.source = source
+        wanted: dict[str, list[Location]] = {}
+        for file, location in map(source.home, locations):
+            wanted.setdefault(file.path, []).append(location)
+        files = [file for file in (source.main, *source.included) if file.path in wanted]
+        texts = {file.path: file.text for file in files if file.text is not None}
+        self.lines = {path: Lines(text) for path, text in texts.items()}
+        self.places = {path: find(text, wanted[path]) for path, text in texts.items()}
 
-    def span(self, location: Location, on_key: bool = False) -> Span:
-        while location and location not in self.places:  # a key left out: point at its table
+    def span(self, home: Home, on_key: bool = False) -> Span:
+        places, location = self.places[home.file.path], home.location
+        while location and location not in places:  # a key left out: point at its table
             location = location[:-1]
         if not location:
             return 0, 0
-        place = self.places[location]
+        place = places[location]
         return place.key if on_key else place.value
 
     def related(self, place: Related) -> Related:
         if place.line is not None:
             return place
-        if self.lines is None:
-            return place._replace(path=self.path)
-        line, column = self.lines.position(self.span(place.location)[0])
-        return place._replace(path=self.path, line=line, column=column)
+        home = self.source.home(place.location)
+        path = home.file.path
+        if path not in self.lines:
+            return place._replace(path=path)
+        line, column = self.lines[path].position(self.span(home)[0])
+        return place._replace(path=path, line=line, column=column)
 
     def finding(self, found: Diagnostic) -> Diagnostic:
         found = found._replace(related=tuple(map(self.related, found.related)))
         if found.line is not None:
             return found
-        if self.lines is None:
-            return found._replace(path=self.path)
-        start, end = self.span(found.location, found.on_key)
-        line, column = self.lines.position(start)
-        end_line, end_column = self.lines.position(end)
+        home = self.source.home(found.location)
+        path = home.file.path
+        if path not in self.lines:
+            return found._replace(path=path)
+        lines = self.lines[path]
+        start, end = self.span(home, found.on_key)
+        line, column = lines.position(start)
+        end_line, end_column = lines.position(end)
         return found._replace(
-            path=self.path,
+            path=path,
             line=line,
             column=column,
             end_line=end_line,
             end_column=end_column,
-            source_line=self.lines.line(line) if end else None,
+            source_line=lines.line(line) if end else None,
         )

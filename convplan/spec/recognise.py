@@ -10,6 +10,7 @@ from convplan.spec.source import MAX_BYTES, Document
 
 _TYPE = re.compile(r"\btype\s*[=:]\W{0,4}(\w+)")
 _SHAPE = re.compile(r"\bshape\s*[=:]\s*[\[(]")
+_INCLUDED = re.compile(r"zoo:\w+|[^*]+\.toml")
 
 
 def could_be_spec(data: Document) -> bool:
@@ -34,6 +35,32 @@ def is_spec(data: Document) -> bool:
     layers = owner.get("layers")
     return isinstance(layers, list) and any(
         isinstance(layer, dict) and find_kind(str(layer.get("type"))) for layer in layers
+    )
+
+
+def has_blocks(data: Document) -> bool:
+    """Whether it has a block whose layers have a type."""
+    blocks = data.get("blocks")
+    if not isinstance(blocks, dict):
+        return False
+    lists = [block.get("layers") for block in blocks.values() if isinstance(block, dict)]
+    layers = (layer for items in lists if isinstance(items, list) for layer in items)
+    return any(isinstance(layer, dict) and "type" in map(str.lower, layer) for layer in layers)
+
+
+def is_block_file(data: Document) -> bool:
+    """Whether it has no network of its own, but has blocks or only gathers those of other files."""
+    if could_be_spec(data):
+        return False
+    if has_blocks(data):
+        return True
+    # Other programs have an `include` too.
+    items = data.get("include")
+    return (
+        data.keys() <= {"name", "description", "include"}
+        and isinstance(items, list)
+        and bool(items)
+        and all(_INCLUDED.fullmatch(str(item)) for item in items)
     )
 
 

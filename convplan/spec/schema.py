@@ -12,7 +12,7 @@ from pydantic_core import core_schema
 from convplan.layers import KINDS, Layer
 from convplan.spec.aliases import TYPES, find_kind
 from convplan.spec.keras_meanings import OPTIONAL_KEYS
-from convplan.spec.model import FIGURES, WIRING, Block, Input, Network, Wiring
+from convplan.spec.model import FIGURES, WIRING, Block, BlockFile, Input, Network, Variant, Wiring
 from convplan.values import JsonSchema, Model, any_case, keys_of, wording
 
 
@@ -158,22 +158,32 @@ def _unless_hidden(kind: str) -> JsonSchema:
 
 
 def _without_blocks(kinds: list[str]) -> JsonSchema:
-    """Where a spec has no blocks, each `type` must be a kind."""
+    """Where a spec has no blocks and includes none, each `type` must be a kind."""
     spelled = [_reference(f"type.{kind}") for kind in kinds]
     known = {"anyOf": [{"enum": list(KINDS)}, *spelled, _reference("expression")]}
     return {
-        "if": {"properties": {"blocks": {"maxProperties": 0}}},
+        "if": {
+            "properties": {
+                "blocks": {"maxProperties": 0},
+                "include": {"maxItems": 0, "maxLength": 0},
+            }
+        },
         "then": {"properties": {"layers": {"items": {"properties": {"type": known}}}}},
     }
 
 
 def schema() -> JsonSchema:
-    """The JSON Schema (draft 7) of a spec."""
+    """The JSON Schema (draft 7) of a spec, or of a file of blocks."""
     definitions = _kinds()
     kinds = [name.removeprefix("kind.") for name in definitions if name.startswith("kind.")]
     layers = {"type": "array", "minItems": 1, "items": _reference("layer")}
     variables = _table_of({"type": ["number", "boolean", "string", "array"]})
     amounts = {figure: {"type": ["number", "string"]} for figure in FIGURES}
+    limits = {"type": "object", **_in_any_case(amounts)}
+    other_input = {"anyOf": [_table(Input, computable=True) | {"required": []}, {"type": "string"}]}
+    variant = _table(
+        Variant, vars=variables, input=other_input, inputs=_table_of(other_input), limits=limits
+    )
     network = _table(
         Network,
         input=_reference("input"),
@@ -181,13 +191,20 @@ def schema() -> JsonSchema:
         vars=variables,
         layers=layers,
         blocks=_table_of(_table(Block, vars=variables, layers=layers)),
-        limits={"type": "object", **_in_any_case(amounts)},
+        variants=_table_of(variant),
+        limits=limits,
     )
+    del network["required"]
+    needs = [{"required": ["layers", "input"]}, {"required": ["layers", "inputs"]}]
+    is_block_file = {
+        "propertyNames": {"enum": list(keys_of(BlockFile))},
+        "anyOf": [{"required": ["blocks"]}, {"required": ["include"]}],
+    }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "convplan spec",
         **network,
-        "oneOf": [{"required": ["input"]}, {"required": ["inputs"]}],
+        "oneOf": [*needs, is_block_file],
         **_without_blocks(kinds),
         "allOf": [_unless_hidden(kind) for kind in kinds],
         "definitions": {

@@ -2,17 +2,19 @@
 
 import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import tomli
 
-from convplan.diagnostics import CallError, Diagnostic, SpecError
+from convplan.diagnostics import CallError, Diagnostic, Location, SpecError
 from convplan.text import suggest
 
 MAX_BYTES = 16 * 2**20
 MAX_NESTING = 64
 ZOO_PREFIX = "zoo:"
+STANDARD_INPUT = "<stdin>"
 _NOT_SPECS = {".py": "make one with: convplan import FILE.py:NAME --input …"}
 
 Document = dict[str, Any]
@@ -26,12 +28,49 @@ class Source(NamedTuple):
     text: str | None = None
     newline: str = "\n"  # as the file ends its lines; `text` always has "\n"
     is_sized: bool = False  # it was read from a model at the caller's input and batch size
+    assembly: "Assembly | None" = None  # where `data` holds included blocks, or is a variant
+
+    @property
+    def main(self) -> "Source":
+        """The spec's own file, as it is written."""
+        return self.assembly.main if self.assembly else self
+
+    @property
+    def included(self) -> tuple["Source", ...]:
+        return self.assembly.included if self.assembly else ()
+
+    @property
+    def variant(self) -> str | None:
+        return self.assembly.variant if self.assembly else None
+
+    def home(self, location: Location) -> "Home":
+        """Where a location of `data` is written."""
+        moved = self.assembly.homes.get(location[:2]) if self.assembly else None
+        if moved is None:
+            return Home(self.main, location)
+        return Home(moved.file, (*moved.location, *location[2:]))
 
     @property
     def stem(self) -> str:
         if not self.path or self.path.startswith("<"):
             return "network"
         return Path(self.path.removeprefix(ZOO_PREFIX)).stem
+
+
+class Home(NamedTuple):
+    """A location in one file."""
+
+    file: Source
+    location: Location
+
+
+class Assembly(NamedTuple):
+    """What a spec's document was put together from."""
+
+    main: Source
+    included: tuple[Source, ...]
+    variant: str | None
+    homes: Mapping[Location, Home]  # of each block, var and limit that is written elsewhere
 
 
 def zoo_paths() -> dict[str, Path]:
@@ -55,7 +94,7 @@ def read(path: str) -> Source:
         file = zoo[name]
     try:
         with file.open("rb") as stream:
-            return _decode(path, stream.read(MAX_BYTES + 1))
+            return decode(path, stream.read(MAX_BYTES + 1))
     except OSError as error:
         if isinstance(error, FileNotFoundError) and path in zoo_paths():
             raise CallError(f"there is no file {path}; the bundled spec is zoo:{path}") from None
@@ -66,7 +105,7 @@ def _read_standard_input() -> Source:
     if sys.stdin is None:
         raise CallError("can't read standard input: it is closed")
     try:
-        return _decode("<stdin>", sys.stdin.buffer.read(MAX_BYTES + 1))
+        return decode(STANDARD_INPUT, sys.stdin.buffer.read(MAX_BYTES + 1))
     except OSError as error:
         raise unreadable("standard input", error) from None
 
@@ -75,7 +114,7 @@ def unreadable(path: str, error: OSError) -> CallError:
     return CallError(f"can't read {path}: {(error.strerror or str(error)).lower()}")
 
 
-def _decode(path: str, content: bytes) -> Source:
+def decode(path: str, content: bytes) -> Source:
     if len(content) > MAX_BYTES:
         help = "write repeated layers with blocks and repeat"
         raise SpecError([Diagnostic("too-large", "the file is over 16 MiB", (), help, path=path)])

@@ -48,16 +48,18 @@ def to_toml(data: Document) -> str:
 def with_values(source: Source, values: Mapping[Location, Any]) -> str:
     """The spec's text with these values, and all else as it was written.
 
-    A value that is not there yet must be a key of a top-level table, such as a limit.
+    A value that is not there yet must be a key of a table, such as a limit.
     """
     import tomlrt  # only writing needs it
 
     document = tomlrt.loads(to_toml(source.data) if source.text is None else source.text)
     for (*path, key), value in values.items():
-        if path[0] not in document:
+        if path and path[0] not in document:
             document[str(path[0])] = tomlrt.Table.section()
         table: Any = document
         for step in path:
+            if isinstance(step, str) and step not in table:
+                table[step] = {}
             table = table[step]
         _assign(table, _spelling(table, str(key)), value)
     text = tomlrt.dumps(document).removesuffix("\n") + "\n"

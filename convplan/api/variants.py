@@ -1,0 +1,156 @@
+"""Checking a spec with all its variants, so that each finding shows once and no fix breaks one."""
+
+from collections.abc import Sequence, Set
+from functools import cached_property
+from typing import NamedTuple
+
+from convplan.api.loading import Options, assembled, make_request
+from convplan.diagnostics import CallError, Diagnostic, Fix, SpecError
+from convplan.geometry import Shape
+from convplan.lint.linter import lint_spec
+from convplan.lint.registry import WORDING_RULES
+from convplan.planner.count import make_plan
+from convplan.planner.expand import expand
+from convplan.planner.limits import broken_limits, limits_of
+from convplan.spec.edits import edited_source
+from convplan.spec.positions import locate
+from convplan.spec.source import Source
+from convplan.spec.variants import variant_names
+from convplan.text import listed, quoted
+
+_MOST_WITH_FIXES = 20
+"""Variants that get fixes, and fixes that are tried on all variants. Each costs a pass over the
+whole file, and `--fix` comes to the others in its next round."""
+_MOST_NAMED = 5
+
+
+def with_variants(
+    source: Source, own: Sequence[Diagnostic], options: Options, with_fixes: bool
+) -> tuple[Diagnostic, ...]:
+    """The spec's `own` findings, and those that only its variants have.
+
+    Where the caller names a variant, `own` are its findings, and the others only vet the fixes.
+    """
+    trial = _Trial(source, options)
+    if (chosen := options.get("variant")) is not None:
+        return tuple(
+            in_variants(trial.vetted(found, is_everywhere=False), [chosen]) for found in own
+        )
+    names = variant_names(source)
+    findings = {_identity(found): found for found in own}
+    seen_in: dict[object, list[str | None]] = {identity: [None] for identity in findings}
+    fixes_left = _MOST_WITH_FIXES if with_fixes else 0
+    for name in names:
+        found_here = _findings(source._replace(text=None), name, options)
+        if fixes_left and any(_identity(found) not in findings for found in found_here):
+            found_here = _findings(source, name, options)
+            fixes_left -= 1
+        for identity, found in {_identity(found): found for found in found_here}.items():
+            findings.setdefault(identity, found)
+            seen_in.setdefault(identity, []).append(name)
+
+    results = []
+    for identity, found in findings.items():
+        is_everywhere = len(seen_in[identity]) > len(names)
+        results.append(in_variants(trial.vetted(found, is_everywhere), seen_in[identity]))
+    return locate(results, source)
+
+
+def in_variants(found: Diagnostic, names: Sequence[str | None]) -> Diagnostic:
+    """Say which variants have a finding, unless the spec itself, which is None here, has it."""
+    if None in names:
+        return found
+    shown = [quoted(name) for name in names[:_MOST_NAMED]]
+    if len(names) > _MOST_NAMED:
+        shown.append(f"{len(names) - _MOST_NAMED:,} more")
+    noun = "variant" if len(names) == 1 else "variants"
+    return found._replace(message=f"{found.message} (in {noun} {listed(shown)})")
+
+
+def _identity(found: Diagnostic) -> object:
+    """An error with other figures needs another fix, but a warning stays the same advice."""
+    return found.rule, found.location, found.message if found.severity == "error" else ""
+
+
+def _findings(source: Source, name: str, options: Options) -> list[Diagnostic]:
+    """A variant's findings, at their locations in the spec as it is written."""
+    variant = source
+    try:
+        variant = assembled(source, name)
+        graph = expand(make_request(variant, options))
+        found = lint_spec(graph, make_plan(graph, source.stem), variant, with_fixes=True)
+    except SpecError as error:
+        found = list(error.diagnostics)
+    except CallError as error:  # the spec itself took the caller's options, so it is the variant
+        found = [Diagnostic("wrong-value", str(error), ("variants", name), on_key=True)]
+    return [
+        one._replace(location=variant.home(one.location).location)
+        for one in found
+        if one.rule != "expect-skipped"
+    ]
+
+
+class _Outcome(NamedTuple):
+    """How one variant fares."""
+
+    faulty: Set[str | None]  # the layers with an error; None stands for the rest of the spec
+    sound: Set[str] = frozenset()
+    costs: tuple[int, int, list[Shape | None]] | None = None  # params, MACs and the outputs
+    broken_limits: Set[str] = frozenset()
+
+    def is_worse_than(self, before: "_Outcome") -> bool:
+        if before.faulty:
+            return not self.faulty.isdisjoint(before.sound)
+        return bool(self.faulty or self.broken_limits - before.broken_limits)
+
+
+class _Trial:
+    """Tries fixes on the spec and on every variant."""
+
+    def __init__(self, source: Source, options: Options) -> None:
+        self.source = source
+        self.options = options
+        self.names: list[str | None] = [None, *variant_names(source)]
+        self.trials_left = _MOST_WITH_FIXES
+
+    def vetted(self, found: Diagnostic, is_everywhere: bool) -> Diagnostic:
+        fixes = [self._vetted(fix, found, is_everywhere) for fix in found.fixes]
+        return found._replace(fixes=tuple(fix for fix in fixes if fix))
+
+    def _vetted(self, fix: Fix, found: Diagnostic, is_everywhere: bool) -> Fix | None:
+        """None if the fix breaks a variant. It is safe only if it is meant for all of them."""
+        if fix.safe and (is_everywhere or found.rule in WORDING_RULES):
+            return fix
+        if not self.trials_left:
+            return None
+        self.trials_left -= 1
+        edited = edited_source(self.source, fix.edits)
+        for name, before in self._before.items():
+            after = self._outcome(edited, name)
+            if after.is_worse_than(before):
+                return None
+            if found.severity == "error" and before.costs and after.costs != before.costs:
+                return None  # this one was sound, and must stay the network that it is
+        return fix._replace(safe=False)
+
+    @cached_property
+    def _before(self) -> dict[str | None, _Outcome]:
+        return {name: self._outcome(self.source, name) for name in self.names}
+
+    def _outcome(self, source: Source, name: str | None) -> _Outcome:
+        try:
+            request = make_request(assembled(source, name), self.options)
+            graph = expand(request)
+        except (SpecError, CallError):
+            return _Outcome(faulty={None})
+        faulty = {found.layer for found in graph.errors}
+        sound = {node.name for node in graph.nodes if node.shape} - faulty
+        if faulty:
+            return _Outcome(faulty=faulty, sound=sound)
+        totals = make_plan(graph, "").totals
+        return _Outcome(
+            faulty=faulty,
+            sound=sound,
+            costs=(totals.params, totals.macs, [y.shape for y in graph.outputs.values()]),
+            broken_limits=set(broken_limits(totals, limits_of(request))),
+        )

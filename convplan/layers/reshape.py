@@ -119,7 +119,7 @@ class Reshape(Identity):
             )
         if self.shape.count(-1) > 1:
             raise LayerError("wrong-value", "has more than one -1", "shape", "give the other sizes")
-        known, free = abs(math.prod(self.shape)), -1 in self.shape
+        known, free = math.prod(size for size in self.shape if size != -1), -1 in self.shape
         if x.size % known != 0 if free else x.size != known:
             raise LayerError(
                 "reshape-mismatch",

@@ -99,6 +99,22 @@ def wanted_letters(graph: Graph) -> dict[str, str]:
     return wanted
 
 
+def letters_for_samples(graph: Graph) -> dict[str, str]:
+    """Letters for each view and transpose that has none, and that leaves the batch axis first.
+
+    They end in C, since the last axis of a tensor without letters serves as its channels.
+    """
+    wanted: dict[str, str] = {}
+    for node in graph.nodes:
+        y = node.shape
+        if node.type not in ("view", "transpose") or y is None or y.layout:
+            continue
+        keeps_first = node.type == "view" or axis_order(node)[0] == 0
+        if keeps_first and 2 <= len(y.dims) <= 5 and y.dims[0] == 1:
+            wanted[node.name] = "N" + layout_for(len(y.dims) - 1, first=False)
+    return wanted
+
+
 def name_axes(wanted: Mapping[str, str], rewriter: Rewriter, node: Node) -> Replacement:
     """A view or a transpose gives its result the letters that are wanted of it."""
     if layout_of(node.output) or only_relabels(node) or node.inputs[0].is_stored:

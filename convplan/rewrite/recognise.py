@@ -1,6 +1,6 @@
 """From a framework's operators to the layers that a person would have written."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from convplan.geometry import Shape
@@ -36,7 +36,16 @@ RULES = (
 def recognise(graph: Graph, drop_batch_axis: bool = False) -> Graph:
     """The same network in its plainest form, with the same figures, outputs and errors."""
     plain = Recogniser(graph).run()
-    return without_batch_axis(plain) if drop_batch_axis else plain
+    if not drop_batch_axis:
+        return plain
+    if (unbatched := without_batch_axis(plain)) is not plain or plain.errors:
+        return unbatched
+    # Letters that mean little are worth having only if they let the batch axis go.
+    lettered = Recogniser(
+        plain, [views.RESHAPE_BY_FORMULAS], wanted=letters.letters_for_samples(plain)
+    ).run()
+    unbatched = without_batch_axis(lettered)
+    return plain if unbatched is lettered else unbatched
 
 
 class Recogniser(Rewriter):
@@ -47,8 +56,9 @@ class Recogniser(Rewriter):
         source: Graph,
         further_rules: Sequence[Rule] = (),
         keeps_unread: Callable[[Node], bool] = has_cost,
+        wanted: Mapping[str, str] | None = None,
     ) -> None:
-        self._wanted = letters.wanted_letters(source)
+        self._wanted = {**(wanted or {}), **letters.wanted_letters(source)}
         name_axes = Rule(("view", "transpose"), partial(letters.name_axes, self._wanted))
         super().__init__(source, (*RULES, name_axes, *further_rules), keeps_unread)
 

@@ -123,6 +123,22 @@ def _as_flatten_or_reshape(rewriter: Rewriter, node: Node) -> Replacement:
     return in_place_of(rewriter, node, heir)
 
 
+def _as_reshape_by_formulas(rewriter: Rewriter, node: Node) -> Replacement:
+    """A view that keeps the batch axis, as a reshape that spells out the other sizes it keeps."""
+    x, y = node.inputs[0], node.shape
+    pattern = setting(node, "shape") or ()
+    kept = [type(size) is int and size == 0 for size in pattern]
+    if not (y and y.batched and node.input_shapes[0].batched and kept and kept[0]):
+        return None
+    sizes = [rewriter.size(x, axis) if kept[axis] else size for axis, size in enumerate(pattern)]
+    shape, layout = tuple(sizes[1:]), y.sample.layout
+    return rewriter.instead(node, "reshape", [x], shape=shape, layout=layout).output
+
+
+RESHAPE_BY_FORMULAS = Rule(("view",), _as_reshape_by_formulas)
+"""Harder to read than the view, so it is not among the RULES."""
+
+
 def _keeps_batch(node: Node, given: Products, made: Products) -> bool:
     """`view(-1, 400)` counts where it keeps the batch now.
 

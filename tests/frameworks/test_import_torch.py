@@ -343,6 +343,13 @@ def test_an_input_without_a_layout_is_the_whole_tensor():
     assert not api.check(lenet(nn.Flatten()), input="3x32x32")  # as in PyTorch
 
 
+def test_an_input_without_a_batch_axis_gives_outputs_without_one():
+    model = Net(lambda m, x: m.fc(x.transpose(1, 2).flatten(2)), fc=nn.Linear(12, 2))
+    spec = api.from_torch(model, "3x10x4:CHW")
+    assert list(api.plan(spec, input="3x50x4").outputs.values()) == [(50, 2)]
+    assert list(api.plan(spec, batch=8).outputs.values()) == [(8, 10, 2)]
+
+
 def test_layers_have_their_modules_names_and_classes():
     block = Net(lambda m, x: x + m.body(x), body=nn.Sequential(conv(3, 3, 1), nn.BatchNorm2d(3)))
     plan = api.plan(nn.Sequential(block, nn.MaxPool2d(2)), input="1x3x8x8")

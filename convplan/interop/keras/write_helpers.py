@@ -70,6 +70,28 @@ class TransposedConv(layers.Layer):
         return ops.conv(x, w, dilation_rate=self.dilation) + self.b
 
 
+@keras.saving.register_keras_serializable("convplan", "conv_transpose_with")
+class TransposedConvWith(layers.Layer):
+    """Its weights are inputs. Outside a layer, Keras 3.10 can't run this operation."""
+
+    def __init__(self, strides=1, dilation_rate=1, output_padding=None, **kwargs):
+        super().__init__(**kwargs)
+        self.strides, self.dilation_rate = strides, dilation_rate
+        self.output_padding = output_padding
+
+    def call(self, inputs):
+        x, *weights = inputs
+        kernel, *bias = sorted(weights, key=ops.ndim, reverse=True)
+        x = ops.conv_transpose(
+            x,
+            ops.swapaxes(kernel, -1, -2),
+            self.strides,
+            output_padding=self.output_padding,
+            dilation_rate=self.dilation_rate,
+        )
+        return x + bias[0] if bias else x
+
+
 @keras.saving.register_keras_serializable("convplan", "lrn")
 class LocalResponseNorm(layers.Layer):
     def __init__(self, size, alpha, beta, k, **kwargs):

@@ -359,9 +359,8 @@ def _convolution_of_tensors(node: Node, layer: conv.Convolution) -> list[Part]:
             message = "shares or reads weights, and Keras has no such operation with its settings"
             raise lowering.Inexpressible(message, "weights_from", "give it weights of its own")
         padding, cuts = _transposed_padding(layer, x)
-        kernel = call("ops.swapaxes", weights["kernel"], -1, -2)
-        made = call("ops.conv_transpose", Operand(0), kernel, *_steps(layer, x), *padding)
-    if layer.bias:
+        made = call("TransposedConvWith", *_steps(layer, x), *padding)
+    elif layer.bias:
         made = call("ops.add", made, weights["bias"])
     return [Part(made), *_cropped(cuts), *_activated(layer)]
 

@@ -136,7 +136,7 @@ def outcome(case):
         errors = [found.message for found in checked.diagnostics if found.severity == "error"]
         assert all("can't follow" in message for message in errors), errors
         return "refused"
-    if checked.plan.description.startswith("The reading ends"):
+    if any(found.rule == "partly-read" for found in checked.diagnostics):
         return "cut short"  # its last layer stands for the rest, and claims no shape of it
     assert list(checked.plan.outputs.values()) == [y.shape for y in expected]
     if any(layer.type == "opaque" for layer in checked.plan.layers):

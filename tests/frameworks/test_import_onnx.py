@@ -347,8 +347,17 @@ def test_an_operator_without_a_layer_is_opaque(tmp_path):
 def test_the_reading_ends_where_a_shape_depends_on_values(tmp_path):
     nodes = [node("MatMul", "x w", "a"), node("NonZero", "a", "found"), node("Abs", "found", "y")]
     plan = api.plan(saved(model_of(nodes, [2, 6], w=np.ones((6, 5), "f")), tmp_path / "a.onnx"))
-    assert "ends at NonZero at found" in plan.description
+    (warning,) = plan.diagnostics
+    assert (warning.rule, "NonZero at found" in warning.message) == ("partly-read", True)
     assert (plan.totals.params, plan.totals.macs, "macs" in plan.totals.at_least) == (30, 60, True)
+
+
+def test_packed_weights_leave_the_parameters_a_lower_bound(tmp_path):
+    packed = node("MatMulNBits", "x w", "y", domain="com.microsoft")
+    model = model_of([packed], [1, 32], w=np.zeros((5, 1, 16), "uint8"))
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("y", TensorProto.FLOAT, [1, 5]))
+    plan = api.plan(saved(model, tmp_path / "a.onnx"))
+    assert (list(plan.outputs.values()), "params" in plan.totals.at_least) == ([(1, 5)], True)
 
 
 def test_an_operator_of_no_known_domain_is_refused_by_name(convplan):

@@ -43,9 +43,15 @@ CASES = {
     "group norm by group": (18, node("GroupNormalization", "x two two", "y", num_groups=2)),
     "same lower": (17, node("Conv", "x kernel", "y", auto_pad="SAME_LOWER", strides=[2, 3])),
     "transposed": (17, node("ConvTranspose", "x kernel", "y", auto_pad="SAME_UPPER", group=2)),
+    "gather by coordinates": (17, node("GatherND", "x places", "y")),
     "slope for each row": (17, node("PRelu", "x rows", "y")),
 }
-ARRAYS = {"two": drawn(2), "kernel": drawn(4, 4, 2, 3), "rows": drawn(6, 1)}
+ARRAYS = {
+    "two": drawn(2),
+    "kernel": drawn(4, 4, 2, 3),
+    "rows": drawn(6, 1),
+    "places": [[1, -1], [0, 2]],
+}
 
 
 @pytest.mark.parametrize("name", CASES)

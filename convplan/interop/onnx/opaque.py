@@ -9,7 +9,14 @@ from onnx import TensorProto, checker, defs, helper, numpy_helper, shape_inferen
 
 from convplan.geometry import Dims
 from convplan.graph.nodes import Value
-from convplan.interop.onnx.constants import Constant, Invalid, Unsupported, dtype_of, present
+from convplan.interop.onnx.constants import (
+    Constant,
+    Invalid,
+    Unsupported,
+    dtype_of,
+    is_float,
+    present,
+)
 from convplan.interop.onnx.operation import Operation, Tensor, shape_of
 from convplan.interop.onnx.read_resize import scaled_dims
 from convplan.interop.onnx.survey import STANDARD_DOMAINS, subgraphs
@@ -50,11 +57,19 @@ def opaque(op: Operation, declared: Mapping[str, TensorType], reason: str) -> li
         operator=op.full_name,
         shapes=shapes,
         dtypes=None if set(dtypes) == {builder.graph.dtype} else dtypes,
+        more_params=not is_standard and any(map(_may_pack_weights, tensors)),
         known_macs=_macs(op, shapes[0]) if is_standard else None,
     )
     builder.graph.conditions.fixed = True
     outputs: dict[int, Value] = dict(zip(positions, node.outputs, strict=False))
     return [outputs.get(position) for position in range(len(op.node.output))]
+
+
+def _may_pack_weights(tensor: Tensor) -> bool:
+    """True for a matrix of whole numbers, each of which may hold several quantised weights."""
+    if not isinstance(tensor, Constant) or tensor.is_learned:
+        return False
+    return len(tensor.dims) > 1 and not is_float(tensor.element_type)
 
 
 def _macs(op: Operation, result: Dims) -> int | None:

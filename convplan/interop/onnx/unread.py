@@ -1,7 +1,7 @@
 """The part of a model behind an operator whose result has no known shape.
 
 Such an operator is non-maximum suppression, or a loop. The model runs, so this is no error: the
-rest of it becomes one opaque layer, and the description says where the reading ends.
+rest of it becomes one opaque layer, which says where the reading ends.
 """
 
 from collections.abc import Mapping, Sequence
@@ -57,10 +57,6 @@ class Unread:
         """The layer's outputs: the model's where the file tells them, or else its last input."""
         graph, inputs = self.builder.graph, list(self._inputs)
         graph.conditions.fixed = True
-        graph.description = (
-            f"The reading ends at {self._place}: {self._reason}. "
-            "What the model does from there on is not counted."
-        )
         known = [output for output in outputs if output and output.dims is not None]
         if known and len(known) == len(outputs):
             shapes = [output.dims for output in known]
@@ -73,7 +69,8 @@ class Unread:
             "opaque",
             inputs,
             "rest",
-            operator=f"all from {self._place}",
+            operator="the rest of the model",
+            cut_short=f"{self._place}: {self._reason}",
             shapes=shapes,
             dtypes=dtypes,
             params=sum(size for name, size in self._arrays.items() if name not in held),

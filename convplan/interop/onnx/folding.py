@@ -35,9 +35,8 @@ def folded(op: Operation) -> Constant | None:
         return _rearranged(op, constants)
     if op.operator not in _FOLDS or not all(constant.is_known for constant in constants):
         return None
-    with np.errstate(all="ignore"):
-        result = _FOLDS[op.operator](op, [constant.array for constant in constants])
-        return None if result is None else Constant.of(result, op.output_types[0])
+    result = _FOLDS[op.operator](op, [constant.array for constant in constants])
+    return None if result is None else Constant.of(result, op.output_types[0])
 
 
 # Sizes

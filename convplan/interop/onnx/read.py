@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+import numpy as np
 from onnx import (
     GraphProto,
     ModelProto,
@@ -76,7 +77,8 @@ _LITERAL_TYPES = {
 def read_onnx(model: ModelProto, given: GivenInputs, name: str) -> Graph:
     """Raises CallError for a model that is damaged as a whole, and for inputs that don't suit."""
     try:
-        return _Reader(without_functions(model), name).read(given)
+        with np.errstate(all="ignore"):  # a file may hold any number
+            return _Reader(without_functions(model), name).read(given)
     except CallError:
         raise
     except Damaged as error:

@@ -22,6 +22,7 @@ from convplan.interop.onnx.constants import (
 from convplan.interop.onnx.folding import END_OF_AXIS, filling_of, is_negative, order_of, slices_of
 from convplan.interop.onnx.operation import (
     ANY_NUMBER,
+    Lost,
     Number,
     Operand,
     Operation,
@@ -291,7 +292,10 @@ def _parts(op: Operation, axis: int, sizes: Sequence[Number]) -> list[Tensor]:
     filled = [size for size in sizes if present(size) != 0]
     if not filled:
         raise Unsupported("it makes only tensors with no values")
-    parts = iter(op.builder.add("split", [op.value()], op.name, axis=axis, sizes=filled).outputs)
+    split = op.builder.add("split", [op.value()], op.name, axis=axis, sizes=filled)
+    if split.shape is None:
+        raise Lost
+    parts = iter(split.outputs)
     before, after = op.dims()[:axis], op.dims()[axis + 1 :]
     return [next(parts) if present(size) else _empty(op, [*before, size, *after]) for size in sizes]
 

@@ -188,8 +188,7 @@ def _is_grid(array: Constant) -> bool:
     """True for whole and half numbers, as in anchors and masks. Nothing learned looks like that."""
     if array.load is None or not is_float(array.element_type):
         return False
-    with np.errstate(all="ignore"):
-        doubled = 2 * array.array.astype(np.float64)
+    doubled = 2 * array.array.astype(np.float64)
     return bool((doubled == np.round(doubled)).all() and doubled.min() != doubled.max())
 
 

@@ -15,7 +15,7 @@ from convplan.server.names import TENSOR_KEYS, Names, Written, is_layer, named_k
 from convplan.server.outline import CURSOR, Form, Item
 from convplan.server.texts import Text
 from convplan.spec.aliases import KEYS, find_kind
-from convplan.spec.model import FIGURES, WIRING, Block, Input, Network
+from convplan.spec.model import FIGURES, WIRING, Block, Input, Network, Variant
 from convplan.spec.write import toml_value
 from convplan.values import JsonSchema, ValueType, keys_of, wording
 
@@ -85,14 +85,18 @@ def _key_wordings(table: Item, names: Names) -> dict[str, str]:
     """The keys that a table can have, each with what it takes."""
     if table.key == "limits":
         return dict.fromkeys(FIGURES, 'an amount, such as "5M"')
+    if table.key == "vars" and table.location[0] == "variants":
+        return _vars_of(names.root)
     wordings = {}
     if is_layer(table) and (block := names.block(table.word_at("type"))):
-        wordings = {str(var.key): _default(var) for var in block.item.members("vars")}
+        wordings = _vars_of(block.item)
     return wordings | {key: wording(takes) for key, takes in _key_types(table, names).items()}
 
 
-def _default(var: Item) -> str:
-    return f"by default {var.written}" if var.written else ""
+def _vars_of(owner: Item) -> dict[str, str]:
+    """The vars of the network or of a block, each with its default if that is short."""
+    variables = owner.members("vars")
+    return {str(var.key): f"by default {var.written}" if var.written else "" for var in variables}
 
 
 def _key_types(table: Item, names: Names) -> dict[str, ValueType]:
@@ -107,8 +111,10 @@ def _key_types(table: Item, names: Names) -> dict[str, ValueType]:
     match table.location:
         case ():
             return keys_of(Network)
-        case ("input",) | ("inputs", _) | ("variants", _, "input"):
+        case ("input",) | ("inputs", _) | ("variants", _, "input") | ("variants", _, "inputs", _):
             return keys_of(Input)
+        case ("variants", _):
+            return keys_of(Variant)
         case ("blocks", _):
             return keys_of(Block)
     return {}
@@ -218,9 +224,9 @@ def _copies(layer: Item) -> list[str]:
 
 def _variables(text: Text, item: Item, names: Names) -> list[types.CompletionItem]:
     """In an expression: the vars of its block and of the network, and those that layers have."""
-    known = {str(var.key): _default(var) for var in names.root.members("vars")}
+    known = _vars_of(names.root)
     if item.location[0] == "blocks" and (block := names.root.at(item.location[:2])):
-        known |= {str(var.key): _default(var) for var in block.members("vars")}
+        known |= _vars_of(block)
         known["block_channels"] = "the channels of the block's first input"
     if "layers" in item.location:
         known["in_channels"] = "the channels of this layer's first input"

@@ -9,7 +9,8 @@ from pygls.uris import to_fs_path
 from pygls.workspace import PositionCodec
 
 from convplan.server.texts import Text
-from convplan.spec.source import MAX_BYTES, ZOO_PREFIX, zoo_paths
+from convplan.spec.includes import read_regular_file
+from convplan.spec.source import ZOO_PREFIX, zoo_paths
 
 
 @dataclass
@@ -70,8 +71,3 @@ class Files:
             content = b""
         # An editor that opens the file leaves its byte order mark out of the positions.
         return Text(content.decode("utf-8-sig", errors="replace"), self.codec)
-
-
-def read_regular_file(path: str) -> bytes:
-    with Path(path).open("rb") as stream:
-        return stream.read(MAX_BYTES + 1)

@@ -9,6 +9,7 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 from pygls.workspace import PositionCodec
 
+from convplan.api.configuration import FILE_NAMES
 from convplan.server.files import Files, OpenFile, key_of, path_of
 from convplan.server.findings import Findings
 from convplan.server.shapes import Shown
@@ -78,7 +79,7 @@ class Session:
 
     def changed_on_disk(self, uri: str) -> None:
         path = path_of(uri)
-        if PurePath(path).name in ("convplan.toml", "pyproject.toml"):
+        if PurePath(path).name in FILE_NAMES:
             self._check_soon(self._specs)
         self._check_soon(self._readers_of(key_of(path)))
 
@@ -99,7 +100,13 @@ class Session:
 
     def shown(self, file: OpenFile) -> list[Shown]:
         self._check_now()
-        return self._specs[file.key].shown() if file.key in self._specs else []
+        if file.key not in self._specs:
+            return []
+        # A file of blocks has no shapes of its own, but those of an open spec that includes it.
+        for key in (file.key, *self._readers_of(file.key)):
+            if shown := self._specs[key].shown(file):
+                return shown
+        return []
 
     def actions(self, file: OpenFile, wanted: types.Range) -> list[types.CodeAction]:
         self._check_now()
@@ -109,7 +116,7 @@ class Session:
         return actions
 
     def _readers_of(self, key: str) -> list[str]:
-        return []
+        return [reader for reader, spec in self._specs.items() if key in spec.included]
 
     def _check_soon(self, keys: Iterable[str]) -> None:
         for key in keys:
@@ -133,6 +140,18 @@ class Session:
         else:
             self._slow.discard(key)
         self._replace(before, spec.findings)
+        if spec.included:
+            self._refresh_hints()
+
+    def _refresh_hints(self) -> None:
+        """An editor asks for hints by itself only when their own file is edited."""
+        if self._takes_refreshes:
+            self.server.workspace_inlay_hint_refresh(None)
+
+    @property
+    def _takes_refreshes(self) -> bool:
+        workspace = self.server.client_capabilities.workspace
+        return bool(workspace and workspace.inlay_hint and workspace.inlay_hint.refresh_support)
 
     def _replace(self, before: Findings | None, after: Findings | None) -> None:
         """Tell the editor of every file in which a check has, or had, something to say."""

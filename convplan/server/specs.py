@@ -1,106 +1,135 @@
 """A TOML file in the editor: whether it is a spec, its findings, and its last good shapes."""
 
 import re
+from collections.abc import Mapping
 from functools import cached_property
+from pathlib import Path
 
-from convplan.api.planning import Checked, check
+from convplan.api.configuration import is_excluded
+from convplan.api.planning import check
 from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.planner.plan import Plan
-from convplan.server.files import Files, OpenFile
+from convplan.server.files import Files, OpenFile, key_of
 from convplan.server.findings import Findings
 from convplan.server.moves import moved
 from convplan.server.names import Names
 from convplan.server.outline import CURSOR, Item, read_outline
 from convplan.server.shapes import Shown, details_of, label_of_rows, rows_by_location
 from convplan.server.texts import Text
+from convplan.spec.includes import MAX_FILES, included_path, read_regular_file, with_includes
 from convplan.spec.model import Network
-from convplan.spec.recognise import could_be_spec, has_words_of_spec, is_spec
-from convplan.spec.source import Source, parse
+from convplan.spec.recognise import could_be_spec, has_words_of_spec, is_block_file, is_spec
+from convplan.spec.source import Source, decode
 
 _COMMA = re.compile(r"(?:[ \t]*,)?")
 
 
 class _Planned:
-    """A plan, and the text that it was made from. Its shapes are placed when they are wanted."""
+    """A plan, and the texts that it was made from. Its shapes are placed when they are wanted."""
 
-    def __init__(self, plan: Plan, text: Text) -> None:
+    def __init__(self, plan: Plan, source: Source, texts: Mapping[str, Text]) -> None:
         self.plan = plan
-        self.text = text
+        self._source = source
+        self._texts = texts
+
+    def shown(self, file: OpenFile) -> list[Shown]:
+        """The shapes in the spec or in a file that it includes, at their places as it is now."""
+        if file.key not in self._shown:
+            return []
+        return moved(self._shown[file.key], self._texts[file.key].lines, file.text.lines)
 
     @cached_property
-    def shown(self) -> list[Shown]:
-        root = read_outline(self.text.content)
-        return [
-            Shown(
-                start=table.start,
-                end=table.end,
-                anchor=self._anchor(table),
-                label=label_of_rows(rows),
-                details=details_of(rows, self.plan),
-            )
-            for location, rows in rows_by_location(self.plan).items()
-            if (table := root.at(location))
-        ]
+    def _shown(self) -> dict[str, list[Shown]]:
+        roots = {key: read_outline(text.content) for key, text in self._texts.items()}
+        keys = {file.path: key_of(file.path) for file in (self._source, *self._source.included)}
+        shown: dict[str, list[Shown]] = {}
+        for location, rows in rows_by_location(self.plan).items():
+            home = self._source.home(location)
+            key = keys[home.file.path]
+            if key in roots and (table := roots[key].at(home.location)):
+                one = Shown(
+                    start=table.start,
+                    end=table.end,
+                    anchor=_anchor(table, self._texts[key]),
+                    label=label_of_rows(rows),
+                    details=details_of(rows, self.plan),
+                )
+                shown.setdefault(key, []).append(one)
+        return shown
 
-    def _anchor(self, table: Item) -> int:
-        """After an inline table and its comma. Below a header, after the `type`."""
-        if not table.is_inline:
-            return (table.get("type") or table).end
-        comma = _COMMA.match(self.text.content, table.end)
-        return comma.end() if comma else table.end
+
+def _anchor(table: Item, text: Text) -> int:
+    """After an inline table and its comma. Below a header, after the `type`."""
+    if not table.is_inline:
+        return (table.get("type") or table).end
+    comma = _COMMA.match(text.content, table.end)
+    return comma.end() if comma else table.end
 
 
 class SpecFile:
+    """A spec or a file of blocks, or any other TOML file, which may yet become one."""
+
     def __init__(self, file: OpenFile, files: Files) -> None:
         self.file = file
         self.files = files
         self.findings: Findings | None = None
         """None while the file is not known to be convplan's."""
+        self.included: set[str] = set()
+        """The files that the last check read, or looked for."""
         self._latest: _Planned | None = None
         self._complete: _Planned | None = None
 
     def check(self) -> None:
-        text, key = self.file.text, self.file.key
-        checked = self._checked()
-        if checked is None:
+        texts = {self.file.key: self.file.text}
+        found = None if is_excluded(Path(self.file.path)) else self._check(texts)
+        self.included = texts.keys() - {self.file.key}
+        if found is None:
             self.findings = self._latest = self._complete = None
-            return
-        self.findings = Findings(key, checked.diagnostics, {key: text}, self.files)
-        if checked.plan:
-            self._latest = _Planned(checked.plan, text)
-            if checked.plan.complete:
-                self._complete = self._latest
+        else:
+            self.findings = Findings(self.file.key, found, texts, self.files)
 
-    def _checked(self) -> Checked | None:
-        content = self.file.text.content
-        was_spec = self.findings is not None
+    def _check(self, texts: dict[str, Text]) -> tuple[Diagnostic, ...] | None:
+        """The findings, if the file is convplan's. Each file that is read is added to `texts`."""
+
+        def read(path: str) -> bytes:
+            key = key_of(path)
+            texts[key] = self.files.text(key)
+            return texts[key].encoded() if key in self.files.open else read_regular_file(path)
+
+        was_ours = self.findings is not None
         try:
-            source = parse(self.file.path, content)
+            source = decode(self.file.path, self.file.text.encoded())
         except SpecError as error:
-            is_ours = was_spec or has_words_of_spec(content)
-            return Checked(error.diagnostics, None) if is_ours else None
-        if not self._is_ours(source, was_spec):
+            is_ours = was_ours or has_words_of_spec(self.file.text.content)
+            return error.diagnostics if is_ours else None
+        data = source.data
+        if not (is_spec(data) or is_block_file(data) or (was_ours and could_be_spec(data))):
             return None
         try:
-            return check(source)
+            source = with_includes(source, read)
+            checked = check(source)
+        except SpecError as error:
+            return error.diagnostics
         except CallError as error:
-            return Checked((Diagnostic("not-checked", str(error)),), None)
+            return (Diagnostic("not-checked", str(error)),)
+        if checked.plan:
+            self._latest = _Planned(checked.plan, source, texts)
+            if checked.plan.complete:
+                self._complete = self._latest
+        return checked.diagnostics
 
-    def _is_ours(self, source: Source, was_spec: bool) -> bool:
-        return is_spec(source.data) or (was_spec and could_be_spec(source.data))
-
-    def shown(self) -> list[Shown]:
-        """The shapes, at their places in the text as it is now."""
+    def shown(self, file: OpenFile) -> list[Shown]:
+        """The shapes that this spec's layers have in a file."""
         if self._latest is None:
             return []
-        latest, now = self._latest, self.file.text
-        shown = moved(latest.shown, latest.text.lines, now.lines)
+        shown, lines = self._latest.shown(file), file.text.lines
         # A shape error leaves the shapes after it unknown. A half-written layer leaves them as
         # they were, for all that is known.
-        if self._complete and self._complete is not latest and not latest.plan.graph.failures:
-            taken = {now.lines.position(one.anchor)[0] for one in shown}
-            for one in moved(self._complete.shown, self._complete.text.lines, now.lines):
-                if now.lines.position(one.anchor)[0] not in taken:
+        is_half_written = not self._latest.plan.complete and not self._latest.plan.graph.failures
+        if is_half_written and self._complete:
+            taken = {lines.position(one.anchor)[0] for one in shown}
+            for one in self._complete.shown(file):
+                if lines.position(one.anchor)[0] not in taken:
                     shown.append(one._replace(label=f"{one.label}?"))
         return shown
 
@@ -109,7 +138,17 @@ class SpecFile:
         root = read_outline(content)
         if self.findings is None and not _begins_as_spec(root):
             return None
-        return Names(self.file.key, {self.file.key: root})
+        outlines, waiting = {self.file.key: root}, [(self.file.path, root)]
+        while waiting and len(outlines) <= MAX_FILES:
+            includer, outline = waiting.pop()
+            for item in outline.members("include"):
+                if not item.word.isprintable():  # it holds the cursor, or is no path
+                    continue
+                path = included_path(includer, item.word)
+                if (key := key_of(path)) not in outlines:
+                    outlines[key] = read_outline(self.files.text(key).content)
+                    waiting.append((path, outlines[key]))
+        return Names(self.file.key, outlines)
 
 
 def _begins_as_spec(root: Item) -> bool:

@@ -22,11 +22,11 @@ class Text:
         self._mark_units = 0
         if content.startswith(BYTE_ORDER_MARK):
             self._mark_units = self._units(BYTE_ORDER_MARK)
-        self._last_line, _ = self.lines.position(len(self.content))
+        self.last_line, _ = self.lines.position(len(self.content))
 
     def position(self, line: int, column: int) -> types.Position:
         """The editor's position for a line and a column, which count from 1."""
-        if line > self._last_line:
+        if line > self.last_line:
             return self.position_at(len(self.content))
         character = self._units(self.lines.line(line)[: column - 1])
         if line == 1:
@@ -41,7 +41,7 @@ class Text:
 
     def range_of(self, place: Diagnostic | Edit) -> types.Range:
         """A place with no end runs to the end of its line, and one with no line is the first."""
-        line = min(place.line or 1, self._last_line)
+        line = min(place.line or 1, self.last_line)
         written = self.lines.line(line)
         column = place.column or len(written) - len(written.lstrip()) + 1
         end = self.position(place.end_line or line, place.end_column or len(written) + 1)
@@ -49,7 +49,7 @@ class Text:
 
     def offset(self, position: types.Position) -> int:
         """Where an editor's position is in `content`. One past its line is at the line's end."""
-        if position.line >= self._last_line:
+        if position.line >= self.last_line:
             return len(self.content)
         remaining = position.character
         if position.line == 0:
@@ -61,6 +61,10 @@ class Text:
             remaining -= self._units(character)
             offset += 1
         return offset
+
+    def encoded(self) -> bytes:
+        """What its file would hold. An editor may send half of a surrogate pair."""
+        return self.content.encode(errors="replace")
 
     def has_lines_of(self, other: "Text") -> bool:
         """Whether both say the same, however their lines end."""

@@ -64,6 +64,13 @@ class Editor:
         (self.folder / name).write_bytes(text.encode())
         self.texts[name] = text
 
+    def write_outside(self, name, text):
+        """As another program would, which the editor notices."""
+        self.write(name, text)
+        self.client.diagnostics.clear()
+        events = [types.FileEvent(self.uri(name), types.FileChangeType.Changed)]
+        self.client.workspace_did_change_watched_files(types.DidChangeWatchedFilesParams(events))
+
     def open(self, name, text):
         self.write(name, text)
         self.client.diagnostics.pop(self.uri(name), None)

@@ -221,6 +221,7 @@ async def test_completion_in_a_half_typed_inline_table(editor, typed, label, res
         ("‸", "ceil_mode", "ceil_mode = "),
         ('from = "‸', "stem", 'from = "stem"'),
         ('[[layers]]\ntype = "de‸', "dense", '[[layers]]\ntype = "dense"'),
+        ("[variants.big]\nva‸", "vars", "[variants.big]\nvars = "),
         ("[lim‸]", "limits", "[limits]"),
         ("[limits]\npa‸", "params", "[limits]\nparams = "),
     ],
@@ -273,3 +274,74 @@ async def test_other_toml_files_get_nothing(editor, name, text):
     assert await editor.hints(name) == []
     assert await editor.actions(name) == []
     assert editor.uri(name) not in editor.client.diagnostics
+
+
+INCLUDER = 'include = ["parts/blocks.toml"]\n' + NET.partition("[blocks")[0]
+BLOCKS = NET[NET.index("[blocks") :]
+
+
+async def test_a_fault_in_an_included_block_shows_in_both_files(editor):
+    editor.write("parts/blocks.toml", BLOCKS.replace("kernel = 2", "kernel = 2, strid = 2"))
+    editor.open("net.toml", INCLUDER)
+    (here,) = await editor.findings("net.toml")
+    (there,) = await editor.findings("parts/blocks.toml")
+    assert editor.between("parts/blocks.toml", there.range) == "strid"
+    assert here.range.start.line == 4
+    assert here.related_information[0].location.uri == editor.uri("parts/blocks.toml")
+    assert there.related_information[0].location.uri == editor.uri("net.toml")
+    (action, *_) = await editor.actions("net.toml", here.range)
+    edits = action.edit.changes[editor.uri("parts/blocks.toml")]
+    assert "stride = 2" in editor.edited("parts/blocks.toml", edits)
+    editor.close("net.toml")
+    assert await editor.findings("parts/blocks.toml") == []
+
+
+async def test_a_spec_follows_the_unsaved_text_of_what_it_includes(editor):
+    editor.write("parts/blocks.toml", BLOCKS)
+    editor.open("net.toml", INCLUDER)
+    editor.open("parts/blocks.toml", BLOCKS)
+    assert await editor.labels("parts/blocks.toml") == {3: SHAPES[11], 4: SHAPES[12]}
+    editor.change("parts/blocks.toml", BLOCKS.replace("filters = 4", "filters = 5"))
+    assert (await editor.labels("net.toml"))[4] == "5×7×7"
+    editor.change("parts/blocks.toml", BLOCKS.replace("kernel = 2", "kernel = 14"))
+    assert "empty-output" in await editor.rules("net.toml")
+    editor.close("parts/blocks.toml")
+    assert (await editor.labels("net.toml"))[4] == "4×7×7"
+    assert await editor.findings("net.toml") == []
+
+
+async def test_an_included_file_that_appears_on_disk_is_seen(editor):
+    editor.open("net.toml", INCLUDER)
+    assert await editor.rules("net.toml") == ["bad-include"]
+    editor.write_outside("parts/blocks.toml", BLOCKS)
+    assert await editor.findings("net.toml") == []
+
+
+async def test_definitions_and_completion_across_files(editor):
+    editor.write("parts/blocks.toml", BLOCKS)
+    text = INCLUDER.replace("units = 10", 'from = "stage.1.main"')
+    assert "down" in await editor.completions("net.toml", text.replace('"flatten"', '"‸'))
+    for words, name in [('type = "down', "down"), ("stage.1.main", '"main"')]:
+        target = await editor.definition("net.toml", words)
+        assert target.uri == editor.uri("parts/blocks.toml")
+        assert editor.between("parts/blocks.toml", target.range) == name
+
+
+async def test_the_configuration_is_honoured_and_followed(editor):
+    editor.write("pyproject.toml", '[tool.convplan]\nlimits = { params = "1k" }\n')
+    editor.open("net.toml", NET)
+    assert await editor.rules("net.toml") == ["over-limit"]
+    editor.write_outside("pyproject.toml", "[tool.convplan]\nignor = []\n")
+    assert await editor.rules("net.toml") == ["unknown-key"]
+    assert await editor.rules("pyproject.toml") == ["unknown-key"]
+    editor.write_outside("pyproject.toml", '[tool.convplan]\nexclude = ["net.toml"]\n')
+    assert await editor.findings("net.toml") == await editor.findings("pyproject.toml") == []
+    assert await editor.hints("net.toml") == []
+
+
+async def test_variants_are_checked(editor):
+    variant = '[variants.small]\ninput = { shape = [3, 6, 6], layout = "CHW" }\n'
+    editor.open("net.toml", NET + variant)
+    (finding,) = await editor.findings("net.toml")
+    assert 'variant "small"' in finding.message
+    assert await editor.labels("net.toml") == SHAPES

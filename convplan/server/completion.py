@@ -69,6 +69,8 @@ def _place(text: Text, start: int, end: int) -> types.Range:
 def _keys(text: Text, item: Item, names: Names) -> list[types.CompletionItem]:
     table = item.parent
     assert table, "a key stands in a table"
+    if text.content[: item.key_start].rstrip(" \t")[-1:] not in "{,[.\r\n":
+        return []  # a value has just ended, and a comma comes first
     is_header = item.form is not Form.SCALAR and not item.has_value
     given = {str(key).lower() for key in table.children}
     given |= {KEYS[key] for key in given if key in KEYS}

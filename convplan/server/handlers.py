@@ -40,6 +40,11 @@ def _shutdown(params: None) -> None:
     _SESSION.shut_down()
 
 
+@_SERVER.feature(types.WORKSPACE_DID_CHANGE_CONFIGURATION)
+def _did_change_settings(params: types.DidChangeConfigurationParams) -> None:
+    """Settings may come from a file in the workspace, so only the initialisation options count."""
+
+
 @_SERVER.feature(types.TEXT_DOCUMENT_DID_OPEN)
 def _did_open(params: types.DidOpenTextDocumentParams) -> None:
     _SESSION.opened(params.text_document)

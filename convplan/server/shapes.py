@@ -1,11 +1,12 @@
 """What the editor shows of a plan: each layer's shape beside it, and its figures on hover."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from convplan.diagnostics import Location
+from convplan.graph.nodes import Origin
 from convplan.planner.expansion import entry_of
-from convplan.planner.plan import Plan
+from convplan.planner.plan import Plan, PlannedLayer
 from convplan.report.columns import cell
 from convplan.report.explain import working
 from convplan.report.fold import Gap, Row, describe, describe_results, outline
@@ -86,6 +87,19 @@ def _figures(row: Row, plan: Plan) -> str:
     }
     lines = [printable(f"{row.name} ({describe(row)}): {shapes}")]
     lines += [f"  {name}: {figure}" for name, figure in figures.items() if figure]
-    if not row.group and (formulas := working(row.layers[0])):
-        lines += ["", *(f"  {formula}" for formula in formulas)]
-    return "\n".join(lines)
+    return "\n".join([*lines, *_formulas(row)])
+
+
+def _formulas(row: Row) -> Iterator[str]:
+    """Those of a layer, or of a small block. A repeat's are those of its first copy."""
+    first_copies: dict[Origin, PlannedLayer] = {}
+    for layer in row.layers:
+        first_copies.setdefault(layer.node.origin, layer)
+    if len(first_copies) > _MOST_DESCRIBED:
+        return
+    for layer in first_copies.values():
+        if formulas := working(layer):
+            yield ""
+            if row.group:
+                yield f"  {printable(layer.name)}"
+            yield from (f"  {formula}" for formula in formulas)

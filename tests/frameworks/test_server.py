@@ -139,6 +139,7 @@ async def test_hover_has_the_figures_and_the_formula(editor):
     assert "⌊(32 + 0 − 5) / 1⌋ + 1 = 28" in hover
     stage = await editor.hover("net.toml", '"stage"')
     assert f"parameters: {4 * (8 * 9 + 1) + 4 * (4 * 9 + 1)}" in stage
+    assert "stage.0.main\n  H, W: ⌊" in stage
     assert await editor.hover("net.toml", "[blocks") is None
 
 
@@ -240,6 +241,7 @@ async def test_completion_offers_only_what_fits(editor):
     assert "bias" in keys
     assert not keys.keys() & {"type", "units", "kernel"}
     assert await editor.completions("d.toml", NET + '# type = "‸') == {}
+    assert await editor.completions("e.toml", NET.replace('"flatten"', '"flatten"‸')) == {}
     assert "conv" in await editor.completions("new.toml", 'layers = [{ type = "‸')
 
 

@@ -94,6 +94,15 @@ def _run_in_torch(model: nn.Module, x: torch.Tensor) -> tuple[list[torch.Tensor]
     return outputs, counter.get_total_flops() // 2
 
 
+def _runs_on_ones(model: nn.Module, x: torch.Tensor) -> bool:
+    ones = {name: torch.ones_like(weight) for name, weight in model.named_parameters()}
+    try:
+        torch.func.functional_call(model, ones, torch.ones_like(x))
+    except Exception:
+        return False
+    return True
+
+
 def held_against_torch(model: nn.Module, x: torch.Tensor, check_values: bool = True) -> Verdict:
     """Read a model, run its graph on its own arrays, and compare all that with PyTorch."""
     try:
@@ -109,7 +118,11 @@ def held_against_torch(model: nn.Module, x: torch.Tensor, check_values: bool = T
     except Exception as error:
         if not checked.ok:
             return Verdict("rejected")
-        return Verdict("opaque") if is_cut_short else Verdict("wrong", f"ok, but {error!r}")
+        if is_cut_short:
+            return Verdict("opaque")
+        if _runs_on_ones(model, x):
+            return Verdict("left out", "PyTorch refuses its values, which a reading does not have")
+        return Verdict("wrong", f"ok, but {error!r}")
     if not checked.ok or checked.plan is None:
         return Verdict("wrong", checked.diagnostics[0].message)
     if is_cut_short:

@@ -1,5 +1,6 @@
 """Functions of each value: activations, arithmetic, comparisons and casts."""
 
+from functools import reduce
 from typing import Any
 
 import torch
@@ -47,6 +48,8 @@ def _unary(type: str, build: TorchBuilder, input: Operand) -> Value:
         return build.layer(type, [input.value])
     if input.dtype.is_complex:
         raise NoRule
+    if type == "square" and input.dtype is torch.bool:
+        return build.cast(input.value, torch.int64)
     if type in _KEEP_INTEGERS or type == "trunc":
         return build.layer(type, [input.value])
     return build.layer(type, [build.cast(input.value, torch.get_default_dtype())])
@@ -112,6 +115,8 @@ def _scaled(build: TorchBuilder, term: Term, factor: float, dtype: torch.dtype) 
 def _sum(build: TorchBuilder, type: str, first: Term, second: Term, alpha: float) -> Value:
     dtype, alpha = common_dtype(first, second), number(alpha)
     if dtype is torch.bool:
+        if not alpha:
+            raise NoRule
         return _combined(build, "logical_or", first, second, dtype)
     factor = alpha if type == "add" else -alpha
     if dtype.is_floating_point and not isinstance(second, Operand):
@@ -267,7 +272,7 @@ def _clamp(
     bounds = {key: bound for key, bound in (("min", min), ("max", max)) if bound is not None}
     if not bounds:
         raise NoRule
-    dtype = torch.promote_types(*[common_dtype(input, b) for b in [*bounds.values()] * 2][:2])
+    dtype = reduce(torch.promote_types, [common_dtype(input, bound) for bound in bounds.values()])
     x = build.cast(input.value, dtype)
     are_numbers = all(map(_fits_setting, bounds.values()))
     if are_numbers and (len(bounds) == 1 or bounds["min"] <= bounds["max"]):  # type: ignore[operator]

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from convplan.api.drafts import Fixed as Fixed
     from convplan.api.exporting import export as export
     from convplan.api.fixing import fix as fix
+    from convplan.api.history import diff_base as diff_base
     from convplan.api.importing import from_keras as from_keras
     from convplan.api.importing import from_torch as from_torch
     from convplan.api.importing import import_model as import_model
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from convplan.diagnostics import Diagnostic as Diagnostic
     from convplan.diagnostics import SpecError as SpecError
     from convplan.planner.plan import Plan as Plan
+    from convplan.report.diff.project import ProjectDiff as ProjectDiff
     from convplan.report.diff.result import Diff as Diff
     from convplan.spec.schema import schema as schema
 
@@ -42,6 +44,8 @@ _MODULES = {
     "api.running": ("Run", "run"),
     "api.importing": ("from_keras", "from_torch", "import_model"),
     "api.exporting": ("export",),
+    "api.history": ("diff_base",),
+    "report.diff.project": ("ProjectDiff",),
     "report.diff.result": ("Diff",),
     "api.viewing": ("diff", "draw", "html_report"),
     "api.solving": ("new", "solve_fit", "solve_input", "solve_layer"),

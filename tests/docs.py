@@ -43,6 +43,7 @@ def run_page(page, convplan):
     names = {}
     for language, body in blocks(page):
         if language in ("toml", "python") and (file := re.match(r"# ([\w/]+\.\w+)\n", body)):
+            Path(file[1]).parent.mkdir(exist_ok=True)
             Path(file[1]).write_text(body, encoding="utf-8")
         elif language == "console":
             run_console(body, convplan)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -98,10 +99,11 @@ def configuration_in(folder: Path) -> Configuration:
     return Configuration()
 
 
-def is_excluded(path: Path) -> bool:
-    """Whether a configuration excludes a path, or a folder on the way to it."""
+def is_excluded(path: Path, below: Path | None = None) -> bool:
+    """Whether a configuration excludes a path, or a folder on the way to it from `below`."""
     absolute = Path(os.path.abspath(path))  # noqa: PTH100
-    return any(exclusions_in(step.parent).excludes(step) for step in (absolute, *absolute.parents))
+    steps = takewhile(lambda step: step != below, (absolute, *absolute.parents))
+    return any(exclusions_in(step.parent).excludes(step) for step in steps)
 
 
 def exclusions_in(folder: Path) -> Configuration:

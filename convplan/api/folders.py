@@ -13,7 +13,7 @@ from convplan.diagnostics import CallError, SpecError
 from convplan.spec.recognise import could_be_spec, is_block_file, is_spec, is_spec_with_bad_syntax
 from convplan.spec.source import unreadable
 
-_MODEL_SUFFIXES = (".onnx", ".keras", ".tflite", ".h5", ".hdf5")
+MODEL_SUFFIXES = (".onnx", ".keras", ".tflite", ".h5", ".hdf5")
 
 Checker = Callable[[SpecLike], Checked]
 """What is done with each network that has been read: it is checked, and perhaps fixed first."""
@@ -87,7 +87,7 @@ def _contents(folder: Path) -> tuple[list[Path], list[Path]]:
 
 def _add_file(listing: Listing, file: Path) -> None:
     name = file.name.lower()
-    if name.endswith(_MODEL_SUFFIXES):
+    if name.endswith(MODEL_SUFFIXES):
         listing.models.append(str(file))
     elif name.endswith(".toml") and file.exists() and not file.is_file():
         listing.left_out[str(file)] = "it is not a regular file"  # reading a pipe could hang

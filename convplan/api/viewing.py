@@ -77,7 +77,7 @@ def html_report(
     return render_page(_drawable(spec, depth, options), chosen, depth)
 
 
-def _declares(spec: Source | ReadModel | Plan, name: str | None, table: str = "vars") -> bool:
+def declares(spec: Source | ReadModel | Plan, name: str | None, table: str = "vars") -> bool:
     declared = spec.data.get(table) if isinstance(spec, Source) else None
     return isinstance(declared, dict) and name in declared
 
@@ -96,13 +96,13 @@ def plan_each(specs: Sequence[SpecLike | Plan], options: Options) -> list[Plan]:
         sources.append(spec if isinstance(spec, Plan) else open_network(spec, own_options))
     sources = [assembled(one, None) if isinstance(one, Source) else one for one in sources]
     variant = options.get("variant")
-    is_known = any(_declares(source, variant, "variants") for source in sources)
+    is_known = any(declares(source, variant, "variants") for source in sources)
     given = options.get("vars") or {}
-    unknown = {var for var in given if not any(_declares(source, var) for source in sources)}
+    unknown = {var for var in given if not any(declares(source, var) for source in sources)}
     plans = []
     for source in sources:
-        own = {k: v for k, v in given.items() if k in unknown or _declares(source, k)}
-        own_variant = None if is_known and not _declares(source, variant, "variants") else variant
+        own = {k: v for k, v in given.items() if k in unknown or declares(source, k)}
+        own_variant = None if is_known and not declares(source, variant, "variants") else variant
         plans.append(_as_far_as_it_goes(source, options | {"vars": own, "variant": own_variant}))
     if broken := [plan for plan in plans if not plan.complete]:
         raise SpecError(found for plan in broken for found in plan.diagnostics)

@@ -214,7 +214,7 @@ def _spec(path: str, read: ReadFile, is_meant: bool) -> Source | None:
 def _failed(error: SpecError | CallError) -> _Version:
     if isinstance(error, SpecError):
         return _Version(plan=None, errors=error.diagnostics)
-    return _Version(plan=None, errors=(Diagnostic("not-compared", str(error)),))
+    return _Version(plan=None, errors=(Diagnostic("not-checked", str(error)),))
 
 
 def _planned(network: Source | ReadModel, options: Options) -> _Version:

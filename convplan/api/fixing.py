@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Unpack
 
 from convplan.api.drafts import Drafts, Fixed, fix_files
-from convplan.api.loading import Options, SpecLike, open_network
+from convplan.api.loading import Options, SpecLike, names_python, open_network
 from convplan.api.planning import Checked, check
 from convplan.diagnostics import CallError, SpecError
 from convplan.spec.includes import read_regular_file, with_includes
@@ -14,10 +14,12 @@ from convplan.spec.source import Source, parse
 def fix(
     spec: SpecLike, *, unsafe: bool = False, write: bool = True, **options: Unpack[Options]
 ) -> Fixed:
-    """Apply a spec's safe fixes, or with `unsafe` the first fix of every finding.
+    """Apply the safe fixes of a spec or a Python file, or with `unsafe` the first fix of every finding.
 
     Without `write` the file stays as it is, and the result's `diff` says what would change.
     """
+    if names_python(spec):
+        return _fix_python(str(spec), options, unsafe=unsafe, write=write)
     try:
         source = open_network(spec, options)
     except SpecError as error:
@@ -41,4 +43,20 @@ def fix(
         except SpecError as error:
             return Checked(error.diagnostics, None)
 
+    return fix_files(check_draft, drafts, unsafe=unsafe, write=write)
+
+
+def _fix_python(source: str, options: Options, *, unsafe: bool, write: bool) -> Fixed:
+    from convplan.api.python_checks import check_python
+
+    def check_draft(drafts: Drafts) -> Checked:
+        checked = check_python(source, options, with_fixes=True, texts=drafts.edited)
+        for found in checked.diagnostics:
+            for edit in (edit for one in found.fixes for edit in one.edits):
+                drafts.text(edit.path)  # from now on, a change to the file is noticed
+        return checked
+
+    drafts, file = Drafts(), source.rpartition(":")[0] or source
+    if file.endswith(".py") and Path(file).is_file():
+        drafts.text(file)
     return fix_files(check_draft, drafts, unsafe=unsafe, write=write)

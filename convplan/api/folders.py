@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from convplan.api.configuration import exclusions_in, is_excluded
-from convplan.api.loading import Options, SpecLike, open_network
+from convplan.api.loading import Options, SpecLike, names_python, open_network
 from convplan.api.models import ReadModel
 from convplan.api.planning import Checked
 from convplan.diagnostics import CallError, SpecError
 from convplan.spec.recognise import could_be_spec, is_block_file, is_spec, is_spec_with_bad_syntax
+from convplan.api.marks import has_marks
+from convplan.interop.python_source import is_python_file
 from convplan.spec.source import unreadable
 
 MODEL_SUFFIXES = (".onnx", ".keras", ".tflite", ".h5", ".hdf5")
@@ -25,6 +27,7 @@ class Listing:
 
     files: dict[str, bool] = field(default_factory=dict)  # each, and whether it was named itself
     models: list[str] = field(default_factory=list)  # in a folder; they are read only if named
+    marked: list[str] = field(default_factory=list)  # Python files in a folder that are not run
     left_out: dict[str, str] = field(default_factory=dict)  # other paths, each with the reason
     unreadable: dict[str, CallError] = field(default_factory=dict)  # folders
 
@@ -34,7 +37,8 @@ def is_folder(path: str) -> bool:
     return path != "-" and os.path.isdir(path)  # noqa: PTH112  (Path.is_dir would raise)
 
 
-def list_files(paths: Iterable[str]) -> Listing:
+def list_files(paths: Iterable[str], runs_python: bool = False) -> Listing:
+    """A folder's marked Python files are among the `files` only if `runs_python`."""
     listing = Listing()
     visited: set[Path] = set()
     for path in paths:
@@ -44,6 +48,10 @@ def list_files(paths: Iterable[str]) -> Listing:
             listing.files[path] = True
     named = {Path(path) for path in listing.files}
     listing.models = [path for path in listing.models if Path(path) not in named]
+    listing.marked = [path for path in listing.marked if Path(path) not in named]
+    if runs_python:
+        listing.files |= dict.fromkeys(listing.marked, False)
+        listing.marked = []
     return listing
 
 
@@ -93,6 +101,9 @@ def _add_file(listing: Listing, file: Path) -> None:
         listing.left_out[str(file)] = "it is not a regular file"  # reading a pipe could hang
     elif name.endswith(".toml"):
         listing.files.setdefault(str(file), False)
+    elif is_python_file(file.name) and file.is_file():
+        if has_marks(file):
+            listing.marked.append(str(file))
     elif file.is_symlink() and not file.exists():
         listing.left_out[str(file)] = "it is a broken link"
 
@@ -114,6 +125,10 @@ def _check_file(
 ) -> Checked | None:
     if only_specs and is_named and is_excluded(Path(path)):
         return None  # a hook names every changed file, whether or not it is meant
+    if names_python(path):
+        if only_specs and is_python_file(path) and not has_marks(Path(path)):
+            return None
+        return check(path)
     try:
         source = open_network(path, options)
     except SpecError as error:

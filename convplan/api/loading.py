@@ -11,9 +11,10 @@ from convplan.api.native import native
 from convplan.api.overrides import check_overrides
 from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.dtypes import NETWORK_DTYPES
+from convplan.geometry import Dims
 from convplan.interop.files import is_model_file, read_model
 from convplan.interop.inputs import GivenInputs
-from convplan.interop.python_source import framework_of, is_python_source
+from convplan.interop.python_source import framework_of, is_python_file, is_python_source
 from convplan.lint.linter import Policy, unknown_rules
 from convplan.planner.expansion import Request
 from convplan.spec.arguments import Sized, parse_limit, parse_shape
@@ -48,6 +49,8 @@ class Options(TypedDict, total=False):
     limits: Mapping[str, int | str] | None
     select: Sequence[str]
     ignore: Sequence[str]
+    expect: ShapeLike | None
+    train: bool
 
 
 NetworkDtype = Annotated[str, word(*NETWORK_DTYPES)]
@@ -59,8 +62,15 @@ def open_network(spec: SpecLike, options: Options) -> Source | ReadModel:
         return spec
     if options.get("arguments") and not names_python(spec):
         raise CallError("only a class or function takes arguments, as in model.py:Net")
-    if framework_of(spec) or names_python(spec):
+    if names_python(spec):
+        from convplan.api.python_files import sole_target
+
+        target = sole_target(str(spec), options)
+        return open_python_model(target.source, target.options)
+    if framework_of(spec):
         return open_python_model(spec, options)
+    if options.get("train"):
+        raise CallError("only a model in Python has a training mode, so leave out --train")
     if isinstance(spec, Mapping):
         return Source("", native(spec))
     if not isinstance(spec, str | os.PathLike):
@@ -73,24 +83,33 @@ def open_network(spec: SpecLike, options: Options) -> Source | ReadModel:
 
 
 def names_python(spec: object) -> bool:
-    """Whether it is `file.py:NAME` or `package.module:NAME`."""
-    return isinstance(spec, str | os.PathLike) and is_python_source(os.fspath(spec))
+    """Whether it is `file.py`, `file.py:NAME` or `package.module:NAME`."""
+    if not isinstance(spec, str | os.PathLike):
+        return False
+    return is_python_file(os.fspath(spec)) or is_python_source(os.fspath(spec))
 
 
-def open_python_model(model: object, options: Options, name: str | None = None) -> ReadModel:
-    """Read a PyTorch or Keras model, or the one that the user's code builds."""
+def open_python_model(
+    model: object, options: Options, name: str | None = None, texts: Mapping[str, str] = {}
+) -> ReadModel:
+    """Read a PyTorch or Keras model, or the one that the user's code builds.
+
+    `texts` are run in place of the files at those paths.
+    """
     from convplan.api.python_models import PythonModel
 
     given = given_inputs(options)
     if isinstance(model, str | os.PathLike):
-        python = PythonModel.named(os.fspath(model), options.get("arguments") or {})
+        python = PythonModel.named(os.fspath(model), options.get("arguments") or {}, texts)
     else:
         python = PythonModel(model, name)
-    return ReadModel.of_python(python, given)
+    return ReadModel.of_python(python._replace(training=bool(options.get("train"))), given)
 
 
 def load(spec: SpecLike, options: Options) -> Source:
     """As `open_network`, but a model is written down as a spec, for work that changes it."""
+    if options.get("expect") is not None:
+        raise CallError("expect goes with check and plan only")
     network = open_network(spec, options)
     if isinstance(network, Source):
         return assembled(network, options.get("variant"))
@@ -130,6 +149,11 @@ def input_sizes(options: Options) -> dict[str | None, Sized]:
     return {} if given is None else {None: parse_shape(given)}
 
 
+def expected_sizes(options: Options) -> Dims | None:
+    expect = native(options.get("expect"))
+    return None if expect is None else parse_shape(expect).dims
+
+
 def batch_size(options: Options) -> int | None:
     batch = options.get("batch")
     return None if batch is None else int(argument("batch", batch, Count))
@@ -150,6 +174,7 @@ def make_policy(options: Options, path: str = "") -> Policy:
         select=(*project.select, *select),
         ignore=(*project.ignored_beside(select), *_rules(options.get("ignore", ()))),
         ceilings=project.ceilings,
+        expect=expected_sizes(options),
     )
 
 

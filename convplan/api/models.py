@@ -7,6 +7,7 @@ from convplan.graph.graph import Graph
 
 if TYPE_CHECKING:
     from convplan.api.python_models import PythonModel
+    from convplan.graph.code import Trace
     from convplan.interop.inputs import GivenInputs
 
 
@@ -17,6 +18,7 @@ class ReadModel(NamedTuple):
     graph: Graph
     python: "PythonModel | None" = None  # what it was read from, if that can be read again
     given: "GivenInputs | None" = None
+    trace: "Trace | None" = None
 
     @classmethod
     def of(cls, path: str, translated: Graph, adds_batch_axis: bool) -> "ReadModel":
@@ -27,8 +29,9 @@ class ReadModel(NamedTuple):
 
     @classmethod
     def of_python(cls, python: "PythonModel", given: "GivenInputs") -> "ReadModel":
-        model = cls.of(python.path, python.read(given), given.adds_batch_axis)
-        return model._replace(python=python, given=given)
+        trace = python.trace(given)
+        model = cls.of(python.path, trace.graph, given.adds_batch_axis)
+        return model._replace(python=python, given=given, trace=trace)
 
     def for_any_size(self) -> Graph:
         """The graph to write down as a spec, which may then be asked about other sizes."""

@@ -9,15 +9,17 @@ from convplan.api.loading import (
     SpecLike,
     assembled,
     chosen_dtype,
+    expected_sizes,
     located,
     make_policy,
     make_request,
+    names_python,
     open_network,
     refuse_variant,
 )
 from convplan.api.models import ReadModel
 from convplan.diagnostics import CallError, Diagnostic, SpecError
-from convplan.lint.linter import lint_model, lint_spec
+from convplan.lint.linter import lint_model, lint_spec, unmet_expect
 from convplan.planner.count import make_plan
 from convplan.planner.expand import expand
 from convplan.planner.plan import Plan
@@ -51,6 +53,10 @@ def check(spec: SpecLike, *, fixes: bool = True, **options: Unpack[Options]) -> 
 
     Without `fixes` it saves the time of finding and verifying the findings' edits.
     """
+    if names_python(spec):
+        from convplan.api.python_checks import check_python
+
+        return check_python(str(spec), options, with_fixes=fixes)
     try:
         source = open_network(spec, options)
         if isinstance(source, Source):
@@ -83,24 +89,32 @@ def check_network(spec: SpecLike, *, fixes: bool = True, **options: Unpack[Optio
     try:
         source = open_network(spec, options)
         if isinstance(source, ReadModel):
-            return _check_model(source, options)
+            return check_model(source, options)
         source = assembled(source, options.get("variant"))
         with located(source):
             graph = expand(make_request(source, options))
     except SpecError as error:
         return Checked(error.diagnostics, None)
     result = make_plan(graph, source.stem)
-    return _checked(result, locate(lint_spec(graph, result, source, fixes), source))
+    found = lint_spec(graph, result, source, fixes) + unmet_expect(graph, expected_sizes(options))
+    return _checked(result, locate(found, source))
 
 
-def _check_model(model: ReadModel, options: Options) -> Checked:
+def check_model(model: ReadModel, options: Options) -> Checked:
+    """The findings about a model in Python carry edits that are yet to be verified."""
     if options.get("vars"):
         raise CallError("a model has no vars to set; only a spec does")
     refuse_variant(options)
     graph, policy = model.graph, make_policy(options, model.path)
     graph.dtype = chosen_dtype(options) or graph.dtype
     result = make_plan(graph, model.stem)
-    found = lint_model(graph, result, policy)
+    if model.python:
+        from convplan.api.python_checks import subject_of
+        from convplan.lint.code.linter import lint_code
+
+        found = lint_code(subject_of(model), result, policy)
+    else:
+        found = lint_model(graph, result, policy)
     return _checked(result, tuple(d._replace(path=d.path or model.path) for d in found))
 
 

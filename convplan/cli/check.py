@@ -12,6 +12,7 @@ from convplan.cli.options import (
     columns_option,
     depth_option,
     format_option,
+    model_options,
     output_options,
     spec_options,
 )
@@ -66,17 +67,24 @@ def _check_all(
     return results
 
 
+def _counted(paths: Sequence[str], noun: str) -> str:
+    names = ", ".join(paths[:_MOST_NAMED])
+    if len(paths) > _MOST_NAMED:
+        names += ", …"
+    return f"{count(len(paths), noun)} ({names})"
+
+
 def _omissions(listing: "Listing", results: _Results) -> list[str]:
     """In words, all that was there and was not checked."""
     omissions = []
     if results.passed_over:
         omissions.append(f"passed over {count(results.passed_over, 'other TOML file')}")
     if listing.models:
-        names = ", ".join(listing.models[:_MOST_NAMED])
-        if len(listing.models) > _MOST_NAMED:
-            names += ", …"
-        models = count(len(listing.models), "model file")
-        omissions.append(f"left out {models} ({names}): name a model to check it")
+        models = _counted(listing.models, "model file")
+        omissions.append(f"left out {models}: name a model to check it")
+    if listing.marked:
+        files = _counted(listing.marked, "marked Python file")
+        omissions.append(f"left out {files}: --python runs them")
     omissions += [f"left out {path}: {reason}" for path, reason in listing.left_out.items()]
     if results.unchecked:
         omissions.append(f"{results.unchecked} not checked")
@@ -109,13 +117,17 @@ def _findings(results: _Results) -> list[Diagnostic]:
 @format_option("text", "json", "github", "sarif", "gitlab")
 @click.option("--select", multiple=True, metavar="RULE,…", help="Turn notes on; all for every one.")
 @click.option("--ignore", multiple=True, metavar="RULE,…", help="Silence warnings or notes.")
-@click.option("--only-specs", is_flag=True, help="Pass over named TOML files that are not specs.")
+@click.option(
+    "--only-specs", is_flag=True, help="Pass over named files that are not specs, or not marked."
+)
+@click.option("--python", is_flag=True, help="Run the marked Python files in folders too.")
 @click.option("--fix", is_flag=True, help="Apply the safe fixes to the files.")
 @click.option("--unsafe-fixes", is_flag=True, help="Let --fix or --diff take every first fix.")
 @click.option("--diff", is_flag=True, help="Print what --fix would change, and write nothing.")
 @columns_option
 @depth_option
 @spec_options
+@model_options
 @output_options
 def command(
     paths: tuple[str, ...],
@@ -125,6 +137,7 @@ def command(
     select: tuple[str, ...],
     ignore: tuple[str, ...],
     only_specs: bool,
+    python: bool,
     fix: bool,
     unsafe_fixes: bool,
     diff: bool,
@@ -136,10 +149,12 @@ def command(
 ) -> None:
     """Find what is wrong with specs, and how to mend it.
 
-    A PATH is a spec, a folder, zoo:NAME, an ONNX or Keras file, or - for standard input.
+    A PATH is a spec, a folder, zoo:NAME, an ONNX or Keras file, or - for standard input. It may
+    also be file.py, file.py:NAME or package.module:NAME, and then that code is run.
 
     \b
     Examples:
+      convplan check model.py --input 8x1x28x28
       convplan check zoo:lenet5 --input 1x28x28
       convplan check specs/ --strict --limit params=5M --format github
       convplan check specs/ --fix
@@ -160,8 +175,8 @@ def command(
     options |= {"select": _rule_names(select), "ignore": _rule_names(ignore)}
     _note_errors_among(_rule_names(ignore))
     fixing = Fixing(options, fix=fix, unsafe=unsafe_fixes, diff=diff, form=form)
-    listing = list_files(paths)
-    refuse_inputs(output, [*listing.files, *listing.models])
+    listing = list_files(paths, runs_python=python)
+    refuse_inputs(output, [*listing.files, *listing.models, *listing.marked])
     results = _check_all(listing, options, fixing.check, only_specs, is_single)
     findings, omissions = _findings(results), _omissions(listing, results)
     if not (results.checked or results.unchecked or only_specs):

@@ -29,11 +29,12 @@ class Fixing:
         self.applied: list[str] = []  # a line for each fix
 
     def check(self, network: "SpecLike") -> "Checked":
+        from convplan.api.loading import names_python
         from convplan.api.planning import check
         from convplan.spec.source import Source
 
         has_text = isinstance(network, Source) and network.text is not None
-        if not (self.is_on and has_text):
+        if not (self.is_on and (has_text or names_python(network))):
             return check(network, fixes=self.shows_edits, **self.options)
         from convplan.api.fixing import fix
 

@@ -2,8 +2,9 @@
 
 import click
 
+from convplan.api.words import input_shapes, model_arguments
 from convplan.cli.formats import format_of
-from convplan.cli.options import argument_option, input_shapes, model_arguments, output_options
+from convplan.cli.options import argument_option, output_options
 from convplan.cli.output import echo, emit
 from convplan.text import count, printable
 

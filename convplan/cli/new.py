@@ -2,7 +2,8 @@
 
 import click
 
-from convplan.cli.options import assignments, format_option, limit_option, output_options
+from convplan.api.words import assignments
+from convplan.cli.options import format_option, limit_option, output_options
 from convplan.cli.output import echo, emit, to_json
 from convplan.cli.readings import listing_readings, tell_reading
 

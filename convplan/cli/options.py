@@ -1,40 +1,20 @@
 """Options that several commands share."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from convplan.api.words import assignments, input_shapes, model_arguments
 from convplan.cli.formats import format_of
 from convplan.cli.output import refuse_inputs, refuse_overwrite
-from convplan.cli.repeats import given_twice
-from convplan.diagnostics import CallError
 
 if TYPE_CHECKING:
     from convplan.api.loading import Options
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
-
-
-def assignments(option: str, form: str, words: Iterable[str]) -> dict[str, str]:
-    """Read the `NAME=VALUE` words of a repeatable option."""
-    pairs: dict[str, str] = {}
-    for word in words:
-        name, equals, value = word.partition("=")
-        if not (name.strip() and equals and value.strip()):
-            raise CallError(f'{option} takes {form}, not "{word}"')
-        earlier = pairs.setdefault(name.strip(), value)
-        if earlier != value:
-            raise given_twice(f"{option} {name.strip()}", earlier, value)
-    return pairs
-
-
-def input_shapes(words: tuple[str, ...]) -> str | dict[str, str] | None:
-    if len(words) == 1 and "=" not in words[0]:
-        return words[0]
-    return assignments("--input", "NAME=SHAPE when given more than once", words) or None
 
 
 limit_option = click.option(
@@ -49,13 +29,6 @@ argument_option = click.option(
     metavar="NAME=VALUE",
     help="An argument for the class or function of a model in Python.",
 )
-
-
-def model_arguments(words: Iterable[str]) -> dict[str, Any]:
-    from convplan.spec.arguments import parse_value
-
-    given = assignments("--arg", "NAME=VALUE", words)
-    return {name: None if word == "None" else parse_value(word) for name, word in given.items()}
 
 
 def spec_options(command: Command) -> Command:
@@ -98,6 +71,18 @@ def spec_options(command: Command) -> Command:
             "limits": assignments("--limit", "FIGURE=VALUE", limits),
         }
         command(options=options, **rest)
+
+    return with_options
+
+
+def model_options(command: Command) -> Command:
+    """Add --expect and --train to the `options` that `spec_options` gives."""
+
+    @click.option("--expect", metavar="SHAPE", help="The shape that the first output must have.")
+    @click.option("--train", is_flag=True, help="Read a model in Python in training mode.")
+    @functools.wraps(command)
+    def with_options(options: "Options", expect: str | None, train: bool, **rest: Any) -> None:
+        command(options=options | {"expect": expect, "train": train}, **rest)
 
     return with_options
 

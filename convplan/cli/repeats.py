@@ -4,8 +4,7 @@ import copy
 
 import click
 
-from convplan.diagnostics import CallError
-from convplan.text import quoted
+from convplan.api.words import given_twice
 
 
 class StrictGroup(click.Group):
@@ -35,7 +34,3 @@ def _refuse_repeats(command: click.Command, args: list[str]) -> None:
         values = list(dict.fromkeys(given.get(option.name or "", ())))
         if len(values) > 1:
             raise given_twice(option.opts[-1], values[0], values[1])
-
-
-def given_twice(what: str, first: str, second: str) -> CallError:
-    return CallError(f"{what} is given twice, as {quoted(first)} and {quoted(second)}; keep one")

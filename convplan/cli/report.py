@@ -10,6 +10,7 @@ from convplan.cli.options import (
     SPEC_PATH,
     columns_option,
     depth_option,
+    model_options,
     output_options,
     spec_options,
 )
@@ -116,6 +117,7 @@ def _side_by_side(specs: Sequence[str], plans: "Sequence[Plan]", form: str) -> s
 @depth_option
 @click.option("--explain", is_flag=True, help="Work each layer's formulas.")
 @spec_options
+@model_options
 @output_options
 def command(
     specs: tuple[str, ...],

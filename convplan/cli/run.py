@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from convplan.cli.options import assignments, format_option, spec_argument, spec_options
+from convplan.api.words import assignments
+from convplan.cli.options import format_option, spec_argument, spec_options
 from convplan.cli.output import (
     echo,
     emit,

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from convplan.api.words import assignments
 from convplan.cli.formats import format_of
 from convplan.cli.options import (
-    assignments,
     file_options,
     format_option,
     spec_argument,

@@ -10,6 +10,11 @@ def is_python_source(source: str) -> bool:
     return bool(_SOURCE.fullmatch(source)) and not os.path.lexists(source)
 
 
+def is_python_file(source: str) -> bool:
+    """Whether it is `file.py` alone, without a name."""
+    return source.endswith(".py")
+
+
 def framework_of(model: object) -> str | None:
     """Whose model this is: "keras" or "torch". A Keras model may be a torch.nn.Module too."""
     bases = {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(model).__mro__}

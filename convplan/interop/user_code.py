@@ -1,32 +1,54 @@
 """Building the model that `file.py:NAME` or `package.module:NAME` names, by running that code."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from functools import reduce
 from importlib import import_module, invalidate_caches
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from inspect import signature
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from convplan.diagnostics import CallError
+from convplan.graph.code import Place, Raised, Stack
 from convplan.interop.extras import require
+from convplan.interop.making import Workshop
 from convplan.interop.python_source import framework_of
+from convplan.interop.script import run_script
 from convplan.text import described, nearest
+
+
+class BuildError(Exception):
+    """The user's code raised an exception before there was a model."""
+
+    def __init__(self, doing: str, error: BaseException) -> None:
+        super().__init__(f"{doing} raises {described(error)}")
+        self.doing = doing
+        self.raised = Raised.of(error)
+        self.stack = Stack.of_error(error)
+        if isinstance(error, SyntaxError) and error.filename and error.lineno:
+            self.raised = self.raised._replace(text=error.msg)
+            self.stack = Stack([], (Place(error.filename, error.lineno, error.lineno),))
 
 
 class UserCode:
     """A file or a module of the user's, and the surroundings in which it runs."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, texts: Mapping[str, str] = {}) -> None:
+        """`texts` are run in place of the files at those paths."""
+        self.source = source
+        self.texts = {Path(path).resolve(): text for path, text in texts.items()}
+        self.workshop = Workshop()
         self.place, _, self.name = source.rpartition(":")
         self.file = Path(self.place).resolve() if self.place.endswith(".py") else None
         self._folders = [Path.cwd()]
         if self.file:
-            self._folders.insert(0, self.file.parent)
-            self._folders.append(_package_root(self.file))
+            self._root = _package_root(self.file)
+            self._folders = [self.file.parent, Path.cwd(), self._root]
         self._modules: dict[str, ModuleType] = {}
 
     @contextmanager
@@ -40,11 +62,14 @@ class UserCode:
         sys.argv, sys.dont_write_bytecode = [self.place], True
         sys.path[:0] = map(str, self._folders)
         sys.modules.update({k: v for k, v in self._modules.items() if k not in imported})
+        finder = _EditedFiles(self.texts)
+        sys.meta_path.insert(0, finder)
         invalidate_caches()
         try:
             with redirect_stdout(sys.stderr):
                 yield
         finally:
+            sys.meta_path.remove(finder)
             sys.argv, sys.path[:], sys.dont_write_bytecode = argv, path, writes_bytecode
             own = [name for name in sys.modules.keys() - imported if self._is_own(name)]
             self._modules |= {name: sys.modules.pop(name) for name in own}
@@ -59,7 +84,12 @@ class UserCode:
 
     def build(self, arguments: Mapping[str, Any]) -> object:
         """The model. Call this while the code is `running`."""
+        with self.workshop.watching():
+            return self._build(arguments)
+
+    def _build(self, arguments: Mapping[str, Any]) -> object:
         owner = self._imported()
+        self.workshop.watch_frameworks()
         try:
             maker: Any = reduce(getattr, self.name.split("."), owner)
         except AttributeError:
@@ -73,6 +103,8 @@ class UserCode:
         try:
             model = _made(maker, arguments)
         except (Exception, SystemExit) as error:
+            if Stack.of_error(error).users:
+                raise BuildError(f"building {self.name}", error) from error
             advice = (
                 "; give its arguments with --arg NAME=VALUE" if type(error) is TypeError else ""
             )
@@ -88,31 +120,63 @@ class UserCode:
         if self.file and not self.file.is_file():
             raise CallError(f"there is no file {self.place}")
         try:
-            return _import_file(self.file) if self.file else import_module(self.place)
+            return self._import_file(self.file) if self.file else import_module(self.place)
         except (Exception, SystemExit) as error:
-            if isinstance(error, ModuleNotFoundError) and error.name == "torch":
-                require("torch")
+            if isinstance(error, ModuleNotFoundError) and error.name in ("torch", "keras"):
+                require(error.name)
+            is_located = isinstance(error, SyntaxError) or Stack.of_error(error).users
+            if is_located and not isinstance(error, ModuleNotFoundError):
+                raise BuildError(f"importing {self.place}", error) from error
             raise CallError(f"can't import {self.place}: {described(error)}") from error
+
+    def _import_file(self, file: Path) -> ModuleType:
+        """Run a file as it is now, whatever has been imported under its name before."""
+        name = ".".join(file.relative_to(self._root).with_suffix("").parts)
+        if name in sys.modules:
+            name += "_as_it_is_now"
+        spec = spec_from_file_location(name, file)
+        assert spec, "any .py file has one"
+        module = sys.modules[name] = module_from_spec(spec)
+        text = _encoded(self.texts[file]) if file in self.texts else file.read_bytes()
+        wanted = self.name.partition(".")[0]
+        run_script(text, file, module, wanted, between=self.workshop.watch_frameworks)
+        return module
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+class _EditedFiles:
+    """Lets `import` take edited texts in place of their files."""
+
+    def __init__(self, texts: Mapping[Path, str]) -> None:
+        self.texts = texts
+
+    def find_spec(self, name: str, path: Any, target: object = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if self.texts else None
+        if spec is None or spec.origin is None or Path(spec.origin).resolve() not in self.texts:
+            return None
+        file, text = spec.origin, self.texts[Path(spec.origin).resolve()]
+
+        class Loader(SourceFileLoader):
+            def get_code(self, fullname: str) -> CodeType:
+                return compile(_encoded(text), file, "exec", dont_inherit=True)
+
+        spec.loader = Loader(name, file)
+        return spec
 
 
 def _package_root(file: Path) -> Path:
     """The folder from which a file is imported: its own, or that above its package."""
     folder = file.parent
+    # Relative imports make a package of a folder, even without an __init__.py.
+    dots = re.findall(rb"^from (\.+)", file.read_bytes(), re.MULTILINE) if file.is_file() else []
+    for _ in range(max(map(len, dots), default=0)):
+        folder = folder.parent
     while (folder / "__init__.py").is_file() and folder != folder.parent:
         folder = folder.parent
     return folder
-
-
-def _import_file(file: Path) -> ModuleType:
-    """Run a file as it is now, whatever has been imported under its name before."""
-    name = ".".join(file.relative_to(_package_root(file)).with_suffix("").parts)
-    if name in sys.modules:
-        name += "_as_it_is_now"
-    spec = spec_from_file_location(name, file)
-    assert spec, "any .py file has one"
-    module = sys.modules[name] = module_from_spec(spec)
-    exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
-    return module
 
 
 def _made(maker: Callable[..., object], arguments: Mapping[str, Any]) -> object:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from convplan.geometry import one_or_all
 from convplan.graph.graph import Failure
 from convplan.graph.nodes import Node, Value
 from convplan.layers.sliding import Sliding
@@ -35,6 +36,12 @@ def last_map(tensor: Value) -> Value:
         if layer is None or layer.storage == "new":
             break
     return tensor
+
+
+def setting_of(node: Node, key: str, default: object = None) -> object:
+    """One of a layer's keys. A model gives (2, 2) where a spec has 2, and both are 2 here."""
+    value = getattr(node.layer, key, default)
+    return one_or_all(value) if isinstance(value, tuple) and value else value
 
 
 def width_key(node: Node) -> str | None:

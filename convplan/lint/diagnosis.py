@@ -148,11 +148,11 @@ class Diagnoser:
         if working and working[0].remedy.cause is Cause.SWAPPED_AXES:
             return working[:1]
         whole = [tried for tried in working if not tried.revealed]
-        whole.sort(key=lambda tried: -len(self._mended(tried.outcome)))
+        whole.sort(key=lambda tried: -len(self.mended(tried.outcome)))
         most = 1 if failure.error.rule in _WITH_ONE_ANSWER else _MOST_OFFERED
         return whole[:most] or sorted(working, key=lambda t: _fails_again(t, failure))[:1]
 
-    def _mended(self, outcome: Outcome) -> list[Failure]:
+    def mended(self, outcome: Outcome) -> list[Failure]:
         """The graph's failures that are gone after a change."""
         left = {(failure.node, failure.error.rule) for failure in outcome.failures}
         return [old for old in self._touched(outcome) if (old.node, old.error.rule) not in left]
@@ -172,7 +172,7 @@ class Diagnoser:
         if failure.error.rule == "expect-mismatch" and expectation:
             wanted = windows.expected_shape(expectation.dims, failure.shapes[0])
             if wanted and (outcome := self.trials.run((), {expectation.tensor: wanted})):
-                found += self._mended(outcome)
+                found += self.mended(outcome)
         return [other for other in found if other is not failure]
 
     def _trails(self, failure: Failure) -> list[str]:

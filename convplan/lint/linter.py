@@ -4,14 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from convplan.diagnostics import Diagnostic, Location
+from convplan.geometry import Dims
 from convplan.graph.graph import Graph
 from convplan.lint import advice, arguments, errors, suspicious, unused  # noqa: F401  (rules)
+from convplan.lint.code import rules  # noqa: F401
 from convplan.lint.limits import check_limits
 from convplan.lint.registry import RULES, Context, Rule
 from convplan.planner.expansion import Ceiling, Expansion, entry_of
 from convplan.planner.plan import Plan
 from convplan.spec.source import Source
-from convplan.text import count, quoted, suggest
+from convplan.text import count, dims, quoted, suggest
 
 ALL = "all"
 RULES["expect-skipped"] = Rule(
@@ -29,6 +31,7 @@ class Policy(NamedTuple):
     select: tuple[str, ...]
     ignore: tuple[str, ...]
     ceilings: Mapping[str, Ceiling]
+    expect: Dims | None = None  # of the first output
 
 
 def all_rules() -> dict[str, Rule]:
@@ -86,19 +89,37 @@ def lint_model(graph: Graph, plan: Plan, policy: Policy) -> list[Diagnostic]:
         found = explain_model_errors(graph)
     if plan.complete:
         found += check_limits(plan, {}, policy.limits, policy.ceilings)
+    found += unmet_expect(graph, policy.expect)
     return found + _run_rules(Context(graph, plan), policy.select, policy.ignore)
+
+
+def unmet_expect(graph: Graph, expected: Dims | None) -> list[Diagnostic]:
+    """The error, if the first output has another shape than the caller expects."""
+    output = next(iter(graph.outputs.values()), None)
+    if expected is None or output is None or output.shape is None or graph.errors:
+        return []
+    if output.shape.dims == expected:
+        return []
+    message = f"gives {output.shape}, but {dims(expected)} is expected"
+    help = "correct the layers that lead to it, or the expected shape"
+    return [output.producer.finding("expect-mismatch", message, None, help)]
+
+
+def chosen_rules(select: Iterable[str], ignore: Iterable[str]) -> Iterator[Rule]:
+    """The warnings and notes that are on."""
+    selected = {name.lower() for name in select}
+    ignored = {name.lower() for name in ignore}
+    for rule in RULES.values():
+        is_on = rule.severity == "warning" or {rule.name, ALL} & selected
+        if rule.severity != "error" and is_on and not {rule.name, ALL} & ignored:
+            yield rule
 
 
 def _run_rules(context: Context, select: Iterable[str], ignore: Iterable[str]) -> list[Diagnostic]:
     """The warnings and notes, each once for a place in the text."""
-    selected = {name.lower() for name in select}
-    ignored = {name.lower() for name in ignore}
     found: dict[object, Diagnostic] = {}
-    for rule in RULES.values():
-        is_on = rule.severity == "warning" or {rule.name, ALL} & selected
-        if rule.check is None or not is_on or {rule.name, ALL} & ignored:
-            continue
-        for node, finding in rule.check(context):
+    for rule in chosen_rules(select, ignore):
+        for node, finding in rule.check(context) if rule.check else ():
             if node and {rule.name, ALL} & node.scope.ignore:
                 continue
             place = finding.location or (finding.place if finding.line else finding.message)

@@ -94,12 +94,12 @@ def _diagnosed(
                 yield _Case(_failed_search(found, error), [])
                 continue
             consequences.update(diagnosis.consequences)
-            message = found.message + _flattened_from(failure)
+            message = found.message + flattened_from(failure)
             notes = (*found.notes, *diagnosis.notes)
             yield _Case(found._replace(message=message, notes=notes), options)
 
 
-def _flattened_from(failure: Failure) -> str:
+def flattened_from(failure: Failure) -> str:
     if failure.error.rule != "features-mismatch":
         return ""
     source = causes.last_map(failure.node.inputs[0]).shape

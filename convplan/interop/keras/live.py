@@ -12,6 +12,14 @@ from convplan.interop.keras.config import EXPORTED, Config, Malformed, is_built_
 from convplan.interop.keras.wiring import leaves
 
 
+class FailedCall(CallError):
+    """A model's own `call` has raised an error that it would raise on real tensors too."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(str(error))
+        self.error = error
+
+
 def is_wired_in_code(model: Any) -> bool:
     """True for a subclassed model, and for a layer that is no model."""
     if not hasattr(model, "to_json"):
@@ -136,6 +144,9 @@ def as_functional(model: Any, given: GivenInputs) -> Any:
             outputs = call(inputs if inputs[1:] else inputs[0])
         functional = keras.Model(inputs, outputs, name=type(model).__name__)
     except Exception as error:  # it is the user's code, which may raise anything
+        if isinstance(error, ValueError | NameError | AttributeError):
+            if "KerasTensor" not in str(error).partition("Arguments received")[0]:
+                raise FailedCall(error) from None
         cause = " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split())[:400]
         raise CallError(f"{subject}, which fails on symbolic tensors: {cause}") from None
     if lost := _weights_left_out(model, functional):

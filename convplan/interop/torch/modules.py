@@ -1,6 +1,7 @@
 """Following a model's modules: naming layers by them, and leaving them as they were."""
 
 import copy
+import sys
 import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
@@ -12,8 +13,10 @@ from torch import nn
 from torch.nn.modules import module as hooks
 from torch.nn.parameter import is_lazy
 
+from convplan.graph.code import CodeOrigin, Part, Raised, Stack
 from convplan.graph.nodes import Group, Node, Scope, Value
 from convplan.interop.torch.builder import TorchBuilder
+from convplan.interop.torch.parts import Parts
 from convplan.interop.torch.tensors import Traced
 
 _CONTAINERS = {dict, OrderedDict, defaultdict, list, set}
@@ -36,15 +39,17 @@ class ModuleCall(NamedTuple):
     group: Group | None  # None for the model itself, and for a wrapper
     outer: Scope
     first_node: int
+    part: Part
+    inputs: tuple[object, ...]
 
 
 class ModuleCalls:
     """Puts the layers of each call of a module in a group. A lone layer takes the module's name."""
 
-    def __init__(self, build: TorchBuilder, model: nn.Module, paths: dict[int, str]) -> None:
+    def __init__(self, build: TorchBuilder, model: nn.Module, parts: Parts) -> None:
         self.build = build
         self.model = model
-        self.paths = paths
+        self.parts = parts
         self.running: list[ModuleCall] = []
         self._thread = threading.get_ident()  # PyTorch's hooks also fire in other threads
 
@@ -53,17 +58,41 @@ class ModuleCalls:
         with (
             hooks.register_module_forward_pre_hook(self._enter),
             hooks.register_module_forward_hook(self._leave),
+            hooks.register_module_parameter_registration_hook(self.parts.note_new_parameter),
         ):
             yield
 
-    def _enter(self, module: nn.Module, inputs: object) -> None:
+    def note_call(self, operator: str) -> None:
+        """The layers that are added next come from the code that is running now."""
+        stack = Stack.of(sys._getframe(3), self.parts.outermost)
+        part = self.running[-1].part if self.running else None
+        self.build.origin = CodeOrigin(stack, operator, part)
+
+    def note_error(self, error: BaseException) -> list[Value]:
+        """As `note_call`, for an exception. Returns the inputs of the layer that raised it."""
+        raised, part = Raised.of(error), None
+        inputs: tuple[object, ...] = ()
+        if self.running:
+            call = self.running[-1]
+            part = call.part
+            if part.is_stock:
+                own = vars(call.module).items()
+                settings = {key: value for key, value in own if isinstance(value, int)}
+                raised, inputs = raised._replace(settings=settings), call.inputs
+        self.build.origin = CodeOrigin(Stack.of_error(error), part=part, raised=raised)
+        sources = [x.operand.source for x in inputs if isinstance(x, Traced)]
+        return [source for source in sources if isinstance(source, Value)]
+
+    def _enter(self, module: nn.Module, inputs: tuple[object, ...]) -> None:
         if threading.get_ident() != self._thread:
             return
         build, group = self.build, None
-        outer = build.scope
+        outer, part = build.scope, self.parts.of(module)
+        if isinstance(module, nn.RNNBase) and not part.holder:
+            _leave_width_to_the_layer(module, inputs)
         if module is not self.model and not is_compiled(module):
-            group = build.open_group(self.paths.get(id(module), ""), _class_name(module))
-        self.running.append(ModuleCall(module, group, outer, len(build.graph.nodes)))
+            group = build.open_group(part.path, _class_name(module))
+        self.running.append(ModuleCall(module, group, outer, len(build.graph.nodes), part, inputs))
 
     def _leave(self, module: nn.Module, inputs: object, output: object) -> None:
         if threading.get_ident() != self._thread:
@@ -95,6 +124,13 @@ class ModuleCalls:
         first = output[0] if isinstance(output, tuple | list) and output else output
         if isinstance(first, Traced) and isinstance(first.operand.source, Value):
             build.graph.names[call.group.name] = first.operand.source
+
+
+def _leave_width_to_the_layer(module: nn.RNNBase, inputs: tuple[object, ...]) -> None:
+    """PyTorch would raise on a wrong input_size. The layer reports it, and the reading goes on."""
+    x = inputs[0] if inputs else None
+    if isinstance(x, Traced) and x.operand.rank == 3 and x.operand.dims[-1] != module.input_size:
+        vars(module)["check_input"] = lambda *arguments: None  # until `left_as_they_are` ends
 
 
 def _class_name(module: nn.Module) -> str:

@@ -5,7 +5,6 @@ This is the driver: it calls the model, and turns what comes back, or what is ra
 
 import dataclasses
 import sys
-import traceback
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -19,9 +18,11 @@ from torch.nn.parameter import is_lazy
 
 from convplan.diagnostics import CallError
 from convplan.dtypes import NETWORK_DTYPES
+from convplan.graph.code import Stack, UnusedWeights
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Value
 from convplan.interop.inputs import GivenInputs
+from convplan.interop.making import Workshop
 from convplan.interop.torch.builder import TorchBuilder
 from convplan.interop.torch.modules import (
     ModuleCalls,
@@ -31,6 +32,7 @@ from convplan.interop.torch.modules import (
     with_own_lazy_layers,
 )
 from convplan.interop.torch.operands import dtype_name
+from convplan.interop.torch.parts import Parts
 from convplan.interop.torch.signals import (
     Assumptions,
     CannotGoOn,
@@ -43,13 +45,11 @@ from convplan.interop.torch.tracer import Tracer
 from convplan.interop.torch.unused import drop_unused_layers
 from convplan.text import described
 
-_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[2])
-"""PyTorch and convplan, whose lines tell a user nothing."""
-
 
 class Reading(NamedTuple):
     graph: Graph
     arrays: Mapping[str, Tensor]  # by the keys in the layers' claims
+    unused: list[UnusedWeights]
 
 
 def read_torch(
@@ -58,6 +58,7 @@ def read_torch(
     name: str | None = None,
     *,
     training: bool = False,
+    workshop: Workshop | None = None,
     keep_formulas: bool = False,
     stop_at_error: bool = False,
 ) -> Reading:
@@ -75,7 +76,7 @@ def read_torch(
     def read(stops_at_error: bool) -> Reading:
         assumptions = Assumptions()
         while True:
-            one_pass = _Pass(model, name, assumptions, training)
+            one_pass = _Pass(model, name, assumptions, training, workshop or Workshop())
             one_pass.build.stops_at_error = stops_at_error
             try:
                 return one_pass.read(given, keep_formulas)
@@ -91,7 +92,12 @@ class _Pass:
     """One run of `forward`."""
 
     def __init__(
-        self, model: nn.Module, name: str | None, assumptions: Assumptions, training: bool
+        self,
+        model: nn.Module,
+        name: str | None,
+        assumptions: Assumptions,
+        training: bool,
+        workshop: Workshop,
     ) -> None:
         modules = dict(model.named_modules())
         if any(isinstance(part, torch.jit.ScriptModule) for part in modules.values()):
@@ -107,8 +113,13 @@ class _Pass:
         self.build = TorchBuilder(name, dtype_name(self.dtype), assumptions, training)
         self.tracer = Tracer(self.build, names)
         self.tracer.tensors.lazy = {id(x) for x in arrays if is_lazy(x)}
-        paths = {id(part): plain_path(path) for path, part in self.modules.items()}
-        self.calls = ModuleCalls(self.build, self.model, paths)
+        self.parts = Parts(
+            {plain_path(path): part for path, part in self.modules.items()},
+            {plain_path(path): workshop.made(part) for path, part in modules.items()},
+            workshop,
+        )
+        self.calls = ModuleCalls(self.build, self.model, self.parts)
+        self.tracer.before_layers = self.calls.note_call
 
     def read(self, given: GivenInputs, keep_formulas: bool) -> Reading:
         build = self.build
@@ -140,7 +151,7 @@ class _Pass:
         if build.varying and not graph.errors:
             graph.conditions.assumed[:] = build.varying.needed_conditions()
         drop_unused_layers(graph)
-        return Reading(graph, build.arrays)
+        return Reading(graph, build.arrays, unused)
 
     def _inputs(self, given: GivenInputs) -> dict[str, Tensor]:
         inputs: dict[str, Tensor] = {}
@@ -152,7 +163,7 @@ class _Pass:
         return inputs
 
     def _forward(self, inputs: dict[str, Tensor]) -> list[Value]:
-        model = self.model
+        model, self.parts.outermost = self.model, sys._getframe()
         by_name = inputs.keys() <= signature(model.forward).parameters.keys()
         with (
             left_as_they_are(list(self.modules.values())),
@@ -170,6 +181,7 @@ class _Pass:
                     result = model(**inputs) if by_name else model(*inputs.values())
                 return self._outputs(result)
             finally:
+                self.parts.outermost = None
                 self.tracer.tensors.undo_writes()
 
     def _outputs(self, result: object) -> list[Value]:
@@ -180,13 +192,13 @@ class _Pass:
             )
         return [x.value for x in operands]
 
-    def _parameters_not_held(self) -> int:
+    def _parameters_not_held(self) -> list[UnusedWeights]:
         seen = self.tracer.tensors.parameters
-        return sum(
-            x.numel()
-            for key, (_, x) in self.parameters.items()
+        return [
+            UnusedWeights(path, x.numel(), self.parts.at(path.rpartition(".")[0]))
+            for key, (path, x) in self.parameters.items()
             if not is_lazy(x) and not (key in seen and self.build.holds(seen[key]))
-        )
+        ]
 
     def _rest(self, need: NeedsValues) -> Value:
         """One opaque layer for all that the model does once it needs a tensor's values."""
@@ -211,9 +223,9 @@ class _Pass:
 
     def _raised(self, error: BaseException) -> None:
         """After an earlier error the model ran on stand-ins, which are the likelier cause."""
-        if not self.build.graph.errors:
-            why = Rejected(f"raises {described(error)} (at {_place(error)})")
-            self.build.fail("forward", [], why)
+        if not self.build.graph.errors or isinstance(error, NameError | AttributeError):
+            inputs = self.calls.note_error(error)
+            self.build.fail("forward", inputs, Rejected(f"raises {described(error)}"))
 
 
 def _own(modules: Mapping[str, nn.Module], table: str) -> dict[int, tuple[str, Tensor]]:
@@ -270,8 +282,6 @@ def _tensors(result: object) -> Iterator[Tensor]:
 
 def _place(error: BaseException) -> str:
     """The innermost line outside PyTorch that led to an exception."""
-    frames = traceback.extract_tb(error.__traceback__)
-    for frame in reversed(frames):
-        if not any(map(Path(frame.filename).is_relative_to, _LIBRARIES)):
-            return f"{Path(frame.filename).name}:{frame.lineno}"
+    for place in Stack.of_error(error).places:
+        return f"{Path(place.file).name}:{place.line}"
     return "the model's forward"

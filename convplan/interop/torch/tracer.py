@@ -52,8 +52,8 @@ class Tracer(TorchFunctionMode):
         super().__init__()
         self.build = build
         self.tensors = Tensors(build, names, self.dispatch)
-        self.before_layers: Callable[[], None] | None = None
-        """Called before a call's layers are added, which is when to set `build.origin`."""
+        self.before_layers: Callable[[str], None] | None = None
+        """Called with an operator's name before its layers are added, to set `build.origin`."""
         self._is_busy = False  # its own calls of PyTorch are not the model's
         self._followed: set[object] = set()
 
@@ -117,7 +117,7 @@ class Tracer(TorchFunctionMode):
         if name == "set data":
             return self.tensors.replace(*tensors)
         if self.before_layers and not self._followed:
-            self.before_layers()
+            self.before_layers(name)
         if isinstance(call.kwargs.get("out"), Tensor):
             return self._into_out(call)
         return self._add_layers(call, tensors, is_aten)

@@ -138,7 +138,7 @@ class Translation:
 
     def _runs_after_all(self) -> bool:
         """Whether PyTorch takes what our rules refuse, such as a result that is empty."""
-        if self.build.graph.errors[-1].rule == "too-large":
+        if self.build.graph.errors[-1].rule in ("too-large", "channels-mismatch"):
             return False
         if self.entry.result is Result.VIEW:
             return True

@@ -15,7 +15,7 @@ from convplan.layers.conv import Convolution
 from convplan.layers.merge import Concat, Elementwise
 from convplan.layers.pool import Pool
 from convplan.layers.sliding import Sliding
-from convplan.lint.causes import REARRANGING, channel_source, lineage, nearby
+from convplan.lint.causes import REARRANGING, channel_source, lineage, nearby, setting_of
 from convplan.lint.changes import (
     Cause,
     Change,
@@ -86,7 +86,7 @@ def _widens_at_its_end(main: Side, channels: int) -> bool:
         return False
     before, last = main.windows[-2:]
     keeps_width = before.shape is not None and before.shape.channels == channels
-    return keeps_width and getattr(last.layer, "kernel", 1) != 1
+    return keeps_width and setting_of(last, "kernel", 1) != 1
 
 
 def _layer_strides(node: Node, rank: int) -> list[float]:
@@ -135,7 +135,7 @@ def _other_strides(join: Node, small: Side, big: Side, factors: list[int]) -> It
         yield _projection(join, big, small, factors)
         return
     for node in reversed(small.branch[-_LONGEST_BLOCK:]):
-        if node.type == "conv_transpose" and getattr(node.layer, "stride", None) == 1:
+        if node.type == "conv_transpose" and setting_of(node, "stride") == 1:
             yield setting(Cause.MISSING_STRIDE, node, stride=one_or_all(factors))
     if (not is_one_block or not big.windows) and _just_grown(big.tensor) is None:
         upsampling = Insert(join, small.position, ({"type": "upsample"},), like=big.position)
@@ -145,21 +145,22 @@ def _other_strides(join: Node, small: Side, big: Side, factors: list[int]) -> It
 def _excess_stride(small: Side, big: Side) -> Iterator[Remedy]:
     """A padded pool whose stride was left to its default, or two strides that should be one."""
     for node in small.windows:
-        layer = node.layer
-        if isinstance(layer, Pool) and layer.stride is None and layer.padding not in (0, "valid"):
+        has_default = setting_of(node, "stride") in (None, setting_of(node, "kernel"))
+        is_padded = setting_of(node, "padding") not in (0, "valid")
+        if isinstance(node.layer, Pool) and has_default and is_padded:
             yield setting(Cause.MISSING_STRIDE, node, stride=1)
     ours, theirs = (
-        [node for node in side.windows if getattr(node.layer, "stride", 1) != 1]
+        [node for node in side.windows if setting_of(node, "stride", 1) != 1]
         for side in (small, big)
     )
-    if len(ours) == len(theirs) == 1 and (stride := getattr(theirs[0].layer, "stride", None)):
+    if len(ours) == len(theirs) == 1 and (stride := setting_of(theirs[0], "stride")):
         yield setting(Cause.WRONG_SETTING, ours[0], stride=stride)
 
 
 def _missing_stride(join: Node, small: Side, big: Side, factors: list[int]) -> Iterator[Remedy]:
-    unstrided = [node for node in big.windows if getattr(node.layer, "stride", None) == 1]
+    unstrided = [node for node in big.windows if setting_of(node, "stride") == 1]
     # A stride on a 1×1 kernel skips rows, so a wider kernel takes it where there is one.
-    unstrided.sort(key=lambda node: getattr(node.layer, "kernel", 1) == 1)
+    unstrided.sort(key=lambda node: setting_of(node, "kernel", 1) == 1)
     for node in unstrided[:1]:
         changes: list[Change] = [SetKeys(node, {"stride": one_or_all(factors)})]
         yield Remedy(Cause.MISSING_STRIDE, tuple(changes))
@@ -192,7 +193,7 @@ def _later_shortcut(join: Node, shortcut: Side, main: Side) -> Iterator[Remedy]:
 
 def _shortcut_from_block_input(shortcut: Side, main: Side) -> Iterator[Remedy]:
     """A strided 1×1 convolution that follows the main branch was to run beside it."""
-    if len(shortcut.windows) != 1 or getattr(shortcut.windows[0].layer, "kernel", None) != 1:
+    if len(shortcut.windows) != 1 or setting_of(shortcut.windows[0], "kernel") != 1:
         return
     for tensor in nearby(main.tensor):
         if tensor.shape and tensor.shape.spatial != main.shape.spatial:
@@ -235,7 +236,7 @@ def _other_borders(join: Node, small: Side, big: Side) -> Iterator[Remedy]:
         if isinstance(node.layer, Convolution) and node.type == "conv_transpose":
             missing = [m - n for m, n in zip(big.shape.spatial, small.shape.spatial, strict=True)]
             yield setting(Cause.ROUNDING, node, output_padding=one_or_all(missing))
-        elif isinstance(node.layer, Pool) and node.layer.stride == 1:
+        elif isinstance(node.layer, Pool) and setting_of(node, "stride") == 1:
             yield setting(Cause.MISSING_PADDING, node, padding="same")
     crop = Insert(join, big.position, ({"type": "crop"},), like=small.position)
     yield Remedy(Cause.MISSING_CROP, (crop,))

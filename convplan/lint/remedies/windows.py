@@ -8,7 +8,7 @@ from convplan.graph.nodes import Node
 from convplan.layers.conv import Convolution
 from convplan.layers.pool import Pool
 from convplan.layers.sliding import Sliding
-from convplan.lint.causes import lineage, nearby, width_key
+from convplan.lint.causes import lineage, nearby, setting_of, width_key
 from convplan.lint.changes import Cause, Remedy, SetKeys, setting
 
 _MOST_EDITED = 8
@@ -119,7 +119,7 @@ def _windows_that_give(wanted: Shape, y: Shape, node: Node) -> Iterator[Remedy]:
     if node.type == "conv_transpose":
         extra = [want - size for size, want in pairs]
         yield setting(Cause.ROUNDING, node, output_padding=one_or_all(extra))
-    elif getattr(node.layer, "stride", None) == 1:
+    elif setting_of(node, "stride") == 1:
         strides = [round(size / max(want, 1)) for size, want in pairs]
         if max(strides) == 2:
             yield setting(Cause.MISSING_STRIDE, node, stride=one_or_all(strides))

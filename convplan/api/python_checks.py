@@ -1,0 +1,147 @@
+"""Checking the models of a Python file, and verifying fixes by reading the edited code."""
+
+import contextlib
+import io
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from convplan.api.loading import Options, open_python_model
+from convplan.api.models import ReadModel
+from convplan.api.planning import Checked, check_model
+from convplan.api.python_files import Target, targets
+from convplan.diagnostics import CallError, Diagnostic, Fix, Related, SpecError
+from convplan.geometry import Dims
+from convplan.graph.code import NO_CALLS, Stack, Trace
+from convplan.lint.code.sources import Sources
+from convplan.lint.code.subject import Subject
+from convplan.spec.arguments import Sized
+
+_MOST_VERIFIED = 12
+"""Each fix builds the model again. The findings past this many get theirs in a later round."""
+
+
+def subject_of(model: ReadModel) -> Subject:
+    """A model as the linter of code takes it."""
+    python, given = model.python, model.given
+    assert python and given and model.trace, "the model is in Python"  # noqa: PT018
+
+    def read_again(inputs: Sequence[Dims], training: bool) -> Trace | None:
+        sizes = {name: Sized(dims) for name, dims in zip(given.sizes, inputs, strict=True)}
+        try:
+            with contextlib.redirect_stderr(io.StringIO()):  # it has printed all that before
+                return python._replace(training=training).trace(
+                    given._replace(sizes=sizes, batch=None)
+                )
+        except (CallError, SpecError):
+            return None
+
+    return Subject(
+        graph=model.graph,
+        trace=model.trace,
+        inputs=[given.called_with(size).dims for size in given.sizes.values()],
+        is_torch=python.is_torch,
+        training=python.training,
+        read_again=read_again,
+        sources=Sources(python.path, python.code.texts if python.code else {}),
+        caller=NO_CALLS if python.code else Stack.of(sys._getframe()),
+    )
+
+
+def check_python(
+    source: str, options: Options, *, with_fixes: bool, texts: Mapping[str, str] = {}
+) -> Checked:
+    """Check `file.py`, `file.py:NAME` or `package.module:NAME`, which runs that code.
+
+    Where marks ask for several checks, the result has the findings of all and no plan.
+    `texts` are run in place of the files at those paths.
+    """
+    chosen = targets(source, options, texts)
+    results = [check_target(target, texts) for target in chosen]
+    found = _merged(chosen, results)
+    verifier = _Verifier(chosen, results, texts, _MOST_VERIFIED if with_fixes else 0)
+    found = tuple(one._replace(fixes=verifier.holding(one)) for one in found)
+    plan = results[0].plan if len(results) == 1 else None
+    return Checked(found, replace(plan, diagnostics=found) if plan else None)
+
+
+def check_target(target: Target, texts: Mapping[str, str] = {}) -> Checked:
+    """One model's findings and plan. The findings' fixes are not verified."""
+    try:
+        model = open_python_model(target.source, target.options, texts=texts)
+        checked = check_model(model, target.options)
+    except SpecError as error:
+        return Checked(error.diagnostics, None)
+    except CallError as error:
+        if target.mark is None:
+            raise
+        raise CallError(f"{target.file}:{target.mark.line}: {error}") from error.__cause__
+    if target.mark is None:
+        return checked
+    line = target.mark.line  # a limit that is broken has no other place
+    found = (one._replace(line=one.line or line) for one in checked.diagnostics)
+    return checked._replace(diagnostics=tuple(found))
+
+
+def _merged(chosen: Sequence[Target], results: Sequence[Checked]) -> tuple[Diagnostic, ...]:
+    """A finding that several marks share is shown once."""
+    merged: dict[object, Diagnostic] = {}
+    for target, checked in zip(chosen, results, strict=True):
+        for found in checked.diagnostics:
+            key = found.rule, found.place, found.message if found.severity == "error" else ""
+            if target.mark and len(chosen) > 1:
+                mark = Related("checked by the mark", target.file, target.mark.line, 1)
+                found = found._replace(related=(*found.related, mark))
+            merged.setdefault(key, found)
+    return tuple(merged.values())
+
+
+class _Verifier:
+    def __init__(
+        self,
+        chosen: Sequence[Target],
+        results: Sequence[Checked],
+        texts: Mapping[str, str],
+        budget: int,
+    ) -> None:
+        self.chosen = chosen
+        self.results = results
+        self.texts = texts
+        self.budget = budget
+
+    def holding(self, found: Diagnostic) -> tuple[Fix, ...]:
+        return tuple(fix for fix in found.fixes if self._holds(fix, found))
+
+    def _holds(self, fix: Fix, found: Diagnostic) -> bool:
+        """Whether the edited code loses the finding, and has no error where it was sound."""
+        from convplan.api.drafts import Drafts
+
+        if self.budget <= 0:
+            return False
+        self.budget -= 1
+        drafts = Drafts()
+        drafts.edited = dict(self.texts)
+        try:
+            drafts.apply([fix])
+            with contextlib.redirect_stderr(io.StringIO()):
+                after = [check_target(target, drafts.edited) for target in self.chosen]
+        except CallError:
+            return False
+        return all(_is_better(*pair, found) for pair in zip(self.results, after, strict=True))
+
+
+def _is_better(before: Checked, after: Checked, mended: Diagnostic) -> bool:
+    def identity(found: Diagnostic) -> tuple[object, ...]:
+        return found.rule, found.layer, found.path, found.line
+
+    if before.plan and not after.plan:
+        return False
+    known = {found.layer for found in before.diagnostics if found.severity == "error"}
+    sound = {layer.name for layer in before.plan.layers} - known if before.plan else set()
+    for found in after.diagnostics:
+        if identity(found) == identity(mended):
+            return False
+        is_new_error = found.severity == "error" and found.rule != "over-limit"
+        if is_new_error and (before.ok or found.layer in sound):
+            return False
+    return True

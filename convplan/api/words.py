@@ -1,0 +1,37 @@
+"""The words of options, as the command line and the marks in Python files share them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from convplan.diagnostics import CallError
+from convplan.text import quoted
+
+
+def given_twice(what: str, first: str, second: str) -> CallError:
+    return CallError(f"{what} is given twice, as {quoted(first)} and {quoted(second)}; keep one")
+
+
+def assignments(option: str, form: str, words: Iterable[str]) -> dict[str, str]:
+    """Read the `NAME=VALUE` words of a repeatable option."""
+    pairs: dict[str, str] = {}
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not (name.strip() and equals and value.strip()):
+            raise CallError(f'{option} takes {form}, not "{word}"')
+        earlier = pairs.setdefault(name.strip(), value)
+        if earlier != value:
+            raise given_twice(f"{option} {name.strip()}", earlier, value)
+    return pairs
+
+
+def input_shapes(words: tuple[str, ...]) -> str | dict[str, str] | None:
+    if len(words) == 1 and "=" not in words[0]:
+        return words[0]
+    return assignments("--input", "NAME=SHAPE when given more than once", words) or None
+
+
+def model_arguments(words: Iterable[str]) -> dict[str, Any]:
+    from convplan.spec.arguments import parse_value
+
+    given = assignments("--arg", "NAME=VALUE", words)
+    return {name: None if word == "None" else parse_value(word) for name, word in given.items()}

@@ -1,0 +1,190 @@
+"""Where in Python code a layer was made, and where it was called.
+
+Reading a model only keeps references to the running code. They become lines and columns when a
+finding, or an editor, asks for them.
+"""
+
+import sysconfig
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path, PurePath
+from traceback import walk_tb
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from convplan.diagnostics import Diagnostic
+from convplan.graph.graph import Graph
+from convplan.graph.nodes import Node, Origin
+
+_CONVPLAN = Path(__file__).parents[1]
+_INSTALLED = ("site-packages", "dist-packages")
+_FRAMEWORKS = ("torch", "keras", "tf_keras", "tensorflow", "jax")
+
+
+@lru_cache(1024)
+def is_framework_file(file: str) -> bool:
+    """True for Python's, the frameworks' and convplan's own code, whose lines explain nothing."""
+    path = PurePath(file)
+    if file.startswith(("<frozen", "<eval_with_key")) or path.is_relative_to(_CONVPLAN):
+        return True
+    for folder, package in zip(path.parts, path.parts[1:], strict=False):
+        if folder in _INSTALLED:
+            return package in _FRAMEWORKS
+    return path.is_relative_to(sysconfig.get_path("stdlib"))
+
+
+@lru_cache(1024)
+def is_users_file(file: str) -> bool:
+    """True for code that the user can edit: all that is not installed."""
+    is_installed = any(folder in _INSTALLED for folder in PurePath(file).parts)
+    return not is_installed and not is_framework_file(file)
+
+
+class Place(NamedTuple):
+    """An expression in a file. Lines count from 1; offsets count bytes of UTF-8 from 0."""
+
+    file: str
+    line: int
+    end_line: int
+    offset: int | None = None
+    end_offset: int | None = None
+
+
+class Stack:
+    """The calls that were running at one moment, innermost first."""
+
+    __slots__ = ("_frames", "_places")
+
+    def __init__(
+        self, frames: list[tuple[CodeType, int]], places: tuple[Place, ...] | None = None
+    ) -> None:
+        self._frames = frames  # each function, and the instruction that it was at
+        self._places = places
+
+    @classmethod
+    def of(cls, frame: FrameType | None, outermost: FrameType | None = None) -> "Stack":
+        """From a running frame outwards, as far as the one that `outermost` has called."""
+        frames = []
+        while frame is not None and frame is not outermost:
+            frames.append((frame.f_code, frame.f_lasti))
+            frame = frame.f_back
+        return cls(frames)
+
+    @classmethod
+    def of_error(cls, error: BaseException) -> "Stack":
+        frames, step = [], error.__traceback__
+        while step is not None:
+            frames.append((step.tb_frame.f_code, step.tb_lasti))
+            step = step.tb_next
+        return cls(frames[::-1])
+
+    @property
+    def places(self) -> tuple[Place, ...]:
+        """Those outside the frameworks, be they in the user's code or in a library."""
+        if self._places is None:
+            frames = [
+                frame for frame in self._frames if not is_framework_file(frame[0].co_filename)
+            ]
+            self._places = tuple(_place(code, instruction) for code, instruction in frames)
+        return self._places
+
+    @property
+    def users(self) -> tuple[Place, ...]:
+        """Those in the user's own code."""
+        return tuple(place for place in self.places if is_users_file(place.file))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stack, ([], self.places)  # code can't be pickled
+
+
+@lru_cache(4096)
+def _positions(code: CodeType, file: str, instruction: int) -> tuple[int | None, ...]:
+    """Equal code may stand in two files, so the file is part of what is cached."""
+    return next(islice(code.co_positions(), max(instruction, 0) // 2, None))
+
+
+def _place(code: CodeType, instruction: int) -> Place:
+    line, end_line, offset, end_offset = _positions(code, code.co_filename, instruction)
+    line = line or code.co_firstlineno
+    return Place(code.co_filename, line, end_line or line, offset, end_offset)
+
+
+NO_CALLS = Stack([])
+
+
+@dataclass(eq=False)
+class Part:
+    """A module of a PyTorch model, or a layer of a Keras model."""
+
+    path: str  # as `named_modules` has it; "" for the model itself
+    class_name: str
+    is_stock: bool  # the framework's own code computes it
+    parameters: tuple[str, ...]  # of its constructor, in order
+    made: Stack = NO_CALLS  # empty where it was made before convplan was called
+    constructor: Place | None = None  # where its class's `__init__` begins
+    parent: "Part | None" = None
+    holder: str = ""
+    """What holds it, if it is not registered: "list", "tuple", "dict", "forward" or "outside"."""
+
+
+class Raised(NamedTuple):
+    """An exception that a model's code has raised."""
+
+    kind: str
+    text: str
+    name: str = ""  # the attribute, variable or keyword that does not exist
+    matches: tuple[str, ...] = ()  # those that do, and are spelt much like it
+    settings: Mapping[str, object] = {}  # of the framework's layer that was running
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Raised":
+        from difflib import get_close_matches
+
+        name, known = "", []
+        if isinstance(error, NameError | AttributeError) and error.__traceback__:
+            frame = list(walk_tb(error.__traceback__))[-1][0]
+            name = error.name or str(error).rpartition(" ")[2].strip("'")
+            if isinstance(error, NameError):
+                known = [*frame.f_locals, *frame.f_globals]
+            else:
+                known = dir(error.obj)
+        matches = get_close_matches(name, set(known) - {name}, cutoff=0.7)
+        return cls(type(error).__name__, str(error).strip(), name, tuple(matches))
+
+
+@dataclass(eq=False, slots=True)
+class CodeOrigin(Origin):
+    """The call in a model's code from which a layer comes."""
+
+    stack: Stack
+    operator: str = ""  # the framework's name for the function, such as "cat"
+    part: Part | None = None  # the innermost module that was running
+    raised: Raised | None = field(default=None, kw_only=True)
+
+    def placed(self, found: Diagnostic, key: str | None) -> Diagnostic:
+        """The line of the call. The linter narrows it down, by the key in `location`."""
+        found = found._replace(location=(key,) if key else ())
+        places = self.stack.users or (self.part.made.users if self.part else ())
+        return found._replace(path=places[0].file, line=places[0].line) if places else found
+
+
+def calls_of(node: Node) -> tuple[Place, ...]:
+    """The calls in the user's own code that led to a layer, innermost first."""
+    return node.origin.stack.users if isinstance(node.origin, CodeOrigin) else ()
+
+
+class UnusedWeights(NamedTuple):
+    """A registered parameter that no layer read."""
+
+    path: str
+    size: int
+    part: Part
+
+
+class Trace(NamedTuple):
+    """One reading of a model in Python."""
+
+    graph: Graph  # with the framework's operators one by one
+    unused: Sequence[UnusedWeights] = ()

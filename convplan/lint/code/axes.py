@@ -1,0 +1,146 @@
+"""Advice where a layer gets the right values, but on other axes than it reads."""
+
+import math
+
+from convplan.geometry import Shape
+from convplan.graph.nodes import Role
+from convplan.lint import causes
+from convplan.lint.code.subject import Answer, Fault, Suggestion
+from convplan.lint.code.wording import appended, both, opened, permutation, put_before, set_keys
+from convplan.text import dims
+
+_READ_THE_LAST_AXIS = ("dense", "layer_norm", "rms_norm", "attention", *causes.RECURRENT)
+
+
+def _flatten(fault: Fault) -> Suggestion:
+    in_forward = appended(fault.written, ".flatten(1)")
+    return in_forward if in_forward.edits else put_before(fault.written, "Flatten()")
+
+
+def dense_on_map(fault: Fault) -> Answer | None:
+    """A Linear reads the last axis of what should have been flattened or pooled."""
+    x, declared = fault.x, fault.declared
+    if fault.node.type != "dense" or x is None or declared is None or len(x.dims) < 3:
+        return None
+    written, features = fault.written, math.prod(x.dims[1:])
+    at = written.called if written.is_called_by_user else None
+    notes = [f"it gets {x}, and a Linear reads only the last axis"]
+    is_map = x.channels_first or (len(x.dims) == 4 and x.dims[1] in (1, 3))
+    if features == declared:
+        suggestions = [opened("flatten first: ", _flatten(fault))]
+    elif is_map and x.dims[1] == declared:
+        suggestions = _by_channel(fault, x)
+    elif is_map:
+        wider = set_keys(written, {"in_features": str(features)})
+        if written.edits_for({"in_features": ""}) is not None:
+            wider = wider._replace(words=f"give it in_features={features}")
+        suggestions = [opened("flatten first: ", both(_flatten(fault), wider))]
+    else:
+        return None
+    return Answer(suggestions, at, notes)
+
+
+def _by_channel(fault: Fault, x: Shape) -> list[Suggestion]:
+    """The Linear is made for the channels."""
+    rank = len(x.dims)
+    pooled = appended(fault.written, f".mean({tuple(range(2, rank)) if rank > 3 else 2})")
+    if not pooled.edits:
+        pooled = put_before(fault.written, f"AdaptiveAvgPool{rank - 2}d(1)", "Flatten()")
+    moved = permutation([0, *range(2, rank), 1])
+    return [
+        opened("pool the map first: ", pooled),
+        Suggestion(f"pass it x{moved} for a result at each position"),
+    ]
+
+
+def channels_elsewhere(fault: Fault) -> Answer | None:
+    """The size that a layer is made for stands at the other end of the tensor."""
+    x, declared, node = fault.x, fault.declared, fault.node
+    given = fault.subject.given_to(node)
+    if x is None or declared is None or len(x.dims) < 3 or not given:
+        return None
+    rank = len(x.dims)
+    to_last, to_first = [0, *range(2, rank), 1], [0, rank - 1, *range(1, rank - 1)]
+    maker = next((t.producer for t in causes.nearby(given[0]) if _decides_axes(t.producer)), None)
+    made_by = maker.type if maker else "input"
+    if node.type in _READ_THE_LAST_AXIS:
+        if x.dims[1] != declared or made_by in (*_READ_THE_LAST_AXIS, "embedding"):
+            return None
+        order, back, where = to_last, to_first, "the last axis"
+    else:
+        is_picture = rank > 3 and x.dims[1] in (1, 3, 4)
+        if x.dims[-1] != declared or "conv" in made_by or is_picture:
+            return None
+        order, back, where = to_first, to_last, "axis 1"
+    moved = appended(fault.written, permutation(order))
+    suggestions = [moved]
+    if node.type.endswith("_norm"):
+        call = fault.written.called
+        if moved.edits and call:
+            edits = [*moved.edits, call.after(permutation(back))]
+            moved = Suggestion(f"write {call.with_edits(edits)}", edits)
+        else:
+            moved = Suggestion(f"{moved.words}, and call {permutation(back)} on the result")
+        other = "nn.GroupNorm(1, {})" if order is to_last else "nn.LayerNorm({})"
+        suggestions = [moved, Suggestion(f"use {other.format(declared)}")]
+    suggestions[0] = opened(f"it looks for its {declared} on {where}: ", suggestions[0])
+    return Answer(suggestions, fault.written.called)
+
+
+def _decides_axes(node: object) -> bool:
+    """True for a layer that says where the channels are, or that moves them."""
+    kind, layer = getattr(node, "type", ""), getattr(node, "layer", None)
+    if kind == "view":
+        return getattr(layer, "shape", None) is not None
+    return kind in ("conv", "conv_transpose", "embedding", "transpose", *_READ_THE_LAST_AXIS)
+
+
+def squeezed_batch(fault: Fault) -> Answer | None:
+    """`squeeze()` without an axis takes the batch axis too, where the batch has one sample."""
+    subject = fault.subject
+    if not subject.inputs or subject.inputs[0][0] != 1:
+        return None
+    for node in reversed(subject.trace.graph.nodes):
+        written = subject.written(node)
+        call = written.own_call if written.origin.operator == "squeeze" else None
+        if call and call.text.endswith("squeeze()") and (x := node.inputs[0].shape):
+            trace = subject.at(subject.with_batch(2))
+            if trace is None or trace.graph.errors:
+                return None
+            axes = tuple(axis for axis in range(1, len(x.dims)) if x.dims[axis] == 1)
+            edit = call.with_keyword("dim", str(axes if len(axes) != 1 else axes[0]))
+            edits = [edit] if edit else []
+            words = f"squeeze() also removes a batch axis of 1: write {call.with_edits(edits)}"
+            return Answer([Suggestion(words, edits)], call, explains_the_rest=True)
+    return None
+
+
+def wrong_rank(fault: Fault) -> Answer | None:
+    """A layer for one number of axes gets another."""
+    module, x = fault.written.module, fault.x
+    is_about_rank = (
+        fault.found.rule == "rank-mismatch" or "D input" in fault.text or "D instead" in fault.text
+    )
+    if module is None or x is None or not is_about_rank:
+        return None
+    rank, name = len(x.dims), module.class_name
+    if name in ("LSTM", "GRU", "RNN") and rank == 4:
+        features = x.dims[1] * x.dims[2]
+        steps = appended(fault.written, ".flatten(1, 2).transpose(1, 2)")
+        words = f"{steps.words}, which is {dims((x.dims[0], x.dims[3], features))}"
+        suggestion = Suggestion(f"make the map a sequence of columns: {words}", steps.edits)
+        return Answer([suggestion], fault.written.called)
+    if not name.endswith(("1d", "2d", "3d")):
+        return None
+    spatial = max(rank - 2, 1) if "Norm" in name else rank - 2
+    if not 1 <= spatial <= 3:
+        words = f"it needs a map, so reshape the {x} tensor to (batch, channels, …) before it"
+        return Answer([Suggestion(words)], fault.written.called)
+    other, made = f"{name[:-2]}{spatial}d", fault.written.constructor
+    edits = []
+    if made and made[0].span.line == made[0].span.end_line:
+        edits.append(made[0].replaced(made[0].text.replace(name, other, 1)))
+    suggestions = [Suggestion(f"use nn.{other} for a tensor of {x}", edits)]
+    if rank == 5 and fault.node.inputs[0].role is Role.INPUT:
+        suggestions.append(Suggestion("pass x.flatten(0, 1) to take each frame as a sample"))
+    return Answer(suggestions, made[0] if made else None)

@@ -1,0 +1,162 @@
+"""Advice where samples are mixed: by a view, a `cat`, a reduction or a sequence layer."""
+
+import math
+
+from convplan.geometry import Shape, one_or_all
+from convplan.graph.nodes import Node
+from convplan.layers.conv import Convolution
+from convplan.lint import causes
+from convplan.lint.code.inputs import size_that_works
+from convplan.lint.code.samples import keeps_features
+from convplan.lint.code.subject import Answer, Fault, Subject, Suggestion
+from convplan.lint.code.wording import as_product, both, opened, set_keys, size_arguments
+from convplan.text import dims
+
+SEQUENCE_LAYERS = (*causes.RECURRENT, "attention")
+
+
+def mixed_earlier(fault: Fault) -> Answer | None:
+    """An error that only shows what an earlier call has done to the batch axis."""
+    subject = fault.subject
+    for tensor in subject.given_to(fault.node):
+        samples = subject.samples.get(tensor)
+        culprit = samples.since if samples else None
+        if culprit is None or keeps_features(culprit) or not subject.written(culprit).is_editable:
+            continue
+        if fault.found.rule == "expect-mismatch" or _explains(culprit, fault):
+            answer = mend_mixing(subject, culprit)
+            x, y = culprit.inputs[0].shape, culprit.shape
+            note = (
+                f"{subject.written(culprit).label} turns {x} into {y}, and so loses the batch axis"
+            )
+            return answer._replace(notes=(note, *answer.notes))
+    return None
+
+
+def _explains(culprit: Node, fault: Fault) -> bool:
+    """Whether the layer would get what it is made for, if the samples had been kept apart."""
+    x = culprit.inputs[0].shape
+    if x is None or fault.found.rule == "model-error":
+        return False
+    if culprit.type == "concat":
+        widths = [y.dims[1] for y in culprit.input_shapes if len(y.dims) > 1]
+        return fault.declared == sum(widths)
+    if culprit.type == "view":
+        is_flat = culprit.shape is not None and len(culprit.shape.dims) <= 2
+        return is_flat and fault.node.type == "dense"
+    return fault.declared in x.dims[1:]
+
+
+def failed_flatten(fault: Fault) -> Answer | None:
+    """`view(-1, N)` or `view(batch, N)` with an N that is not the size of a sample."""
+    sizes, x = getattr(fault.node.layer, "shape", None) or (), fault.x
+    if fault.found.rule != "reshape-mismatch" or len(sizes) != 2 or x is None or len(x.dims) < 3:
+        return None
+    if not fault.subject.is_torch or sizes[1] == -1 or (x.layout and not x.batched):
+        return None
+    if sizes[0] not in (-1, 0, x.dims[0]) or not (x.channels_first or sizes[1] > x.dims[-1]):
+        return None
+    return mend_mixing(fault.subject, fault.node)
+
+
+def mend_mixing(subject: Subject, culprit: Node) -> Answer:
+    """For the layer since which a tensor has no entry for each sample."""
+    written = subject.written(culprit)
+    site = written.own_call or written.made
+    if culprit.type in SEQUENCE_LAYERS:
+        return batch_first(subject, culprit)
+    if culprit.type == "view":
+        return _mend_view(subject, culprit)._replace(at=site)
+    if culprit.type == "gather":
+        words = "an index picks one sample; keep the batch axis, as in x[:, -1]"
+        return Answer([Suggestion(words)], site)
+    if culprit.type != "concat" and written.argument("axis") is None:
+        return Answer([Suggestion("give it a dim, so that it leaves the batch axis alone")], site)
+    opening = "dim 0 holds the samples: "
+    return Answer([opened(opening, set_keys(written, {"axis": "1"}))], site)
+
+
+def batch_first(subject: Subject, node: Node) -> Answer:
+    written = subject.written(node)
+    suggestion = set_keys(written, {"batch_first": "True"})
+    return Answer([opened("it takes the first axis for the steps: ", suggestion)], written.made)
+
+
+def _mend_view(subject: Subject, view: Node) -> Answer:
+    written, x = subject.written(view), view.inputs[0].shape
+    assert x, "samples are followed only where there are shapes"
+    sizes = getattr(view.layer, "shape", None) or ()
+    notes = list(causes.trails(view.inputs[0], range(x.spatial_rank)))
+    if written.origin.operator == "flatten":
+        call = written.own_call
+        edit = call.with_keyword("start_dim", "1") if call and call.callee == "flatten" else None
+        if call and edit and "start_dim" not in call.text:
+            return Answer(
+                [Suggestion(f"keep the batch axis: write {call.with_edits([edit])}", [edit])]
+            )
+        return Answer([Suggestion("keep the batch axis: flatten from start_dim=1")])
+    per_sample = math.prod(x.dims[1:])
+    if math.prod(sizes[1:]) == 1 and x.spatial_rank and x.channels == 1:
+        return Answer(_one_score(subject, view, x), notes=notes)
+    if len(sizes) == 2 and sizes[1] > 1 and sizes[1] != per_sample:
+        suggestions = [_flatten_to(subject, view, x), *size_that_works(subject)]
+        related = [
+            made.related(f"{subject.written(dense).label} is made")
+            for dense in _dense_after(subject, view)
+            if (made := subject.written(dense).made)
+        ]
+        return Answer(suggestions, notes=notes, related=related)
+    if len(sizes) <= 2:
+        return Answer([Suggestion("keep the batch axis: write x.view(x.size(0), -1)")])
+    words = f"each sample has {per_sample} values ({dims(x.dims[1:])}): "
+    return Answer(
+        [Suggestion(words + "begin the sizes with x.size(0), and let the rest hold those")]
+    )
+
+
+def _dense_after(subject: Subject, view: Node) -> list[Node]:
+    """The dense layers that read a view, be it through a dropout."""
+    reached, found = {view.output}, []
+    for node in subject.graph.nodes if view in subject.graph.nodes else subject.trace.graph.nodes:
+        if node.inputs and node.inputs[0] in reached:
+            if node.type == "dense":
+                found.append(node)
+            elif node.type in ("dropout", "identity", "relu", "view"):
+                reached.add(node.output)
+    return found
+
+
+def _flatten_to(subject: Subject, view: Node, x: Shape) -> Suggestion:
+    sample, call = x.dims[1:], subject.written(view).own_call
+    features = math.prod(sample)
+    arguments = size_arguments(call)
+    suggestion = Suggestion("write x.flatten(1)")
+    if call and len(arguments) == 2 and arguments[1].is_literal:
+        edits = [arguments[1].replaced(as_product(sample, arguments[1]))]
+        suggestion = Suggestion(f"write {call.with_edits(edits)}", edits)
+    readers = _dense_after(subject, view)
+    for dense in readers:
+        if getattr(dense.layer, "in_features", None) != features:
+            written = subject.written(dense)
+            value = as_product(sample, written.argument("in_features"))
+            suggestion = both(suggestion, set_keys(written, {"in_features": value}))
+    if not readers:
+        suggestion = suggestion._replace(
+            words=f"{suggestion.words}, and make the next layer for {features} features"
+        )
+    return opened(f"each sample has {features} values ({dims(sample)}): ", suggestion)
+
+
+def _one_score(subject: Subject, view: Node, x: Shape) -> list[Suggestion]:
+    """A map of scores is flattened where one score for each sample was meant."""
+    opening = f"each sample has {dims(x.spatial)} scores: "
+    sources = (tensor.producer for tensor in causes.nearby(view.inputs[0]))
+    last = next((node for node in sources if isinstance(node.layer, Convolution)), None)
+    axes = tuple(range(1, len(x.dims)))
+    pooled = Suggestion(f"average them with x.mean({axes})")
+    before = last.inputs[0].shape if last else None
+    if last is None or before is None or causes.setting_of(last, "padding") not in (0, "valid"):
+        return [opened(opening, pooled), *size_that_works(subject)]
+    kernel = {"kernel": str(one_or_all(before.spatial))}
+    wider = set_keys(subject.written(last), kernel, named=True)
+    return [opened(opening, wider), *(size_that_works(subject) or [pooled])]

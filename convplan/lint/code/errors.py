@@ -1,0 +1,223 @@
+"""The cause of each error in a model's code, and the help that an engineer would give first.
+
+Causes that only code can have are looked for first. Then come the remedies that suit any graph.
+"""
+
+import ast
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from convplan.diagnostics import Related
+from convplan.geometry import Dims
+from convplan.graph.graph import Failure, Graph
+from convplan.graph.nodes import Node, Role
+from convplan.lint import causes
+from convplan.lint.changes import Cause, Remedy, SetInput, SetKeys
+from convplan.lint.code import axes, batches, exceptions, inputs, outputs
+from convplan.lint.code.sources import Site
+from convplan.lint.code.subject import Answer, Fault, Subject, Suggestion
+from convplan.lint.code.wording import source_label, word_remedy
+from convplan.lint.diagnosis import Diagnoser, Tried
+from convplan.lint.mend import SEARCH_FAILED, flattened_from
+
+_TORCH_ADVISERS: tuple[Callable[[Fault], Answer | None], ...] = (
+    axes.squeezed_batch,
+    inputs.wrong_form,
+    batches.mixed_earlier,
+    batches.failed_flatten,
+    axes.dense_on_map,
+    axes.channels_elsewhere,
+    axes.wrong_rank,
+)
+_GENERAL_HELP = {
+    "channels-mismatch": "make the layer for the channels that arrive",
+    "features-mismatch": "make the layer for the features that arrive",
+    "empty-output": "use a larger input, or fewer pools and strides before this layer",
+    "join-mismatch": "give both tensors one shape before they are joined",
+    "reshape-mismatch": "the new sizes must multiply to the number of values; -1 computes one",
+    "product-mismatch": "the last size on the left must be the last but one on the right",
+    "unknown-axis": "dims count from 0, and -1 is the last",
+}
+_DECLARED_KEYS = ("in_channels", "in_features", "sizes")
+
+
+class Adviser:
+    def __init__(self, subject: Subject, expected: Dims | None) -> None:
+        self.subject = subject
+        self.expected = expected
+        self.diagnoser = Diagnoser(subject.graph)
+        self._explained: set[Node] = set()
+
+    def answer(self, fault: Fault) -> Answer | None:
+        """None for an error that only follows from an earlier one."""
+        if fault.node in self._explained:
+            return None
+        try:
+            return self._answer(fault)
+        except Exception as error:  # the search is an extra, and must never cost a finding
+            note = f"{SEARCH_FAILED} ({type(error).__name__}), which is a fault in convplan"
+            return Answer([], notes=[note])
+
+    def _answer(self, fault: Fault) -> Answer:
+        if fault.found.rule == "expect-mismatch" and self.expected:
+            return outputs.unmet_expect(fault, self.expected)
+        for adviser in _TORCH_ADVISERS if self.subject.is_torch else (outputs.declared_input,):
+            if answer := adviser(fault):
+                return answer
+        if answer := exceptions.raised_error(fault):
+            return answer
+        if fault.failure is None:
+            return Answer([Suggestion(fault.found.help)] if fault.found.help else [])
+        return self._diagnosed(fault, fault.failure)
+
+    def _diagnosed(self, fault: Fault, failure: Failure) -> Answer:
+        subject, node = self.subject, fault.node
+        with _at_any_size(subject.graph):
+            diagnosis = self.diagnoser.diagnose(failure)
+        worded = [(tried, self._worded(tried.remedy, fault)) for tried in diagnosis.remedies]
+        offered = [(tried, one) for tried, one in worded if one]
+        suggestions = [one for _, one in offered]
+        if not any(tried.remedy.cause is Cause.INPUT_SIZE for tried, _ in offered):
+            if fault.found.rule in ("empty-output", "reshape-mismatch") or not offered:
+                suggestions += inputs.size_that_works(subject)
+        self._explained.update(other.node for other in diagnosis.consequences)
+        at, related = None, list(self._sources(fault))
+        if offered:
+            best = offered[0][0]
+            at = self._place_of(best.remedy, fault)
+            if best.remedy.cause is not Cause.INPUT_SIZE:
+                self._explained.update(other.node for other in self.diagnoser.mended(best.outcome))
+            if _is_certain(best, fault, len(diagnosis.remedies)):
+                suggestions[0] = suggestions[0]._replace(safe=True)
+            related += [
+                place for tried, _ in offered for place in self._changed(tried.remedy, node)
+            ]
+        if not suggestions:
+            suggestions = [Suggestion(_GENERAL_HELP.get(fault.found.rule) or failure.error.help)]
+        notes = [*self._in_users_names(diagnosis.notes, node), *_recurrent_notes(fault)]
+        message = f"{fault.written.label} {failure.error.message}{flattened_from(failure)}"
+        return Answer(suggestions, at, notes, related, message)
+
+    def _worded(self, remedy: Remedy, fault: Fault) -> Suggestion | None:
+        subject, change = self.subject, remedy.changes[0]
+        if remedy.cause is Cause.INPUT_SIZE and not self._model_agrees(remedy):
+            return None
+        if remedy.cause is Cause.DECLARED_SIZE and isinstance(change, SetKeys):
+            if suggestion := _at_its_source(fault, change):
+                return suggestion
+        return word_remedy(subject, remedy, fault.node)
+
+    def _model_agrees(self, remedy: Remedy) -> bool:
+        """The graph holds the sizes that the code computed, so only the code can confirm others."""
+        given = dict(zip(self.subject.graph.inputs, self.subject.inputs, strict=False))
+        for change in remedy.changes:
+            if isinstance(change, SetInput) and change.tensor in given:
+                old = given[change.tensor]
+                given[change.tensor] = old[: len(old) - len(change.shape.dims)] + change.shape.dims
+        trace = self.subject.at(list(given.values()))
+        return not self.subject.is_torch or (trace is not None and not trace.graph.errors)
+
+    def _place_of(self, remedy: Remedy, fault: Fault) -> Site | None:
+        """The argument that the best remedy changes."""
+        change = remedy.changes[0]
+        if not isinstance(change, SetKeys) or change.node.type == "constant":
+            return fault.written.called if remedy.cause is not Cause.INPUT_SIZE else None
+        written, key = self.subject.written(change.node), next(iter(change.values))
+        if remedy.cause is Cause.DECLARED_SIZE and _comes_from_outside(fault):
+            for site in reversed(list(written.passed_in(key))):
+                return site
+        return written.argument(key) or written.made or written.called
+
+    def _changed(self, remedy: Remedy, at: Node) -> Iterator[Related]:
+        for change in remedy.changes:
+            if isinstance(change, SetKeys) and change.node is not at:
+                written = self.subject.written(change.node)
+                if site := written.made or written.called:
+                    yield site.related(f"{written.label} is made")
+
+    def _sources(self, fault: Fault) -> Iterator[Related]:
+        """Where the channels that arrive were decided."""
+        if fault.declared is None and fault.found.rule != "join-mismatch":
+            return
+        for tensor in fault.node.inputs[:2]:
+            source = causes.channel_source(causes.last_map(tensor))
+            written = self.subject.written(source.producer)
+            if written.made and source.role is not Role.INPUT:
+                yield written.made.related(f"it reads {written.label}, which is made")
+
+    def _in_users_names(self, notes: list[str], node: Node) -> Iterator[str]:
+        for note in notes:
+            for tensor in node.inputs:
+                label = source_label(self.subject, tensor)
+                note = re.sub(f"^to {re.escape(tensor.name)},", lambda _: f"to {label},", note)  # noqa: B023
+            if not note.startswith("as "):  # which is about a spec's layout
+                yield note
+
+
+@contextmanager
+def _at_any_size(graph: Graph) -> Iterator[None]:
+    """Let the search for sizes propose others, although the graph was read at one."""
+    is_fixed, graph.conditions.fixed = graph.conditions.fixed, False
+    try:
+        yield
+    finally:
+        graph.conditions.fixed = is_fixed
+
+
+def _is_certain(best: Tried, fault: Fault, remedies: int) -> bool:
+    """A norm has the width of the layer before it, where the layers after it agree."""
+    is_declared = best.remedy.cause is Cause.DECLARED_SIZE
+    follows_a_layer = causes.width_key(causes.channel_source(fault.node.inputs[0]).producer)
+    is_norm = fault.node.type.endswith("_norm") and follows_a_layer is not None
+    return best.remedy.is_certain or (is_declared and is_norm and remedies == 1)
+
+
+def _comes_from_outside(fault: Fault) -> bool:
+    """Whether the channels that arrive were decided outside the function that makes the layer."""
+    source = causes.channel_source(causes.last_map(fault.node.inputs[0])).producer
+    ours, theirs = fault.written.module, fault.subject.written(source).module
+    return ours is None or theirs is None or ours.made.users[1:] != theirs.made.users[1:]
+
+
+def _at_its_source(fault: Fault, change: SetKeys) -> Suggestion | None:
+    """Advice for a declared size that is no literal of the layer's own call."""
+    written = fault.written
+    key, value = next(iter(change.values.items()))
+    argument = written.argument(key)
+    if key not in _DECLARED_KEYS or not isinstance(value, int):
+        return None
+    if written.made and written.made.callee == "create_model" and key == "in_channels":
+        edit = written.made.with_keyword("in_chans", str(value))
+        is_new = edit is not None and written.made.argument(None, "in_chans") is None
+        if causes.channel_source(fault.node.inputs[0]).role is Role.INPUT:
+            edits = [edit] if edit and is_new else []
+            return Suggestion(f"pass in_chans={value} to create_model", edits)
+    if argument is None or argument.is_literal:
+        return None
+    if _comes_from_outside(fault):
+        for site in reversed(list(written.passed_in(key))):
+            call = next((site.of(n) for n in site.around() if isinstance(n, ast.Call)), None)
+            if call and site.is_literal:
+                edits = [site.replaced(str(value))]
+                return Suggestion(f"write {call.with_edits(edits)}", edits)
+        return None
+    # Inside a block, the width that arrives has a name of its own.
+    source = causes.channel_source(fault.node.inputs[0]).producer
+    width = fault.subject.written(source).argument(causes.width_key(source) or "")
+    if width and written.constructor and width.function is argument.function:
+        if width.text != argument.text and source.shape and source.shape.channels == value:
+            edits = [argument.replaced(width.text)]
+            return Suggestion(f"write {written.constructor[0].with_edits(edits)}")
+    return None
+
+
+def _recurrent_notes(fault: Fault) -> Iterator[str]:
+    if fault.declared is None:
+        return
+    for tensor in causes.nearby(fault.node.inputs[0]):
+        layer = tensor.producer.layer
+        if getattr(layer, "bidirectional", False) and getattr(layer, "units", 0) == fault.declared:
+            label = fault.subject.written(tensor.producer).label
+            yield f"{label} is bidirectional, so it gives twice its hidden_size"
+            return

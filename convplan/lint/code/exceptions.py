@@ -1,0 +1,222 @@
+"""Advice for what a model's code raises, and for the calls that PyTorch refuses."""
+
+import ast
+import re
+
+from convplan.diagnostics import Diagnostic, Fix
+from convplan.graph.code import Raised, Stack
+from convplan.lint.code.inputs import size_that_works
+from convplan.lint.code.sources import Site, Sources
+from convplan.lint.code.subject import Answer, Fault, Suggestion
+from convplan.lint.code.wording import opened, set_keys
+from convplan.text import dims, nearest
+
+_COLOURS = re.compile(r"\x1b\[\d+m")
+_LONGEST_MESSAGE = 400
+_ADVICE = {
+    r"before Module.__init__|no attribute '_(modules|parameters|\w+_hooks)'": (
+        "call super().__init__() first in __init__"
+    ),
+    r"Module \[ModuleList\] is missing": (
+        "a ModuleList can't be called: loop over it, or use nn.Sequential"
+    ),
+    r"is missing the required \"forward\"": (
+        "define forward(self, x) in the class; check its spelling and its indentation"
+    ),
+    r"'(list|dict)' object is not callable": (
+        "a list of layers can't be called: use nn.Sequential(*layers)"
+    ),
+    r"'tuple' object is not callable|tuple is not a Module": (
+        "a comma at the end of an assignment makes a tuple of the layer; remove it"
+    ),
+    r"list is not a Module subclass": "unpack the list: nn.Sequential(*layers)",
+    r"torch\.nn\.modules\.\S+ is not a Module subclass": (
+        "a class stands where a layer should: add (), as in nn.ReLU()"
+    ),
+    r"is not a Module subclass": "a Sequential takes modules, such as nn.ReLU(), and no functions",
+    r"not tuple|'tuple' object has no attribute|tuple indices must|got \(tuple": (
+        "a tuple stands where a tensor should; recurrent and attention layers return one, "
+        "so write out, _ = self.layer(x)"
+    ),
+    r"not NoneType|'NoneType' object|got \(NoneType": (
+        "None stands where a tensor should; see whether a forward lacks its return"
+    ),
+    r"(not |got \(|')(ReLU|Flatten|Dropout|Softmax|Sigmoid|Tanh|MaxPool\dd)\b": (
+        "a layer is made where it should be called: make it in __init__, or use the function, "
+        "as in F.relu(x)"
+    ),
+    r"forward\(\) missing \d+ required": (
+        "pass each tensor that this forward takes; name a model's inputs as --input x=… --input y=…"
+    ),
+    r"forward\(\) takes \d+ positional": "forward's first parameter is self; then one for each input",
+    r"divisible by groups|divisible by num_groups": "choose groups that divide both channel counts",
+    r"divisible by num_heads": "choose a number of heads that divides the width",
+    r"padding='same' is not supported": "give the padding in numbers: kernel_size // 2",
+    r"not float|type must be tuple of ints|'float' object cannot be interpreted": (
+        "a size must be a whole number: divide with // in place of /"
+    ),
+    r"^2$": "give the script's required arguments defaults, since it sees no command line here",
+    r"output size would be (zero or )?negative|Negative dimension": (
+        'the map has shrunk below the kernel: use padding="same", fewer pools or a larger input'
+    ),
+    r"`Concatenate` layer requires|Inputs have incompatible shapes": (
+        'the branches differ: give both the same strides and filters, and padding="same"'
+    ),
+    r"total size of the tensor must be unchanged": (
+        "make the Reshape's sizes multiply to the number of values that the layer before it gives"
+    ),
+    r"expected min_ndim=4, found ndim=3": "add a channel axis to the input, as in Input((28, 28, 1))",
+    r"expected ndim=3, found ndim=2": (
+        "it needs a sequence: give the recurrent layer before it return_sequences=True, "
+        "or the input a shape of (steps, features)"
+    ),
+    r"expected ndim=\d, found ndim=": (
+        "Input(shape) leaves out the batch axis; a Reshape gives a map the axes of a sequence"
+    ),
+}
+"""By what the exception says. The first that matches is given."""
+_KEYWORDS = (
+    "in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups", "bias",
+    "in_features", "out_features", "num_features", "input_size", "hidden_size", "num_layers",
+    "batch_first", "bidirectional", "dropout", "inplace", "output_padding", "scale_factor", "dim",
+)  # fmt: skip
+
+
+def _summary(raised: Raised) -> str:
+    """Keras puts the cause on the lines after the first, and the call's arguments after that."""
+    text = _COLOURS.sub("", raised.text).partition("Arguments received by")[0]
+    text = text.partition(", but expected one of")[0]
+    return f"{raised.kind}: {' '.join(text.split())[:_LONGEST_MESSAGE]}".rstrip(": ")
+
+
+def _known_advice(text: str) -> list[Suggestion]:
+    return [Suggestion(words) for said, words in _ADVICE.items() if re.search(said, text)][:1]
+
+
+def _misspelt(raised: Raised, site: Site | None) -> list[Suggestion]:
+    if keyword := re.search(r"unexpected keyword argument '(\w+)'", raised.text):
+        match = nearest(keyword[1], set(_KEYWORDS) - {keyword[1]})
+        return [_renamed_keyword(site, keyword[1], match)] if match else []
+    if not raised.matches or raised.name.startswith("_"):
+        return []
+    match, edits = raised.matches[0], []
+    if site and isinstance(site.node, ast.Attribute | ast.Name) and site.text.endswith(raised.name):
+        end = site.after(match)
+        edits.append(end._replace(column=end.column - len(raised.name)))
+    # conv3 beside conv2 is more likely a layer that is yet to be made.
+    differs_in_number = match.rstrip("0123456789") == raised.name.rstrip("0123456789")
+    if differs_in_number:
+        return [Suggestion(f"define {raised.name}"), Suggestion(f"write {match}", edits)]
+    return [Suggestion(f"write {match}", edits, safe=len(raised.matches) == 1)]
+
+
+def _renamed_keyword(call: Site | None, old: str, new: str) -> Suggestion:
+    edits = []
+    for keyword in call.node.keywords if call and isinstance(call.node, ast.Call) else ():
+        if call and keyword.arg == old:
+            line = keyword.lineno
+            column = call.file.column(line, keyword.col_offset)
+            edits.append(
+                call.replaced(new)._replace(
+                    line=line, column=column, end_line=line, end_column=column + len(old)
+                )
+            )
+    return Suggestion(f"write {new}", edits, safe=True)
+
+
+def build_error(doing: str, raised: Raised, stack: Stack, sources: Sources) -> Diagnostic:
+    """The finding for an exception in the code that defines or builds a model."""
+    sites = [sources.at(place) for place in stack.users]
+    suggestions = _misspelt(raised, sites[0] if sites else None) or _known_advice(raised.text)
+    found = Diagnostic(
+        rule="model-error",
+        message=f"{doing} raises {_summary(raised)}",
+        help=", or ".join(one.words for one in suggestions) or None,
+        related=tuple(site.related("called") for site in sites[1:3]),
+        fixes=tuple(Fix(s.words, s.safe, tuple(s.edits)) for s in suggestions if s.edits),
+    )
+    return sites[0].holding(found) if sites else found._replace(path=sources.named)
+
+
+def raised_error(fault: Fault) -> Answer | None:
+    """For an exception in `forward`, or a call that PyTorch refuses."""
+    if fault.found.rule != "model-error":
+        return None
+    written, raised = fault.written, fault.written.origin.raised
+    answer = _one_value(fault) or _hidden_state(fault) or _strided_view(fault) or _dtypes(fault)
+    if answer is None:
+        suggestions = _misspelt(raised, written.called) if raised else []
+        suggestions = suggestions or _known_advice(fault.text) or _axis_out_of_range(fault)
+        if not suggestions and re.search(r"height|width|size", fault.text):
+            suggestions = size_that_works(fault.subject, fault.text)
+            if suggestions and written.made and written.made.callee == "create_model":
+                side = fault.subject.inputs[0][-1]
+                suggestions.append(Suggestion(f"pass img_size={side} to create_model"))
+        if not suggestions and fault.found.help:
+            suggestions = [Suggestion(fault.found.help)]
+        answer = Answer(suggestions, written.called)
+    if raised and not answer.message:
+        return answer._replace(message=f"{written.label} raises {_summary(raised)}")
+    return answer
+
+
+def _one_value(fault: Fault) -> Answer | None:
+    if "Expected more than 1 value per channel" not in fault.text:
+        return None
+    message = f"{fault.written.label} can't train on one value for each channel"
+    suggestions = [
+        Suggestion("train on batches of 2 or more (drop_last=True spares you a last batch of 1)"),
+        Suggestion("call model.eval() to predict"),
+    ]
+    return Answer(suggestions, message=f"{message} ({fault.x})" if fault.x else message)
+
+
+def _hidden_state(fault: Fault) -> Answer | None:
+    match = re.search(r"Expected hidden\S* size \((.*?)\), got [\[(](.*?)[\])]", fault.text)
+    if match is None:
+        return None
+    wanted, given = (tuple(map(int, re.findall(r"\d+", part))) for part in match.groups())
+    raised, x = fault.written.origin.raised, fault.x
+    is_steps_first = raised is not None and not raised.settings.get("batch_first", True)
+    if is_steps_first and x and given == (wanted[0], x.dims[0], wanted[2]):
+        suggestion = set_keys(fault.written, {"batch_first": "True"})
+        return Answer([opened("it takes the first axis for the steps: ", suggestion)])
+    words = (
+        f"make the first state {dims(wanted)}: layers × directions, then x's batch size, then units"
+    )
+    return Answer([Suggestion(words), Suggestion("pass none, for zeros")], fault.written.called)
+
+
+def _strided_view(fault: Fault) -> Answer | None:
+    call = fault.written.own_call
+    if "do not lie in that order" not in fault.text or call is None or call.callee != "view":
+        return None
+    assert isinstance(call.node, ast.Call), "only a call has a callee"
+    end = call.of(call.node.func).after("reshape")
+    edits = [end._replace(column=end.column - len("view"))]
+    return Answer([Suggestion(f"write {call.with_edits(edits)}", edits, safe=True)], call)
+
+
+def _dtypes(fault: Fault) -> Answer | None:
+    match = re.search(r"mixes (\w+) and (\w+)", fault.text)
+    if match is None:
+        return None
+    odd = match[2] if match[1] == fault.subject.graph.dtype else match[1]
+    method = {"float32": ".float()", "float16": ".half()", "float64": ".double()"}
+    words = f"convert the {odd} tensor with {method.get(fault.subject.graph.dtype, '.to(dtype)')}"
+    if odd == "float64":
+        words += "; NumPy's arrays are float64 unless told otherwise"
+    related = []
+    for node in fault.subject.trace.graph.nodes:
+        call = fault.subject.written(node).called if node.output.dtype == odd else None
+        if call and node.shape:
+            related.append(call.related(f"the first {odd} tensor is computed"))
+            break
+    return Answer([Suggestion(words)], fault.written.called, related=related)
+
+
+def _axis_out_of_range(fault: Fault) -> list[Suggestion]:
+    if ("imension out of range" not in fault.text and "dim" not in fault.text) or fault.x is None:
+        return []
+    rank = len(fault.x.dims)
+    return [Suggestion(f"it gets {fault.x}, whose dims count from 0 to {rank - 1}; -1 is the last")]

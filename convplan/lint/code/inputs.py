@@ -1,0 +1,133 @@
+"""Advice where the model is sound, and its input is not what it was made for.
+
+Each guess is tried by reading the model again.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from convplan.geometry import Dims
+from convplan.graph.code import Trace
+from convplan.graph.nodes import Role
+from convplan.layers.sliding import Sliding
+from convplan.lint import causes
+from convplan.lint.code.subject import Answer, Fault, Subject, Suggestion
+from convplan.lint.code.wording import appended, opened, permutation
+from convplan.text import dims
+
+_PICTURE_CHANNELS = (1, 3, 4)
+_USUAL_SIDES = (28, 32, 48, 64, 96, 112, 128, 150, 160, 192, 224, 227, 256, 299, 384, 448, 512)
+
+
+class _Form(NamedTuple):
+    """The input in another form, and the method calls that give it."""
+
+    dims: Dims
+    method: str
+    cause: str
+    is_callers: bool = False  # it is for the caller to mend, and not for `forward`
+
+
+def wrong_form(fault: Fault) -> Answer | None:
+    """The input lacks an axis, has one too many, or has its axes in another order."""
+    subject = fault.subject
+    if len(subject.inputs) != 1 or not subject.is_torch or not _is_first(fault):
+        return None
+    for form in _forms(fault, subject.inputs[0]):
+        trace = subject.at([form.dims])
+        if trace is None or not _gets_past(trace, fault):
+            continue
+        suggestion = Suggestion(f"pass x{form.method}, which is {dims(form.dims)}")
+        if not form.is_callers and _reads_the_input(fault):
+            in_forward = appended(fault.written, form.method)
+            suggestion = in_forward if in_forward.edits else suggestion
+        at = None if form.is_callers else fault.written.called
+        return Answer([opened(f"{form.cause}: ", suggestion)], at, explains_the_rest=True)
+    return None
+
+
+def _is_first(fault: Fault) -> bool:
+    """Whether no layer before this one has failed."""
+    failed = {found.layer for found in fault.subject.graph.errors}
+    first = next((node for node in fault.subject.graph.nodes if node.name in failed), None)
+    return first is fault.node
+
+
+def _reads_the_input(fault: Fault) -> bool:
+    return any(tensor.role is Role.INPUT for tensor in fault.subject.given_to(fault.node)[:1])
+
+
+def _forms(fault: Fault, x: Dims) -> Iterator[_Form]:
+    nodes, rank = fault.subject.graph.nodes, len(x)
+    first_window = next((node for node in nodes if isinstance(node.layer, Sliding)), None)
+    seen = first_window.inputs[0].shape if first_window else None
+    is_unbatched = seen is not None and not seen.batched
+    has_wrong_rank = fault.found.rule == "rank-mismatch" or bool(
+        re.search(r"\d-?D|[Dd]imension|values to unpack", fault.text)
+    )
+    no_batch = "the input has no batch axis"
+    if is_unbatched or has_wrong_rank or rank == 1 or (rank == 3 and x[0] in (1, 3)):
+        yield _Form((1, *x), ".unsqueeze(0)", no_batch, is_callers=True)
+    if (is_unbatched or has_wrong_rank) and rank > 1:
+        yield _Form((x[0], 1, *x[1:]), ".unsqueeze(1)", "the input has no channel axis")
+        yield _Form((1, 1, *x), "[None, None]", f"{no_batch} and no channel axis", is_callers=True)
+    if _may_have_channels_last(fault, x):
+        order = (0, rank - 1, *range(1, rank - 1))
+        if not is_unbatched:
+            moved = tuple(x[axis] for axis in order)
+            yield _Form(moved, permutation(order), "the input has its channels last")
+        if rank == 3:
+            cause = f"{no_batch}, and has its channels last"
+            yield _Form((1, x[2], *x[:2]), ".permute(2, 0, 1).unsqueeze(0)", cause, is_callers=True)
+    if has_wrong_rank and 1 in x[1:]:
+        axis = x.index(1, 1)
+        yield _Form(x[:axis] + x[axis + 1 :], f".squeeze({axis})", "the input has an axis too many")
+    if has_wrong_rank and rank == 2:
+        yield _Form((*x, 1), ".unsqueeze(-1)", "the input has no axis for the features")
+        for channels in (1, 3):
+            side = math.isqrt(x[1] // channels)
+            if channels * side * side == x[1]:
+                sizes = f"-1, {channels}, {side}, {side}"
+                yield _Form((x[0], channels, side, side), f".view({sizes})", "the input is flat")
+
+
+def _may_have_channels_last(fault: Fault, x: Dims) -> bool:
+    if len(x) < 3 or not fault.node.inputs:
+        return len(x) == 4 and x[-1] in _PICTURE_CHANNELS
+    if len(x) > 3 and x[-1] in _PICTURE_CHANNELS and x[1] > 4:
+        return True
+    is_picture = len(x) > 3 and x[1] in _PICTURE_CHANNELS
+    comes_from_input = causes.channel_source(fault.node.inputs[0]).role is Role.INPUT
+    return comes_from_input and fault.declared == x[-1] and not is_picture
+
+
+def _gets_past(trace: Trace, fault: Fault) -> bool:
+    """Whether another reading has no error, or only one that is later and about a layer's size."""
+    if not trace.graph.errors:
+        return True
+    if fault.node.type == "dense" or trace.graph.errors[0].rule != "features-mismatch":
+        return False
+    return trace.graph.errors[0].layer != fault.node.name
+
+
+def runs_at(subject: Subject, inputs: Sequence[Dims]) -> bool:
+    """Whether the model runs on these inputs, and gives one entry for each sample."""
+    trace = subject.at(inputs)
+    if trace is None or trace.graph.errors:
+        return False
+    output = next(iter(trace.graph.outputs.values())).shape
+    return output is not None and inputs[0][0] in output.dims[:2]
+
+
+def size_that_works(subject: Subject, hint: str = "") -> list[Suggestion]:
+    """A usual size of picture at which the model runs. The numbers in `hint` are tried first."""
+    if len(subject.inputs) != 1 or len(subject.inputs[0]) != 4 or not subject.is_torch:
+        return []
+    batch, channels, height, _ = subject.inputs[0]
+    hinted = [int(number) for number in re.findall(r"\b\d{2,4}\b", hint)]
+    for side in dict.fromkeys([*hinted, *sorted(_USUAL_SIDES, key=lambda n: abs(n - height))]):
+        if runs_at(subject, [(batch, channels, side, side)]):
+            return [Suggestion(f"use an input of {side}×{side}")]
+    return []

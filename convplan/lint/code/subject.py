@@ -1,0 +1,127 @@
+"""The model that is linted, and what is said about one of its faults."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from convplan.diagnostics import Diagnostic, Edit, Related
+from convplan.geometry import Dims, Shape
+from convplan.graph.code import CodeOrigin, Stack, Trace
+from convplan.graph.graph import Failure, Graph
+from convplan.graph.nodes import Node, Origin, Value
+from convplan.lint.code.samples import Samples, follow_samples
+from convplan.lint.code.sources import Site, Sources
+from convplan.lint.code.written import Written
+
+_BUDGET = 20_000
+"""Layers to read again in all, so that help stays quick."""
+
+
+@dataclass
+class Subject:
+    """A model in Python, read at one input."""
+
+    graph: Graph  # as it is planned, after recognition
+    trace: Trace
+    inputs: Sequence[Dims]  # exactly as the model gets them; none if it declares its own
+    is_torch: bool
+    training: bool
+    read_again: Callable[[Sequence[Dims], bool], Trace | None]  # at these inputs, training or not
+    sources: Sources
+    caller: Stack  # of a model in memory: the code that asked for the check
+    _spent: int = 0
+
+    def written(self, node: Node) -> Written:
+        return Written(node, self.sources, self.is_torch)
+
+    def at(self, inputs: Sequence[Dims], training: bool | None = None) -> Trace | None:
+        """The model at other inputs. None where that can't be had, or not quickly."""
+        if self._spent > _BUDGET or not self.inputs:
+            return None
+        trace = self.read_again(inputs, self.training if training is None else training)
+        self._spent += 20 + len(trace.graph.nodes if trace else ())
+        return trace
+
+    def with_batch(self, size: int) -> list[Dims]:
+        """The inputs with another number of samples."""
+        batch = self.inputs[0][0]
+        return [(size, *dims[1:]) if dims[0] == batch else dims for dims in self.inputs]
+
+    @cached_property
+    def samples(self) -> dict[Value, Samples]:
+        """Where the samples are, in each tensor of the trace."""
+        return follow_samples(self.trace.graph)
+
+    @cached_property
+    def _first_of_call(self) -> dict[Origin, Node]:
+        return {node.origin: node for node in reversed(self.trace.graph.nodes) if node.inputs}
+
+    def given_to(self, node: Node) -> tuple[Value, ...]:
+        """The tensors of the trace that the call behind a planned layer was given."""
+        first = self._first_of_call.get(node.origin)
+        return first.inputs if first else ()
+
+
+class Suggestion(NamedTuple):
+    """One way to mend a fault."""
+
+    words: str
+    edits: Sequence[Edit] = ()
+    safe: bool = False
+
+
+class Answer(NamedTuple):
+    """What is said about a fault, beyond its first message."""
+
+    suggestions: Sequence[Suggestion]  # the best first
+    at: Site | None = None  # where the cause is
+    notes: Sequence[str] = ()
+    related: Sequence[Related] = ()
+    message: str = ""  # in place of the first one
+    explains_the_rest: bool = False  # the later errors only follow from this one
+
+
+class Fault(NamedTuple):
+    """An error, with all that is known of its layer."""
+
+    subject: Subject
+    found: Diagnostic
+    node: Node
+    failure: Failure | None  # None where PyTorch refused the call, or the code raised
+
+    @property
+    def written(self) -> Written:
+        return self.subject.written(self.node)
+
+    @property
+    def x(self) -> Shape | None:
+        """The shape of the layer's first input."""
+        return self.node.inputs[0].shape if self.node.inputs else None
+
+    @property
+    def declared(self) -> int | None:
+        """The channels or features that the layer was made for, if others arrive."""
+        if self.found.rule not in ("channels-mismatch", "features-mismatch"):
+            return None
+        layer = self.node.layer
+        sizes = getattr(layer, "sizes", None) or ()
+        if len(sizes) == 1:
+            return int(sizes[0])
+        return getattr(layer, "in_features", None) or getattr(layer, "in_channels", None)
+
+    @property
+    def text(self) -> str:
+        """All that the framework said."""
+        origin = self.node.origin
+        if isinstance(origin, CodeOrigin) and origin.raised:
+            return origin.raised.text
+        return self.found.message
+
+
+class Warned(NamedTuple):
+    """A warning, before it has its place."""
+
+    found: Diagnostic
+    node: Node | None
+    answer: Answer

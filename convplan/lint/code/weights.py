@@ -1,0 +1,135 @@
+"""Warnings about weights that no optimiser gets, or that get no gradient."""
+
+import ast
+import math
+from collections.abc import Iterator
+
+from convplan.diagnostics import Diagnostic, Edit
+from convplan.graph.code import Part, UnusedWeights, is_users_file
+from convplan.graph.nodes import Node
+from convplan.lint.code.sources import Site
+from convplan.lint.code.subject import Answer, Subject, Suggestion, Warned
+from convplan.lint.code.written import assignment, label_of, made_at
+from convplan.text import count, listed
+
+
+def unregistered(subject: Subject, with_libraries: bool) -> Iterator[Warned]:
+    """One warning for each list, and one for each other layer."""
+    groups: dict[object, tuple[Node, list[int]]] = {}
+    for node in subject.trace.graph.nodes:
+        stored = [claim.stored for claim in node.claims.values()]
+        sizes = [math.prod(one.dims) for one in stored if one.learned and not one.name]
+        if sizes:
+            part = subject.written(node).origin.part
+            key = _holder_path(part) if part and part.parent and part.holder else node
+            groups.setdefault(key, (node, []))[1].extend(sizes)
+    for node, sizes in groups.values():
+        written = subject.written(node)
+        if with_libraries or written.is_editable:
+            yield _unregistered(subject, node, count(sum(sizes), "parameter"))
+
+
+def _holder_path(part: Part) -> str:
+    """The attribute that holds the list, as `encoder.branches`."""
+    owner = part.parent.path if part.parent else ""
+    attribute = part.path.removeprefix(owner).lstrip(".").partition(".")[0]
+    return f"{owner}.{attribute}".lstrip(".")
+
+
+def _unregistered(subject: Subject, node: Node, parameters: str) -> Warned:
+    written = subject.written(node)
+    part, lost = written.origin.part, "model.parameters() lacks"
+    at = written.made or written.called
+    if part and part.holder == "forward":
+        message = f"{part.class_name} is made anew in each forward, so {lost} its {parameters}"
+        suggestion = Suggestion("make it once, in __init__, and assign it to self")
+    elif part and part.parent and part.holder:
+        path = _holder_path(part)
+        held = assignment(part.parent, path.rpartition(".")[2], subject.sources)
+        container = "ModuleDict" if part.holder == "dict" else "ModuleList"
+        message = f"{path} is a plain {part.holder}, so {lost} its layers' {parameters}"
+        edits = _wrapped(held, container, written.made) if held else []
+        suggestion, at = (
+            Suggestion(f"hold the layers in nn.{container}", edits, safe=True),
+            held or at,
+        )
+    elif part and part.holder:
+        message = f"{part.class_name} is no part of the model, so {lost} its {parameters}"
+        suggestion = Suggestion("assign it to self in __init__")
+    else:
+        message = f"{lost} {parameters} that {written.label} uses"
+        suggestion = Suggestion("assign the nn.Parameter to self, or hold it in nn.ParameterList")
+    return Warned(Diagnostic("", message, layer=node.name), node, Answer([suggestion], at))
+
+
+def _wrapped(held: Site, container: str, made: Site | None) -> list[Edit]:
+    """The container comes from where the layers do: `nn.` or `torch.nn.`."""
+    spelled = made.text if made else ""
+    package = "torch.nn." if spelled.startswith("torch.nn.") else "nn."
+    if isinstance(held.node, ast.Tuple):
+        return []
+    if held.text in ("[]", "{}"):
+        return [held.replaced(f"{package}{container}()")]
+    return [held.before(f"{package}{container}("), held.after(")")]
+
+
+def unused(subject: Subject, with_libraries: bool) -> Iterator[Warned]:
+    """Auxiliary heads run only in training, so the other mode is read before anything is said."""
+    idle = [one for one in subject.trace.unused if one.size and (with_libraries or _is_users(one))]
+    if not idle:
+        return
+    other = subject.at(subject.inputs, not subject.training)
+    if other and other.graph.errors and subject.inputs[0][0] == 1:
+        other = subject.at(subject.with_batch(2), not subject.training)  # for the batch norms
+    if other is None:
+        return
+    if other.graph.errors or other.graph.description:
+        return  # what runs in that mode is not known
+    idle_there = {one.path for one in other.unused}
+    by_site: dict[object, tuple[Site | None, list[UnusedWeights]]] = {}
+    for one in idle:
+        if one.path in idle_there:
+            site = _site(subject, one)
+            by_site.setdefault(site.span[:2] if site else one.part, (site, []))[1].append(one)
+    for site, group in by_site.values():
+        yield _unused(subject, site, group)
+
+
+def _is_users(weights: UnusedWeights) -> bool:
+    part: Part | None = weights.part
+    if weights.part.is_stock and weights.part.made.places:
+        return is_users_file(weights.part.made.places[0].file)
+    while part and part.is_stock:
+        part = part.parent
+    return part is None or (part.constructor is not None and is_users_file(part.constructor.file))
+
+
+def _site(subject: Subject, weights: UnusedWeights) -> Site | None:
+    attribute = weights.path.rpartition(".")[2]
+    return assignment(weights.part, attribute, subject.sources) or made_at(
+        weights.part, subject.sources
+    )
+
+
+def _unused(subject: Subject, site: Site | None, group: list[UnusedWeights]) -> Warned:
+    names = list(dict.fromkeys(label_of(w.part) if w.part.is_stock else w.path for w in group))
+    shown = listed(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more"
+    parameters = count(sum(one.size for one in group), "parameter")
+    message = f"forward never uses {shown}, so no gradient reaches {parameters}"
+    words = "use it in forward, or remove it"
+    related = []
+    if twice := _called_twice(subject, group[0].part):
+        written = subject.written(twice)
+        words = f"{written.label} runs twice: call {names[0]} in one of those places, or remove it"
+        related = [written.called.related(f"{written.label} runs again")] if written.called else []
+    answer = Answer([Suggestion(words)], site, related=related)
+    return Warned(Diagnostic("", message, layer=group[0].part.path or None), None, answer)
+
+
+def _called_twice(subject: Subject, idle: Part) -> Node | None:
+    """The second call of a layer of the same class, beside the one that is never called."""
+    for node in subject.trace.graph.nodes:
+        part = subject.written(node).module if node.shares else None
+        if part and part.class_name == idle.class_name and part.parent is idle.parent:
+            return node
+    return None

@@ -1,0 +1,292 @@
+"""Changes to a graph, as advice in the words of PyTorch or Keras and as edits to the code."""
+
+import ast
+import math
+from collections.abc import Mapping, Sequence
+
+from convplan.geometry import Dims, Shape, one_or_all
+from convplan.graph.nodes import Node, Value
+from convplan.layers.base import axis_position
+from convplan.layers.sliding import Sliding
+from convplan.lint import causes
+from convplan.lint.changes import Cause, Insert, Remedy, Remove, Rewire, SetInput, SetKeys, Settings
+from convplan.lint.code.sources import Site
+from convplan.lint.code.subject import Subject, Suggestion
+from convplan.lint.code.written import Written
+from convplan.text import dims, listed
+
+_LONGEST_CALL = 80
+_OPENINGS = {
+    Cause.SWAPPED_AXES: "the axes look swapped: ",
+    Cause.WRONG_AXIS: "it acts along the wrong axis: ",
+    Cause.MISSING_STRIDE: "a stride is missing: ",
+    Cause.MISSING_UPSAMPLING: "an upsampling is missing: ",
+    Cause.MISSING_PROJECTION: "project the shortcut: ",
+    Cause.MISSING_PADDING: "padding is missing: ",
+    Cause.MISSING_AXIS: "axes of size 1 are missing: ",
+    Cause.WRONG_TENSOR: "the wrong tensor is read: ",
+}
+
+
+def permutation(order: Sequence[int]) -> str:
+    """The method call that puts axes in this order."""
+    moved = [axis for position, axis in enumerate(order) if axis != position]
+    if len(moved) == 2:
+        return f".transpose({min(moved)}, {max(moved)})"
+    return f".permute({', '.join(map(str, order))})"
+
+
+def as_product(sizes: Dims, old: Site | None) -> str:
+    """A number of features, written as a product where the old one is."""
+    if old and isinstance(old.node, ast.BinOp) and len(sizes) > 1:
+        return (" * " if " " in old.text else "*").join(map(str, sizes))
+    return str(math.prod(sizes))
+
+
+def set_keys(written: Written, values: Mapping[str, str], named: bool = False) -> Suggestion:
+    """Advice to give a layer other arguments. With `named`, it says which layer is meant."""
+    edits = written.edits_for(values)
+    call = written.constructor[0] if written.constructor else written.own_call
+    pairs = listed(f"{written.parameter(key)}={text}" for key, text in values.items())
+    if edits is not None and call:
+        shown = call.with_edits(edits)
+        if len(shown) > _LONGEST_CALL:
+            return Suggestion(f"give {written.label} {pairs}", edits)
+        return Suggestion(f"write {shown}{f' for {written.label}' if named else ''}", edits)
+    computed = [
+        site.text for key in values if (site := written.argument(key)) and not site.is_literal
+    ]
+    if computed:
+        return Suggestion(f"give {written.label} {pairs} in place of {listed(computed)}")
+    if written.module and not written.is_editable:
+        return Suggestion(f"replace {written.label} by a {written.module.class_name} with {pairs}")
+    return Suggestion(f"give {written.label} {pairs}")
+
+
+def appended(written: Written, method: str) -> Suggestion:
+    """Advice to call a method on the tensor that a layer is given, as in `x.flatten(1)`."""
+    call = written.called if written.is_called_by_user else None
+    argument = call.argument(0) if call and _is_called_directly(written, call) else None
+    if call is None or argument is None:
+        return Suggestion(f"pass it x{method}")
+    if not isinstance(argument.node, ast.Name | ast.Call | ast.Attribute | ast.Subscript):
+        edits = [argument.before("("), argument.after(f"){method}")]
+    else:
+        edits = [argument.after(method)]
+    shown = call.with_edits(edits)
+    return Suggestion(
+        f"write {shown}" if len(shown) <= _LONGEST_CALL else f"pass it x{method}", edits
+    )
+
+
+def _is_called_directly(written: Written, call: Site) -> bool:
+    """False where the call is that of a container around the layer."""
+    module = written.module
+    return module is not None and call.callee == module.path.rpartition(".")[2]
+
+
+def put_before(written: Written, *layers: str) -> Suggestion:
+    """Advice to put the framework's layers before one that stands in a list of layers."""
+    made = written.made if written.constructor else None
+    if made is None or not isinstance(made.node, ast.Call):
+        package = "nn." if written.is_torch else "layers."
+        return Suggestion(f"put {listed(package + layer for layer in layers)} before it")
+    package = ast.unparse(made.node.func).removesuffix(made.callee)
+    spelled = [package + layer for layer in layers]
+    words = f"put {listed(spelled)} before it"
+    outer = next(made.around(), None)
+    is_listed = isinstance(outer, ast.List) or (
+        isinstance(outer, ast.Call) and made.of(outer).callee == "Sequential"
+    )
+    return Suggestion(words, [made.before(", ".join(spelled) + ", ")] if is_listed else ())
+
+
+def both(first: Suggestion, second: Suggestion) -> Suggestion:
+    """Two changes that belong together. Half of them would be no fix."""
+    edits = [*first.edits, *second.edits] if first.edits and second.edits else []
+    return Suggestion(f"{first.words} and {second.words}", edits)
+
+
+def opened(opening: str, suggestion: Suggestion) -> Suggestion:
+    return suggestion._replace(words=opening + suggestion.words)
+
+
+def source_label(subject: Subject, tensor: Value) -> str:
+    """The layer that a tensor comes from, as the user knows it."""
+    for source in causes.nearby(tensor):
+        written = subject.written(source.producer)
+        if written.module or not source.producer.inputs:
+            return written.label
+    return subject.written(tensor.producer).label
+
+
+def word_remedy(subject: Subject, remedy: Remedy, at: Node) -> Suggestion | None:
+    """None for a remedy that code has no words for."""
+    if remedy.cause is Cause.INPUT_SIZE:
+        return Suggestion(f"use an input of {remedy.sizes}")
+    parts: list[Suggestion] = []
+    for change in remedy.changes:
+        part = None
+        if isinstance(change, SetKeys):
+            part = _word_keys(subject, change, at)
+        elif isinstance(change, Insert):
+            part = _word_insertion(subject, change)
+        elif isinstance(change, Rewire):
+            old, new = change.node.inputs[change.position], change.source
+            part = Suggestion(
+                f"take the {new.shape} output of {source_label(subject, new)} "
+                f"in place of that of {source_label(subject, old)}"
+            )
+        elif isinstance(change, Remove):
+            part = Suggestion(f"remove {subject.written(change.node).label}")
+        elif isinstance(change, SetInput) and remedy.cause is Cause.WRONG_SETTING:
+            part = _word_input_channels(subject, change)
+        if part is None:
+            return None
+        if all(not part.edits or part.edits != other.edits for other in parts):
+            parts.append(part)
+    whole = parts[0]
+    for part in parts[1:]:
+        whole = both(whole, part)
+    return opened(_OPENINGS.get(remedy.cause, ""), whole)
+
+
+def _word_input_channels(subject: Subject, change: SetInput) -> Suggestion:
+    old, new = change.tensor.shape, change.shape
+    words = f"use an input of {new}"
+    if subject.is_torch and old and old.layout == "NCHW" and (old.channels, new.channels) == (1, 3):
+        words += ", such as x.repeat(1, 3, 1, 1)"
+    return Suggestion(words)
+
+
+def _word_keys(subject: Subject, change: SetKeys, at: Node) -> Suggestion | None:
+    node, written = change.node, subject.written(change.node)
+    if change.values.keys() & {"type", "layout", "broadcast", "expect", "keep_dims"}:
+        return None
+    if node.type in ("parameter", "constant"):
+        sizes = change.values["shape"]
+        assert isinstance(sizes, tuple), "a table is given sizes"
+        return Suggestion(f"make {node.name} {dims(sizes)}")
+    if "shape" in change.values and subject.is_torch:
+        return _word_view(written, change.values["shape"])
+    if "axis" in change.values and node.type not in ("concat", "split"):
+        return None
+    values = {key: _spelled(written, key, value) for key, value in change.values.items()}
+    return set_keys(written, values, named=node is not at)
+
+
+def _spelled(written: Written, key: str, value: object) -> str:
+    node, x = written.node, written.node.inputs[0].shape
+    if key == "padding" and value == "same" and written.is_torch:
+        kernel = getattr(node.layer, "kernel", 1)
+        spans = [kernel] if isinstance(kernel, int) else list(kernel)
+        if isinstance(node.layer, Sliding) and x:
+            spans = [window.span for window in node.layer.windows(x)]
+        is_strided = causes.setting_of(node, "stride") != 1 or not node.type.endswith("conv")
+        if is_strided or all(span % 2 for span in spans):
+            value = tuple((span - 1) // 2 for span in spans)
+    elif key == "in_features" and isinstance(value, int):
+        source = causes.last_map(node.inputs[0]).shape
+        if source and source.sample.size == value:
+            return as_product(source.sample.dims, written.argument(key))
+    elif key == "axis" and isinstance(value, str | int) and x:
+        value = axis_position(value, x)
+    if isinstance(value, tuple) and (key != "sizes" or len(value) == 1) and key != "shape":
+        value = one_or_all(value)
+    return f'"{value}"' if isinstance(value, str) else str(value)
+
+
+def size_arguments(call: Site | None) -> list[Site]:
+    """The sizes that a call of `view` or `reshape` is given."""
+    if call is None or not isinstance(call.node, ast.Call):
+        return []
+    items: Sequence[ast.expr] = call.node.args
+    if items and isinstance(items[-1], ast.Tuple | ast.List):
+        items = items[-1].elts
+    return [call.of(item) for item in items]
+
+
+def _word_view(written: Written, sizes: object) -> Suggestion:
+    assert isinstance(sizes, tuple), "a view is given sizes"
+    call, old = written.own_call, getattr(written.node.layer, "shape", ())
+    arguments = size_arguments(call)
+    if call and len(arguments) == len(sizes) == len(old):
+        changed = [
+            (site, new) for site, new, n in zip(arguments, sizes, old, strict=True) if new != n
+        ]
+        if all(site.is_literal for site, _ in changed):
+            edits = [site.replaced(str(new)) for site, new in changed]
+            return Suggestion(f"write {call.with_edits(edits)}", edits)
+    x = written.node.inputs[0].shape
+    kept = [size or x.dims[axis] for axis, size in enumerate(sizes)] if x else sizes
+    return Suggestion(f"reshape it to ({', '.join(map(str, kept))})")
+
+
+def _word_insertion(subject: Subject, change: Insert) -> Suggestion | None:
+    node, written = change.node, subject.written(change.node)
+    tensor, layer = node.inputs[change.position], change.layers[0]
+    x = tensor.shape
+    if len(change.layers) > 1 or x is None:
+        return None
+    what = f"the {x} tensor"
+    if layer["type"] == "conv":
+        return Suggestion(f"pass {what} through {_projection(layer, x, subject.is_torch)}")
+    if change.like is not None and (other := node.inputs[change.like].shape):
+        if layer["type"] == "crop":
+            return Suggestion(f"crop {what} to {dims(other.spatial)} about its centre")
+        resize = "F.interpolate(x, size=other.shape[2:])" if subject.is_torch else "layers.Resizing"
+        return Suggestion(f"bring {what} to {dims(other.spatial)} with {resize}")
+    if not subject.is_torch:
+        pool = f"GlobalAveragePooling{x.spatial_rank}D()"
+        name = {"flatten": "Flatten()", "global_avg_pool": pool}.get(str(layer["type"]))
+        return put_before(written, name) if name else None
+    method = _as_method(layer, x)
+    if method is None:
+        return None
+    if len(node.inputs) == 1:
+        return appended(written, method)
+    return on_operand(written, change.position, method)
+
+
+def on_operand(written: Written, position: int, method: str) -> Suggestion:
+    """Advice to call a method on one of the tensors that a sum, a product or a `cat` takes."""
+    call, x = written.own_call, written.node.inputs[position].shape
+    operands: Sequence[ast.expr] = []
+    if call and isinstance(call.node, ast.BinOp):
+        operands = [call.node.left, call.node.right]
+    elif call and isinstance(call.node, ast.AugAssign):
+        operands = [call.node.target, call.node.value]
+    elif call and isinstance(call.node, ast.Call):
+        operands = [site.node for site in size_arguments(call)]
+        if call.node.args and isinstance(call.node.args[0], ast.List | ast.Tuple):
+            operands = call.node.args[0].elts
+    if call is None or len(operands) != len(written.node.inputs):
+        return Suggestion(f"write x{method} for the {x} tensor")
+    operand = call.of(operands[position])
+    if not isinstance(operand.node, ast.Name | ast.Call | ast.Attribute | ast.Subscript):
+        return Suggestion(f"write ({operand.text}){method}")
+    return Suggestion(f"write {operand.text}{method}", [operand.after(method)])
+
+
+def _projection(layer: Settings, x: Shape, is_torch: bool) -> str:
+    stride = ""
+    if "stride" in layer:
+        stride = f", {'stride' if is_torch else 'strides'}={layer['stride']}"
+    if is_torch:
+        return f"nn.Conv{x.spatial_rank}d({x.channels}, {layer['filters']}, 1{stride})"
+    return f"layers.Conv{x.spatial_rank}D({layer['filters']}, 1{stride})"
+
+
+def _as_method(layer: Settings, x: Shape) -> str | None:
+    order, sizes = layer.get("order"), layer.get("shape")
+    if layer["type"] == "flatten" or sizes == (0, -1):
+        return ".flatten(1)"
+    if layer["type"] == "view" and isinstance(sizes, tuple):
+        return f"[{', '.join('None' if size else ':' for size in sizes)}]"
+    if layer["type"] == "transpose" and isinstance(order, tuple):
+        return permutation(order)
+    if layer["type"] == "permute" and x.batched:
+        if isinstance(order, tuple):
+            return permutation([0, *(axis + 1 for axis in order)])
+        return permutation([0, *(x.layout.index(letter) for letter in str(layer["layout"]))])
+    return None

@@ -1,0 +1,263 @@
+"""A layer as the user's code writes it: its name, where it is made and called, its arguments."""
+
+import ast
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from convplan.diagnostics import Edit, Related
+from convplan.graph.code import NO_CALLS, CodeOrigin, Part, is_framework_file, is_users_file
+from convplan.graph.nodes import Node
+from convplan.lint.code.sources import Function, Site, Sources
+
+_PARAMETERS = {
+    "in_channels": ("in_channels", "num_features", "num_channels", "input_size", "embed_dim", "d_model"),
+    "filters": ("out_channels", "filters"),
+    "units": ("out_features", "hidden_size", "units"),
+    "kernel": ("kernel_size", "pool_size"),
+    "stride": ("stride", "strides"),
+    "groups": ("groups", "num_groups"),
+    "heads": ("num_heads", "nhead"),
+    "sizes": ("normalized_shape",),
+    "dim": ("embedding_dim", "output_dim"),
+    "axis": ("dim", "axis"),
+    "bias": ("bias", "use_bias"),
+    "scale": ("scale_factor", "upscale_factor", "size"),
+    "shape": ("shape", "target_shape"),
+}  # fmt: skip
+"""What the frameworks call the keys of layers."""
+_OPERATORS = {
+    "add": "the sum", "radd": "the sum", "sub": "the difference", "rsub": "the difference",
+    "mul": "the product", "rmul": "the product", "div": "the quotient", "truediv": "the quotient",
+    "matmul": "the matrix product", "getitem": "the index", "setitem": "the assignment",
+}  # fmt: skip
+_CONTAINERS = ("Sequential", "ModuleList")
+
+
+def made_at(part: Part, sources: Sources) -> Site | None:
+    """The call in the user's code that made a module, or the nearest one that led to it."""
+    if part.made.users:
+        return sources.at(part.made.users[0])
+    if part.made.places or part.parent is None:
+        return None
+    # It was made before convplan was called, or is a copy. Its owner's source may tell.
+    name = part.path.removeprefix(part.parent.path).lstrip(".").partition(".")[0]
+    if assigned := assignment(part.parent, name, sources):
+        return assigned
+    outer = made_at(part.parent, sources)
+    if outer and outer.callee in _CONTAINERS and name.isdigit():
+        return _item(outer, int(name)) or outer
+    return outer
+
+
+def _item(container: Site, index: int) -> Site | None:
+    first = container.argument(0)
+    if first and isinstance(first.node, ast.List):
+        items = first.node.elts
+        is_plain = index < len(items) and not any(isinstance(x, ast.Starred) for x in items)
+        return first.of(items[index]) if is_plain else None
+    return container.argument(index)
+
+
+def assignment(owner: Part, attribute: str, sources: Sources) -> Site | None:
+    """What a module's constructor, if it is the user's, assigns to `self.attribute`."""
+    if owner.constructor is None or not is_users_file(owner.constructor.file):
+        return None
+    file, line = sources.file(owner.constructor.file), owner.constructor.line
+    functions = (node for node in ast.walk(file.tree) if isinstance(node, Function))
+    init = next((f for f in functions if line <= f.lineno <= line + len(f.decorator_list)), None)
+    value = None
+    for node in ast.walk(init) if init else ():
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            if f"self.{attribute}" in map(ast.unparse, targets):
+                value = node.value
+    return Site(file, value) if value else None
+
+
+def label_of(part: Part) -> str:
+    """`fc1`, or `features.3 (Conv2d)` where the path alone says little."""
+    if not part.path:
+        return part.class_name
+    if part.path.rpartition(".")[2].isdigit():
+        return f"{'layer ' if part.path.isdigit() else ''}{part.path} ({part.class_name})"
+    return part.path
+
+
+class Written:
+    def __init__(self, node: Node, sources: Sources, is_torch: bool) -> None:
+        self.node = node
+        self.sources = sources
+        self.is_torch = is_torch
+        self.origin = node.origin if isinstance(node.origin, CodeOrigin) else CodeOrigin(NO_CALLS)
+
+    @property
+    def module(self) -> Part | None:
+        """The framework's own module that this layer is, or is part of."""
+        part = self.origin.part
+        if part and part.is_stock and part.class_name not in _CONTAINERS:
+            return part
+        return None if self.is_torch else part
+
+    @property
+    def label(self) -> str:
+        if self.node.type in ("input", "parameter", "constant"):
+            return self.node.name
+        if self.module:
+            return label_of(self.module) if self.is_torch else self.node.name
+        operator = self.origin.operator
+        if self.origin.raised:
+            part = self.origin.part
+            return f"{part.class_name}.forward" if part else "the model"
+        return _OPERATORS.get(operator, operator) or self.node.name
+
+    @cached_property
+    def called(self) -> Site | None:
+        """The nearest call in the user's code."""
+        places = self.origin.stack.users
+        return self.sources.at(places[0]) if places else None
+
+    @cached_property
+    def made(self) -> Site | None:
+        """Where its module was made. A call in the user's own `forward` is made nowhere."""
+        part = self.origin.part
+        if self.node.type == "parameter":
+            return self._parameter_site()
+        if part is None or (self.module is None and self.is_called_by_user):
+            return None
+        return made_at(part, self.sources)
+
+    def _parameter_site(self) -> Site | None:
+        path, _, attribute = self.node.name.rpartition(".")
+        owner = self.origin.part
+        while owner and owner.path != path:
+            owner = owner.parent
+        if owner is None:
+            return None
+        return assignment(owner, attribute, self.sources) or made_at(owner, self.sources)
+
+    @property
+    def is_called_by_user(self) -> bool:
+        places = self.origin.stack.places
+        return bool(places) and is_users_file(places[0].file)
+
+    @property
+    def is_editable(self) -> bool:
+        """False where an installed library has made the layer, or calls the function."""
+        if self.module and self.module.made.places:
+            return is_users_file(self.module.made.places[0].file)
+        if self.module and self.is_torch:
+            owner = self.module.parent
+            while owner and owner.is_stock and not _is_subclass(owner):
+                owner = owner.parent
+            return owner is None or bool(
+                owner.constructor and is_users_file(owner.constructor.file)
+            )
+        return self.is_called_by_user or not self.origin.stack.places
+
+    @cached_property
+    def constructor(self) -> tuple[Site, Part] | None:
+        """The user's call of the framework's class, with the module that it makes."""
+        part, made = self.module, self.made
+        if part is None or made is None or not isinstance(made.node, ast.Call):
+            return None
+        candidate: Part | None = part
+        while candidate and candidate.is_stock:
+            if candidate.class_name == made.callee:
+                return None if made.callee in _CONTAINERS else (made, candidate)
+            candidate = candidate.parent
+        return None
+
+    @property
+    def own_call(self) -> Site | None:
+        """The user's call of the function that this layer is."""
+        return self.called if self.module is None and self.is_called_by_user else None
+
+    def parameter(self, key: str) -> str:
+        """What the framework calls one of the layer's keys."""
+        part = self.constructor[1] if self.constructor else self.module
+        names = _PARAMETERS.get(key, (key,))
+        known = part.parameters if part else ()
+        return next((n for n in names if n in known), names[0] if self.is_torch else names[-1])
+
+    def argument(self, key: str) -> Site | None:
+        """Where one of the layer's keys is written."""
+        name = self.parameter(key)
+        if self.constructor:
+            call, part = self.constructor
+            position = part.parameters.index(name) if name in part.parameters else None
+            return call.argument(position, name)
+        call = self.own_call
+        if call and key == "axis":
+            is_method = call.argument(0) is None or _is_number(call.argument(0))
+            return call.argument(0 if is_method else 1, "dim")
+        return call.argument(None, name) if call else None
+
+    def passed_in(self, key: str) -> Iterator[Site]:
+        """Where a key is only handed on, as in a block: the arguments that it comes from."""
+        site = self.argument(key)
+        places = self.module.made.users[1:] if self.module and self.constructor else ()
+        for place in places:
+            function = site.function if site else None
+            if site is None or function is None or not isinstance(site.node, ast.Name):
+                return
+            names = [argument.arg for argument in function.args.args if argument.arg != "self"]
+            if site.node.id not in names or _is_assigned(site.node.id, function):
+                return
+            site = self.sources.at(place).argument(names.index(site.node.id), site.node.id)
+            if site:
+                yield site
+
+    def edits_for(self, values: Mapping[str, str]) -> list[Edit] | None:
+        """The edits that give keys these texts. None unless each is a literal, or is left out."""
+        call = self.constructor[0] if self.constructor else self.own_call
+        edits, added = [], []
+        for key, text in values.items():
+            argument = self.argument(key)
+            if argument and not argument.is_literal:
+                return None
+            if argument:
+                edits.append(argument.replaced(text))
+            else:
+                added.append(f"{self.parameter(key)}={text}")
+        if added:
+            keyword, _, rest = ", ".join(added).partition("=")
+            addition = call.with_keyword(keyword, rest) if call else None
+            if addition is None:
+                return None
+            edits.append(addition)
+        return edits
+
+    def places(self) -> list[Related]:
+        """Where it was made and called, and the calls that led there."""
+        related = []
+        if self.made:
+            related.append(self.made.related("made"))
+            part = self.origin.part
+            for outer in part.made.users[1:2] if part and self.node.type != "parameter" else ():
+                site = self.sources.at(outer)
+                if site.node != self.made.node and _has_arguments(site):
+                    related.append(site.related(f"inside the {site.callee} that is made"))
+        calls = [self.sources.at(place) for place in self.origin.stack.users]
+        related += [site.related("called") for site in calls[:1]]
+        related += [site.related("which is reached from the call") for site in calls[1:2]]
+        return related
+
+
+def _is_subclass(part: Part) -> bool:
+    """True for a class such as a library's own kind of Sequential."""
+    return part.constructor is not None and not is_framework_file(part.constructor.file)
+
+
+def _is_number(site: Site | None) -> bool:
+    return site is not None and site.is_literal
+
+
+def _has_arguments(site: Site) -> bool:
+    return isinstance(site.node, ast.Call) and bool(site.node.args or site.node.keywords)
+
+
+def _is_assigned(name: str, function: Function) -> bool:
+    return any(
+        isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store)
+        for node in ast.walk(function)
+    )

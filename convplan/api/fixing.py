@@ -14,7 +14,7 @@ from convplan.spec.source import Source, parse
 def fix(
     spec: SpecLike, *, unsafe: bool = False, write: bool = True, **options: Unpack[Options]
 ) -> Fixed:
-    """Apply the safe fixes of a spec or a Python file, or with `unsafe` the first fix of every finding.
+    """Apply the safe fixes of a spec or a Python file, or with `unsafe` every first fix.
 
     Without `write` the file stays as it is, and the result's `diff` says what would change.
     """

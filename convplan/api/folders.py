@@ -7,12 +7,12 @@ from pathlib import Path
 
 from convplan.api.configuration import exclusions_in, is_excluded
 from convplan.api.loading import Options, SpecLike, names_python, open_network
+from convplan.api.marks import has_marks
 from convplan.api.models import ReadModel
 from convplan.api.planning import Checked
 from convplan.diagnostics import CallError, SpecError
-from convplan.spec.recognise import could_be_spec, is_block_file, is_spec, is_spec_with_bad_syntax
-from convplan.api.marks import has_marks
 from convplan.interop.python_source import is_python_file
+from convplan.spec.recognise import could_be_spec, is_block_file, is_spec, is_spec_with_bad_syntax
 from convplan.spec.source import unreadable
 
 MODEL_SUFFIXES = (".onnx", ".keras", ".tflite", ".h5", ".hdf5")

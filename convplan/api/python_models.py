@@ -26,7 +26,7 @@ class PythonModel(NamedTuple):
     ) -> "PythonModel":
         """Import `file.py:NAME` or `package.module:NAME`, and call it if it is no model yet.
 
-        `texts` are run in place of the files at those paths. Raises SpecError where the code raises.
+        `texts` are run in place of the files at those paths. An exception is a SpecError.
         """
         code = UserCode(source, texts)
         try:

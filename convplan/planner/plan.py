@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from convplan.diagnostics import Diagnostic
 from convplan.geometry import Dims, Shape
@@ -10,6 +10,9 @@ from convplan.graph.graph import Graph
 from convplan.graph.nodes import Group, Node
 from convplan.layers import Layer
 from convplan.planner.fields import Seen
+
+if TYPE_CHECKING:
+    from convplan.graph.code import Place
 
 V = TypeVar("V")
 
@@ -117,6 +120,13 @@ class PlannedLayer(NamedTuple):
     def parents(self) -> tuple[Group, ...]:
         """The blocks and repeats around it, outermost first."""
         return self.node.scope.groups
+
+    @property
+    def called_at(self) -> "tuple[Place, ...]":
+        """For a model in Python: the calls in the user's code that lead to it, innermost first."""
+        from convplan.graph.code import calls_of
+
+        return calls_of(self.node)
 
     @property
     def weights(self) -> Mapping[str, Dims]:

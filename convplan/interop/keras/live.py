@@ -144,9 +144,9 @@ def as_functional(model: Any, given: GivenInputs) -> Any:
             outputs = call(inputs if inputs[1:] else inputs[0])
         functional = keras.Model(inputs, outputs, name=type(model).__name__)
     except Exception as error:  # it is the user's code, which may raise anything
-        if isinstance(error, ValueError | NameError | AttributeError):
-            if "KerasTensor" not in str(error).partition("Arguments received")[0]:
-                raise FailedCall(error) from None
+        is_about_symbols = "KerasTensor" in str(error).partition("Arguments received")[0]
+        if isinstance(error, ValueError | NameError | AttributeError) and not is_about_symbols:
+            raise FailedCall(error) from None
         cause = " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split())[:400]
         raise CallError(f"{subject}, which fails on symbolic tensors: {cause}") from None
     if lost := _weights_left_out(model, functional):

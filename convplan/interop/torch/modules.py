@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn.modules import module as hooks
 from torch.nn.parameter import is_lazy
 
-from convplan.graph.code import CodeOrigin, Part, Raised, Stack
+from convplan.graph.code import CodeOrigin, Part, Place, Raised, Stack
 from convplan.graph.nodes import Group, Node, Scope, Value
 from convplan.interop.torch.builder import TorchBuilder
 from convplan.interop.torch.parts import Parts
@@ -67,6 +67,13 @@ class ModuleCalls:
         stack = Stack.of(sys._getframe(3), self.parts.outermost)
         part = self.running[-1].part if self.running else None
         self.build.origin = CodeOrigin(stack, operator, part)
+
+    def note_definition(self) -> None:
+        """As `note_call`, for a fault of the model's forward as a whole."""
+        code = getattr(self.model.forward, "__code__", None)
+        line = code.co_firstlineno if code else 0
+        places = (Place(code.co_filename, line, line),) if code else ()
+        self.build.origin = CodeOrigin(Stack([], places), "forward")
 
     def note_error(self, error: BaseException) -> list[Value]:
         """As `note_call`, for an exception. Returns the inputs of the layer that raised it."""

@@ -131,9 +131,11 @@ class _Pass:
             build.graph.conditions.fixed = True
         inputs = self._inputs(given)
         outputs: list[Value] = []
+        unused: list[UnusedWeights] = []
         try:
             outputs = self._forward(inputs)
-            build.graph.unused_params = self._parameters_not_held()
+            unused = self._parameters_not_held()
+            build.graph.unused_params = sum(weights.size for weights in unused)
         except NeedsValues as need:
             outputs = [self._rest(need)]
         except Refusal as refusal:
@@ -185,6 +187,11 @@ class _Pass:
                 self.tracer.tensors.undo_writes()
 
     def _outputs(self, result: object) -> list[Value]:
+        if result is None:
+            self.calls.note_definition()
+            why = Rejected("returns None", "end forward with a return of its result")
+            self.build.fail("forward", [], why)
+            raise CannotGoOn
         operands = [self.tracer.up_to_date(x) for x in _tensors(result) if x.numel()]
         if not operands:
             raise CallError(
@@ -216,7 +223,7 @@ class _Pass:
             dtypes=[last.dtype or graph.dtype],
             macs=None,
             name="rest",
-            params=self._parameters_not_held() or None,
+            params=sum(weights.size for weights in self._parameters_not_held()) or None,
             cut_short=f"{need.operator} needs the values of a tensor, at {_place(need)}",
         )
         return node.output

@@ -138,8 +138,10 @@ class Translation:
 
     def _runs_after_all(self) -> bool:
         """Whether PyTorch takes what our rules refuse, such as a result that is empty."""
-        if self.build.graph.errors[-1].rule in ("too-large", "channels-mismatch"):
+        if self.build.graph.errors[-1].rule == "too-large":
             return False
+        if self.entry.result is Result.RECURRENT:
+            return False  # its kernels leave the checking of sizes to the module
         if self.entry.result is Result.VIEW:
             return True
         return oracle.is_small(self.operands) and oracle.refusal(self.call) is None

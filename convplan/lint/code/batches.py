@@ -2,7 +2,7 @@
 
 import math
 
-from convplan.geometry import Shape, one_or_all
+from convplan.geometry import Dims, Shape, one_or_all
 from convplan.graph.nodes import Node
 from convplan.layers.conv import Convolution
 from convplan.lint import causes
@@ -13,6 +13,10 @@ from convplan.lint.code.wording import as_product, both, opened, set_keys, size_
 from convplan.text import dims
 
 SEQUENCE_LAYERS = (*causes.RECURRENT, "attention")
+
+
+def view_sizes(node: Node) -> Dims:
+    return getattr(node.layer, "shape", None) or ()
 
 
 def mixed_earlier(fault: Fault) -> Answer | None:
@@ -49,7 +53,7 @@ def _explains(culprit: Node, fault: Fault) -> bool:
 
 def failed_flatten(fault: Fault) -> Answer | None:
     """`view(-1, N)` or `view(batch, N)` with an N that is not the size of a sample."""
-    sizes, x = getattr(fault.node.layer, "shape", None) or (), fault.x
+    sizes, x = view_sizes(fault.node), fault.x
     if fault.found.rule != "reshape-mismatch" or len(sizes) != 2 or x is None or len(x.dims) < 3:
         return None
     if not fault.subject.is_torch or sizes[1] == -1 or (x.layout and not x.batched):
@@ -85,7 +89,7 @@ def batch_first(subject: Subject, node: Node) -> Answer:
 def _mend_view(subject: Subject, view: Node) -> Answer:
     written, x = subject.written(view), view.inputs[0].shape
     assert x, "samples are followed only where there are shapes"
-    sizes = getattr(view.layer, "shape", None) or ()
+    sizes = view_sizes(view)
     notes = list(causes.trails(view.inputs[0], range(x.spatial_rank)))
     if written.origin.operator == "flatten":
         call = written.own_call

@@ -79,7 +79,8 @@ class Adviser:
         offered = [(tried, one) for tried, one in worded if one]
         suggestions = [one for _, one in offered]
         if not any(tried.remedy.cause is Cause.INPUT_SIZE for tried, _ in offered):
-            if fault.found.rule in ("empty-output", "reshape-mismatch") or not offered:
+            has_table = any(tried.remedy.cause is Cause.TABLE_SIZE for tried, _ in offered)
+            if fault.found.rule in ("empty-output", "reshape-mismatch") or has_table or not offered:
                 suggestions += inputs.size_that_works(subject)
         self._explained.update(other.node for other in diagnosis.consequences)
         at, related = None, list(self._sources(fault))
@@ -104,8 +105,7 @@ class Adviser:
         if remedy.cause is Cause.INPUT_SIZE and not self._model_agrees(remedy):
             return None
         if remedy.cause is Cause.DECLARED_SIZE and isinstance(change, SetKeys):
-            if suggestion := _at_its_source(fault, change):
-                return suggestion
+            return _at_its_source(fault, change) or word_remedy(subject, remedy, fault.node)
         return word_remedy(subject, remedy, fault.node)
 
     def _model_agrees(self, remedy: Remedy) -> bool:
@@ -205,11 +205,11 @@ def _at_its_source(fault: Fault, change: SetKeys) -> Suggestion | None:
     # Inside a block, the width that arrives has a name of its own.
     source = causes.channel_source(fault.node.inputs[0]).producer
     width = fault.subject.written(source).argument(causes.width_key(source) or "")
-    if width and written.constructor and width.function is argument.function:
-        if width.text != argument.text and source.shape and source.shape.channels == value:
-            edits = [argument.replaced(width.text)]
-            return Suggestion(f"write {written.constructor[0].with_edits(edits)}")
-    return None
+    if width is None or written.constructor is None or width.function is not argument.function:
+        return None
+    if width.text == argument.text or source.shape is None or source.shape.channels != value:
+        return None
+    return Suggestion(f"write {written.constructor[0].with_edits([argument.replaced(width.text)])}")
 
 
 def _recurrent_notes(fault: Fault) -> Iterator[str]:

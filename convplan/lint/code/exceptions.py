@@ -48,7 +48,7 @@ _ADVICE = {
     r"forward\(\) missing \d+ required": (
         "pass each tensor that this forward takes; name a model's inputs as --input x=… --input y=…"
     ),
-    r"forward\(\) takes \d+ positional": "forward's first parameter is self; then one for each input",
+    r"forward\(\) takes \d+ positional": "give forward self, and then one parameter an input",
     r"divisible by groups|divisible by num_groups": "choose groups that divide both channel counts",
     r"divisible by num_heads": "choose a number of heads that divides the width",
     r"padding='same' is not supported": "give the padding in numbers: kernel_size // 2",
@@ -65,7 +65,7 @@ _ADVICE = {
     r"total size of the tensor must be unchanged": (
         "make the Reshape's sizes multiply to the number of values that the layer before it gives"
     ),
-    r"expected min_ndim=4, found ndim=3": "add a channel axis to the input, as in Input((28, 28, 1))",
+    r"expected min_ndim=4, found ndim=3": "give the input a channel axis: Input((28, 28, 1))",
     r"expected ndim=3, found ndim=2": (
         "it needs a sequence: give the recurrent layer before it return_sequences=True, "
         "or the input a shape of (steps, features)"

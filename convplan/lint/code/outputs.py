@@ -24,7 +24,7 @@ def unmet_expect(fault: Fault, expected: Dims) -> Answer:
     message = f"the model gives {y}, but {dims(expected)} is expected"
     traced = next(iter(subject.trace.graph.outputs.values()))
     samples = subject.samples.get(traced)
-    if samples and samples.since and expected[0] == samples.count:
+    if samples and samples.since and expected[0] == samples.batch:
         return mend_mixing(subject, samples.since)._replace(message=message)
     if len(expected) != len(y.dims):
         return Answer([_other_rank(y, expected)], message=message)

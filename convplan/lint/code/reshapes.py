@@ -1,6 +1,7 @@
 """Finding a reshape that stands where a permute was meant."""
 
 import ast
+import itertools
 import math
 from collections.abc import Callable, Iterator
 
@@ -39,7 +40,7 @@ def _moved_axis(before: Dims, after: Dims) -> tuple[int, int] | None:
     """
     old, new = _runs(before), _runs(after)
     shared = sorted(set(old) & set(new))
-    for low, high in zip(shared, shared[1:], strict=False):
+    for low, high in itertools.pairwise(shared):
         sources = [a for a, size in enumerate(before) if size > 1 and low < old[a] <= high]
         targets = [a for a, size in enumerate(after) if size > 1 and low < new[a] <= high]
         if len(sources) > 1 and len(targets) > 1:

@@ -18,7 +18,7 @@ class Samples(NamedTuple):
     """Where the samples of the batch lie in one tensor."""
 
     axis: int | None  # None where no one axis holds them
-    count: int
+    batch: int  # how many there are
     inner: int = 1  # the entries along that axis for each sample
     outer: int = 1  # how often the whole batch is repeated along it
     since: Node | None = None  # the layer since which there is not one entry for each sample
@@ -35,7 +35,7 @@ def follow_samples(graph: Graph) -> dict[Value, Samples]:
     for value in graph.inputs:
         x = value.shape
         if first and x and len(x.dims) > 1 and x.dims[0] == first.dims[0]:
-            known[value] = Samples(axis=0, count=x.dims[0])
+            known[value] = Samples(axis=0, batch=x.dims[0])
     for node in graph.nodes:
         sources = [x for x in node.inputs if x in known]
         if not sources or node.type in _NOT_FOLLOWED:
@@ -77,7 +77,7 @@ def _after(
     ):
         return _along_axes(node, samples, x, y)
     if node.type in RECURRENT and len(y.dims) < len(x.dims):  # its last state
-        return samples if samples.axis == 0 else Samples(None, samples.count, since=node)
+        return samples if samples.axis == 0 else Samples(None, samples.batch, since=node)
     if node.type in _KEEP_THE_FIRST_AXIS or node.type.startswith("global_"):
         return samples if samples.axis == 0 else None
     return _aligned(sources, known, y)
@@ -116,7 +116,7 @@ def _along_axes(node: Node, samples: Samples, x: Shape, y: Shape) -> Samples | N
         return samples._replace(outer=outer, since=samples.since or node)
     is_one_index = node.type == "gather" and len(y.dims) < len(x.dims)
     if samples.are_apart and (isinstance(node.layer, Reduce) or is_one_index):
-        return Samples(None, samples.count, since=node)
+        return Samples(None, samples.batch, since=node)
     return None
 
 
@@ -126,14 +126,14 @@ def _viewed(node: Node, samples: Samples, before: Dims, after: Dims) -> Samples 
     if before == after:
         return samples
     step = math.prod(before[samples.axis + 1 :]) * samples.inner
-    whole = step * samples.count
+    whole = step * samples.batch
     for axis, size in enumerate(after):
         below = math.prod(after[axis + 1 :])
         if step % below == 0 and (below * size) % whole == 0:
             inner, outer = step // below, below * size // whole
             since = None if inner == outer == 1 else samples.since or node
-            return Samples(axis, samples.count, inner, outer, since)
-    return Samples(None, samples.count, since=samples.since or node) if after else None
+            return Samples(axis, samples.batch, inner, outer, since)
+    return Samples(None, samples.batch, since=samples.since or node) if after else None
 
 
 def keeps_features(view: Node) -> bool:

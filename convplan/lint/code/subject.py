@@ -105,7 +105,7 @@ class Fault(NamedTuple):
         if self.found.rule not in ("channels-mismatch", "features-mismatch"):
             return None
         layer = self.node.layer
-        sizes = getattr(layer, "sizes", None) or ()
+        sizes: Dims = getattr(layer, "sizes", None) or ()
         if len(sizes) == 1:
             return int(sizes[0])
         return getattr(layer, "in_features", None) or getattr(layer, "in_channels", None)

@@ -131,7 +131,7 @@ def _changed_batches(trace: Trace, samples: dict[Value, Samples]) -> Iterator[No
         if own is None or own.since is None or y is None or not y.dims:
             continue
         is_summary = own.since.type not in ("view", "concat") and (position > 0 or y.size == 1)
-        if y.dims[0] == own.count or is_summary or keeps_features(own.since):
+        if y.dims[0] == own.batch or is_summary or keeps_features(own.since):
             continue
         if not _has_steps_first(trace, samples):
             yield own.since
@@ -148,15 +148,16 @@ def _softmaxes_over_batch(trace: Trace, samples: dict[Value, Samples]) -> Iterat
 
 def _sequences_over_batch(trace: Trace, samples: dict[Value, Samples]) -> Iterator[Node]:
     layers = _over_batch(trace, samples)
-    if layers and not _has_steps_first(trace, samples):
-        if set(layers).isdisjoint(_changed_batches(trace, samples)):
-            yield from layers
+    if not layers or _has_steps_first(trace, samples):
+        return
+    if set(layers).isdisjoint(_changed_batches(trace, samples)):
+        yield from layers
 
 
 def _batch_changed(subject: Subject, node: Node) -> Warned:
     outputs = subject.trace.graph.outputs.values()
     y = next(y for y in outputs if y in subject.samples and subject.samples[y].since is node)
-    count = subject.samples[y].count
+    count = subject.samples[y].batch
     message = f"loses the batch axis: a batch of {count} gives an output of {y.shape}"
     return Warned(node.finding("", message), node, batches.mend_mixing(subject, node))
 

@@ -257,7 +257,7 @@ def on_operand(written: Written, position: int, method: str) -> Suggestion:
     elif call and isinstance(call.node, ast.AugAssign):
         operands = [call.node.target, call.node.value]
     elif call and isinstance(call.node, ast.Call):
-        operands = [site.node for site in size_arguments(call)]
+        operands = call.node.args
         if call.node.args and isinstance(call.node.args[0], ast.List | ast.Tuple):
             operands = call.node.args[0].elts
     if call is None or len(operands) != len(written.node.inputs):

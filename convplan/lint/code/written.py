@@ -10,7 +10,9 @@ from convplan.graph.nodes import Node
 from convplan.lint.code.sources import Function, Site, Sources
 
 _PARAMETERS = {
-    "in_channels": ("in_channels", "num_features", "num_channels", "input_size", "embed_dim", "d_model"),
+    "in_channels": (
+        "in_channels", "num_features", "num_channels", "input_size", "embed_dim", "d_model",
+    ),
     "filters": ("out_channels", "filters"),
     "units": ("out_features", "hidden_size", "units"),
     "kernel": ("kernel_size", "pool_size"),
@@ -203,7 +205,8 @@ class Written:
             names = [argument.arg for argument in function.args.args if argument.arg != "self"]
             if site.node.id not in names or _is_assigned(site.node.id, function):
                 return
-            site = self.sources.at(place).argument(names.index(site.node.id), site.node.id)
+            call = self.sources.at(place)
+            site = call.argument(names.index(site.node.id), site.node.id)
             if site:
                 yield site
 

@@ -13,7 +13,7 @@ import convplan
 from convplan.planner.expand import expand
 from convplan.planner.expansion import Request
 from convplan.sizes.sets import SizeSet
-from convplan.sizes.stairs import ENDLESS, Run, Split, Stairs
+from convplan.sizes.stairs import ENDLESS, NeedsSplit, SizeRun, Stairs
 from convplan.sizes.trial import Inputs
 from convplan.spec.model import Spec
 from tests.frameworks.networks import chains, graphs
@@ -164,15 +164,15 @@ def test_symbolic_arithmetic_holds_for_its_whole_run(left, right, operation):
     def value(term, k):
         return term if isinstance(term, int) else term[0] * ((k + term[3]) // term[2]) + term[1]
 
-    run = Run()
+    run = SizeRun()
     right = right if operation in OPERATIONS or isinstance(right, int) else right[2]
     try:
         result = operation(
             Stairs(run, *left), right if isinstance(right, int) else Stairs(run, *right)
         )
-    except Split as split:
+    except NeedsSplit as split:
         result = split
-    if isinstance(result, Split):
+    if isinstance(result, NeedsSplit):
         assert result.factor > 1
         return
     assert run.length > 0

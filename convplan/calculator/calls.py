@@ -19,7 +19,7 @@ class Constructor(NamedTuple):
     """A framework's class: its parameters in order, and the function that reads a call of it."""
 
     parameters: str  # those after a * are given by name only
-    read: Callable[["Call"], list[TypedLayer]]
+    read: Callable[["ConstructorCall"], list[TypedLayer]]
 
     @property
     def positional(self) -> list[str]:
@@ -37,7 +37,7 @@ class Given(NamedTuple):
     parameter: str
 
 
-class Call:
+class ConstructorCall:
     """One call of a constructor. It remembers which arguments were read, so that none is lost."""
 
     def __init__(
@@ -139,7 +139,7 @@ class Call:
         raise self.error(f"the value of {ast.unparse(node)} is not known; write {parameter} out")
 
 
-def axis_letter(call: Call, parameter: str, position: Any, layout: str) -> str:
+def axis_letter(call: ConstructorCall, parameter: str, position: Any, layout: str) -> str:
     """The letter of the axis at a framework's position, which counts the batch axis as 0."""
     letters = "N" + layout
     if type(position) is not int or not -len(letters) <= position < len(letters):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from convplan.calculator.calls import Call, Constructor, Given, axis_letter
+from convplan.calculator.calls import Constructor, ConstructorCall, Given, axis_letter
 from convplan.calculator.typed import TypedLayer
 from convplan.geometry import layout_for
 from convplan.text import dims
@@ -42,7 +42,7 @@ HARMLESS = {
 _LEAKY_FUNCTION_SLOPE = 0.2  # the function's; the layer LeakyReLU has another
 
 
-def read_common(call: Call) -> None:
+def read_common(call: ConstructorCall) -> None:
     call.need("dtype", None, "float32")
     call.need("trainable", True)
     call.need("data_format", None, "channels_first", "channels_last")
@@ -71,7 +71,7 @@ def _fits(declared: Any, sizes: tuple[int, ...]) -> bool:
     return all(asked in (None, size) for asked, size in zip(declared, sizes, strict=True))
 
 
-def _activated(call: Call, *layers: TypedLayer) -> list[TypedLayer]:
+def _activated(call: ConstructorCall, *layers: TypedLayer) -> list[TypedLayer]:
     """The layers, with the call's `activation` on the last of them."""
     activation = call.optional("activation")
     if activation.value == "leaky_relu":
@@ -81,7 +81,7 @@ def _activated(call: Call, *layers: TypedLayer) -> list[TypedLayer]:
     return [*layers[:-1], TypedLayer(last.table | keys.table, last.spans | keys.spans)]
 
 
-def _padding(call: Call) -> Given:
+def _padding(call: ConstructorCall) -> Given:
     padding = call.optional("padding")
     words = ["valid", "same"]
     if call.name in ("Conv1D", "Convolution1D"):
@@ -91,7 +91,7 @@ def _padding(call: Call) -> Given:
     return padding
 
 
-def _window(call: Call) -> dict[str, Given]:
+def _window(call: ConstructorCall) -> dict[str, Given]:
     stride, dilation = call.optional("strides"), call.optional("dilation_rate")
     ones = (None, 1, [1] * call.rank)
     if stride.value not in ones and dilation.value not in ones:
@@ -100,7 +100,7 @@ def _window(call: Call) -> dict[str, Given]:
     return {"kernel": kernel, "stride": stride, "padding": _padding(call), "dilation": dilation}
 
 
-def _conv(suffix: str, call: Call) -> list[TypedLayer]:
+def _conv(suffix: str, call: ConstructorCall) -> list[TypedLayer]:
     layer = call.layer(
         f"conv{call.rank}d{suffix}",
         filters=call.required("filters"),
@@ -112,37 +112,37 @@ def _conv(suffix: str, call: Call) -> list[TypedLayer]:
     return _activated(call, layer)
 
 
-def _depthwise_layer(call: Call, bias: Given | bool) -> TypedLayer:
+def _depthwise_layer(call: ConstructorCall, bias: Given | bool) -> TypedLayer:
     kind, multiplier = f"depthwise_conv{call.rank}d", call.optional("depth_multiplier")
     return call.layer(kind, **_window(call), multiplier=multiplier, bias=bias)
 
 
-def _depthwise(call: Call) -> list[TypedLayer]:
+def _depthwise(call: ConstructorCall) -> list[TypedLayer]:
     return _activated(call, _depthwise_layer(call, call.optional("use_bias")))
 
 
-def _separable(call: Call) -> list[TypedLayer]:
+def _separable(call: ConstructorCall) -> list[TypedLayer]:
     filters, bias = call.required("filters"), call.optional("use_bias")
     pointwise = call.layer("conv", filters=filters, kernel=1, bias=bias)
     return _activated(call, _depthwise_layer(call, bias=False), pointwise)
 
 
-def _dense(call: Call) -> list[TypedLayer]:
+def _dense(call: ConstructorCall) -> list[TypedLayer]:
     layer = call.layer("dense", units=call.required("units"), bias=call.optional("use_bias"))
     return _activated(call, layer)
 
 
-def _pool(kind: str, call: Call) -> list[TypedLayer]:
+def _pool(kind: str, call: ConstructorCall) -> list[TypedLayer]:
     kernel = call.optional("pool_size", 2)
     stride = call.optional("strides")
     return [call.layer(f"{kind}{call.rank}d", kernel=kernel, stride=stride, padding=_padding(call))]
 
 
-def _global_pool(kind: str, call: Call) -> list[TypedLayer]:
+def _global_pool(kind: str, call: ConstructorCall) -> list[TypedLayer]:
     return [call.layer(f"{kind}{call.rank}d", keep_dims=call.optional("keepdims"))]
 
 
-def _axis(call: Call) -> Given:
+def _axis(call: ConstructorCall) -> Given:
     """The letter of the axis that `axis` names."""
     position, x = call.get("axis", -1), call.find_input()
     if isinstance(position, list) and len(position) == 1:
@@ -150,23 +150,23 @@ def _axis(call: Call) -> Given:
     return Given(axis_letter(call, "axis", position, x.sample.layout) if x else "C", "axis")
 
 
-def _norm(call: Call) -> list[TypedLayer]:
+def _norm(call: ConstructorCall) -> list[TypedLayer]:
     if _axis(call).value != "C":
         raise call.error(f"convplan can count {call.name} only where axis names the channels")
     keys = {key: call.optional(key) for key in ("groups", "epsilon", "center", "scale")}
     return [call.layer(call.name, **keys)]
 
 
-def _upsampling(call: Call) -> list[TypedLayer]:
+def _upsampling(call: ConstructorCall) -> list[TypedLayer]:
     return [call.layer(call.name, scale=call.optional("size"), mode=call.optional("interpolation"))]
 
 
-def _cropping(call: Call) -> list[TypedLayer]:
+def _cropping(call: ConstructorCall) -> list[TypedLayer]:
     default = 0 if call.rank == 2 else 1
     return [call.layer(call.name, margin=call.optional("cropping", default))]
 
 
-def _reshape(call: Call) -> list[TypedLayer]:
+def _reshape(call: ConstructorCall) -> list[TypedLayer]:
     shape, x = call.required("target_shape"), call.find_input()
     if not isinstance(shape.value, list) or not 1 <= len(shape.value) <= 4:
         raise call.error("target_shape takes one to four sizes in brackets")
@@ -174,7 +174,7 @@ def _reshape(call: Call) -> list[TypedLayer]:
     return [call.layer("reshape", shape=shape, layout=layout)]
 
 
-def _relu(call: Call) -> list[TypedLayer]:
+def _relu(call: ConstructorCall) -> list[TypedLayer]:
     call.need("threshold", 0)
     most, slope = call.optional("max_value"), call.optional("negative_slope")
     if most.value is None:
@@ -183,12 +183,12 @@ def _relu(call: Call) -> list[TypedLayer]:
     return [call.layer("relu6") if most.value == 6 else call.layer("clip", min=0, max=most)]
 
 
-def _leaky_relu(call: Call) -> list[TypedLayer]:
+def _leaky_relu(call: ConstructorCall) -> list[TypedLayer]:
     parameter = "alpha" if "alpha" in call.arguments else "negative_slope"  # Keras 2 said alpha
     return [call.layer("leaky_relu", slope=call.optional(parameter, 0.3))]
 
 
-def _prelu(call: Call) -> list[TypedLayer]:
+def _prelu(call: ConstructorCall) -> list[TypedLayer]:
     positions, x = call.get("shared_axes"), call.find_input()
     if not positions or x is None:
         return [call.layer("prelu", slopes="value")]
@@ -200,7 +200,7 @@ def _prelu(call: Call) -> list[TypedLayer]:
     return [call.layer("prelu", slopes="one" if "C" in shared else "channel")]
 
 
-def _activation(call: Call) -> list[TypedLayer]:
+def _activation(call: ConstructorCall) -> list[TypedLayer]:
     name = call.required("activation")
     if name.value == "leaky_relu":
         return [call.layer("leaky_relu", slope=_LEAKY_FUNCTION_SLOPE)]
@@ -210,7 +210,7 @@ def _activation(call: Call) -> list[TypedLayer]:
 
 
 def _class(
-    positional: str, read: Callable[[Call], list[TypedLayer]], named: str = ""
+    positional: str, read: Callable[[ConstructorCall], list[TypedLayer]], named: str = ""
 ) -> Constructor:
     """Every class also takes the arguments of Keras's base layer."""
     return Constructor(f"{positional} * {named} name dtype trainable input_shape", read)
@@ -219,7 +219,7 @@ def _class(
 def _renamed(positional: str, kind: str | None = None, **sources: str) -> Constructor:
     """A class whose arguments are keys of a kind under other names. It may keep its own name."""
 
-    def read(call: Call) -> list[TypedLayer]:
+    def read(call: ConstructorCall) -> list[TypedLayer]:
         keys = {key: call.optional(name) for key, name in sources.items()}
         return [call.layer(kind or call.name, **keys)]
 

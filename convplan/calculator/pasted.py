@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Set
 from typing import NamedTuple
 
 from convplan.calculator import keras_calls, torch_calls
-from convplan.calculator.calls import Call, Constructor
+from convplan.calculator.calls import Constructor, ConstructorCall
 from convplan.calculator.typed import TypedLayer
 from convplan.diagnostics import CallError
 from convplan.geometry import Shape
@@ -25,7 +25,7 @@ class Framework(NamedTuple):
     modules: Set[str]  # the names that may stand before a class's
     constructors: Mapping[str, Constructor]
     harmless: Set[str]
-    read_common: Callable[[Call], None]
+    read_common: Callable[[ConstructorCall], None]
     channels_first: bool
 
 
@@ -174,7 +174,7 @@ def read_pasted(
             )
         framework = TORCH  # the other shared names have the same figures in both
     constructor = framework.constructors[pasted.class_name]
-    call = Call(pasted.word, pasted.node, pasted.class_name, constructor, find_input)
+    call = ConstructorCall(pasted.word, pasted.node, pasted.class_name, constructor, find_input)
     framework.read_common(call)
     layers = constructor.read(call)
     for parameter in call.unread():

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from convplan.calculator.calls import Call, Constructor, Given, axis_letter
+from convplan.calculator.calls import Constructor, ConstructorCall, Given, axis_letter
 from convplan.calculator.typed import TypedLayer
 from convplan.geometry import layout_for
 
@@ -10,17 +10,17 @@ HARMLESS = {"device", "momentum", "init", "padding_idx", "scale_grad_by_freq", "
 """The arguments that change no figure."""
 
 
-def read_common(call: Call) -> None:
+def read_common(call: ConstructorCall) -> None:
     call.need("dtype", None, "float32", "float")
     call.need("inplace", True, False)
 
 
-def _declared(call: Call, parameter: str) -> Given | None:
+def _declared(call: ConstructorCall, parameter: str) -> Given | None:
     """The size of the input, which a lazy class leaves out."""
     return None if call.name.startswith("Lazy") else call.required(parameter)
 
 
-def _conv(kind: str, call: Call) -> list[TypedLayer]:
+def _conv(kind: str, call: ConstructorCall) -> list[TypedLayer]:
     stride, padding = call.optional("stride"), call.optional("padding")
     if isinstance(padding.value, str):
         if kind == "conv_transpose" or padding.value not in ("same", "valid"):
@@ -43,7 +43,7 @@ def _conv(kind: str, call: Call) -> list[TypedLayer]:
     return [layer]
 
 
-def _linear(call: Call) -> list[TypedLayer]:
+def _linear(call: ConstructorCall) -> list[TypedLayer]:
     features, x = _declared(call, "in_features"), call.find_input()
     axis = None
     # PyTorch acts on a map's last axis. Where that does not fit, a flatten was forgotten.
@@ -53,7 +53,7 @@ def _linear(call: Call) -> list[TypedLayer]:
     return [call.layer("dense", in_features=features, units=units, bias=bias, axis=axis)]
 
 
-def _pool(kind: str, call: Call) -> list[TypedLayer]:
+def _pool(kind: str, call: ConstructorCall) -> list[TypedLayer]:
     call.need("return_indices", False)
     call.need("divisor_override", None)
     if isinstance(call.get("padding"), str):
@@ -70,7 +70,7 @@ def _pool(kind: str, call: Call) -> list[TypedLayer]:
     return [layer]
 
 
-def _adaptive_pool(kind: str, call: Call) -> list[TypedLayer]:
+def _adaptive_pool(kind: str, call: ConstructorCall) -> list[TypedLayer]:
     call.need("return_indices", False)
     size = call.required("output_size")
     if isinstance(size.value, list) and None in size.value:  # None keeps an axis as it is
@@ -81,32 +81,32 @@ def _adaptive_pool(kind: str, call: Call) -> list[TypedLayer]:
     return [call.layer(f"{kind}{call.rank}d", size=size)]
 
 
-def _norm(call: Call, kind: str, affine: Given, **keys: object) -> list[TypedLayer]:
+def _norm(call: ConstructorCall, kind: str, affine: Given, **keys: object) -> list[TypedLayer]:
     center = call.optional("bias", True)
     if affine.value is False:
         center = affine
     return [call.layer(kind, **keys, epsilon=call.optional("eps"), scale=affine, center=center)]
 
 
-def _batch_norm(call: Call) -> list[TypedLayer]:
+def _batch_norm(call: ConstructorCall) -> list[TypedLayer]:
     call.need("track_running_stats", True)
     kind, channels = f"batch_norm{call.rank}d", _declared(call, "num_features")
     return _norm(call, kind, call.optional("affine", True), in_channels=channels)
 
 
-def _instance_norm(call: Call) -> list[TypedLayer]:
+def _instance_norm(call: ConstructorCall) -> list[TypedLayer]:
     call.need("track_running_stats", False)
     kind, channels = f"instance_norm{call.rank}d", call.required("num_features")
     return _norm(call, kind, call.optional("affine", False), in_channels=channels)
 
 
-def _group_norm(call: Call) -> list[TypedLayer]:
+def _group_norm(call: ConstructorCall) -> list[TypedLayer]:
     groups, channels = call.required("num_groups"), call.required("num_channels")
     affine = call.optional("affine", True)
     return _norm(call, "group_norm", affine, groups=groups, in_channels=channels)
 
 
-def _layer_norm(call: Call) -> list[TypedLayer]:
+def _layer_norm(call: ConstructorCall) -> list[TypedLayer]:
     size, x = call.required("normalized_shape"), call.find_input()
     if isinstance(size.value, list) and len(size.value) == 1:
         size = size._replace(value=size.value[0])
@@ -115,13 +115,13 @@ def _layer_norm(call: Call) -> list[TypedLayer]:
     return _norm(call, "layer_norm", call.optional("elementwise_affine", True), in_channels=size)
 
 
-def _flatten(call: Call) -> list[TypedLayer]:
+def _flatten(call: ConstructorCall) -> list[TypedLayer]:
     call.need("start_dim", 1)
     call.need("end_dim", -1)
     return [call.layer("flatten")]
 
 
-def _unflatten(call: Call) -> list[TypedLayer]:
+def _unflatten(call: ConstructorCall) -> list[TypedLayer]:
     call.required("dim")
     call.need("dim", 1, -1)
     shape, x = call.required("unflattened_size"), call.find_input()
@@ -134,14 +134,14 @@ def _unflatten(call: Call) -> list[TypedLayer]:
     return [call.layer("reshape", shape=shape, layout=layout_for(len(shape.value), first=True))]
 
 
-def _embedding(call: Call) -> list[TypedLayer]:
+def _embedding(call: ConstructorCall) -> list[TypedLayer]:
     call.need("max_norm", None)
     vocabulary, dim = call.required("num_embeddings"), call.required("embedding_dim")
     return [call.layer("embedding", vocabulary=vocabulary, dim=dim)]
 
 
 def _upsample(
-    call: Call, mode: str = "nearest", align_corners: bool | None = None
+    call: ConstructorCall, mode: str = "nearest", align_corners: bool | None = None
 ) -> list[TypedLayer]:
     call.need("recompute_scale_factor", None, False)
     layer = call.layer(
@@ -154,7 +154,7 @@ def _upsample(
     return [layer]
 
 
-def _pad(mode: str | None, call: Call) -> list[TypedLayer]:
+def _pad(mode: str | None, call: ConstructorCall) -> list[TypedLayer]:
     padding = call.required("padding")
     if isinstance(padding.value, list):
         if len(padding.value) != 2 * call.rank:
@@ -166,7 +166,7 @@ def _pad(mode: str | None, call: Call) -> list[TypedLayer]:
     return [call.layer(f"pad{call.rank}d", padding=padding, mode=mode, value=value)]
 
 
-def _prelu(call: Call) -> list[TypedLayer]:
+def _prelu(call: ConstructorCall) -> list[TypedLayer]:
     slopes, x = call.get("num_parameters", 1), call.find_input()
     if slopes == 1:
         return [call.layer("prelu")]
@@ -175,7 +175,7 @@ def _prelu(call: Call) -> list[TypedLayer]:
     return [call.layer("prelu", slopes="channel")]
 
 
-def _softmax(kind: str, call: Call) -> list[TypedLayer]:
+def _softmax(kind: str, call: ConstructorCall) -> list[TypedLayer]:
     dim, x = call.get("dim"), call.find_input()
     if dim is None or x is None:
         return [call.layer(kind)]
@@ -184,25 +184,25 @@ def _softmax(kind: str, call: Call) -> list[TypedLayer]:
     return [call.layer(kind, axis=Given(axis_letter(call, "dim", dim, layout), "dim"))]
 
 
-def _gelu(call: Call) -> list[TypedLayer]:
+def _gelu(call: ConstructorCall) -> list[TypedLayer]:
     call.need("approximate", "none", "tanh")
     return [call.layer("gelu", approximate=call.get("approximate") == "tanh")]
 
 
-def _softplus(call: Call) -> list[TypedLayer]:
+def _softplus(call: ConstructorCall) -> list[TypedLayer]:
     call.need("beta", 1)
     call.need("threshold", 20)
     return [call.layer("softplus")]
 
 
-def _hardtanh(call: Call) -> list[TypedLayer]:
+def _hardtanh(call: ConstructorCall) -> list[TypedLayer]:
     return [call.layer("clip", min=call.optional("min_val", -1), max=call.optional("max_val", 1))]
 
 
 def _renamed(kind: str, parameters: str = "", **sources: str) -> Constructor:
     """A class whose arguments, where it has any, are keys of a kind under other names."""
 
-    def read(call: Call) -> list[TypedLayer]:
+    def read(call: ConstructorCall) -> list[TypedLayer]:
         return [call.layer(kind, **{key: call.optional(name) for key, name in sources.items()})]
 
     return Constructor(parameters, read)

@@ -32,7 +32,7 @@ def _reading(path: Path) -> Iterator[None]:
         ) from None
 
 
-class Stored:
+class FileArray:
     """An array in a file. Its header is read at once, and its values only when they are needed."""
 
     def __init__(self, path: Path, opener: Callable[[], IO[bytes]]) -> None:
@@ -47,15 +47,15 @@ class Stored:
             return np.asarray(npy.read_array(stream, allow_pickle=False), dtype)
 
 
-def open_arrays(path: Path, files: ExitStack) -> Stored | dict[str, Stored]:
+def open_arrays(path: Path, files: ExitStack) -> FileArray | dict[str, FileArray]:
     """The one array of an `.npy` file, or the named ones of an `.npz`, which `files` closes."""
     with _reading(path):
         with path.open("rb") as stream:
             if stream.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX:
-                return Stored(path, lambda: path.open("rb"))
+                return FileArray(path, lambda: path.open("rb"))
         archive = files.enter_context(ZipFile(path))
         return {
-            member.removesuffix(".npy"): Stored(path, partial(archive.open, member))
+            member.removesuffix(".npy"): FileArray(path, partial(archive.open, member))
             for member in archive.namelist()
         }
 

@@ -15,9 +15,9 @@ from convplan.planner.plan import Plan
 from convplan.text import count, dims, listed, nearest, quoted, suggest
 
 if TYPE_CHECKING:
-    from convplan.executor.files import Stored
+    from convplan.executor.files import FileArray
 
-Given = Mapping[str, "Array | Stored"]
+Given = Mapping[str, "Array | FileArray"]
 
 
 def _opened(value: Any, files: ExitStack) -> Any:
@@ -28,10 +28,10 @@ def _opened(value: Any, files: ExitStack) -> Any:
     return open_arrays(Path(value), files)
 
 
-def _numbers(value: Any, what: str) -> "Array | Stored":
+def _numbers(value: Any, what: str) -> "Array | FileArray":
     try:
         is_ready = isinstance(getattr(value, "dtype", None), np.dtype)
-        array: Array | Stored = value if is_ready else np.asarray(value)
+        array: Array | FileArray = value if is_ready else np.asarray(value)
     except ValueError:
         raise CallError(f"{what} is not an array: its rows differ in length") from None
     if array.dtype.kind not in "biuf":

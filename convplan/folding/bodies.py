@@ -5,25 +5,25 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from convplan.folding.calls import Call, Outline, Part, local_name
+from convplan.folding.calls import ModuleCall, Outline, Part, local_name
 from convplan.folding.equality import is_symmetric
 from convplan.folding.forms import Form, LayerForm
-from convplan.folding.names import UniqueNames
-from convplan.folding.repeats import Member, Run, alone, runs
+from convplan.folding.repeats import Member, MemberRun, alone, runs
 from convplan.folding.templates import Template, Templates
-from convplan.folding.wiring import EVERY_COPY, Reference, Wiring
+from convplan.folding.wiring import EVERY_COPY, EntryWiring, Reference
 from convplan.graph.nodes import Node, Value
+from convplan.unique_names import UniqueNames
 
 _GATHERING_KINDS = ("concat", "stack")
 
 
-class Entry(NamedTuple):
+class FoldedEntry(NamedTuple):
     """An item of a `layers` list, in one call."""
 
     name: str
     type: str | Template
     forms: tuple[tuple[str, Form], ...]  # a layer's settings
-    wiring: Wiring
+    wiring: EntryWiring
     is_repeat: bool
     copies: Sequence[Part]
 
@@ -40,8 +40,8 @@ class Folding:
     forms: Mapping[Node, LayerForm]
     templates: Templates
     allows_repeats: bool
-    bodies: dict[Call, "Body"] = field(default_factory=dict)
-    template_of: dict[Call, Template] = field(default_factory=dict)
+    bodies: dict[ModuleCall, "Body"] = field(default_factory=dict)
+    template_of: dict[ModuleCall, Template] = field(default_factory=dict)
     first_names: dict[Hashable, Sequence[str]] = field(default_factory=dict)
     """For each class and what it holds: the names that its members had in the first call."""
 
@@ -59,7 +59,7 @@ class Folding:
 class Body:
     """The contents of one call. Those of the calls inside it must be known already."""
 
-    def __init__(self, call: Call, folding: Folding) -> None:
+    def __init__(self, call: ModuleCall, folding: Folding) -> None:
         self.call = call
         self._folding = folding
         self._tree = folding.outline.tree
@@ -95,7 +95,7 @@ class Body:
         if 2 * sum(map(self._tree.has_rare_name, self._parts)) <= len(own):
             return own
         types = tuple(
-            self._folding.template_of[part] if isinstance(part, Call) else part.type
+            self._folding.template_of[part] if isinstance(part, ModuleCall) else part.type
             for part in self._parts
         )
         contents = (self.call.group.type, len(self.inputs), types)
@@ -119,7 +119,7 @@ class Body:
 
     def _member(self, part: Part, name: str) -> Member:
         kind: Hashable = None
-        if isinstance(part, Call):
+        if isinstance(part, ModuleCall):
             body = self._folding.bodies[part]
             if part not in self._folding.outline.twins:
                 kind = self._folding.template_of[part]
@@ -129,17 +129,17 @@ class Body:
             kind = (part.type, form.forms)
         return Member(name, part, kind, repr([*form.values.values()]), part.inputs, part.output)
 
-    def _entry(self, run: Run) -> Entry:
+    def _entry(self, run: MemberRun) -> FoldedEntry:
         first, outline = run.members[0].part, self._folding.outline
         copies = [member.part for member in run.members]
-        if isinstance(first, Call):
-            wiring = Wiring(sources=tuple(map(self.reference, run.members[0].inputs)))
+        if isinstance(first, ModuleCall):
+            wiring = EntryWiring(sources=tuple(map(self.reference, run.members[0].inputs)))
             if first in outline.twins:
                 wiring = wiring._replace(lender=self._places[outline.twins[first]])
             template = self._folding.template_of[first]
-            return Entry(run.name, template, (), wiring, run.is_repeat, copies)
+            return FoldedEntry(run.name, template, (), wiring, run.is_repeat, copies)
         form = self._folding.forms[first]
-        wiring = Wiring(
+        wiring = EntryWiring(
             sources=tuple(self._sources(first)),
             like=self.reference(first.like) if first.like else None,
             measured=tuple(map(self.reference, form.measured)),
@@ -149,7 +149,7 @@ class Body:
             wiring = wiring._replace(borrowed=borrowed)
         elif first not in outline.in_twins:
             wiring = wiring._replace(lender=self._layer_reference(first.shares))
-        return Entry(run.name, first.type, form.forms, wiring, run.is_repeat, copies)
+        return FoldedEntry(run.name, first.type, form.forms, wiring, run.is_repeat, copies)
 
     def _sources(self, node: Node) -> Iterator[Reference]:
         """A layer's inputs, with a `*` where it takes the same tensor from each copy in turn."""

@@ -15,20 +15,20 @@ _NUMBER = re.compile(r"\d+")
 
 
 @dataclass(eq=False)
-class Call:
+class ModuleCall:
     """One call of a module, or one use of a block: the layers from `start` up to `stop`."""
 
     group: Group
     start: int
     stop: int
-    children: list["Call | Node"]
+    children: list["ModuleCall | Node"]
 
     @property
     def name(self) -> str:
         return self.group.name
 
 
-Part = Call | Node
+Part = ModuleCall | Node
 
 
 class CallTree:
@@ -38,7 +38,9 @@ class CallTree:
         self.graph = graph
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
         self.weighted = {node for node in graph.nodes if node.arrays()}
-        self.root = Call(Group("", ""), 0, len(graph.nodes), self._parts(graph.nodes, level=0))
+        self.root = ModuleCall(
+            Group("", ""), 0, len(graph.nodes), self._parts(graph.nodes, level=0)
+        )
         self._lift_growing_concats()
         parts = (part for call in self.calls() for part in call.children)
         self._name_counts = Counter(map(_last_word, parts))
@@ -52,7 +54,7 @@ class CallTree:
                 continue
             start = self.position(inside[0])
             parts.append(
-                Call(groups[0], start, start + len(inside), self._parts(inside, level + 1))
+                ModuleCall(groups[0], start, start + len(inside), self._parts(inside, level + 1))
             )
         return parts
 
@@ -61,27 +63,27 @@ class CallTree:
         return self._positions.get(node, -1)
 
     def start(self, part: Part) -> int:
-        return part.start if isinstance(part, Call) else self.position(part)
+        return part.start if isinstance(part, ModuleCall) else self.position(part)
 
-    def holds(self, call: Call, node: Node) -> bool:
+    def holds(self, call: ModuleCall, node: Node) -> bool:
         return call.start <= self.position(node) < call.stop
 
-    def nodes(self, call: Call) -> Sequence[Node]:
+    def nodes(self, call: ModuleCall) -> Sequence[Node]:
         return self.graph.nodes[call.start : call.stop]
 
-    def calls(self, within: Call | None = None) -> Iterator[Call]:
+    def calls(self, within: ModuleCall | None = None) -> Iterator[ModuleCall]:
         """The root, or the given call, and then all the calls inside it."""
         call = within or self.root
         yield call
         for child in call.children:
-            if isinstance(child, Call):
+            if isinstance(child, ModuleCall):
                 yield from self.calls(child)
 
     def has_rare_name(self, part: Part) -> bool:
         """True where nothing else in the network has a path that ends alike."""
         return self._name_counts[_last_word(part)] == 1
 
-    def result(self, call: Call) -> Value:
+    def result(self, call: ModuleCall) -> Value:
         """What the module returned if it made that itself, and else its last layer's output."""
         returned = self.graph.names.get(call.name)
         if returned and self.holds(call, returned.producer):
@@ -101,7 +103,11 @@ class CallTree:
         for parent in list(self.calls()):
             parts: list[Part] = []
             for part in parent.children:
-                if isinstance(part, Call) and part.group.type in growing and _leading_concat(part):
+                if (
+                    isinstance(part, ModuleCall)
+                    and part.group.type in growing
+                    and _leading_concat(part)
+                ):
                     parts.append(part.children.pop(0))
                     part.start += 1
                 parts.append(part)
@@ -112,14 +118,14 @@ def _last_word(part: Part) -> str:
     return part.name.rpartition(".")[2]
 
 
-def _leading_concat(call: Call) -> Node | None:
+def _leading_concat(call: ModuleCall) -> Node | None:
     first = call.children[0]
     if isinstance(first, Node) and first.type == "concat" and len(call.children) > 1:
         return first
     return None
 
 
-def local_name(path: str, call: Call) -> str:
+def local_name(path: str, call: ModuleCall) -> str:
     """What a layer or a call is called inside another. It may not be the only one called so."""
     if not call.name or path.startswith(f"{call.name}."):
         return path.removeprefix(f"{call.name}.")
@@ -133,14 +139,14 @@ def local_name(path: str, call: Call) -> str:
     return ".".join(words)
 
 
-def containers(tree: CallTree) -> set[Call]:
+def containers(tree: CallTree) -> set[ModuleCall]:
     """The calls that only hold others: repeats, and Sequentials of modules.
 
     Among many of its like, a Sequential is a module in its own right, as in ConvMixer.
     """
     found = set()
     for parent in tree.calls():
-        calls = [child for child in parent.children if isinstance(child, Call)]
+        calls = [child for child in parent.children if isinstance(child, ModuleCall)]
         contents = Counter(map(_contents, calls))
         for call in calls:
             is_module = contents[_contents(call)] >= _MANY and len(set(_contents(call))) > 1
@@ -149,13 +155,15 @@ def containers(tree: CallTree) -> set[Call]:
     return found
 
 
-def _contents(call: Call) -> tuple[str, ...]:
-    return tuple(one.group.type if isinstance(one, Call) else one.type for one in call.children)
+def _contents(call: ModuleCall) -> tuple[str, ...]:
+    return tuple(
+        one.group.type if isinstance(one, ModuleCall) else one.type for one in call.children
+    )
 
 
-def _holds_a_list(call: Call) -> bool:
+def _holds_a_list(call: ModuleCall) -> bool:
     return any(
-        isinstance(child, Call) and _NUMBER.fullmatch(local_name(child.name, call))
+        isinstance(child, ModuleCall) and _NUMBER.fullmatch(local_name(child.name, call))
         for child in call.children
     )
 
@@ -163,23 +171,25 @@ def _holds_a_list(call: Call) -> bool:
 class Outline:
     """The tree without the `inlined` calls, whose contents take their places."""
 
-    def __init__(self, tree: CallTree, inlined: Set[Call]) -> None:
+    def __init__(self, tree: CallTree, inlined: Set[ModuleCall]) -> None:
         self.tree = tree
         self._inlined = inlined
-        self.members: dict[Call, list[Part]] = {}
-        self.twins: dict[Call, Call] = {}
+        self.members: dict[ModuleCall, list[Part]] = {}
+        self.twins: dict[ModuleCall, ModuleCall] = {}
         """For a call that uses all the weights of an earlier one beside it: that one."""
         self.in_twins: set[Node] = set()
-        self.levels: list[list[Call]] = []
+        self.levels: list[list[ModuleCall]] = []
         """The calls that are left, by how deep they lie."""
         level = [tree.root]
         while level:
             self.levels.append(level)
             for call in level:
                 self.members[call] = list(self._members(call, owners={}))
-            level = [one for call in level for one in self.members[call] if isinstance(one, Call)]
+            level = [
+                one for call in level for one in self.members[call] if isinstance(one, ModuleCall)
+            ]
 
-    def _members(self, call: Call, owners: dict[Node, Call]) -> Iterator[Part]:
+    def _members(self, call: ModuleCall, owners: dict[Node, ModuleCall]) -> Iterator[Part]:
         """`owners` collects the calls so far, each by its first layer that has weights."""
         for child in call.children:
             if isinstance(child, Node) or self._stays(child, owners):
@@ -187,7 +197,7 @@ class Outline:
             else:
                 yield from self._members(child, owners)
 
-    def _stays(self, call: Call, owners: dict[Node, Call]) -> bool:
+    def _stays(self, call: ModuleCall, owners: dict[Node, ModuleCall]) -> bool:
         if call in self._inlined:
             return False
         weighted = self._weighted(call)
@@ -204,5 +214,5 @@ class Outline:
         self.in_twins.update(weighted)
         return True
 
-    def _weighted(self, call: Call) -> list[Node]:
+    def _weighted(self, call: ModuleCall) -> list[Node]:
         return [node for node in self.tree.nodes(call) if node in self.tree.weighted]

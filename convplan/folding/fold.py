@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from convplan.diagnostics import SpecError
 from convplan.folding.bodies import Folding
-from convplan.folding.calls import Call, CallTree, Outline, containers
+from convplan.folding.calls import CallTree, ModuleCall, Outline, containers
 from convplan.folding.equality import are_equal
 from convplan.folding.forms import LayerForm
 from convplan.folding.templates import Template, Templates
@@ -69,7 +69,7 @@ def _worthwhile_folding(tree: CallTree, forms: Mapping[Node, LayerForm], means: 
     return folding
 
 
-def _needless_calls(folding: Folding) -> Iterator[Call]:
+def _needless_calls(folding: Folding) -> Iterator[ModuleCall]:
     """The calls whose block takes more lines than it saves."""
     entries: Counter[Template] = Counter()  # that have the block as their type
     copies: Counter[Template] = Counter()  # that those entries stand for

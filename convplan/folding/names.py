@@ -1,24 +1,6 @@
-"""Names for entries, blocks and vars that do not clash."""
+"""Names for the blocks and vars of a folded spec."""
 
 import re
-from collections.abc import Iterable
-
-
-class UniqueNames:
-    def __init__(self, taken: Iterable[str] = ()) -> None:
-        self._counts = dict.fromkeys(taken, 1)
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._counts
-
-    def take(self, wanted: str) -> str:
-        """The name itself if it is free, and else with the next number that is: `conv_2`."""
-        name = wanted
-        while name in self._counts:
-            self._counts[wanted] += 1
-            name = f"{wanted}_{self._counts[wanted]}"
-        self._counts[name] = 1
-        return name
 
 
 def identifier(text: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
-from convplan.folding.calls import Call, Part
+from convplan.folding.calls import ModuleCall, Part
 from convplan.graph.nodes import Value
 
 _NUMBERED = re.compile(r"(.*?)([._]?)(\d{1,9})")
@@ -26,7 +26,7 @@ class Member(NamedTuple):
     result: Value
 
 
-class Run(NamedTuple):
+class MemberRun(NamedTuple):
     """The members that one entry stands for."""
 
     name: str
@@ -55,8 +55,8 @@ def _follows(before: Member, after: Member) -> bool:
     return list(after.inputs) == [before.result, *before.inputs[1:]]
 
 
-def alone(members: Sequence[Member]) -> Iterator[Run]:
-    return (Run(member.name, [member], is_repeat=False) for member in members)
+def alone(members: Sequence[Member]) -> Iterator[MemberRun]:
+    return (MemberRun(member.name, [member], is_repeat=False) for member in members)
 
 
 def _is_whole_list(numbering: _Numbering, members: Sequence[Member]) -> bool:
@@ -68,7 +68,7 @@ def _is_whole_list(numbering: _Numbering, members: Sequence[Member]) -> bool:
         return False
     if numbering.separator != "." and not _is_worth_renaming(members):
         return False
-    if isinstance(members[0].part, Call):
+    if isinstance(members[0].part, ModuleCall):
         # A list of one is a repeat too, since other calls of the same class may have more.
         return members[0].kind is not None
     return len(members) >= _FEWEST_LAYERS and len({member.values for member in members}) == 1
@@ -84,12 +84,12 @@ def _equal_stretches(members: Sequence[Member]) -> Iterator[Sequence[Member]]:
 
 
 def _is_worth_renaming(stretch: Sequence[Member]) -> bool:
-    if isinstance(stretch[0].part, Call):
+    if isinstance(stretch[0].part, ModuleCall):
         return len(stretch) >= _FEWEST_RENAMED_CALLS
     return len(stretch) >= _FEWEST_RENAMED_LAYERS
 
 
-def runs(members: Sequence[Member]) -> Iterator[Run]:
+def runs(members: Sequence[Member]) -> Iterator[MemberRun]:
     """The members in order, with each repeat among them as one."""
     names = {member.name for member in members}
     sizes = Counter(_numbering(member.name) for member in members)
@@ -104,14 +104,14 @@ def runs(members: Sequence[Member]) -> Iterator[Run]:
         has_own_name = stem != "" and stem not in names and len(numbered) == sizes[numbering]
         if has_own_name and _is_whole_list(numbering, numbered):
             names.add(stem)
-            yield Run(stem, numbered, is_repeat=True)
+            yield MemberRun(stem, numbered, is_repeat=True)
             continue
         for stretch in _equal_stretches(numbered):
             if not _is_worth_renaming(stretch):
                 yield from alone(stretch)
             elif has_own_name and numbering not in inlined and len(stretch) == len(numbered):
                 names.add(stem)
-                yield Run(stem, stretch, is_repeat=True)
+                yield MemberRun(stem, stretch, is_repeat=True)
             else:
                 last = stretch[-1].name.removeprefix(stem + numbering.separator)
-                yield Run(f"{stretch[0].name}_to_{last}", stretch, is_repeat=True)
+                yield MemberRun(f"{stretch[0].name}_to_{last}", stretch, is_repeat=True)

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from convplan.folding.forms import Setting
-from convplan.folding.names import UniqueNames, identifier
+from convplan.folding.names import identifier
 from convplan.spec.expressions import FUNCTIONS
 from convplan.spec.model import WIRING
+from convplan.unique_names import UniqueNames
 
 Column = Sequence[Setting | None]
 """A value for each use of a block. It is None where any would do, as the entry is off."""

@@ -17,15 +17,15 @@ class Reference(NamedTuple):
         return ".".join(part for part in self if part)
 
 
-class Wiring(NamedTuple):
+class EntryWiring(NamedTuple):
     sources: tuple[Reference, ...]
     like: Reference | None = None
     lender: Reference | None = None  # the layer or block whose weights it shares
     borrowed: tuple[tuple[str, Reference], ...] = ()  # or else, a tensor for some of its weights
     measured: tuple[Reference, ...] = ()  # what its formulas ask the sizes of
 
-    def changed(self, change: Callable[[Reference], Reference]) -> "Wiring":
-        return Wiring(
+    def changed(self, change: Callable[[Reference], Reference]) -> "EntryWiring":
+        return EntryWiring(
             sources=tuple(map(change, self.sources)),
             like=change(self.like) if self.like else None,
             lender=change(self.lender) if self.lender else None,

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from convplan.folding.bodies import Body, Entry, Folding
-from convplan.folding.calls import Call, Part
+from convplan.folding.bodies import Body, FoldedEntry, Folding
+from convplan.folding.calls import ModuleCall, Part
 from convplan.folding.forms import Blank, Fixed, Form, Formula, Setting
-from convplan.folding.names import UniqueNames, identifier
+from convplan.folding.names import identifier
 from convplan.folding.series import series_term
 from convplan.folding.templates import Template
 from convplan.folding.variables import (
@@ -19,10 +19,11 @@ from convplan.folding.variables import (
     is_same,
     operand,
 )
-from convplan.folding.wiring import EVERY_COPY, Reference, Wiring
+from convplan.folding.wiring import EVERY_COPY, EntryWiring, Reference
 from convplan.graph.nodes import Node
 from convplan.spec.describe import describe_network, sources_value
 from convplan.spec.source import Document
+from convplan.unique_names import UniqueNames
 
 Copies = Sequence[Sequence[Part]]
 """What a table stands for in each use of its block: nothing where it is off."""
@@ -112,7 +113,7 @@ class _BlockWriter:
             else:
                 yield source
 
-    def _add_entry(self, entry: Entry) -> None:
+    def _add_entry(self, entry: FoldedEntry) -> None:
         copies = [_copies_in(use, entry.name) for use in self._uses]
         wiring = entry.wiring.changed(self._written)
         wiring = wiring._replace(sources=tuple(self._written_sources(wiring.sources)))
@@ -125,7 +126,7 @@ class _BlockWriter:
             self._add_table(Reference(entry.name, str(index)), entry, wiring, one_copy)
             wiring = wiring._replace(sources=(self._previous, *wiring.sources[1:]))
 
-    def _is_better_unrolled(self, entry: Entry, copies: Copies) -> bool:
+    def _is_better_unrolled(self, entry: FoldedEntry, copies: Copies) -> bool:
         length = len(entry.copies)
         if length > _MOST_UNROLLED or any(len(parts) not in (0, length) for parts in copies):
             return False
@@ -139,7 +140,9 @@ class _BlockWriter:
         ]
         return len(changing) > _MOST_CHANGING
 
-    def _add_table(self, name: Reference, entry: Entry, wiring: Wiring, copies: Copies) -> None:
+    def _add_table(
+        self, name: Reference, entry: FoldedEntry, wiring: EntryWiring, copies: Copies
+    ) -> None:
         table: Document = {
             "type": entry.type if isinstance(entry.type, str) else self._names[entry.type],
             "name": str(name),
@@ -176,11 +179,15 @@ class _BlockWriter:
     def _values(self, variable: Variable, copies: Copies) -> list[Column]:
         """What one of this block's vars is in each of these calls of it."""
         return [
-            [variable.column[self._use_numbers[part]] for part in parts if isinstance(part, Call)]
+            [
+                variable.column[self._use_numbers[part]]
+                for part in parts
+                if isinstance(part, ModuleCall)
+            ]
             for parts in copies
         ]
 
-    def _arguments(self, entry: Entry, inner: "_BlockWriter", copies: Copies) -> Document:
+    def _arguments(self, entry: FoldedEntry, inner: "_BlockWriter", copies: Copies) -> Document:
         arguments = {}
         for variable in inner._variables.all:
             purpose = Purpose(name=variable.name, entry=entry.name, key=variable.key)
@@ -190,7 +197,7 @@ class _BlockWriter:
                 arguments[variable.name] = _value(term)
         return arguments
 
-    def _settings(self, entry: Entry, wiring: Wiring, copies: Copies) -> Document:
+    def _settings(self, entry: FoldedEntry, wiring: EntryWiring, copies: Copies) -> Document:
         forms = [
             [self._folding.forms[part] for part in parts if isinstance(part, Node)]
             for parts in copies

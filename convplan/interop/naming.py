@@ -2,25 +2,8 @@
 
 import keyword
 import re
-from collections.abc import Iterable
 
 _LONGEST = 48
-
-
-class Names:
-    """Hands out names that differ from each other and from those reserved."""
-
-    def __init__(self, reserved: Iterable[str] = (), separator: str = "_") -> None:
-        self.counts = dict.fromkeys(reserved, 1)
-        self.separator = separator
-
-    def take(self, wanted: str) -> str:
-        name = wanted
-        while name in self.counts:
-            self.counts[wanted] += 1
-            name = f"{wanted}{self.separator}{self.counts[wanted]}"
-        self.counts[name] = 1
-        return name
 
 
 def _words(text: str) -> list[str]:

@@ -23,7 +23,7 @@ class Code(str):
     """Text that is written as it is. Any other string is written as a literal."""
 
 
-class Operand(NamedTuple):
+class Placeholder(NamedTuple):
     """Stands for one of a step's inputs until the variables have names."""
 
     number: int
@@ -63,11 +63,11 @@ class Call(NamedTuple):
     @property
     def is_function(self) -> bool:
         """Whether it takes its tensors directly, rather than making a layer."""
-        return any(isinstance(arg.value, Operand) for arg in self.leaves())
+        return any(isinstance(arg.value, Placeholder) for arg in self.leaves())
 
     def on(self, operands: Sequence[str]) -> "Call":
         def fill(arg: Arg) -> Arg:
-            known = isinstance(arg.value, Operand)
+            known = isinstance(arg.value, Placeholder)
             return arg._replace(value=Code(operands[arg.value.number])) if known else arg
 
         return self.mapped(fill)

@@ -7,9 +7,9 @@ from convplan.diagnostics import LayerError
 from convplan.dtypes import fractional
 from convplan.geometry import Shape
 from convplan.layers.base import (
+    Dependence,
     Layer,
     Pointwise,
-    Reading,
     Storage,
     Weighted,
     Weights,
@@ -174,7 +174,7 @@ class Softmax(Activation):
         axis_position(self.axis, inputs[0])
         return inputs[0]
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return across(self.axis, inputs[0])
 
 

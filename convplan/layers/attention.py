@@ -7,8 +7,8 @@ from typing import ClassVar
 from convplan.diagnostics import LayerError
 from convplan.geometry import Shape
 from convplan.layers.base import (
+    Dependence,
     Layer,
-    Reading,
     Reads,
     Weighted,
     Weights,
@@ -85,7 +85,7 @@ class Attention(Weighted):
         projected = 2 * x.size + 2 * x.batch * _positions(memory) * x.channels
         return _FLOPS_PER_SCORE * scores + (projected if self.bias else 0)
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         # In cross-attention a query reads all of the memory, but only its own place in the queries.
         return Reads.EVERYTHING if len(inputs) == 1 else Reads.UNKNOWN
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import MAX_RANK, MAX_SIZE, Dims, Shape, is_layout
-from convplan.layers.base import Reading, Reads, Storage, axis_positions, kind, with_letters
+from convplan.layers.base import Dependence, Reads, Storage, axis_positions, kind, with_letters
 from convplan.layers.reshape import Movement
 from convplan.text import count, quoted
 from convplan.values import LIST, WHOLE, AnyAxis, AnyLayout, Count, ListOf, Takes
@@ -68,7 +68,7 @@ class View(Movement):
             sizes[position] = arriving // asked
         return tuple(sizes)
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         x = inputs[0]
         keeps_positions = x.layout == y.layout and x.spatial == y.spatial
         if x.layout and keeps_positions and x.channels == y.channels:
@@ -122,7 +122,7 @@ class Transpose(Movement):
         was = [old for old, new in pairs if new in y.axes]
         return [x.axes.index(letter) if letter in x.axes else None for letter in was]
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return Reads.MOVED
 
     def counts_axes_from_front(self) -> bool:
@@ -161,7 +161,7 @@ class Expand(Movement):
         help = "only an axis of size 1 stretches, and sizes pair up from the last axis"
         return LayerError("reshape-mismatch", message, "shape", help)
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return Reads.MOVED
 
     def counts_axes_from_front(self) -> bool:
@@ -182,6 +182,6 @@ class Tile(Movement):
         tiled = tuple(size * copies for size, copies in zip(sizes, times, strict=True))
         return Shape(tiled, "" if added > 0 else x.layout)
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         x = inputs[0]
         return Reads.OWN_POSITION if x.spatial == y.spatial else Reads.MOVED

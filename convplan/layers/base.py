@@ -30,7 +30,7 @@ class Reads(Enum):
 
 Reaches = Sequence[Reach | None]
 """One per spatial axis of the output; None where an output reads the whole axis."""
-Reading = Reads | Reaches
+Dependence = Reads | Reaches
 
 
 class Layer(Model):
@@ -98,7 +98,7 @@ class Layer(Model):
         """The figures to which the layer adds more than it can say."""
         return ()
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         """What an output reads of the inputs. It is unknown unless a kind states it."""
         return Reads.UNKNOWN
 
@@ -131,7 +131,7 @@ class Layer(Model):
 class Pointwise(Layer):
     """A layer whose output at a position depends on its inputs at that position alone."""
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return Reads.OWN_POSITION
 
 
@@ -296,7 +296,9 @@ def acts_on_positions(axes: AxisName | tuple[AxisName, ...], x: Shape) -> bool:
     return not x.layout or any(spatial_index(position, x) is not None for position in positions)
 
 
-def across(axes: AxisName | tuple[AxisName, ...], x: Shape, reach: Reach | None = None) -> Reading:
+def across(
+    axes: AxisName | tuple[AxisName, ...], x: Shape, reach: Reach | None = None
+) -> Dependence:
     """What a layer reads that acts along some axes alone; by default, all of each."""
     if not x.layout:
         return Reads.UNKNOWN

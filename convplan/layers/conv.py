@@ -8,7 +8,7 @@ from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Shape, Window
 from convplan.layers.activation import Activated
 from convplan.layers.base import (
-    Reading,
+    Dependence,
     Weighted,
     Weights,
     kind,
@@ -176,7 +176,7 @@ class ConvTranspose(Conv):
         volume = math.prod(per_axis(self.kernel, x, "kernel"))
         return x.size * (self.filters // self.groups) * volume
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return [window.transposed_reach() for window in self.windows(inputs[0])]
 
     def explain_sizes(self, x: Shape, y: Shape) -> list[str]:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from convplan.diagnostics import LayerError
 from convplan.geometry import Shape
 from convplan.layers.base import (
+    Dependence,
     Pointwise,
-    Reading,
     Reads,
     Weighted,
     Weights,
@@ -63,7 +63,7 @@ class Dense(Projection):
     def macs(self, inputs: Sequence[Shape], y: Shape) -> int:
         return inputs[0].size * self.units
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         x = inputs[0]
         is_flat = x.layout and not x.spatial_rank
         return Reads.EVERYTHING if is_flat else across(self.axis or "C", x)

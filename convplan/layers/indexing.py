@@ -9,7 +9,7 @@ from pydantic import Field
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Shape, larger
 from convplan.layers.base import (
-    Reading,
+    Dependence,
     Reads,
     acts_on_positions,
     as_tuple,
@@ -81,7 +81,7 @@ class Split(Movement):
             raise LayerError("reshape-mismatch", message, "keep_dims", help)
         return (without_axes(x, [position]),) * len(lengths)
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         moves = acts_on_positions(self.axis, inputs[0]) or not self.keep_dims
         return Reads.MOVED if moves else Reads.OWN_POSITION
 
@@ -106,7 +106,7 @@ class Stack(Movement):
         position = axis_position(self.axis, Shape((*first.dims, 1), ""))
         return Shape((*first.dims[:position], len(inputs), *first.dims[position:]), "")
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return Reads.MOVED
 
 
@@ -171,7 +171,7 @@ class Gather(Movement):
     def output_dtypes(self, given: Sequence[str], network_dtype: str) -> tuple[str, ...]:
         return (given[0],)
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         x = inputs[0]
         if len(inputs) == 2:
             return Reads.UNKNOWN
@@ -241,7 +241,7 @@ class Roll(Movement):
             raise LayerError("rank-mismatch", message, "shift", "give one for each axis")
         return inputs[0]
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return Reads.MOVED if acts_on_positions(self.axis, y) else Reads.OWN_POSITION
 
 
@@ -255,5 +255,5 @@ class Flip(Movement):
         axis_positions(self.axis, inputs[0])
         return inputs[0]
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return Reads.MOVED if acts_on_positions(self.axis, y) else Reads.OWN_POSITION

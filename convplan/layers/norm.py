@@ -7,8 +7,8 @@ from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Shape
 from convplan.layers.activation import Activated
 from convplan.layers.base import (
+    Dependence,
     Pointwise,
-    Reading,
     Storage,
     Weighted,
     Weights,
@@ -94,7 +94,7 @@ class LayerNorm(Norm):
             )
         return super().output(inputs)
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return across(self.axis, y)
 
 
@@ -141,7 +141,7 @@ class GroupNorm(Norm):
         need_divisible(inputs[0].channels, "input channels", self.groups, "groups")
         return super().output(inputs)
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return [None] * y.spatial_rank
 
 
@@ -156,7 +156,7 @@ class InstanceNorm(Norm):
         need_spatial(inputs[0])
         return super().output(inputs)
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return [None] * y.spatial_rank
 
 

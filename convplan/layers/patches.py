@@ -5,7 +5,14 @@ from collections.abc import Sequence
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Shape, Window
-from convplan.layers.base import Reading, Reads, axis_position, kind, need_divisible, need_spatial
+from convplan.layers.base import (
+    Dependence,
+    Reads,
+    axis_position,
+    kind,
+    need_divisible,
+    need_spatial,
+)
 from convplan.layers.reshape import Movement
 from convplan.layers.sliding import Sliding, make_windows
 from convplan.text import dims
@@ -35,7 +42,7 @@ class Unfold(Sliding, Movement):
             return x.with_sample(Shape((channels, length), "CL"))
         return x.with_sample(Shape((length, channels), "LC"))
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return super().reach(inputs, y) if inputs[0].spatial_rank == 1 else Reads.UNKNOWN
 
 
@@ -88,7 +95,7 @@ class Fold(Sliding, Movement):
     def is_exact(self, inputs: Sequence[Shape]) -> bool:
         return True
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return Reads.UNKNOWN
 
     def explain(self, inputs: Sequence[Shape], y: Shape) -> list[str]:
@@ -115,5 +122,5 @@ class Frames(Movement):
             raise LayerError("empty-output", message, "size", "use a larger input")
         return Shape((*x.with_size(position, frames).dims, self.size), "")
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return Reads.MOVED

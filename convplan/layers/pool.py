@@ -7,8 +7,8 @@ from typing import ClassVar
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Reach, Shape, Window
 from convplan.layers.base import (
+    Dependence,
     Layer,
-    Reading,
     kind,
     need_spatial,
     per_axis,
@@ -103,7 +103,7 @@ class GlobalPool(Layer):
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return _pool_flops(self, inputs[0].size, y)
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return [None] * y.spatial_rank
 
 
@@ -125,7 +125,7 @@ class AdaptivePool(Layer):
         ]
         return _pool_flops(self, y.resized(rows).size, y)
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return list(map(_adaptive_reach, inputs[0].spatial, y.spatial))
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 from convplan.diagnostics import LayerError
 from convplan.geometry import Shape
 from convplan.layers.base import (
-    Reading,
+    Dependence,
     Reads,
     Weighted,
     Weights,
@@ -96,7 +96,7 @@ class Recurrent(Weighted):
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return self._unit_steps(inputs[0]) * (self.flops_per_unit + self.gates * len(self.biases))
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         # The widest field counts, and the last position has seen all the others.
         return Reads.EVERYTHING
 

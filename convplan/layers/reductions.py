@@ -6,8 +6,8 @@ from convplan.diagnostics import LayerError
 from convplan.dtypes import has_fractions
 from convplan.geometry import Dims, Shape
 from convplan.layers.base import (
+    Dependence,
     Layer,
-    Reading,
     Reads,
     across,
     acts_on_positions,
@@ -59,7 +59,7 @@ class Reduce(Layer):
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return _FLOPS_PER_INPUT.get(self.type, 1) * inputs[0].size
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         x = inputs[0]
         reduced = {x.layout[position] for position in self.positions(x)} if x.layout else set()
         if x.spatial_rank and reduced >= set(x.axes):
@@ -104,7 +104,7 @@ class Cumsum(Layer):
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return y.size
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return Reads.UNKNOWN if acts_on_positions(self.axis, y) else Reads.OWN_POSITION
 
 
@@ -137,7 +137,7 @@ class TopK(Layer):
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return inputs[0].size * self.k.bit_length()  # each value sinks through a heap of k
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return across(self.axis, inputs[0])
 
 
@@ -156,5 +156,5 @@ class Normalize(Layer):
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return 3 * y.size
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return across(self.axis, y)

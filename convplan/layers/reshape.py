@@ -9,9 +9,9 @@ from pydantic import BeforeValidator
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Reach, Shape, is_layout, larger, smaller
 from convplan.layers.base import (
+    Dependence,
     Layer,
     Pointwise,
-    Reading,
     Reads,
     Storage,
     across,
@@ -74,7 +74,7 @@ class Flatten(Identity):
         need_letters(inputs[0])
         return inputs[0].with_sample(Shape((inputs[0].sample.size,), "C"))
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return Reads.MOVED
 
     def spatial_sources(self, x: Shape, y: Shape) -> Sequence[int | None] | None:
@@ -136,7 +136,7 @@ class Reshape(Identity):
             return None
         return [None] * y.spatial_rank
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return Reads.OWN_POSITION if self.spatial_sources(inputs[0], y) is None else Reads.MOVED
 
 
@@ -211,7 +211,7 @@ class Permute(Movement):
         letters = [old for old, new in zip(was, y.sample.layout, strict=False) if new != "C"]
         return [None if letter == "C" else x.axes.index(letter) for letter in letters]
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return Reads.MOVED
 
 
@@ -248,7 +248,7 @@ class Slice(Movement):
             )
         return x.with_size(position, (stop - start - 1) // self.step + 1)
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         x = inputs[0]
         start, _ = self._bounds(x.dims[axis_position(self.axis, x)])
         return across(self.axis, x, Reach.shifted(start, self.step)) if x.layout else Reads.MOVED
@@ -288,7 +288,7 @@ class PixelShuffle(Movement):
         need_divisible(x.channels, "input channels", cell, "scale")
         return x.resized([n * self.scale for n in x.spatial], x.channels // cell)
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return [Reach(self.scale, 1, lambda _: range(1))] * y.spatial_rank
 
     def summary(self, inputs: Sequence[Shape]) -> str:
@@ -316,7 +316,7 @@ class PixelUnshuffle(Movement):
             [n // self.scale for n in x.spatial], x.channels * self.scale**x.spatial_rank
         )
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return [Reach(1, self.scale, lambda _: range(self.scale))] * y.spatial_rank
 
     def summary(self, inputs: Sequence[Shape]) -> str:

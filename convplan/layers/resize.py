@@ -8,8 +8,8 @@ from typing import Annotated, ClassVar
 from convplan.diagnostics import LayerError
 from convplan.geometry import Pair, Reach, Shape
 from convplan.layers.base import (
+    Dependence,
     Layer,
-    Reading,
     Reads,
     axis_positions,
     kind,
@@ -151,7 +151,7 @@ class Pad(Resize):
             need_fill(self.mode, self.margins(x, y), x, "mode")
         return y
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         if not y.spatial_rank:
             return Reads.MOVED
         margins = self.margins_by_position(inputs[0], y)
@@ -182,7 +182,7 @@ class Crop(Resize):
         margins = self.margins(inputs[0], self.output(inputs))
         return self.margin is not None or all(before == after for before, after in margins)
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return [Reach.shifted(before) for before, _ in self.margins(inputs[0], y)]
 
 
@@ -228,7 +228,7 @@ class Upsample(Resize):
             taps *= _TAPS[self.mode] * widening
         return (2 * taps - 1) * y.size
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         x = inputs[0]
         if self.mode == "cubic" or self.antialias:
             return Reads.UNKNOWN

@@ -7,8 +7,8 @@ from typing import Any
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Pair, Shape, Window
 from convplan.layers.base import (
+    Dependence,
     Layer,
-    Reading,
     need_spatial,
     per_axis,
 )
@@ -127,7 +127,7 @@ class Sliding(Layer):
     def is_exact(self, inputs: Sequence[Shape]) -> bool:
         return not any(rows > 0 for rows in self.unread(inputs[0]))
 
-    def reach(self, inputs: Sequence[Shape], y: Shape) -> Reading:
+    def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         x = inputs[0]
         return [w.reach(n) for w, n in zip(self.windows(x), x.spatial, strict=True)]
 

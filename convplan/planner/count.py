@@ -9,7 +9,7 @@ from convplan.graph.dtypes import assign_dtypes
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.layers import Layer
-from convplan.layers.base import Reading
+from convplan.layers.base import Dependence
 from convplan.planner.fields import FieldTracker, Seen
 from convplan.planner.memory import live_bytes
 from convplan.planner.plan import Cost, FrozenDict, Plan, PlannedLayer, Totals, UnplannedLayer
@@ -63,7 +63,7 @@ class Tally:
         self.tracker = FieldTracker(self.inputs)
         self.sizes = {value: _bytes(value) for value in self.inputs}
         # Equal layers on equal shapes are counted once.
-        known: dict[object, tuple[Cost, Reading | None]] = {}
+        known: dict[object, tuple[Cost, Dependence | None]] = {}
         for node in graph.nodes:
             layer, y = node.layer, node.shape
             if layer is None or y is None:

@@ -18,7 +18,7 @@ from convplan.planner.evaluate import Evaluator
 from convplan.planner.expansion import Expansion, Frame, Request, Site, SkippedExpect
 from convplan.planner.faults import Faults, Poisoned
 from convplan.planner.inputs import changed_input, check_request, declared_input, declared_inputs
-from convplan.planner.names import Names
+from convplan.planner.names import NameResolver
 from convplan.planner.shapes import check_expect, check_rank, first_to_count_from_front
 from convplan.planner.sharing import share
 from convplan.spec.aliases import Kind
@@ -74,7 +74,7 @@ class _Walk:
         self.graph = Expansion(request)
         self.faults = Faults(self.graph)
         self.values = Evaluator(self.faults)
-        self.names = Names(self.faults)
+        self.names = NameResolver(self.faults)
         self.paths = self.graph.names
         self.network_vars: Vars = {}
         self.top = Frame("", {}, TOP_LEVEL)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from convplan.geometry import Dims, Shape
 from convplan.graph.nodes import Node, Value
-from convplan.layers.base import Layer, Reading, Reads
+from convplan.layers.base import Dependence, Layer, Reads
 from convplan.planner.receptive import View, merge
 
 _CUTTING = {"slice", "crop", "split", "gather", "frames"}
@@ -79,7 +79,7 @@ class FieldTracker:
         self.last = NOTHING
         """The last field, unless positions have since been mixed in a way that was not followed."""
 
-    def add(self, node: Node, layer: Layer, reading: Reading, y: Shape) -> Seen:
+    def add(self, node: Node, layer: Layer, reading: Dependence, y: Shape) -> Seen:
         """`reading` is what the layer's `reach` gives."""
         sources = [value for value in node.reads if value in self._seen]
         if not sources:
@@ -101,7 +101,7 @@ class FieldTracker:
         return seen
 
     def _after(
-        self, node: Node, layer: Layer, stated: Reading, sources: list[Value], y: Shape
+        self, node: Node, layer: Layer, stated: Dependence, sources: list[Value], y: Shape
     ) -> tuple[Seen, bool]:
         """What the output sees, and whether an earlier field can no longer be the total."""
         before = [self._seen[value] for value in sources]
@@ -122,7 +122,7 @@ class FieldTracker:
         is_mixed = _mixes_positions(reading, views, y) or _joins_distant_positions(node, before, y)
         return seen, lost_the_end or is_mixed
 
-    def _through(self, layer: Layer, reading: Reading, sources: list[Value], y: Shape) -> Views:
+    def _through(self, layer: Layer, reading: Dependence, sources: list[Value], y: Shape) -> Views:
         branches: dict[Value, list[tuple[View, Shape]]] = {}
         for value in sources:
             assert value.shape, "a layer that has a shape reads only tensors that have one"
@@ -148,8 +148,8 @@ def _rearranged(seen: Seen) -> Seen:
 
 
 def _certain_reading(
-    node: Node, stated: Reading, sources: list[Value], is_partial: bool
-) -> Reading:
+    node: Node, stated: Dependence, sources: list[Value], is_partial: bool
+) -> Dependence:
     """The layer's reading, or UNKNOWN where that would claim too much of this graph."""
     if node.borrowed and not set(sources).isdisjoint(node.borrowed.values()):
         return Reads.UNKNOWN  # its weights come from the input too
@@ -171,7 +171,7 @@ def _joins_distant_positions(node: Node, branches: list[Seen], y: Shape) -> bool
 
 
 def _view_after(
-    layer: Layer, reading: Reading, origin: Value, branches: list[tuple[View, Shape]], y: Shape
+    layer: Layer, reading: Dependence, origin: Value, branches: list[tuple[View, Shape]], y: Shape
 ) -> View:
     """What a layer's output sees of one input, given what each tensor that it reads sees of it."""
     view, x = branches[0]
@@ -208,7 +208,7 @@ def _stay_in_place(branches: Sequence[tuple[View, Shape]], y: Shape) -> bool:
     return bool(y.spatial_rank) and all(x.spatial_rank == y.spatial_rank for _, x in branches)
 
 
-def _mixes_positions(reading: Reading, views: Views, y: Shape) -> bool:
+def _mixes_positions(reading: Dependence, views: Views, y: Shape) -> bool:
     """True where the field has grown, or may have, so an earlier one is not the total."""
     if reading is Reads.UNKNOWN:
         return not all(view.is_whole for view in views.values())

@@ -15,7 +15,7 @@ MAX_NAME = 1000
 _MOST_COMPARED = 500  # recent names, in looking for the one that was meant
 
 
-class Names:
+class NameResolver:
     def __init__(self, faults: Faults) -> None:
         self.faults = faults
         self.paths = faults.graph.names

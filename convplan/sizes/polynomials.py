@@ -9,15 +9,15 @@ import math
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from convplan.sizes.stairs import Run, Split, Stairs, Unprovable
+from convplan.sizes.stairs import NeedsSplit, SizeRun, Stairs, Unprovable
 
 _MOST_TERMS = 200
 
 
-class Step(NamedTuple):
+class Floor(NamedTuple):
     """⌊(k + offset) / width⌋ along the searched axis. It is 0 at the start of the run."""
 
-    run: Run
+    run: SizeRun
     width: int
     offset: int
 
@@ -45,7 +45,7 @@ class Open:
         self.least = least  # None where no bound is known
 
 
-Variable = Step | Open
+Variable = Floor | Open
 Monomial = tuple[Variable, ...]
 Terms = dict[Monomial, int]
 """The coefficient of each product of variables, unless it is 0. The constant stands at ()."""
@@ -55,7 +55,7 @@ def _terms(size: object) -> Terms | None:
     if isinstance(size, Polynomial):
         return size.terms
     if isinstance(size, Stairs):
-        step = Step(size.run, size.width, size.offset)
+        step = Floor(size.run, size.width, size.offset)
         return {(step,): size.height, (): size.base} if size.base else {(step,): size.height}
     if isinstance(size, int):
         return {(): size} if size else {}
@@ -68,7 +68,7 @@ def _size(terms: Terms) -> Any:
     varying = [monomial for monomial in terms if monomial]
     if not varying:
         return constant
-    if len(varying) == len(varying[0]) == 1 and isinstance(step := varying[0][0], Step):
+    if len(varying) == len(varying[0]) == 1 and isinstance(step := varying[0][0], Floor):
         return Stairs(step.run, terms[varying[0]], constant, step.width, step.offset)
     if len(varying) > _MOST_TERMS:
         raise Unprovable
@@ -85,7 +85,7 @@ def _sum(first: Terms, second: Terms, sign: int = 1) -> Terms:
 
 
 def _order(variable: Variable) -> tuple[int, int, int]:
-    if isinstance(variable, Step):
+    if isinstance(variable, Floor):
         return 0, variable.width, variable.offset
     return 1, variable.name, 0
 
@@ -99,13 +99,13 @@ def _product(first: Terms, second: Terms) -> Terms:
     return {monomial: coefficient for monomial, coefficient in total.items() if coefficient}
 
 
-def _steps(terms: Terms) -> set[Step]:
-    return {variable for monomial in terms for variable in monomial if isinstance(variable, Step)}
+def _steps(terms: Terms) -> set[Floor]:
+    return {variable for monomial in terms for variable in monomial if isinstance(variable, Floor)}
 
 
 def _is_open(terms: Terms) -> bool:
     """True if the searched axis has no part in it."""
-    return not any(monomial and isinstance(monomial[0], Step) for monomial in terms)
+    return not any(monomial and isinstance(monomial[0], Floor) for monomial in terms)
 
 
 def _axes(terms: Terms) -> OpenAxes:
@@ -144,7 +144,7 @@ def _least(terms: Terms) -> int | None:
     for monomial, coefficient in terms.items():
         part: Terms = {(): coefficient}
         for variable in monomial:
-            start = 0 if isinstance(variable, Step) else variable.least
+            start = 0 if isinstance(variable, Floor) else variable.least
             if start is None:
                 return None
             part = _product(part, {(variable,): 1, (): start})
@@ -172,10 +172,10 @@ class _Factored(NamedTuple):
 
 
 def _factored(terms: Terms) -> _Factored:
-    """Take the searched axis out of a mixed size. Raises Split or Unprovable where it can't be."""
+    """Take the searched axis out of a mixed size, or raise NeedsSplit or Unprovable."""
     by_open_part: dict[Monomial, Terms] = {}
     for monomial, coefficient in terms.items():
-        steps = tuple(variable for variable in monomial if isinstance(variable, Step))
+        steps = tuple(variable for variable in monomial if isinstance(variable, Floor))
         by_open_part.setdefault(monomial[len(steps) :], {})[steps] = coefficient
     alone = by_open_part.pop((), {})
     parts = list(by_open_part.values())
@@ -196,9 +196,9 @@ def _factored(terms: Terms) -> _Factored:
                 open={monomial: multiple // scale for monomial, multiple in pairs if multiple},
                 rest=rest.get((), 0),
             )
-    # Steps of different widths may turn out alike once each takes every so-many-th size.
+    # Floors of different widths may turn out alike once each takes every so-many-th size.
     width = math.lcm(*(step.width for step in _steps(terms)))
-    raise Split(width) if width > 1 else Unprovable
+    raise NeedsSplit(width) if width > 1 else Unprovable
 
 
 def _is_zero(terms: Terms) -> bool:
@@ -254,7 +254,7 @@ def exact_quotient(dividend: object, divisor: object) -> Any:
     if _is_open(top) and _is_open(bottom):
         return _derived("//", dividend, divisor)
     width = math.lcm(*(step.width for step in _steps(top) | _steps(bottom)))
-    raise Split(width) if width > 1 else Unprovable
+    raise NeedsSplit(width) if width > 1 else Unprovable
 
 
 def _divided(top: Terms, bottom: Terms) -> Terms | None:

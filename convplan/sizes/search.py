@@ -13,7 +13,7 @@ from convplan.planner.expansion import Request
 from convplan.sizes.formula import output_formula
 from convplan.sizes.polynomials import OpenAxes
 from convplan.sizes.sets import SizeSet
-from convplan.sizes.stairs import ENDLESS, Run, Split, Stairs, Unprovable
+from convplan.sizes.stairs import ENDLESS, NeedsSplit, SizeRun, Stairs, Unprovable
 from convplan.sizes.trial import Demands, Inputs, try_shapes
 
 _LONGEST_PERIOD = 65_536
@@ -72,12 +72,12 @@ class _Proof:
         pending = [(1, 1)]
         while pending:
             first, period = pending.pop()
-            run = Run()
+            run = SizeRun()
             later = OpenAxes(len(self.inputs.axes) - len(fixed) - 1)
             sizes: list[Any] = [*fixed, Stairs(run, period, first), *later.sizes]
             try:
                 shapes, failed = try_shapes(self.graph, self.inputs.at(sizes), self.demands)
-            except Split as split:
+            except NeedsSplit as split:
                 self._spend(len(self.graph.nodes), period * split.factor)
                 pending += [
                     (first + period * j, period * split.factor) for j in range(split.factor)

@@ -13,7 +13,7 @@ from typing import Any
 ENDLESS = 2**62
 
 
-class Split(Exception):
+class NeedsSplit(Exception):
     """The pass can go on only if it takes every `factor`-th size by itself."""
 
     def __init__(self, factor: int) -> None:
@@ -24,7 +24,7 @@ class Unprovable(Exception):
     """The arithmetic is beyond these sizes; only trying each size will do."""
 
 
-class Run:
+class SizeRun:
     """The values of k for which a pass holds, from 0 up to `length`."""
 
     def __init__(self) -> None:
@@ -40,7 +40,9 @@ class Stairs:
 
     __slots__ = ("base", "height", "offset", "run", "width")
 
-    def __init__(self, run: Run, height: int, base: int, width: int = 1, offset: int = 0) -> None:
+    def __init__(
+        self, run: SizeRun, height: int, base: int, width: int = 1, offset: int = 0
+    ) -> None:
         self.run = run
         self.height = height
         self.base = base + height * (offset // width)
@@ -68,7 +70,7 @@ class Stairs:
         if not isinstance(other, Stairs):
             return NotImplemented
         if not self._in_step(other):
-            raise Split(math.lcm(self.width, other.width))
+            raise NeedsSplit(math.lcm(self.width, other.width))
         return self._with(self.height + other.height, self.base + other.base)
 
     __radd__ = __add__
@@ -101,7 +103,7 @@ class Stairs:
         if self.height % divisor == 0:
             return self._with(self.height // divisor, self.base // divisor)
         if self.height < 0 or divisor % self.height:
-            raise Split(self.width * divisor // math.gcd(self.height, divisor))
+            raise NeedsSplit(self.width * divisor // math.gcd(self.height, divisor))
         # Nested floors collapse into one.
         offset = self.offset + self.width * (self.base // self.height)
         return Stairs(self.run, 1, 0, self.width * (divisor // self.height), offset)
@@ -126,7 +128,7 @@ class Stairs:
         return self.base == 0
 
     def _never_below(self, other: "Stairs") -> bool:
-        """True if it is certain for every k from the stairs' bounds, which spares a Split."""
+        """True if it is certain for every k from the stairs' bounds, which spares a split."""
         return (
             self.height > 0 < other.height
             and self.height * other.width >= other.height * self.width

@@ -18,7 +18,7 @@ class Demands(NamedTuple):
     same_size: bool = False
 
 
-class Axis(NamedTuple):
+class SearchAxis(NamedTuple):
     """A size to search for."""
 
     label: str
@@ -38,7 +38,9 @@ class Inputs:
                 places.setdefault((letter, size, "" if linked else name), []).append((name, index))
         letters = [letter for letter, _, _ in places]
         self.axes = [
-            Axis(letter if letters.count(letter) == 1 else f"{at[0][0]}.{letter}", size, tuple(at))
+            SearchAxis(
+                letter if letters.count(letter) == 1 else f"{at[0][0]}.{letter}", size, tuple(at)
+            )
             for (letter, size, _), at in places.items()
         ]
 

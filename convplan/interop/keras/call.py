@@ -32,14 +32,14 @@ class Unsupported(Exception):
     """No kind expresses the layer. The message, if any, says which of its settings."""
 
 
-class Policy(NamedTuple):
+class DtypePolicy(NamedTuple):
     """Keras's dtype policy: the type of a layer's weights, and the type that it computes in."""
 
     weights: str
     compute: str
 
 
-def policy_of(config: Config) -> Policy | None:
+def policy_of(config: Config) -> DtypePolicy | None:
     """None where the config names no policy of floating-point numbers."""
     name = config.get("dtype")
     if isinstance(name, dict):
@@ -47,12 +47,12 @@ def policy_of(config: Config) -> Policy | None:
     if not isinstance(name, str) or name.removeprefix("mixed_") not in FLOATS:
         return None
     if name.startswith("mixed_"):
-        return Policy(weights="float32", compute=name.removeprefix("mixed_"))
-    return Policy(weights=name, compute=name)
+        return DtypePolicy(weights="float32", compute=name.removeprefix("mixed_"))
+    return DtypePolicy(weights=name, compute=name)
 
 
 @dataclass
-class Reading:
+class ModelState:
     """What all the calls of one model share."""
 
     builder: Translator
@@ -70,13 +70,13 @@ class Reading:
 
 @dataclass
 class Call:
-    reading: Reading
+    reading: ModelState
     name: str
     entry: Config
     args: list[Any]
     kwargs: Config
     inputs: list[Value]  # the tensors among the arguments
-    policy: Policy
+    policy: DtypePolicy
     training: bool = False  # the model asks for training's behaviour even at inference
     is_group: bool = False
 

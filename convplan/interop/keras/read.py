@@ -15,8 +15,8 @@ from convplan.interop.inputs import GivenInputs
 from convplan.interop.keras import live
 from convplan.interop.keras.call import (
     Call,
-    Policy,
-    Reading,
+    DtypePolicy,
+    ModelState,
     Unsupported,
     policy_of,
     rejected,
@@ -28,8 +28,8 @@ from convplan.interop.keras.read_inputs import KerasInput, model_inputs
 from convplan.interop.keras.wiring import (
     Declared,
     Key,
-    Reference,
-    Wiring,
+    ModelWiring,
+    TensorReference,
     built_shape,
     is_model,
     leaves,
@@ -41,7 +41,7 @@ from convplan.spec.source import MAX_NESTING
 from convplan.text import count, dims, quoted
 
 _WRONG_DATA = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
-_FLOAT32 = Policy(weights="float32", compute="float32")
+_FLOAT32 = DtypePolicy(weights="float32", compute="float32")
 
 
 def read_keras_file(path: str, given: GivenInputs) -> Graph:
@@ -140,11 +140,11 @@ class _Model:
         self.built_for: dict[Hashable, list[Dims]] = {}
         self.unsupported: dict[Key, str] = {}
         """The calls that no kind expresses, and why."""
-        self._wirings: dict[int, Wiring] = {}
+        self._wirings: dict[int, ModelWiring] = {}
 
-    def wiring(self, model: Config) -> Wiring:
+    def wiring(self, model: Config) -> ModelWiring:
         if id(model) not in self._wirings:
-            self._wirings[id(model)] = Wiring(model)
+            self._wirings[id(model)] = ModelWiring(model)
         return self._wirings[id(model)]
 
 
@@ -173,7 +173,7 @@ class _Walk:
         entry = model.entry
         self.builder = Translator(str(entry["config"].get("name") or ""), model.policy.weights)
         data_format = entry.get("image_data_format")
-        self.reading = Reading(
+        self.reading = ModelState(
             builder=self.builder,
             read=self.call,
             channels_first=model.channels_first,
@@ -190,14 +190,14 @@ class _Walk:
         wiring = self.model.wiring(model.entry)
         results = {(name, 0): {0: x} for name, x in zip(wiring.inputs, model.inputs, strict=True)}
 
-        def tensor(reference: Reference) -> Value:
+        def tensor(reference: TensorReference) -> Value:
             found = results[reference[:2]]
             if reference.tensor not in found and 0 in found and found[0].shape is None:
                 return found[0]  # a failed layer stands for all its results
             return found[reference.tensor]
 
         for (name, number), node in wiring.nodes.items():
-            args, kwargs = replaced([node.args, node.kwargs], Reference, tensor)
+            args, kwargs = replaced([node.args, node.kwargs], TensorReference, tensor)
             call = replace(
                 model, name=f"{model.name}.{name}" if model.name else name, entry=node.entry,
                 args=args, kwargs=kwargs, inputs=list(leaves([args, kwargs], Value)),

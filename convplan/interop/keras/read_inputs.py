@@ -10,7 +10,7 @@ from convplan.graph.nodes import Value
 from convplan.interop.inputs import GivenInputs, ModelInput
 from convplan.interop.keras.call import default_layout
 from convplan.interop.keras.config import Config, Malformed
-from convplan.interop.keras.wiring import Declared, Wiring, is_model
+from convplan.interop.keras.wiring import Declared, ModelWiring, is_model
 from convplan.interop.translator import Translator
 from convplan.spec.arguments import Sized
 from convplan.text import quoted
@@ -34,7 +34,7 @@ class KerasInput(NamedTuple):
 
 
 def model_inputs(
-    model: Config, wiring: Wiring, channels_first: bool, given: GivenInputs
+    model: Config, wiring: ModelWiring, channels_first: bool, given: GivenInputs
 ) -> list[KerasInput]:
     given.check_names(list(wiring.inputs))
     readers: dict[str, set[str]] = {}

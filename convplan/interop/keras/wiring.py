@@ -10,7 +10,7 @@ T = TypeVar("T")
 Key = tuple[str, int]
 
 
-class Reference(NamedTuple):
+class TensorReference(NamedTuple):
     layer: str
     node: int  # which call of the layer
     tensor: int  # which of that call's results
@@ -23,7 +23,7 @@ class Declared(NamedTuple):
     dtype: str | None
 
 
-class Node(NamedTuple):
+class RecordedCall(NamedTuple):
     """One call of a layer. Its arguments hold references in place of tensors."""
 
     entry: Config
@@ -31,8 +31,8 @@ class Node(NamedTuple):
     kwargs: Config
 
     @property
-    def sources(self) -> Iterator[Reference]:
-        return leaves([self.args, self.kwargs], Reference)
+    def sources(self) -> Iterator[TensorReference]:
+        return leaves([self.args, self.kwargs], TensorReference)
 
 
 def is_model(entry: Config) -> bool:
@@ -62,14 +62,14 @@ def replaced(value: Any, cls: type[T], change: Callable[[T], Any]) -> Any:
 
 
 def _with_references(value: Any) -> Any:
-    """A copy with a Reference for each of a reference's spellings."""
+    """A copy with a TensorReference for each of a reference's spellings."""
     match value:
         case {"class_name": "__keras_tensor__", "config": {"keras_history": history}}:
-            return Reference(*history)
+            return TensorReference(*history)
         case ["_CONSTANT_VALUE", -1, constant, *_]:
             return constant
         case [str(layer), int(node), int(tensor), *_]:
-            return Reference(layer, node, tensor)
+            return TensorReference(layer, node, tensor)
         case list():
             return [_with_references(item) for item in value]
         case dict():
@@ -77,11 +77,11 @@ def _with_references(value: Any) -> Any:
     return value
 
 
-def _references(value: Any) -> list[Reference]:
-    return list(leaves(_with_references(value), Reference))
+def _references(value: Any) -> list[TensorReference]:
+    return list(leaves(_with_references(value), TensorReference))
 
 
-def _node(entry: Config, call: Any) -> Node:
+def _node(entry: Config, call: Any) -> RecordedCall:
     if isinstance(call, dict) and call.keys() == {"args", "kwargs"}:
         args, kwargs = call["args"], call["kwargs"]
     else:
@@ -91,7 +91,7 @@ def _node(entry: Config, call: Any) -> Node:
             item = item[0] if isinstance(item, list) else next(iter(item.values()), None)
         args = [call[0] if isinstance(call, list) and len(call) == 1 else call]
         kwargs = item[3] if item[3:] else {}
-    return Node(entry, *_with_references([args, kwargs]))
+    return RecordedCall(entry, *_with_references([args, kwargs]))
 
 
 def _declared_input(config: Config) -> Declared:
@@ -105,26 +105,26 @@ def built_shape(entry: Config) -> Any:
     return (entry.get("build_config") or {}).get("input_shape")
 
 
-def _recorded(value: Any) -> Iterator[tuple[Reference, Declared]]:
+def _recorded(value: Any) -> Iterator[tuple[TensorReference, Declared]]:
     """The tensors among a call's arguments, whose shapes Keras 3 writes down."""
     match value:
         case {"class_name": "__keras_tensor__", "config": dict(config)}:
             declared = Declared(config.get("shape"), config.get("dtype"))
-            yield Reference(*config["keras_history"]), declared
+            yield TensorReference(*config["keras_history"]), declared
         case list() | dict():
             for item in value if isinstance(value, list) else value.values():
                 yield from _recorded(item)
 
 
-class Wiring:
+class ModelWiring:
     """A model's inputs with their shapes, its calls in an order that works, and its outputs."""
 
     def __init__(self, model: Config) -> None:
         self.inputs: dict[str, Declared] = {}
         self.recorded: dict[Key, dict[int, Declared]] = {}
         """For each call, those of its results whose shapes the config holds."""
-        self.nodes: dict[Key, Node] = {}
-        self.outputs: list[Reference] = []
+        self.nodes: dict[Key, RecordedCall] = {}
+        self.outputs: list[TensorReference] = []
         if "input_layers" in model["config"]:
             self._graph(model["config"])
         else:
@@ -140,20 +140,20 @@ class Wiring:
         declared = Declared(model["config"].get("build_input_shape") or built_shape(model), None)
         if layers and is_model(layers[0]):
             if not declared.shape:
-                declared = next(iter(Wiring(layers[0]).inputs.values()))
+                declared = next(iter(ModelWiring(layers[0]).inputs.values()))
         elif layers:
             if (own := _declared_input(layers[0]["config"])).shape:
                 declared = own
             if layers[0]["class_name"] == "InputLayer":
                 name, layers = layers[0]["config"].get("name", name), layers[1:]
         self.inputs[name] = declared
-        last = Reference(name, 0, 0)
+        last = TensorReference(name, 0, 0)
         for number, entry in enumerate(layers, 1):
             if shape := built_shape(entry):
                 self.recorded[last[:2]] = {0: Declared(shape, None)}
             key = entry["config"].get("name", ""), number
-            self.nodes[key] = Node(entry, [last], {})
-            last = Reference(*key, 0)
+            self.nodes[key] = RecordedCall(entry, [last], {})
+            last = TensorReference(*key, 0)
         self.outputs = [last]
 
     def _graph(self, config: Config) -> None:
@@ -189,7 +189,7 @@ class Wiring:
             }
         )
 
-    def _sort(self, nodes: dict[Key, Node]) -> None:
+    def _sort(self, nodes: dict[Key, RecordedCall]) -> None:
         """Depth first from the outputs, which keeps each branch together."""
         done, opened = {(name, 0) for name in self.inputs}, set()
         stack = [reference[:2] for reference in reversed(self.outputs)]

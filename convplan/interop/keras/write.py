@@ -13,7 +13,7 @@ from convplan.interop.keras.write_functions import dtype_name
 from convplan.interop.keras.write_helpers import HELPERS
 from convplan.interop.keras.write_layers import Part
 from convplan.interop.lowering import Inexpressible, Lowered, Refused
-from convplan.interop.naming import Names, identifier
+from convplan.interop.naming import identifier
 from convplan.interop.source import (
     INDENT,
     WIDTH,
@@ -30,6 +30,7 @@ from convplan.layers.attention import Attention
 from convplan.layers.recurrent import Recurrent
 from convplan.planner.expansion import Expansion
 from convplan.planner.plan import Plan
+from convplan.unique_names import UniqueNames
 
 _FROM = "from keras import "
 _IMPORTS = ({"keras": "import ", "np": "import numpy as ", "layers": _FROM, "ops": _FROM},)
@@ -112,7 +113,7 @@ def write_keras(plan: Plan) -> str:
     return source.module(network, False, _IMPORTS, HELPERS, ["\n".join(text)])
 
 
-class _LayerNames(Names):
+class _LayerNames(UniqueNames):
     """The operations that we write name themselves, and a model's names must be unique."""
 
     def __init__(self, calls: Iterable[Call]) -> None:
@@ -218,7 +219,7 @@ def _result_names(step: _Step, names: _LayerNames) -> dict[Hashable, str]:
 
 
 def _statements(
-    steps: Sequence[_Step], variables: Mapping[Hashable, str], names: Names
+    steps: Sequence[_Step], variables: Mapping[Hashable, str], names: UniqueNames
 ) -> Iterator[str]:
     uses = Counter(step.owner for step in steps if step.owner)
     shared: dict[Node | None, str] = {}

@@ -9,7 +9,7 @@ from convplan.dtypes import has_fractions
 from convplan.geometry import Shape
 from convplan.graph.nodes import Node
 from convplan.interop import lowering
-from convplan.interop.source import Arg, Call, Operand, as_list, call
+from convplan.interop.source import Arg, Call, Placeholder, as_list, call
 from convplan.layers import (
     axes,
     functions,
@@ -25,7 +25,7 @@ from convplan.layers import (
 from convplan.layers.base import axis_position
 from convplan.rewrite.lower import shape_of
 
-_X = Operand(0)
+_X = Placeholder(0)
 _OPERATIONS = {
     "asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2", "remainder": "mod",
     "reduce_product": "prod",
@@ -43,7 +43,7 @@ def _operation(type: str) -> str:
 
 def function(node: Node, network: lowering.Lowered) -> Call:
     layer = node.layer
-    given: list[Any] = [Operand(number) for number in range(len(node.inputs))]
+    given: list[Any] = [Placeholder(number) for number in range(len(node.inputs))]
     match layer:
         case tensors.Held():
             return _stored(node, layer)
@@ -67,7 +67,7 @@ def function(node: Node, network: lowering.Lowered) -> Call:
     return _other(node, given)
 
 
-def _other(node: Node, given: Sequence[Operand]) -> Call:
+def _other(node: Node, given: Sequence[Placeholder]) -> Call:
     layer, x = node.layer, node.input_shapes[0]
     match layer:
         case functions.Cast():
@@ -156,7 +156,7 @@ def _indexed(position: int, x: Shape, index: str) -> Call:
     return call(f"{{}}[{before}{index}]", _X)
 
 
-def _movement(node: Node, given: Sequence[Operand]) -> Call:
+def _movement(node: Node, given: Sequence[Placeholder]) -> Call:
     layer, x, y = node.layer, node.input_shapes[0], shape_of(node.output)
     match layer:
         case reshape.Identity():
@@ -203,4 +203,4 @@ def _gather(layer: indexing.Gather, x: Shape) -> Call:
     if layer.index:
         rows = as_list(index % x.dims[position] for index in layer.index)
         return call("ops.take", _X, call("np.array", rows), Arg("axis", position))
-    return call("ops.take", _X, Operand(1), Arg("axis", position))
+    return call("ops.take", _X, Placeholder(1), Arg("axis", position))

@@ -10,7 +10,7 @@ from convplan.geometry import Pair, Shape, Window, one_or_all
 from convplan.graph.nodes import Node
 from convplan.interop import lowering
 from convplan.interop.keras.write_functions import function
-from convplan.interop.source import Arg, Call, Operand, call
+from convplan.interop.source import Arg, Call, Placeholder, call
 from convplan.layers import (
     Layer,
     activation,
@@ -225,25 +225,27 @@ def _activation(layer: activation.Activation, x: Shape) -> Call:
         case activation.Softmax(type="softmax"):
             return call("layers.Softmax", _axis(layer.axis, x))
         case activation.Softmax() if _axis(layer.axis, x).value != -1:
-            return call("ops.log_softmax", Operand(0), _axis(layer.axis, x))
+            return call("ops.log_softmax", Placeholder(0), _axis(layer.axis, x))
         case activation.Clip():
             low = -math.inf if layer.min is None else layer.min
-            return call("ops.clip", Operand(0), low, math.inf if layer.max is None else layer.max)
+            return call(
+                "ops.clip", Placeholder(0), low, math.inf if layer.max is None else layer.max
+            )
         case activation.LeakyRelu() if layer.slope < 0:  # which the layer refuses
-            return call("ops.leaky_relu", Operand(0), layer.slope)
+            return call("ops.leaky_relu", Placeholder(0), layer.slope)
         case activation.LeakyRelu():
             return call("layers.LeakyReLU", layer.slope)
         case activation.Elu():
             return call("layers.ELU", Arg("alpha", layer.alpha, 1))
         case activation.Gelu(approximate=True):
-            return call("ops.gelu", Operand(0), Arg("approximate", True))
+            return call("ops.gelu", Placeholder(0), Arg("approximate", True))
         case activation.Prelu():
             shared = {"one": x.spatial_rank + 1, "channel": x.spatial_rank, "value": 0}[
                 layer.slopes
             ]
             return call("layers.PReLU", Arg("shared_axes", tuple(range(1, shared + 1)), ()))
         case activation.Activation(type="abs"):
-            return call("ops.absolute", Operand(0))
+            return call("ops.absolute", Placeholder(0))
         case activation.Activation(type="relu"):
             return call("layers.ReLU")
     return call("layers.Activation", _BY_NAME[layer.type])
@@ -351,8 +353,8 @@ def _activated(layer: conv.Convolution) -> list[Part]:
 def _convolution_of_tensors(node: Node, layer: conv.Convolution) -> list[Part]:
     """A convolution that reads its weights, and so has no padding of its own."""
     x = node.input_shapes[0]
-    weights = {name: Operand(number) for number, name in enumerate(node.borrowed, 1)}
-    made = call("ops.conv", Operand(0), weights["kernel"], *_steps(layer, x))
+    weights = {name: Placeholder(number) for number, name in enumerate(node.borrowed, 1)}
+    made = call("ops.conv", Placeholder(0), weights["kernel"], *_steps(layer, x))
     cuts: list[Pair] = []
     if isinstance(layer, conv.ConvTranspose):
         if _is_beyond_keras(layer, x):

@@ -9,8 +9,8 @@ from onnx import GraphProto, TensorProto, helper, numpy_helper
 from convplan.geometry import Dims
 from convplan.graph.nodes import Node, Value
 from convplan.interop import lowering
-from convplan.interop.naming import Names
 from convplan.text import printable
+from convplan.unique_names import UniqueNames
 
 _TYPE_NAMES = {"float32": "FLOAT", "float64": "DOUBLE", "float8": "FLOAT8E4M3FN"}
 
@@ -34,7 +34,7 @@ class GraphWriter:
 
     def __init__(self, graph: GraphProto, network: lowering.Lowered) -> None:
         self.graph = graph
-        self.names = Names()
+        self.names = UniqueNames()
         self.tensors = {x: self.names.take(printable(x.name)) for x in network.graph.inputs}
         self.output_names = {}
         for name, y in network.outputs().items():

@@ -4,22 +4,23 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby
 
 from convplan.interop import lowering, source
-from convplan.interop.naming import Names, class_name
+from convplan.interop.naming import class_name
 from convplan.interop.source import INDENT, REQUIRED, Arg, Assignment, Call, Code, bare, call, lines
 from convplan.interop.torch import write_layers
 from convplan.interop.torch.write_blocks import (
     BLOCK,
     MODULE_LIST,
     SEQUENTIAL,
-    Body,
+    ClassBody,
+    ClassStatement,
     Holder,
-    Step,
     network,
 )
-from convplan.interop.torch.write_classes import Template, templates
+from convplan.interop.torch.write_classes import ClassTemplate, templates
 from convplan.interop.torch.write_helpers import HELPERS
 from convplan.interop.torch.write_statements import BUFFER, statements
 from convplan.planner.plan import Plan
+from convplan.unique_names import UniqueNames
 
 TARGET = lowering.Target(
     channels_first=True,
@@ -38,9 +39,9 @@ _METHOD = INDENT * 2
 def write_torch(plan: Plan) -> str:
     lowered = lowering.lower(plan, TARGET)
     body, holders = network(lowered, lowering.write_each(lowered.layers(), statements))
-    names = Names([*HELPERS, "F"], separator="V")
+    names = UniqueNames([*HELPERS, "F"], separator="V")
     name = names.take(class_name(plan.name))
-    made: dict[Body, Call] = {}
+    made: dict[ClassBody, Call] = {}
     definitions = []
     for uses in _in_order(body):
         filled = {_filled(use, made): use for use in uses}
@@ -49,21 +50,21 @@ def write_torch(plan: Plan) -> str:
             definitions.append(_class(title, template))
             for number, use in enumerate(served):
                 made[filled[use]] = Call(title, tuple(template.arguments(number)))
-    definitions.append(_class(name, Template(_filled(body, made)), list(_ties(holders))))
+    definitions.append(_class(name, ClassTemplate(_filled(body, made)), list(_ties(holders))))
     definitions.append(f"def build():\n{INDENT}return {name}()")
     return source.module(lowered, True, _IMPORTS, HELPERS, definitions)
 
 
-def _inner(body: Body) -> list[Body]:
+def _inner(body: ClassBody) -> list[ClassBody]:
     arguments = (arg.value for step in body.steps for arg in step.call.leaves())
-    return [value for value in arguments if isinstance(value, Body)]
+    return [value for value in arguments if isinstance(value, ClassBody)]
 
 
-def _in_order(root: Body) -> Iterator[list[Body]]:
+def _in_order(root: ClassBody) -> Iterator[list[ClassBody]]:
     """The distinct uses of each block, after those of the blocks that it uses."""
-    waiting: dict[Body, list[Body]] = {}
+    waiting: dict[ClassBody, list[ClassBody]] = {}
 
-    def collect(body: Body) -> None:
+    def collect(body: ClassBody) -> None:
         for use in _inner(body):
             if use not in waiting:
                 collect(use)
@@ -71,7 +72,7 @@ def _in_order(root: Body) -> Iterator[list[Body]]:
 
     collect(root)
     while waiting:
-        ready: dict[str, list[Body]] = {}
+        ready: dict[str, list[ClassBody]] = {}
         held_up = set()
         for use, inner in waiting.items():
             if any(one in waiting for one in inner):
@@ -85,7 +86,7 @@ def _in_order(root: Body) -> Iterator[list[Body]]:
                 del waiting[use]
 
 
-def _filled(body: Body, made: dict[Body, Call]) -> Body:
+def _filled(body: ClassBody, made: dict[ClassBody, Call]) -> ClassBody:
     """The body with a constructor's call for each block in it."""
 
     def fill(node: Call) -> Call:
@@ -117,7 +118,7 @@ def _ties(holders: Sequence[Holder]) -> Iterator[str]:
             yield f"{_METHOD}self{holder.path}{tail} = self{owner.path}{tail}"
 
 
-def _class(name: str, template: Template, ties: Sequence[str] = ()) -> str:
+def _class(name: str, template: ClassTemplate, ties: Sequence[str] = ()) -> str:
     parameters = (
         Code(p.name) if p.default is REQUIRED else Arg(p.name, p.default)
         for p in template.parameters
@@ -136,12 +137,12 @@ def _class(name: str, template: Template, ties: Sequence[str] = ()) -> str:
     return "\n".join(text)
 
 
-def _is_switched(template: Template, step: Step) -> bool:
+def _is_switched(template: ClassTemplate, step: ClassStatement) -> bool:
     """Whether `forward` must ask the flag. A module of one input can be an Identity instead."""
     return step.name in template.flags and (step.call.is_function or len(step.operands) > 1)
 
 
-def _attributes(template: Template) -> Iterator[str]:
+def _attributes(template: ClassTemplate) -> Iterator[str]:
     steps = template.body.steps
     flags = [template.flags[step.name] for step in steps if _is_switched(template, step)]
     for name in dict.fromkeys([*template.kept, *flags]):
@@ -160,7 +161,7 @@ def _attributes(template: Template) -> Iterator[str]:
         yield from lines(f"{indent}self.{step.name} = ", step.call)
 
 
-def _forward(template: Template) -> Iterator[str]:
+def _forward(template: ClassTemplate) -> Iterator[str]:
     body = template.body
     steps = [step for step in body.steps if step.runs]
     given: dict[Hashable, str] = {name: name for name in body.inputs}

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 
 from convplan.graph.nodes import Group, Node, Value
 from convplan.interop.lowering import Lowered
-from convplan.interop.naming import Names, identifier
-from convplan.interop.source import Arg, Call, Code, Operand, as_list, bare, call
+from convplan.interop.naming import identifier
+from convplan.interop.source import Arg, Call, Code, Placeholder, as_list, bare, call
 from convplan.interop.torch.write_statements import Statement
 from convplan.rewrite.lower import shape_of
+from convplan.unique_names import UniqueNames
 
 SEQUENTIAL = "nn.Sequential"
 MODULE_LIST = "nn.ModuleList"
 BLOCK = "{} "
-"""The head of a call whose one argument is a Body, until that has a class."""
+"""The head of a call whose one argument is a ClassBody, until that has a class."""
 
 RESERVED = """
     self super x out torch nn F functools without with_single_bias by_direction side_by_side
@@ -32,7 +33,7 @@ RESERVED = """
 """What the generated code itself uses, and the attributes of nn.Module."""
 
 
-class Step(NamedTuple):
+class ClassStatement(NamedTuple):
     """A statement in a class. Its name is that of its module, and its tensors have local names."""
 
     name: str
@@ -49,12 +50,12 @@ class Step(NamedTuple):
         return bool(self.operands) and len(self.results) == 1 and not self.unpacking
 
 
-class Body(NamedTuple):
+class ClassBody(NamedTuple):
     """One use of a block, or the network. Uses that need the same code are equal."""
 
     block: str
     inputs: tuple[str, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[ClassStatement, ...]
     outputs: tuple[str, ...]
     channels: tuple[int, int] = (0, 0)  # of its first input and of its first output
 
@@ -93,7 +94,7 @@ def _under(prefix: str, holders: Sequence[Holder]) -> list[Holder]:
 
 def network(
     lowered: Lowered, statements: Mapping[Node, Sequence[Statement]]
-) -> tuple[Body, list[Holder]]:
+) -> tuple[ClassBody, list[Holder]]:
     inputs, outputs = lowered.graph.inputs, list(lowered.outputs().values())
     items = list(_Tree(statements, outputs).items(list(statements), 0, ""))
     return _body("", {x: identifier(x.name) for x in inputs}, items, outputs)
@@ -183,7 +184,7 @@ def _channels(tensors: Sequence[Hashable]) -> int:
     return shape_of(first).channels if isinstance(first, Value) else 0
 
 
-def _result_names(name: str, results: Sequence[Hashable], names: Names) -> list[str]:
+def _result_names(name: str, results: Sequence[Hashable], names: UniqueNames) -> list[str]:
     """A single result is called as its step is, and several by their own last names too."""
     if len(results) == 1:
         return [name]
@@ -196,8 +197,8 @@ def _result_names(name: str, results: Sequence[Hashable], names: Names) -> list[
 
 def _body(
     block: str, inputs: Mapping[Any, str], items: Sequence[_Item], outputs: Sequence[Hashable]
-) -> tuple[Body, list[Holder]]:
-    names = Names(RESERVED)
+) -> tuple[ClassBody, list[Holder]]:
+    names = UniqueNames(RESERVED)
     local = {
         tensor: names.take(name) if len(inputs) > 1 else "x" for tensor, name in inputs.items()
     }
@@ -209,7 +210,7 @@ def _body(
         if made.head == MODULE_LIST:
             last_list = name
         if item.member is not None:
-            given = map(Operand, range(len(statement.operands)))
+            given = map(Placeholder, range(len(statement.operands)))
             made = call(f"self.{last_list}[{item.member}]", *given)
         elif (owners, made) in modules:  # the same weights in the same module: that module again
             made = Call(f"self.{modules[owners, made]}{{}}", (bare("", Code()),))
@@ -220,7 +221,7 @@ def _body(
         results = _result_names(name, statement.results, names)
         local.update(zip(statement.results, results, strict=True))
         steps.append(
-            Step(
+            ClassStatement(
                 name=name,
                 call=made,
                 operands=tuple(local[tensor] for tensor in statement.operands),
@@ -231,4 +232,4 @@ def _body(
             )
         )
     taken, returned = (tuple(local[tensor] for tensor in group) for group in (inputs, outputs))
-    return Body(block, taken, tuple(steps), returned), holders
+    return ClassBody(block, taken, tuple(steps), returned), holders

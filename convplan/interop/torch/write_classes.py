@@ -7,10 +7,10 @@ import re
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from convplan.interop.naming import Names
 from convplan.interop.source import REQUIRED, Arg, Call, Code, bare, call
-from convplan.interop.torch.write_blocks import RESERVED, Body, Step
+from convplan.interop.torch.write_blocks import RESERVED, ClassBody, ClassStatement
 from convplan.interop.torch.write_layers import FACTORY
+from convplan.unique_names import UniqueNames
 
 _CHANNELS = ("channels", "groups", "start", "stop")
 _IDENTITY = call(FACTORY, bare("activation", Code("nn.Identity")))
@@ -28,10 +28,10 @@ class Parameter(NamedTuple):
     default: Any
 
 
-class Template(NamedTuple):
+class ClassTemplate(NamedTuple):
     """A class. Its steps' calls mention its parameters."""
 
-    body: Body
+    body: ClassBody
     parameters: Sequence[Parameter] = ()
     flags: dict[str, str] = {}  # noqa: RUF012  # by the name of the step that each switches on
     kept: Sequence[str] = ()  # the parameters that `forward` needs
@@ -48,7 +48,7 @@ def _skeleton(made: Call) -> Call:
     return made.mapped(lambda arg: Arg(arg.key, None) if arg.key else arg)
 
 
-def _align(use: Body, full: Body) -> Calls | None:
+def _align(use: ClassBody, full: ClassBody) -> Calls | None:
     """Match a use with a class whose other steps pass their first operand through."""
     meant = {name: name for name in full.inputs}
     steps = iter(use.steps)
@@ -70,9 +70,9 @@ def _align(use: Body, full: Body) -> Calls | None:
     return calls if step is None and (use.inputs, use.outputs) == (full.inputs, outputs) else None
 
 
-def templates(uses: Sequence[Body]) -> Iterator[tuple[Template, list[Body]]]:
+def templates(uses: Sequence[ClassBody]) -> Iterator[tuple[ClassTemplate, list[ClassBody]]]:
     """As few classes as serve these uses of one block, each with its uses."""
-    families: list[dict[Body, Calls]] = []
+    families: list[dict[ClassBody, Calls]] = []
     for use in sorted(uses, key=lambda use: -len(use.steps)):
         for family in families[-_MOST_TRIED:]:
             if (calls := _align(use, next(iter(family)))) is not None:
@@ -85,15 +85,15 @@ def templates(uses: Sequence[Body]) -> Iterator[tuple[Template, list[Body]]]:
 
 
 class _Signature:
-    def __init__(self, uses: Sequence[Body]) -> None:
+    def __init__(self, uses: Sequence[ClassBody]) -> None:
         self.uses = uses
-        self.names = Names(
+        self.names = UniqueNames(
             [*RESERVED, *(name for s in uses[0].steps for name in (s.name, *s.results))]
         )
         self.parameters: list[Parameter] = []
         self.kept: dict[str, None] = {}
 
-    def template(self, calls: Sequence[Calls]) -> Template:
+    def template(self, calls: Sequence[Calls]) -> ClassTemplate:
         body = self.uses[0]
         columns = dict(zip(body.steps, zip(*calls, strict=True), strict=True))
         # The steps that all uses have come first: the others can mostly borrow their parameters.
@@ -108,9 +108,9 @@ class _Signature:
                 flags[step.name] = by_presence[present]
         self.parameters.sort(key=lambda p: (p.default is not REQUIRED, "channels" not in p.name))
         steps = tuple(step._replace(call=general[step]) for step in body.steps)
-        return Template(body._replace(steps=steps), self.parameters, flags, list(self.kept))
+        return ClassTemplate(body._replace(steps=steps), self.parameters, flags, list(self.kept))
 
-    def general(self, step: Step, column: Sequence[Call | None]) -> Call:
+    def general(self, step: ClassStatement, column: Sequence[Call | None]) -> Call:
         """The call that stands for those of all uses."""
         arguments = [made and made.leaves() for made in column]
 
@@ -159,7 +159,7 @@ class _Signature:
                 found = f"{name} // 2"
         return found
 
-    def new(self, step: Step, arg: Arg, values: tuple[Any, ...]) -> str:
+    def new(self, step: ClassStatement, arg: Arg, values: tuple[Any, ...]) -> str:
         name = arg.key
         if name.endswith("channels"):
             is_output = values == tuple(use.channels[1] for use in self.uses)

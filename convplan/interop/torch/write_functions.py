@@ -6,7 +6,7 @@ from typing import Any
 from convplan.geometry import Pair, Shape
 from convplan.graph.nodes import Node
 from convplan.interop import lowering
-from convplan.interop.source import Arg, Call, Code, Operand, as_list, bare, call
+from convplan.interop.source import Arg, Call, Code, Placeholder, as_list, bare, call
 from convplan.interop.torch.write_layers import upsample_args, window_args
 from convplan.layers import (
     attention,
@@ -25,7 +25,7 @@ from convplan.layers.base import as_tuple, axis_positions
 from convplan.rewrite.lower import shape_of
 from convplan.rewrite.lower_pads import margins
 
-_X = Operand(0)
+_X = Placeholder(0)
 _SIGNS = {
     "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//",
     "remainder": "%", "matmul": "@", "equal": "==", "not_equal": "!=", "less": "<",
@@ -42,7 +42,7 @@ _REDUCTIONS = {
 
 def function(node: Node) -> Call:
     layer = node.layer
-    given = [Operand(number) for number in range(len(node.inputs))]
+    given = [Placeholder(number) for number in range(len(node.inputs))]
     match layer:
         case conv.Convolution():
             return _convolution(node, layer)
@@ -61,7 +61,7 @@ def function(node: Node) -> Call:
     return _other(node, given)
 
 
-def _other(node: Node, given: Sequence[Operand]) -> Call:
+def _other(node: Node, given: Sequence[Placeholder]) -> Call:
     layer, x, y = node.layer, node.input_shapes[0], shape_of(node.output)
     match layer:
         case merge.Concat():
@@ -110,7 +110,7 @@ def _combined(type: str, given: Sequence[Any]) -> Call:
 
 def _binary(node: Node, layer: functions.Binary) -> Call:
     if layer.value is None:
-        return _combined(layer.type, [_X, Operand(1)])
+        return _combined(layer.type, [_X, Placeholder(1)])
     if layer.type.startswith("logical"):
         return _combined(layer.type, [_X, bare("value", bool(layer.value))])
     value = bare("value", lowering.number_for(node.inputs[0], layer.value))
@@ -128,7 +128,7 @@ def _reduction(layer: reductions.Reduce, x: Shape) -> Call:
         return call(method, _X, layer.axis, Arg("correction", layer.correction, 1), keep)
     if layer.type != "reduce_product":
         return call(method, _X, layer.axis, keep)
-    product: Call | Operand = _X
+    product: Call | Placeholder = _X
     for position in sorted(layer.positions(x), reverse=True):  # it takes one axis at a time
         product = call(method, product, position, keep)
     assert isinstance(product, Call)
@@ -139,14 +139,14 @@ def _gather(layer: indexing.Gather, inputs: Sequence[Shape]) -> Call:
     (position,) = axis_positions(layer.axis, inputs[0])
     if layer.elementwise:  # torch.gather takes no index from the end
         size = bare("size", inputs[0].dims[position])
-        return call(".gather", _X, position, call("{} % {}", Operand(1), size))
-    index: Any = Operand(1)
+        return call(".gather", _X, position, call("{} % {}", Placeholder(1), size))
+    index: Any = Placeholder(1)
     if layer.index is not None:
         index = as_list(layer.index) if isinstance(layer.index, tuple) else layer.index
     return call(f"{{}}[{':, ' * position}{{}}]", _X, index)
 
 
-def _movement(node: Node, given: Sequence[Operand]) -> Call:
+def _movement(node: Node, given: Sequence[Placeholder]) -> Call:
     layer = node.layer
     match layer:
         case axes.View():
@@ -156,7 +156,9 @@ def _movement(node: Node, given: Sequence[Operand]) -> Call:
         case axes.Expand():
             sizes = [bare("size", size) for size in layer.shape]
             for number, (position, size) in enumerate(lowering.followed_sizes(node), 1):
-                sizes[position] = bare("", call(f"{{}}.shape[{size.operands[1]}]", Operand(number)))
+                sizes[position] = bare(
+                    "", call(f"{{}}.shape[{size.operands[1]}]", Placeholder(number))
+                )
             return call(".expand", _X, *sizes)
         case axes.Tile():
             return call(".tile", _X, bare("times", layer.times))
@@ -204,9 +206,9 @@ def _split(layer: indexing.Split, x: Shape) -> Call:
 def _convolution(node: Node, layer: conv.Convolution) -> Call:
     """A convolution that reads its weights as tensors."""
     x = node.input_shapes[0]
-    weights: dict[str, Any] = {name: Operand(n) for n, name in enumerate(node.borrowed, 1)}
+    weights: dict[str, Any] = {name: Placeholder(n) for n, name in enumerate(node.borrowed, 1)}
     groups, head = layer.grouping(x)[1], f"F.conv{x.spatial_rank}d"
-    given: Call | Operand = _X
+    given: Call | Placeholder = _X
     keys = window_args(layer, x)[1:]
     if isinstance(layer, conv.ConvTranspose):
         head = f"F.conv_transpose{x.spatial_rank}d"

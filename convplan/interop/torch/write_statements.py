@@ -6,7 +6,7 @@ from typing import NamedTuple
 from convplan.dtypes import has_fractions
 from convplan.graph.nodes import Node
 from convplan.interop import lowering
-from convplan.interop.source import Arg, Call, Code, Operand, bare, call
+from convplan.interop.source import Arg, Call, Code, Placeholder, bare, call
 from convplan.interop.torch.write_functions import function
 from convplan.interop.torch.write_layers import module
 from convplan.layers.attention import Attention
@@ -37,8 +37,8 @@ def statements(node: Node) -> list[Statement]:
     if isinstance(layer, Recurrent):
         return _recurrent(node, layer, own)
     if isinstance(layer, Attention):
-        memory = Operand(len(operands) - 1)
-        arguments = call("", Operand(0), memory, memory, Arg("need_weights", False)).args
+        memory = Placeholder(len(operands) - 1)
+        arguments = call("", Placeholder(0), memory, memory, Arg("need_weights", False)).args
         return [own._replace(arguments=arguments, unpacking="{}, _")]
     return [own]
 
@@ -70,17 +70,17 @@ def _recurrent(node: Node, layer: Recurrent, own: Statement) -> list[Statement]:
     sequence, *states = node.outputs
     stacked = [(node, name) for name in layer.states]
     starts = [
-        call("by_direction", Operand(number), len(layer.directions))
+        call("by_direction", Placeholder(number), len(layer.directions))
         for number in range(1, len(own.operands))
     ]
     if len(starts) == 2:
         starts = [call("()", *starts)]
     own = own._replace(
         results=(sequence if layer.sequences else (node, "sequence"), *stacked),
-        arguments=call("", Operand(0), *starts).args,
+        arguments=call("", Placeholder(0), *starts).args,
         unpacking="{}, ({}, {})" if len(states) == 2 else "{}, {}",
     )
-    flat = call("side_by_side", Operand(0))
+    flat = call("side_by_side", Placeholder(0))
     others = [
         Statement(flat, (raw,), (state,), state.port)
         for raw, state in zip(stacked, states, strict=True)

@@ -7,7 +7,7 @@ from convplan.planner.plan import Plan
 from convplan.report import svg
 from convplan.report.diagram.boxes import COLOURS, Box, Scale
 from convplan.report.diagram.panel import LINE, SIZE, SMALL, Medium, Panel
-from convplan.report.diagram.steps import Step, insets, network_steps
+from convplan.report.diagram.steps import DiagramStep, insets, network_steps
 from convplan.report.incomplete import total_text
 from convplan.text import count, dims, printable
 from convplan.units import rounded
@@ -60,7 +60,7 @@ class Sheet:
         for words in textwrap.wrap(printable(text), letters, max_lines=4, placeholder="…"):
             self.line(words, SIZE, colour)
 
-    def panel(self, steps: Sequence[Step], scale: Scale) -> None:
+    def panel(self, steps: Sequence[DiagramStep], scale: Scale) -> None:
         panel = Panel(steps, scale, (_MARGIN, self.bottom), self.medium)
         first, *others = panel.strips
         # The first row stays with its heading.
@@ -96,13 +96,13 @@ class Sheet:
         self.bottom += 18
 
 
-def _colour_keys(steps: Sequence[Step]) -> Iterator[tuple[Box, str, str]]:
+def _colour_keys(steps: Sequence[DiagramStep]) -> Iterator[tuple[Box, str, str]]:
     families = {step.family for step in steps}
     for family in filter(families.__contains__, COLOURS):
         yield Box(12, 12), family, "norm, activation or other" if family == "other" else family
 
 
-def _form_keys(steps: Sequence[Step]) -> Iterator[tuple[Box, str, str]]:
+def _form_keys(steps: Sequence[DiagramStep]) -> Iterator[tuple[Box, str, str]]:
     """How to read the box and the shape of each layout."""
     for x in {step.shape.layout: step.shape for step in steps if step.shape}.values():
         if not x.layout:

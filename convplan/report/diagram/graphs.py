@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from convplan.planner.plan import Plan
 from convplan.report.diagram.boxes import COLOURS
-from convplan.report.diagram.steps import Step, network_steps
+from convplan.report.diagram.steps import DiagramStep, network_steps
 from convplan.report.fold import describe, with_class
 from convplan.report.svg import GREY, INK, RED
 from convplan.text import printable
@@ -13,7 +13,7 @@ from convplan.text import printable
 _DARK = ("dense or embedding", "block", "attention or product", "recurrent")
 
 
-def _lines(step: Step) -> list[str]:
+def _lines(step: DiagramStep) -> list[str]:
     name, what = step.name, " ".join(step.words)
     if step.row:
         name, what = with_class(name, step.row.class_name, step.row.type), describe(step.row)
@@ -21,14 +21,14 @@ def _lines(step: Step) -> list[str]:
     return [printable(line) for line in lines if line]
 
 
-def _paint(step: Step) -> tuple[str, str, str]:
+def _paint(step: DiagramStep) -> tuple[str, str, str]:
     """The colours of the fill, the outline and the text."""
     if step.failed:
         return COLOURS[step.family], RED, RED
     return COLOURS[step.family], INK, "#ffffff" if step.family in _DARK else "#000000"
 
 
-def _edges(steps: Sequence[Step], arrow: str) -> list[str]:
+def _edges(steps: Sequence[DiagramStep], arrow: str) -> list[str]:
     return [f"n{source} {arrow} n{n}" for n, step in enumerate(steps) for source in step.sources]
 
 

@@ -10,7 +10,7 @@ from itertools import count
 from typing import NamedTuple
 
 from convplan.diagnostics import CallError
-from convplan.report.diagram.steps import Step
+from convplan.report.diagram.steps import DiagramStep
 
 MAX_STEPS = 20_000
 MAX_LANES = 128
@@ -28,7 +28,7 @@ def too_large(what: str) -> CallError:
     )
 
 
-def _column_of_each(steps: Sequence[Step]) -> list[int]:
+def _column_of_each(steps: Sequence[DiagramStep]) -> list[int]:
     column: list[int] = []
     for step in steps:
         if step.sources:
@@ -49,7 +49,7 @@ def _column_of_each(steps: Sequence[Step]) -> list[int]:
     return column
 
 
-def place(steps: Sequence[Step]) -> Grid:
+def place(steps: Sequence[DiagramStep]) -> Grid:
     if len(steps) > MAX_STEPS:
         raise too_large(f"{len(steps):,} boxes, and {MAX_STEPS:,} are the most")
     column = _column_of_each(steps)

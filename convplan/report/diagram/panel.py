@@ -10,7 +10,7 @@ from typing import NamedTuple
 from convplan.report import svg
 from convplan.report.diagram.boxes import CROSSED_OUT, Box, Scale
 from convplan.report.diagram.layout import place, wrap
-from convplan.report.diagram.steps import Step
+from convplan.report.diagram.steps import DiagramStep
 
 SIZE, SMALL, LINE = 12, 11, 14
 TRACK = 8
@@ -44,7 +44,7 @@ class _Cell(NamedTuple):
     below: float
 
     @classmethod
-    def of(cls, step: Step, scale: Scale) -> "_Cell":
+    def of(cls, step: DiagramStep, scale: Scale) -> "_Cell":
         box = scale.box(step.shape) if step.shape and not step.failed else CROSSED_OUT
         words = [svg.shortened(word) for word in step.words]
         has_class = step.row is not None and step.row.class_name != ""
@@ -87,7 +87,9 @@ def _route(points: Sequence[Point]) -> str:
 class Panel:
     """A drawing of `steps` from the given corner. It ends at `right` and `bottom`."""
 
-    def __init__(self, steps: Sequence[Step], scale: Scale, corner: Point, medium: Medium) -> None:
+    def __init__(
+        self, steps: Sequence[DiagramStep], scale: Scale, corner: Point, medium: Medium
+    ) -> None:
         self.steps, self.grid = steps, place(steps)
         self.cells = [_Cell.of(step, scale) for step in steps]
         self.links = medium.links

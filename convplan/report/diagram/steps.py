@@ -39,7 +39,7 @@ _FAMILIES = {
 """By the module of `convplan.layers` that has the kind."""
 
 
-class Step(NamedTuple):
+class DiagramStep(NamedTuple):
     """An operation and the tensor that it gives. Other steps are named by their positions."""
 
     name: str
@@ -97,7 +97,7 @@ def _label(row: Row) -> tuple[list[str], str]:
     return [title, *lines], family_of(max(row.layers[:period], key=lambda layer: layer.macs))
 
 
-def _marked(step: Step, marks: Sequence[Mark]) -> Step:
+def _marked(step: DiagramStep, marks: Sequence[Mark]) -> DiagramStep:
     if not marks:
         return step
     if marks[0].severity == "error":
@@ -117,14 +117,14 @@ def _reads(row: Row) -> list[Value]:
     return [value for value in dict.fromkeys(reads) if value.producer not in inside]
 
 
-def _step(row: Row, positions: Mapping[str, int], within: Group | None) -> Step:
+def _step(row: Row, positions: Mapping[str, int], within: Group | None) -> DiagramStep:
     lines, family = _label(row)
     reads = _reads(row)
     if any(map(_is_weight, reads)) or any(layer.weights_from for layer in row.layers):
         lines.append("(shared)")
     name = name_within(row.name, within) if within else row.name
     like = None if row.group else row.layers[0].node.like
-    return Step(
+    return DiagramStep(
         name=row.name,
         caption=with_class(name, row.class_name, row.type),
         words=tuple(filter(None, lines)),
@@ -138,12 +138,12 @@ def _step(row: Row, positions: Mapping[str, int], within: Group | None) -> Step:
 
 def _connect(
     inputs: Sequence[Value], rows: Sequence[Row], marks: Marks, within: Group | None = None
-) -> tuple[list[Step], dict[str, int]]:
+) -> tuple[list[DiagramStep], dict[str, int]]:
     """The steps of the rows that are not open, and which step gives each tensor."""
     steps = []
     for x in inputs:
         caption = "" if within and len(inputs) == 1 else x.name
-        step = Step(name=x.name, caption=caption, words=(), family="input", shape=x.shape)
+        step = DiagramStep(name=x.name, caption=caption, words=(), family="input", shape=x.shape)
         steps.append(step if within else _marked(step, marks.within(x.name)))
     positions = {x.name: position for position, x in enumerate(inputs)}
     for row in rows:
@@ -155,7 +155,7 @@ def _connect(
     return steps, positions
 
 
-def _failed_steps(plan: Plan, marks: Marks, positions: Mapping[str, int]) -> Iterator[Step]:
+def _failed_steps(plan: Plan, marks: Marks, positions: Mapping[str, int]) -> Iterator[DiagramStep]:
     """A step for each layer without a shape, and each use of a block, that is itself at fault."""
     for gap in outline(plan, lambda row: isinstance(row, Gap)):
         if not isinstance(gap, Gap):
@@ -164,11 +164,11 @@ def _failed_steps(plan: Plan, marks: Marks, positions: Mapping[str, int]) -> Ite
             reads = (name for name in gap.layers[0].from_ if name in positions)
             sources = tuple(dict.fromkeys(positions[name] for name in reads))
             caption = with_class(gap.name, gap.class_name, gap.type)
-            step = Step(gap.name, caption, (gap.type,), "error", None, sources)
+            step = DiagramStep(gap.name, caption, (gap.type,), "error", None, sources)
             yield _marked(step, marks.own(gap.name))
 
 
-def network_steps(plan: Plan, depth: int | None) -> list[Step]:
+def network_steps(plan: Plan, depth: int | None) -> list[DiagramStep]:
     """The whole network. By default it is folded as the table is, but repeats stay closed."""
     levels = fitting_depth(plan) if depth is None else depth
     marks = Marks(plan)
@@ -209,7 +209,7 @@ def _fullest_use(rows: Sequence[Row]) -> tuple[Group, ...]:
     return max(sizes, key=sizes.__getitem__, default=())
 
 
-def _inside(plan: Plan, path: tuple[Group, ...]) -> list[Step]:
+def _inside(plan: Plan, path: tuple[Group, ...]) -> list[DiagramStep]:
     rows = open_rows(plan, lambda group, level: group in path)
     rows = [row for row in rows if not row.is_open and row.layers[0].parents[: len(path)] == path]
     inside = {layer.node for row in rows for layer in row.layers}
@@ -218,9 +218,9 @@ def _inside(plan: Plan, path: tuple[Group, ...]) -> list[Step]:
     return _connect(inputs, rows, Marks(plan), path[-1])[0]
 
 
-def insets(plan: Plan, steps: Sequence[Step]) -> dict[Group, list[Step]]:
+def insets(plan: Plan, steps: Sequence[DiagramStep]) -> dict[Group, list[DiagramStep]]:
     """One use of each kind of block whose label does not tell what is inside it."""
-    shown: dict[Group, list[Step]] = {}
+    shown: dict[Group, list[DiagramStep]] = {}
     waiting = list(steps)
     while len(shown) < MAX_INSETS:
         done = {group.type for group in shown}

@@ -3,7 +3,7 @@
 import contextlib
 import io
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from convplan.api.loading import Options, open_python_model
@@ -13,12 +13,17 @@ from convplan.api.python_files import Target, targets
 from convplan.diagnostics import CallError, Diagnostic, Fix, Related, SpecError
 from convplan.geometry import Dims
 from convplan.graph.code import NO_CALLS, Stack, Trace
+from convplan.graph.graph import Graph
 from convplan.lint.code.sources import Sources
 from convplan.lint.code.subject import Subject
+from convplan.planner.plan import Plan
 from convplan.spec.arguments import Sized
 
 _MOST_VERIFIED = 12
 """Each fix builds the model again. The findings past this many get theirs in a later round."""
+
+OnPlan = Callable[[Graph, Plan], None]
+"""Is given each model that is checked: the framework's operators one by one, and their plan."""
 
 
 def subject_of(model: ReadModel) -> Subject:
@@ -49,7 +54,12 @@ def subject_of(model: ReadModel) -> Subject:
 
 
 def check_python(
-    source: str, options: Options, *, with_fixes: bool, texts: Mapping[str, str] = {}
+    source: str,
+    options: Options,
+    *,
+    with_fixes: bool,
+    texts: Mapping[str, str] = {},
+    on_plan: OnPlan | None = None,
 ) -> Checked:
     """Check `file.py`, `file.py:NAME` or `package.module:NAME`, which runs that code.
 
@@ -57,7 +67,7 @@ def check_python(
     `texts` are run in place of the files at those paths.
     """
     chosen = targets(source, options, texts)
-    results = [check_target(target, texts) for target in chosen]
+    results = [check_target(target, texts, on_plan) for target in chosen]
     found = _merged(chosen, results)
     verifier = _Verifier(chosen, results, texts, _MOST_VERIFIED if with_fixes else 0)
     found = tuple(one._replace(fixes=verifier.holding(one)) for one in found)
@@ -65,7 +75,9 @@ def check_python(
     return Checked(found, replace(plan, diagnostics=found) if plan else None)
 
 
-def check_target(target: Target, texts: Mapping[str, str] = {}) -> Checked:
+def check_target(
+    target: Target, texts: Mapping[str, str] = {}, on_plan: OnPlan | None = None
+) -> Checked:
     """One model's findings and plan. The findings' fixes are not verified."""
     try:
         model = open_python_model(target.source, target.options, texts=texts)
@@ -76,6 +88,8 @@ def check_target(target: Target, texts: Mapping[str, str] = {}) -> Checked:
         if target.mark is None:
             raise
         raise CallError(f"{target.file}:{target.mark.line}: {error}") from error.__cause__
+    if on_plan and model.trace and checked.plan:
+        on_plan(model.trace.graph, checked.plan)
     if target.mark is None:
         return checked
     line = target.mark.line  # a limit that is broken has no other place

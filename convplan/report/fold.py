@@ -192,10 +192,15 @@ def with_class(name: str, class_name: str, type: str) -> str:
 
 
 def describe_results(row: Row) -> str:
-    """The shapes that a row gives: `8×4`, `3 of 8×4`, `8×4, 2×4` or `8×4 and 2 more`."""
-    shapes = [str(value.shape) for value in row.results]
-    if len(shapes) <= 1:
-        return str(row.output)
+    """The shapes that a row gives."""
+    return describe_shapes(row.results) if len(row.results) > 1 else str(row.output)
+
+
+def describe_shapes(values: Sequence[Value]) -> str:
+    """`8×4`, `3 of 8×4`, `8×4, 2×4` or `8×4 and 2 more`."""
+    shapes = [str(value.shape) for value in values]
+    if len(shapes) == 1:
+        return shapes[0]
     if len(set(shapes)) == 1:
         return f"{len(shapes):,} of {shapes[0]}"
     if len(shapes) == 2:

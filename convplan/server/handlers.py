@@ -21,7 +21,10 @@ _SESSION = Session(_SERVER)
 
 def serve() -> int:
     """Answer the editor until it leaves, and return the exit status that the protocol asks for."""
-    _SERVER.start_io(sys.stdin.buffer, sys.stdout.buffer)
+    try:
+        _SERVER.start_io(sys.stdin.buffer, sys.stdout.buffer)
+    finally:
+        _SESSION.stop_worker()
     return 0 if _SESSION.is_shut_down else 1
 
 
@@ -85,10 +88,11 @@ def _code_actions(params: types.CodeActionParams) -> list[types.CodeAction]:
 
 
 @_SERVER.feature(types.TEXT_DOCUMENT_INLAY_HINT)
-def _inlay_hints(params: types.InlayHintParams) -> list[types.InlayHint]:
+async def _inlay_hints(params: types.InlayHintParams) -> list[types.InlayHint]:
     file = _SESSION.files.at(params.text_document.uri)
     if file is None:
         return []
+    await _SESSION.hints_are_ready(file)
     start, end = file.text.offset(params.range.start), file.text.offset(params.range.end)
     return [
         types.InlayHint(

@@ -12,6 +12,9 @@ from pygls.workspace import PositionCodec
 from convplan.api.configuration import FILE_NAMES
 from convplan.server.files import Files, OpenFile, key_of, path_of
 from convplan.server.findings import Findings
+from convplan.server.runner import Runner
+from convplan.server.scripts import Scripts
+from convplan.server.settings import read_settings
 from convplan.server.shapes import Shown
 from convplan.server.specs import SpecFile
 from convplan.server.texts import Text
@@ -29,14 +32,30 @@ class Session:
         self._specs: dict[str, SpecFile] = {}
         self._waiting: dict[str, asyncio.TimerHandle] = {}
         self._slow: set[str] = set()
+        self._scripts: Scripts | None = None  # None unless the editor has turned Python on
 
     def begin(self, options: object) -> None:
+        """Take the editor's initialisation options."""
         self.files.codec = self.server.workspace.position_codec
+        settings = read_settings(options, self._warn)
+        if settings.python:
+            runner = Runner(settings.time_limit)
+            root = self.server.workspace.root_path
+            self._scripts = Scripts(self.files, runner, root, self._replace_with_hints)
+
+    def _warn(self, message: str) -> None:
+        params = types.ShowMessageParams(types.MessageType.Warning, f"convplan: {message}")
+        self.server.window_show_message(params)
 
     def shut_down(self) -> None:
         self.is_shut_down = True
         for timer in self._waiting.values():
             timer.cancel()
+        self.stop_worker()
+
+    def stop_worker(self) -> None:
+        if self._scripts:
+            self._scripts.stop()
 
     def watch_files(self) -> None:
         """Ask to hear of changes from outside the editor, such as those of a checkout."""
@@ -64,6 +83,8 @@ class Session:
         if file.is_toml:
             self._specs[file.key] = SpecFile(file, self.files)
             self._check_soon([file.key, *self._readers_of(file.key)])
+        elif file.is_python and self._scripts:
+            self._scripts.check_soon([file.key])
 
     def changed(self, uri: str, version: int, content: str) -> None:
         if file := self.files.at(uri):
@@ -76,10 +97,14 @@ class Session:
         if file and file.is_toml:
             self._check_soon([file.key])
         self.changed_on_disk(uri)
+        if file and self._scripts and (file.is_python or _is_configuration(file.path)):
+            # Only running a file would tell whether it imports this one.
+            own = [file.key] if file.is_python else []
+            self._scripts.check_soon([*own, *self._scripts.checked_files()])
 
     def changed_on_disk(self, uri: str) -> None:
         path = path_of(uri)
-        if PurePath(path).name in FILE_NAMES:
+        if _is_configuration(path):
             self._check_soon(self._specs)
         self._check_soon(self._readers_of(key_of(path)))
 
@@ -91,6 +116,8 @@ class Session:
         if timer := self._waiting.pop(file.key, None):
             timer.cancel()
         self._replace(spec.findings if spec else None, None)
+        if self._scripts:
+            self._scripts.forget(file.key)
         del self.files.open[file.key]
         self._check_soon(self._readers_of(file.key))  # its unsaved text no longer counts
 
@@ -98,10 +125,15 @@ class Session:
         file = self.files.at(uri)
         return self._specs.get(file.key) if file else None
 
+    async def hints_are_ready(self, file: OpenFile) -> None:
+        """An editor that can't be told of new hints gets its answer once they are there."""
+        if file.is_python and self._scripts and not self._takes_refreshes:
+            await self._scripts.finished()
+
     def shown(self, file: OpenFile) -> list[Shown]:
-        self._check_now()
         if file.key not in self._specs:
-            return []
+            return self._scripts.shown(file) if self._scripts else []
+        self._check_now()
         # A file of blocks has no shapes of its own, but those of an open spec that includes it.
         for key in (file.key, *self._readers_of(file.key)):
             if shown := self._specs[key].shown(file):
@@ -158,8 +190,14 @@ class Session:
         keys = [key for findings in (after, before) if findings for key in findings.by_file]
         self._publish(dict.fromkeys(keys))
 
+    def _replace_with_hints(self, before: Findings | None, after: Findings | None) -> None:
+        self._replace(before, after)
+        self._refresh_hints()
+
     def _all_findings(self) -> Iterator[Findings]:
-        return (spec.findings for spec in self._specs.values() if spec.findings)
+        yield from (spec.findings for spec in self._specs.values() if spec.findings)
+        if self._scripts:
+            yield from (result.findings for result in self._scripts.results.values())
 
     def _publish(self, keys: Iterable[str]) -> None:
         for key in list(keys):
@@ -177,3 +215,7 @@ class Session:
                     version=file.version if file else None,
                 )
             )
+
+
+def _is_configuration(path: str) -> bool:
+    return PurePath(path).name in FILE_NAMES

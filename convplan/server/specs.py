@@ -9,6 +9,7 @@ from convplan.api.configuration import is_excluded
 from convplan.api.planning import check
 from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.planner.plan import Plan
+from convplan.server import NOT_CHECKED
 from convplan.server.files import Files, OpenFile, key_of
 from convplan.server.findings import Findings
 from convplan.server.moves import moved
@@ -111,7 +112,7 @@ class SpecFile:
         except SpecError as error:
             return error.diagnostics
         except CallError as error:
-            return (Diagnostic("not-checked", str(error)),)
+            return (Diagnostic(NOT_CHECKED, str(error)),)
         if checked.plan:
             self._latest = _Planned(checked.plan, source, texts)
             if checked.plan.complete:

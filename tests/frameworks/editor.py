@@ -5,6 +5,7 @@ import re
 import sys
 from contextlib import asynccontextmanager
 
+import psutil
 from lsprotocol import types
 from pytest_lsp import ClientServerConfig, client_capabilities
 
@@ -17,19 +18,19 @@ CURSOR = "‸"
 
 
 @asynccontextmanager
-async def started(folder, encoding="utf-16", options=None, like="neovim"):
+async def started(folder, encoding="utf-16", options=None):
     client = await ClientServerConfig(server_command=COMMAND).start()
-    capabilities = client_capabilities(like)
+    capabilities = client_capabilities("neovim")
     capabilities.general = types.GeneralClientCapabilities(position_encodings=[encoding])
     editor = Editor(client, folder, encoding)
 
     @client.feature(types.CLIENT_REGISTER_CAPABILITY)
     def register(params):
-        editor.registered += params.registrations
+        pass
 
     @client.feature(types.WORKSPACE_INLAY_HINT_REFRESH)
     def refresh(params):
-        editor.refreshes += 1
+        pass
 
     await client.initialize_session(
         types.InitializeParams(
@@ -39,7 +40,7 @@ async def started(folder, encoding="utf-16", options=None, like="neovim"):
     try:
         yield editor
     finally:
-        if client._server.returncode is None:
+        if editor.is_running:
             await asyncio.wait_for(client.shutdown_session(), PATIENCE)
         await client.stop()
 
@@ -51,7 +52,14 @@ class Editor:
         self.client, self.folder = client, folder
         self.codec, self.unit = UNITS[encoding]
         self.texts, self.version = {}, 0
-        self.registered, self.refreshes = [], 0
+
+    @property
+    def process(self):
+        return psutil.Process(self.client._server.pid)
+
+    @property
+    def is_running(self):
+        return self.client._server.returncode is None
 
     def uri(self, name):
         return (self.folder / name).as_uri()

@@ -1,0 +1,131 @@
+"""Marked Python files in the editor: their turns with the worker, and what it found."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from convplan.api.configuration import is_excluded
+from convplan.api.marks import has_marks
+from convplan.diagnostics import Diagnostic
+from convplan.server import NOT_CHECKED
+from convplan.server.files import Files, OpenFile, key_of
+from convplan.server.findings import Findings
+from convplan.server.marked import Answer, LineShape
+from convplan.server.moves import moved
+from convplan.server.runner import NoAnswer, Runner
+from convplan.server.shapes import Shown
+from convplan.server.texts import Text
+from convplan.server.worker import Request
+
+
+class Result:
+    """What the last check of a file found, in it and in the modules that it imports."""
+
+    def __init__(self, file: OpenFile, answer: Answer, files: Files) -> None:
+        self._files = files
+        self._shapes: dict[str, list[LineShape]] = {}
+        for path, shapes in answer.shapes.items():
+            self._shapes.setdefault(key_of(path), []).extend(shapes)
+        self._texts = {key: files.saved_text(key) for key in {file.key, *self._shapes}}
+        self.findings = Findings(file.key, answer.findings, self._texts, files)
+
+    def shown(self, key: str) -> list[Shown]:
+        """The shapes in one file, at their places in its text as it is now."""
+        if key not in self._shapes:
+            return []
+        text = self._texts[key]
+        shown = [_placed(one, text) for one in self._shapes[key] if one.line <= text.last_line]
+        return moved(shown, text.lines, self._files.text(key).lines)
+
+
+def _placed(shape: LineShape, text: Text) -> Shown:
+    written, start = text.lines.line(shape.line), text.lines.offset(shape.line, 1)
+    end = start + len(written)
+    return Shown(
+        start=end - len(written.lstrip()),
+        end=end,
+        anchor=end,
+        label=shape.label,
+        details=shape.details,
+    )
+
+
+class Scripts:
+    """Checks files one after another, while the server goes on answering."""
+
+    def __init__(
+        self,
+        files: Files,
+        runner: Runner,
+        root: str | None,
+        replace: Callable[[Findings | None, Findings | None], None],
+    ) -> None:
+        """`replace` is told of a file's earlier findings, and of its new ones."""
+        self.results: dict[str, Result] = {}
+        self._runner = runner
+        self._files = files
+        self._root = root
+        self._replace = replace
+        self._waiting: dict[str, None] = {}
+        self._running: str | None = None
+        self._task: asyncio.Task[None] | None = None
+
+    def check_soon(self, keys: Iterable[str]) -> None:
+        self._waiting = dict.fromkeys([*keys, *self._waiting])
+        if self._running in self._waiting:
+            self._runner.hurry()
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._work())
+
+    def checked_files(self) -> list[str]:
+        """The open files that have been checked, or are being checked."""
+        return [*self.results, *([self._running] if self._running else [])]
+
+    def shown(self, file: OpenFile) -> list[Shown]:
+        """The shapes from the file's own marks, or else from an open file that imports it."""
+        for key in (file.key, *self.results):
+            if key in self.results and (shown := self.results[key].shown(file.key)):
+                return shown
+        return []
+
+    def forget(self, key: str) -> None:
+        if result := self.results.pop(key, None):
+            self._replace(result.findings, None)
+
+    async def finished(self) -> None:
+        if self._task:
+            await asyncio.wait([self._task])
+
+    def stop(self) -> None:
+        self._waiting.clear()
+        if self._task and not self._task.done():
+            self._task.cancel()
+        self._runner.stop()
+
+    async def _work(self) -> None:
+        while self._waiting:
+            key = self._running = next(iter(self._waiting))
+            del self._waiting[key]
+            file = self._files.open.get(key)
+            answer = await self._answer(file) if file else None
+            self._running = None
+            if file is None or answer is None:
+                self.forget(key)
+            elif key in self._files.open and key not in self._waiting:
+                before = self.results.get(key)
+                self.results[key] = Result(file, answer, self._files)
+                self._replace(before.findings if before else None, self.results[key].findings)
+
+    async def _answer(self, file: OpenFile) -> Answer | None:
+        """None for a file that has no mark or is excluded, of which nothing is run."""
+        path = Path(file.path)
+        if not has_marks(path) or is_excluded(path):
+            return None
+        folder = path.parent
+        if self._root and folder.is_relative_to(self._root):
+            folder = Path(self._root)
+        try:
+            return await self._runner.check(Request(path=file.path, folder=str(folder)))
+        except NoAnswer as reason:
+            found = Diagnostic(NOT_CHECKED, f"{path.name} {reason.what}", help=reason.help)
+            return Answer(findings=(found,), shapes={})

@@ -112,7 +112,7 @@ def _always_fixable(path, new_text):
 )
 def test_fixes_that_never_end_are_stopped(new_text, rounds, file):
     file.write_text("a")
-    fixed = fix_files(_always_fixable(str(file), new_text), Drafts(), unsafe=False, write=False)
+    fixed = fix_files(_always_fixable(str(file), new_text), Drafts(Drafts()), unsafe=False)
     assert len(fixed.applied) == rounds
 
 
@@ -122,5 +122,5 @@ def test_a_file_that_changed_meanwhile_is_left(file):
         return "b"
 
     with pytest.raises(convplan.CallError, match="changed while"):
-        fix_files(_always_fixable(str(file), meddle), Drafts(), unsafe=False, write=True)
+        fix_files(_always_fixable(str(file), meddle), Drafts(), unsafe=False)
     assert file.read_text() == "saved in an editor"

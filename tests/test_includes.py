@@ -182,3 +182,17 @@ def test_vars_and_blocks_may_have_the_names_of_the_new_keys():
 @pytest.mark.parametrize("text", [NET, BLOCKS])
 def test_the_schema_takes_both_files(text):
     jsonschema.validate(parse("", text).data, convplan.schema())
+
+
+def test_a_file_that_several_specs_share_is_fixed_once(convplan):
+    spec = NET.replace("parts/", "")
+    write(x=spec, y=spec, blocks=BLOCKS.replace("kernel", "kernle"))
+    assert convplan("check", ".", "--diff").stdout.count("--- blocks.toml") == 1
+    assert "kernle" in Path("blocks.toml").read_text()
+    assert convplan("check", ".", "--fix").exit_code == 0
+    assert Path("blocks.toml").read_text() == BLOCKS
+
+
+def test_a_file_of_blocks_takes_no_input(convplan):
+    write(blocks=BLOCKS)
+    assert convplan("check", "blocks.toml", "--input", "3x3").exit_code == 2

@@ -103,11 +103,11 @@ def is_excluded(path: Path, below: Path | None = None) -> bool:
     """Whether a configuration excludes a path, or a folder on the way to it from `below`."""
     absolute = Path(os.path.abspath(path))  # noqa: PTH100
     steps = takewhile(lambda step: step != below, (absolute, *absolute.parents))
-    return any(exclusions_in(step.parent).excludes(step) for step in steps)
+    return any(sound_configuration_in(step.parent).excludes(step) for step in steps)
 
 
-def exclusions_in(folder: Path) -> Configuration:
-    """A faulty configuration excludes nothing, so that checking its files reports it."""
+def sound_configuration_in(folder: Path) -> Configuration:
+    """A faulty one counts as empty here. Checking a file below it reports the fault."""
     try:
         return configuration_in(folder)
     except (SpecError, CallError):

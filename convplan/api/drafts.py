@@ -22,24 +22,23 @@ _BOM = "\ufeff"
 class Drafts:
     """The texts of files as they are being edited. The files change only on `write`."""
 
-    def __init__(self) -> None:
+    def __init__(self, behind: "Drafts | None" = None) -> None:
+        """The drafts `behind` take the place of the files: these start from them and go to them."""
+        self._behind = behind
         self._originals: dict[str, str] = {}
         self.edited: dict[str, str] = {}
         """By path, the texts that have been edited, without a byte order mark."""
 
-    def __contains__(self, path: str) -> bool:
-        return path in self._originals
-
     def add(self, path: str, text: str) -> None:
         """Give the text of what is no file, such as standard input."""
-        self._originals[path] = text
+        (self._behind or self)._originals[path] = text
 
     def text(self, path: str) -> str:
         """A file's present text, with its own line ends and without a byte order mark."""
         if path in self.edited:
             return self.edited[path]
         if path not in self._originals:
-            self._originals[path] = _read(path)
+            self._originals[path] = self._behind.text(path) if self._behind else _read(path)
         return self._originals[path].removeprefix(_BOM)
 
     def apply(self, fixes: Sequence[Fix]) -> None:
@@ -69,6 +68,9 @@ class Drafts:
 
     def write(self) -> None:
         """Raises CallError, and writes nothing, where a file is read-only or has changed."""
+        if self._behind:
+            self._behind.edited |= self.edited
+            return
         changes = list(self.changes())
         for path, old, _ in changes:
             if _read(path) != old:
@@ -101,9 +103,7 @@ class Fixed(NamedTuple):
         return self.checked.ok
 
 
-def fix_files(
-    check: Callable[[Drafts], Checked], drafts: Drafts, *, unsafe: bool, write: bool
-) -> Fixed:
+def fix_files(check: Callable[[Drafts], Checked], drafts: Drafts, *, unsafe: bool) -> Fixed:
     """Apply fixes and check again, until none is left. `check` reads its files from the drafts."""
     checked = check(drafts)
     applied: list[Fix] = []
@@ -126,8 +126,7 @@ def fix_files(
         seen.add(_state(drafts))
         applied += fixes
         checked = after
-    if write:
-        drafts.write()
+    drafts.write()
     return Fixed(applied=tuple(applied), checked=checked, diff=drafts.diff())
 
 

@@ -8,7 +8,7 @@ from convplan.api.loading import Options, SpecLike, names_python, open_network
 from convplan.api.planning import Checked, check
 from convplan.diagnostics import CallError, SpecError
 from convplan.spec.includes import read_regular_file, with_includes
-from convplan.spec.source import Source, parse
+from convplan.spec.source import MAX_BYTES, Source, parse
 
 
 def fix(
@@ -18,23 +18,30 @@ def fix(
 
     Without `write` the file stays as it is, and the result's `diff` says what would change.
     """
+    return fix_into(spec, options, unsafe=unsafe, unwritten=None if write else Drafts())
+
+
+def fix_into(spec: SpecLike, options: Options, *, unsafe: bool, unwritten: Drafts | None) -> Fixed:
+    """With `unwritten`, the changes gather there, so that specs which share a file see them."""
+    drafts = Drafts(behind=unwritten)
     if names_python(spec):
-        return _fix_python(str(spec), options, unsafe=unsafe, write=write)
+        return _fix_python(str(spec), options, drafts, unsafe=unsafe)
     try:
         source = open_network(spec, options)
     except SpecError as error:
         return Fixed(applied=(), checked=Checked(error.diagnostics, None), diff="")
     if not isinstance(source, Source) or source.text is None:
         raise CallError(f"{source.path or 'a dictionary'} has no text that a fix could edit")
-    path, drafts = source.path, Drafts()
+    path = source.path
     if not Path(path).is_file():
-        if write:
+        if unwritten is None:
             raise CallError(f"{path} is not a file that can be fixed; --diff shows the change")
         drafts.add(path, source.text.replace("\n", source.newline))
 
     def read_draft(included: str) -> bytes:
-        if included not in drafts:
-            drafts.add(included, read_regular_file(included).decode(errors="surrogateescape"))
+        content = read_regular_file(included)
+        if not 0 < len(content) <= MAX_BYTES:
+            return content  # it will be refused, and a draft would read all of it
         return drafts.text(included).encode(errors="surrogateescape")
 
     def check_draft(drafts: Drafts) -> Checked:
@@ -43,10 +50,10 @@ def fix(
         except SpecError as error:
             return Checked(error.diagnostics, None)
 
-    return fix_files(check_draft, drafts, unsafe=unsafe, write=write)
+    return fix_files(check_draft, drafts, unsafe=unsafe)
 
 
-def _fix_python(source: str, options: Options, *, unsafe: bool, write: bool) -> Fixed:
+def _fix_python(source: str, options: Options, drafts: Drafts, *, unsafe: bool) -> Fixed:
     from convplan.api.python_checks import check_python
 
     def check_draft(drafts: Drafts) -> Checked:
@@ -56,7 +63,7 @@ def _fix_python(source: str, options: Options, *, unsafe: bool, write: bool) -> 
                 drafts.text(edit.path)  # from now on, a change to the file is noticed
         return checked
 
-    drafts, file = Drafts(), source.rpartition(":")[0] or source
+    file = source.rpartition(":")[0] or source
     if file.endswith(".py") and Path(file).is_file():
         drafts.text(file)
-    return fix_files(check_draft, drafts, unsafe=unsafe, write=write)
+    return fix_files(check_draft, drafts, unsafe=unsafe)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from convplan.api.configuration import exclusions_in, is_excluded
+from convplan.api.configuration import is_excluded, sound_configuration_in
 from convplan.api.loading import Options, SpecLike, names_python, open_network
 from convplan.api.marks import has_marks
 from convplan.api.models import ReadModel
@@ -13,7 +13,7 @@ from convplan.api.planning import Checked
 from convplan.diagnostics import CallError, SpecError
 from convplan.interop.python_source import is_python_file
 from convplan.spec.recognise import could_be_spec, is_block_file, is_spec, is_spec_with_bad_syntax
-from convplan.spec.source import unreadable
+from convplan.spec.source import Source, unreadable
 
 MODEL_SUFFIXES = (".onnx", ".keras", ".tflite", ".h5", ".hdf5")
 
@@ -82,7 +82,7 @@ def _add_folder(listing: Listing, top: Path, visited: set[Path]) -> None:
 def _contents(folder: Path) -> tuple[list[Path], list[Path]]:
     """The folders in a folder, and everything else, but for what the project excludes."""
     folders, files = [], []
-    configuration = exclusions_in(folder)
+    configuration = sound_configuration_in(folder)
     for path in sorted(folder.iterdir()):
         if configuration.excludes(path):
             continue
@@ -113,16 +113,29 @@ def check_files(
 ) -> Iterator[tuple[str, Checked | CallError | None]]:
     """The result for each path; None for a TOML file that is not a spec."""
     yield from listing.unreadable.items()
+    block_files: list[Source] = []
     for path, is_named in listing.files.items():
         try:
-            yield path, _check_file(path, is_named, options, check, only_specs)
+            result = _check_file(path, is_named, options, check, only_specs)
         except CallError as error:
             yield path, error
+            continue
+        if isinstance(result, Source):
+            block_files.append(result)
+        else:
+            yield path, result
+    # These come last, since the fixes of the specs that include them may change them.
+    for source in block_files:
+        try:
+            yield source.path, check(source)
+        except CallError as error:
+            yield source.path, error
 
 
 def _check_file(
     path: str, is_named: bool, options: Options, check: Checker, only_specs: bool
-) -> Checked | None:
+) -> Checked | Source | None:
+    """A file of blocks is returned as it is, to be checked later."""
     if only_specs and is_named and is_excluded(Path(path)):
         return None  # a hook names every changed file, whether or not it is meant
     if names_python(path):
@@ -138,7 +151,9 @@ def _check_file(
     if isinstance(source, ReadModel):
         return check(source)
     if is_block_file(source.data):
-        return check(source)
+        if is_named and not only_specs and any(map(options.get, ("input", "vars", "variant"))):
+            raise CallError(f"{path} has only blocks; --input, --set and --variant need a spec")
+        return source
     if only_specs and not is_spec(source.data):
         return None
     if not is_named and not could_be_spec(source.data):

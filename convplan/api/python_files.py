@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, cast
 
+from convplan.api.configuration import sound_configuration_in
 from convplan.api.loading import Options, parse_limits
 from convplan.api.marks import Mark, read_marks
 from convplan.diagnostics import CallError
 from convplan.interop.model_names import model_names
 from convplan.interop.python_source import is_python_file
+from convplan.planner.limits import binding_ceilings
 from convplan.spec.source import unreadable
 from convplan.text import count, listed
 
@@ -34,7 +36,7 @@ def targets(source: str, options: Options, texts: Mapping[str, str] = {}) -> lis
     text = texts[file] if file in texts else _read(file)
     marks = [mark for mark in read_marks(file, text) if name in ("", mark.name)]
     if marks and not has_input:
-        return [Target(f"{file}:{m.name}", _combined(m.options, options), m) for m in marks]
+        return [Target(f"{file}:{m.name}", _combined(m.options, options, file), m) for m in marks]
     if name:
         return [Target(source, options)]
     if len({mark.name for mark in marks}) == 1:
@@ -76,11 +78,14 @@ def _sole_name(file: str, text: str, options: Options) -> str:
     return names[0]
 
 
-def _combined(marked: Options, given: Options) -> Options:
+def _combined(marked: Options, given: Options, file: str) -> Options:
     """What the caller gives replaces what a mark says of the same thing."""
     combined = cast(Options, {**marked, **{key: value for key, value in given.items() if value}})
     combined["arguments"] = {**(marked["arguments"] or {}), **(given.get("arguments") or {})}
-    combined["limits"] = parse_limits(marked["limits"]) | parse_limits(given.get("limits"))
+    own = parse_limits(marked["limits"])
+    stricter = binding_ceilings(sound_configuration_in(Path(file).parent).ceilings, own, {})
+    own = {figure: limit for figure, limit in own.items() if figure not in stricter}
+    combined["limits"] = own | parse_limits(given.get("limits"))
     combined["select"] = [*marked["select"], *given.get("select", ())]
     combined["ignore"] = [*marked["ignore"], *given.get("ignore", ())]
     return combined

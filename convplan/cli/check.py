@@ -204,5 +204,5 @@ def command(
     if results.unchecked:
         raise SystemExit(2)
     failing = ("error", "warning") if strict else ("error",)
-    if (diff and fixing.diffs) or any(found.severity in failing for found in findings):
+    if (diff and fixing.changed) or any(found.severity in failing for found in findings):
         raise SystemExit(1)

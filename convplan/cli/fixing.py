@@ -8,6 +8,7 @@ from convplan.diagnostics import CallError
 from convplan.text import count, printable
 
 if TYPE_CHECKING:
+    from convplan.api.drafts import Drafts
     from convplan.api.loading import Options, SpecLike
     from convplan.api.planning import Checked
 
@@ -25,7 +26,12 @@ class Fixing:
         self.unsafe = unsafe
         self.writes = not diff
         self.shows_edits = form in ("json", "sarif")
-        self.diffs: list[str] = []
+        self.changed: set[str] = set()  # paths
+        self.unwritten: Drafts | None = None
+        if diff:
+            from convplan.api import drafts
+
+            self.unwritten = drafts.Drafts()
         self.applied: list[str] = []  # a line for each fix
 
     def check(self, network: "SpecLike") -> "Checked":
@@ -36,11 +42,11 @@ class Fixing:
         has_text = isinstance(network, Source) and network.text is not None
         if not (self.is_on and (has_text or names_python(network))):
             return check(network, fixes=self.shows_edits, **self.options)
-        from convplan.api.fixing import fix
+        from convplan.api.fixing import fix_into
 
-        fixed = fix(network, unsafe=self.unsafe, write=self.writes, **self.options)
+        fixed = fix_into(network, self.options, unsafe=self.unsafe, unwritten=self.unwritten)
         if fixed.diff:
-            self.diffs.append(fixed.diff)
+            self.changed.update(edit.path for one in fixed.applied for edit in one.edits)
             self.applied += [f"{one.edits[0].path}: {one.title}" for one in fixed.applied]
         return fixed.checked
 
@@ -52,13 +58,13 @@ class Fixing:
             echo(printable(line), err=True)
         fixes = count(len(self.applied), "fix", "fixes")
         summary = f"{'Applied' if self.writes else 'Would apply'} {fixes}"
-        if self.diffs:
-            summary += f" to {count(len(self.diffs), 'file')}"
+        if self.changed:
+            summary += f" to {count(len(self.changed), 'file')}"
         echo(summary, err=True)
 
     def emit_diff(self, output: str | None, force: bool) -> None:
         """A file or a pipe gets the exact bytes, which `patch` needs."""
-        diff = "".join(self.diffs)
+        diff = self.unwritten.diff() if self.unwritten else ""
         if output in (None, "-") and is_terminal(sys.stdout):
             for line in diff.splitlines():
                 echo(printable(line.expandtabs()))

@@ -184,7 +184,7 @@ def joined(main: Source, included: Sequence[Source]) -> Source:
             home = Home(file, ("blocks", name))
             first = owners.setdefault(name.lower(), home)
             if first.file is not file:
-                raise _clash(first, home, "block", "rename one of them")
+                raise _clash(first, home, "block", "rename one, or include only one of the files")
             blocks[name], homes[home.location] = block, home
         for name, value in _vars_of_blocks(file).items():
             home = Home(file, ("vars", name))

@@ -185,9 +185,9 @@ class Written:
         """Where one of the layer's keys is written."""
         name = self.parameter(key)
         if self.constructor:
-            call, part = self.constructor
+            made, part = self.constructor
             position = part.parameters.index(name) if name in part.parameters else None
-            return call.argument(position, name)
+            return made.argument(position, name)
         call = self.own_call
         if call and key == "axis":
             is_method = call.argument(0) is None or _is_number(call.argument(0))

@@ -20,12 +20,17 @@ class Workshop:
         self._patches = ExitStack()
         self._watched: set[str] = set()
         self._outermost: FrameType | None = None
+        self._failed: tuple[BaseException, object] | None = None
 
     def made(self, part: object) -> Stack:
         return self._made.get(id(part), (part, NO_CALLS))[1]
 
     def called(self, layer: object) -> Stack:
         return self._called.get(id(layer), (layer, NO_CALLS))[1]
+
+    def layer_behind(self, error: BaseException) -> Stack:
+        """Where the Keras layer was made whose call has raised this, if any has."""
+        return self.made(self._failed[1]) if self._failed and self._failed[0] is error else NO_CALLS
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -44,27 +49,42 @@ class Workshop:
         if "torch.nn" in sys.modules and "torch" not in self._watched:
             self._watched.add("torch")
             module = sys.modules["torch.nn"].Module
-            self._wrap(module, "__init__", self._note_making)
+            self._watch_constructor(module)
             self._keep_on_the_cpu(module)
         if "keras.layers" in sys.modules and "keras" not in self._watched:
             self._watched.add("keras")
             layer = sys.modules["keras.layers"].Layer
-            self._wrap(layer, "__init__", self._note_making)
-            self._wrap(layer, "__call__", self._note_call)
+            self._watch_constructor(layer)
+            self._watch_calls(layer)
 
     def _replace(self, owner: type, name: str, method: Callable[..., Any]) -> None:
         original = getattr(owner, name)
         self._patches.callback(setattr, owner, name, original)
         setattr(owner, name, wraps(original)(method))
 
-    def _wrap(self, owner: type, name: str, note: Callable[[object, FrameType], None]) -> None:
-        original = getattr(owner, name)
+    def _watch_constructor(self, owner: Any) -> None:
+        construct = owner.__init__
 
-        def noting(part: object, /, *args: Any, **kwargs: Any) -> Any:
-            note(part, sys._getframe(1))
-            return original(part, *args, **kwargs)
+        def init(part: object, /, *args: Any, **kwargs: Any) -> None:
+            self._note_making(part, sys._getframe(1))
+            construct(part, *args, **kwargs)
 
-        self._replace(owner, name, noting)
+        self._replace(owner, "__init__", init)
+
+    def _watch_calls(self, owner: Any) -> None:
+        run = owner.__call__
+
+        def call(layer: object, /, *args: Any, **kwargs: Any) -> Any:
+            if not self.called(layer).users:
+                self._called[id(layer)] = layer, Stack.of(sys._getframe(1), self._outermost)
+            try:
+                return run(layer, *args, **kwargs)
+            except Exception as error:
+                if self._failed is None or self._failed[0] is not error:
+                    self._failed = error, layer  # the innermost one sees it first
+                raise
+
+        self._replace(owner, "__call__", call)
 
     def _keep_on_the_cpu(self, module: Any) -> None:
         """A plan is the same on every device, and this machine may lack the one that is named."""
@@ -84,10 +104,6 @@ class Workshop:
         while frame and frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is part:
             frame = frame.f_back  # the constructors of its own classes
         self._made.setdefault(id(part), (part, Stack.of(frame, self._outermost)))
-
-    def _note_call(self, layer: object, caller: FrameType) -> None:
-        if not self.called(layer).users:
-            self._called[id(layer)] = layer, Stack.of(caller, self._outermost)
 
 
 def constructor_of(kind: Any) -> tuple[tuple[str, ...], Place | None]:

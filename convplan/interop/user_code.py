@@ -25,11 +25,14 @@ from convplan.text import described, nearest
 class BuildError(Exception):
     """The user's code raised an exception before there was a model."""
 
-    def __init__(self, doing: str, error: BaseException) -> None:
+    def __init__(self, doing: str, error: BaseException, workshop: Workshop) -> None:
         super().__init__(f"{doing} raises {described(error)}")
         self.doing = doing
         self.raised = Raised.of(error)
         self.stack = Stack.of_error(error)
+        layer = workshop.layer_behind(error).users[:1]
+        if layer and self.stack.users[0].line < layer[0].line <= self.stack.users[0].end_line:
+            self.stack = Stack([], layer)  # one of the layers in a Sequential's list
         if isinstance(error, SyntaxError) and error.filename and error.lineno:
             self.raised = self.raised._replace(text=error.msg)
             self.stack = Stack([], (Place(error.filename, error.lineno, error.lineno),))
@@ -104,7 +107,7 @@ class UserCode:
             model = _made(maker, arguments)
         except (Exception, SystemExit) as error:
             if Stack.of_error(error).users:
-                raise BuildError(f"building {self.name}", error) from error
+                raise BuildError(f"{self.name}()", error, self.workshop) from error
             advice = (
                 "; give its arguments with --arg NAME=VALUE" if type(error) is TypeError else ""
             )
@@ -126,7 +129,7 @@ class UserCode:
                 require(error.name)
             is_located = isinstance(error, SyntaxError) or Stack.of_error(error).users
             if is_located and not isinstance(error, ModuleNotFoundError):
-                raise BuildError(f"importing {self.place}", error) from error
+                raise BuildError(f"importing {self.place}", error, self.workshop) from error
             raise CallError(f"can't import {self.place}: {described(error)}") from error
 
     def _import_file(self, file: Path) -> ModuleType:

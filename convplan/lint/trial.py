@@ -1,5 +1,6 @@
 """Trying changes on a graph by working out shapes again, only as far as they differ."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
@@ -124,12 +125,22 @@ class _Trial:
                 changed = self.changed(node)
                 results = output_shapes(changed, self.known_shape)
                 self.record_weights(changed)
+                if node.claims and node not in self.changes:
+                    self.need_same_weights(node)
             except LayerError as error:
                 shapes = tuple(map(self.known_shape, changed.operands))
                 self.outcome.failures.append(Failure(node, error, shapes))
                 results = outputs_despite(error, changed, self.known_shape)
         for index, tensor in enumerate(node.outputs):
             self.record(tensor, results[index] if index < len(results) else None)
+
+    def need_same_weights(self, node: Node) -> None:
+        """A model's layer has been made for one width, whether or not its keys say so."""
+        operands = [self.known_shape(operand) for operand in node.operands]
+        for name, sizes in settings_at(node, self.known_shape).weights(operands).items():
+            if name in node.claims and math.prod(sizes) != math.prod(node.claims[name].stored.dims):
+                message = f"was not made for {operands[0]}" if operands else "has another size"
+                raise LayerError("weights-mismatch", message, None, "change that layer too")
 
     def record_weights(self, node: Node) -> None:
         for name, tensor in node.weights_in_use.items():

@@ -9,7 +9,9 @@ from torch import nn
 from convplan.graph.code import NO_CALLS, Part, Stack
 from convplan.interop.making import Workshop, constructor_of
 
-_RECURRENT_PARAMETERS = ("input_size", "hidden_size", "num_layers", "bias", "batch_first")
+_RECURRENT_PARAMETERS = (
+    "input_size", "hidden_size", "num_layers", "bias", "batch_first", "dropout", "bidirectional",
+)  # fmt: skip
 _MOST_NESTED = 3
 
 

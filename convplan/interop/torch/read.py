@@ -166,7 +166,8 @@ class _Pass:
 
     def _forward(self, inputs: dict[str, Tensor]) -> list[Value]:
         model, self.parts.outermost = self.model, sys._getframe()
-        by_name = inputs.keys() <= signature(model.forward).parameters.keys()
+        parameters = signature(model.forward).parameters.values()
+        by_name = inputs.keys() <= {p.name for p in parameters if p.kind is not p.VAR_POSITIONAL}
         with (
             left_as_they_are(list(self.modules.values())),
             warnings.catch_warnings(),

@@ -23,7 +23,11 @@ def stand_ins(tensors: Tensors, call: Call, built: Value | tuple[Value | None, .
         value = lost.pop(0) if len(lost) > 1 else lost[0]
         return tensors.traced(value, tuple(example.shape), example.dtype, example)
 
-    for attempt in (call, _with_expected_channels(call, lost[0])):
+    for attempt in (
+        call,
+        _with_expected_channels(call, lost[0]),
+        _with_agreeing_sizes(call, lost[0]),
+    ):
         try:
             return with_results(oracle.on_meta(attempt), stand_in)
         except Exception:
@@ -45,3 +49,25 @@ def _with_expected_channels(call: Call, result: Value) -> Call:
         dims[layout.find("C")] = channels
     expected = Operand(x.builder, x.source, tuple(dims), x.dtype)
     return call._replace(args=(expected, *call.args[1:]))
+
+
+def _with_agreeing_sizes(call: Call, result: Value) -> Call:
+    """A view of a tensor that has as many values as it needs, or a join of tensors that agree."""
+    node = result.producer
+    operands = [x for x in call.leaves() if isinstance(x, Operand)]
+    if not operands:
+        return call
+    first, sizes = operands[0], getattr(node.layer, "shape", None)
+    axis = getattr(node.layer, "axis", None) if node.type == "concat" else None
+
+    def agreeing(x: object) -> object:
+        if not isinstance(x, Operand):
+            return x
+        dims = list(first.dims)
+        if node.type == "view" and sizes:
+            dims = [size if size > 0 else first.dims[0] for size in sizes]
+        elif isinstance(axis, int) and x.rank == first.rank:
+            dims[axis] = x.dims[axis]
+        return Operand(x.builder, x.source, tuple(dims), x.dtype)
+
+    return call.mapped(agreeing) if node.type in ("view", "concat", "add", "multiply") else call

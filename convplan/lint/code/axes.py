@@ -144,3 +144,16 @@ def wrong_rank(fault: Fault) -> Answer | None:
     if rank == 5 and fault.node.inputs[0].role is Role.INPUT:
         suggestions.append(Suggestion("pass x.flatten(0, 1) to take each frame as a sample"))
     return Answer(suggestions, made[0] if made else None)
+
+
+def no_such_axis(fault: Fault) -> Answer | None:
+    """A `dim` past the last one."""
+    x, written = fault.x, fault.written
+    if fault.found.rule != "unknown-axis" or x is None or not x.dims:
+        return None
+    opening = f"the dims of {x} count from 0 to {len(x.dims) - 1}"
+    if "softmax" not in fault.node.type:
+        return Answer([Suggestion(opening)], written.argument("axis"))
+    classes = 1 if x.channels_first and x.batched else len(x.dims) - 1
+    suggestion = opened(f"{opening}: ", set_keys(written, {"axis": str(classes)}))
+    return Answer([suggestion], written.argument("axis"))

@@ -47,20 +47,51 @@ def _explains(culprit: Node, fault: Fault) -> bool:
         return fault.declared == sum(widths)
     if culprit.type == "view":
         is_flat = culprit.shape is not None and len(culprit.shape.dims) <= 2
-        return is_flat and fault.node.type == "dense"
+        return (is_flat and fault.node.type == "dense") or _dense_before(culprit) is not None
     return fault.declared in x.dims[1:]
 
 
-def failed_flatten(fault: Fault) -> Answer | None:
-    """`view(-1, N)` or `view(batch, N)` with an N that is not the size of a sample."""
-    sizes, x = view_sizes(fault.node), fault.x
-    if fault.found.rule != "reshape-mismatch" or len(sizes) != 2 or x is None or len(x.dims) < 3:
+def failed_view(fault: Fault) -> Answer | None:
+    """A view into features, or from features into a map, whose sizes are not those of a sample."""
+    if fault.found.rule != "reshape-mismatch":
         return None
-    if not fault.subject.is_torch or sizes[1] == -1 or (x.layout and not x.batched):
+    subject, view = fault.subject, fault.subject.traced(fault.node)
+    sizes, x = view_sizes(view), view.inputs[0].shape
+    if len(sizes) < 2 or x is None or not x.dims or (x.layout and not x.batched):
         return None
-    if sizes[0] not in (-1, 0, x.dims[0]) or not (x.channels_first or sizes[1] > x.dims[-1]):
+    if -1 in sizes[1:] or sizes[0] not in (-1, 0, x.dims[0]):
+        return _fixed_batch(subject, view, x)
+    is_flatten = len(sizes) == 2 and len(x.dims) > 2 and (x.channels_first or sizes[1] > x.dims[-1])
+    if not is_flatten and _dense_before(view) is None:
         return None
-    return mend_mixing(fault.subject, fault.node)
+    wanted = dims(sizes[1:])
+    message = f"view asks for {wanted} values a sample, but gets {dims(x.dims[1:])}"
+    return mend_mixing(subject, view)._replace(message=message)
+
+
+def _fixed_batch(subject: Subject, view: Node, x: Shape) -> Answer | None:
+    """A batch size that is written into a view."""
+    call = subject.written(view).own_call
+    arguments = size_arguments(call)
+    if not arguments or view_sizes(view)[0] in (-1, 0, x.dims[0]):
+        return None
+    trace = subject.at(subject.with_batch(view_sizes(view)[0]))
+    if call is None or trace is None or trace.graph.errors:
+        return None
+    receiver = call.text.partition(f".{call.callee}(")[0]
+    batch = f"{receiver}.size(0)" if receiver.isidentifier() and receiver != "torch" else "-1"
+    edits = [arguments[0].replaced(batch)]
+    words = f"it works only for a batch of {view_sizes(view)[0]}: write {call.with_edits(edits)}"
+    return Answer([Suggestion(words, edits if arguments[0].is_literal else ())], arguments[0])
+
+
+def _dense_before(view: Node) -> Node | None:
+    """The dense layer that is there to fill a view into a map."""
+    x = view.inputs[0].shape
+    if x is None or len(x.dims) != 2 or len(view_sizes(view)) < 3:
+        return None
+    sources = (tensor.producer for tensor in causes.nearby(view.inputs[0]))
+    return next((node for node in sources if node.type == "dense"), None)
 
 
 def mend_mixing(subject: Subject, culprit: Node) -> Answer:
@@ -70,7 +101,8 @@ def mend_mixing(subject: Subject, culprit: Node) -> Answer:
     if culprit.type in SEQUENCE_LAYERS:
         return batch_first(subject, culprit)
     if culprit.type == "view":
-        return _mend_view(subject, culprit)._replace(at=site)
+        answer = _mend_view(subject, culprit)
+        return answer._replace(at=answer.at or site)
     if culprit.type == "gather":
         words = "an index picks one sample; keep the batch axis, as in x[:, -1]"
         return Answer([Suggestion(words)], site)
@@ -100,6 +132,10 @@ def _mend_view(subject: Subject, view: Node) -> Answer:
             )
         return Answer([Suggestion("keep the batch axis: flatten from start_dim=1")])
     per_sample = math.prod(x.dims[1:])
+    if (dense := _dense_before(view)) and min(sizes[1:]) > 0:
+        filling = subject.written(dense)
+        units = as_product(sizes[1:], filling.argument("units"))
+        return Answer([set_keys(filling, {"units": units}, named=True)], filling.argument("units"))
     if math.prod(sizes[1:]) == 1 and x.spatial_rank and x.channels == 1:
         return Answer(_one_score(subject, view, x), notes=notes)
     if len(sizes) == 2 and sizes[1] > 1 and sizes[1] != per_sample:
@@ -121,7 +157,7 @@ def _mend_view(subject: Subject, view: Node) -> Answer:
 def _dense_after(subject: Subject, view: Node) -> list[Node]:
     """The dense layers that read a view, be it through a dropout."""
     reached, found = {view.output}, []
-    for node in subject.graph.nodes if view in subject.graph.nodes else subject.trace.graph.nodes:
+    for node in subject.trace.graph.nodes:
         if node.inputs and node.inputs[0] in reached:
             if node.type == "dense":
                 found.append(node)

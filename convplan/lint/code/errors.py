@@ -25,10 +25,11 @@ _TORCH_ADVISERS: tuple[Callable[[Fault], Answer | None], ...] = (
     axes.squeezed_batch,
     inputs.wrong_form,
     batches.mixed_earlier,
-    batches.failed_flatten,
+    batches.failed_view,
     axes.dense_on_map,
     axes.channels_elsewhere,
     axes.wrong_rank,
+    axes.no_such_axis,
 )
 _GENERAL_HELP = {
     "channels-mismatch": "make the layer for the channels that arrive",
@@ -82,6 +83,8 @@ class Adviser:
             has_table = any(tried.remedy.cause is Cause.TABLE_SIZE for tried, _ in offered)
             if fault.found.rule in ("empty-output", "reshape-mismatch") or has_table or not offered:
                 suggestions += inputs.size_that_works(subject)
+        if fault.found.rule == "empty-output" and fault.written.is_editable:
+            suggestions.append(Suggestion("drop a pool or a stride"))
         self._explained.update(other.node for other in diagnosis.consequences)
         at, related = None, list(self._sources(fault))
         if offered:
@@ -104,6 +107,10 @@ class Adviser:
         subject, change = self.subject, remedy.changes[0]
         if remedy.cause is Cause.INPUT_SIZE and not self._model_agrees(remedy):
             return None
+        if _is_far_fetched(remedy, fault):
+            return None
+        if remedy.cause is Cause.DECLARED_SIZE and not subject.is_torch:
+            return Suggestion("build the model for this input: give its Input these sizes")
         if remedy.cause is Cause.DECLARED_SIZE and isinstance(change, SetKeys):
             return _at_its_source(fault, change) or word_remedy(subject, remedy, fault.node)
         return word_remedy(subject, remedy, fault.node)
@@ -143,7 +150,7 @@ class Adviser:
         for tensor in fault.node.inputs[:2]:
             source = causes.channel_source(causes.last_map(tensor))
             written = self.subject.written(source.producer)
-            if written.made and source.role is not Role.INPUT:
+            if written.made and written.is_editable and source.role is not Role.INPUT:
                 yield written.made.related(f"it reads {written.label}, which is made")
 
     def _in_users_names(self, notes: list[str], node: Node) -> Iterator[str]:
@@ -163,6 +170,20 @@ def _at_any_size(graph: Graph) -> Iterator[None]:
         yield
     finally:
         graph.conditions.fixed = is_fixed
+
+
+def _is_far_fetched(remedy: Remedy, fault: Fault) -> bool:
+    """True for a change after which the numbers agree, but that nobody would make."""
+    change = remedy.changes[0]
+    if isinstance(change, SetInput) and remedy.cause is Cause.INPUT_SIZE and change.tensor.shape:
+        old, new = change.tensor.shape.spatial, change.shape.spatial
+        loses_its_form = len(set(old)) == 1 and len(set(new)) > 1
+        return loses_its_form or 8 * min(new) < min(old)
+    if not isinstance(change, SetKeys):
+        return False
+    if fault.found.rule == "empty-output" and change.node.type.endswith("_pool"):
+        return "ceil_mode" not in change.values or not fault.written.is_editable
+    return change.node is not fault.node and not fault.subject.written(change.node).is_editable
 
 
 def _is_certain(best: Tried, fault: Fault, remedies: int) -> bool:

@@ -52,15 +52,12 @@ _ADVICE = {
     r"divisible by groups|divisible by num_groups": "choose groups that divide both channel counts",
     r"divisible by num_heads": "choose a number of heads that divides the width",
     r"padding='same' is not supported": "give the padding in numbers: kernel_size // 2",
-    r"not float|type must be tuple of ints|'float' object cannot be interpreted": (
+    r"(not|of type) float|type must be tuple of ints|'float' object cannot be": (
         "a size must be a whole number: divide with // in place of /"
     ),
     r"^2$": "give the script's required arguments defaults, since it sees no command line here",
     r"output size would be (zero or )?negative|Negative dimension": (
         'the map has shrunk below the kernel: use padding="same", fewer pools or a larger input'
-    ),
-    r"`Concatenate` layer requires|Inputs have incompatible shapes": (
-        'the branches differ: give both the same strides and filters, and padding="same"'
     ),
     r"total size of the tensor must be unchanged": (
         "make the Reshape's sizes multiply to the number of values that the layer before it gives"
@@ -89,7 +86,23 @@ def _summary(raised: Raised) -> str:
     return f"{raised.kind}: {' '.join(text.split())[:_LONGEST_MESSAGE]}".rstrip(": ")
 
 
+def _unlike_branches(text: str) -> list[Suggestion]:
+    """For a Keras merge, which says only the shapes."""
+    shapes = re.findall(r"\((?:None, )?(\d+(?:, \d+)+)\)", text)
+    if len(shapes) < 2 or not re.search("`Concatenate` layer requires|incompatible shapes", text):
+        return []
+    small, big = sorted(tuple(map(int, shape.split(", "))) for shape in shapes[:2])
+    if small[:-1] == big[:-1]:
+        return [Suggestion("the channels differ: pass the shortcut through a 1×1 convolution")]
+    if (factor := round(big[0] / small[0])) > 1:
+        words = f"a stride is missing: give the {dims(big)} branch strides={factor}"
+        return [Suggestion(words), Suggestion(f"upsample the other by {factor}")]
+    return [Suggestion('use padding="same", and an input size that the strides divide')]
+
+
 def _known_advice(text: str) -> list[Suggestion]:
+    if suggestions := _unlike_branches(text):
+        return suggestions
     return [Suggestion(words) for said, words in _ADVICE.items() if re.search(said, text)][:1]
 
 
@@ -105,9 +118,10 @@ def _misspelt(raised: Raised, site: Site | None) -> list[Suggestion]:
         edits.append(end._replace(column=end.column - len(raised.name)))
     # conv3 beside conv2 is more likely a layer that is yet to be made.
     differs_in_number = match.rstrip("0123456789") == raised.name.rstrip("0123456789")
+    words = f"write {site.with_edits(edits) if site and edits else match}"
     if differs_in_number:
-        return [Suggestion(f"define {raised.name}"), Suggestion(f"write {match}", edits)]
-    return [Suggestion(f"write {match}", edits, safe=len(raised.matches) == 1)]
+        return [Suggestion(f"define {raised.name}"), Suggestion(words, edits)]
+    return [Suggestion(words, edits, safe=len(raised.matches) == 1)]
 
 
 def _renamed_keyword(call: Site | None, old: str, new: str) -> Suggestion:
@@ -144,6 +158,7 @@ def raised_error(fault: Fault) -> Answer | None:
         return None
     written, raised = fault.written, fault.written.origin.raised
     answer = _one_value(fault) or _hidden_state(fault) or _strided_view(fault) or _dtypes(fault)
+    answer = answer or _misspelt_forward(fault)
     if answer is None:
         suggestions = _misspelt(raised, written.called) if raised else []
         suggestions = suggestions or _known_advice(fault.text) or _axis_out_of_range(fault)
@@ -158,6 +173,26 @@ def raised_error(fault: Fault) -> Answer | None:
     if raised and not answer.message:
         return answer._replace(message=f"{written.label} raises {_summary(raised)}")
     return answer
+
+
+def _misspelt_forward(fault: Fault) -> Answer | None:
+    part = fault.written.origin.part
+    if "is missing the required" not in fault.text or part is None or part.constructor is None:
+        return None
+    init = fault.subject.sources.at(part.constructor)
+    for owner in ast.walk(init.file.tree):
+        if isinstance(owner, ast.ClassDef) and owner.name == part.class_name:
+            lines = {f.name: f.lineno for f in ast.walk(owner) if isinstance(f, ast.FunctionDef)}
+            name = nearest("forward", lines)
+            line = lines[name] if name else owner.lineno
+            site = init.file.at(part.constructor._replace(line=line, end_line=line))
+            if name is None:
+                return Answer([Suggestion("define forward(self, x) in this class")], site)
+            if name == "forward":
+                return Answer([Suggestion("indent forward as far as __init__")], site)
+            edits = [site.replaced(site.text.replace(name, "forward", 1))]
+            return Answer([Suggestion(f"rename {name} to forward", edits)], site)
+    return None
 
 
 def _one_value(fault: Fault) -> Answer | None:

@@ -35,17 +35,17 @@ def wrong_form(fault: Fault) -> Answer | None:
     subject = fault.subject
     if len(subject.inputs) != 1 or not subject.is_torch or not _is_first(fault):
         return None
-    for form in _forms(fault, subject.inputs[0]):
-        trace = subject.at([form.dims])
-        if trace is None or not _gets_past(trace, fault):
-            continue
-        suggestion = Suggestion(f"pass x{form.method}, which is {dims(form.dims)}")
-        if not form.is_callers and _reads_the_input(fault):
-            in_forward = appended(fault.written, form.method)
-            suggestion = in_forward if in_forward.edits else suggestion
-        at = None if form.is_callers else fault.written.called
-        return Answer([opened(f"{form.cause}: ", suggestion)], at, explains_the_rest=True)
-    return None
+    readings = [(form, subject.at([form.dims])) for form in _forms(fault, subject.inputs[0])]
+    working = [(form, trace) for form, trace in readings if trace and _gets_past(trace, fault)]
+    if not working:
+        return None
+    form, _ = min(working, key=lambda pair: len(pair[1].graph.errors))
+    suggestion = Suggestion(f"pass x{form.method}, which is {dims(form.dims)}")
+    if not form.is_callers and _reads_the_input(fault):
+        in_forward = appended(fault.written, form.method)
+        suggestion = in_forward if in_forward.edits else suggestion
+    at = None if form.is_callers else fault.written.called
+    return Answer([opened(f"{form.cause}: ", suggestion)], at, explains_the_rest=True)
 
 
 def _is_first(fault: Fault) -> bool:
@@ -84,8 +84,9 @@ def _forms(fault: Fault, x: Dims) -> Iterator[_Form]:
     if has_wrong_rank and 1 in x[1:]:
         axis = x.index(1, 1)
         yield _Form(x[:axis] + x[axis + 1 :], f".squeeze({axis})", "the input has an axis too many")
-    if has_wrong_rank and rank == 2:
+    if has_wrong_rank and rank == 2 and _reads_the_input(fault):
         yield _Form((*x, 1), ".unsqueeze(-1)", "the input has no axis for the features")
+        yield _Form((*x, 1, 1), "[:, :, None, None]", "the input has no height and width")
         for channels in (1, 3):
             side = math.isqrt(x[1] // channels)
             if channels * side * side == x[1]:
@@ -107,9 +108,11 @@ def _gets_past(trace: Trace, fault: Fault) -> bool:
     """Whether another reading has no error, or only one that is later and about a layer's size."""
     if not trace.graph.errors:
         return True
-    if fault.node.type == "dense" or trace.graph.errors[0].rule != "features-mismatch":
+    first = trace.graph.errors[0]
+    names = [node.name for node in trace.graph.nodes]
+    if fault.node.type == "dense" or first.rule != "features-mismatch" or first.layer not in names:
         return False
-    return trace.graph.errors[0].layer != fault.node.name
+    return fault.node.name in names[: names.index(first.layer)]
 
 
 def runs_at(subject: Subject, inputs: Sequence[Dims]) -> bool:

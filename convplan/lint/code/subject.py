@@ -57,6 +57,10 @@ class Subject:
     def _first_of_call(self) -> dict[Origin, Node]:
         return {node.origin: node for node in reversed(self.trace.graph.nodes) if node.inputs}
 
+    def traced(self, node: Node) -> Node:
+        """The last layer of the trace that comes from the same call as a planned one."""
+        return next((n for n in reversed(self.trace.graph.nodes) if n.origin is node.origin), node)
+
     def given_to(self, node: Node) -> tuple[Value, ...]:
         """The tensors of the trace that the call behind a planned layer was given."""
         first = self._first_of_call.get(node.origin)

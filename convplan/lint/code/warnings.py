@@ -21,7 +21,6 @@ _HELP = {
     "unread-input": "choose an input size that the strides divide",
     "softmax-one-unit": "use a sigmoid for one unit, or give each class a unit",
     "double-activation": "keep only one of the two",
-    "unused-layer": "assign its result, or remove the call",
     "layout-swapped": "the channels look to be at the wrong end; permute the input",
 }
 """For the rules of all graphs, whose own help is in the words of a spec."""
@@ -33,7 +32,9 @@ def find_warnings(
     def is_shown(node: Node) -> bool:
         return with_libraries or subject.written(node).is_editable
 
-    if rule.check:
+    if rule.name == "unused-layer":
+        yield from _lost_results(subject) if subject.is_torch and not subject.graph.errors else ()
+    elif rule.check:
         for node, found in rule.check(context):
             if node is None or (is_shown(node) and _holds_for_code(rule, subject, node)):
                 yield Warned(found, node, _general_answer(rule, subject, node, found))
@@ -51,13 +52,25 @@ def find_warnings(
             yield explain(subject, node)
 
 
-def _holds_for_code(rule: Rule, subject: Subject, node: Node) -> bool:
-    written = subject.written(node)
-    if rule.name == "unused-layer":
-        # Code computes much that it uses only in another mode. A call on a line of its own is lost.
+def _lost_results(subject: Subject) -> Iterator[Warned]:
+    """Code computes much that only another mode uses. But a call on a line of its own is lost."""
+    graph = subject.trace.graph
+    readers, outputs = graph.readers(), set(graph.outputs.values())
+    for node in graph.nodes:
+        if not node.inputs or any(readers[y] or y in outputs for y in node.outputs):
+            continue
+        written = subject.written(node)
         call = written.called if written.is_called_by_user else None
-        is_statement = call is not None and isinstance(next(call.around(), None), ast.Expr)
-        return is_statement and bool(node.inputs) and not call.callee.endswith("_")  # type: ignore[union-attr]
+        if call is None or call.callee.endswith("_") or not isinstance(call.node, ast.Call):
+            continue
+        if isinstance(next(call.around(), None), ast.Expr) and "inplace" not in call.text:
+            answer = Answer([Suggestion("assign its result, or remove the call")], call)
+            yield Warned(node.finding("", "gives a result that is never used"), node, answer)
+
+
+def _holds_for_code(rule: Rule, subject: Subject, node: Node) -> bool:
+    if rule.name == "unread-input":
+        return not subject.graph.errors  # mending those may change the sizes
     if rule.name == "softmax-one-unit" and subject.is_torch:
         over_batch = _softmaxes_over_batch(subject.trace, subject.samples)
         return all(other.origin is not node.origin for other in over_batch)

@@ -41,7 +41,7 @@ def _unregistered(subject: Subject, node: Node, parameters: str) -> Warned:
     part, lost = written.origin.part, "model.parameters() lacks"
     at = written.made or written.called
     if part and part.holder == "forward":
-        message = f"{part.class_name} is made anew in each forward, so {lost} its {parameters}"
+        message = f"{part.class_name} is made in forward, so {lost} its {parameters}"
         suggestion = Suggestion("make it once, in __init__, and assign it to self")
     elif part and part.parent and part.holder:
         path = _holder_path(part)

@@ -38,7 +38,7 @@ def permutation(order: Sequence[int]) -> str:
 
 def as_product(sizes: Dims, old: Site | None) -> str:
     """A number of features, written as a product where the old one is."""
-    if old and isinstance(old.node, ast.BinOp) and len(sizes) > 1:
+    if old and isinstance(old.node, ast.BinOp) and old.is_literal and len(sizes) > 1:
         return (" * " if " " in old.text else "*").join(map(str, sizes))
     return str(math.prod(sizes))
 
@@ -59,8 +59,23 @@ def set_keys(written: Written, values: Mapping[str, str], named: bool = False) -
     if computed:
         return Suggestion(f"give {written.label} {pairs} in place of {listed(computed)}")
     if written.module and not written.is_editable:
-        return Suggestion(f"replace {written.label} by a {written.module.class_name} with {pairs}")
+        return Suggestion(f"replace {written.label} by {_replacement(written, values, pairs)}")
     return Suggestion(f"give {written.label} {pairs}")
+
+
+def _replacement(written: Written, values: Mapping[str, str], pairs: str) -> str:
+    """A layer to put in the place of a library's own."""
+    node, name = written.node, written.module.class_name if written.module else ""
+    if name == "Linear" and values.keys() == {"in_features"}:
+        return f"nn.Linear({values['in_features']}, {causes.setting_of(node, 'units')})"
+    if node.type != "conv" or not name.startswith("Conv") or values.keys() != {"in_channels"}:
+        return f"a {name} with {pairs}"
+    arguments = [values["in_channels"], str(causes.setting_of(node, "filters"))]
+    usual = {"kernel": None, "stride": 1, "padding": 0, "dilation": 1, "groups": 1, "bias": True}
+    for key, default in usual.items():
+        if (value := causes.setting_of(node, key)) != default:
+            arguments.append(f"{written.parameter(key)}={value!r}")
+    return f"nn.{name}({', '.join(arguments)})"
 
 
 def appended(written: Written, method: str) -> Suggestion:
@@ -80,9 +95,9 @@ def appended(written: Written, method: str) -> Suggestion:
 
 
 def _is_called_directly(written: Written, call: Site) -> bool:
-    """False where the call is that of a container around the layer."""
+    """False where the call is that of a container, in which other layers come first."""
     module = written.module
-    return module is not None and call.callee == module.path.rpartition(".")[2]
+    return module is not None and call.callee == module.path.removesuffix(".0").rpartition(".")[2]
 
 
 def put_before(written: Written, *layers: str) -> Suggestion:
@@ -104,7 +119,8 @@ def put_before(written: Written, *layers: str) -> Suggestion:
 def both(first: Suggestion, second: Suggestion) -> Suggestion:
     """Two changes that belong together. Half of them would be no fix."""
     edits = [*first.edits, *second.edits] if first.edits and second.edits else []
-    return Suggestion(f"{first.words} and {second.words}", edits)
+    rest = second.words.removeprefix("write ") if "write " in first.words else second.words
+    return Suggestion(f"{first.words} and {rest}", edits)
 
 
 def opened(opening: str, suggestion: Suggestion) -> Suggestion:

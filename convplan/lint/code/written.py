@@ -48,6 +48,12 @@ def made_at(part: Part, sources: Sources) -> Site | None:
     outer = made_at(part.parent, sources)
     if outer and outer.callee in _CONTAINERS and name.isdigit():
         return _item(outer, int(name)) or outer
+    if outer and part.class_name.startswith("Transformer"):
+        # PyTorch's encoders and decoders hold copies of the layer that they are given.
+        nodes = ast.walk(outer.function or outer.file.tree)
+        calls = [outer.of(node) for node in nodes if isinstance(node, ast.Call)]
+        originals = [call for call in calls if call.callee == part.class_name]
+        return originals[0] if len(originals) == 1 else outer
     return outer
 
 
@@ -81,7 +87,7 @@ def label_of(part: Part) -> str:
     if not part.path:
         return part.class_name
     if part.path.rpartition(".")[2].isdigit():
-        return f"{'layer ' if part.path.isdigit() else ''}{part.path} ({part.class_name})"
+        return f"{'layer ' if part.path[0].isdigit() else ''}{part.path} ({part.class_name})"
     return part.path
 
 
@@ -220,6 +226,8 @@ class Written:
                 return None
             if argument:
                 edits.append(argument.replaced(text))
+            elif self.constructor and self.parameter(key) not in self.constructor[1].parameters:
+                return None
             else:
                 added.append(f"{self.parameter(key)}={text}")
         if added:
@@ -241,6 +249,8 @@ class Written:
                 if site.node != self.made.node and _has_arguments(site):
                     related.append(site.related(f"inside the {site.callee} that is made"))
         calls = [self.sources.at(place) for place in self.origin.stack.users]
+        if self.made and calls and calls[0].node in self.made.around():
+            return related  # a Keras Sequential calls its layers as it is made
         related += [site.related("called") for site in calls[:1]]
         related += [site.related("which is reached from the call") for site in calls[1:2]]
         return related

@@ -106,11 +106,11 @@ def _runs_on_ones(model: nn.Module, x: torch.Tensor) -> bool:
 def held_against_torch(model: nn.Module, x: torch.Tensor, check_values: bool = True) -> Verdict:
     """Read a model, run its graph on its own arrays, and compare all that with PyTorch."""
     try:
-        graph, arrays = read_torch(model, GivenInputs({None: Sized(tuple(x.shape))}))
+        reading = read_torch(model, GivenInputs({None: Sized(tuple(x.shape))}))
     except convplan.CallError as error:
         return Verdict("left out", str(error))
-    arrays = {key: array.detach().clone() for key, array in arrays.items()}
-    read = ReadModel.of("", graph, adds_batch_axis=False)
+    arrays = {key: array.detach().clone() for key, array in reading.arrays.items()}
+    read = ReadModel.of("", reading.graph, adds_batch_axis=False)
     checked = convplan.check(read)
     is_cut_short = any(found.rule == "partly-read" for found in checked.diagnostics)
     try:

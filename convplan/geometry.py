@@ -19,6 +19,7 @@ Dims = tuple[int, ...]
 Pair = tuple[int, int]
 T = TypeVar("T")
 
+_USUAL_LETTERS = ("", "L", "HW", "DHW")  # by the number of spatial axes
 _LAYOUT = re.compile(rf"N?(C[{SPATIAL}]{{0,3}}|[{SPATIAL}]{{1,3}}C?)")
 
 
@@ -33,7 +34,8 @@ def is_layout(layout: str) -> bool:
 
 def layout_for(axes: int, first: bool, spatial: str = "") -> str:
     """The layout of so many axes (the batch axis apart), with these letters if they fit."""
-    letters = spatial if len(spatial) == axes - 1 else ("", "L", "HW", "DHW")[axes - 1]
+    rank = axes - 1
+    letters = spatial if len(spatial) == rank else _USUAL_LETTERS[rank]
     return "C" + letters if first else letters + "C"
 
 
@@ -54,15 +56,16 @@ Dim = int | SymbolicSize
 
 def smaller(first: int, second: int) -> int:
     """`min` for sizes. Of two symbolic ones, it may not be known which is the smaller."""
-    pair = cast(tuple[Dim, Dim], (first, second))
-    if not isinstance(pair[0], int | float):
-        return cast(int, pair[0].smaller(second))
-    if not isinstance(pair[1], int | float):
-        return cast(int, pair[1].smaller(first))
+    left, right = cast(tuple[Dim, Dim], (first, second))
+    if not isinstance(left, int | float):
+        return cast(int, left.smaller(right))
+    if not isinstance(right, int | float):
+        return cast(int, right.smaller(left))
     return min(first, second)
 
 
 def larger(first: int, second: int) -> int:
+    """`max` for sizes, which may be symbolic."""
     return -smaller(-first, -second)
 
 
@@ -165,7 +168,8 @@ class Reach(NamedTuple):
 
     @classmethod
     def shifted(cls, offset: int, step: int = 1) -> "Reach":
-        return cls(1, step, lambda _: range(offset, offset + 1))
+        """Output i reads the one position offset + i × step."""
+        return cls(period=1, step=step, taps=lambda _: range(offset, offset + 1))
 
 
 class Window(NamedTuple):
@@ -179,6 +183,7 @@ class Window(NamedTuple):
 
     @property
     def span(self) -> int:
+        """The rows from the first tap to the last."""
         return self.dilation * (self.kernel - 1) + 1
 
     def pads(self, n: int) -> Pair:
@@ -189,8 +194,13 @@ class Window(NamedTuple):
             total = larger((self.output(n) - 1) * self.stride + self.span - n, 0)
             return total // 2, total - total // 2
         extra = self.span - 1
-        words = {"half": (extra // 2, extra // 2), "causal": (extra, 0), "full": (extra, extra)}
-        return words.get(self.padding, (0, 0))
+        if self.padding == "half":
+            return extra // 2, extra // 2
+        if self.padding == "causal":
+            return extra, 0
+        if self.padding == "full":
+            return extra, extra
+        return 0, 0
 
     def output(self, n: int) -> int:
         """The number of windows, which is below 1 where none fits."""
@@ -210,7 +220,7 @@ class Window(NamedTuple):
     def reach(self, n: int) -> Reach:
         first = -self.pads(n)[0]
         taps = range(first, first + self.span, self.dilation)
-        return Reach(1, self.stride, lambda _: taps)
+        return Reach(period=1, step=self.stride, taps=lambda _: taps)
 
     def trims(self) -> Pair:
         """What a transposed convolution cuts from each end; a negative cut adds rows."""
@@ -236,7 +246,7 @@ class Window(NamedTuple):
             first, last = ((target - t * dilation) // stride for t in (used[-1], used[0]))
             return range(first, last + 1, dilation)
 
-        return Reach(self.stride, 1, taps)
+        return Reach(period=self.stride, step=1, taps=taps)
 
     def explain(self, n: int) -> str:
         """The size rule in letters, then in numbers."""
@@ -244,7 +254,8 @@ class Window(NamedTuple):
         if self.padding == "same":
             split = f"padding {before} before and {after} after"
             return f"⌈n / s⌉ = ⌈{n} / {self.stride}⌉ = {out}, {split}"
-        (p, pads), (f, span) = self._pad_terms((before, after), "+"), self._span_terms()
+        p, pads = self._pad_terms((before, after), "+")
+        f, span = self._span_terms()
         left, right = "⌈⌉" if self.ceil_mode else "⌊⌋"
         rule = (
             f"{left}(n + {p} − {f}) / s{right} + 1 = "
@@ -258,7 +269,8 @@ class Window(NamedTuple):
         out = self.transposed_output(n, output_padding)
         if self.padding == "same":
             return f"n × s = {n} × {self.stride} = {out}"
-        (p, pads), (f, span) = self._pad_terms(self.trims(), "−"), self._span_terms()
+        p, pads = self._pad_terms(self.trims(), "−")
+        f, span = self._span_terms()
         o, extra = (" + o", f" + {output_padding}") if output_padding else ("", "")
         return (
             f"(n − 1) × s − {p} + {f}{o} = "
@@ -266,12 +278,14 @@ class Window(NamedTuple):
         )
 
     def _span_terms(self) -> tuple[str, str]:
+        """The span in letters, and in numbers."""
         if self.dilation == 1:
             return "f", str(self.kernel)
         return "(d(f − 1) + 1)", f"({self.dilation}×{self.kernel - 1} + 1)"
 
     @staticmethod
     def _pad_terms(pads: Pair, sign: str) -> tuple[str, str]:
+        """The padding in letters, and in numbers."""
         if pads[0] == pads[1]:
             return "2p", str(sum(pads))
         return f"p1 {sign} p2", f"{pads[0]} {sign} {pads[1]}"

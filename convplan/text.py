@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import islice
-from typing import Any
 
 _MOST_CHOICES = 1000  # compared with a misspelt word, so that many such words take linear time
 _MANY_CHOICES = 100
@@ -28,10 +27,14 @@ def compact(sizes: Iterable[object]) -> str:
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+    """`1 layer`, or `1,024 layers`."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {plural or noun + 's'}"
 
 
 def listed(items: Iterable[object], word: str = "and") -> str:
+    """`a, b and c`."""
     *rest, last = [str(item) for item in items]
     return f"{', '.join(rest)} {word} {last}" if rest else last
 
@@ -73,7 +76,7 @@ def suggested(help: str) -> list[str]:
     return help.split('"')[1::2] if help.startswith("did you mean ") else []
 
 
-def quoted(value: Any, depth: int = 0) -> str:
+def quoted(value: object, depth: int = 0) -> str:
     """A value as a spec spells it, cut short enough for a message."""
     if isinstance(value, bool):
         return str(value).lower()

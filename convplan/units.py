@@ -18,9 +18,11 @@ def parse_amount(text: str, *, in_bytes: bool) -> int:
             if in_bytes
             else 'an amount such as 50000, "50k", "1.5M" or "4G"'
         )
-    number, prefix = Decimal(match[1].replace(",", "").replace("_", "")), match[2]
-    if prefix:
-        number *= (1024 if len(prefix) == 2 else 1000) ** ("kmgt".index(prefix[0]) + 1)
+    number = Decimal(match[1].replace(",", "").replace("_", ""))
+    if prefix := match[2]:
+        base = 1024 if prefix.endswith("i") else 1000
+        power = "kmgt".index(prefix[0]) + 1
+        number *= base**power
     return int(number)
 
 

@@ -85,7 +85,7 @@ class Words(Takes):
         self.words = words
         self.meanings = {**synonyms, **{word: word for word in words}}
 
-    def normalise(self, value: Any) -> Any:
+    def normalise(self, value: object) -> object:
         if not isinstance(value, str):
             return value
         spelled = value.strip().lower().replace("-", "_")
@@ -124,22 +124,22 @@ def plain_int(value: Any) -> Any:
         return value
 
 
-def _whole_as_int(value: Any) -> Any:
+def _whole_as_int(value: object) -> object:
     # 0.07 * 100 is 7.000000000000001 in binary, and is meant as 7.
     if isinstance(value, float) and math.isfinite(value) and abs(value - round(value)) < 1e-9:
         return round(value)
     return plain_int(value)
 
 
-def _list_as_tuple(value: Any) -> Any:
+def _list_as_tuple(value: object) -> object:
     return tuple(value) if isinstance(value, list) else value
 
 
-def _name_as_tuple(value: Any) -> Any:
+def _name_as_tuple(value: object) -> object:
     return (value,) if isinstance(value, str) else _list_as_tuple(value)
 
 
-def _capitals(value: Any) -> Any:
+def _capitals(value: object) -> object:
     return value.strip().upper() if isinstance(value, str) else value
 
 
@@ -290,7 +290,7 @@ def _adapter(value_type: ValueType) -> TypeAdapter[Any]:
     return TypeAdapter(value_type, config=ConfigDict(strict=True))
 
 
-def parse(value_type: ValueType, value: Any) -> Any:
+def parse(value_type: ValueType, value: object) -> Any:
     """Validate one value as a model's field would be, or raise WrongValue."""
     if value is None:  # it stands for a key that is left out, and can't be given
         raise WrongValue(wording(value_type))
@@ -319,12 +319,12 @@ def _broken_limit(details: list[ErrorDetails]) -> str | None:
     return expected
 
 
-def _help(value_type: ValueType, value: Any, details: list[ErrorDetails]) -> str | None:
+def _help(value_type: ValueType, value: object, details: list[ErrorDetails]) -> str | None:
     if isinstance(value, str):
         for annotation in _annotations(value_type):
             if isinstance(annotation, Words):
-                match = nearest(annotation.normalise(value), annotation.words)
-                return match and f'did you mean "{match}"?'
+                match = nearest(str(annotation.normalise(value)), annotation.words)
+                return f'did you mean "{match}"?' if match else None
     if any(detail["type"] == "int_type" and type(detail["input"]) is float for detail in details):
         try:
             _adapter(value_type).validate_python(_rounded_down(value))
@@ -334,7 +334,7 @@ def _help(value_type: ValueType, value: Any, details: list[ErrorDetails]) -> str
     return None
 
 
-def _rounded_down(value: Any) -> Any:
+def _rounded_down(value: object) -> object:
     if isinstance(value, list | tuple):
         return [_rounded_down(item) for item in value]
     return math.floor(value) if isinstance(value, float) else value
@@ -369,7 +369,7 @@ def validate(
     raise SpecError(found)
 
 
-def wrong_value(key: str, value: Any, error: WrongValue, at: Location) -> Diagnostic:
+def wrong_value(key: str, value: object, error: WrongValue, at: Location) -> Diagnostic:
     help = error.help
     if isinstance(value, str) and help is None:
         if "$" in value or value.startswith("{"):

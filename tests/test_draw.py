@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 
 import convplan as api
-from convplan.report.diagram.boxes import COLOURS, Scale
+from convplan.report.diagram.boxes import COLOURS, BoxScale
 from convplan.report.diagram.layout import MAX_LANES, MAX_STEPS, place
 from convplan.report.diagram.steps import network_steps
 from tests.frameworks.networks import graphs
@@ -47,7 +47,7 @@ def test_each_tensor_and_operation_is_labelled():
 
 def test_boxes_get_narrower_and_deeper():
     shapes = [layer.output for layer in api.plan("zoo:cat_classifier").layers[:3]]
-    for a, b in itertools.pairwise(map(Scale.of(shapes).box, shapes)):
+    for a, b in itertools.pairwise(map(BoxScale.of(shapes).box, shapes)):
         assert (a.tall > b.tall, a.slant > b.slant, a.thickness < b.thickness) == (True,) * 3
 
 

@@ -118,9 +118,9 @@ class ConstructorCall:
     def _span(self, node: ast.expr) -> Span:
         # The tree counts bytes, and a finding counts characters.
         encoded = self.word.encode()
-        return len(encoded[: node.col_offset].decode()), len(
-            encoded[: node.end_col_offset].decode()
-        )
+        start = len(encoded[: node.col_offset].decode())
+        stop = len(encoded[: node.end_col_offset].decode())
+        return start, stop
 
     def _value(self, node: ast.expr, parameter: str) -> Any:
         match node:

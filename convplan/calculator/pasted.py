@@ -143,7 +143,9 @@ def _identify(word: str, node: ast.Call, layer_name: str | None, is_printed: boo
         help = did_you_mean(near) if near else "convplan import reads a whole model"
         raise CallError(f"in {word}, calc knows no constructor {ast.unparse(node.func)}; {help}")
     fitting = [f for f in known if _takes(f.constructors[name], node)]
-    return Pasted(word, node, name, layer_name, fitting or known)
+    return Pasted(
+        word=word, node=node, class_name=name, layer_name=layer_name, frameworks=fitting or known
+    )
 
 
 def _takes(constructor: Constructor, node: ast.Call) -> bool:

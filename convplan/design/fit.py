@@ -5,7 +5,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from convplan.diagnostics import Diagnostic, SpecError
 from convplan.geometry import length
@@ -19,6 +19,8 @@ from convplan.planner.plan import Totals
 MAX_CANDIDATES = 10_000_000
 _CHUNK = 32
 _SERIAL_SECONDS = 1.0  # a shorter search is over before workers would have paid off
+
+T = TypeVar("T")
 
 
 class Objective(NamedTuple):
@@ -53,6 +55,8 @@ class _Ranked(NamedTuple):
 
 
 class _Score:
+    """What came of trying some of the candidates."""
+
     def __init__(self) -> None:
         self.ranked: list[_Ranked] = []
         self.over_limits = 0
@@ -73,6 +77,8 @@ class _Score:
 
 
 class _Job(NamedTuple):
+    """All that a worker needs to try any of the candidates."""
+
     request: Request
     grid: Mapping[str, Sequence[Any]]
     objectives: Sequence[Objective]
@@ -127,6 +133,7 @@ def _pareto(ranked: Sequence[_Ranked]) -> list[_Ranked]:
 
 
 def _scores(job: _Job, total: int, workers: int) -> Iterator[tuple[int, _Score]]:
+    """For each chunk of the grid in turn, how many candidates it has and what came of them."""
     starts = range(0, total, _CHUNK)
     began = time.perf_counter()
     first = job.run(range(min(_CHUNK, total)))
@@ -162,20 +169,33 @@ def fit(
     workers: int,
     progress: Callable[[float], object] | None,
 ) -> Fit:
-    total, score, done = count_candidates(grid), _Score(), 0
+    """Try every candidate, and keep the `top` best, or the Pareto front of two objectives."""
+    total = count_candidates(grid)
+    score = _Score()
+    done = 0
     job = _Job(request._replace(expects=False), grid, objectives)
     for size, part in _scores(job, total, workers):
         score.add(part)
-        score.ranked.sort(key=lambda item: item[:2])
+        score.ranked.sort(key=lambda item: (item.cost, item.position))
         score.ranked = _pareto(score.ranked) if len(objectives) == 2 else score.ranked[:top]
         done += size
         if progress:
             progress(done / total)
+    best = [Candidate(one.values, Tally(job.graph(one.values)).totals()) for one in score.ranked]
+    reason = tightest = None
+    if score.faults:
+        reason = score.examples[_commonest(score.faults)]
+    if score.broken_limits:
+        tightest = _commonest(score.broken_limits)
     return Fit(
-        tuple(Candidate(r.values, Tally(job.graph(r.values)).totals()) for r in score.ranked),
-        total,
-        score.over_limits,
-        score.faults.total(),
-        next((score.examples[fault] for fault, _ in score.faults.most_common(1)), None),
-        next((name for name, _ in score.broken_limits.most_common(1)), None),
+        best=tuple(best),
+        tried=total,
+        over_limits=score.over_limits,
+        invalid=score.faults.total(),
+        reason=reason,
+        tightest=tightest,
     )
+
+
+def _commonest(counts: Counter[T]) -> T:
+    return max(counts, key=counts.__getitem__)

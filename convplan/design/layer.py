@@ -1,6 +1,6 @@
 """The kernels, strides and paddings that take one size to another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -44,25 +44,23 @@ class Choice(NamedTuple):
         entry: dict[str, Any] = {"type": self.type}
         if "filters" in KINDS[self.type].model_fields:
             entry["filters"] = filters
-        stride = self.kernel if "pool" in self.type else 1
-        defaults = {
-            "kernel": None,
-            "stride": stride,
-            "padding": 0,
-            "dilation": 1,
-            "output_padding": 0,
-        }
-        return entry | {k: getattr(self, k) for k, v in defaults.items() if getattr(self, k) != v}
+        entry["kernel"] = self.kernel
+        usual_stride = self.kernel if "pool" in self.type else 1
+        defaults = {"stride": usual_stride, "padding": 0, "dilation": 1, "output_padding": 0}
+        for key, default in defaults.items():
+            if getattr(self, key) != default:
+                entry[key] = getattr(self, key)
+        return entry
 
 
-class _Way(NamedTuple):
+class _AxisChoice(NamedTuple):
     """A choice along one axis."""
 
     kernel: int
     stride: int
     padding: int | str
     dilation: int
-    output_padding: int
+    output_padding: int = 0
 
     @property
     def window(self) -> Window:
@@ -70,7 +68,9 @@ class _Way(NamedTuple):
         return Window(self.kernel, self.stride, self.dilation, padding)
 
 
-class _Search:
+class _AxisSearch:
+    """The ways in which a kind of layer takes one axis from the size `n` to the size `out`."""
+
     def __init__(self, kind: str, n: int, out: int, dilation: int | None) -> None:
         self.kind, self.n, self.out = kind, n, out
         self.transposed = kind == "conv_transpose"
@@ -78,47 +78,47 @@ class _Search:
         needs_dilation = not self.ways and dilation is None and kind != "avg_pool"
         self.ways |= set(self._large(dilation or 1, needs_dilation))
 
-    def size(self, way: _Way) -> int:
+    def size(self, way: _AxisChoice) -> int:
         if self.transposed:
             return way.window.transposed_output(self.n, way.output_padding)
         return way.window.output(self.n)
 
     def _strides(self) -> set[int]:
+        windows = self.n if self.transposed else self.out
+        if windows == 1 and "pool" not in self.kind:
+            return {1}  # a single window has no stride to speak of
         low, high = sorted((self.n, self.out))
-        strides = {*range(1, MAX_STRIDE + 1), high // low, -(-high // low)}
-        # A single window has no stride to speak of.
-        return (
-            {1}
-            if (self.n if self.transposed else self.out) == 1 and "pool" not in self.kind
-            else strides
-        )
+        return {*range(1, MAX_STRIDE + 1), high // low, -(-high // low)}
 
-    def _small(self, dilation: int) -> Iterator[_Way]:
+    def _small(self, dilation: int) -> Iterator[_AxisChoice]:
         for stride in self._strides():
             for kernel in {*range(1, MAX_KERNEL + 1), stride, 2 * stride}:
                 span = Window(kernel, stride, dilation).span
                 pads = {*range(min(span, MAX_KERNEL)), (span - 1) // 2, max(span - stride, 0) // 2}
                 for padding in pads:
-                    way = _Way(kernel, stride, padding, dilation, 0)
-                    way = way._replace(output_padding=(self.out - self.size(way)) * self.transposed)
+                    way = _AxisChoice(kernel, stride, padding, dilation)
+                    if self.transposed:
+                        way = way._replace(output_padding=self.out - self.size(way))
                     if self.works(way):
                         yield way
                 # "same" is news only where it pads unevenly.
-                way = _Way(kernel, stride, "same", dilation, 0)
+                way = _AxisChoice(kernel, stride, "same", dilation)
                 before, after = way.window.trims() if self.transposed else way.window.pads(self.n)
                 if before != after and self.works(way):
                     yield way
 
-    def _large(self, dilation: int, needs_dilation: bool) -> Iterator[_Way]:
+    def _large(self, dilation: int, needs_dilation: bool) -> Iterator[_AxisChoice]:
         """The one unpadded kernel that fits exactly at each stride, however wide it is."""
         for stride in self._strides():
             for key in ("kernel", "dilation") if needs_dilation else ("kernel",):
-                way = self._widest(_Way(3, stride, 0, dilation, 0), key)
+                way = self._widest(
+                    _AxisChoice(kernel=3, stride=stride, padding=0, dilation=dilation), key
+                )
                 if way and self.works(way):
                     yield way
 
-    def _widest(self, way: _Way, key: str) -> _Way | None:
-        def widened(width: Any) -> _Way:
+    def _widest(self, way: _AxisChoice, key: str) -> _AxisChoice | None:
+        def widened(width: Any) -> _AxisChoice:
             return way._replace(**{key: width})
 
         def overshoots(width: int) -> bool:
@@ -128,10 +128,10 @@ class _Search:
         width = last_true(lambda width: not overshoots(width), guess=1)
         return widened(width) if width else None
 
-    def ranked(self) -> list[_Way]:
+    def ranked(self) -> list[_AxisChoice]:
         return sorted(self.ways, key=lambda way: (self.oddness(way), str(way)))
 
-    def works(self, way: _Way) -> bool:
+    def works(self, way: _AxisChoice) -> bool:
         if (
             way.output_padding < 0
             or max(way.kernel, way.dilation) > MAX_SIZE
@@ -139,50 +139,73 @@ class _Search:
         ):
             return False
         try:  # the kind has the last word on what is valid
-            layer = KINDS[self.kind].model_validate(Choice(self.kind, *way, ()).layer(1))
+            layer = KINDS[self.kind].model_validate(Choice(self.kind, *way, flaws=()).layer(1))
             return layer.output([Shape((self.n, 1), "LC")]).spatial == (self.out,)
         except LayerError:
             return False
 
-    def flaws(self, way: _Way) -> list[str]:
+    def flaws(self, way: _AxisChoice) -> list[str]:
         window = way.window
         if self.transposed:
-            return ["makes checkerboards"] * (self.n > 1 and overlaps_unevenly(window))
+            return ["makes checkerboards"] if self.n > 1 and overlaps_unevenly(window) else []
         skips = window.stride > window.span and self.out > 1
-        return ["drops rows"] * (skips or window.unread(self.n) > 0)
+        return ["drops rows"] if skips or window.unread(self.n) > 0 else []
 
-    def oddness(self, way: _Way) -> float:
+    def oddness(self, way: _AxisChoice) -> float:
         """How far a way is from common practice; 0 is textbook."""
-        usual, window = _USUAL_KERNELS[self.kind], way.window
+        oddness: float = 20 * len(self.flaws(way))
+        oddness += self._kernel_oddness(way) + self._padding_oddness(way)
+        if way.stride != way.kernel:
+            oddness += min(way.stride, MAX_STRIDE) / 4
+        if way.output_padding:
+            oddness += 1
+        return oddness
+
+    def _kernel_oddness(self, way: _AxisChoice) -> int:
+        usual = _USUAL_KERNELS[self.kind]
         if way.kernel == way.stride and "pool" in self.kind:
-            kernel = 0
-        elif way.kernel in usual:
-            kernel = usual.index(way.kernel)
-        else:
-            kernel = 3 if way.kernel == way.stride else 4 + min(way.kernel, 30)
-        centring = max(window.span - way.stride, 0) if self.transposed else window.span - 1
-        padding = 0 if way.padding in (0, centring / 2) else 3 if way.padding == "same" else 5
-        stride = 0 if way.stride == way.kernel else min(way.stride, MAX_STRIDE) / 4
-        return 20 * len(self.flaws(way)) + kernel + padding + stride + (way.output_padding > 0)
+            return 0
+        if way.kernel in usual:
+            return usual.index(way.kernel)
+        if way.kernel == way.stride:
+            return 3
+        return 4 + min(way.kernel, 30)
+
+    def _padding_oddness(self, way: _AxisChoice) -> int:
+        span = way.window.span
+        centring = max(span - way.stride, 0) if self.transposed else span - 1
+        if way.padding in (0, centring / 2):
+            return 0
+        return 3 if way.padding == "same" else 5
+
+
+def _combined(kind: str, ways: Sequence[_AxisChoice], flaws: Iterable[str]) -> Choice:
+    """The layer that takes one of these ways along each axis."""
+    kernel, stride, padding, dilation, output_padding = map(one_or_all, zip(*ways, strict=True))
+    return Choice(
+        type=kind,
+        kernel=kernel,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        output_padding=output_padding,
+        flaws=tuple(flaws),
+    )
 
 
 def choose_layer(kind: str, sizes: Dims, targets: Dims, dilation: int | None) -> list[Choice]:
     """Every choice that is the same on all axes, and the best that are not; conventional first."""
     tasks = list(zip(sizes, targets, strict=True))
-    searches = {task: _Search(kind, *task, dilation) for task in tasks}
+    searches = {task: _AxisSearch(kind, *task, dilation) for task in tasks}
     ranked = [search.ranked() for search in searches.values()]
     uniform = [way for way in ranked[0] if all(s.works(way) for s in searches.values())]
     numeric = [[w for w in ways if w.padding != "same"][:_KEPT_PER_AXIS] for ways in ranked]
     scored = {}
     for ways in [*((way,) * len(searches) for way in uniform), *product(*numeric)]:
         by_task = dict(zip(searches, ways, strict=True))
-        kernel, stride, padding, spread, extra = map(
-            one_or_all, zip(*map(by_task.__getitem__, tasks), strict=True)
-        )
         flaws = {flaw for task, way in by_task.items() for flaw in searches[task].flaws(way)}
-        choice = Choice(kind, kernel, stride, padding, spread, extra, tuple(flaws))
-        uneven = sum(isinstance(value, tuple) for value in choice[1:6])
-        scored[choice] = (
-            sum(searches[task].oddness(way) for task, way in by_task.items()) + 2 * uneven
-        )
+        per_axis = [by_task[task] for task in tasks]
+        uneven_keys = [values for values in zip(*per_axis, strict=True) if len(set(values)) > 1]
+        oddness = sum(searches[task].oddness(way) for task, way in by_task.items())
+        scored[_combined(kind, per_axis, flaws)] = oddness + 2 * len(uneven_keys)
     return sorted(scored, key=scored.__getitem__)

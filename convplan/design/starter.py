@@ -1,7 +1,7 @@
 """Drafting a network in the classic pattern: sizes shrink, channels grow, a small head decides."""
 
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from convplan.diagnostics import Diagnostic, SpecError
@@ -70,6 +70,8 @@ layers = [
 
 
 class Brief(NamedTuple):
+    """What the draft is asked to be."""
+
     input: Document
     classes: int
     style: str
@@ -78,35 +80,35 @@ class Brief(NamedTuple):
 
     def text(self, strides: Sequence[Dims], width: int) -> str:
         """The spec with a stem, then a stage for each further stride, or one unit for none."""
-        lines = []
+        lines = [
+            f"# A {self.style} starting point: sizes shrink, channels grow, and",
+            "# the last stage sees the whole input. Only training can tell how accurate it is.",
+            f"input = {toml_value(self.input)}",
+        ]
+        if self.dtype != "float32":
+            lines.append(f'dtype = "{self.dtype}"')
+        lines += [f"vars = {{ width = {width} }} # the channels of the last stage", ""]
+        lines += ["layers = [", *(f"  {toml_value(one)}," for one in self._layers(strides)), "]"]
+        if self.limits:
+            lines += ["", "[limits]", toml_pairs(self.limits, "\n")]
+        has_stages = any(max(stride) > 1 for stride in strides[1:])
+        lines.append(STYLES[self.style] + _UNIT if has_stages else _UNIT)
+        return "\n".join(lines)
+
+    def _layers(self, strides: Sequence[Dims]) -> Iterator[Document]:
+        stages = len(strides) - 1
         for number, stride in enumerate(strides):
             # The channels grow evenly from an eighth of the width to all of it.
-            part = round(min(8, 2 ** (len(strides) - 1)) ** (1 - number / (len(strides) - 1)), 1)
-            layer = {
+            part = round(min(8, 2**stages) ** (1 - number / stages), 1)
+            yield {
                 "type": "stage" if number and max(stride) > 1 else "unit",
                 "name": f"stage{number}" if number else "stem",
                 "filters": "${width}" if part == 1 else f"${{ceil(width / {part:g})}}",
                 "stride": one_or_all(stride),
             }
-            lines.append(f"  {toml_value(layer)},")
+        yield {"type": "global_avg_pool"}
         head = "sigmoid" if self.classes == 1 else "softmax"
-        dense = {"type": "dense", "name": "head", "units": self.classes, "activation": head}
-        return "\n".join(
-            [
-                f"# A {self.style} starting point: sizes shrink, channels grow, and",
-                "# the last stage sees the whole input. Only training can tell how accurate it is.",
-                f"input = {toml_value(self.input)}",
-                *[f'dtype = "{self.dtype}"'] * (self.dtype != "float32"),
-                f"vars = {{ width = {width} }} # the channels of the last stage",
-                "\nlayers = [",
-                *lines,
-                '  { type = "global_avg_pool" },',
-                f"  {toml_value(dense)},",
-                "]",
-                *["\n[limits]", toml_pairs(self.limits, "\n")] * bool(self.limits),
-                STYLES[self.style] * (max(map(max, strides[1:])) > 1) + _UNIT,
-            ]
-        )
+        yield {"type": "dense", "name": "head", "units": self.classes, "activation": head}
 
     def plan(self, strides: Sequence[Dims], width: int) -> tuple[Plan, list[Diagnostic]]:
         """The plan, and the limits that it breaks."""
@@ -117,18 +119,25 @@ class Brief(NamedTuple):
         plan = make_plan(graph, "")
         return plan, list(check_limits(plan, request.spec.limits, {}))
 
+    def broken_limits(self, strides: Sequence[Dims], width: int) -> list[Diagnostic]:
+        _, broken = self.plan(strides, width)
+        return broken
+
 
 def _strides(brief: Brief) -> list[Dims]:
     """Halve each axis, stage by stage, until the receptive field covers it."""
     sizes = Shape.of(brief.input["shape"], brief.input["layout"]).spatial
-    strides = [tuple(1 + (n > 32) for n in sizes), tuple(1 + (n > 1) for n in sizes)]
+    stem = tuple(2 if n > 32 else 1 for n in sizes)
+    first_stage = tuple(2 if n > 1 else 1 for n in sizes)
+    strides = [stem, first_stage]
     while True:
-        field = brief.plan(strides, 1)[0].totals.receptive_field or ()
-        stride = tuple(1 + (seen < n) for seen, n in zip(field, sizes, strict=True))
+        plan, _ = brief.plan(strides, 1)
+        field = plan.totals.receptive_field or ()
+        stride = tuple(2 if seen < n else 1 for seen, n in zip(field, sizes, strict=True))
         if max(stride) == 1:
             return strides
         # A stage doubles the field. Near a limit on that, single units creep up instead.
-        broken = brief.plan([*strides, stride], 1)[1]
+        broken = brief.broken_limits([*strides, stride], 1)
         overshoots = any(found.location[-1] == "receptive_field" for found in broken)
         strides.append((1,) * len(sizes) if overshoots and len(strides) < 64 else stride)
 
@@ -136,7 +145,7 @@ def _strides(brief: Brief) -> list[Dims]:
 def draft(brief: Brief) -> str:
     """The widest draft within the limits. Raises SpecError if even the narrowest is over one."""
     strides = _strides(brief)
-    if broken := brief.plan(strides, 1)[1]:
+    if broken := brief.broken_limits(strides, 1):
         help = "raise the limit, or use a smaller input"
         raise SpecError(
             Diagnostic(found.rule, f"even at its narrowest, the draft's {found.message}", help=help)
@@ -145,6 +154,5 @@ def draft(brief: Brief) -> str:
     if brief.limits.keys() <= {"receptive_field"}:
         return brief.text(strides, DEFAULT_WIDTH)
     widths = range(1, MAX_WIDTH + 1)
-    return brief.text(
-        strides, bisect_left(widths, True, key=lambda w: bool(brief.plan(strides, w)[1]))
-    )
+    widest = bisect_left(widths, True, key=lambda w: bool(brief.broken_limits(strides, w)))
+    return brief.text(strides, widest)

@@ -123,11 +123,25 @@ class Body:
             body = self._folding.bodies[part]
             if part not in self._folding.outline.twins:
                 kind = self._folding.template_of[part]
-            return Member(name, part, kind, body.values, list(body.inputs), body.result)
+            return Member(
+                name=name,
+                part=part,
+                kind=kind,
+                values=body.values,
+                inputs=list(body.inputs),
+                result=body.result,
+            )
         form = self._folding.forms[part]
         if not (part.like or part.borrowed or part.computed):
             kind = (part.type, form.forms)
-        return Member(name, part, kind, repr([*form.values.values()]), part.inputs, part.output)
+        return Member(
+            name=name,
+            part=part,
+            kind=kind,
+            values=repr([*form.values.values()]),
+            inputs=part.inputs,
+            result=part.output,
+        )
 
     def _entry(self, run: MemberRun) -> FoldedEntry:
         first, outline = run.members[0].part, self._folding.outline
@@ -137,7 +151,14 @@ class Body:
             if first in outline.twins:
                 wiring = wiring._replace(lender=self._places[outline.twins[first]])
             template = self._folding.template_of[first]
-            return FoldedEntry(run.name, template, (), wiring, run.is_repeat, copies)
+            return FoldedEntry(
+                name=run.name,
+                type=template,
+                forms=(),
+                wiring=wiring,
+                is_repeat=run.is_repeat,
+                copies=copies,
+            )
         form = self._folding.forms[first]
         wiring = EntryWiring(
             sources=tuple(self._sources(first)),
@@ -149,7 +170,14 @@ class Body:
             wiring = wiring._replace(borrowed=borrowed)
         elif first not in outline.in_twins:
             wiring = wiring._replace(lender=self._layer_reference(first.shares))
-        return FoldedEntry(run.name, first.type, form.forms, wiring, run.is_repeat, copies)
+        return FoldedEntry(
+            name=run.name,
+            type=first.type,
+            forms=form.forms,
+            wiring=wiring,
+            is_repeat=run.is_repeat,
+            copies=copies,
+        )
 
     def _sources(self, node: Node) -> Iterator[Reference]:
         """A layer's inputs, with a `*` where it takes the same tensor from each copy in turn."""

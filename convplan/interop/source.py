@@ -109,7 +109,8 @@ def flat(value: Any) -> str:
     if isinstance(value, Code):
         return value
     if isinstance(value, tuple):
-        return f"({', '.join(map(flat, value))}{',' * (len(value) == 1)})"
+        comma = "," if len(value) == 1 else ""
+        return f"({', '.join(map(flat, value))}{comma})"
     if isinstance(value, float) and not math.isfinite(value):
         return f'float("{value}")'
     return json.dumps(value) if isinstance(value, str) else repr(value).replace("e+", "e")
@@ -129,7 +130,7 @@ def lines(before: str, value: Any, after: str = "", force: bool = False) -> list
     if not items or ("{}" in value.head and "\n" not in value.head):
         return [whole]
     if "{}" in value.head:
-        star = "*" * value.head.startswith("*")
+        star = "*" if value.head.startswith("*") else ""
         parts = value.head.removeprefix("*").format(*spelled).split("\n")
         body = [inner + " ".join(parts)]
         if len(body[0]) > WIDTH:

@@ -120,7 +120,11 @@ class Prelu(Activation, Weighted):
 
     def weights(self, inputs: Sequence[Shape]) -> Weights:
         x = inputs[0]
-        return {"slope": {"one": (1,), "channel": (x.channels,)}.get(self.slopes, x.sample.dims)}
+        if self.slopes == "one":
+            return {"slope": (1,)}
+        if self.slopes == "channel":
+            return {"slope": (x.channels,)}
+        return {"slope": x.sample.dims}
 
 
 @kind("elu")

@@ -32,10 +32,10 @@ class Projection(Weighted, Activated):
     bias: Flag = True
 
     def projection_weights(self, x: Shape, kernel: Dims, reads: int, units: int) -> Weights:
-        weights = {
-            "kernel": (units, reads, *kernel) if x.channels_first else (*kernel, reads, units)
-        }
-        return weights | {"bias": (units,)} if self.bias else weights
+        shape = (units, reads, *kernel) if x.channels_first else (*kernel, reads, units)
+        if self.bias:
+            return {"kernel": shape, "bias": (units,)}
+        return {"kernel": shape}
 
     def own_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return y.size if self.bias else 0
@@ -117,9 +117,8 @@ class Conv(Convolution):
         return self.filters, self.groups
 
     def summary(self, inputs: Sequence[Shape]) -> str:
-        return window_summary(self.windows(inputs[0])) + (
-            f" g{self.groups}" if self.groups > 1 else ""
-        )
+        window = window_summary(self.windows(inputs[0]))
+        return f"{window} g{self.groups}" if self.groups > 1 else window
 
 
 @kind("depthwise_conv")
@@ -162,9 +161,9 @@ class ConvTranspose(Conv):
             raise LayerError(
                 "empty-output",
                 f"has padding that trims its whole output along {listed(x.axes[a] for a in empty)}",
-                "padding",
-                "pad less: a transposed convolution's padding makes its output smaller",
-                empty,
+                key="padding",
+                help="pad less: a transposed convolution's padding makes its output smaller",
+                axes=empty,
             )
         return sizes
 

@@ -33,9 +33,11 @@ def _stretched(first: int, second: int) -> int | None:
 
 def broadcast(first: Dims, second: Dims) -> Dims | None:
     """The shape that both stretch to, as in NumPy. None if there is none."""
-    added = len(first) - len(second)
+    rank = max(len(first), len(second))
+    first = (1,) * (rank - len(first)) + first
+    second = (1,) * (rank - len(second)) + second
     sizes = []
-    for pair in zip((1,) * -added + first, (1,) * added + second, strict=True):
+    for pair in zip(first, second, strict=True):
         size = _stretched(*pair)
         if size is None:
             return None
@@ -70,8 +72,10 @@ def _join_by_position(a: Shape, b: Shape) -> Shape:
 
 def _join_lettered(a: Shape, b: Shape, stretch: bool) -> Shape:
     a, b = _in_batch_of(a, b), _in_batch_of(b, a)
-    if stretch and bool(a.spatial_rank) != bool(b.spatial_rank):
-        a, b = (a, _as_map(b, a)) if a.spatial_rank else (_as_map(a, b), b)
+    if stretch and a.spatial_rank and not b.spatial_rank:
+        b = _as_map(b, a)
+    elif stretch and b.spatial_rank and not a.spatial_rank:
+        a = _as_map(a, b)
     _need_alike(a, b)
     sizes, wrong = [], []
     for position, (m, n) in enumerate(zip(a.dims, b.dims, strict=True)):
@@ -110,9 +114,9 @@ def _mismatch(a: Shape, b: Shape, positions: Iterable[int]) -> LayerError:
     return LayerError(
         "join-mismatch",
         f"joins {a} and {b}, which differ along {listed(names)}",
-        "from",
-        "give both branches the same strides, padding and channels, or crop or resize one",
-        [a.axes.index(name) for name in names if name in a.axes],
+        key="from",
+        help="give both branches the same strides, padding and channels, or crop or resize one",
+        axes=[a.axes.index(name) for name in names if name in a.axes],
     )
 
 

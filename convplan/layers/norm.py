@@ -62,8 +62,12 @@ class Norm(Weighted, Channelwise):
         learned = {"scale": self.scale, "bias": self.center}
         return {name: self.weight_shape(x) for name, wanted in learned.items() if wanted}
 
+    def learned_steps(self) -> int:
+        """The operations on each value after it is normalised: a product, a sum, or both."""
+        return [self.scale, self.center].count(True)
+
     def own_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
-        return (5 + self.scale + self.center) * y.size
+        return (5 + self.learned_steps()) * y.size
 
 
 @kind("layer_norm")
@@ -105,7 +109,7 @@ class RmsNorm(LayerNorm):
     center: Flag = False
 
     def own_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
-        return (3 + self.scale + self.center) * y.size
+        return (3 + self.learned_steps()) * y.size
 
 
 @kind("batch_norm")
@@ -183,7 +187,7 @@ class Scale(Weighted, Channelwise):
         return dict.fromkeys(("scale", "bias") if self.bias else ("scale",), (x.channels,))
 
     def own_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
-        return (1 + self.bias) * y.size
+        return 2 * y.size if self.bias else y.size
 
 
 @kind("rescale")

@@ -94,11 +94,9 @@ class GlobalPool(Layer):
     def output(self, inputs: Sequence[Shape]) -> Shape:
         x = inputs[0]
         need_spatial(x)
-        return (
-            x.resized([1] * x.spatial_rank)
-            if self.keep_dims
-            else x.with_sample(Shape((x.channels,), "C"))
-        )
+        if self.keep_dims:
+            return x.resized([1] * x.spatial_rank)
+        return x.with_sample(Shape((x.channels,), "C"))
 
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return _pool_flops(self, inputs[0].size, y)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import BeforeValidator
 
@@ -109,8 +109,13 @@ class Reshape(Identity):
     def output(self, inputs: Sequence[Shape]) -> Shape:
         need_letters(inputs[0])
         x = inputs[0].sample
-        layout = self.layout or {len(x.dims): x.layout, 1: "C"}.get(len(self.shape))
-        if layout is None:
+        if self.layout:
+            layout = self.layout
+        elif len(self.shape) == 1:
+            layout = "C"
+        elif len(self.shape) == len(x.dims):
+            layout = x.layout
+        else:
             raise LayerError(
                 "missing-layout",
                 f"needs a layout: its input ({x}, {x.layout}) does not tell which axis is which",
@@ -119,8 +124,10 @@ class Reshape(Identity):
             )
         if self.shape.count(-1) > 1:
             raise LayerError("wrong-value", "has more than one -1", "shape", "give the other sizes")
-        known, free = math.prod(size for size in self.shape if size != -1), -1 in self.shape
-        if x.size % known != 0 if free else x.size != known:
+        known = math.prod(size for size in self.shape if size != -1)
+        free = -1 in self.shape
+        is_mismatched = x.size % known != 0 if free else x.size != known
+        if is_mismatched:
             raise LayerError(
                 "reshape-mismatch",
                 f"reshapes {x.size} values ({x}) to {quoted(self.shape)}, which holds "
@@ -140,7 +147,7 @@ class Reshape(Identity):
         return Reads.OWN_POSITION if self.spatial_sources(inputs[0], y) is None else Reads.MOVED
 
 
-def _join_letters(value: Any) -> Any:
+def _join_letters(value: object) -> object:
     if isinstance(value, list | tuple) and value and all(isinstance(v, str) for v in value):
         return "".join(value)
     return value
@@ -230,7 +237,9 @@ class Slice(Movement):
     axis: AnyAxis = "C"
 
     def _bounds(self, n: int) -> tuple[int, int]:
-        return clamped(self.start, n), n if self.stop is None else clamped(self.stop, n)
+        start = clamped(self.start, n)
+        stop = n if self.stop is None else clamped(self.stop, n)
+        return start, stop
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
         x = inputs[0]
@@ -242,9 +251,9 @@ class Slice(Movement):
                 "empty-output",
                 f"takes {self._range()} of {self._axis_name()}, which has size "
                 f"{x.dims[position]}: nothing is left",
-                "start",
-                "choose a start that lies before the stop and inside the axis",
-                [] if spatial is None else [spatial],
+                key="start",
+                help="choose a start that lies before the stop and inside the axis",
+                axes=[] if spatial is None else [spatial],
             )
         return x.with_size(position, (stop - start - 1) // self.step + 1)
 
@@ -308,9 +317,9 @@ class PixelUnshuffle(Movement):
             raise LayerError(
                 "not-divisible",
                 f"cuts {dims(x.spatial)} into cells of {self.scale}, which leaves some over",
-                "scale",
-                f"each spatial size must be a multiple of {self.scale}",
-                uneven,
+                key="scale",
+                help=f"each spatial size must be a multiple of {self.scale}",
+                axes=uneven,
             )
         return x.resized(
             [n // self.scale for n in x.spatial], x.channels * self.scale**x.spatial_rank

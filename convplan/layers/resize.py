@@ -77,7 +77,11 @@ class Resize(Layer):
         if short := [a for a, (m, n) in enumerate(zip(inner, outer, strict=True)) if m > n]:
             help = "a crop only makes a map smaller and a pad only larger; upsample does both"
             raise LayerError(
-                "resize-mismatch", message, "like" if self.like else "size", help, short
+                "resize-mismatch",
+                message,
+                key="like" if self.like else "size",
+                help=help,
+                axes=short,
             )
 
 
@@ -92,9 +96,9 @@ def _need_filled(sizes: Sequence[int], x: Shape, key: str) -> None:
             "empty-output",
             f"leaves nothing of its {dims(x.spatial)} input "
             f"along {listed(x.axes[a] for a in empty)}",
-            key,
-            f"use a larger input, or change {key}",
-            empty,
+            key=key,
+            help=f"use a larger input, or change {key}",
+            axes=empty,
         )
 
 
@@ -235,13 +239,14 @@ class Upsample(Resize):
         return list(map(self._axis_reach, x.spatial, y.spatial, self.factors(x)))
 
     def _axis_reach(self, n: int, out: int, factor: float) -> Reach:
+        # The ratio is input rows per output row. `centre` is 1 where a row counts from its middle.
         if self.align_corners and min(n, out) > 1:
             ratio, centre = Fraction(n - 1, out - 1), 0
         else:
-            ratio = (
-                (1 / Fraction(factor)).limit_denominator(out) if self.scale else Fraction(n, out)
-            )
-            centre = self.mode != "nearest"
+            ratio = Fraction(n, out)
+            if self.scale:
+                ratio = (1 / Fraction(factor)).limit_denominator(out)
+            centre = 0 if self.mode == "nearest" else 1
         step, period = ratio.as_integer_ratio()
 
         def taps(i: int) -> range:
@@ -250,11 +255,11 @@ class Upsample(Resize):
             if self.mode != "linear" or n == 1:
                 return range(position // (2 * period), position // (2 * period) + 1)
             row, between = divmod(position - centre * period, 2 * period)
-            return range(row, row + 1 + bool(between))
+            return range(row, row + 2 if between else row + 1)
 
         return Reach(period, step, taps)
 
     def summary(self, inputs: Sequence[Shape]) -> str:
-        return (
-            f"×{compact(f'{factor:g}' for factor in self.factors(inputs[0]))}" if self.scale else ""
-        )
+        if not self.scale:
+            return ""
+        return "×" + compact(f"{factor:g}" for factor in self.factors(inputs[0]))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Pair, Shape, Window
@@ -26,8 +25,10 @@ def pairs(margins: Margins, x: Shape, key: str) -> list[Pair]:
 
 
 @lru_cache(1024)
-def _uniform_windows(rank: int, *settings: Any) -> tuple[Window, ...]:
-    return (Window(*settings),) * rank
+def _uniform_windows(
+    rank: int, kernel: int, stride: int, dilation: int, padding: Pair | str, ceil_mode: bool
+) -> tuple[Window, ...]:
+    return (Window(kernel, stride, dilation, padding, ceil_mode),) * rank
 
 
 def make_windows(
@@ -38,6 +39,7 @@ def make_windows(
     padding: Margins | str,
     ceil_mode: bool = False,
 ) -> Sequence[Window]:
+    """A window for each spatial axis, from settings that hold one value or one per axis."""
     need_spatial(x)
     if tuple not in (type(kernel), type(stride), type(dilation), type(padding)):
         both = padding if isinstance(padding, str) else (padding, padding)
@@ -46,7 +48,7 @@ def make_windows(
         [padding] * x.spatial_rank if isinstance(padding, str) else pairs(padding, x, "padding")
     )
     return [
-        Window(k, s, d, p, ceil_mode)
+        Window(kernel=k, stride=s, dilation=d, padding=p, ceil_mode=ceil_mode)
         for k, s, d, p in zip(
             per_axis(kernel, x, "kernel"),
             per_axis(stride, x, "stride"),
@@ -73,9 +75,9 @@ def need_rows(
         raise LayerError(
             "padding-too-large",
             f"pads {axis_name} by {max(pair)} in {mode} mode, but it has only size {size}",
-            key,
-            "pad with zeros, pad less, or use a larger input",
-            axes,
+            key=key,
+            help="pad with zeros, pad less, or use a larger input",
+            axes=axes,
         )
 
 
@@ -110,13 +112,14 @@ class Sliding(Layer):
         if empty := [axis for axis, size in enumerate(sizes) if size < 1]:
             spans = [w.span for w in windows]
             dilated = " (with dilation)" if spans != [w.kernel for w in windows] else ""
+            help = "use a larger input, more padding, or fewer strides and pools before this layer"
             raise LayerError(
                 "empty-output",
                 f"has a {dims(spans)} window{dilated} that does not fit its {dims(x.spatial)} "
                 f"input along {listed(x.axes[axis] for axis in empty)}",
-                "kernel",
-                "use a larger input, more padding, or fewer strides and pools before this layer",
-                empty,
+                key="kernel",
+                help=help,
+                axes=empty,
             )
         return sizes
 

@@ -34,9 +34,9 @@ def check_expect(expected: Dims, shape: Shape, any_batch: bool) -> None:
         raise LayerError(
             "expect-mismatch",
             f"gives {list(shape.dims)}{layout}, but expect says {list(expected)}",
-            "expect",
-            "correct expect, or the layers before it",
-            [axis for axis, letter in enumerate(shape.axes) if letter in wrong],
+            key="expect",
+            help="correct expect, or the layers before it",
+            axes=[axis for axis, letter in enumerate(shape.axes) if letter in wrong],
         )
 
 

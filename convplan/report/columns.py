@@ -37,7 +37,9 @@ def _count(number: int) -> str:
 
 
 def _percent(share: float) -> str:
-    return "" if not share else "<0.1%" if share < 0.0005 else f"{share:.1%}"
+    if not share:
+        return ""
+    return "<0.1%" if share < 0.0005 else f"{share:.1%}"
 
 
 def _sources(row: Row, plan: Plan) -> str:

@@ -3,7 +3,7 @@
 from click import style
 
 from convplan.planner.plan import Plan, PlannedLayer
-from convplan.report.fold import Row, describe, with_class
+from convplan.report.fold import describe_layer, with_class
 from convplan.text import count, listed, printable
 
 _LEGEND = "n: input size, f: kernel size, s: stride, p: padding, c: input channels"
@@ -16,7 +16,7 @@ def _title(layer: PlannedLayer) -> str:
     if node.inputs:
         shapes = f"{' and '.join(str(value.shape) for value in node.inputs)} → {shapes}"
     name = printable(with_class(node.name, node.class_name, node.type))
-    what = printable(describe(Row(layer.name, 0, [layer], layer, layer.output)))
+    what = printable(describe_layer(layer.settings, layer.input_shapes))
     return f"{style(name, bold=True)} ({what}): {shapes}"
 
 

@@ -86,7 +86,14 @@ class _RowMaker:
             return Gap(layer.name, level, (layer,), class_name=self.classes[layer.name])
         first, *others = layer.node.outputs
         results = [first, *(value for value in others if value in self.last_read)]
-        return Row(layer.name, level, (layer,), layer, layer.output, results=results)
+        return Row(
+            name=layer.name,
+            level=level,
+            layers=(layer,),
+            last=layer,
+            output=layer.output,
+            results=results,
+        )
 
     def block(
         self, group: Group, level: int, members: Sequence[PlannedLayer | UnplannedLayer]

@@ -13,7 +13,16 @@ from convplan.text import printable
 TABLE_FORMATS = ("markdown", *tabulate_formats)
 
 _ROW = DataRow("", "  ", "")
-_TERMINAL = TableFormat(None, Line("", "─", "──", ""), None, None, _ROW, _ROW, 0, None)
+_TERMINAL = TableFormat(
+    lineabove=None,
+    linebelowheader=Line("", "─", "──", ""),
+    linebetweenrows=None,
+    linebelow=None,
+    headerrow=_ROW,
+    datarow=_ROW,
+    padding=0,
+    with_header_hide=None,
+)
 # An underscore inside a word is plain text in every markup, and most layer names have one.
 _MARKUP = re.compile(r"""[\\`*|<>\[\]{}&~^$!#'"+=@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)""")
 _FILLER = "\N{ZERO WIDTH SPACE}"

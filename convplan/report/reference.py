@@ -104,7 +104,8 @@ def rules_page(rules: Iterable[Rule]) -> str:
             continue
         for rule in chosen:
             parts += [f"### {rule.name}", rule.text]
-            parts += [f"Example: `convplan calc {rule.example}`"] * bool(rule.example)
+            if rule.example:
+                parts.append(f"Example: `convplan calc {rule.example}`")
     return "\n\n".join(parts)
 
 

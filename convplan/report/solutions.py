@@ -1,6 +1,6 @@
 """The solvers' answers for a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from click import style
@@ -20,68 +20,77 @@ _MOST_SHOWN = 12
 
 
 def render_input_sizes(found: "InputSizes", list_sizes: bool) -> str:
-    low, high = found.range
+    """The rule for each axis, and how far it is proved. `list_sizes` adds the sizes themselves."""
     if found.nearest is None:
-        blame = "No size gets past" if len(found.conflicts) == 1 else "These layers conflict:"
-        verdict = "No input size works."
-        if not found.proved:
-            others = "; other combinations may work" * (len(found.axes) > 1)
-            verdict = f"No size was found from {low} to {high}, changing one axis or all{others}."
-        return printable(f"{verdict} {blame} {listed(found.conflicts)}.")
-    rows = [
-        [
-            a.axis,
-            a.rule,
-            f"{a.present} {'works' if a.works else 'fails'}",
-            ", ".join(map(str, a.nearest)),
-        ]
-        for a in found.axes
-    ]
-    lines = [grid(["Axis", "Sizes that work", "Now", "Nearest"], rows, ["left"] * 4), ""]
+        return printable(_no_solution(found))
+    lines = [_rule_table(found), "", *map(printable, _output_formulas(found))]
+    if list_sizes:
+        low, high = found.range
+        for axis in found.axes:
+            sizes = ", ".join(map(str, axis.sizes)) or "none"
+            lines.append(printable(f"{axis.axis} from {low} to {high}: {sizes}"))
+    return "\n".join([*lines, *_scope_of_rules(found, found.nearest)])
+
+
+def _no_solution(found: "InputSizes") -> str:
+    blame = "No size gets past" if len(found.conflicts) == 1 else "These layers conflict:"
+    verdict = "No input size works."
+    if not found.proved:
+        low, high = found.range
+        others = "; other combinations may work" if len(found.axes) > 1 else ""
+        verdict = f"No size was found from {low} to {high}, changing one axis or all{others}."
+    return f"{verdict} {blame} {listed(found.conflicts)}."
+
+
+def _rule_table(found: "InputSizes") -> str:
+    rows = []
+    for axis in found.axes:
+        now = f"{axis.present} {'works' if axis.works else 'fails'}"
+        rows.append([axis.axis, axis.rule, now, ", ".join(map(str, axis.nearest))])
+    return grid(["Axis", "Sizes that work", "Now", "Nearest"], rows, ["left"] * 4)
+
+
+def _output_formulas(found: "InputSizes") -> Iterator[str]:
     formulas: dict[str, list[str]] = {}
     for axis in found.axes:
         if axis.output:
             formulas.setdefault(axis.output, []).append(axis.axis)
     for formula, axes in formulas.items():
-        lines.append(
-            printable(f"Along {listed(axes)}, a size n comes out of {found.output} as {formula}.")
-        )
-    for axis in found.axes if list_sizes else ():
-        sizes = ", ".join(map(str, axis.sizes)) or "none"
-        lines.append(printable(f"{axis.axis} from {low} to {high}: {sizes}"))
-    at = listed(f"{a.axis} = {n}" for a, n in zip(found.axes, found.nearest, strict=True))
+        yield f"Along {listed(axes)}, a size n comes out of {found.output} as {formula}."
+
+
+def _scope_of_rules(found: "InputSizes", nearest: Sequence[int]) -> Iterator[str]:
+    """For which sizes the rules hold, and how the axes depend on each other."""
+    start = printable(listed(f"{a.axis} = {n}" for a, n in zip(found.axes, nearest, strict=True)))
     if found.largest and not found.independent:
-        lines.append(
+        yield (
             f"In the present proportions, the limits allow up to {dims(found.largest)}. "
-            + printable(f"Each rule is for one axis alone, from {at}.")
+            f"Each rule is for one axis alone, from {start}."
         )
     if not found.proved:
-        held = "" if found.independent else printable(f" Each axis was varied alone, from {at}.")
-        lines.append(f"This is not proved for all sizes: only {low} to {high} was searched.{held}")
+        low, high = found.range
+        held = "" if found.independent else f" Each axis was varied alone, from {start}."
+        yield f"This is not proved for all sizes: only {low} to {high} was searched.{held}"
     elif found.combinations:
         total = count(len(found.combinations), "combination")
-        lines.append(
-            f"A fixed number of features ties the axes together. Nearest first, the {total}:\n"
-        )
+        yield f"A fixed number of features ties the axes together. Nearest first, the {total}:\n"
+        headers = list(map(printable, found.combinations[0]))
         ways = [list(way.values()) for way in found.combinations[:_MOST_SHOWN]]
-        lines.append(
-            grid(list(map(printable, found.combinations[0])), ways, ["left"] * len(found.axes))
-        )
-        lines += ["… --format json lists them all."] * (len(found.combinations) > _MOST_SHOWN)
+        yield grid(headers, ways, ["left"] * len(found.axes))
+        if len(found.combinations) > _MOST_SHOWN:
+            yield "… --format json lists them all."
     else:
-        lines.append("These rules are proved for all sizes.")
-    return "\n".join(lines)
+        yield "These rules are proved for all sizes."
 
 
 def render_choices(choices: Sequence[Choice], filters: int, most: int) -> str:
     entries = [f"{toml_value(choice.layer(filters))}," for choice in choices[:most]]
     width = max(map(len, entries))
-    lines = [
-        entry.ljust(width) + style(f"  # {listed(choice.flaws)}", fg="yellow")
-        if choice.flaws
-        else entry
-        for entry, choice in zip(entries, choices, strict=False)
-    ]
+    lines = []
+    for entry, choice in zip(entries, choices, strict=False):
+        if choice.flaws:
+            entry = entry.ljust(width) + style(f"  # {listed(choice.flaws)}", fg="yellow")
+        lines.append(entry)
     if len(choices) > most:
         lines.append(
             style(f"# and {len(choices) - most:,} less usual ones: --all prints them", dim=True)

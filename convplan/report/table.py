@@ -106,12 +106,16 @@ def heading(plan: Plan) -> str:
 
 
 def _tree_names(rows: Sequence[TableRow]) -> list[str]:
-    names, continues = [], [False] * (ALL_LEVELS + 1)  # has a later sibling, by level
+    """Each row's name behind the lines of the tree. They are drawn from the last row up."""
+    names = []
+    continues = [False] * (ALL_LEVELS + 2)  # by level: a sibling follows further down
     for row in reversed(rows):
-        trunk = "".join("│ " if more else "  " for more in continues[1 : row.level])
-        branch = "" if not row.level else "├ " if continues[row.level] else "└ "
-        names.append(trunk + branch + row.short_name)
-        continues[row.level : row.level + 2] = True, False
+        lines = ["│ " if more else "  " for more in continues[1 : row.level]]
+        if row.level:
+            lines.append("├ " if continues[row.level] else "└ ")
+        names.append("".join(lines) + row.short_name)
+        continues[row.level] = True
+        continues[row.level + 1] = False
     return names[::-1]
 
 

@@ -27,7 +27,7 @@ class _NotComparable(Exception):
     """A formula follows another size than those that are tried."""
 
 
-def _at(rewriter: Rewriter, formula: Any, given: Mapping[Product, int]) -> Any:
+def _at(rewriter: Rewriter, formula: object, given: Mapping[Product, int]) -> Any:
     """A setting's value where some sizes have these values."""
 
     def value_of(size: Size) -> Any:
@@ -44,7 +44,9 @@ def _at(rewriter: Rewriter, formula: Any, given: Mapping[Product, int]) -> Any:
     return map_sizes(formula, value_of)
 
 
-def _centres(rewriter: Rewriter, node: Node, formulas: Any, small: Product, large: Product) -> bool:
+def _centres(
+    rewriter: Rewriter, node: Node, formulas: object, small: Product, large: Product
+) -> bool:
     """Whether a pad's margins, or a slice's ends, are those of the small axis within the large."""
     for inner, difference in product(_SMALL_SIZES, _DIFFERENCES):
         outer, before = inner + difference, difference // 2
@@ -62,7 +64,7 @@ def _centres(rewriter: Rewriter, node: Node, formulas: Any, small: Product, larg
     return True
 
 
-def _other_maps(x: Value, formulas: Any) -> list[Value]:
+def _other_maps(x: Value, formulas: object) -> list[Value]:
     assert x.shape
     maps = measured_maps(formulas)
     return [other for other in maps if other.shape and other.shape.axes == x.shape.axes]
@@ -86,7 +88,7 @@ def _centre_pad(rewriter: Rewriter, node: Node) -> Replacement:
 def _centre_crop(rewriter: Rewriter, node: Node) -> Replacement:
     """A slice along each spatial axis in turn."""
     letters, x = node.input_shapes[0].axes, node.output
-    ends: dict[object, tuple[Any, Any]] = {}
+    ends: dict[object, tuple[object, object]] = {}
     cut: Node | None = node
     while cut and isinstance(cut.layer, Slice) and cut.computed and cut.layer.axis not in ends:
         if cut.layer.step != 1 or is_computed(cut, "step"):
@@ -103,7 +105,7 @@ def _centre_crop(rewriter: Rewriter, node: Node) -> Replacement:
     return None
 
 
-def _pads_as_same(rewriter: Rewriter, margins: Any, size: Product, window: Window) -> bool:
+def _pads_as_same(rewriter: Rewriter, margins: object, size: Product, window: Window) -> bool:
     if window.padding not in ("valid", (0, 0)) or window.ceil_mode or window.stride > 64:
         return False
     same = window._replace(padding="same")
@@ -121,11 +123,8 @@ def _same_padding(rewriter: Rewriter, node: Node) -> Replacement:
     if source is None or node.computed or not isinstance(pad := source.layer, Pad):
         return None
     fill = float("-inf") if isinstance(node.layer, MaxPool) else 0
-    if not is_computed(source, "padding") or (pad.axis, pad.mode, pad.value) != (
-        None,
-        "zeros",
-        fill,
-    ):
+    adds_fill = pad.axis is None and pad.mode == "zeros" and pad.value == fill
+    if not adds_fill or not is_computed(source, "padding"):
         return None
     x = source.input_shapes[0]
     margins = pairs(setting(source, "padding"), x, "padding")

@@ -41,7 +41,11 @@ def output_formula(pieces: Sequence[tuple[range, object]]) -> str | None:
 
 
 def _plus(term: str, number: int) -> str:
-    return f"{term} {'+' if number > 0 else '−'} {abs(number)}" if number else term
+    if number > 0:
+        return f"{term} + {number}"
+    if number < 0:
+        return f"{term} − {-number}"
+    return term
 
 
 def _times(factor: int, term: str) -> str:

@@ -68,8 +68,9 @@ def _size(terms: Terms) -> Any:
     varying = [monomial for monomial in terms if monomial]
     if not varying:
         return constant
-    if len(varying) == len(varying[0]) == 1 and isinstance(step := varying[0][0], Floor):
-        return Stairs(step.run, terms[varying[0]], constant, step.width, step.offset)
+    first = varying[0]
+    if len(varying) == 1 and len(first) == 1 and isinstance(floor := first[0], Floor):
+        return Stairs(floor.run, terms[first], constant, width=floor.width, offset=floor.offset)
     if len(varying) > _MOST_TERMS:
         raise Unprovable
     return Polynomial(terms)

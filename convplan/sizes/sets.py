@@ -31,15 +31,12 @@ class SizeSet:
 
     def between(self, low: int, high: int) -> list[range]:
         """The runs cut to low ≤ size ≤ high."""
-        cut = (
-            range(
-                max(run.start, low + (run.start - low) % run.step),
-                min(run.stop, high + 1),
-                run.step,
-            )
-            for run in self.runs
-        )
-        return [run for run in cut if run]
+        cut = []
+        for run in self.runs:
+            first = max(run.start, low + (run.start - low) % run.step)
+            if part := range(first, min(run.stop, high + 1), run.step):
+                cut.append(part)
+        return cut
 
     def within(self, span: range) -> list[int]:
         return sorted(chain(*self.between(span.start, span.stop - 1)))
@@ -48,7 +45,12 @@ class SizeSet:
         """The nearest member below this size and the nearest above, where they exist."""
         below = [run[-1] for run in self.between(1, size - 1)]
         above = [run[0] for run in self.between(size + 1, ENDLESS)]
-        return [pick(sizes) for pick, sizes in ((max, below), (min, above)) if sizes]
+        nearest = []
+        if below:
+            nearest.append(max(below))
+        if above:
+            nearest.append(min(above))
+        return nearest
 
     def closest(self, size: int) -> int:
         return size if size in self else min(self.around(size), key=lambda n: abs(n - size))
@@ -76,7 +78,8 @@ class SizeSet:
         period, residues = _pattern(tails)
         start = self._pattern_start(period, residues)
         head = _finite_rule(self.between(1, start - 1))
-        return f"{head}; or " * bool(head) + _endless_rule(period, residues, start)
+        endless = _endless_rule(period, residues, start)
+        return f"{head}; or {endless}" if head else endless
 
     def _pattern_start(self, period: int, residues: list[int]) -> int:
         """The least size from which membership is the endless pattern and nothing else."""

@@ -59,7 +59,10 @@ class Stairs:
         return str(self.base)
 
     def _with(self, height: int, base: int) -> Any:
-        return Stairs(self.run, height, base, self.width, self.offset) if height else base
+        """Stairs that rise where these do, or a plain number if they are level."""
+        if height == 0:
+            return base
+        return Stairs(self.run, height, base, width=self.width, offset=self.offset)
 
     def _in_step(self, other: "Stairs") -> bool:
         return self.width == other.width and self.offset == other.offset
@@ -106,7 +109,8 @@ class Stairs:
             raise NeedsSplit(self.width * divisor // math.gcd(self.height, divisor))
         # Nested floors collapse into one.
         offset = self.offset + self.width * (self.base // self.height)
-        return Stairs(self.run, 1, 0, self.width * (divisor // self.height), offset)
+        width = self.width * (divisor // self.height)
+        return Stairs(self.run, height=1, base=0, width=width, offset=offset)
 
     def __mod__(self, divisor: int) -> Any:
         return self - self // divisor * divisor
@@ -130,7 +134,8 @@ class Stairs:
     def _never_below(self, other: "Stairs") -> bool:
         """True if it is certain for every k from the stairs' bounds, which spares a split."""
         return (
-            self.height > 0 < other.height
+            self.height > 0
+            and other.height > 0
             and self.height * other.width >= other.height * self.width
             and self.base - self.height >= other.base + other.height
         )

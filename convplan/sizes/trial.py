@@ -37,12 +37,11 @@ class Inputs:
             for index, (letter, size) in enumerate(zip(shape.axes, shape.spatial, strict=True)):
                 places.setdefault((letter, size, "" if linked else name), []).append((name, index))
         letters = [letter for letter, _, _ in places]
-        self.axes = [
-            SearchAxis(
-                letter if letters.count(letter) == 1 else f"{at[0][0]}.{letter}", size, tuple(at)
-            )
-            for (letter, size, _), at in places.items()
-        ]
+        self.axes: list[SearchAxis] = []
+        for (letter, size, _), at in places.items():
+            first_input, _ = at[0]
+            label = letter if letters.count(letter) == 1 else f"{first_input}.{letter}"
+            self.axes.append(SearchAxis(label=label, size=size, places=tuple(at)))
 
     @classmethod
     def of(cls, graph: Graph) -> "Inputs":
@@ -51,12 +50,11 @@ class Inputs:
     def at(self, sizes: Sequence[Any]) -> dict[str, Shape]:
         """The inputs' shapes, given a size for each axis."""
         chosen = {p: size for axis, size in zip(self.axes, sizes, strict=True) for p in axis.places}
-        return {
-            name: shape.resized([chosen[name, index] for index in range(shape.spatial_rank)])
-            if shape.spatial_rank
-            else shape
-            for name, shape in self.shapes.items()
-        }
+        shapes = dict(self.shapes)
+        for name, shape in self.shapes.items():
+            if rank := shape.spatial_rank:
+                shapes[name] = shape.resized([chosen[name, index] for index in range(rank)])
+        return shapes
 
     def request(self, request: Request, sizes: Sequence[Any]) -> Request:
         """The same request at other sizes, where `expect` no longer applies."""

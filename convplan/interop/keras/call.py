@@ -70,6 +70,8 @@ class ModelState:
 
 @dataclass
 class Call:
+    """One call of a Keras layer, with the means to add the layers that stand for it."""
+
     reading: ModelState
     name: str
     entry: Config
@@ -170,8 +172,13 @@ class Call:
 
     def array(self, name: str, sizes: Sequence[int], learned: bool = True) -> Stored:
         """One of the layer's own arrays."""
-        path = f"{self.name}.{name}"
-        return Stored((self.key, name), path, tuple(sizes), self.policy.weights, learned)
+        return Stored(
+            key=(self.key, name),
+            name=f"{self.name}.{name}",
+            dims=tuple(sizes),
+            dtype=self.policy.weights,
+            learned=learned,
+        )
 
     def weight(self, name: str, *sizes: int, learned: bool = True) -> Weight:
         return Weight(self.array(name, sizes, learned))

@@ -182,7 +182,15 @@ class _Walk:
             built_for=model.built_for,
         )
         tensors = [x.declare(self.builder) for x in inputs]
-        whole = Call(self.reading, "", entry, tensors, {}, tensors, model.policy)
+        whole = Call(
+            reading=self.reading,
+            name="",
+            entry=entry,
+            args=tensors,
+            kwargs={},
+            inputs=tensors,
+            policy=model.policy,
+        )
         self.graph = self.builder.finish(self.layers(whole))
         self.graph.description = " ".join(dict.fromkeys(self.reading.remarks))
 

@@ -86,7 +86,9 @@ def _recurrent(
         batch, steps, _ = shape_of(x).dims
         width = call.needed_size(x, -1) + units
         _need_built_for(call, x, -1)
-        biases = (2 if two_biases else 1) if use_bias else 0
+        biases = 0
+        if use_bias:
+            biases = 2 if two_biases else 1
         result = (batch, steps, units) if return_sequences else (batch, units)
         return call.opaque(
             [x, *states, *leaves(mask, Value)],

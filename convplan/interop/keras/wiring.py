@@ -179,7 +179,9 @@ class ModelWiring:
             first |= {source.layer: 0 for source in (*read, *self.outputs) if source.node == 0}
         else:
             late = {name for name in first if "input_layers" in entries[name]["config"]}
-            self.outputs = [r._replace(node=r.node - (r.layer in late)) for r in self.outputs]
+            for number, output in enumerate(self.outputs):
+                if output.layer in late:
+                    self.outputs[number] = output._replace(node=output.node - 1)
             first = {}
         self._sort(
             {

@@ -53,7 +53,9 @@ def upsample(g: GraphWriter, layer: Upsample, x: Shape, y: Shape) -> None:
 
 def _nearest_rows(layer: Upsample, n: int, out: int, factor: float, scale: float) -> list[Any]:
     """The rows that PyTorch takes and those that Resize would. They can differ on a border."""
-    points = np.arange(out, dtype=np.float32) + 0.5 * (layer.mode == "nearest_exact")
+    points = np.arange(out, dtype=np.float32)
+    if layer.mode == "nearest_exact":
+        points += 0.5
     positions = points * np.float32(1 / factor), points / np.float32(scale)
     return [np.minimum(one.astype(np.int64), n - 1) for one in positions]
 

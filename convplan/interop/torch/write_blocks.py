@@ -124,7 +124,13 @@ class _Tree:
         item = _Item(name, first)
         if node.arrays() and first.runs and not first.call.is_function:
             arrays = tuple(_ARRAYS.get(key, "weight") for key in node.arrays())
-            holder = Holder("", node.shares or node, not node.shares, first.call, arrays)
+            holder = Holder(
+                path="",
+                owner=node.shares or node,
+                owns=not node.shares,
+                call=first.call,
+                arrays=arrays,
+            )
             item = item._replace(holders=[holder])
         yield item
         for statement in others:

@@ -197,7 +197,7 @@ def _resize(layer: resize.Resize, x: Shape, y: Shape) -> Call | None:
 
 def upsample_args(layer: resize.Upsample, x: Shape, y: Shape) -> list[Arg]:
     modes = {
-        "linear": ("linear", "bilinear", "trilinear")[x.spatial_rank - 1],
+        "linear": {1: "linear", 2: "bilinear", 3: "trilinear"}[x.spatial_rank],
         "cubic": "bicubic",
         "nearest_exact": "nearest-exact",
     }

@@ -56,10 +56,11 @@ class Box(NamedTuple):
         left, top = centre - self.width / 2, middle - self.height / 2 + self.slant
         t, h, d = self.thickness, self.tall, self.slant
         colour = COLOURS[family]
+        corners = ' rx="4"' if self.rounded else ""
         parts = []
         for slab in range(self.slabs):
             x = left + slab * (t + _SLAB_GAP)
-            parts.append(svg.rect(x, top, t, h, f'fill="{colour}"' + ' rx="4"' * self.rounded))
+            parts.append(svg.rect(x, top, t, h, f'fill="{colour}"{corners}'))
             if d:
                 lid = ("M", x, top, "l", d, -d, "h", t, "l", -d, d, "z")
                 side = ("M", x + t, top, "l", d, -d, "v", h, "l", -d, d, "z")
@@ -91,7 +92,7 @@ def _is_flat(x: Shape) -> bool:
     return x.size == x.channels
 
 
-class Scale(NamedTuple):
+class BoxScale(NamedTuple):
     """The sizes that are drawn largest. Smaller ones shrink by their square root."""
 
     side: int
@@ -101,7 +102,7 @@ class Scale(NamedTuple):
     rows: int  # of a tensor without letters: all its axes but the last
 
     @classmethod
-    def of(cls, shapes: Iterable[Shape]) -> "Scale":
+    def of(cls, shapes: Iterable[Shape]) -> "BoxScale":
         distinct = set(shapes)
         return cls(
             side=max([32, *(max(x.spatial[-2:]) for x in distinct if x.spatial_rank > 1)]),

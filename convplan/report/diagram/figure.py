@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from convplan.planner.plan import Plan
 from convplan.report import svg
-from convplan.report.diagram.boxes import COLOURS, Box, Scale
+from convplan.report.diagram.boxes import COLOURS, Box, BoxScale
 from convplan.report.diagram.panel import LINE, SIZE, SMALL, Medium, Panel
 from convplan.report.diagram.steps import DiagramStep, insets, network_steps
 from convplan.report.incomplete import total_text
@@ -60,7 +60,7 @@ class Sheet:
         for words in textwrap.wrap(printable(text), letters, max_lines=4, placeholder="…"):
             self.line(words, SIZE, colour)
 
-    def panel(self, steps: Sequence[DiagramStep], scale: Scale) -> None:
+    def panel(self, steps: Sequence[DiagramStep], scale: BoxScale) -> None:
         panel = Panel(steps, scale, (_MARGIN, self.bottom), self.medium)
         first, *others = panel.strips
         # The first row stays with its heading.
@@ -124,7 +124,7 @@ def draw_network(sheet: Sheet, plan: Plan, depth: int | None) -> None:
     opened = insets(plan, steps) if depth is None and plan.complete else {}
     opened = {use: inner for use, inner in opened.items() if len(inner) <= _MAX_INSET_STEPS}
     every = [step for panel in (steps, *opened.values()) for step in panel]
-    scale = Scale.of(step.shape for step in every if step.shape)
+    scale = BoxScale.of(step.shape for step in every if step.shape)
 
     sheet.panel(steps, scale)
     for use, inner in opened.items():

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from convplan.report import svg
-from convplan.report.diagram.boxes import CROSSED_OUT, Box, Scale
+from convplan.report.diagram.boxes import CROSSED_OUT, Box, BoxScale
 from convplan.report.diagram.layout import place, wrap
 from convplan.report.diagram.steps import DiagramStep
 
@@ -44,12 +44,12 @@ class _Cell(NamedTuple):
     below: float
 
     @classmethod
-    def of(cls, step: DiagramStep, scale: Scale) -> "_Cell":
+    def of(cls, step: DiagramStep, scale: BoxScale) -> "_Cell":
         box = scale.box(step.shape) if step.shape and not step.failed else CROSSED_OUT
         words = [svg.shortened(word) for word in step.words]
         has_class = step.row is not None and step.row.class_name != ""
         shape, caption = step.gives or "error", svg.shortened(step.caption, 44 if has_class else 30)
-        widths = [svg.text_width(word, SIZE, not line) for line, word in enumerate(words)]
+        widths = [svg.text_width(word, SIZE, bold=line == 0) for line, word in enumerate(words)]
         arrow = max([20, *widths]) + 14 if step.family != "input" else 0
         warning = "warning" if step.mark and not step.failed else ""
         under = max(
@@ -59,11 +59,11 @@ class _Cell(NamedTuple):
         )
         lines_under = len(list(filter(None, [shape, caption, warning])))
         return cls(
-            box,
-            words,
-            shape,
-            caption,
-            warning,
+            box=box,
+            words=words,
+            shape=shape,
+            caption=caption,
+            warning=warning,
             left=max(arrow + box.width / 2, under / 2 + 8),
             right=max(box.width, under) / 2,
             above=max(box.height / 2, len(words) * LINE + 4),
@@ -88,7 +88,7 @@ class Panel:
     """A drawing of `steps` from the given corner. It ends at `right` and `bottom`."""
 
     def __init__(
-        self, steps: Sequence[DiagramStep], scale: Scale, corner: Point, medium: Medium
+        self, steps: Sequence[DiagramStep], scale: BoxScale, corner: Point, medium: Medium
     ) -> None:
         self.steps, self.grid = steps, place(steps)
         self.cells = [_Cell.of(step, scale) for step in steps]
@@ -199,7 +199,7 @@ class Panel:
             parts.append(svg.path(head, f'class="grey" fill="{svg.GREY}"'))
         for line, word in enumerate(cell.words):
             base = y - 7 - (len(cell.words) - 1 - line) * LINE
-            parts.append(svg.text((edge + tip) / 2, base, word, SIZE, ink, bold=not line))
+            parts.append(svg.text((edge + tip) / 2, base, word, SIZE, ink, bold=line == 0))
         parts.append(cell.box.draw(x, y, step.family))
         parts.append(svg.text(x, under, cell.shape, SIZE, ink))
         if cell.caption:

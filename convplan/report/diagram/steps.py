@@ -68,32 +68,42 @@ def family_of(layer: PlannedLayer) -> str:
     return _FAMILIES.get(type(layer.settings).__module__.rpartition(".")[2], "other")
 
 
-def _words(layer: PlannedLayer) -> tuple[str, str, str]:
+class _Words(NamedTuple):
+    """What a layer does, in the parts that a label may put on lines of their own."""
+
+    kind: str
+    settings: str
+    activation: str
+
+    def in_two_lines(self) -> list[str]:
+        return [f"{self.kind} {self.settings}".strip(), self.activation]
+
+
+def _words(layer: PlannedLayer) -> _Words:
     activation: str = getattr(layer.settings, "activation", "identity")
     summary = layer.settings.summary(layer.input_shapes)
-    return layer.type, summary, activation.removeprefix("identity")
+    return _Words(kind=layer.type, settings=summary, activation=activation.removeprefix("identity"))
 
 
 def _label(row: Row) -> tuple[list[str], str]:
     """The lines that say what a row does, and its family."""
     first = row.layers[0]
     if row.group is None:
-        kind, how, then = _words(first)
-        short = len(kind + how) < _SHORT_LINE
-        return [f"{kind} {how}".strip(), then] if short else [kind, how, then], family_of(first)
+        own = _words(first)
+        is_short = len(own.kind + own.settings) < _SHORT_LINE
+        return (own.in_two_lines() if is_short else list(own)), family_of(first)
     copies = row.group.copies or 1
     title, period = describe_group(row.group), len(row.layers) // copies
-    if period > SPELLED_OUT or any(
-        b.node.inputs != a.node.outputs for a, b in pairwise(row.layers)
-    ):
+    has_branches = any(b.node.inputs != a.node.outputs for a, b in pairwise(row.layers))
+    if period > SPELLED_OUT or has_branches:
         return [title], "block"
     words = list(map(_words, row.layers))
     is_plain = row.group.copies is not None and len(first.parents) == row.level + 1
     if words != words[:period] * copies:
         return [title], family_of(first) if is_plain else "block"
     if is_plain:
-        return [title, *words[0][1:]], family_of(first)
-    lines = [line for kind, how, then in words[:period] for line in (f"{kind} {how}".strip(), then)]
+        return [title, words[0].settings, words[0].activation], family_of(first)
+    lines = [line for one in words[:period] for line in one.in_two_lines()]
     return [title, *lines], family_of(max(row.layers[:period], key=lambda layer: layer.macs))
 
 
@@ -164,7 +174,14 @@ def _failed_steps(plan: Plan, marks: Marks, positions: Mapping[str, int]) -> Ite
             reads = (name for name in gap.layers[0].from_ if name in positions)
             sources = tuple(dict.fromkeys(positions[name] for name in reads))
             caption = with_class(gap.name, gap.class_name, gap.type)
-            step = DiagramStep(gap.name, caption, (gap.type,), "error", None, sources)
+            step = DiagramStep(
+                name=gap.name,
+                caption=caption,
+                words=(gap.type,),
+                family="error",
+                shape=None,
+                sources=sources,
+            )
             yield _marked(step, marks.own(gap.name))
 
 
@@ -201,7 +218,8 @@ def _fullest_use(rows: Sequence[Row]) -> tuple[Group, ...]:
     """The path to the use of a block that has the most layers, and so skips the fewest."""
     sizes: dict[tuple[Group, ...], int] = {}
     for row in rows:
-        level = row.level + (row.group is not None and row.group.copies is not None)
+        is_repeat = row.group is not None and row.group.copies is not None
+        level = row.level + 1 if is_repeat else row.level
         for layer in row.layers:
             if len(layer.parents) > level:
                 path = layer.parents[: level + 1]

@@ -171,6 +171,11 @@ class Reach(NamedTuple):
         """Output i reads the one position offset + i × step."""
         return cls(period=1, step=step, taps=lambda _: range(offset, offset + 1))
 
+    @property
+    def is_own_position(self) -> bool:
+        """True if output i reads input i and nothing else."""
+        return self.period == 1 and self.step == 1 and self.taps(0) == range(1)
+
 
 class Window(NamedTuple):
     """A kernel that slides along one axis."""

@@ -10,6 +10,11 @@ from convplan.layers.base import Pointwise
 from convplan.layers.dense import Embedding
 from convplan.layers.reshape import Movement
 
+_KEEP_IDS = ("concat", "pad", "crop")
+
+_KnownDtypes = dict[tuple[int, tuple[str, ...]], tuple[str, ...]]
+"""The types of a layer's outputs, by the layer's `id` and the types of its inputs."""
+
 
 def assign_dtypes(graph: Graph) -> None:
     """Work out all types from the graph's own. Call it again after changing `graph.dtype`."""
@@ -21,22 +26,29 @@ def assign_dtypes(graph: Graph) -> None:
             value.dtype = index_dtype(vocabularies[value], BYTES_PER_VALUE[graph.dtype])
         else:
             value.dtype = graph.dtype
+    known: _KnownDtypes = {}
     for node in graph.nodes:
-        assign_output_dtypes(node, graph.dtype)
+        assign_output_dtypes(node, graph.dtype, known)
 
 
-def assign_output_dtypes(node: Node, network_dtype: str) -> None:
-    if node.layer is None or node.shape is None:
+def assign_output_dtypes(node: Node, network_dtype: str, known: _KnownDtypes | None = None) -> None:
+    """Give a layer's tensors their types. `known` saves asking equal layers the same again."""
+    layer = node.layer
+    if layer is None or node.shape is None:
         return
     given = [value.dtype or network_dtype for value in node.inputs]
-    if len(set(given)) > 1 and isinstance(node.layer, Pointwise):
+    if len(set(given)) > 1 and isinstance(layer, Pointwise):
         first = 1 if node.type == "where" else 0  # its condition has no say in the type
         given[first:] = _with_weak_scalars(node.input_shapes[first:], given[first:])
-    dtypes = node.layer.output_dtypes(given, network_dtype)
-    for value, dtype in zip(node.outputs, dtypes, strict=True):
-        value.dtype = dtype
+    if known is None:
+        known = {}
+    key = id(layer), tuple(given)
+    if key not in known:
+        known[key] = layer.output_dtypes(given, network_dtype)
+    for position, dtype in enumerate(known[key]):
+        node.outputs[position].dtype = dtype
     for name, value in node.weights_in_use.items():
-        value.dtype = node.layer.dtype_of_weight(name, network_dtype)
+        value.dtype = layer.dtype_of_weight(name, network_dtype)
 
 
 def _with_weak_scalars(shapes: Sequence[Shape], dtypes: list[str]) -> list[str]:
@@ -62,6 +74,3 @@ def _vocabularies(graph: Graph) -> dict[Value, int]:
             for value in node.inputs:
                 vocabularies[value] = max(count, vocabularies.get(value, 0))
     return vocabularies
-
-
-_KEEP_IDS = ("concat", "pad", "crop")

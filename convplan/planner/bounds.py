@@ -1,7 +1,7 @@
 """Refusing a spec that would expand without end or past the limits, before expanding it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from convplan.diagnostics import Diagnostic, Location, SpecError
 from convplan.layers import KINDS
@@ -33,17 +33,22 @@ def uses_itself(chain: Sequence[str], at: Location) -> SpecError:
     return SpecError([Diagnostic("recursive-block", message, at, help)])
 
 
+class _Work(NamedTuple):
+    layers: int
+    steps: int
+
+
 def check_bounds(spec: Spec) -> None:
     """Count the layers and steps that are certain: those with no expression in the way."""
-    counted: dict[str, tuple[int, int]] = {}
+    counted: dict[str, _Work] = {}
 
-    def count(entries: Sequence[Any], owner: Location, chain: tuple[str, ...]) -> tuple[int, int]:
+    def count(entries: Sequence[Any], owner: Location, chain: tuple[str, ...]) -> _Work:
         layers = steps = 0
         for index, raw in enumerate(entries):
             if not isinstance(raw, dict):
                 continue
             kind, repeat = raw.get("type"), raw.get("repeat", 1)
-            inner_layers, inner_steps = 1, 0
+            inner = _Work(layers=1, steps=0)
             if isinstance(kind, str) and (kind := spec.block_named(kind)):
                 at = (*owner, "layers", index, "type")
                 if kind in chain:
@@ -54,13 +59,14 @@ def check_bounds(spec: Spec) -> None:
                     counted[kind] = count(
                         spec.blocks[kind].layers, ("blocks", kind), (*chain, kind)
                     )
-                inner_layers, inner_steps = counted[kind]
+                inner = counted[kind]
             copies = max(repeat, 0) if type(repeat) is int else 0
-            certain = raw.get("when", True) is True
-            layers += copies * inner_layers * certain
-            steps += copies * (1 + inner_steps * certain)
+            steps += copies
+            if raw.get("when", True) is True:
+                layers += copies * inner.layers
+                steps += copies * inner.steps
             if not chain and (layers > MAX_LAYERS or steps > MAX_STEPS):
                 raise too_many_layers(("layers", index, "repeat" if "repeat" in raw else "type"))
-        return layers, steps
+        return _Work(layers=layers, steps=steps)
 
     count(spec.network.layers, (), ())

@@ -71,11 +71,11 @@ class Tally:
             shapes = node.input_shapes
             key = (id(layer), shapes, *node.borrowed)
             if (counted := known.get(key)) is None:
-                reading = layer.reach(shapes, y) if with_fields else None
-                counted = known[key] = cost_of(node, layer, y, graph.dtype), reading
-            self.costs[node], reading = counted
-            if reading is not None:
-                self.seen.append(self.tracker.add(node, layer, reading, y))
+                dependence = layer.reach(shapes, y) if with_fields else None
+                counted = known[key] = cost_of(node, layer, y, graph.dtype), dependence
+            self.costs[node], dependence = counted
+            if dependence is not None:
+                self.seen.append(self.tracker.add(node, layer, dependence, y))
             for value in node.outputs:
                 self.sizes[value] = _bytes(value)
         self.live = live_bytes(self.inputs, list(self.costs), graph.outputs.values(), self.sizes)

@@ -24,6 +24,8 @@ from convplan.values import WrongValue, parse, wrong_value
 
 
 class Evaluator:
+    """Turns the keys of an entry into values and layers, and records what is wrong with them."""
+
     def __init__(self, faults: Faults) -> None:
         self.faults = faults
         self.met_sizes = False
@@ -51,6 +53,8 @@ class Evaluator:
         if formula:
             value = self.compute(formula, site.frame.vars, site, (*entry.location, key))
             value = self._decided(value, key)
+            if key == "when" and isinstance(value, bool):
+                return value
         try:
             parsed = parse(WIRING[key], value)
         except WrongValue as error:

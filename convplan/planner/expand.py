@@ -68,6 +68,8 @@ class _Span(NamedTuple):
 
 
 class _Walk:
+    """One pass through a spec, in the order in which its layers run."""
+
     def __init__(self, request: Request) -> None:
         self.request = request
         self.spec = request.spec
@@ -135,6 +137,7 @@ class _Walk:
     def sequence(
         self, raws: Sequence[Any], owner: Location, frame: Frame, inputs: Sequence[Value]
     ) -> Value:
+        """Expand a `layers` list, and return the output of its last entry."""
         if owner not in self.lists:
             self.lists[owner] = read_entries(raws, owner)
         entries = self.lists[owner]
@@ -143,7 +146,8 @@ class _Walk:
         previous = inputs[0]
         counts: dict[str, int] = {}
         for raw, entry in zip(raws, entries, strict=True):
-            site, start = Site("", "", entry, frame, (previous,)), len(self.graph.nodes)
+            site = Site("", "", entry, frame, (previous,))  # it gets its name and type later
+            start = len(self.graph.nodes)
             try:
                 if not isinstance(raw, dict):
                     message = f"a layer must be a table, not {quoted(raw)}"
@@ -162,7 +166,7 @@ class _Walk:
 
     def entry(self, site: Site, counts: dict[str, int]) -> Value:
         """Expand an entry, and return its output."""
-        wiring, variables, value = site.entry.wiring, site.frame.vars, self.values.wiring
+        wiring, variables = site.entry.wiring, site.frame.vars
         if site.entry.formulas:
             variables["$in_channels"] = _channels(site.inputs[0])
             if "repeat" in wiring:
@@ -171,20 +175,25 @@ class _Walk:
                 variables.pop("$index", None)
         site.type = self.names.stem(site)
         counts[site.type] = counts.get(site.type, 0) + 1
-        name = value(site, "name") if "name" in wiring else self.names.automatic(site, counts)
+        if "name" in wiring:
+            name = self.values.wiring(site, "name")
+        else:
+            name = self.names.automatic(site, counts)
         site.name = site.frame.prefix + name
         self.names.claim(site)
         if "from" in wiring:
             # Only the first source passes through, so the others wait for `when`.
-            site.inputs = tuple(self.sources(value(site, "from")[:1], site))
+            site.inputs = tuple(self.sources(self.values.wiring(site, "from")[:1], site))
             variables["$in_channels"] = _channels(site.inputs[0])
         if "ignore" in wiring:
-            rules = self.graph.ignores[site.entry.locate("ignore")] = value(site, "ignore")
+            rules = self.graph.ignores[site.entry.locate("ignore")] = self.values.wiring(
+                site, "ignore"
+            )
             scope = site.frame.scope
             scope = scope._replace(ignore=scope.ignore | {rule.lower() for rule in rules})
             site.frame = site.frame._replace(scope=scope)
         if "repeat" in wiring:
-            return self.repeat(site, value(site, "repeat"))
+            return self.repeat(site, self.values.wiring(site, "repeat"))
         return self.copy(site, index=None, is_last=True)
 
     def sources(self, names: Sequence[str], site: Site) -> list[Value]:
@@ -193,6 +202,7 @@ class _Walk:
         return found
 
     def repeat(self, whole: Site, copies: int) -> Value:
+        """Expand the copies of an entry, each of which reads the one before it."""
         entry, variables, start = whole.entry, whole.frame.vars, len(self.graph.nodes)
         if copies > (bounds.MAX_STEPS if "when" in entry.wiring else bounds.MAX_LAYERS):
             raise bounds.too_many_layers(entry.locate("repeat"))
@@ -208,12 +218,14 @@ class _Walk:
             previous = self.paths[site.name] = self.copy(site, index, index == copies - 1)
             paths.append(site.name)
         # A repeat's named outputs are those of its last copy.
-        for path in self.names.members.get(paths[-1], ()) if paths else ():
-            self.paths.setdefault(whole.name + path.removeprefix(paths[-1]), self.paths[path])
+        if paths:
+            for path in self.names.members.get(paths[-1], ()):
+                self.paths.setdefault(whole.name + path.removeprefix(paths[-1]), self.paths[path])
         self.spans[whole.name] = _Span(start, len(self.graph.nodes), is_repeat=True)
         return previous
 
     def copy(self, site: Site, index: int | None, is_last: bool) -> Value:
+        """Expand an entry once. `index` says which copy of a repeat this is, if any."""
         entry, start = site.entry, len(self.graph.nodes)
         wiring = entry.wiring
         self.steps += 1
@@ -242,6 +254,7 @@ class _Walk:
         return output
 
     def block(self, use: Site, name: str) -> Value:
+        """Expand one use of a block, and return its first output."""
         block, outer, start = self.spec.blocks[name], use.frame.scope, len(self.graph.nodes)
         if len(outer.uses) >= MAX_NESTING:
             chain, at = [u.block for u in reversed(outer.uses)], use.entry.locate("type")
@@ -343,6 +356,7 @@ class _Walk:
         raise self.faults.fault(site, "input-count", message, "from", help)
 
     def share(self, site: Site, nodes: list[Node], index: int | None) -> None:
+        """Let the layers of an entry borrow the weights that its `weights_from` names."""
         name = self.values.wiring(site, "weights_from")
         if isinstance(name, dict):
             if site.name in self.spans:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from convplan.geometry import Dims, Shape
 from convplan.graph.nodes import Node, Value
 from convplan.layers.base import Dependence, Layer, Reads
-from convplan.planner.receptive import View, merge
+from convplan.planner.receptive import Coverage, merge
 
 _CUTTING = {"slice", "crop", "split", "gather", "frames"}
 _RECURRENT = {"lstm", "gru", "rnn"}
@@ -20,7 +20,7 @@ _ALWAYS_GLOBAL = {
 }  # fmt: skip
 """These count as seeing the whole input, even behind a crop."""
 
-Views = dict[Value, View]
+Coverages = dict[Value, Coverage]
 """By input: positions on two different inputs can't be compared."""
 
 
@@ -32,11 +32,11 @@ class ReceptiveField(NamedTuple):
     strides: tuple[float | None, ...] | None = None
 
     @classmethod
-    def of(cls, views: Views) -> "ReceptiveField":
+    def of(cls, coverages: Coverages) -> "ReceptiveField":
         """On each axis, the widest field on any input."""
-        if not views or not all(view.fields for view in views.values()):
+        if not coverages or not all(coverage.fields for coverage in coverages.values()):
             return cls()
-        fields, *others = [view.fields or () for view in views.values()]
+        fields, *others = [coverage.fields or () for coverage in coverages.values()]
         for other in others:
             if len(other) != len(fields):
                 return cls()
@@ -50,17 +50,21 @@ class ReceptiveField(NamedTuple):
 class Seen(NamedTuple):
     """What a tensor's positions see of the inputs."""
 
-    views: Views
+    coverages: Coverages
     is_partial: bool = False  # some positions may have been cut off on the way to it
     is_one_sided: bool = False  # it lies behind a recurrent layer with one direction
 
     @property
     def field(self) -> ReceptiveField:
-        return ReceptiveField.of(self.views)
+        return ReceptiveField.of(self.coverages)
 
     @property
     def has_field(self) -> bool:
-        return bool(self.views) and all(view.fields for view in self.views.values())
+        """True if its field is known on every input that leads to it."""
+        for coverage in self.coverages.values():
+            if not coverage.fields:
+                return False
+        return bool(self.coverages)
 
 
 NOTHING = Seen({})
@@ -71,7 +75,7 @@ class FieldTracker:
 
     def __init__(self, inputs: Sequence[Value]) -> None:
         self._seen = {
-            value: Seen({value: View.of_input(value.shape)})
+            value: Seen({value: Coverage.of_input(value.shape)})
             for value in inputs
             if value.shape and value.shape.spatial_rank
         }
@@ -79,17 +83,15 @@ class FieldTracker:
         self.last = NOTHING
         """The last field, unless positions have since been mixed in a way that was not followed."""
 
-    def add(self, node: Node, layer: Layer, reading: Dependence, y: Shape) -> Seen:
-        """`reading` is what the layer's `reach` gives."""
+    def add(self, node: Node, layer: Layer, dependence: Dependence, y: Shape) -> Seen:
+        """`dependence` is what the layer's `reach` gives."""
         sources = [value for value in node.reads if value in self._seen]
         if not sources:
             return NOTHING
         seen = self._seen[sources[0]]
-        has_one_input = len(node.inputs) == 1 and not node.borrowed
-        if has_one_input and reading is Reads.OWN_POSITION and node.type not in _CUTTING:
-            loses_total = False
-        else:
-            seen, loses_total = self._after(node, layer, reading, sources, y)
+        loses_total = False
+        if not _passes_field_on(node, dependence, seen):
+            seen, loses_total = self._after(node, layer, dependence, sources, y)
         if seen.has_field:
             self.last = seen
         elif loses_total:
@@ -108,49 +110,72 @@ class FieldTracker:
         is_partial = all(seen.is_partial for seen in before)
         is_one_sided = any(seen.is_one_sided for seen in before)
         is_cut = _cuts_positions(node, y)
-        reading = _certain_reading(node, stated, sources, is_partial)
+        dependence = _certain_dependence(node, stated, sources, is_partial)
         if is_cut and is_one_sided:  # the position that saw everything may be gone
-            views = {origin: view.unknown() for origin, view in before[0].views.items()}
+            coverages = {
+                network_input: coverage.unknown()
+                for network_input, coverage in before[0].coverages.items()
+            }
         else:
-            views = self._through(layer, reading, sources, y)
-        seen = Seen(views, is_partial or is_cut, is_one_sided or _runs_one_way(layer))
+            coverages = self._through(layer, dependence, sources, y)
+        seen = Seen(coverages, is_partial or is_cut, is_one_sided or _runs_one_way(layer))
         if seen.has_field:
             return seen, False
         if stated is Reads.EVERYTHING and not y.spatial_rank:
-            reading = stated  # pooling all positions away leaves the total as it is
+            dependence = stated  # pooling all positions away leaves the total as it is
         lost_the_end = is_cut and is_one_sided and y.spatial_rank > 0
-        is_mixed = _mixes_positions(reading, views, y) or _joins_distant_positions(node, before, y)
+        is_mixed = _mixes_positions(dependence, coverages, y) or _joins_distant_positions(
+            node, before, y
+        )
         return seen, lost_the_end or is_mixed
 
-    def _through(self, layer: Layer, reading: Dependence, sources: list[Value], y: Shape) -> Views:
-        branches: dict[Value, list[tuple[View, Shape]]] = {}
+    def _through(
+        self, layer: Layer, dependence: Dependence, sources: list[Value], y: Shape
+    ) -> Coverages:
+        branches: dict[Value, list[tuple[Coverage, Shape]]] = {}
         for value in sources:
             assert value.shape, "a layer that has a shape reads only tensors that have one"
-            for origin, view in self._seen[value].views.items():
-                branches.setdefault(origin, []).append((view, value.shape))
+            for network_input, coverage in self._seen[value].coverages.items():
+                branches.setdefault(network_input, []).append((coverage, value.shape))
         return {
-            origin: self._within_budget(_view_after(layer, reading, origin, found, y))
-            for origin, found in branches.items()
+            network_input: self._within_budget(
+                _coverage_after(layer, dependence, network_input, found, y)
+            )
+            for network_input, found in branches.items()
         }
 
-    def _within_budget(self, view: View) -> View:
-        for field in view.fields or ():
+    def _within_budget(self, coverage: Coverage) -> Coverage:
+        for field in coverage.fields or ():
             if len(field.spans) > 64:
                 self._budget -= len(field.spans)
                 if self._budget < 0:
-                    return view.unknown()
-        return view
+                    return coverage.unknown()
+        return coverage
+
+
+def _passes_field_on(node: Node, dependence: Dependence, seen: Seen) -> bool:
+    """True for a layer such as a norm or a 1×1 convolution, which sees just what its input does."""
+    if len(node.inputs) != 1 or node.borrowed or node.type in _CUTTING:
+        return False
+    if isinstance(dependence, Reads):
+        return dependence is Reads.OWN_POSITION
+    for reach in dependence:
+        if reach is None or not reach.is_own_position:
+            return False
+    return bool(dependence) and seen.has_field
 
 
 def _rearranged(seen: Seen) -> Seen:
-    views = {origin: view.moved(None, 0) for origin, view in seen.views.items()}
-    return seen._replace(views=views)
+    coverages = {
+        network_input: coverage.moved(None, 0) for network_input, coverage in seen.coverages.items()
+    }
+    return seen._replace(coverages=coverages)
 
 
-def _certain_reading(
+def _certain_dependence(
     node: Node, stated: Dependence, sources: list[Value], is_partial: bool
 ) -> Dependence:
-    """The layer's reading, or UNKNOWN where that would claim too much of this graph."""
+    """The layer's dependence, or UNKNOWN where that would claim too much of this graph."""
     if node.borrowed and not set(sources).isdisjoint(node.borrowed.values()):
         return Reads.UNKNOWN  # its weights come from the input too
     reads_whole_axis = stated is Reads.EVERYTHING if isinstance(stated, Reads) else None in stated
@@ -170,23 +195,29 @@ def _joins_distant_positions(node: Node, branches: list[Seen], y: Shape) -> bool
     return True
 
 
-def _view_after(
-    layer: Layer, reading: Dependence, origin: Value, branches: list[tuple[View, Shape]], y: Shape
-) -> View:
+def _coverage_after(
+    layer: Layer,
+    dependence: Dependence,
+    network_input: Value,
+    branches: list[tuple[Coverage, Shape]],
+    y: Shape,
+) -> Coverage:
     """What a layer's output sees of one input, given what each tensor that it reads sees of it."""
-    view, x = branches[0]
-    has_other_batch = view.fields is None and origin.shape and x.batch != origin.shape.batch
+    coverage, x = branches[0]
+    has_other_batch = (
+        coverage.fields is None and network_input.shape and x.batch != network_input.shape.batch
+    )
     if has_other_batch and not any(other.is_whole for other, _ in branches):
-        return view  # windows of the input have become samples, so all of one is not all of it
-    if not isinstance(reading, Reads):
-        return view.through(reading, y)
-    if reading is Reads.MOVED and len(branches) == 1:
-        return view.moved(layer.spatial_sources(x, y), y.spatial_rank)
-    if reading is Reads.OWN_POSITION and _stay_in_place(branches, y):
+        return coverage  # windows of the input have become samples, so all of one is not all of it
+    if not isinstance(dependence, Reads):
+        return coverage.through(dependence, y)
+    if dependence is Reads.MOVED and len(branches) == 1:
+        return coverage.moved(layer.spatial_sources(x, y), y.spatial_rank)
+    if dependence is Reads.OWN_POSITION and _stay_in_place(branches, y):
         return merge(branches, y, stretch=layer.type != "concat")
-    if reading is Reads.EVERYTHING or any(other.is_whole for other, _ in branches):
-        return view.whole(y.spatial_rank)
-    return view.unknown()
+    if dependence is Reads.EVERYTHING or any(other.is_whole for other, _ in branches):
+        return coverage.whole(y.spatial_rank)
+    return coverage.unknown()
 
 
 def _runs_one_way(layer: Layer) -> bool:
@@ -203,15 +234,15 @@ def _cuts_positions(node: Node, y: Shape) -> bool:
     return y.size < x.size
 
 
-def _stay_in_place(branches: Sequence[tuple[View, Shape]], y: Shape) -> bool:
+def _stay_in_place(branches: Sequence[tuple[Coverage, Shape]], y: Shape) -> bool:
     """True if the result of a join has the spatial axes of each branch."""
     return bool(y.spatial_rank) and all(x.spatial_rank == y.spatial_rank for _, x in branches)
 
 
-def _mixes_positions(reading: Dependence, views: Views, y: Shape) -> bool:
+def _mixes_positions(dependence: Dependence, coverages: Coverages, y: Shape) -> bool:
     """True where the field has grown, or may have, so an earlier one is not the total."""
-    if reading is Reads.UNKNOWN:
-        return not all(view.is_whole for view in views.values())
-    if reading is Reads.EVERYTHING:
+    if dependence is Reads.UNKNOWN:
+        return not all(coverage.is_whole for coverage in coverages.values())
+    if dependence is Reads.EVERYTHING:
         return bool(y.spatial_rank)
-    return not isinstance(reading, Reads) and bool(reading)
+    return not isinstance(dependence, Reads) and bool(dependence)

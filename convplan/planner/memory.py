@@ -64,6 +64,6 @@ def _lifetimes(
 
 def _has_room(old: Value, new: Value, sizes: Mapping[Value, int]) -> bool:
     """The letters may differ: a join takes those of its first input."""
-    return bool(old.shape and new.shape and old.shape.dims == new.shape.dims) and (
-        sizes[old] == sizes[new]
-    )
+    if old.shape is None or new.shape is None:
+        return False
+    return old.shape.dims == new.shape.dims and sizes[old] == sizes[new]

@@ -16,6 +16,8 @@ _MOST_COMPARED = 500  # recent names, in looking for the one that was meant
 
 
 class NameResolver:
+    """The names of one expansion: those that layers take, and those that they mention."""
+
     def __init__(self, faults: Faults) -> None:
         self.faults = faults
         self.paths = faults.graph.names
@@ -55,11 +57,11 @@ class NameResolver:
     def automatic(self, site: Site, counts: dict[str, int]) -> str:
         """The type and its count, or the next count that no other layer has taken."""
         prefix, stem = site.frame.prefix, site.type
-        while (
-            name := f"{stem}{counts[stem]}"
-        ) in site.entry.siblings or prefix + name in self.paths:
+        while True:
+            name = f"{stem}{counts[stem]}"
+            if name not in site.entry.siblings and prefix + name not in self.paths:
+                return name
             counts[stem] += 1
-        return name
 
     def claim(self, site: Site) -> None:
         if site.name in self.paths:

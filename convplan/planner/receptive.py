@@ -15,6 +15,8 @@ MAX_PERIOD = 16_384
 
 
 class Field(NamedTuple):
+    """What the positions along one axis of a tensor see of the same axis of the input."""
+
     size: int  # of the network's input along this axis
     step: int = 0  # input positions per period
     spans: tuple[Pair | None, ...] = ()  # first and last position seen; empty: the whole input
@@ -38,63 +40,67 @@ class Field(NamedTuple):
         return span and (span[0] + shift, span[1] + shift)
 
 
-class View(NamedTuple):
-    """What a tensor sees of the input whose spatial size is `origin`."""
+class Coverage(NamedTuple):
+    """What a tensor sees of the input whose spatial sizes are `input_sizes`."""
 
-    origin: Dims
+    input_sizes: Dims
     fields: tuple[Field, ...] | None  # None: it can't be told
 
     @classmethod
-    def of_input(cls, shape: Shape) -> "View":
+    def of_input(cls, shape: Shape) -> "Coverage":
         return cls(shape.spatial, tuple(Field(n, 1, ((0, 0),)) for n in shape.spatial))
 
     @property
     def is_whole(self) -> bool:
         return self.fields is not None and not any(field.spans for field in self.fields)
 
-    def whole(self, rank: int) -> "View":
-        """The view of a tensor with so many spatial axes, each position of which sees all."""
-        return View(self.origin, tuple(map(Field, self.origin)) if rank else ())
+    def whole(self, rank: int) -> "Coverage":
+        """The coverage of a tensor with so many spatial axes, each position of which sees all."""
+        return Coverage(self.input_sizes, tuple(map(Field, self.input_sizes)) if rank else ())
 
-    def unknown(self) -> "View":
-        return View(self.origin, None)
+    def unknown(self) -> "Coverage":
+        return Coverage(self.input_sizes, None)
 
-    def through(self, reaches: Reaches, y: Shape) -> "View":
+    def through(self, reaches: Reaches, y: Shape) -> "Coverage":
+        """The coverage behind a layer that reads so far along each axis, and gives the shape y."""
         if self.fields is not None and len(self.fields) != len(reaches) and self.is_whole:
             return self.whole(y.spatial_rank)
         if self.fields is None or not reaches:
             return self if any(reaches) else self.whole(y.spatial_rank)
-        return View(self.origin, _all_known(list(map(_compose, self.fields, reaches, y.spatial))))
+        return Coverage(
+            self.input_sizes, _all_known(list(map(_compose, self.fields, reaches, y.spatial)))
+        )
 
-    def moved(self, sources: Sequence[int | None] | None, rank: int) -> "View":
-        """The view after values have been rearranged, given which axis each new one was."""
+    def moved(self, sources: Sequence[int | None] | None, rank: int) -> "Coverage":
+        """The coverage once values are rearranged, given which axis each new one was."""
         is_traced = sources is not None and None not in sources
         if self.fields and sources and is_traced and len(sources) == len(self.fields):
-            return View(self.origin, tuple(self.fields[axis or 0] for axis in sources))
+            return Coverage(self.input_sizes, tuple(self.fields[axis or 0] for axis in sources))
         return self.whole(rank) if self.is_whole else self.unknown()
 
 
-def merge(seeing: Sequence[tuple[View, Shape]], y: Shape, stretch: bool) -> View:
-    """A join's view of one input. With `stretch`, a branch smaller than the output is broadcast."""
-    first = seeing[0][0]
-    if any(view.is_whole for view, _ in seeing):
+def merge(branches: Sequence[tuple[Coverage, Shape]], y: Shape, stretch: bool) -> Coverage:
+    """A join's coverage of one input. With `stretch`, a branch smaller than the output is broadcast."""
+    first, _ = branches[0]
+    if any(coverage.is_whole for coverage, _ in branches):
         return first.whole(y.spatial_rank)
-    if any(not view.fields for view, _ in seeing):
-        return View(first.origin, None)
+    if any(not coverage.fields for coverage, _ in branches):
+        return Coverage(first.input_sizes, None)
     fields = []
-    unions: dict[object, Field | None] = {}  # most axes are alike
-    sizes = [x.spatial for _, x in seeing]
-    for axis, size in enumerate(y.spatial):
-        column = list(dict.fromkeys([view.fields[axis] for view, _ in seeing if view.fields]))
-        if all(spatial[axis] == size for spatial in sizes):
-            if (key := (size, *column)) not in unions:
-                unions[key] = _union(column, size)
+    unions: dict[tuple[int, tuple[Field, ...]], Field | None] = {}  # most axes are alike
+    fields_by_axis = zip(*[coverage.fields or () for coverage, _ in branches], strict=False)
+    sizes_by_axis = zip(*[x.spatial for _, x in branches], strict=True)
+    for size, arriving, sizes in zip(y.spatial, fields_by_axis, sizes_by_axis, strict=False):
+        if sizes.count(size) == len(sizes):
+            key = size, arriving
+            if key not in unions:
+                unions[key] = _union(list(dict.fromkeys(arriving)), size)
             fields.append(unions[key])
         elif stretch:
-            fields.append(Field(column[0].size))
+            fields.append(Field(arriving[0].size))
         else:  # laid end to end, each position comes from one input
-            fields.append(max(column, key=lambda field: (not field.spans, field.extent)))
-    return View(first.origin, _all_known(fields))
+            fields.append(max(arriving, key=lambda field: (not field.spans, field.extent)))
+    return Coverage(first.input_sizes, _all_known(fields))
 
 
 def _all_known(fields: Sequence[Field | None]) -> tuple[Field, ...] | None:
@@ -102,8 +108,14 @@ def _all_known(fields: Sequence[Field | None]) -> tuple[Field, ...] | None:
 
 
 def _hull(spans: Sequence[Pair | None]) -> Pair | None:
-    seen = [span for span in spans if span]
-    return (min([first for first, _ in seen]), max([last for _, last in seen])) if seen else None
+    """The least span that holds all of these."""
+    hull = None
+    for span in spans:
+        if hull is None:
+            hull = span
+        elif span:
+            hull = min(hull[0], span[0]), max(hull[1], span[1])
+    return hull
 
 
 def _shortened(period: int, step: int, size: int) -> tuple[int, int]:
@@ -114,6 +126,7 @@ def _shortened(period: int, step: int, size: int) -> tuple[int, int]:
 
 
 def _compose(field: Field, reach: Reach | None, size: int) -> Field | None:
+    """The field behind one more layer, whose output has this size. None where it is too long."""
     if reach is None or not field.spans:
         return Field(field.size)
     inner = len(field.spans)
@@ -137,11 +150,14 @@ def _compose(field: Field, reach: Reach | None, size: int) -> Field | None:
 
 
 def _union(fields: Sequence[Field], size: int) -> Field | None:
+    """The field of a position that sees all that it sees in each branch."""
     first = fields[0]
     if len(fields) == 1:
         return first
     if not all(field.spans for field in fields):
         return Field(first.size)
+    if all(len(field.spans) == 1 and field.step == first.step for field in fields):
+        return Field(first.size, first.step, (_hull([field.spans[0] for field in fields]),))
     period = math.lcm(*(len(field.spans) for field in fields))
     steps = {field.step * period // len(field.spans) for field in fields}
     if len(steps) == 1:

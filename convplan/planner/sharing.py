@@ -36,10 +36,13 @@ def _read_from_owners(nodes: Sequence[Node]) -> None:
         for name in node.weights_in_use.keys() & node.borrowed.keys():
             moved[node.weights_in_use.pop(name)] = node.borrowed[name]
 
+    if not moved:
+        return
+
     def moved_size(size: Size) -> Size:
         return size.moved(lambda tensor: moved.get(tensor, tensor), size.conditions)
 
-    for node in nodes if moved else ():
+    for node in nodes:
         node.inputs = tuple(moved.get(tensor, tensor) for tensor in node.inputs)
         if node.computed:
             formulas = node.computed.settings.items()

@@ -239,12 +239,9 @@ def _item(items: Any, index: Any) -> Any:
 
 
 def _build(node: ast.expr, depth: int) -> Formula:
+    """The function that computes one node of an expression's syntax tree."""
     if depth > MAX_NESTING:
         raise ExpressionError(f"is nested more than {MAX_NESTING} deep", "move parts into vars")
-
-    def build(*nodes: ast.expr) -> list[Formula]:
-        return [_build(child, depth + 1) for child in nodes]
-
     match node:
         case ast.Constant(str() as text):
             return lambda scope: text
@@ -253,34 +250,50 @@ def _build(node: ast.expr, depth: int) -> Formula:
         case ast.Name(name):
             return _variable(name)
         case ast.List(elements) | ast.Tuple(elements):
-            items = build(*elements)
+            items = _build_parts(elements, depth)
             return lambda scope: _list([item(scope) for item in items])
+        case ast.IfExp(test, body, orelse):
+            condition, if_true, if_false = _build_parts([test, body, orelse], depth)
+            return lambda scope: if_true(scope) if condition(scope) else if_false(scope)
+        case ast.Subscript(container, index):
+            sequence, position = _build_parts([container, index], depth)
+            return lambda scope: _item(sequence(scope), position(scope))
+        case ast.Call(ast.Name(name), arguments, []):
+            return _build_call(name, arguments, depth)
+    return _build_operator(node, depth)
+
+
+def _build_parts(nodes: list[ast.expr], depth: int) -> list[Formula]:
+    return [_build(node, depth + 1) for node in nodes]
+
+
+def _build_operator(node: ast.expr, depth: int) -> Formula:
+    match node:
         case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
-            apply, (a, b) = _ARITHMETIC[type(op)], build(left, right)
+            apply = _ARITHMETIC[type(op)]
+            a, b = _build_parts([left, right], depth)
             return lambda scope: _number(apply(_number(a(scope)), _number(b(scope))))
         case ast.UnaryOp(sign, operand) if type(sign) in _UNARY:
-            unary, (a,) = _UNARY[type(sign)], build(operand)
+            unary = _UNARY[type(sign)]
+            a = _build(operand, depth + 1)
             return lambda scope: unary(a(scope))
         case ast.BoolOp(logic, values):
-            return _logic(build(*values), stop_at=isinstance(logic, ast.Or))
+            return _logic(_build_parts(values, depth), stop_at=isinstance(logic, ast.Or))
         case ast.Compare(left, ops, rest) if all(type(op) in _COMPARISONS for op in ops):
-            return _comparison([_COMPARISONS[type(op)] for op in ops], build(left, *rest))
-        case ast.IfExp(test, body, orelse):
-            condition, a, b = build(test, body, orelse)
-            return lambda scope: a(scope) if condition(scope) else b(scope)
-        case ast.Subscript(container, index):
-            a, b = build(container, index)
-            return lambda scope: _item(a(scope), b(scope))
-        case ast.Call(ast.Name("shape"), [tensor], []):
-            return _shape(*build(tensor))
-        case ast.Call(ast.Name(name), args, []):
-            if name not in FUNCTIONS:
-                help = suggest(name, [*FUNCTIONS, "shape"], "functions")
-                raise ExpressionError(f'calls "{name}", which is not a function here', help)
-            return _call(FUNCTIONS[name], build(*args))
+            tests = [_COMPARISONS[type(op)] for op in ops]
+            return _comparison(tests, _build_parts([left, *rest], depth))
         case ast.BinOp(op=ast.BitXor()):
             raise ExpressionError("uses ^", "write a power as 2 ** n")
     raise ExpressionError("uses something that expressions do not allow", _GRAMMAR)
+
+
+def _build_call(name: str, arguments: list[ast.expr], depth: int) -> Formula:
+    if name == "shape" and len(arguments) == 1:
+        return _shape(_build(arguments[0], depth + 1))
+    if name not in FUNCTIONS:
+        help = suggest(name, [*FUNCTIONS, "shape"], "functions")
+        raise ExpressionError(f'calls "{name}", which is not a function here', help)
+    return _call(FUNCTIONS[name], _build_parts(arguments, depth))
 
 
 def _call(function: Callable[..., Any], args: list[Formula]) -> Formula:

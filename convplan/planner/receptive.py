@@ -80,7 +80,7 @@ class Coverage(NamedTuple):
 
 
 def merge(branches: Sequence[tuple[Coverage, Shape]], y: Shape, stretch: bool) -> Coverage:
-    """A join's coverage of one input. With `stretch`, a branch smaller than the output is broadcast."""
+    """What a join sees of one input. With `stretch`, a smaller branch is broadcast."""
     first, _ = branches[0]
     if any(coverage.is_whole for coverage, _ in branches):
         return first.whole(y.spatial_rank)

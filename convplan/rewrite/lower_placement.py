@@ -1,14 +1,17 @@
 """Where the axes of each tensor stand while `move_channels` rebuilds a graph."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from convplan.geometry import Shape
 from convplan.graph.builder import Builder
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Group, Node, Value
+from convplan.graph.stored import Arrangement
 from convplan.layers.base import axis_position
 from convplan.layers.indexing import Gather
-from convplan.rewrite.lower import Parts, following_inputs, shape_of
+from convplan.rewrite.lower import MAIN, Parts, following_inputs, shape_of
+from convplan.rewrite.rewriter import settings_of
 
 
 def describes_one_sample(graph: Graph) -> bool:
@@ -47,10 +50,12 @@ class Placement:
 
     def __init__(self, source: Graph, channels_first: bool) -> None:
         self.builder = Builder(source.name, source.dtype)
+        self.source = source
         self.channels_first = channels_first
         self.parts = Parts(self.builder, source.inputs[0].producer)
         """Adds the layers for the old layer that is being rebuilt."""
         self.held: dict[Value, Value] = {}
+        self._heirs: dict[Node, Node] = {}
         self._gaining = following_inputs(source) if takes_any_batch(source) else set()
         self._moved: dict[tuple[Value, tuple[Group, ...]], Value] = {}
 
@@ -132,3 +137,35 @@ class Placement:
         if not self.has_samples(old):
             new = self.parts.viewed(new, (1, *y.dims))
         self.hold_map(old, new, y.channels_first)
+
+    def maps_in_one_batch(self, olds: Sequence[Value], channels_first: bool) -> list[Value]:
+        """All as `as_map`. If one has samples, the others are stretched to them."""
+        lead = next((old for old in olds if self.has_samples(old)), None)
+        news = []
+        for old in olds:
+            new = self.as_map(old, channels_first)
+            if lead and not self.has_samples(old):
+                new = self.for_each_sample(new, lead)
+            news.append(new)
+        return news
+
+    def again(
+        self, node: Node, inputs: Sequence[Value], arrange: Arrangement | None = None, **keys: Any
+    ) -> Node:
+        """The layer on its new inputs. `arrange` is what that does to its kernel or its slope."""
+        claims = dict(node.claims)
+        if owner := node.shares:
+            borrowed = {name: self._heirs[owner].weight(name) for name in node.borrowed}
+        else:
+            borrowed = {name: self.as_written(old) for name, old in node.borrowed.items()}
+        name = "slope" if node.type == "prelu" else "kernel"
+        if arrange and name in claims:
+            claims[name] = claims[name]._replace(arrangement=arrange)
+        elif arrange and not owner:
+            if arrange.split:
+                borrowed[name] = self.parts.viewed(borrowed[name], arrange.split)
+            borrowed[name] = self.parts.transposed(borrowed[name], arrange.order or ())
+        settings = settings_of(node) | keys
+        heir = self.parts.named(MAIN, node.type, inputs, borrowed=borrowed, **settings)
+        heir.claims, self._heirs[node] = claims, heir
+        return heir

@@ -22,7 +22,7 @@ from convplan.layers import (
 )
 from convplan.layers.base import axis_position, axis_positions
 from convplan.rewrite.lower import shape_of
-from convplan.rewrite.lower_layout import to_end
+from convplan.rewrite.lower_layout_maps import to_end
 
 _END = 2**63 - 1
 _OPERATORS = {

@@ -30,6 +30,13 @@ def test_the_conventional_layer_comes_first(source, target, kind, first):
     assert convplan.solve_layer(source, target, type=kind)[0][1:6] == first
 
 
+def test_a_type_that_names_its_rank_refuses_sizes_of_another():
+    with pytest.raises(convplan.CallError, match="conv1d is a 1D layer, but the sizes are 2D"):
+        convplan.solve_layer("8x8", "4x4", type="conv1d")
+    assert convplan.solve_layer("8x8", 4, type="conv2d") == convplan.solve_layer("8x8", 4)
+    assert convplan.solve_layer(8, 4, type="conv2d") == convplan.solve_layer(8, 4)
+
+
 def test_layer_choices_are_complete_and_marked():
     found = {choice[1:4]: choice.flaws for choice in convplan.solve_layer(39, 17)}
     for k, s, p in product(range(1, 12), range(1, 9), range(11)):

@@ -194,3 +194,11 @@ def test_symbolic_arithmetic_holds_for_its_whole_run(left, right, operation):
 )
 def test_wording_of_rules(runs, rule):
     assert SizeSet(runs).rule == rule
+
+
+def test_where_only_the_demands_leave_no_size_the_answer_without_them_is_given():
+    found = convplan.solve_input(chain("9:L conv:1,k=5"), same_size=True)
+    assert not found
+    assert found.without_demands.axes[0].rule == "at least 5"
+    assert found.to_json()["without_demands"]["nearest"] == (9,)
+    assert convplan.solve_input(chain("9:L conv:1,k=5"), exact=True).without_demands is None

@@ -66,12 +66,17 @@ class InputSizes(NamedTuple):
     output: str | None
     conflicts: tuple[str, ...]
     largest: Dims | None = None  # within the limits, in the present proportions, where proved
+    without_demands: "InputSizes | None" = None
+    """Where no size is `exact` or gives the `same_size`: the answer without those demands."""
 
     def __bool__(self) -> bool:
         return self.nearest is not None
 
     def to_json(self) -> dict[str, Any]:
-        return self._asdict() | {"axes": [axis._asdict() for axis in self.axes]}
+        return self._asdict() | {
+            "axes": [axis._asdict() for axis in self.axes],
+            "without_demands": self.without_demands.to_json() if self.without_demands else None,
+        }
 
 
 def solve_input(
@@ -89,7 +94,7 @@ def solve_input(
     large as the input. `range` gives the first and last size to list, or to search, or is a
     Python range of those sizes.
     """
-    network, demands = open_network(spec, options), Demands(exact, same_size)
+    network, demands = open_network(spec, options), Demands(exact=exact, same_size=same_size)
     if isinstance(network, ReadModel):
         refuse_variant(options)
     if isinstance(network, ReadModel) and network.python and network.python.is_torch:
@@ -102,38 +107,50 @@ def solve_input(
         inputs, found, span = _search_spec(
             load(network, options), options, demands, range, progress
         )
-    formulas = found.formulas or [None] * len(inputs.axes)
-    axes = tuple(
-        AxisSizes(
-            axis.label,
-            axis.size,
-            sizes.rule + (f" (searched from {span[0]} to {span[-1]})" if found.searched else ""),
-            tuple(_asked(sizes.within(span), range)),
-            tuple(sizes.around(axis.size)),
-            axis.size in sizes or found.nearest == [axis.size for axis in inputs.axes],
-            formula,
-        )
-        for axis, sizes, formula in zip(inputs.axes, found.sets, formulas, strict=True)
-    )
-    return InputSizes(
-        axes,
-        found.searched is None,
-        (span[0], span[-1]),
-        found.independent,
-        tuple(found.nearest) if found.nearest else None,
-        tuple(
-            {a.axis: s.rule for a, s in zip(axes, way, strict=True)} for way in found.combinations
-        ),
-        found.output,
-        tuple(found.conflicts),
-        tuple(found.largest) if found.largest else None,
-    )
+    answer = _answer(_Search(inputs, found, span), range)
+    if not answer and any(demands) and (plain := solve_input(network, range=range, **options)):
+        return answer._replace(without_demands=plain)
+    return answer
 
 
 class _Search(NamedTuple):
     inputs: Inputs
     found: Found
     span: range  # the sizes to list, or that were searched
+
+
+def _answer(search: _Search, asked: Sequence[int] | None) -> InputSizes:
+    inputs, found, span = search
+    formulas = found.formulas or [None] * len(inputs.axes)
+    all_work = found.nearest == [axis.size for axis in inputs.axes]
+    caveat = f" (searched from {span[0]} to {span[-1]})" if found.searched else ""
+    axes = tuple(
+        AxisSizes(
+            axis=axis.label,
+            present=axis.size,
+            rule=sizes.rule + caveat,
+            sizes=tuple(_asked(sizes.within(span), asked)),
+            nearest=tuple(sizes.around(axis.size)),
+            works=all_work or axis.size in sizes,
+            output=formula,
+        )
+        for axis, sizes, formula in zip(inputs.axes, found.sets, formulas, strict=True)
+    )
+    combinations = tuple(
+        {axis.axis: sizes.rule for axis, sizes in zip(axes, way, strict=True)}
+        for way in found.combinations
+    )
+    return InputSizes(
+        axes=axes,
+        proved=found.searched is None,
+        range=(span[0], span[-1]),
+        independent=found.independent,
+        nearest=tuple(found.nearest) if found.nearest else None,
+        combinations=combinations,
+        output=found.output,
+        conflicts=tuple(found.conflicts),
+        largest=tuple(found.largest) if found.largest else None,
+    )
 
 
 def _search_spec(
@@ -257,6 +274,11 @@ def solve_layer(
     rank = max(len(sizes), len(targets))
     if not 0 < rank <= 3 or {len(sizes), len(targets)} - {1, rank}:
         raise CallError("give one to three spatial sizes, as many before as after, as in 37x37")
+    if kind.ranks and rank > 1 and rank not in kind.ranks:  # one size serves for every axis
+        raise CallError(
+            f"{type} is a {kind.ranks[0]}D layer, but the sizes are {rank}D; "
+            f"the type {kind.name} takes 1D, 2D and 3D alike"
+        )
     return layer.choose_layer(
         kind.name, sizes * (rank // len(sizes)), targets * (rank // len(targets)), dilation
     )

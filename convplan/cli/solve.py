@@ -17,7 +17,6 @@ from convplan.cli.options import (
 from convplan.cli.output import echo, emit, progress_bar, refuse_overwrite, to_json
 from convplan.cli.repeats import StrictGroup
 from convplan.diagnostics import CallError
-from convplan.text import printable
 
 if TYPE_CHECKING:
     from convplan.api.loading import Options
@@ -53,7 +52,7 @@ def solve_input(
       convplan solve input zoo:unet --exact --range 100..600
     """
     from convplan.api import loading, solving
-    from convplan.report.solutions import render_input_sizes
+    from convplan.report.solutions import render_input_sizes, render_unmet_demands
 
     bounds = re.fullmatch(r"(\d{1,20})\.\.(\d{1,20})", span or "")
     if span is not None and not bounds:
@@ -64,17 +63,12 @@ def solve_input(
         found = solving.solve_input(
             source, exact=exact, same_size=same_size, range=between, progress=progress, **options
         )
-    if found.nearest is None and (exact or same_size) and form == "text":
-        plain = solving.solve_input(source, range=between, **options)
-        if plain.nearest:
-            demands = " and ".join(["--exact"] * exact + ["--same-size"] * same_size)
-            emit(
-                f"No input size gives {demands}; it fails at {printable(found.conflicts[-1])}. "
-                "Without that:\n\n"
-            )
-            emit(render_input_sizes(plain, False))
-            raise SystemExit(1)
-    emit(to_json(found.to_json()) if form == "json" else render_input_sizes(found, bool(span)))
+    if form == "json":
+        emit(to_json(found.to_json()))
+    elif found.without_demands:
+        emit(render_unmet_demands(found, exact, same_size))
+    else:
+        emit(render_input_sizes(found, bool(span)))
     if found.nearest is None or (span and not all(axis.sizes for axis in found.axes)):
         raise SystemExit(1)
 

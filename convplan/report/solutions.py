@@ -32,6 +32,17 @@ def render_input_sizes(found: "InputSizes", list_sizes: bool) -> str:
     return "\n".join([*lines, *_scope_of_rules(found, found.nearest)])
 
 
+def render_unmet_demands(found: "InputSizes", exact: bool, same_size: bool) -> str:
+    """Why no size meets the demands, and the sizes that work without them."""
+    assert found.without_demands, "some size works"
+    options = {"--exact": exact, "--same-size": same_size}
+    demands = listed(option for option, is_given in options.items() if is_given)
+    return (
+        f"No input size gives {demands}; it fails at {printable(found.conflicts[-1])}. "
+        f"Without that:\n\n{render_input_sizes(found.without_demands, list_sizes=False)}"
+    )
+
+
 def _no_solution(found: "InputSizes") -> str:
     blame = "No size gets past" if len(found.conflicts) == 1 else "These layers conflict:"
     verdict = "No input size works."

@@ -1,4 +1,4 @@
-"""`python -m benchmarks [planner] [executor] [server]` measures, and rewrites the docs' tables."""
+"""`python -m benchmarks [PART…]` measures, and rewrites the docs' tables."""
 
 import compileall
 import re
@@ -15,7 +15,7 @@ HEADERS = ["Work", "convplan", "Compared with", "Ratio", "Goal", "Met"]
 
 def main() -> None:
     compileall.compile_dir(ROOT / "convplan", quiet=1)  # as pip does for the peers
-    for part in sys.argv[1:] or ["planner", "executor", "server"]:
+    for part in sys.argv[1:] or ["planner", "models", "executor", "server"]:
         if f"<!-- {part} -->" not in PAGE.read_text(encoding="utf-8"):
             sys.exit(f"{PAGE} has no place for the table of {part}")
         rows = []

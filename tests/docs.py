@@ -14,7 +14,13 @@ from pathlib import Path
 
 from tests.helpers import ROOT
 
-NEED_FRAMEWORKS = ["docs/importing.md", "docs/exporting.md", "docs/diagrams.md"]
+NEED_FRAMEWORKS = [
+    "README.md",
+    "docs/debugging.md",
+    "docs/importing.md",
+    "docs/exporting.md",
+    "docs/diagrams.md",
+]
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md")))]
 
 

@@ -25,7 +25,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_commands_in_ci_examples_pass_on_the_zoo(convplan):
-    (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
+    hook, _ = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
     commands = [f"{hook['entry']} specs/ {shlex.quote(str(ROOT / 'pyproject.toml'))}"]
     for language, body in blocks("docs/ci.md"):
         if language == "yaml":

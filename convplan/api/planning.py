@@ -89,7 +89,7 @@ def check_network(spec: SpecLike, *, fixes: bool = True, **options: Unpack[Optio
     try:
         source = open_network(spec, options)
         if isinstance(source, ReadModel):
-            return check_model(source, options)
+            return _without_fixes(check_model(source, options))
         source = assembled(source, options.get("variant"))
         with located(source):
             graph = expand(make_request(source, options))
@@ -116,6 +116,13 @@ def check_model(model: ReadModel, options: Options) -> Checked:
     else:
         found = lint_model(graph, result, policy)
     return _checked(result, tuple(d._replace(path=d.path or model.path) for d in found))
+
+
+def _without_fixes(checked: Checked) -> Checked:
+    """A model that is built already can't be built again, which verifying an edit needs."""
+    if checked.plan is None:
+        return checked
+    return _checked(checked.plan, tuple(found._replace(fixes=()) for found in checked.diagnostics))
 
 
 def _checked(result: Plan, found: tuple[Diagnostic, ...]) -> Checked:

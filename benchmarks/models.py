@@ -1,0 +1,60 @@
+"""Checking PyTorch code, beside importing PyTorch, torchinfo and thop."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.harness import CONVPLAN, Result, faster, processes, python, within, within_memory
+
+SMALL = """
+from torch import nn
+
+model = nn.Sequential(
+    nn.Conv2d(1, 6, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2),
+    nn.Flatten(), nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 10),
+)
+"""
+TORCHINFO = """
+import torchinfo, torchvision
+torchinfo.summary(torchvision.models.vit_l_16(), (1, 3, 224, 224))
+"""
+THOP = """
+import thop, torch, torchvision
+thop.profile(torchvision.models.vit_l_16(), (torch.zeros(1, 3, 224, 224),))
+"""
+
+
+def _small_model(file: Path) -> Iterator[Result]:
+    file.write_text(SMALL, encoding="utf-8")
+    costs = processes(
+        {
+            "sound": [CONVPLAN, "check", file, "--input", "8x1x32x32"],
+            "broken": [CONVPLAN, "check", file, "--input", "8x1x28x28"],
+            "torch": python("import torch"),
+        },
+        failing=["broken"],
+    )
+    floor = "`import torch`", costs["torch"].seconds
+    yield within("`check` a small model, whole process", costs["sound"].seconds, *floor, 1.2)
+    yield within("the same with an error, help included", costs["broken"].seconds, *floor, 1.2)
+
+
+def _vision_transformer() -> Iterator[Result]:
+    costs = processes(
+        {
+            "check": [CONVPLAN, "check", "torchvision.models:vit_l_16", "--input", "1x3x224x224"],
+            "torchinfo": python(TORCHINFO),
+            "thop": python(THOP),
+        },
+        rounds=3,
+    )
+    ours = costs.pop("check")
+    for peer, theirs in costs.items():
+        yield faster("`check` ViT-L/16, whole process", ours.seconds, peer, theirs.seconds, 2)
+        yield within_memory("its peak memory", ours.megabytes, peer, theirs.megabytes, 0.5)
+
+
+def measure() -> Iterator[Result]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield from _small_model(Path(folder) / "model.py")
+    yield from _vision_transformer()

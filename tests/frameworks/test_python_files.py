@@ -1,0 +1,109 @@
+"""Python files on the command line: marks, folders, scripts, and what is run."""
+
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.helpers import ROOT
+
+pytest.importorskip("torch")
+
+NET = """
+class Net(nn.Module):
+    def __init__(self, classes=2):
+        super().__init__()
+        self.fc = nn.Linear(4, classes)
+    def forward(self, x):
+        return self.fc(x)
+"""
+PLAIN = "from torch import nn" + NET
+MARKED = "from torch import nn\nopen('ran', 'w').close()\n# convplan: --input 3x4" + NET
+
+
+def write(path, text):
+    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).write_text(text, encoding="utf-8")
+
+
+def outputs(convplan, *words):
+    result = convplan("report", *words, "--format", "json")
+    assert result.exit_code == 0, result.output
+    return list(json.loads(result.stdout)["outputs"].values())
+
+
+def test_a_folder_runs_marked_files_only_when_asked(convplan):
+    write("nets/a.py", MARKED)
+    write("nets/other.py", "raise SystemExit('not marked')\n")
+    write("nets/spec.toml", (ROOT / "specs" / "lenet5.toml").read_text(encoding="utf-8"))
+    assert "left out 1 marked Python file" in convplan("check", "nets").stdout
+    assert not Path("ran").exists()
+    assert "a.py: ok" in convplan("check", "nets", "--python").stdout
+    assert Path("ran").exists()
+
+
+def test_each_mark_is_a_check(convplan):
+    marks = "--input 3x4 --expect 3x2\n# convplan: --input 3x4 --arg classes=9 --limit params=20"
+    write("a.py", MARKED.replace("--input 3x4", marks))
+    result = convplan("check", "a.py", "--format", "json")
+    assert [(found["rule"], found["line"]) for found in json.loads(result.stdout)] == [
+        ("over-limit", 4)
+    ]
+    assert "2 marks" in convplan("export", "a.py", "--to", "torch").output
+
+
+def test_the_hook_runs_marked_files_and_passes_over_the_rest(convplan):
+    hooks = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text(encoding="utf-8"))
+    hook = next(hook for hook in hooks if hook["types"] == ["python"])
+    words = shlex.split(hook["entry"])[1:]
+    write("a.py", MARKED.replace("3x4", "3x5"))
+    write("other.py", "open('other', 'w').close()\n")
+    assert convplan(*words, "other.py").exit_code == 0
+    assert convplan(*words, "a.py", "other.py").exit_code == 1
+    assert not Path("other").exists()
+
+
+def test_a_file_with_several_models_lists_them(convplan):
+    write("a.py", PLAIN)
+    assert outputs(convplan, "a.py", "--input", "3x4", "--arg", "classes=5") == [[3, 5]]
+    write("a.py", PLAIN + NET.replace("Net", "Other"))
+    result = convplan("check", "a.py", "--input", "3x4")
+    assert result.exit_code == 2
+    assert "Net and Other" in result.output
+
+
+def test_a_script_neither_trains_nor_saves(convplan):
+    write(
+        "train.py",
+        "import argparse, torch\nimport a_plotting_library\nfrom torch import nn\n"
+        "parser = argparse.ArgumentParser()\n"
+        "parser.add_argument('--classes', type=int, default=7)\nargs = parser.parse_args()\n"
+        "loader = torch.utils.data.DataLoader(open('data'))\nprint('ready')\n"
+        f"{NET}model = Net().cuda()\nmodel.fc = nn.Linear(4, args.classes)\n"
+        "for x in loader:\n    model(x).sum().backward()\ntorch.save(model, 'weights.pt')\n",
+    )
+    assert outputs(convplan, "train.py", "--input", "3x4") == [[3, 7]]
+    assert not Path("weights.pt").exists()
+
+
+@pytest.mark.parametrize("line", ["from parts import Net", "from .parts import Net"])
+def test_modules_beside_the_file_are_imported(convplan, line):
+    write("nets/parts.py", PLAIN)
+    write("nets/main.py", f"{line}\nprint('noise')\n")
+    assert outputs(convplan, "nets/main.py:Net", "--input", "3x4") == [[3, 2]]
+
+
+@pytest.mark.parametrize("fault", ["def forward(self, x)\n", "def forward(self, x: Tensr):\n"])
+def test_a_file_that_can_not_be_imported_has_a_finding(convplan, fault):
+    write("a.py", PLAIN.replace("def forward(self, x):\n", fault))
+    result = convplan("check", "a.py", "--input", "3x4", "--format", "github")
+    assert result.exit_code == 1
+    assert "file=a.py,line=6" in result.stdout
+
+
+def test_only_a_python_model_trains(convplan):
+    assert convplan("check", "zoo:lenet5", "--train").exit_code == 2
+    assert convplan("check", "zoo:lenet5", "--expect", "10").exit_code == 0
+    assert convplan("check", "zoo:lenet5", "--expect", "11").exit_code == 1

@@ -1,0 +1,30 @@
+import pytest
+
+from convplan import CallError
+from convplan.api.marks import read_marks
+
+
+def test_marks_belong_to_the_definition_below():
+    text = (
+        '"""\n# convplan: --input 1x1\n"""\n'
+        "# convplan: --input 2x3 --arg depth=4  # the small one\n"
+        "#convplan: --input a=1x2 --input b=1x3 --train\n"
+        "@register(\n    name='net',\n)\nclass Net:\n    x = 1  # convplan: ignore all\n"
+    )
+    first, second = read_marks("a.py", text)
+    assert (first.name, first.line, first.options["arguments"]) == ("Net", 4, {"depth": 4})
+    assert (second.options["input"], second.options["train"]) == ({"a": "1x2", "b": "1x3"}, True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# convplan: --inptu 2x3\nclass Net: ...\n",
+        "# convplan: --input '2x3\nclass Net: ...\n",
+        "# convplan: --fix\nclass Net: ...\n",
+        "# convplan: --input 2x3\nimport torch\n",
+    ],
+)
+def test_a_wrong_mark_is_refused_with_its_line(text):
+    with pytest.raises(CallError, match=r"a\.py:1: "):
+        read_marks("a.py", text)

@@ -297,6 +297,7 @@ def test_a_closed_pipe():
         ("check zoo:lenet5 --input 28x28", "numpy"),
         ("--help", "pydantic"),
         ("--version", "pydantic"),
+        ("server --help", "pygls"),
     ],
 )
 def test_what_is_not_imported(args, absent):
@@ -331,3 +332,10 @@ def test_the_schema_accepts_the_zoo_and_refuses_mistakes(convplan):
 def test_reference_pages_are_current(command, page, convplan):
     made = convplan(command, "--format", "markdown").stdout
     assert made == (ROOT / "docs" / page).read_text(encoding="utf-8")
+
+
+def test_the_server_names_its_extra_where_that_is_missing(convplan, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygls", None)
+    result = convplan("server")
+    assert result.exit_code == 2
+    assert "convplan[server]" in result.output

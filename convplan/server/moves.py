@@ -1,14 +1,16 @@
 """Keeping shapes beside their layers while the text around them is edited."""
 
 from collections.abc import Sequence
-from difflib import SequenceMatcher, get_close_matches
+from difflib import SequenceMatcher
 
 from convplan.lines import Lines
 from convplan.server.shapes import Shown
 
 _OUTDATED = "These figures are from before your latest edits."
 _MOST_COMPARED = 2000  # lines; comparing more would hold up the editor
-_MOST_REWRITTEN = 20  # lines in one stretch, among which an edited line is looked for
+_MOST_REWRITTEN = 12  # lines in one stretch, among which an edited line is looked for
+_LONGEST = 150  # characters of a line that are compared
+_ALIKE = 0.6
 
 
 def moved(shown: Sequence[Shown], old: Lines, new: Lines) -> list[Shown]:
@@ -81,10 +83,13 @@ def _edited(old: list[str], new: list[str]) -> dict[int, int]:
         return {0: 0}
     if max(len(old), len(new)) > _MOST_REWRITTEN:
         return {}
+    candidates = [
+        (SequenceMatcher(a=before[:_LONGEST], b=after[:_LONGEST]).ratio(), old_index, new_index)
+        for old_index, before in enumerate(old)
+        for new_index, after in enumerate(new)
+    ]
     pairs: dict[int, int] = {}
-    for index, line in enumerate(new):
-        for match in get_close_matches(line, old, n=1):
-            rivals = [new[pairs[old.index(match)]]] if old.index(match) in pairs else []
-            if get_close_matches(match, [*rivals, line], n=1, cutoff=0) == [line]:
-                pairs[old.index(match)] = index
+    for likeness, old_index, new_index in sorted(candidates, reverse=True):
+        if likeness >= _ALIKE and old_index not in pairs and new_index not in pairs.values():
+            pairs[old_index] = new_index
     return pairs

@@ -13,6 +13,7 @@ from convplan.server.worker import Ended, Request, send
 
 _GRACE = 2.0
 """Seconds that a check may still take once its file has been saved again."""
+_MOMENT = 0.5
 _START = """\
 import sys
 sys.path[:] = sys.argv[1:]
@@ -71,6 +72,11 @@ class Runner:
         process, self._process = self._process, None
         if process is None:
             return 0
+        # Given a moment, it collects its copy. In a container nothing else might.
+        with suppress(OSError, subprocess.TimeoutExpired):
+            if process.stdin:
+                process.stdin.close()
+            process.wait(_MOMENT)
         if sys.platform == "win32":
             process.kill()
         else:

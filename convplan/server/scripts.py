@@ -89,6 +89,8 @@ class Scripts:
         return []
 
     def forget(self, key: str) -> None:
+        if key == self._running:
+            self._runner.hurry()
         if result := self.results.pop(key, None):
             self._replace(result.findings, None)
 

@@ -72,6 +72,8 @@ class Session:
         self.server.client_register_capability(types.RegistrationParams([registration]))
 
     def opened(self, document: types.TextDocumentItem) -> None:
+        if not document.uri.startswith(("file:", "untitled:")):
+            return  # such as an old version in a view of changes, which has no folder
         file = OpenFile(
             uri=document.uri,
             path=path_of(document.uri),

@@ -10,7 +10,7 @@ from convplan.values import Flag, Model, Positive, validate
 
 class Settings(Model):
     python: Flag = False
-    time_limit: Positive = Field(default=20, alias="timeLimit")  # seconds for one Python file
+    time_limit: Positive = Field(default=15, alias="timeLimit")  # seconds for one Python file
 
 
 def read_settings(options: object, warn: Callable[[str], None]) -> Settings:

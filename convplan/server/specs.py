@@ -1,5 +1,6 @@
 """A TOML file in the editor: whether it is a spec, its findings, and its last good shapes."""
 
+import logging
 import re
 from collections.abc import Mapping
 from functools import cached_property
@@ -21,6 +22,7 @@ from convplan.spec.includes import MAX_FILES, included_path, read_regular_file, 
 from convplan.spec.model import Network
 from convplan.spec.recognise import could_be_spec, has_words_of_spec, is_block_file, is_spec
 from convplan.spec.source import Source, decode
+from convplan.text import described
 
 _COMMA = re.compile(r"(?:[ \t]*,)?")
 
@@ -113,6 +115,9 @@ class SpecFile:
             return error.diagnostics
         except CallError as error:
             return (Diagnostic(NOT_CHECKED, str(error)),)
+        except Exception as error:  # earlier findings must not pass for those of this text
+            logging.exception("the check of %s failed", self.file.path)
+            return (Diagnostic(NOT_CHECKED, f"the check stopped with {described(error)}"),)
         if checked.plan:
             self._latest = _Planned(checked.plan, source, texts)
             if checked.plan.complete:

@@ -81,6 +81,8 @@ def _check_in_copy(request: Request, requests: IO[bytes], answers: IO[bytes]) ->
     with os.fdopen(reading, "rb") as results:
         # The server sends nothing while it waits, so news from it means that it is gone.
         if requests in select.select([requests, results], [], [])[0]:
+            os.kill(copy, signal.SIGKILL)
+            os.waitpid(copy, 0)
             _end()
         try:
             answer, modules = pickle.load(results)

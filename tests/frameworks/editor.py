@@ -18,19 +18,21 @@ CURSOR = "‸"
 
 
 @asynccontextmanager
-async def started(folder, encoding="utf-16", options=None):
+async def started(folder, encoding="utf-16", options=None, refreshes=True):
     client = await ClientServerConfig(server_command=COMMAND).start()
     capabilities = client_capabilities("neovim")
     capabilities.general = types.GeneralClientCapabilities(position_encodings=[encoding])
+    capabilities.workspace.inlay_hint = types.InlayHintWorkspaceClientCapabilities(refreshes)
+    capabilities.workspace.did_change_watched_files.dynamic_registration = True
     editor = Editor(client, folder, encoding)
 
     @client.feature(types.CLIENT_REGISTER_CAPABILITY)
     def register(params):
-        pass
+        editor.registered += [one.method for one in params.registrations]
 
     @client.feature(types.WORKSPACE_INLAY_HINT_REFRESH)
     def refresh(params):
-        pass
+        editor.refreshes += 1
 
     await client.initialize_session(
         types.InitializeParams(
@@ -52,6 +54,7 @@ class Editor:
         self.client, self.folder = client, folder
         self.codec, self.unit = UNITS[encoding]
         self.texts, self.version = {}, 0
+        self.registered, self.refreshes = [], 0
 
     @property
     def process(self):

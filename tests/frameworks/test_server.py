@@ -162,6 +162,8 @@ async def test_shapes_stay_at_their_lines_while_the_toml_is_half_typed(editor):
     assert await editor.labels("net.toml") == moved
     assert "before your latest edits" in await editor.hover("net.toml", '"dense"')
 
+    editor.change("net.toml", NET.replace("units = 10 },", "units = \n  { ty"))
+    assert (await editor.labels("net.toml"))[5] == "10"
     editor.change("net.toml", NET.replace("units = 10 },", "units = "))
     assert await editor.labels("net.toml") == SHAPES
     editor.change("net.toml", NET.replace('  { type = "flatten" },\n', "") + "[")
@@ -303,8 +305,10 @@ async def test_a_spec_follows_the_unsaved_text_of_what_it_includes(editor):
     editor.open("net.toml", INCLUDER)
     editor.open("parts/blocks.toml", BLOCKS)
     assert await editor.labels("parts/blocks.toml") == {3: SHAPES[11], 4: SHAPES[12]}
+    refreshes = editor.refreshes
     editor.change("parts/blocks.toml", BLOCKS.replace("filters = 4", "filters = 5"))
     assert (await editor.labels("net.toml"))[4] == "5×7×7"
+    assert editor.refreshes > refreshes
     editor.change("parts/blocks.toml", BLOCKS.replace("kernel = 2", "kernel = 14"))
     assert "empty-output" in await editor.rules("net.toml")
     editor.close("parts/blocks.toml")
@@ -315,6 +319,7 @@ async def test_a_spec_follows_the_unsaved_text_of_what_it_includes(editor):
 async def test_an_included_file_that_appears_on_disk_is_seen(editor):
     editor.open("net.toml", INCLUDER)
     assert await editor.rules("net.toml") == ["bad-include"]
+    assert editor.registered == ["workspace/didChangeWatchedFiles"]
     editor.write_outside("parts/blocks.toml", BLOCKS)
     assert await editor.findings("net.toml") == []
 

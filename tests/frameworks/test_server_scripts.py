@@ -247,3 +247,26 @@ async def test_a_worker_that_cannot_copy_itself_is_replaced_after_each_check(tmp
             assert [found.rule for found in (await runner.check(request)).findings] == rules
     finally:
         runner.stop()
+
+
+async def test_an_editor_that_takes_no_refresh_gets_its_hints_when_they_are_ready(tmp_path):
+    async with started(tmp_path, options={"python": True}, refreshes=False) as editor:
+        editor.open("net.py", MODEL)
+        assert await editor.labels("net.py") == SHAPES
+
+
+async def test_a_keras_model(editor):
+    editor.open(
+        "net.py",
+        """\
+import keras
+# convplan: --input 2x8x8x3
+def build():
+    image = keras.Input((8, 8, 3))
+    x = keras.layers.Conv2D(4, 3)(image)
+    x = keras.layers.Flatten()(x)
+    return keras.Model(image, x)
+""",
+    )
+    assert await editor.findings("net.py") == []
+    assert await editor.labels("net.py") == {4: "2×6×6×4", 5: "2×144"}

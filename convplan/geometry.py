@@ -7,7 +7,7 @@ treat a size with arithmetic, comparisons, `smaller` and `larger` only, and writ
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol, TypeVar, cast
 
 from convplan import text
@@ -43,6 +43,11 @@ def one_or_all(values: Iterable[T]) -> T | tuple[T, ...]:
     """`3` for (3, 3): a setting that is the same on every axis is written once."""
     items = tuple(values)
     return items[0] if len(set(items)) == 1 else items
+
+
+def inverse(order: Sequence[int]) -> Dims:
+    """The order of axes that undoes this one."""
+    return tuple(order.index(axis) for axis in range(len(order)))
 
 
 class SymbolicSize(Protocol):

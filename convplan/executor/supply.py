@@ -34,6 +34,8 @@ class Wanted(NamedTuple):
 
 
 class Supply:
+    """Makes the arrays of a run, from the caller's data and weights or else from the seed."""
+
     def __init__(self, graph: Graph, seed: int, data: Given | None, weights: Given | None) -> None:
         self._graph, self._seed, self._data, self._weights = graph, seed, data, weights
         self._index_limits = _index_limits(graph)

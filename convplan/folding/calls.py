@@ -39,7 +39,10 @@ class CallTree:
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
         self.weighted = {node for node in graph.nodes if node.arrays()}
         self.root = ModuleCall(
-            Group("", ""), 0, len(graph.nodes), self._parts(graph.nodes, level=0)
+            group=Group("", ""),
+            start=0,
+            stop=len(graph.nodes),
+            children=self._parts(graph.nodes, level=0),
         )
         self._lift_growing_concats()
         parts = (part for call in self.calls() for part in call.children)
@@ -53,9 +56,8 @@ class CallTree:
                 parts += inside
                 continue
             start = self.position(inside[0])
-            parts.append(
-                ModuleCall(groups[0], start, start + len(inside), self._parts(inside, level + 1))
-            )
+            children = self._parts(inside, level + 1)
+            parts.append(ModuleCall(groups[0], start, stop=start + len(inside), children=children))
         return parts
 
     def position(self, node: Node) -> int:

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from convplan.diagnostics import LayerError, SpecError
-from convplan.geometry import Dims, Shape
+from convplan.geometry import Dims, Shape, inverse
 from convplan.graph.dtypes import assign_output_dtypes
 from convplan.graph.formulas import Computed, Size, has_sizes, map_sizes, present_value
 from convplan.graph.graph import Graph
@@ -255,8 +255,7 @@ class Builder:
         stored, (split, order) = owner.node.claims[owner.weight]
         if order is not None:
             value = self._viewed(value, tuple((split or stored.dims)[axis] for axis in order))
-            inverse = tuple(order.index(axis) for axis in range(len(order)))
-            value = self.layer("transpose", [value], order=inverse)
+            value = self.layer("transpose", [value], order=inverse(order))
         return self._viewed(value, stored.dims)
 
     def _viewed(self, value: Value, sizes: Dims) -> Value:

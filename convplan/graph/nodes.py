@@ -180,8 +180,7 @@ class Node:
         """The shapes of its weights and buffers, whoever owns them."""
         if self.layer is None or self.shape is None:
             return {}
-        shapes = self.input_shapes
-        return self.layer.weights(shapes) | self.layer.buffers(shapes)
+        return self.layer.arrays(self.input_shapes)
 
     def weight(self, name: str) -> Value:
         """One of its `arrays`, as a tensor that another layer can read."""

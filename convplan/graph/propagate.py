@@ -28,7 +28,7 @@ def output_shapes(node: Node, shape_of: ShapeOf) -> tuple[Shape, ...]:
     inputs = [shape_of(value) for value in node.operands]
     outputs = layer.outputs(inputs)
     if node.borrowed:
-        check_borrowed(layer.weights(inputs) | layer.buffers(inputs), node.borrowed, shape_of)
+        check_borrowed(layer.arrays(inputs), node.borrowed, shape_of)
     return outputs
 
 
@@ -93,6 +93,5 @@ def propagate(
         if accepts and not accepts(layer, operands):
             return Pass(shapes, failed=node)
         for name, value in node.weights_in_use.items():
-            arrays = layer.weights(operands) | layer.buffers(operands)
-            shapes[value] = Shape(arrays[name], "")
+            shapes[value] = Shape(layer.arrays(operands)[name], "")
     return Pass(shapes, failed=None)

@@ -20,7 +20,6 @@ from convplan.rewrite.lower import (
     following_inputs,
     name_weights,
     never,
-    only_relabels,
     shape_of,
     split_activations,
     unlabelled,
@@ -31,6 +30,7 @@ from convplan.rewrite.lower_pads import cuts_and_extras, explicit_pads
 from convplan.rewrite.lower_placement import takes_any_batch
 from convplan.rewrite.lower_types import explicit_casts, in_float32
 from convplan.rewrite.lower_weights import PairTest, separate_weights
+from convplan.rewrite.rewriter import only_relabels
 
 T = TypeVar("T")
 

@@ -48,12 +48,12 @@ class Call(NamedTuple):
 
     def mapped(self, change: Callable[[Arg], Arg]) -> "Call":
         """The call with each argument changed that is not a call itself, at any depth."""
-        args = (
-            arg._replace(value=arg.value.mapped(change))
-            if isinstance(arg.value, Call)
-            else change(arg)
-            for arg in self.args
-        )
+        args = []
+        for arg in self.args:
+            if isinstance(arg.value, Call):
+                args.append(arg._replace(value=arg.value.mapped(change)))
+            else:
+                args.append(change(arg))
         return Call(self.head, tuple(args))
 
     def leaves(self) -> Iterator[Arg]:
@@ -73,16 +73,16 @@ class Call(NamedTuple):
         return self.mapped(fill)
 
 
-def call(head: str, *args: Any) -> Call:
+def call(head: str, *args: object) -> Call:
     """A value that is not an Arg is positional."""
     return Call(head, tuple(a if isinstance(a, Arg) else bare("", a) for a in args))
 
 
-def bare(key: str, value: Any) -> Arg:
+def bare(key: str, value: object) -> Arg:
     return Arg(key, value, positional=True)
 
 
-def as_list(items: Iterable[Any]) -> Call:
+def as_list(items: Iterable[object]) -> Call:
     return call("[]", *items)
 
 
@@ -95,10 +95,12 @@ def _shown(node: Call) -> list[tuple[str, Any]]:
 def _brackets(node: Call) -> tuple[str, str]:
     if node.head.startswith("."):
         return f"{flat(node.args[0].value)}{node.head}(", ")"
-    return (node.head[0], node.head[1]) if node.head in ("()", "[]") else (f"{node.head}(", ")")
+    if node.head in ("()", "[]"):
+        return node.head[0], node.head[1]
+    return f"{node.head}(", ")"
 
 
-def flat(value: Any) -> str:
+def flat(value: object) -> str:
     """A value or a call, on one line."""
     if isinstance(value, Call):
         items = [key + flat(item) for key, item in _shown(value)]
@@ -116,7 +118,7 @@ def flat(value: Any) -> str:
     return json.dumps(value) if isinstance(value, str) else repr(value).replace("e+", "e")
 
 
-def lines(before: str, value: Any, after: str = "", force: bool = False) -> list[str]:
+def lines(before: str, value: object, after: str = "", force: bool = False) -> list[str]:
     """`before`, a value and `after`, broken up where they are too long. `before` is indented."""
     whole = before + flat(value) + after
     indent = before[: len(before) - len(before.lstrip())]
@@ -170,7 +172,7 @@ def variables(
     return names
 
 
-def assigned(targets: str, value: Any, indent: str) -> list[str]:
+def assigned(targets: str, value: object, indent: str) -> list[str]:
     """`targets = value`. Where the targets leave no room for the value, they get brackets."""
     if ", " in targets and len(indent + targets) > WIDTH - 24:
         listed = [f"{indent}{INDENT}{name}," for name in targets.split(", ")]
@@ -183,7 +185,7 @@ def _escaped(line: str) -> str:
     return printable(line.replace("\\", "\\\\").replace('"', '\\"'))
 
 
-def _docstring(network: Lowered, first: bool) -> str:
+def _docstring(network: Lowered, channels_first: bool) -> str:
     plan, tokens = network.plan, {x.name for x in token_inputs(network.plan.graph)}
 
     def described(x: Value, is_tokens: bool = False) -> str:
@@ -198,7 +200,7 @@ def _docstring(network: Lowered, first: bool) -> str:
         f"Parameters: {plan.totals.params - plan.totals.unused_params:,}",
     ]
     title = f"{plan.name}: {plan.description}" if plan.description else plan.name
-    note = f"Exported by convplan, with channels {'first' if first else 'last'}."
+    note = f"Exported by convplan, with channels {'first' if channels_first else 'last'}."
     paragraphs = [[title.strip() or "network"], [note, *facts]]
     text = "\n\n".join(
         "\n".join(_escaped(line) for part in parts for line in textwrap.wrap(part, WIDTH - 8))
@@ -209,7 +211,7 @@ def _docstring(network: Lowered, first: bool) -> str:
 
 def module(
     network: Lowered,
-    first: bool,
+    channels_first: bool,
     imports: Sequence[Mapping[str, str]],
     helpers: Mapping[str, str],
     definitions: Sequence[str],
@@ -228,14 +230,13 @@ def module(
         wanted |= set(re.findall(r"^class \w+\((\w+)\)", helpers[name], re.MULTILINE))  # its base
     code = "\n\n\n".join([*(helpers[name] for name in helpers if name in wanted), *definitions])
     wanted = used(code)
-    groups = (
-        "\n".join(
-            statement + ", ".join(names)
-            for statement, names in groupby((n for n in group if n in wanted), group.__getitem__)
-        )
-        for group in imports
-    )
-    return "\n\n".join([_docstring(network, first), *filter(None, groups)]) + f"\n\n\n{code}\n"
+    sections = [_docstring(network, channels_first)]
+    for group in imports:
+        needed = [name for name in group if name in wanted]
+        by_start = groupby(needed, group.__getitem__)
+        if statements := [start + ", ".join(names) for start, names in by_start]:
+            sections.append("\n".join(statements))
+    return "\n\n".join(sections) + f"\n\n\n{code}\n"
 
 
 def by_name(definitions: str) -> dict[str, str]:

@@ -84,6 +84,10 @@ class Layer(Model):
         """The shapes of the arrays that are kept but not learned."""
         return {}
 
+    def arrays(self, inputs: Sequence[Shape]) -> Weights:
+        """The shapes of its weights and buffers together."""
+        return self.weights(inputs) | self.buffers(inputs)
+
     def dtype_of_weight(self, name: str, network_dtype: str) -> str:
         return network_dtype
 

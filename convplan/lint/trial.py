@@ -146,7 +146,7 @@ class _Trial:
         for name, tensor in node.weights_in_use.items():
             layer = settings_at(node, self.known_shape)
             operands = [self.known_shape(operand) for operand in node.operands]
-            sizes = (layer.weights(operands) | layer.buffers(operands)).get(name)
+            sizes = layer.arrays(operands).get(name)
             self.record(tensor, None if sizes is None else Shape(sizes, ""))
 
     def changed(self, original: Node) -> Node:

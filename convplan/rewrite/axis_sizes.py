@@ -96,7 +96,7 @@ def pinned_axis(condition: Size) -> tuple[str, int] | None:
     return (tensor.name, axis % len(tensor.shape.dims)) if tensor.role is Role.INPUT else None
 
 
-class AxisSizes:
+class KnownSizes:
     """Works out the Products of the tensors that it is asked about, each once.
 
     An input's size that the conditions allow only one value for is constant.
@@ -186,14 +186,12 @@ class AxisSizes:
             found = _rule_for(node)(self, node, value)
         if len(found) != len(shape.dims):
             found = [None] * len(shape.dims)
-        return tuple(
-            [
-                product
-                if product and len(product.unknowns) <= _MOST_UNKNOWNS
-                else self._unknown((value, axis))
-                for axis, product in enumerate(found)
-            ]
-        )
+        products = []
+        for axis, product in enumerate(found):
+            if product is None or len(product.unknowns) > _MOST_UNKNOWNS:
+                product = self._unknown((value, axis))
+            products.append(product)
+        return tuple(products)
 
 
 def _keeps_channels(node: Node) -> bool:
@@ -226,7 +224,7 @@ def _with(products: _Partial, position: int, product: Product | None) -> _Partia
     return changed
 
 
-def _as_map(sizes: AxisSizes, node: Node, channels: Product | None, spatial: _Partial) -> _Partial:
+def _as_map(sizes: KnownSizes, node: Node, channels: Product | None, spatial: _Partial) -> _Partial:
     """The output of a layer that keeps its input's batch axis."""
     assert node.shape
     along = iter(spatial)
@@ -234,11 +232,11 @@ def _as_map(sizes: AxisSizes, node: Node, channels: Product | None, spatial: _Pa
     return [named[letter] if letter in named else next(along, None) for letter in node.shape.layout]
 
 
-def _unchanged(sizes: AxisSizes, node: Node, _: Value) -> _Partial:
+def _unchanged(sizes: KnownSizes, node: Node, _: Value) -> _Partial:
     return sizes.of(node.inputs[0])
 
 
-def _constant_if_all_are(sizes: AxisSizes, node: Node, value: Value) -> _Partial:
+def _constant_if_all_are(sizes: KnownSizes, node: Node, value: Value) -> _Partial:
     assert value.shape
     if node.computed or any(size.unknowns for x in node.operands for size in sizes.of(x)):
         return ()
@@ -256,7 +254,7 @@ def _stretched(columns: Iterable[Products], rank: int, must_agree: bool = False)
     return found
 
 
-def _joined(sizes: AxisSizes, node: Node, value: Value) -> _Partial:
+def _joined(sizes: KnownSizes, node: Node, value: Value) -> _Partial:
     assert value.shape
     y, shapes = value.shape, node.input_shapes
     columns = []
@@ -272,7 +270,7 @@ def _joined(sizes: AxisSizes, node: Node, value: Value) -> _Partial:
     return _stretched(columns, len(y.dims), is_strict and all(x.layout for x in shapes))
 
 
-def _concatenated(sizes: AxisSizes, node: Node, value: Value) -> _Partial:
+def _concatenated(sizes: KnownSizes, node: Node, value: Value) -> _Partial:
     assert isinstance(node.layer, Concat)
     assert value.shape
     columns = [sizes.of(x) for x in node.inputs]
@@ -283,7 +281,7 @@ def _concatenated(sizes: AxisSizes, node: Node, value: Value) -> _Partial:
     return _with(_stretched(columns, len(value.shape.dims), must_agree=True), position, total)
 
 
-def _slid(sizes: AxisSizes, node: Node, _: Value) -> _Partial:
+def _slid(sizes: KnownSizes, node: Node, _: Value) -> _Partial:
     layer, source = node.layer, node.inputs[0]
     assert isinstance(layer, Sliding)
     assert source.shape
@@ -307,7 +305,7 @@ def _slid(sizes: AxisSizes, node: Node, _: Value) -> _Partial:
     return _as_map(sizes, node, channels, spatial)
 
 
-def _resized(sizes: AxisSizes, node: Node, _: Value) -> _Partial:
+def _resized(sizes: KnownSizes, node: Node, _: Value) -> _Partial:
     layer, source = node.layer, node.inputs[0]
     assert source.shape
     if getattr(layer, "axis", None) is not None:
@@ -325,7 +323,7 @@ def _resized(sizes: AxisSizes, node: Node, _: Value) -> _Partial:
     return _as_map(sizes, node, sizes.channels(source), spatial)
 
 
-def _shuffled(sizes: AxisSizes, node: Node, _: Value) -> _Partial:
+def _shuffled(sizes: KnownSizes, node: Node, _: Value) -> _Partial:
     source, scale = node.inputs[0], sizes.of_formula(setting(node, "scale"))
     channels, spatial = sizes.channels(source), sizes.spatial(source)
     cell = multiplied([scale] * len(spatial))
@@ -334,7 +332,7 @@ def _shuffled(sizes: AxisSizes, node: Node, _: Value) -> _Partial:
     return _as_map(sizes, node, multiplied([channels, cell]), [n.over(scale) for n in spatial])
 
 
-def _projected(sizes: AxisSizes, node: Node, value: Value) -> _Partial:
+def _projected(sizes: KnownSizes, node: Node, value: Value) -> _Partial:
     assert value.shape
     x = sizes.of(node.inputs[0])
     if isinstance(node.layer, Dense):
@@ -344,7 +342,7 @@ def _projected(sizes: AxisSizes, node: Node, value: Value) -> _Partial:
     return _with(x, value.shape.layout.index("C"), dim) if value.shape.layout else (*x, dim)
 
 
-def _viewed(sizes: AxisSizes, node: Node, _: Value) -> _Partial:
+def _viewed(sizes: KnownSizes, node: Node, _: Value) -> _Partial:
     x = sizes.of(node.inputs[0])
     pattern = (-1,) if isinstance(node.layer, Flatten) else setting(node, "shape")
     if pattern is None:
@@ -359,19 +357,19 @@ def _viewed(sizes: AxisSizes, node: Node, _: Value) -> _Partial:
     return _with(found, found.index(Product(-1)), multiplied(x).over(given))
 
 
-def _transposed(sizes: AxisSizes, node: Node, _: Value) -> _Partial:
+def _transposed(sizes: KnownSizes, node: Node, _: Value) -> _Partial:
     x = sizes.of(node.inputs[0])
     return [x[position] for position in axis_order(node)]
 
 
-def _expanded(sizes: AxisSizes, node: Node, _: Value) -> _Partial:
+def _expanded(sizes: KnownSizes, node: Node, _: Value) -> _Partial:
     asked = [sizes.of_formula(size) for size in setting(node, "shape")]
     x = sizes.of(node.inputs[0])
     pairs = zip((ONE,) * (len(asked) - len(x)) + x, asked, strict=True)
     return [old if new == Product(-1) else new for old, new in pairs]
 
 
-def _reduced(sizes: AxisSizes, node: Node, _: Value) -> _Partial:
+def _reduced(sizes: KnownSizes, node: Node, _: Value) -> _Partial:
     assert isinstance(node.layer, Reduce)
     x, gone = sizes.of(node.inputs[0]), node.layer.positions(node.input_shapes[0])
     if node.layer.keep_dims:
@@ -379,7 +377,7 @@ def _reduced(sizes: AxisSizes, node: Node, _: Value) -> _Partial:
     return [size for axis, size in enumerate(x) if axis not in gone]
 
 
-def _cut(sizes: AxisSizes, node: Node, value: Value) -> _Partial:
+def _cut(sizes: KnownSizes, node: Node, value: Value) -> _Partial:
     """A slice, a part of a split, or a gather by fixed indices."""
     assert isinstance(node.layer, Slice | Split | Gather)
     assert value.shape
@@ -392,7 +390,7 @@ def _cut(sizes: AxisSizes, node: Node, value: Value) -> _Partial:
     return _with(x, position, Product(value.shape.dims[position]) if is_fixed else None)
 
 
-def _matrix_product(sizes: AxisSizes, node: Node, value: Value) -> _Partial:
+def _matrix_product(sizes: KnownSizes, node: Node, value: Value) -> _Partial:
     """A matmul, or attention, whose result is its scores times its third input."""
     assert value.shape
     columns = [sizes.of(x) for x in node.inputs[:3]]
@@ -402,14 +400,14 @@ def _matrix_product(sizes: AxisSizes, node: Node, value: Value) -> _Partial:
     return [*front, columns[0][-2], columns[-1][-1]]
 
 
-def _recurred(sizes: AxisSizes, node: Node, value: Value) -> _Partial:
+def _recurred(sizes: KnownSizes, node: Node, value: Value) -> _Partial:
     assert value.shape
     if value is not node.output or node.computed:
         return ()
     return _as_map(sizes, node, Product(value.shape.channels), sizes.spatial(node.inputs[0]))
 
 
-_Rule = Callable[[AxisSizes, Node, Value], _Partial]
+_Rule = Callable[[KnownSizes, Node, Value], _Partial]
 _BY_TYPE: dict[str, _Rule] = {
     **dict.fromkeys(("identity", "dropout", "cast", "channel_shuffle", "roll", "flip"), _unchanged),
     **dict.fromkeys(("cumsum", "normalize", "attention", "overwrite"), _unchanged),

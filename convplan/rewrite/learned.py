@@ -1,7 +1,8 @@
 """Rules that make a loose parameter the weight of a layer, and norms that are spelled out."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+from convplan.geometry import Dims
 from convplan.graph.nodes import Node, Role, Value
 from convplan.graph.stored import Arrangement, Claim
 from convplan.layers.base import Weighted
@@ -22,10 +23,15 @@ def _loose_parameter(rewriter: Rewriter, value: Value) -> Node | None:
     """The parameter that a tensor is, or is a view of, if it has no other use."""
     while view := rewriter.replaceable(value, "view"):
         value = view.inputs[0]
+    return _free_parameter(rewriter, value)
+
+
+def _free_parameter(rewriter: Rewriter, value: Value) -> Node | None:
+    """The parameter that a tensor is, if it has a fixed shape and no other use."""
     parameter = rewriter.replaceable(value, "parameter")
-    return (
-        None if parameter is None or parameter.weights_in_use or parameter.computed else parameter
-    )
+    if parameter is None or parameter.weights_in_use or parameter.computed:
+        return None
+    return parameter
 
 
 def _per_channel_parameter(rewriter: Rewriter, node: Node) -> tuple[Value, Node] | None:
@@ -141,10 +147,8 @@ def _per_sample_parameter(rewriter: Rewriter, join: Node, x: Value, lead: Value)
             return None
     elif x.shape.dims[1:] != lead.shape.dims[1:] or 1 in x.shape.dims[1:]:
         return None
-    parameter = rewriter.replaceable(source, "parameter")
-    if parameter is None or parameter.weights_in_use or parameter.computed:
-        return None
-    return parameter if parameter.shape and parameter.shape.dims[0] == 1 else None
+    parameter = _free_parameter(rewriter, source)
+    return parameter if parameter and parameter.shape and parameter.shape.dims[0] == 1 else None
 
 
 def _matmul_as_dense(rewriter: Rewriter, node: Node) -> Replacement:
@@ -154,8 +158,8 @@ def _matmul_as_dense(rewriter: Rewriter, node: Node) -> Replacement:
     if len(sizes) != 2 or not _is_last(x) or x.is_stored or x.dtype != node.output.dtype:
         return None
     transpose = rewriter.replaceable(matrix, "transpose")
-    parameter = rewriter.replaceable(transpose.inputs[0] if transpose else matrix, "parameter")
-    if parameter is None or parameter.weights_in_use or parameter.computed:
+    parameter = _free_parameter(rewriter, transpose.inputs[0] if transpose else matrix)
+    if parameter is None:
         return None
     dense = rewriter.instead(node, "dense", [x], units=sizes[1], in_features=sizes[0], bias=False)
     _give(rewriter, dense, "kernel", parameter)
@@ -175,39 +179,48 @@ def _squared(value: Value) -> Value | None:
     if node := _made_by(value, "square"):
         return node.inputs[0]
     if node := _made_by(value, "power"):
-        exponent = (
-            constant_values(node.inputs[1]) if node.inputs[1:] else (vars(node.layer)["value"],)
-        )
-        return node.inputs[0] if exponent == (2,) else None
+        if len(node.inputs) > 1:
+            is_square = constant_values(node.inputs[1]) == (2,)
+        else:
+            is_square = vars(node.layer)["value"] == 2
+        return node.inputs[0] if is_square else None
     node = _made_by(value, "multiply")
     return node.inputs[0] if node and node.inputs == (node.inputs[0],) * 2 else None
 
 
-def _along(value: Value, type: str) -> tuple[Value, object] | None:
+class _Reduction(NamedTuple):
+    """A tensor, and the axes along which a mean or a variance of it is taken."""
+
+    source: Value
+    axes: Dims
+
+
+def _along(value: Value, type: str) -> _Reduction | None:
     """The input and the axes of a reduction that keeps them."""
     node = _made_by(value, type)
     if node is None or not isinstance(node.layer, Reduce) or not node.layer.keep_dims:
         return None
     if getattr(node.layer, "correction", 0):
         return None
-    return before_relabelling(node.inputs[0]), node.layer.positions(node.input_shapes[0])
+    axes = node.layer.positions(node.input_shapes[0])
+    return _Reduction(source=before_relabelling(node.inputs[0]), axes=axes)
 
 
-def _centred(value: Value) -> tuple[Value, object] | None:
+def _centred(value: Value) -> _Reduction | None:
     """For x − mean(x): x, and the axes of the mean."""
     node = _made_by(value, "subtract")
     mean = _along(node.inputs[1], "reduce_mean") if node else None
-    return mean if node and mean and mean[0] is before_relabelling(node.inputs[0]) else None
+    return mean if node and mean and mean.source is before_relabelling(node.inputs[0]) else None
 
 
-def _variance(value: Value) -> tuple[Value, object] | None:
+def _variance(value: Value) -> _Reduction | None:
     """For a variance, or the mean of (x − mean(x))²: x, and the axes."""
     mean = _along(value, "reduce_mean")
     if mean is None:
         return _along(value, "variance")
-    base = _squared(mean[0])
+    base = _squared(mean.source)
     centred = _centred(base) if base else None
-    return centred if centred and centred[1] == mean[1] else None
+    return centred if centred and centred.axes == mean.axes else None
 
 
 def _divided_by_root(node: Node) -> tuple[Value, Value] | None:
@@ -228,18 +241,21 @@ def _divided_by_root(node: Node) -> tuple[Value, Value] | None:
 def _spelled_norm(rewriter: Rewriter, node: Node) -> Replacement:
     """(x − mean) / sqrt(variance + epsilon), or x / sqrt(mean(x²) + epsilon)."""
     quotient = _divided_by_root(node)
-    shift = _made_by(quotient[1], "rescale") if quotient else None
-    if not quotient or not shift or not isinstance(line := shift.layer, Rescale):
+    if quotient is None:
+        return None
+    dividend, under_root = quotient
+    shift = _made_by(under_root, "rescale")
+    if not shift or not isinstance(line := shift.layer, Rescale):
         return None
     if line.scale != 1 or isinstance(line.offset, tuple) or line.offset <= 0:
         return None
-    numerator, spread = before_relabelling(quotient[0]), shift.inputs[0]
+    numerator, spread = before_relabelling(dividend), shift.inputs[0]
     centred, mean = _centred(numerator), _along(spread, "reduce_mean")
-    base = _squared(mean[0]) if mean else None
+    base = _squared(mean.source) if mean else None
     if centred and centred == _variance(spread):
-        type, (x, axes) = "layer_norm", centred
+        type, x, axes = "layer_norm", centred.source, centred.axes
     elif mean and base and before_relabelling(base) is numerator:
-        type, x, axes = "rms_norm", numerator, mean[1]
+        type, x, axes = "rms_norm", numerator, mean.axes
     else:
         return None
     settings = {"axis": axes, "epsilon": line.offset, "scale": False, "center": False}

@@ -7,7 +7,7 @@ same with letters, until it meets the view that would have put them on.
 
 from collections.abc import Mapping, Sequence
 
-from convplan.geometry import is_layout, layout_for
+from convplan.geometry import inverse, is_layout, layout_for
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.layers.activation import Activation, Prelu
@@ -89,8 +89,7 @@ def wanted_letters(graph: Graph) -> dict[str, str]:
         if not layout:
             continue
         if node.type == "transpose":
-            order = axis_order(node)
-            layout = "".join(layout[order.index(axis)] for axis in range(len(order)))
+            layout = "".join(layout[position] for position in inverse(axis_order(node)))
         elif not only_relabels(node) and not means_the_same(node, layout):
             continue
         for x in bare:

@@ -25,8 +25,14 @@ from convplan.graph.nodes import Node, Value
 from convplan.graph.propagate import propagate
 from convplan.graph.stored import AS_IT_IS, Claim, Stored
 from convplan.layers.activation import Activated
-from convplan.layers.axes import View
-from convplan.rewrite.rewriter import Replacement, Rewriter, Rule, measured_by, settings_of
+from convplan.rewrite.rewriter import (
+    Replacement,
+    Rewriter,
+    Rule,
+    measured_by,
+    only_relabels,
+    settings_of,
+)
 
 NodeTest = Callable[[Node], bool]
 MAIN = ""
@@ -40,11 +46,6 @@ def never(node: Node) -> bool:
 def shape_of(value: Value) -> Shape:
     assert value.shape is not None, f"only a sound graph is lowered, but {value.name} has failed"
     return value.shape
-
-
-def only_relabels(node: Node) -> bool:
-    """True for a layer that changes nothing but letters, which no target knows."""
-    return isinstance(node.layer, View) and node.layer.shape is None
 
 
 def unlabelled(value: Value) -> Value:

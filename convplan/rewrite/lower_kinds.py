@@ -181,13 +181,15 @@ class _Unrolled:
         total = join("add", given, self.projected(states[0], "recurrent_"))
         if isinstance(layer, recurrent.Rnn):
             return [add(layer.nonlinearity, total)]
-        admit, forget, new, show = self.gates(total)
-        kept = join("multiply", add("sigmoid", forget), states[1])
-        cell = join("add", kept, join("multiply", add("sigmoid", admit), add("tanh", new)))
-        return [join("multiply", add("sigmoid", show), add("tanh", cell)), cell]
+        input_gate, forget_gate, candidate, output_gate = self.gates(total)
+        kept = join("multiply", add("sigmoid", forget_gate), states[1])
+        admitted = join("multiply", add("sigmoid", input_gate), add("tanh", candidate))
+        cell = join("add", kept, admitted)
+        return [join("multiply", add("sigmoid", output_gate), add("tanh", cell)), cell]
 
     def gru_step(self, layer: recurrent.Gru, given: Value, hidden: Value) -> Value:
         add, join = self.parts.add, self.parts.join
+        # Each holds the reset gate, the update gate and the candidate, in that order.
         seen, recalled = self.gates(given), self.gates(self.projected(hidden, "recurrent_"))
         reset, update = (add("sigmoid", join("add", seen[i], recalled[i])) for i in (0, 1))
         if layer.reset_after:

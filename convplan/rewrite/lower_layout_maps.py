@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from convplan.geometry import Dims
+from convplan.geometry import Dims, inverse
 from convplan.graph.nodes import Node
 from convplan.graph.stored import Arrangement
 from convplan.layers import (
@@ -17,10 +17,6 @@ from convplan.layers.base import Layer, axis_position, axis_positions
 from convplan.rewrite.lower import shape_of
 from convplan.rewrite.lower_layout_axes import along_axes, anywhere
 from convplan.rewrite.lower_placement import Placement, batched_layout
-
-
-def inverse(order: Sequence[int]) -> Dims:
-    return tuple(order.index(position) for position in range(len(order)))
 
 
 def to_end(positions: Sequence[int], rank: int) -> Dims:

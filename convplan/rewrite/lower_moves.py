@@ -6,7 +6,7 @@ These are rules of `lower_kinds.decompose`.
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from convplan.geometry import Pair, Window
+from convplan.geometry import Pair, Window, inverse
 from convplan.graph.nodes import Value
 from convplan.layers import indexing, patches, reshape, resize
 from convplan.layers.base import as_tuple, axis_positions
@@ -32,10 +32,8 @@ def _in_layout(parts: Parts, channels: Axes, positions: Axes) -> Axes:
 
 def _channel_shuffle(parts: Parts, layer: reshape.ChannelShuffle, x: Value) -> Value:
     shape = shape_of(x)
-    members, positions = (
-        shape.channels // layer.groups,
-        dict(zip(shape.axes, shape.spatial, strict=True)),
-    )
+    members = shape.channels // layer.groups
+    positions = dict(zip(shape.axes, shape.spatial, strict=True))
     before = _in_layout(parts, {"group": layer.groups, "member": members}, positions)
     after = _in_layout(parts, {"member": members, "group": layer.groups}, positions)
     return _rearranged(parts, x, before, list(after))
@@ -138,7 +136,8 @@ def _overwrite(parts: Parts, layer: indexing.Overwrite, x: Value, update: Value)
 def _written(parts: Parts, x: Value, update: Value, region: Sequence[tuple[int, range]]) -> Value:
     if not region:
         return update
-    (position, rows), n = region[0], shape_of(x).dims[region[0][0]]
+    position, rows = region[0]
+    n = shape_of(x).dims[position]
     if len(region) > 1:
         inner = parts.sliced(x, position, rows.start, rows.stop, rows.step)
         update = _written(parts, inner, update, region[1:])
@@ -155,13 +154,18 @@ def _pad_with_own_rows(parts: Parts, layer: resize.Pad, x: Value) -> Value:
     margins = layer.margins_by_position(shape_of(x), shape_of(parts.node.output))
     for position, (before, after) in margins.items():
         n = shape_of(x).dims[position]
-        pieces = [x]
-        for rows, place in ((range(-before, 0), 0), (range(n, n + after), 2)):
-            if rows:
-                index = tuple(_row_for(row, n, layer.mode) for row in rows)
-                pieces.insert(place, parts.add("gather", x, axis=position, index=index))
-        x = _joined(parts, pieces, position)
+        front = _own_rows(parts, x, position, range(-before, 0), layer.mode)
+        back = _own_rows(parts, x, position, range(n, n + after), layer.mode)
+        x = _joined(parts, [*front, x, *back], position)
     return x
+
+
+def _own_rows(parts: Parts, x: Value, position: int, rows: range, mode: str) -> list[Value]:
+    """The tensor that fills these rows outside an axis, unless there are none."""
+    if not rows:
+        return []
+    index = tuple(_row_for(row, shape_of(x).dims[position], mode) for row in rows)
+    return [parts.add("gather", x, axis=position, index=index)]
 
 
 def _row_for(row: int, n: int, mode: str) -> int:
@@ -192,7 +196,7 @@ def _upsample_each_axis(parts: Parts, layer: resize.Upsample, x: Value) -> Value
             antialias=layer.antialias,
         )
         x = parts.viewed(x, (0, *others, size))
-        x = parts.transposed(x, [order.index(p) for p in range(len(order))])
+        x = parts.transposed(x, inverse(order))
     return x
 
 

@@ -27,7 +27,7 @@ from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.layers import Layer
 from convplan.layers.axes import View
-from convplan.rewrite.axis_sizes import AxisSizes, Product
+from convplan.rewrite.axis_sizes import KnownSizes, Product
 
 Replacement = Value | Sequence[Value] | None
 """What takes the place of a layer's output, or of each of its outputs. None leaves the layer."""
@@ -83,7 +83,7 @@ class Rewriter(Builder):
     ) -> None:
         super().__init__(source.name, source.dtype)
         self.source = source
-        self.sizes = AxisSizes(source.conditions)
+        self.sizes = KnownSizes(source.conditions)
         self.never_negative: set[Product] = set()
         """The formulas for which a layer now checks that, so that no condition needs to."""
         self.renames = True

@@ -130,7 +130,9 @@ def _pad_into_conv(rewriter: Rewriter, node: Node) -> Replacement:
     pad = _fixed_pad(rewriter, node)
     if pad is None or pad.value != 0 or (own := _own_margins(node)) is None:
         return None
-    if any(map(any, own)) and not pad.mode == node.layer.padding_mode == "zeros":
+    pads_itself = any(pair != (0, 0) for pair in own)
+    both_add_zeros = pad.mode == "zeros" and node.layer.padding_mode == "zeros"
+    if pads_itself and not both_add_zeros:
         return None
     x = node.input_shapes[0]
     changes = {"padding": _summed(own, pad.margins(x, x)), "padding_mode": pad.mode}

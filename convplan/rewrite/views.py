@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from convplan.geometry import Dims
+from convplan.geometry import Dims, inverse
 from convplan.graph.formulas import Size
 from convplan.graph.nodes import Node, Value
 from convplan.graph.stored import Arrangement
@@ -197,9 +197,8 @@ def _merge_transposes(rewriter: Rewriter, node: Node) -> Replacement:
             x, order = x.producer.inputs[0], both
     if order == unmoved:
         return relabelled(rewriter, x, layout)
-    if x is node.inputs[0] or (
-        layout_of(node.inputs[0]) and x is before_relabelling(node.inputs[0])
-    ):
+    given = node.inputs[0]
+    if x is given or (layout_of(given) and x is before_relabelling(given)):
         return None
     heir = rewriter.instead(node, "transpose", [x], order=order, layout=layout or None)
     return in_place_of(rewriter, node, heir)
@@ -287,15 +286,11 @@ def _as_shuffle(rewriter: Rewriter, node: Node) -> Replacement:
         type, settings = "channel_shuffle", {"groups": split[at].factor}
     elif at == 1 and _weaves(given, split, order, made):
         type, settings = "pixel_shuffle", {"scale": split[2].factor}
-    elif at == 1 and _weaves(made, sizes.of(middle.output), _inverse(order), given):
+    elif at == 1 and _weaves(made, sizes.of(middle.output), inverse(order), given):
         type, settings = "pixel_unshuffle", {"scale": split[-1].factor}
     else:
         return None
     return in_place_of(rewriter, node, rewriter.instead(node, type, [x], **settings))
-
-
-def _inverse(order: Dims) -> Dims:
-    return tuple(order.index(axis) for axis in range(len(order)))
 
 
 def _shuffles_channels(given: Products, split: Products, order: Dims, at: int) -> bool:

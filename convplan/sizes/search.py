@@ -41,6 +41,8 @@ class Found(NamedTuple):
 
 
 class _Piece(NamedTuple):
+    """Sizes of one axis for which a single pass gives the verdict."""
+
     sizes: range
     failed: Node | None
     ties: tuple[int, ...]
@@ -49,6 +51,8 @@ class _Piece(NamedTuple):
 
 
 class _Combination(NamedTuple):
+    """Sizes for each axis that work together."""
+
     nearest: list[int]
     sets: list[SizeSet]
     pieces: list[list[_Piece]]
@@ -68,13 +72,13 @@ class _Proof:
 
     def pieces(self, fixed: list[int]) -> Iterator[_Piece]:
         """All sizes of the next axis, in runs that each have one verdict."""
-        index = self.inputs.axes[len(fixed)].places[0][1]
-        pending = [(1, 1)]
+        _, index = self.inputs.axes[len(fixed)].places[0]
+        pending = [(1, 1)]  # runs of sizes, each as its first size and its period
         while pending:
             first, period = pending.pop()
             run = SizeRun()
             later = OpenAxes(len(self.inputs.axes) - len(fixed) - 1)
-            sizes: list[Any] = [*fixed, Stairs(run, period, first), *later.sizes]
+            sizes: list[Any] = [*fixed, Stairs(run, height=period, base=first), *later.sizes]
             try:
                 shapes, failed = try_shapes(self.graph, self.inputs.at(sizes), self.demands)
             except NeedsSplit as split:
@@ -115,9 +119,8 @@ class _Proof:
                 self.tied |= bool(piece.ties)
         for pieces in alike.values():
             sizes = SizeSet(piece.sizes for piece in pieces)
-            for rest in self.combinations(
-                [*fixed, sizes.closest(self.inputs.axes[len(fixed)].size)]
-            ):
+            nearest = sizes.closest(self.inputs.axes[len(fixed)].size)
+            for rest in self.combinations([*fixed, nearest]):
                 yield _Combination(rest.nearest, [sizes, *rest.sets], [pieces, *rest.pieces])
 
     def conflicts(self) -> list[str]:
@@ -137,8 +140,8 @@ class _Proof:
             raise Unprovable  # the ways may overlap, so no one of them gives an axis's whole rule
         best = ways[0]
         return Found(
-            best.nearest,
-            best.sets,
+            nearest=best.nearest,
+            sets=best.sets,
             independent=not self.tied,
             combinations=[way.sets for way in ways] if self.tied else (),
             output=self.output.name if self.output else None,

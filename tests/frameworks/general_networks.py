@@ -377,6 +377,11 @@ class _Builder(MapBuilder):
                 return {"k": pick(1, 2, 3)} | some(axis=self.axis(x), largest=self.chance(0.5))
             case "normalize":
                 return some(axis=self.axes(x), power=pick(1, 3, 0.5), epsilon=pick(1e-6, 1.0))
+        return self.keys_without_axis(kind, x)
+
+    def keys_without_axis(self, kind, x):
+        some, pick = self.some, self.pick
+        match kind:
             case "cast":
                 return some(to=pick("int64", "int32", "int16", "bool", "float64"))
             case "unfold":

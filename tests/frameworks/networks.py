@@ -138,8 +138,15 @@ class MapBuilder:
 
     def keys(self, kind, x):
         """Settings for a layer that reads `x`. They are often valid, and not always."""
-        pick, some, flag = self.pick, self.some, self.chance(0.5)
-        axis = some(axis=pick(*x.sample.layout))
+        flag = self.chance(0.5)
+        axis = self.some(axis=self.pick(*x.sample.layout))
+        for family in (self.mixing_keys, self.pointwise_keys, self.moving_keys):
+            if (keys := family(kind, x, flag, axis)) is not None:
+                return keys
+        return {}
+
+    def mixing_keys(self, kind, x, flag, axis):
+        pick, some = self.pick, self.some
         match kind:
             case "conv" | "depthwise_conv" | "conv_transpose":
                 return self.convolution(kind, x)
@@ -158,6 +165,13 @@ class MapBuilder:
                 return groups | some(scale=flag, center=pick(True, False), epsilon=pick(1e-3, 0.1))
             case "lrn":
                 return some(size=pick(1, 2, 3, 4), alpha=0.5, beta=pick(0.5, 1.0), k=2.0)
+            case "add" | "subtract" | "multiply" | "maximum" | "average":
+                return some(broadcast=self.chance(0.8))
+        return None
+
+    def pointwise_keys(self, kind, x, flag, axis):
+        pick, some = self.pick, self.some
+        match kind:
             case "scale":
                 return some(bias=flag)
             case "rescale":
@@ -177,6 +191,11 @@ class MapBuilder:
                 return axis
             case "dropout":
                 return some(rate=0.25)
+        return None
+
+    def moving_keys(self, kind, x, flag, axis):
+        pick, some = self.pick, self.some
+        match kind:
             case "reshape":
                 return self.reshape(x)
             case "permute":
@@ -198,9 +217,7 @@ class MapBuilder:
                 linear = {"mode": "linear"} | some(align_corners=flag)
                 mode = pick({}, {"mode": "nearest_exact"}, linear, linear)
                 return self.resize(x, {"scale": pick(factors, factors[0])}) | mode
-            case "add" | "subtract" | "multiply" | "maximum" | "average":
-                return some(broadcast=self.chance(0.8))
-        return {}
+        return None
 
     def layer(self, kind, *sources):
         x = self.shapes[sources[0]]

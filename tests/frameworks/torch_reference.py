@@ -302,6 +302,11 @@ class Reference:
                 constants = layer.get("scale", 1), layer.get("offset", 0)
                 scale, offset = (x.new_tensor(values).view(per_channel) for values in constants)
                 return x * scale + offset
+        return self.moved(layer, x)
+
+    def moved(self, layer, x):
+        channels = x.shape[1]
+        match layer["type"]:
             case "dropout" | "identity":
                 return functional.dropout(x, layer.get("rate", 0.5), training=False)
             case "channel_shuffle":

@@ -116,6 +116,9 @@ class Tracer(TorchFunctionMode):
             return self._values(call, tensors[0])
         if name == "set data":
             return self.tensors.replace(*tensors)
+        return self._read_as_layers(call, name, tensors, is_aten)
+
+    def _read_as_layers(self, call: Call, name: str, tensors: list[Tensor], is_aten: bool) -> Any:
         if self.before_layers and not self._followed:
             self.before_layers(name)
         if isinstance(call.kwargs.get("out"), Tensor):

@@ -52,9 +52,7 @@ class Translation:
     def _result(self) -> Any:
         refusal = self._ask_for_example()
         if self.entry.result is Result.VIEW and refusal is None and self._gives_nothing():
-            if self.build.varying and not self._always_gives_nothing():
-                self.build.graph.conditions.fixed = True
-            return with_results(self.example, self.tensors.empty_like)
+            return self._empty_result()
         try:
             built = self._build()
             if refusal is not None and not self._has_failed():
@@ -78,6 +76,11 @@ class Translation:
         if self.build.graph.errors and not _is_whole(built):
             return stand_ins(self.tensors, self.call, built)
         return self._as_tensors(built)
+
+    def _empty_result(self) -> Any:
+        if self.build.varying and not self._always_gives_nothing():
+            self.build.graph.conditions.fixed = True
+        return with_results(self.example, self.tensors.empty_like)
 
     def _ask_for_example(self) -> Exception | None:
         kind, operands = self.entry.result, self.operands

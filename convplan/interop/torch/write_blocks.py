@@ -237,5 +237,10 @@ def _body(
                 runs=statement.runs,
             )
         )
-    taken, returned = (tuple(local[tensor] for tensor in group) for group in (inputs, outputs))
-    return ClassBody(block, taken, tuple(steps), returned), holders
+    body = ClassBody(
+        block=block,
+        inputs=tuple(local[tensor] for tensor in inputs),
+        steps=tuple(steps),
+        outputs=tuple(local[tensor] for tensor in outputs),
+    )
+    return body, holders

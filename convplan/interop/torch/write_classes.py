@@ -37,10 +37,12 @@ class ClassTemplate(NamedTuple):
     kept: Sequence[str] = ()  # the parameters that `forward` needs
 
     def arguments(self, use: int) -> Iterator[Arg]:
+        """What one use passes to the class. The channels in front go by position."""
         in_place = True
         for name, _, values, default in self.parameters:
             in_place = in_place and default is REQUIRED and name.endswith("channels")
-            yield Arg(name, default if values[use] is _ABSENT else values[use], default, in_place)
+            value = default if values[use] is _ABSENT else values[use]
+            yield Arg(name, value, default=default, positional=in_place)
 
 
 def _skeleton(made: Call) -> Call:
@@ -84,7 +86,21 @@ def templates(uses: Sequence[ClassBody]) -> Iterator[tuple[ClassTemplate, list[C
         yield _Signature(list(family)).template(list(family.values())), list(family)
 
 
+def _in_proportion(name: str, pairs: Sequence[tuple[int, int]]) -> str | None:
+    """The second of each pair as one multiple, or one fraction, of the first, which is `name`."""
+    known, wanted = pairs[0]
+    times = wanted // known
+    if all(a * times == b for a, b in pairs):
+        return f"{times} * {name}"
+    share = known // (wanted or 1)
+    if all(a == b * share for a, b in pairs):
+        return f"{name} // {share}"
+    return None
+
+
 class _Signature:
+    """Finds the parameters of a class, from the values that differ between its uses."""
+
     def __init__(self, uses: Sequence[ClassBody]) -> None:
         self.uses = uses
         self.names = UniqueNames(
@@ -148,14 +164,10 @@ class _Signature:
                 return name
             if found or not all(type(a) is type(b) is int and a > 0 for a, b in pairs):
                 continue
-            times, share = pairs[0][1] // pairs[0][0], pairs[0][0] // (pairs[0][1] or 1)
-            if channels and all(a * times == b for a, b in pairs):
-                found = f"{times} * {name}"
-            elif channels and all(a == b * share for a, b in pairs):
-                found = f"{name} // {share}"
-            elif (key, arg.key) == ("kernel_size", "padding") and all(
-                a // 2 == b for a, b in pairs
-            ):
+            is_padding = key == "kernel_size" and arg.key == "padding"
+            if channels:
+                found = _in_proportion(name, pairs)
+            elif is_padding and all(kernel // 2 == padding for kernel, padding in pairs):
                 found = f"{name} // 2"
         return found
 

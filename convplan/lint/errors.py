@@ -56,7 +56,10 @@ _ERRORS: dict[str, tuple[str, str | None]] = {
         "8:L relu:repeat=1000000",
     ),
     "model-error": ("A model's `forward` raises, or PyTorch refuses one of its calls.", None),
-    "not-checked": ("`diff --base` or the editor can't read a file, or its check was stopped.", None),
+    "not-checked": (
+        "`diff --base` or the editor can't read a file, or its check was stopped.",
+        None,
+    ),
     "not-exportable": ("A layer has no equivalent in the framework that export writes.", None),
     "unsupported-operator": ("A model has an operator that no kind of layer expresses.", None),
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from convplan.api.loading import Options, chosen_dtype
+from convplan.api.loading import Options, apply_choices
 from convplan.api.models import ReadModel
 from convplan.diagnostics import CallError
 from convplan.dtypes import has_fractions
@@ -49,7 +49,7 @@ def file_faults(
             return model.graph.inputs[0].name  # the file fixes that size
         if not graph.errors and (any(demands) or limits):
             graph = ReadModel.of("", graph, given.adds_batch_axis).graph
-            graph.dtype = chosen_dtype(options) or graph.dtype
+            apply_choices(graph, options)
         return fault_in(graph, graph.input_shapes(), demands, limits)
 
     return fault

@@ -28,7 +28,8 @@ def import_model(
     source = os.fspath(source)
     if not (is_model_file(source) or names_python(source)):
         raise CallError(
-            f"can't import {source}: give an .onnx, .keras or .h5 file, a Keras config's .json, "
+            f"can't import {source}: give an .onnx, .keras, .h5 or .tflite file, "
+            "a Keras config's .json, "
             "or a class or function as file.py:NAME or package.module:NAME"
         )
     model = open_network(source, {"input": input, "batch": batch, "arguments": arguments})

@@ -12,13 +12,14 @@ from convplan.api.overrides import check_overrides
 from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.dtypes import NETWORK_DTYPES
 from convplan.geometry import Dims
+from convplan.graph.graph import Graph
 from convplan.interop.files import is_model_file, read_model
 from convplan.interop.inputs import GivenInputs
 from convplan.interop.python_source import framework_of, is_python_file, is_python_source
 from convplan.lint.linter import Policy, unknown_rules
 from convplan.planner.expansion import Request
 from convplan.spec.arguments import Sized, parse_limit, parse_shape
-from convplan.spec.model import Spec, Var
+from convplan.spec.model import Spec, TargetName, Var
 from convplan.spec.positions import locate
 from convplan.spec.recognise import is_block_file
 from convplan.spec.source import Source, read
@@ -43,6 +44,7 @@ class Options(TypedDict, total=False):
     input: ShapeLike | Mapping[str, ShapeLike] | None
     batch: int | None
     dtype: str | None
+    target: str | None
     arguments: Mapping[str, Any] | None
     variant: str | None
     vars: Mapping[str, Any] | None
@@ -164,6 +166,17 @@ def chosen_dtype(options: Options) -> str | None:
     return None if dtype is None else str(argument("dtype", dtype, NetworkDtype))
 
 
+def chosen_target(options: Options) -> str | None:
+    target = options.get("target")
+    return None if target is None else str(argument("target", target, TargetName))
+
+
+def apply_choices(graph: Graph, options: Options) -> None:
+    """Give a model's graph the caller's dtype and target."""
+    graph.dtype = chosen_dtype(options) or graph.dtype
+    graph.target = chosen_target(options)
+
+
 def make_policy(options: Options, path: str = "") -> Policy:
     """What the caller asks, and the configuration that holds for the network at `path`."""
     if unknown := options.keys() - Options.__annotations__.keys():
@@ -197,6 +210,7 @@ def make_request(source: Source, options: Options) -> Request:
         select=policy.select,
         ignore=policy.ignore,
         dtype=chosen_dtype(options),
+        target=chosen_target(options),
         ceilings=policy.ceilings,
     )
     check_overrides(request)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from convplan.api.loading import Options, chosen_dtype, load, make_request
+from convplan.api.loading import Options, apply_choices, load, make_request
 from convplan.api.models import ReadModel
 from convplan.api.python_models import PythonModel
 from convplan.interop.inputs import GivenInputs
@@ -44,7 +44,7 @@ class ModelSizes:
             graph = self.python.read(given, stop_at_error=True)
             if not graph.errors and (any(demands) or limits):
                 graph = ReadModel.of("", graph, given.adds_batch_axis).graph
-                graph.dtype = chosen_dtype(self.options) or graph.dtype
+                apply_choices(graph, self.options)
             return fault_in(graph, graph.input_shapes(), demands, limits)
 
         return fault

@@ -25,7 +25,9 @@ class ReadModel(NamedTuple):
         """From a reader's graph, which has the framework's operators one by one."""
         from convplan.rewrite.recognise import recognise
 
-        return cls(path, recognise(translated, drop_batch_axis=adds_batch_axis))
+        graph = recognise(translated, drop_batch_axis=adds_batch_axis)
+        graph.compiled = translated.compiled
+        return cls(path, graph)
 
     @classmethod
     def of_python(cls, python: "PythonModel", given: "GivenInputs") -> "ReadModel":

@@ -7,8 +7,8 @@ from convplan.api.configuration import is_configuration, read_configuration
 from convplan.api.loading import (
     Options,
     SpecLike,
+    apply_choices,
     assembled,
-    chosen_dtype,
     expected_sizes,
     located,
     make_policy,
@@ -106,7 +106,7 @@ def check_model(model: ReadModel, options: Options) -> Checked:
         raise CallError("a model has no vars to set; only a spec does")
     refuse_variant(options)
     graph, policy = model.graph, make_policy(options, model.path)
-    graph.dtype = chosen_dtype(options) or graph.dtype
+    apply_choices(graph, options)
     result = make_plan(graph, model.stem)
     if model.python:
         from convplan.api.python_checks import subject_of

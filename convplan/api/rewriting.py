@@ -37,6 +37,8 @@ def rewritten(
     expects = new_expects(graph)
     if source.variant is not None:
         changes, expects = _into_variant(changes, source, source.variant), {}
+    if request.target:
+        changes["target",] = request.target
     if request.dtype:
         changes["dtype",] = request.dtype
     if any(source.home(at).file is not source.main for at in expects):

@@ -12,6 +12,8 @@ from convplan.api.loading import (
     ShapeLike,
     SpecLike,
     argument,
+    chosen_dtype,
+    chosen_target,
     load,
     located,
     make_policy,
@@ -25,12 +27,15 @@ from convplan.api.native import native
 from convplan.api.overrides import check_overrides, check_var_types
 from convplan.design import fit, layer, starter
 from convplan.design.grid import parse_values
-from convplan.diagnostics import CallError, SpecError
+from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.geometry import Dims, Shape
 from convplan.graph.graph import Graph
+from convplan.lint.limits import NEEDS_A_TARGET, ideal_figure_note
+from convplan.planner.count import Tally
 from convplan.planner.expand import expand
 from convplan.planner.expansion import Request
 from convplan.planner.inputs import check_request
+from convplan.planner.limits import limits_of
 from convplan.sizes.limited import within_limits
 from convplan.sizes.scan import Fault, scan_sizes, side_to_scan_around, spec_faults
 from convplan.sizes.search import Found, find_sizes
@@ -40,6 +45,7 @@ from convplan.spec.arguments import parse_figure, parse_limit, parse_shape
 from convplan.spec.layouts import SPATIAL_RANKS, Clues, Reading, read_input
 from convplan.spec.model import Var
 from convplan.spec.source import Source
+from convplan.targets import DEVICE_FIGURES
 from convplan.text import listed, quoted
 from convplan.values import Count, word
 
@@ -97,6 +103,7 @@ def solve_input(
     network, demands = open_network(spec, options), Demands(exact=exact, same_size=same_size)
     if isinstance(network, ReadModel):
         refuse_variant(options)
+        _need_target(make_policy(options).limits, options.get("target"))
     if isinstance(network, ReadModel) and network.python and network.python.is_torch:
         inputs, found, span = _search_model(network, options, demands, range, progress)
     elif isinstance(network, ReadModel) and must_be_read_again(network):
@@ -165,6 +172,9 @@ def _search_spec(
         graph = expand(request)
         if not all(node.shape for node in graph.inputs):
             raise SpecError(graph.errors)
+        _need_target(request.limits, graph.target)
+        if refusals := Tally(graph, request.limits).refusals:
+            raise SpecError(refusals)
         inputs, budget = _open_inputs(graph), _budget(graph)
         found = find_sizes(request, inputs, demands, budget)
         if found and not found.nearest and any(len(axis.places) > 1 for axis in inputs.axes):
@@ -327,7 +337,27 @@ def solve_fit(
             raise SpecError(request.spec.faults)
         check_request(request._replace(vars={**request.vars, **grid}))
         _check_grid(request, grid)
+        figures = [objective.name for objective in objectives if objective.name not in grid]
+        target = request.target or request.spec.network.target
+        _need_target([*limits_of(request), *figures], target)
     return fit.fit(request, grid, objectives, top, argument("workers", workers, Count), progress)
+
+
+def ideal_figures(network: Source | ReadModel, options: Options) -> Diagnostic | None:
+    """The note for a search that was held to ideal figures, where a device was probably meant."""
+    if isinstance(network, ReadModel):
+        dtype = chosen_dtype(options) or network.graph.dtype
+        return ideal_figure_note(dtype, chosen_target(options), make_policy(options).limits)
+    request = make_request(load(network, options), options)
+    own = request.spec.network
+    dtype, target = request.dtype or own.dtype, request.target or own.target
+    return ideal_figure_note(dtype, target, limits_of(request))
+
+
+def _need_target(figures: Iterable[str], target: str | None) -> None:
+    for figure in figures:
+        if figure in DEVICE_FIGURES and not target:
+            raise CallError(f"{figure} needs a target; {NEEDS_A_TARGET}")
 
 
 def _values(name: str, given: str | Iterable[Any]) -> Sequence[Any]:
@@ -366,10 +396,11 @@ def new(
     limits: Mapping[str, int | str] | None = None,
     style: str = "plain",
     dtype: str = "float32",
+    target: str | None = None,
 ) -> str:
     """Draft a classifier for `SHAPE[:LAYOUT]`, as wide as the limits allow. Returns its TOML."""
     reading, limits = draft_input(shape), native(limits)
-    parse_limits(limits)  # refuses a figure that is limited twice
+    _need_target(parse_limits(limits), target)
     if not reading.shape.spatial_rank:
         raise CallError(f"{shape} is flat; a convolutional network needs one to three spatial axes")
     brief = starter.Brief(
@@ -378,5 +409,6 @@ def new(
         argument("style", style, Annotated[str, word(*starter.STYLES)]),
         argument("dtype", dtype, NetworkDtype),
         {parse_limit(figure, amount)[0]: amount for figure, amount in (limits or {}).items()},
+        chosen_target({"target": target}),
     )
     return starter.draft(brief)

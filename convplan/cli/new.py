@@ -3,7 +3,7 @@
 import click
 
 from convplan.api.words import assignments
-from convplan.cli.options import format_option, limit_option, output_options
+from convplan.cli.options import format_option, limit_option, output_options, target_option
 from convplan.cli.output import echo, emit, to_json
 from convplan.cli.readings import listing_readings, tell_reading
 
@@ -14,6 +14,7 @@ from convplan.cli.readings import listing_readings, tell_reading
 @limit_option
 @click.option("--style", default="plain", help="plain (the default), residual or separable.")
 @click.option("--dtype", default="float32", help="The dtype that memory limits are counted in.")
+@target_option
 @format_option("toml", "json")
 @output_options
 def command(
@@ -22,6 +23,7 @@ def command(
     limits: tuple[str, ...],
     style: str,
     dtype: str,
+    target: str | None,
     form: str,
     output: str | None,
     force: bool,
@@ -44,17 +46,22 @@ def command(
     amounts = assignments("--limit", "FIGURE=VALUE", limits)
     with listing_readings():
         tell_reading(shape, draft_input(shape), err=True)
-    text = new(shape, classes, limits=amounts, style=style, dtype=dtype)
+    text = new(shape, classes, limits=amounts, style=style, dtype=dtype, target=target)
     drafted = plan(parse(output or "<new>", text))
     emit(to_json({"spec": text, **drafted.to_json()}) if form == "json" else text, output, force)
     if output not in (None, "-"):
         echo(render_text(drafted))
+    for note in drafted.diagnostics:
+        if note.rule == "ideal-figure":
+            echo(f"note: {note.message}; {note.help}", err=True)
     if drafted.totals.params > 10**7 and {*map(parse_figure, amounts)} <= {
         "activation_memory",
         "receptive_field",
+        "ram",
     }:
         size = rounded_bytes(drafted.totals.weight_bytes)
+        figure = "flash" if target else "weight_memory"
         echo(
-            f"note: nothing limits its weights, which take {size}; add --limit weight_memory=SIZE",
+            f"note: nothing limits its weights, which take {size}; add --limit {figure}=SIZE",
             err=True,
         )

@@ -22,6 +22,11 @@ limit_option = click.option(
 )
 
 
+target_option = click.option(
+    "--target", metavar="NAME", help="Add the figures flash and ram on a device: tflite-micro."
+)
+
+
 argument_option = click.option(
     "--arg",
     "arguments",
@@ -32,7 +37,7 @@ argument_option = click.option(
 
 
 def spec_options(command: Command) -> Command:
-    """Add --input, --batch, --dtype, --set, --arg and --limit. They arrive as `options`."""
+    """Add --input, --set, --limit and the other changes to a spec. They arrive as `options`."""
 
     @click.option(
         "--input",
@@ -45,6 +50,7 @@ def spec_options(command: Command) -> Command:
     @click.option("--dtype", metavar="TYPE", help="The type of the values, in place of the spec's.")
     @click.option("--variant", metavar="NAME", help="One of the spec's variants.")
     @click.option("--set", "variables", multiple=True, metavar="VAR=VALUE", help="Set a var.")
+    @target_option
     @argument_option
     @limit_option
     @functools.wraps(command)
@@ -52,6 +58,7 @@ def spec_options(command: Command) -> Command:
         inputs: tuple[str, ...],
         batch: int | None,
         dtype: str | None,
+        target: str | None,
         variant: str | None,
         variables: tuple[str, ...],
         arguments: tuple[str, ...],
@@ -65,6 +72,7 @@ def spec_options(command: Command) -> Command:
             "input": input_shapes(inputs),
             "batch": batch,
             "dtype": dtype,
+            "target": target,
             "variant": variant,
             "vars": {name: parse_value(value) for name, value in values.items()},
             "arguments": model_arguments(arguments),

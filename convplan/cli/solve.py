@@ -20,6 +20,15 @@ from convplan.diagnostics import CallError
 
 if TYPE_CHECKING:
     from convplan.api.loading import Options
+    from convplan.api.models import ReadModel
+    from convplan.spec.source import Source
+
+
+def _note_ideal_figures(source: "Source | ReadModel", options: "Options") -> None:
+    from convplan.api.solving import ideal_figures
+
+    if note := ideal_figures(source, options):
+        echo(f"note: {note.message}; {note.help}", err=True)
 
 
 @click.group("solve", cls=StrictGroup)
@@ -69,6 +78,8 @@ def solve_input(
         emit(render_unmet_demands(found, exact, same_size))
     else:
         emit(render_input_sizes(found, bool(span)))
+    if options.get("limits"):
+        _note_ideal_figures(source, options)
     if found.nearest is None or (span and not all(axis.sizes for axis in found.axes)):
         raise SystemExit(1)
 
@@ -147,8 +158,8 @@ def solve_fit(
 ) -> None:
     """Find the best values of vars within limits.
 
-    A FIGURE is params, macs, flops, weight_memory, activation_memory or receptive_field. Two
-    objectives give the Pareto front. -o writes the winner as a spec.
+    A FIGURE is params, macs, flops, weight_memory, activation_memory or receptive_field, and with
+    a target flash or ram. Two objectives give the Pareto front. -o writes the winner as a spec.
 
     \b
     Example:
@@ -171,6 +182,7 @@ def solve_fit(
     if output != "-" and (form == "json" or found.best):
         emit(to_json([c.to_json() for c in found.best]) if form == "json" else render_fit(found))
     echo(fit_summary(found, len(maximize + minimize)), err=form == "json" or output == "-")
+    _note_ideal_figures(source, options)
     if not found.best:
         raise SystemExit(1)
     if output:

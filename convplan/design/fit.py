@@ -107,7 +107,12 @@ class _Job(NamedTuple):
                 first = error.diagnostics[0]
                 score.fault(first.rule, first.layer, first.message)
                 continue
-            totals = Tally(graph, with_fields="receptive_field" in needed).totals()
+            tally = Tally(graph, needed)
+            if tally.refusals:
+                first = tally.refusals[0]
+                score.fault(first.rule, first.layer, first.message)
+                continue
+            totals = tally.totals()
             figures: dict[str, Any] = {
                 n: values[n] if n in values and n not in limits else totals.figure(n)
                 for n in needed

@@ -77,6 +77,7 @@ class Brief(NamedTuple):
     style: str
     dtype: str
     limits: Mapping[str, int | str]
+    target: str | None = None
 
     def text(self, strides: Sequence[Dims], width: int) -> str:
         """The spec with a stem, then a stage for each further stride, or one unit for none."""
@@ -117,6 +118,8 @@ class Brief(NamedTuple):
         if graph.errors:
             raise SpecError(graph.errors)
         plan = make_plan(graph, "")
+        if plan.refusals:
+            raise SpecError(found._replace(location=(), related=()) for found in plan.refusals)
         return plan, list(check_limits(plan, request.spec.limits, {}))
 
     def broken_limits(self, strides: Sequence[Dims], width: int) -> list[Diagnostic]:

@@ -25,12 +25,20 @@ def _read_keras(path: str, given: GivenInputs) -> Graph:
     return read_keras_file(path, given)
 
 
+def _read_tflite(path: str, given: GivenInputs) -> Graph:
+    require("tflite")
+    from convplan.interop.tflite.read import read_tflite
+
+    return read_tflite(path, given)
+
+
 READERS: dict[str, Reader] = {
     ".onnx": _read_onnx,
     ".keras": _read_keras,
     ".json": _read_keras,
     ".h5": _read_keras,
     ".hdf5": _read_keras,
+    ".tflite": _read_tflite,
 }
 
 _NAME_THE_CLASS = "name the model's class instead, as in model.py:Net --input 1x3x224x224"
@@ -42,7 +50,6 @@ _UNREAD_FORMATS = {
     (".safetensors",): ("a safetensors file of weights", _NAME_THE_CLASS),
     (".npz", ".npy"): ("a NumPy file of arrays", "it holds no layers, so give the model itself"),
     (".bin", ".weights"): ("a file of weights", "it holds no layers, so give the model itself"),
-    (".tflite",): ("a TensorFlow Lite model", _CONVERT),
     (".pb", ".pbtxt"): ("a TensorFlow graph or SavedModel", _CONVERT),
     (".mlmodel", ".mlpackage"): ("a Core ML model", _CONVERT),
     (".gguf", ".ggml"): ("a GGUF or GGML model", _CONVERT),

@@ -60,6 +60,8 @@ _ERRORS: dict[str, tuple[str, str | None]] = {
         "`diff --base` or the editor can't read a file, or its check was stopped.",
         None,
     ),
+    "no-kernel": ("The target's runtime has no kernel for a layer, or none for its type.", None),
+    "no-device-figure": ("What a layer takes on the target can't be worked out soundly.", None),
     "not-exportable": ("A layer has no equivalent in the framework that export writes.", None),
     "unsupported-operator": ("A model has an operator that no kind of layer expresses.", None),
 }

@@ -1,27 +1,57 @@
 """Holding a plan to its limits."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 from convplan.diagnostics import Diagnostic
 from convplan.planner.expansion import Ceiling
 from convplan.planner.limits import binding_ceilings, broken_limits, total_of
 from convplan.planner.plan import Plan
+from convplan.spec.model import IDEAL_MEMORY, IN_BYTES
+from convplan.targets import DEVICE_FIGURES, TARGETS, Share
 from convplan.text import listed
 from convplan.units import rounded, rounded_bytes
 
 
 def amount(figure: str, number: int) -> str:
     """A figure exactly, and rounded where that reads better."""
-    short = rounded_bytes(number) if figure.endswith("memory") else rounded(number)
+    short = rounded_bytes(number) if figure in IN_BYTES else rounded(number)
     return f"{number:,} ({short})" if number > 9999 else f"{number:,}"
 
 
+NEEDS_A_TARGET = f'add --target {TARGETS[0]}, or target = "{TARGETS[0]}" in the spec'
+
+
+def in_words(shares: Sequence[Share]) -> str:
+    return ", ".join(f"{share.name} {rounded_bytes(share.bytes)}" for share in shares)
+
+
+def ideal_figure_note(dtype: str, target: str | None, limits: Container[str]) -> Diagnostic | None:
+    """A limit on memory under int8 is most often meant for a microcontroller."""
+    ideal = [figure for figure in IDEAL_MEMORY if figure in limits]
+    if not ideal or target or dtype not in ("int8", "uint8"):
+        return None
+    verb = "is an ideal figure" if len(ideal) == 1 else "are ideal figures"
+    message = f"{listed(ideal)} {verb}, not what a device needs"
+    help = f"for a microcontroller, limit flash and ram, and {NEEDS_A_TARGET}"
+    return Diagnostic("ideal-figure", message, help=help, severity="note")
+
+
+def device_notes(plan: Plan, limits: Container[str]) -> list[Diagnostic]:
+    if plan.footprint:
+        return list(plan.footprint.notes)
+    note = ideal_figure_note(plan.dtype, plan.graph.target, limits)
+    return [note] if note else []
+
+
 def _biggest(plan: Plan, figure: str) -> str:
+    if figure == "ram" and plan.footprint:
+        found = plan.footprint
+        return f"at {found.peak_layer} it holds {in_words(found.ram_shares)}; {found.ram_advice}"
     if figure == "activation_memory":
         return f"the peak falls at {plan.totals.peak_layer}; shrink the tensors alive there"
     if figure == "receptive_field":
         return "use smaller kernels, or fewer strides, dilations or layers"
-    key = "params" if figure == "weight_memory" else figure
+    key = "params" if figure in ("weight_memory", "flash") else figure
     total = getattr(plan.totals, key) or 1
     layers = sorted(plan.layers, key=lambda layer: -getattr(layer, key))[:3]
     shares = [
@@ -37,6 +67,7 @@ def check_limits(
     ceilings: Mapping[str, Ceiling] = {},
 ) -> Iterator[Diagnostic]:
     """Hold a plan to its spec's `own` limits and the project's, or to those `given` instead."""
+    yield from plan.refusals
     binding = {
         figure: ceiling
         for figure, ceiling in binding_ceilings(ceilings, own, given).items()
@@ -50,10 +81,18 @@ def check_limits(
 
 
 def _broken(plan: Plan, limits: Mapping[str, int], given: Container[str]) -> Iterator[Diagnostic]:
-    for figure in broken_limits(plan.totals, limits):
-        value, limit = plan.totals.figure(figure), limits[figure]
+    totals = plan.totals
+    if plan.footprint:
+        totals = totals._replace(ram_bytes=max(plan.footprint.ram, plan.footprint.starting_ram))
+    for figure in broken_limits(totals, limits):
+        value, limit = totals.figure(figure), limits[figure]
         from_caller = figure in given
         at = () if from_caller else ("limits", figure)
+        if value is None and figure in DEVICE_FIGURES:
+            if not plan.refusals:
+                message = f"a limit on {figure} needs a target"
+                yield Diagnostic("over-limit", message, at, NEEDS_A_TARGET)
+            continue
         if value is None:
             message = f"{figure} has a limit, but this network has no such figure"
             yield Diagnostic("over-limit", message, at, "remove the limit")

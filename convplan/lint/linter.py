@@ -1,6 +1,6 @@
 """All findings about a planned network: its errors with their causes and fixes, then the rules."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from convplan.diagnostics import Diagnostic, Location
@@ -8,9 +8,10 @@ from convplan.geometry import Dims
 from convplan.graph.graph import Graph
 from convplan.lint import advice, arguments, errors, suspicious, unused  # noqa: F401  (rules)
 from convplan.lint.code import rules  # noqa: F401
-from convplan.lint.limits import check_limits
+from convplan.lint.limits import check_limits, device_notes
 from convplan.lint.registry import RULES, Context, Rule
 from convplan.planner.expansion import Ceiling, Expansion, entry_of
+from convplan.planner.limits import limits_of
 from convplan.planner.plan import Plan
 from convplan.spec.source import Source
 from convplan.text import count, dims, quoted, suggest
@@ -21,6 +22,18 @@ RULES["expect-skipped"] = Rule(
     "note",
     "`expect` was not checked, because another input was given.\n\n"
     "It describes the spec at its own input. This note is on without being selected.",
+)
+RULES["ideal-figure"] = Rule(
+    "ideal-figure",
+    "note",
+    "Under int8, a limit on `weight_memory` or `activation_memory` has no target beside it.\n\n"
+    "A device needs more than these figures. This note is on without being selected.",
+)
+RULES["device-note"] = Rule(
+    "device-note",
+    "note",
+    "A target's figure holds only if the model is built or started in a certain way.\n\n"
+    "This note is on without being selected.",
 )
 
 
@@ -70,6 +83,7 @@ def lint_spec(graph: Expansion, plan: Plan, source: Source, with_fixes: bool) ->
         from convplan.lint.mend import mend_spec
 
         found = mend_spec(found, context, source, with_fixes)
+    found += _device_notes(plan, limits_of(request), ignored)
     return found + _skipped_expects(graph, ignored)
 
 
@@ -90,7 +104,13 @@ def lint_model(graph: Graph, plan: Plan, policy: Policy) -> list[Diagnostic]:
     if plan.complete:
         found += check_limits(plan, {}, policy.limits, policy.ceilings)
     found += unmet_expect(graph, policy.expect)
-    return found + _run_rules(Context(graph, plan), policy.select, policy.ignore)
+    found += _run_rules(Context(graph, plan), policy.select, policy.ignore)
+    return found + _device_notes(plan, {*policy.limits, *policy.ceilings}, policy.ignore)
+
+
+def _device_notes(plan: Plan, limits: Container[str], ignore: Iterable[str]) -> list[Diagnostic]:
+    ignored = {name.lower() for name in ignore}
+    return [note for note in device_notes(plan, limits) if not {note.rule, ALL} & ignored]
 
 
 def unmet_expect(graph: Graph, expected: Dims | None) -> list[Diagnostic]:

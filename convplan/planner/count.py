@@ -3,6 +3,7 @@
 import math
 from collections.abc import Container, Iterator
 
+from convplan.diagnostics import Diagnostic
 from convplan.dtypes import BYTES_PER_VALUE
 from convplan.geometry import Shape
 from convplan.graph.dtypes import assign_dtypes
@@ -13,6 +14,8 @@ from convplan.layers.base import Dependence
 from convplan.planner.fields import FieldTracker, Seen
 from convplan.planner.memory import live_bytes
 from convplan.planner.plan import Cost, FrozenDict, Plan, PlannedLayer, Totals, UnplannedLayer
+from convplan.spec.model import FIGURES
+from convplan.targets import DEVICE_FIGURES, Footprint, Unfit, footprint
 
 _TRAINING_COPIES = 4
 """Of each parameter: the weight, its gradient and Adam's two moments."""
@@ -52,10 +55,18 @@ def _bytes(value: Value) -> int:
 
 
 class Tally:
-    """A graph's costs. Receptive fields take as long as all else, so they can be left out."""
+    """A graph's costs. With `figures`, it leaves out the slow ones that are not among them."""
 
-    def __init__(self, graph: Graph, with_fields: bool = True) -> None:
+    def __init__(self, graph: Graph, figures: Container[str] = FIGURES) -> None:
         assign_dtypes(graph)
+        with_fields = "receptive_field" in figures
+        self.footprint: Footprint | None = None
+        self.refusals: tuple[Diagnostic, ...] = ()
+        if graph.target and not graph.errors and any(name in figures for name in DEVICE_FIGURES):
+            try:
+                self.footprint = footprint(graph)
+            except Unfit as unfit:
+                self.refusals = unfit.findings
         self.graph = graph
         self.inputs = [value for value in graph.inputs if value.shape]
         self.costs: dict[Node, Cost] = {}
@@ -110,6 +121,8 @@ class Tally:
             receptive_field=self.tracker.last.field.extent,
             unused_params=unused,
             at_least=tuple(sorted(unknown)),
+            flash_bytes=self.footprint.flash if self.footprint else None,
+            ram_bytes=self.footprint.ram if self.footprint else None,
         )
 
     def layers(self) -> tuple[PlannedLayer, ...]:
@@ -156,4 +169,6 @@ def make_plan(graph: Graph, name: str) -> Plan:
         totals=tally.totals(),
         complete=not graph.errors,
         unplanned=tuple(_unplanned(graph, tally.costs)) if graph.errors else (),
+        footprint=tally.footprint,
+        refusals=tally.refusals,
     )

@@ -32,6 +32,7 @@ class Request(NamedTuple):
     select: tuple[str, ...] = ()  # rules, beyond those of the spec
     ignore: tuple[str, ...] = ()
     dtype: str | None = None
+    target: str | None = None
     ceilings: Mapping[str, Ceiling] = {}
 
 
@@ -75,6 +76,7 @@ class Expansion(Graph):
     def __init__(self, request: Request) -> None:
         network = request.spec.network
         super().__init__(network.name or "", request.dtype or network.dtype)
+        self.target = request.target or network.target
         self.description = network.description
         self.unused_params = network.unused_params
         self.errors += request.spec.faults

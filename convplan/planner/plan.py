@@ -10,6 +10,7 @@ from convplan.graph.graph import Graph
 from convplan.graph.nodes import Group, Node
 from convplan.layers import Layer
 from convplan.planner.fields import Seen
+from convplan.targets import Footprint
 
 if TYPE_CHECKING:
     from convplan.graph.code import Place
@@ -214,6 +215,8 @@ class Totals(NamedTuple):
     receptive_field: Dims | None
     unused_params: int = 0  # the part of `params` that never runs
     at_least: tuple[str, ...] = ()  # the figures that an opaque layer leaves incomplete
+    flash_bytes: int | None = None  # these two need a target
+    ram_bytes: int | None = None
 
     def figure(self, name: str) -> int | None:
         """A figure by the name that limits use; None where the network has none."""
@@ -224,10 +227,15 @@ class Totals(NamedTuple):
             "weight_memory": self.weight_bytes,
             "activation_memory": self.peak_activation_bytes,
             "receptive_field": max(self.receptive_field or (), default=None),
+            "flash": self.flash_bytes,
+            "ram": self.ram_bytes,
         }[name]
 
     def to_json(self) -> dict[str, Any]:
-        return {key: _plain(value) for key, value in self._asdict().items()}
+        found = {key: _plain(value) for key, value in self._asdict().items()}
+        if self.flash_bytes is None:
+            del found["flash_bytes"], found["ram_bytes"]
+        return found
 
 
 @dataclass(frozen=True, repr=False)
@@ -246,6 +254,8 @@ class Plan:
     complete: bool  # if not, `layers` and `totals` cover only what lies before the errors
     unplanned: tuple[UnplannedLayer, ...]  # in the spec's order
     diagnostics: tuple[Diagnostic, ...] = ()
+    footprint: Footprint | None = None  # on the graph's target
+    refusals: tuple[Diagnostic, ...] = ()  # why a target has no footprint
 
     def __repr__(self) -> str:
         return f"<Plan {self.name!r}: {len(self.layers)} layers, {self.totals.params:,} params>"
@@ -275,8 +285,14 @@ class Plan:
             "layers": [layer.to_json() for layer in self.layers],
             "outputs": _plain(self.outputs),
             "totals": self.totals.to_json() if self.complete else None,
+            **self._target_json(),
             "diagnostics": [diagnostic.to_json() for diagnostic in self.diagnostics],
         }
+
+    def _target_json(self) -> dict[str, Any]:
+        if self.footprint is None:
+            return {}
+        return {"target": {"name": self.graph.target, **self.footprint.to_json()}}
 
 
 def _plain(value: Any) -> Any:

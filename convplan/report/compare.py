@@ -19,6 +19,12 @@ FIGURES = {
     "receptive_field": "Receptive field",
 }
 """The label of each total."""
+_DEVICE_FIGURES = {"flash_bytes": "Flash bytes", "ram_bytes": "RAM bytes"}
+
+
+def figures_of(plans: Sequence[Plan]) -> dict[str, str]:
+    """FIGURES, and those of a target where any of the plans has one."""
+    return FIGURES | _DEVICE_FIGURES if any(plan.footprint for plan in plans) else FIGURES
 
 
 def figure_cell(value: int | Dims | None) -> str:
@@ -35,7 +41,7 @@ def total_cell(plan: Plan, key: str) -> str:
 def _csv_value(plan: Plan, key: str) -> str:
     if key == "receptive_field":
         return dims(plan.totals.receptive_field or ()).replace("×", "x")
-    return total_text(plan.totals, key, str)
+    return "" if getattr(plan.totals, key) is None else total_text(plan.totals, key, str)
 
 
 def _outputs(plan: Plan) -> str:
@@ -51,18 +57,19 @@ def growth(old: int, new: int) -> str:
 
 def render_comparison(plans: Sequence[Plan], names: Sequence[str], table_format: str) -> str:
     """A column for each plan; in CSV, a row."""
+    figures = figures_of(plans)
     if table_format == "csv":
         records = (
-            [name, len(plan.layers), *(_csv_value(plan, key) for key in FIGURES)]
+            [name, len(plan.layers), *(_csv_value(plan, key) for key in figures)]
             for name, plan in zip(names, plans, strict=True)
         )
-        return to_csv(["name", "layers", *FIGURES], records)
+        return to_csv(["name", "layers", *figures], records)
     rows = [
         ["Input", *(", ".join(map(str, plan.inputs.values())) for plan in plans)],
         ["Output", *map(_outputs, plans)],
         ["Layers", *(f"{len(plan.layers):,}" for plan in plans)],
     ]
-    for key, label in FIGURES.items():
+    for key, label in figures.items():
         rows.append([label, *(total_cell(plan, key) for plan in plans)])
         if key == "params" and any(plan.totals.unused_params for plan in plans):
             rows.append(["Of those, unused", *(total_cell(p, "unused_params") for p in plans)])

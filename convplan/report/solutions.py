@@ -121,6 +121,11 @@ def render_fit(found: Fit) -> str:
         ]
         for values, totals in found.best
     ]
+    if any(totals.flash_bytes for _, totals in found.best):
+        headers += ["Flash", "RAM"]
+        for row, (_, totals) in zip(rows, found.best, strict=True):
+            sizes = (totals.flash_bytes, totals.ram_bytes)
+            row.extend(rounded_bytes(size) if size else "" for size in sizes)
     return grid(headers, rows, ["right"] * len(headers)) + "\n\n"
 
 

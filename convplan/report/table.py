@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from click import style
 
+from convplan.lint.limits import in_words
 from convplan.planner.plan import Plan
 from convplan.report.columns import COLUMNS, bound, default_columns, unused_values
 from convplan.report.fold import Row, fold, with_class
@@ -71,6 +72,11 @@ def total_rows(plan: Plan) -> list[Total]:
         _memory("Peak activations", plan, "peak_activation_bytes", peak_place),
         _memory("Training memory", plan, "training_bytes", "an estimate: Adam, every output kept"),
     ]
+    if plan.footprint:
+        target, place = plan.graph.target, plan.footprint.peak_layer
+        flash, ram = in_words(plan.footprint.flash_shares), in_words(plan.footprint.ram_shares)
+        rows.append(_memory("Flash", plan, "flash_bytes", f"on {target}: {flash}"))
+        rows.append(_memory("RAM", plan, "ram_bytes", f"at {place}: {ram}" if place else ram))
     if totals.receptive_field:
         last = next(layer for layer in reversed(plan.layers) if layer.receptive_field)
         extent = "the whole input, " if last.sees_whole_input else ""

@@ -31,6 +31,7 @@ from convplan.layers import (
     tensors,
 )
 from convplan.layers.sliding import Sliding
+from convplan.targets import DEVICE_FIGURES
 
 _FIXED_REACH = (
     attention.Attention,
@@ -87,6 +88,8 @@ _GROWING = (
 
 def never_falls(figure: str, largest: Mapping[Value, Shape]) -> bool:
     """`largest` holds each tensor's shape at the largest input that is in question."""
+    if figure in DEVICE_FIGURES:
+        return False  # a larger input may need no padded copy, or leave fewer gaps
     layers = {y.producer: y.producer.layer for y in largest if y.producer.layer}
     if not all(map(_output_grows, layers.values())) or not all(map(_settings_grow, layers)):
         return False

@@ -57,7 +57,7 @@ class _Search:
             for node in self.graph.nodes:
                 if node.computed:
                     node.layer = settings_at(node, shapes.__getitem__)
-            tally = Tally(self.graph, with_fields="receptive_field" in self.limits)
+            tally = Tally(self.graph, self.limits)
             self._broken[key] = broken_limits(tally.totals(), self.limits)
         return self._broken[key]
 

@@ -42,8 +42,10 @@ def fault_in(
     if any(demands) and (failed := try_shapes(graph, inputs, demands).failed):
         return failed.name
     if limits:
-        totals = Tally(graph, with_fields="receptive_field" in limits).totals()
-        if broken := broken_limits(totals, limits):
+        tally = Tally(graph, limits)
+        if tally.refusals:
+            return tally.refusals[0].layer or tally.refusals[0].rule
+        if broken := broken_limits(tally.totals(), limits):
             return _LIMIT + broken[0]
     return None
 

@@ -10,6 +10,7 @@ from convplan.diagnostics import Diagnostic, Location, SpecError
 from convplan.dtypes import NETWORK_DTYPES
 from convplan.geometry import MAX_SIZE
 from convplan.spec.source import MAX_NESTING, Document
+from convplan.targets import DEVICE_FIGURES, TARGETS
 from convplan.text import listed, nearest, quoted
 from convplan.units import parse_amount
 from convplan.values import (
@@ -38,7 +39,10 @@ from convplan.values import (
     wrong_value,
 )
 
-FIGURES = ("params", "macs", "flops", "weight_memory", "activation_memory", "receptive_field")
+IDEAL_MEMORY = ("weight_memory", "activation_memory")
+IN_BYTES = (*IDEAL_MEMORY, *DEVICE_FIGURES)
+FIGURES = ("params", "macs", "flops", *IDEAL_MEMORY, "receptive_field", *DEVICE_FIGURES)
+TargetName = Annotated[str, word(*TARGETS, **{name.replace("-", "_"): name for name in TARGETS})]
 
 
 def _mapping_as_dict(value: Any) -> Any:
@@ -141,6 +145,7 @@ class Network(Model):
     name: MaybeName = None
     description: Text = ""
     dtype: Annotated[str, word(*NETWORK_DTYPES)] = "float32"
+    target: TargetName | None = None
     input: Table | None = None
     inputs: Table = Field(default_factory=dict)
     vars: Table = Field(default_factory=dict)
@@ -241,7 +246,7 @@ def read_limits(table: Document, at: Location) -> tuple[dict[str, int], list[Dia
 def limit_amount(figure: str, raw: object) -> int:
     """A limit as a number. Raises ValueError, which says what is expected."""
     spelled = raw if isinstance(raw, str) else quoted(raw).replace("e+", "e")
-    return parse_amount(spelled, in_bytes=figure.endswith("memory"))
+    return parse_amount(spelled, in_bytes=figure in IN_BYTES)
 
 
 def table_at(raw: Any, at: Location) -> Document:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from click import style
 
-from convplan.report.compare import FIGURES, growth, total_cell
+from convplan.report.compare import figures_of, growth, total_cell
 from convplan.report.diff.meaning import extent
 from convplan.report.grid import as_text, grid
 from convplan.report.incomplete import UNKNOWN
@@ -40,10 +40,10 @@ def _cells(change: Change) -> list[str]:
 
 def _totals(diff: Diff, table_format: str) -> str:
     rows = []
-    for key, label in FIGURES.items():
+    for key, label in figures_of([diff.old, diff.new]).items():
         old, new = (getattr(plan.totals, key) for plan in (diff.old, diff.new))
         if old or new or key in (*diff.old.totals.at_least, *diff.new.totals.at_least):
-            counted = isinstance(old, int) and old != new
+            counted = isinstance(old, int) and isinstance(new, int) and old != new
             change = [f"{new - old:+,}", growth(old, new)] if counted else ["", ""]
             if key in (*diff.old.totals.at_least, *diff.new.totals.at_least):
                 change = [UNKNOWN, ""]

@@ -80,9 +80,9 @@ class Diff:
         for change in self.changes:
             lists[change.change].append(change.to_json())
         old, new = self.old.totals.to_json(), self.new.totals.to_json()
-        totals = _sides({key: (old[key], new[key]) for key in old if key != "peak_layer"})
+        totals = _sides({k: (old.get(k), new.get(k)) for k in old | new if k != "peak_layer"})
         for sides in totals.values():
-            if isinstance(sides["old"], int):
+            if isinstance(sides["old"], int) and isinstance(sides["new"], int):
                 sides["change"] = sides["new"] - sides["old"]
         names = {"old": self.old.name, "new": self.new.name, "same": self.same}
         rest = {"network": _sides(self.network), "totals": totals, "notes": list(self.notes)}

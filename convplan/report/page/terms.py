@@ -20,6 +20,8 @@ TERMS = {
     "Memory": "The size of the layer's output.",
     "Live memory": "The size of all the tensors that must be held while a layer runs.",
     "Peak activations": "The largest live memory of any layer. Weights are not included.",
+    "Flash": "The size of the model's file on the target, without the runtime's own code.",
+    "RAM": "The memory that the target's runtime must be given for tensors and bookkeeping.",
 }
 """By the heading that each explains."""
 

@@ -1,0 +1,1 @@
+"""Compares `flash` and `ram` with TensorFlow's converter and with TFLite Micro."""

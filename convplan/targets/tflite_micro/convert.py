@@ -1,0 +1,468 @@
+"""The operators that TensorFlow's converter makes of a network that was built in Keras."""
+
+from collections.abc import Callable, Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from convplan.diagnostics import Diagnostic
+from convplan.geometry import Dims, Pair, Shape
+from convplan.graph.dtypes import assign_dtypes
+from convplan.graph.graph import Graph
+from convplan.graph.nodes import Node, Value
+from convplan.layers import activation, axes, conv, dense, merge, norm, pool, reshape, resize
+from convplan.layers.base import Layer, as_tuple
+from convplan.layers.reductions import Reduce
+from convplan.layers.sliding import Sliding
+from convplan.rewrite.lower import fix_sizes, name_weights, shape_of, split_activations
+from convplan.rewrite.lower_layout import move_channels
+from convplan.rewrite.lower_pads import explicit_pads, is_padded, margins, pool_margins
+from convplan.rewrite.lower_pads import transposed_margins as cut_margins
+from convplan.rewrite.lower_weights import reads_its_weights, separate_weights
+from convplan.targets import Unfit, refusal
+from convplan.targets.tflite_micro.emitter import Draft, Emitter
+from convplan.targets.tflite_micro.program import Tensor
+
+
+class Style(Enum):
+    """The two ways in which a network comes to be written in Keras. They differ in padding."""
+
+    BY_HAND = "padding in numbers is a layer of its own"
+    EXPORTED = 'padding is "same" wherever that does the same'
+
+
+class Converted(NamedTuple):
+    """A file's operators, which do not have their order yet."""
+
+    producers: dict[Tensor, Draft]
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+
+
+_WITHOUT_KERNEL = {
+    "gelu": "GELU",
+    "lrn": "LOCAL_RESPONSE_NORMALIZATION",
+    "tile": "TILE",
+    "top_k": "TOPK_V2",
+    "power": "POW",
+}
+_CHECK_THE_FILE = "convert the model, and check the .tflite file with this target"
+_DTYPES = {"float32": "float32", "int8": "int8", "uint8": "int8"}
+"""The converter quantises to int8, which takes the same room as uint8."""
+
+# A tensor's name joins those of the operations behind it, each "MODEL/LAYER/OPERATION;".
+_MODEL_NAME = len("functional_100_1/")
+_LAYER_NUMBER = len("_100_1/")
+_OPERATION_NAME = len("convolution;")
+_KERAS_NAMES = {
+    "batch_norm": "batch_normalization_",
+    "conv": "conv2d",
+    "depthwise_conv": "depthwise_conv2d",
+    "conv_transpose": "conv2d_transpose/conv",
+    "global_avg_pool": "global_average_pooling2d",
+    "global_max_pool": "global_max_pooling2d",
+    "avg_pool": "average_pooling2d",
+}
+_USUAL_KERAS_NAME = "activation"
+
+
+def no_figure(node: Node | None, what: str, help: str = _CHECK_THE_FILE) -> Unfit:
+    message = f"{what}, for which convplan has no sound figure on TFLite Micro"
+    return refusal(node, "no-device-figure", message, help)
+
+
+def _no_kernel(node: Node, what: str) -> Unfit:
+    message = f"{what}, for which TFLite Micro has no kernel"
+    return refusal(node, "no-kernel", message, "use another kind of layer")
+
+
+def check_layers(graph: Graph) -> None:
+    """Raise Unfit, with every layer that can't be converted."""
+    if graph.dtype not in _DTYPES:
+        raise no_figure(None, f"is {graph.dtype}", "use --dtype int8 or --dtype float32")
+    findings: list[Diagnostic] = []
+    for node in (*(x.producer for x in graph.inputs), *graph.nodes):
+        try:
+            _check_layer(node)
+        except Unfit as unfit:
+            findings += unfit.findings
+    if findings:
+        raise Unfit(*findings)
+
+
+def _check_layer(node: Node) -> None:
+    layer = node.layer
+    for kind in (node.type, getattr(layer, "activation", "identity")):
+        if kind in _WITHOUT_KERNEL:
+            raise _no_kernel(node, f"needs {_WITHOUT_KERNEL[kind]}")
+        if kind not in (*_RULES, "input"):
+            raise no_figure(node, f"uses {kind}")
+    if node.output.dtype not in _DTYPES:
+        raise no_figure(node, f"gives {node.output.dtype}")
+    if reads_its_weights(node):
+        raise no_figure(node, "takes its weights from other tensors")
+    if isinstance(layer, Sliding | resize.Upsample | pool.AdaptivePool):
+        rank = node.input_shapes[0].spatial_rank
+        if rank > 2:
+            raise _no_kernel(node, f"is a 3D {node.type}")
+    if isinstance(layer, Sliding) and (obstacle := _window_obstacle(layer, node.input_shapes[0])):
+        raise no_figure(node, obstacle)
+
+
+def _window_obstacle(layer: Sliding, x: Shape) -> str | None:
+    """What Keras has no layer for."""
+    windows = layer.windows(x)
+    is_dilated = any(window.dilation > 1 for window in windows)
+    if is_dilated and isinstance(layer, conv.ConvTranspose | pool.Pool):
+        return f"is a dilated {layer.type}"
+    if is_dilated and any(window.stride > 1 for window in windows):
+        return "has both a stride and a dilation"
+    if isinstance(layer, conv.ConvTranspose) and layer.groups > 1:
+        return "is a conv_transpose in groups"
+    return None
+
+
+def _equals_same(layer: Sliding, x: Shape) -> bool:
+    """Whether its windows lie where those of "same" do."""
+    for window, n in zip(layer.windows(x), x.spatial, strict=True):
+        same = window._replace(padding="same", ceil_mode=False)
+        if (window.pads(n)[0], window.output(n)) != (same.pads(n)[0], same.output(n)):
+            return False
+    return True
+
+
+def pads_itself(node: Node, style: Style) -> bool:
+    """False where the file gets a PAD before a layer's operator, or a crop behind it."""
+    layer, x = node.layer, node.input_shapes[0]
+    assert isinstance(layer, Sliding)
+    is_called_same = getattr(layer, "padding", None) == "same"
+    if isinstance(layer, conv.ConvTranspose):
+        same = [window._replace(padding="same").trims() for window in layer.windows(x)]
+        if style is Style.BY_HAND:
+            return is_called_same
+        return cut_margins(layer, x) == same and all(before == after for before, after in same)
+    if isinstance(layer, pool.Pool):
+        if is_padded(pool_margins(layer, x).zeros):
+            return False
+    elif getattr(layer, "padding_mode", "zeros") != "zeros":
+        return False
+    elif x.spatial_rank == 2:
+        return _equals_same(layer, x)  # the converter merges such a PAD into the convolution
+    return _equals_same(layer, x) and (is_called_same or style is Style.EXPORTED)
+
+
+def styles_that_differ(graph: Graph) -> list[Style]:
+    for node in graph.nodes:
+        if isinstance(node.layer, Sliding) and len({pads_itself(node, s) for s in Style}) > 1:
+            return list(Style)
+    return [Style.BY_HAND]
+
+
+def convert(source: Graph, style: Style) -> Converted:
+    """Raises Unfit. The graph must have passed `check_layers`."""
+    graph = split_activations(fix_sizes(name_weights(source)))
+    graph = explicit_pads(graph, lambda node: pads_itself(node, style))
+    if any(node.borrowed for node in graph.nodes):
+        graph = separate_weights(graph, can_share=lambda node, owner: True)
+    graph = move_channels(graph, channels_first=False)
+    assign_dtypes(graph)
+    return _Converter(graph).run()
+
+
+class _Converter(Emitter):
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph.inputs[0].producer)
+        self.graph = graph
+
+    def run(self) -> Converted:
+        graph, tensors = self.graph, dict[Value, Tensor]()
+        readers = {value: len(nodes) for value, nodes in graph.readers().items()}
+        for value in graph.outputs.values():
+            readers[value] += 1
+        for node in (*(x.producer for x in graph.inputs), *graph.nodes):
+            self.node = node
+            layer_name = _KERAS_NAMES.get(node.type, _USUAL_KERAS_NAME)
+            self.name_bytes = (
+                max(_MODEL_NAME, len(graph.name) + len("_1/"))
+                + max(len(layer_name) + _LAYER_NUMBER, len(node.name) + len("_1/"))
+                + _OPERATION_NAME
+            )
+            if node.layer is None:
+                y = self.tensor(self.dims, self.dtype)
+            elif node.type in _RULES and not reads_its_weights(node):
+                y = _RULES[node.type](self, node.layer, *(tensors[x] for x in node.inputs))
+            else:
+                raise no_figure(node, f"uses {node.type}")
+            tensors[node.output] = y
+            self.readers[y] = self.readers.get(y, 1) + readers[node.output] - 1
+        return Converted(
+            producers=self.producers,
+            inputs=[tensors[x] for x in graph.inputs],
+            outputs=[tensors[y] for y in graph.outputs.values()],
+        )
+
+    @property
+    def dims(self) -> Dims:
+        """Of the output of the layer that is being converted."""
+        return shape_of(self.node.output).dims
+
+    @property
+    def dtype(self) -> str:
+        return _DTYPES[self.node.output.dtype]
+
+    # Layers with weights
+
+    def as_image(self, x: Tensor) -> Tensor:
+        """A sequence is an image of one row."""
+        return self.reshape(x, _image(x.dims))
+
+    def weighted(self, code: str, inputs: list[Tensor], dims: Dims, name_bytes: int) -> Tensor:
+        y = self.add(code, inputs, dims, self.dtype, names=3)
+        self.producers[y].name_bytes += name_bytes
+        return y
+
+    def kernel(self, layer: Layer, x: Tensor, channels: int) -> Tensor:
+        dims = self.node.arrays()["kernel"]
+        is_whole = layer.dtype_of_weight("kernel", self.graph.dtype) in ("int8", "uint8")
+        if len(dims) == 3:
+            dims = (1, *dims)
+        return self.weights(dims, "int8" if is_whole else x.dtype, channels)
+
+    def convolution(self, layer: conv.Convolution, x: Tensor) -> Tensor:
+        dims, channels = _image(self.dims), self.dims[-1]
+        x, kernel = self.as_image(x), self.kernel(layer, x, channels)
+        if isinstance(layer, conv.ConvTranspose):
+            y = self.weighted("TRANSPOSE_CONV", [self.settings(dims), kernel, x], dims, 0)
+        else:
+            shape = self.node.input_shapes[0]
+            is_same = layer.padding == "same" or is_padded(margins(layer, shape))
+            x, name_bytes = self.without_scaling(x, is_same)
+            if is_same and layer.padding != "same":
+                name_bytes += self.name_bytes  # of the PAD that it took in
+            code = "DEPTHWISE_CONV_2D" if layer.type == "depthwise_conv" else "CONV_2D"
+            y = self.weighted(code, [x, kernel], dims, name_bytes)
+        self.producers[y].inputs.append(self.bias(y))
+        return self.reshape_back(y, self.dims)
+
+    def dense(self, layer: dense.Dense, x: Tensor) -> Tensor:
+        unscaled, name_bytes = self.without_scaling(x, is_padded=False)
+        kernel = self.kernel(layer, x, layer.units)
+        y = self.weighted("FULLY_CONNECTED", [unscaled, kernel], self.dims, name_bytes)
+        if layer.bias or unscaled is not x:
+            self.producers[y].inputs.append(self.bias(y))
+        return y
+
+    def batch_norm(self, layer: norm.BatchNorm, x: Tensor) -> Tensor:
+        channels = x.dims[-1]
+        return self.by_constant("ADD", self.by_constant("MUL", x, channels), channels, names=2)
+
+    def scale(self, layer: norm.Scale, x: Tensor) -> Tensor:
+        y = self.by_constant("MUL", x, x.dims[-1])
+        return self.by_constant("ADD", y, x.dims[-1]) if layer.bias else y
+
+    def rescale(self, layer: norm.Rescale, x: Tensor) -> Tensor:
+        for code, constants, neutral in (("MUL", layer.scale, 1), ("ADD", layer.offset, 0)):
+            numbers = constants if isinstance(constants, tuple) else (constants,)
+            if any(number != neutral for number in numbers):
+                x = self.by_constant(code, x, len(numbers))
+        return x
+
+    def held(self, layer: Layer) -> Tensor:
+        return self.tensor(self.dims, self.dtype, is_constant=True)
+
+    # Activations
+
+    def plain_function(self, layer: Layer, x: Tensor) -> Tensor:
+        return self.function(_FUNCTIONS[layer.type], x)
+
+    def hardswish(self, layer: Layer, x: Tensor) -> Tensor:
+        return self.function("HARD_SWISH", x, names=5)
+
+    def silu(self, layer: Layer, x: Tensor) -> Tensor:
+        return self.add("MUL", [x, self.add("LOGISTIC", [x], x.dims)], x.dims)
+
+    def hardsigmoid(self, layer: activation.Hardsigmoid, x: Tensor) -> Tensor:
+        """Keras computes relu6(x + 3) / 6. Another slope is a line between two bounds."""
+        if layer.slope == 1 / 6:
+            return self.by_constant("MUL", self.function("RELU6", self.by_constant("ADD", x, 1)), 1)
+        return self.bounded(self.by_constant("ADD", self.by_constant("MUL", x, 1), 1))
+
+    def clip(self, layer: activation.Clip, x: Tensor) -> Tensor:
+        if (layer.min, layer.max) in ((-1, 1), (0, 1)):
+            raise no_figure(self.node, "clips to a range that the converter has an operator for")
+        return self.bounded(x)
+
+    def bounded(self, x: Tensor) -> Tensor:
+        for code in ("MINIMUM", "MAXIMUM"):
+            x = self.add(code, [x, self.tensor((), x.dtype, is_constant=True)], x.dims)
+        return x
+
+    def prelu(self, layer: Layer, x: Tensor) -> Tensor:
+        slopes = self.tensor(self.node.arrays()["slope"], x.dtype, is_constant=True)
+        if slopes.size == 1:  # Keras's layer is seldom given a single slope
+            slopes.dims = x.dims[-1:]
+        return self.add("PRELU", [x, slopes], x.dims, names=7)
+
+    def elu(self, layer: activation.Elu, x: Tensor) -> Tensor:
+        """The converter leaves it in floats."""
+        if layer.alpha != 1:
+            raise no_figure(self.node, "is an elu whose alpha is not 1")
+        return self.in_type(self.function("ELU", self.in_type(x, "float32")), x.dtype)
+
+    def softmax(self, layer: activation.Softmax, x: Tensor) -> Tensor:
+        if layer.axis not in ("C", -1, len(x.dims) - 1):
+            raise no_figure(self.node, f"is a {layer.type} across another axis than the channels")
+        return self.function(layer.type.upper(), x)
+
+    def cast(self, layer: Layer, x: Tensor) -> Tensor:
+        return self.in_type(x, self.dtype)
+
+    def in_type(self, x: Tensor, dtype: str) -> Tensor:
+        if x.dtype == dtype:
+            return x
+        return self.add("QUANTIZE" if dtype == "int8" else "DEQUANTIZE", [x], x.dims, dtype)
+
+    # Joins
+
+    def elementwise(self, layer: merge.Elementwise, first: Tensor, *others: Tensor) -> Tensor:
+        y = first
+        for other in others:
+            y = self.join(_JOINS[layer.type], y, other, self.dims)
+        return self.by_constant("MUL", y, 1) if layer.type == "average" else y
+
+    def concat(self, layer: merge.Concat, *inputs: Tensor) -> Tensor:
+        return self.add("CONCATENATION", [self.rescaled(x) for x in inputs], self.dims)
+
+    def rescaled(self, x: Tensor) -> Tensor:
+        """All that a quantised concat reads has its scale, so a tensor with its own is copied."""
+        source = x
+        while (keeper := self.made_by(source, *_KEEP_THE_SCALE)) and source is not keeper.inputs[0]:
+            source = keeper.inputs[0]
+        is_free = self.made_by(source, "LOGISTIC", "TANH", "SOFTMAX", "CONCATENATION") is None
+        if x.dtype != "int8" or is_free:
+            return x
+        y = self.add("QUANTIZE", [x], x.dims)
+        self.producers[y].stays_close = True
+        return y
+
+    # Pools and moves
+
+    def window_pool(self, layer: pool.Pool | pool.AdaptivePool, x: Tensor) -> Tensor:
+        shape = self.node.input_shapes[0]
+        if isinstance(layer, pool.AdaptivePool):
+            sizes = zip(shape.spatial, self.dims[1:-1], strict=True)
+            if any(n % out > 1 or n < out for n, out in sizes):
+                raise no_figure(self.node, "pools in windows of several sizes")
+        elif is_padded(margins(layer, shape)) and not _equals_same(layer, shape):
+            raise no_figure(self.node, 'leaves padding other than "same" out of its mean')
+        code = "MAX_POOL_2D" if "max" in layer.type else "AVERAGE_POOL_2D"
+        return self.reshape_back(self.add(code, [self.as_image(x)], _image(self.dims)), self.dims)
+
+    def reduction(self, layer: pool.GlobalPool | Reduce, x: Tensor) -> Tensor:
+        if isinstance(layer, Reduce):
+            positions = layer.positions(self.node.input_shapes[0])
+        else:
+            positions = tuple(range(1, len(x.dims) - 1))
+        return self.add(_REDUCTIONS[layer.type], [x, self.settings(positions)], self.dims)
+
+    def pad(self, layer: resize.Pad, x: Tensor) -> Tensor:
+        if layer.mode != "zeros":
+            raise no_figure(self.node, f'pads in the mode "{layer.mode}"')
+        growth = [after - before for before, after in zip(x.dims, self.dims, strict=True)]
+        amounts = self.settings([*growth, *_flat(layer.padding)], (len(x.dims), 2))
+        if layer.value == 0:
+            return self.add("PAD", [x, amounts], self.dims)
+        return self.add(
+            "PADV2", [x, amounts, self.tensor((), x.dtype, is_constant=True)], self.dims
+        )
+
+    def cut(self, layer: resize.Crop | reshape.Slice, x: Tensor) -> Tensor:
+        rank = len(x.dims)
+        begin, end = (self.tensor((rank,), "int32", is_constant=True) for _ in range(2))
+        steps = self.settings([layer.step if isinstance(layer, reshape.Slice) else 1] * rank)
+        return self.add("STRIDED_SLICE", [x, begin, end, steps], self.dims)
+
+    def upsample(self, layer: resize.Upsample, x: Tensor) -> Tensor:
+        if len(x.dims) != 4 or layer.mode not in _RESIZES or layer.antialias:
+            raise no_figure(self.node, "is an upsample other than a nearest or linear one in 2D")
+        if layer.align_corners:
+            raise no_figure(self.node, "is an upsample that aligns corners")
+        size = self.settings(self.dims[1:3])
+        return self.add(_RESIZES[layer.mode], [x, size], self.dims, names=2)
+
+    def view(self, layer: Layer, x: Tensor) -> Tensor:
+        return x if x.dims == self.dims else self.reshape(x, self.dims)
+
+    def transpose(self, layer: axes.Transpose, x: Tensor) -> Tensor:
+        order = layer.permutation(self.node.input_shapes[0])
+        moved = [axis for axis in order if x.dims[axis] > 1]
+        if moved == sorted(moved):
+            return self.reshape(x, self.dims)
+        return self.add("TRANSPOSE", [x, self.settings(order)], self.dims)
+
+
+def _image(dims: Dims) -> Dims:
+    return (dims[0], 1, *dims[1:]) if len(dims) == 3 else dims
+
+
+def _flat(padding: int | Sequence[int | Pair] | None) -> list[int]:
+    entries = padding if isinstance(padding, Sequence) else [padding or 0]
+    return [amount for entry in entries for amount in as_tuple(entry)]
+
+
+_FUNCTIONS = {
+    "relu": "RELU",
+    "relu6": "RELU6",
+    "sigmoid": "LOGISTIC",
+    "tanh": "TANH",
+    "leaky_relu": "LEAKY_RELU",
+    "abs": "ABS",
+}
+_JOINS = {
+    "add": "ADD",
+    "average": "ADD",
+    "subtract": "SUB",
+    "multiply": "MUL",
+    "maximum": "MAXIMUM",
+}
+_REDUCTIONS = {
+    "global_avg_pool": "MEAN",
+    "reduce_mean": "MEAN",
+    "global_max_pool": "REDUCE_MAX",
+    "reduce_max": "REDUCE_MAX",
+}
+_RESIZES = {
+    "nearest": "RESIZE_NEAREST_NEIGHBOR",
+    "nearest_exact": "RESIZE_NEAREST_NEIGHBOR",
+    "linear": "RESIZE_BILINEAR",
+}
+_KEEP_THE_SCALE = (
+    "RESHAPE", "TRANSPOSE", "PAD", "PADV2", "STRIDED_SLICE", "MAX_POOL_2D", "AVERAGE_POOL_2D",
+    *_RESIZES.values(),
+)  # fmt: skip
+_RULES: dict[str, Callable[..., Tensor]] = {
+    **dict.fromkeys(("conv", "depthwise_conv", "conv_transpose"), _Converter.convolution),
+    **dict.fromkeys(_FUNCTIONS, _Converter.plain_function),
+    **dict.fromkeys(_JOINS, _Converter.elementwise),
+    **dict.fromkeys(_REDUCTIONS, _Converter.reduction),
+    **dict.fromkeys(("softmax", "log_softmax"), _Converter.softmax),
+    **dict.fromkeys(("max_pool", "avg_pool"), _Converter.window_pool),
+    **dict.fromkeys(("adaptive_max_pool", "adaptive_avg_pool"), _Converter.window_pool),
+    **dict.fromkeys(("identity", "dropout", "view", "flatten", "reshape"), _Converter.view),
+    **dict.fromkeys(("transpose", "permute"), _Converter.transpose),
+    **dict.fromkeys(("crop", "slice"), _Converter.cut),
+    **dict.fromkeys(("parameter", "constant"), _Converter.held),
+    "batch_norm": _Converter.batch_norm,
+    "cast": _Converter.cast,
+    "clip": _Converter.clip,
+    "concat": _Converter.concat,
+    "dense": _Converter.dense,
+    "elu": _Converter.elu,
+    "hardsigmoid": _Converter.hardsigmoid,
+    "hardswish": _Converter.hardswish,
+    "pad": _Converter.pad,
+    "prelu": _Converter.prelu,
+    "rescale": _Converter.rescale,
+    "scale": _Converter.scale,
+    "silu": _Converter.silu,
+    "upsample": _Converter.upsample,
+}

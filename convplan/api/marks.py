@@ -30,6 +30,7 @@ _OPTIONS = click.Command(
         ),
         click.Option(["--batch"], type=int),
         click.Option(["--dtype"]),
+        click.Option(["--target"]),
         click.Option(["--train"], is_flag=True),
     ],
 )
@@ -100,5 +101,6 @@ def _options(words: str) -> Options:
         "expect": next(iter(given["expect"]), None),
         "batch": given["batch"],
         "dtype": given["dtype"],
+        "target": given["target"],
         "train": given["train"],
     }

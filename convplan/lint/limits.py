@@ -1,6 +1,6 @@
 """Holding a plan to its limits."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from convplan.diagnostics import Diagnostic
 from convplan.planner.expansion import Ceiling
@@ -36,17 +36,25 @@ def ideal_figure_note(dtype: str, target: str | None, limits: Container[str]) ->
     return Diagnostic("ideal-figure", message, help=help, severity="note")
 
 
-def device_notes(plan: Plan, limits: Container[str]) -> list[Diagnostic]:
-    if plan.footprint:
-        return list(plan.footprint.notes)
-    note = ideal_figure_note(plan.dtype, plan.graph.target, limits)
-    return [note] if note else []
+def device_notes(plan: Plan, limits: Container[str], ignore: Iterable[str]) -> list[Diagnostic]:
+    ignored = {name.lower() for name in ignore}
+    ideal = ideal_figure_note(plan.dtype, plan.graph.target, limits)
+    notes = plan.footprint.notes if plan.footprint else [ideal]
+    return [note for note in notes if note and not {note.rule, "all"} & ignored]
+
+
+def _parts(plan: Plan, figure: str) -> list[str]:
+    found = plan.footprint
+    if found and figure == "ram":
+        return [f"at {found.peak_layer} it holds: {in_words(found.ram_shares)}"]
+    if found and figure == "flash":
+        return [f"it holds: {in_words(found.flash_shares)}"]
+    return []
 
 
 def _biggest(plan: Plan, figure: str) -> str:
     if figure == "ram" and plan.footprint:
-        found = plan.footprint
-        return f"at {found.peak_layer} it holds {in_words(found.ram_shares)}; {found.ram_advice}"
+        return plan.footprint.ram_advice
     if figure == "activation_memory":
         return f"the peak falls at {plan.totals.peak_layer}; shrink the tensors alive there"
     if figure == "receptive_field":
@@ -107,4 +115,5 @@ def _broken(plan: Plan, limits: Mapping[str, int], given: Container[str]) -> Ite
         note = f"that is {value - limit:,} too many"
         if from_caller:
             note += "; the limit comes from --limit"
-        yield Diagnostic("over-limit", message, at, _biggest(plan, figure), notes=(note,))
+        notes = (note, *_parts(plan, figure))
+        yield Diagnostic("over-limit", message, at, _biggest(plan, figure), notes=notes)

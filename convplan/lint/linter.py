@@ -1,6 +1,6 @@
 """All findings about a planned network: its errors with their causes and fixes, then the rules."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from convplan.diagnostics import Diagnostic, Location
@@ -83,7 +83,7 @@ def lint_spec(graph: Expansion, plan: Plan, source: Source, with_fixes: bool) ->
         from convplan.lint.mend import mend_spec
 
         found = mend_spec(found, context, source, with_fixes)
-    found += _device_notes(plan, limits_of(request), ignored)
+    found += device_notes(plan, limits_of(request), ignored)
     return found + _skipped_expects(graph, ignored)
 
 
@@ -105,12 +105,7 @@ def lint_model(graph: Graph, plan: Plan, policy: Policy) -> list[Diagnostic]:
         found += check_limits(plan, {}, policy.limits, policy.ceilings)
     found += unmet_expect(graph, policy.expect)
     found += _run_rules(Context(graph, plan), policy.select, policy.ignore)
-    return found + _device_notes(plan, {*policy.limits, *policy.ceilings}, policy.ignore)
-
-
-def _device_notes(plan: Plan, limits: Container[str], ignore: Iterable[str]) -> list[Diagnostic]:
-    ignored = {name.lower() for name in ignore}
-    return [note for note in device_notes(plan, limits) if not {note.rule, ALL} & ignored]
+    return found + device_notes(plan, {*policy.limits, *policy.ceilings}, policy.ignore)
 
 
 def unmet_expect(graph: Graph, expected: Dims | None) -> list[Diagnostic]:

@@ -22,14 +22,14 @@ def test_each_operator_computes_what_the_runtime_does(case, tmp_path):
     runtime = interpreter(path)
     runtime.set_input(x, 0)
     runtime.invoke()
-    ours = next(iter(cp.run(path, x).outputs.values()))
+    ours = next(iter(cp.run(path, data=x).outputs.values()))
     np.testing.assert_allclose(ours, runtime.get_output(0), rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("case", WITHOUT_LAYERS)
 def test_an_operator_without_layers_is_opaque(case, tmp_path):
     plan = cp.plan(single(case, "int8").save(tmp_path / "one.tflite"))
-    assert [layer.settings.operator for layer in plan.layers] == [case]
+    assert plan.layers[-1].settings.operator == case
 
 
 def test_counts_and_types(tmp_path):

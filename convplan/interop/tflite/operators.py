@@ -1,5 +1,6 @@
 """TensorFlow Lite's operators as layers. Its maps have their channels last."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,6 +34,7 @@ class FileTranslator(Translator):
     def __init__(self, name: str, dtype: str) -> None:
         super().__init__(name, dtype)
         self.values: dict[Tensor, Value] = {}
+        self._counts: Counter[str] = Counter()
         self.stored_as: dict[Tensor, Tensor] = {}
         """Weights that the file unpacks before it uses them, and how they are stored."""
 
@@ -51,6 +53,11 @@ class FileTranslator(Translator):
 
     def image(self, x: Tensor) -> Value:
         return self.as_map(self.value(x), channels_first=False)
+
+    def numbered(self, stem: str) -> str:
+        """A name that stays when the layer is recognised as another kind."""
+        self._counts[stem] += 1
+        return f"{stem}{self._counts[stem]}"
 
     def fix_size(self) -> None:
         self.graph.conditions.fixed = True
@@ -71,6 +78,7 @@ class FileTranslator(Translator):
         return node.outputs
 
     def activated(self, op: FileOperator, y: Value) -> Value:
+        op.node = y.producer  # the activation will become a key of that layer
         number = op.options.FusedActivationFunction() if op.options else 0
         if number == _RELU_N1_TO_1:
             return self.layer("clip", [y], min=-1.0, max=1.0)
@@ -292,7 +300,10 @@ def _squared_difference(t: FileTranslator, op: FileOperator, a: Tensor, b: Tenso
 @reads(*_REDUCTIONS)
 def _reduction(t: FileTranslator, op: FileOperator, x: Tensor, axes: FileTensor) -> Value:
     keep_dims = len(op.outputs[0].dims) == len(x.dims)
-    return t.layer(_REDUCTIONS[op.code], [t.value(x)], axis=_integers(axes), keep_dims=keep_dims)
+    name = t.numbered(op.code.removeprefix("REDUCE_").lower())
+    return t.layer(
+        _REDUCTIONS[op.code], [t.value(x)], name, axis=_integers(axes), keep_dims=keep_dims
+    )
 
 
 @reads("ARG_MAX", "ARG_MIN")
@@ -317,7 +328,7 @@ def _reshaped(t: FileTranslator, x: Tensor, dims: Dims) -> Value:
         shape = [0, *(next(sizes) if size > 1 else 1 for size in dims[1:])]
     else:
         t.fix_size()
-    return t.layer("view", [value], shape=shape)
+    return t.layer("view", [value], t.numbered("reshape"), shape=shape)
 
 
 @reads("RESHAPE", "SQUEEZE", "EXPAND_DIMS")

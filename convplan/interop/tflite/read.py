@@ -24,6 +24,8 @@ def read_tflite(path: str, given: GivenInputs) -> Graph:
         raise unreadable(path, error) from None
     try:
         return _read(decode(data), given, Path(path).stem, len(data))
+    except CallError:
+        raise  # about the caller's input; it is a ValueError too
     except Unreadable as error:
         raise CallError(f"{path} can't be read: {error}") from None
     except Damaged as error:
@@ -108,11 +110,12 @@ class _Reading:
         results: Sequence[Value] = [made] if isinstance(made, Value) else made
         if builder.graph.errors or not operator.outputs:
             return
+        operator.node = operator.node or results[0].producer
         for y, value in zip(operator.outputs, results, strict=True):
             if self.is_at_own_size and value.shape and value.shape.dims != y.dims:
                 found = f"{dims(value.shape.dims)}, but it says {dims(y.dims)}"
                 raise Damaged(f"its {operator.code} gives {found}")
-            y.name, operator.node = value.name, value.producer
+            y.name = operator.node.name if len(results) == 1 else value.name
             if value.dtype != y.dtype:
                 value = builder.layer("cast", [value], to=y.dtype)
             builder.values[y] = value

@@ -9,7 +9,7 @@ from convplan.graph.nodes import Node
 from convplan.lint.code.sources import Site
 from convplan.lint.code.subject import Answer, Fault, Subject, Warned
 from convplan.lint.code.warnings import find_warnings
-from convplan.lint.limits import check_limits
+from convplan.lint.limits import check_limits, device_notes
 from convplan.lint.linter import ALL, Policy, chosen_rules, unmet_expect
 from convplan.lint.registry import Context
 from convplan.planner.plan import Plan
@@ -24,7 +24,8 @@ def lint_code(subject: Subject, plan: Plan, policy: Policy) -> list[Diagnostic]:
     found = list(linter.errors())
     if plan.complete:
         found += check_limits(plan, {}, policy.limits, policy.ceilings)
-    return found + list(linter.warnings(Context(subject.graph, plan)))
+    found += linter.warnings(Context(subject.graph, plan))
+    return found + device_notes(plan, {*policy.limits, *policy.ceilings}, policy.ignore)
 
 
 class _Linter:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from convplan.diagnostics import Diagnostic
 from convplan.graph.graph import Graph
 from convplan.targets import Footprint, Share, Unfit, refusal
-from convplan.targets.tflite_micro.arena import Head, lay_out_head, lay_out_tail
+from convplan.targets.tflite_micro.arena import ALIGNMENT, Head, lay_out_head, lay_out_tail
 from convplan.targets.tflite_micro.flash import file_shares, flash_shares
 from convplan.targets.tflite_micro.kernels import check_kernel
 from convplan.targets.tflite_micro.program import Compiled, Operator, Program, Tensor
@@ -96,10 +96,11 @@ def _footprint(program: Program, head: Head, flash: tuple[Share, ...]) -> Footpr
 
 
 def _with_room_to_start(found: Footprint) -> Footprint:
-    """An odd amount of bookkeeping can shift what follows it, so there is room for that too."""
-    ram = max(found.ram, found.starting_ram) + 32
-    spare = Share("room to start", ram - found.ram)
-    return found._replace(ram=ram, ram_shares=(*found.ram_shares, spare))
+    """With room for the tail to align otherwise, as it does in another order of operators."""
+    ram = max(found.ram, found.starting_ram) + 2 * ALIGNMENT
+    *tensors, bookkeeping = found.ram_shares
+    bookkeeping = bookkeeping._replace(bytes=bookkeeping.bytes + ram - found.ram)
+    return found._replace(ram=ram, ram_shares=(*tensors, bookkeeping))
 
 
 def _advice(tensors: list[Tensor], makers: dict[Tensor, Operator], is_mostly_tail: bool) -> str:

@@ -172,6 +172,12 @@ class _Converter(Emitter):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph.inputs[0].producer)
         self.graph = graph
+        self.scale_setters = {
+            _source_of_scale(x): node
+            for node in graph.nodes
+            if node.type in ("concat", "maximum")
+            for x in node.inputs
+        }
 
     def run(self) -> Converted:
         graph, tensors = self.graph, dict[Value, Tensor]()
@@ -284,17 +290,18 @@ class _Converter(Emitter):
         """Keras computes relu6(x + 3) / 6. Another slope is a line between two bounds."""
         if layer.slope == 1 / 6:
             return self.by_constant("MUL", self.function("RELU6", self.by_constant("ADD", x, 1)), 1)
-        return self.bounded(self.by_constant("ADD", self.by_constant("MUL", x, 1), 1))
+        return self.bounded(self.by_constant("ADD", self.by_constant("MUL", x, 1), 1), least=0)
 
     def clip(self, layer: activation.Clip, x: Tensor) -> Tensor:
         if (layer.min, layer.max) in ((-1, 1), (0, 1)):
             raise no_figure(self.node, "clips to a range that the converter has an operator for")
-        return self.bounded(x)
+        return self.bounded(x, layer.min)
 
-    def bounded(self, x: Tensor) -> Tensor:
-        for code in ("MINIMUM", "MAXIMUM"):
-            x = self.add(code, [x, self.tensor((), x.dtype, is_constant=True)], x.dims)
-        return x
+    def bounded(self, x: Tensor, least: float | None) -> Tensor:
+        y = self.add("MINIMUM", [x, self.tensor((), x.dtype, is_constant=True)], x.dims)
+        if least == 0:
+            return self.add("RELU", [y], x.dims)
+        return self.add("MAXIMUM", [y, self.tensor((), x.dtype, is_constant=True)], x.dims)
 
     def prelu(self, layer: Layer, x: Tensor) -> Tensor:
         slopes = self.tensor(self.node.arrays()["slope"], x.dtype, is_constant=True)
@@ -323,26 +330,27 @@ class _Converter(Emitter):
 
     # Joins
 
-    def elementwise(self, layer: merge.Elementwise, first: Tensor, *others: Tensor) -> Tensor:
-        y = first
+    def elementwise(self, layer: merge.Elementwise, *inputs: Tensor) -> Tensor:
+        y, *others = self.in_one_scale(inputs) if layer.type == "maximum" else inputs
         for other in others:
             y = self.join(_JOINS[layer.type], y, other, self.dims)
         return self.by_constant("MUL", y, 1) if layer.type == "average" else y
 
     def concat(self, layer: merge.Concat, *inputs: Tensor) -> Tensor:
-        return self.add("CONCATENATION", [self.rescaled(x) for x in inputs], self.dims)
+        return self.add("CONCATENATION", self.in_one_scale(inputs), self.dims)
 
-    def rescaled(self, x: Tensor) -> Tensor:
-        """All that a quantised concat reads has its scale, so a tensor with its own is copied."""
-        source = x
-        while (keeper := self.made_by(source, *_KEEP_THE_SCALE)) and source is not keeper.inputs[0]:
-            source = keeper.inputs[0]
-        is_free = self.made_by(source, "LOGISTIC", "TANH", "SOFTMAX", "CONCATENATION") is None
-        if x.dtype != "int8" or is_free:
-            return x
-        y = self.add("QUANTIZE", [x], x.dims)
-        self.producers[y].stays_close = True
-        return y
+    def in_one_scale(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """A quantised concat gives its scale to all that it reads. A tensor is copied if its scale
+        is fixed, or if a later concat is to set it."""
+        scaled = []
+        for value, x in zip(self.node.inputs, inputs, strict=True):
+            source = _source_of_scale(value)
+            is_fixed = source.producer.type in ("sigmoid", "tanh", "softmax", "log_softmax")
+            if x.dtype == "int8" and (is_fixed or self.scale_setters[source] is not self.node):
+                x = self.add("QUANTIZE", [x], x.dims)
+                self.producers[x].stays_close = True
+            scaled.append(x)
+        return scaled
 
     # Pools and moves
 
@@ -400,6 +408,12 @@ class _Converter(Emitter):
         return self.add("TRANSPOSE", [x, self.settings(order)], self.dims)
 
 
+def _source_of_scale(value: Value) -> Value:
+    while value.producer.type in _KEEP_THE_SCALE:
+        value = value.producer.inputs[0]
+    return value
+
+
 def _image(dims: Dims) -> Dims:
     return (dims[0], 1, *dims[1:]) if len(dims) == 3 else dims
 
@@ -436,8 +450,8 @@ _RESIZES = {
     "linear": "RESIZE_BILINEAR",
 }
 _KEEP_THE_SCALE = (
-    "RESHAPE", "TRANSPOSE", "PAD", "PADV2", "STRIDED_SLICE", "MAX_POOL_2D", "AVERAGE_POOL_2D",
-    *_RESIZES.values(),
+    "identity", "dropout", "view", "transpose", "pad", "crop", "slice", "upsample", "max_pool",
+    "avg_pool", "adaptive_max_pool", "adaptive_avg_pool", "global_max_pool", "reduce_max",
 )  # fmt: skip
 _RULES: dict[str, Callable[..., Tensor]] = {
     **dict.fromkeys(("conv", "depthwise_conv", "conv_transpose"), _Converter.convolution),

@@ -1,0 +1,125 @@
+"""Flash and RAM for specs. The real figures are from TensorFlow 2.22 and TFLite Micro."""
+
+import json
+import tomllib
+
+import pytest
+
+import convplan as cp
+from convplan.diagnostics import CallError
+
+TARGET = "tflite-micro"
+HEAD = [
+    {"type": "max_pool", "kernel": 2},
+    {"type": "global_avg_pool"},
+    {"type": "dense", "units": 2},
+]
+
+
+def network(*layers, shape=(96, 96, 1), layout="HWC", **keys):
+    return {"dtype": "int8", "input": {"shape": shape, "layout": layout}, "layers": layers, **keys}
+
+
+def conv(**keys):
+    return {"type": "conv", "filters": 16, "kernel": 3, "padding": "same", **keys}
+
+
+def draft(style, width):
+    spec = tomllib.loads(cp.new("96x96x3:HWC", 2, style=style, dtype="int8"))
+    return spec | {"vars": {"width": width}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "flash", "ram"),
+    [
+        (network(conv(activation="relu"), *HEAD), 3272, 186_048),
+        (network(conv(activation="hardswish"), *HEAD), 3600, 296_768),
+        (network(conv(activation="silu"), *HEAD), 3600, 444_352),
+        (draft("plain", 218), 1_080_600, 146_768),
+        (draft("residual", 214), 1_099_328, 173_152),
+        (draft("separable", 644), 1_194_800, 436_176),
+    ],
+)
+def test_never_below_the_truth_and_close_to_it(spec, flash, ram):
+    totals = cp.plan(spec, target=TARGET).totals
+    assert flash <= totals.flash_bytes <= 1.1 * flash + 4096
+    assert ram <= totals.ram_bytes <= 1.1 * ram + 1024
+
+
+def test_channels_first_needs_the_same():
+    last = cp.plan(network(conv(), *HEAD), target=TARGET).totals
+    first = cp.plan(network(conv(), *HEAD, shape=(1, 96, 96), layout="CHW"), target=TARGET).totals
+    assert (first.flash_bytes, first.ram_bytes) == (last.flash_bytes, last.ram_bytes)
+
+
+def test_the_json_has_the_figures_only_with_a_target():
+    assert "ram_bytes" not in cp.plan(network(conv())).to_json()["totals"]
+    report = json.loads(json.dumps(cp.plan(network(conv(), target=TARGET)).to_json()))
+    shares = report["target"]["ram"]
+    assert shares[:2] == [{"name": "conv1", "bytes": 96 * 96 * 16}, {"name": "input", "bytes": 9216}]
+    assert sum(share["bytes"] for share in shares) == report["totals"]["ram_bytes"]
+
+
+@pytest.mark.parametrize(
+    ("layer", "rule"),
+    [
+        ({"type": "gelu"}, "no-kernel"),
+        (conv(activation="gelu"), "no-kernel"),
+        ({"type": "layer_norm"}, "no-device-figure"),
+        (conv(padding=1, padding_mode="reflect"), "no-device-figure"),
+    ],
+)
+def test_a_layer_is_refused_by_name(layer, rule):
+    checked = cp.check(network(conv(), layer | {"name": "odd"}), target=TARGET, limits={"ram": 9})
+    (found,) = checked.diagnostics
+    assert (found.rule, found.severity) == (rule, "error")
+    assert found.message.startswith("odd")
+    assert checked.plan.totals.ram_bytes is None
+
+
+def test_help_names_a_padded_copy():
+    spec = network(conv(), conv(stride=2, padding=1), limits={"ram": "200KiB"}, target=TARGET)
+    (found,) = cp.check(spec, ignore=["all"]).diagnostics
+    assert found.help.startswith('conv2/pad is a padded copy; use padding = "same"')
+
+
+def test_a_limit_needs_a_target():
+    spec = network(conv(filters="${width}"), vars={"width": 8})
+    (found,) = cp.check(spec, limits={"flash": "1MiB"}).diagnostics
+    assert found.message == "a limit on flash needs a target"
+    with pytest.raises(CallError, match="ram needs a target"):
+        cp.solve_fit(spec, {"width": [8]}, minimize="ram")
+    with pytest.raises(CallError, match="ram needs a target"):
+        cp.solve_input(spec, limits={"ram": 1})
+    with pytest.raises(CallError, match="ram needs a target"):
+        cp.new("8x8x1:HWC", 2, limits={"ram": 1})
+
+
+def test_ideal_figures_are_called_that_under_int8():
+    spec = network(conv(), limits={"weight_memory": "1MiB"})
+    assert [found.rule for found in cp.check(spec).diagnostics] == ["ideal-figure"]
+    assert not cp.check(spec, target=TARGET).diagnostics
+    assert not cp.check(spec, dtype="float32").diagnostics
+
+
+def test_the_solvers_keep_to_the_limit():
+    spec = network(conv(filters="${width}"), vars={"width": 8}, target=TARGET)
+    # Each channel takes 96 × 96 = 9,216 bytes, and the runtime about 1,000 more in all.
+    found = cp.solve_fit(spec, {"width": range(1, 20)}, maximize="width", limits={"ram": 100_000})
+    assert found.best[0].vars == {"width": 9}
+    line = network(conv(filters=99), shape=(50, 1, 1), target=TARGET)
+    sizes = cp.solve_input(line, limits={"ram": 8000}, range=(1, 90)).axes[0].sizes
+    assert cp.check(line, input=(sizes[-1], 1, 1), limits={"ram": 8000}).ok
+    assert not cp.check(line, input=(sizes[-1] + 1, 1, 1), limits={"ram": 8000}).ok
+
+
+def test_a_draft_uses_its_budget():
+    limits = {"flash": 64 * 1024, "ram": 16 * 1024}
+    spec = tomllib.loads(cp.new("49x10x1:HWC", 12, limits=limits, dtype="int8", target=TARGET))
+    assert 0.95 * limits["flash"] < cp.plan(spec).totals.flash_bytes <= limits["flash"]
+
+
+def test_a_diff_has_the_figures():
+    old, new = network(conv(), target=TARGET), network(conv(filters=32), target=TARGET)
+    assert cp.diff(old, new).to_json()["totals"]["ram_bytes"]["change"] == 96 * 96 * 16 + 2 * 64
+    assert "RAM bytes" in str(cp.diff(network(conv()), new))

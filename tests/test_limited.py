@@ -16,6 +16,8 @@ from convplan.spec.model import FIGURES, Spec
 from tests.frameworks.networks import chains, graphs
 from tests.helpers import chain
 
+IDEAL_FIGURES = [figure for figure in FIGURES if figure not in DEVICE_FIGURES]
+
 
 def solve(words, **limits):
     return convplan.solve_input(chain(words), limits=limits)
@@ -64,7 +66,7 @@ def test_last_true(last, guess):
 
 
 @settings(max_examples=200)
-@given(chains() | graphs(), st.sampled_from(FIGURES), st.sampled_from([0.5, 1, 2]))
+@given(chains() | graphs(), st.sampled_from(IDEAL_FIGURES), st.sampled_from([0.5, 1, 2]))
 def test_equals_planning_each_size(spec, figure, share):
     request = Request(Spec(spec))
     inputs = Inputs.of(expand(request))

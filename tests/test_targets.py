@@ -56,7 +56,10 @@ def test_the_json_has_the_figures_only_with_a_target():
     assert "ram_bytes" not in cp.plan(network(conv())).to_json()["totals"]
     report = json.loads(json.dumps(cp.plan(network(conv(), target=TARGET)).to_json()))
     shares = report["target"]["ram"]
-    assert shares[:2] == [{"name": "conv1", "bytes": 96 * 96 * 16}, {"name": "input", "bytes": 9216}]
+    assert shares[:2] == [
+        {"name": "conv1", "bytes": 96 * 96 * 16},
+        {"name": "input", "bytes": 9216},
+    ]
     assert sum(share["bytes"] for share in shares) == report["totals"]["ram_bytes"]
 
 

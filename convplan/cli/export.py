@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 @spec_argument
 @click.option(
     "--to",
-    "target",
+    "framework",
     type=click.Choice(["torch", "keras", "onnx"], case_sensitive=False),
     required=True,
     help="The framework.",
 )
 @spec_options
 @output_options
-def command(spec: str, target: str, options: "Options", output: str | None, force: bool) -> None:
+def command(spec: str, framework: str, options: "Options", output: str | None, force: bool) -> None:
     """Write a spec as PyTorch or Keras source, or as an ONNX model.
 
     The source has a function build(), and writing it needs no framework. The ONNX model has random
@@ -38,9 +38,9 @@ def command(spec: str, target: str, options: "Options", output: str | None, forc
     """
     from convplan.api.exporting import export
 
-    if target == "onnx" and output in (None, "-") and is_terminal(sys.stdout):
+    if framework == "onnx" and output in (None, "-") and is_terminal(sys.stdout):
         raise CallError("an ONNX model is binary; write it to a file with -o FILE")
-    if target != "onnx" and (output or "").lower().endswith((".keras", ".h5", ".pt", ".onnx")):
-        raise CallError(f"--to {target} writes Python source, not a model file; use -o NAME.py")
-    format_of(output, ["onnx" if target == "onnx" else "python"])
-    emit(export(spec, target, **options), output, force)
+    if framework != "onnx" and (output or "").lower().endswith((".keras", ".h5", ".pt", ".onnx")):
+        raise CallError(f"--to {framework} writes Python source, not a model file; use -o NAME.py")
+    format_of(output, ["onnx" if framework == "onnx" else "python"])
+    emit(export(spec, framework, **options), output, force)

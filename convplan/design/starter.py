@@ -88,13 +88,17 @@ class Brief(NamedTuple):
         ]
         if self.dtype != "float32":
             lines.append(f'dtype = "{self.dtype}"')
+        if self.target:
+            lines.append(f'target = "{self.target}"')
         lines += [f"vars = {{ width = {width} }} # the channels of the last stage", ""]
         lines += ["layers = [", *(f"  {toml_value(one)}," for one in self._layers(strides)), "]"]
         if self.limits:
             lines += ["", "[limits]", toml_pairs(self.limits, "\n")]
         has_stages = any(max(stride) > 1 for stride in strides[1:])
-        lines.append(STYLES[self.style] + _UNIT if has_stages else _UNIT)
-        return "\n".join(lines)
+        blocks = STYLES[self.style] + _UNIT if has_stages else _UNIT
+        if self.target:  # a device copies a tensor to pad it in any other way
+            blocks = blocks.replace('padding = "half"', 'padding = "same"')
+        return "\n".join([*lines, blocks])
 
     def _layers(self, strides: Sequence[Dims]) -> Iterator[Document]:
         stages = len(strides) - 1

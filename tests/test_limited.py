@@ -13,6 +13,7 @@ from convplan.planner.expansion import Request
 from convplan.sizes.limited import last_true
 from convplan.sizes.trial import Inputs
 from convplan.spec.model import FIGURES, Spec
+from convplan.targets import DEVICE_FIGURES
 from tests.frameworks.networks import chains, graphs
 from tests.helpers import chain
 

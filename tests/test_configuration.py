@@ -131,3 +131,9 @@ def test_exclude_holds_in_folders_and_hooks_but_not_for_a_named_file(
     for words in (["."], ["a/b/net.toml", "--only-specs"]):
         assert ("net.toml" not in convplan("check", *words).output) == is_excluded
     assert "cancelled-bias" in convplan("check", "a/b/net.toml").output
+
+
+def test_a_ceiling_on_flash_needs_a_target():
+    write({"a/b/net.toml": NET, "convplan.toml": f'{IGNORE}limits.flash = "1MiB"'})
+    assert rules() == ["over-limit"]
+    assert "over-limit" not in rules(target="tflite-micro")

@@ -197,3 +197,10 @@ def test_the_documented_workflow_comments_and_fails_on_growth(tmp_path_factory):
     assert compared.returncode == 1
     assert b"params grew from 1,000 to 1,100" in commented.stdout
     assert commented.stdout == (temporary / "summary").read_bytes()
+
+
+def test_a_limit_on_the_growth_of_flash_needs_a_target():
+    commit({"a.toml": net(1)})
+    limits = {"flash": "+5%"}
+    assert not convplan.diff_base("HEAD", limits=limits)
+    assert convplan.diff_base("HEAD", limits=limits, target="tflite-micro")

@@ -6,9 +6,11 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from convplan.diagnostics import CallError, Diagnostic
+from convplan.lint.limits import NEEDS_A_TARGET
 from convplan.planner.limits import total_of
 from convplan.planner.plan import Plan
 from convplan.spec.arguments import parse_limit
+from convplan.targets import DEVICE_FIGURES
 
 _PERCENT = re.compile(r"\+\s*(\d{1,9}(?:\.\d{1,9})?|\.\d{1,9})\s*%")
 
@@ -40,12 +42,17 @@ def check_growth(old: Plan | None, new: Plan, limits: Mapping[str, Growth]) -> I
     for figure, growth in limits.items():
         after = new.totals.figure(figure)
         if after is None:
+            if figure in DEVICE_FIGURES and not new.refusals:
+                yield Diagnostic(
+                    "over-limit", f"a limit on {figure} needs a target", (), NEEDS_A_TARGET
+                )
             continue
-        if old is None or total_of(figure) in (*old.totals.at_least, *new.totals.at_least):
+        before = old.totals.figure(figure) if old else None
+        at_least = (*old.totals.at_least, *new.totals.at_least) if old else ()
+        if before is None or total_of(figure) in at_least:
             message = f"the growth of {figure} is not known, so its limit can't be checked"
             yield Diagnostic("over-limit", message)
             continue
-        before = old.totals.figure(figure) or 0
         if after - before > before * growth.share + growth.amount:
             change = f" ({(after - before) / before:+.2%})" if before else ""
             message = (

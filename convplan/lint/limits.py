@@ -76,11 +76,9 @@ def check_limits(
 ) -> Iterator[Diagnostic]:
     """Hold a plan to its spec's `own` limits and the project's, or to those `given` instead."""
     yield from plan.refusals
-    binding = {
-        figure: ceiling
-        for figure, ceiling in binding_ceilings(ceilings, own, given).items()
-        if plan.totals.figure(figure) is not None  # a project's limit is for those that have it
-    }
+    binding = binding_ceilings(ceilings, own, given)
+    if plan.totals.figure("receptive_field") is None:
+        binding.pop("receptive_field", None)  # a project's limit is for the networks that have one
     for figure, ceiling in binding.items():
         for found in _broken(plan, {figure: ceiling.amount}, given=()):
             yield found._replace(location=(), related=(ceiling.place,))

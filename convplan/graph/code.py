@@ -4,6 +4,7 @@ Reading a model only keeps references to the running code. They become lines and
 finding, or an editor, asks for them.
 """
 
+import math
 import sysconfig
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -148,6 +149,8 @@ class Raised(NamedTuple):
             name = error.name or str(error).rpartition(" ")[2].strip("'")
             if isinstance(error, NameError):
                 known = [*frame.f_locals, *frame.f_globals]
+                if name in dir(frame.f_locals.get("self")):
+                    return cls("NameError", str(error), name, (f"self.{name}",))
             else:
                 known = dir(error.obj)
         matches = get_close_matches(name, set(known) - {name}, cutoff=0.7)
@@ -179,8 +182,12 @@ class UnusedWeights(NamedTuple):
     """A registered parameter that no layer read."""
 
     path: str
-    size: int
+    dims: tuple[int, ...]
     part: Part
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.dims)
 
 
 class Trace(NamedTuple):

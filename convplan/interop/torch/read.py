@@ -18,7 +18,7 @@ from torch.nn.parameter import is_lazy
 
 from convplan.diagnostics import CallError
 from convplan.dtypes import NETWORK_DTYPES
-from convplan.graph.code import Stack, UnusedWeights
+from convplan.graph.code import CodeOrigin, Stack, UnusedWeights
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Value
 from convplan.interop.inputs import GivenInputs
@@ -203,7 +203,7 @@ class _Pass:
     def _parameters_not_held(self) -> list[UnusedWeights]:
         seen = self.tracer.tensors.parameters
         return [
-            UnusedWeights(path, x.numel(), self.parts.at(path.rpartition(".")[0]))
+            UnusedWeights(path, tuple(x.shape), self.parts.at(path.rpartition(".")[0]))
             for key, (path, x) in self.parameters.items()
             if not is_lazy(x) and not (key in seen and self.build.holds(seen[key]))
         ]
@@ -212,6 +212,7 @@ class _Pass:
         """One opaque layer for all that the model does once it needs a tensor's values."""
         graph = self.build.graph
         self.calls.close_all()
+        self.build.origin = CodeOrigin(Stack.of_error(need))
         drop_unused_layers(graph, keep_last=True)
         readers = graph.readers()
         ends = [node.output for node in graph.nodes if not any(map(readers.get, node.outputs))]

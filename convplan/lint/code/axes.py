@@ -142,7 +142,8 @@ def wrong_rank(fault: Fault) -> Answer | None:
         edits.append(made[0].replaced(made[0].text.replace(name, other, 1)))
     suggestions = [Suggestion(f"use nn.{other} for a tensor of {x}", edits)]
     if rank == 5 and fault.node.inputs[0].role is Role.INPUT:
-        suggestions.append(Suggestion("pass x.flatten(0, 1) to take each frame as a sample"))
+        by_frame = Suggestion("pass x.flatten(0, 1) to take each frame as a sample")
+        suggestions.insert(0 if x.dims[2] in (1, 3) else 1, by_frame)
     return Answer(suggestions, made[0] if made else None)
 
 

@@ -7,7 +7,7 @@ from convplan.graph.nodes import Node
 from convplan.layers.conv import Convolution
 from convplan.lint import causes
 from convplan.lint.code.inputs import size_that_works
-from convplan.lint.code.samples import keeps_features
+from convplan.lint.code.samples import is_last_state, keeps_features
 from convplan.lint.code.subject import Answer, Fault, Subject, Suggestion
 from convplan.lint.code.wording import as_product, both, opened, set_keys, size_arguments
 from convplan.text import dims
@@ -132,6 +132,10 @@ def _mend_view(subject: Subject, view: Node) -> Answer:
             )
         return Answer([Suggestion("keep the batch axis: flatten from start_dim=1")])
     per_sample = math.prod(x.dims[1:])
+    if is_last_state(view.inputs[0]):
+        return Answer([Suggestion("the state has a row for each layer: take the last with h[-1]")])
+    if answer := _fixed_batch(subject, view, x):
+        return answer
     if (dense := _dense_before(view)) and min(sizes[1:]) > 0:
         filling = subject.written(dense)
         units = as_product(sizes[1:], filling.argument("units"))
@@ -140,6 +144,9 @@ def _mend_view(subject: Subject, view: Node) -> Answer:
         return Answer(_one_score(subject, view, x), notes=notes)
     if len(sizes) == 2 and sizes[1] > 1 and sizes[1] != per_sample:
         suggestions = [_flatten_to(subject, view, x), *size_that_works(subject)]
+        if x.channels_first and sizes[1] == x.channels:
+            axes = tuple(range(2, len(x.dims)))
+            suggestions.insert(0, Suggestion(f"pool the map: write x.mean({axes}) for the view"))
         related = [
             made.related(f"{subject.written(dense).label} is made")
             for dense in _dense_after(subject, view)

@@ -14,7 +14,7 @@ from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node, Role
 from convplan.lint import causes
 from convplan.lint.changes import Cause, Remedy, SetInput, SetKeys
-from convplan.lint.code import axes, batches, exceptions, inputs, outputs
+from convplan.lint.code import axes, batches, exceptions, inputs, outputs, wiring
 from convplan.lint.code.sources import Site
 from convplan.lint.code.subject import Answer, Fault, Subject, Suggestion
 from convplan.lint.code.wording import source_label, word_remedy
@@ -26,8 +26,13 @@ _TORCH_ADVISERS: tuple[Callable[[Fault], Answer | None], ...] = (
     inputs.wrong_form,
     batches.mixed_earlier,
     batches.failed_view,
+    wiring.wrong_variable,
     axes.dense_on_map,
     axes.channels_elsewhere,
+    wiring.wrong_layer,
+    wiring.joined_along_a_side,
+    wiring.wrong_features,
+    wiring.unlike_operands,
     axes.wrong_rank,
     axes.no_such_axis,
 )
@@ -40,6 +45,7 @@ _GENERAL_HELP = {
     "product-mismatch": "the last size on the left must be the last but one on the right",
     "unknown-axis": "dims count from 0, and -1 is the last",
 }
+_MOST_OFFERED = 3
 _DECLARED_KEYS = ("in_channels", "in_features", "sizes")
 
 
@@ -83,8 +89,8 @@ class Adviser:
             has_table = any(tried.remedy.cause is Cause.TABLE_SIZE for tried, _ in offered)
             if fault.found.rule in ("empty-output", "reshape-mismatch") or has_table or not offered:
                 suggestions += inputs.size_that_works(subject)
-        if fault.found.rule == "empty-output" and fault.written.is_editable:
-            suggestions.append(Suggestion("drop a pool or a stride"))
+        if fault.found.rule == "empty-output" and fault.written.is_editable and diagnosis.notes:
+            suggestions.insert(2, Suggestion("drop a pool or a stride"))
         self._explained.update(other.node for other in diagnosis.consequences)
         at, related = None, list(self._sources(fault))
         if offered:
@@ -101,7 +107,7 @@ class Adviser:
             suggestions = [Suggestion(_GENERAL_HELP.get(fault.found.rule) or failure.error.help)]
         notes = [*self._in_users_names(diagnosis.notes, node), *_recurrent_notes(fault)]
         message = f"{fault.written.label} {failure.error.message}{flattened_from(failure)}"
-        return Answer(suggestions, at, notes, related, message)
+        return Answer(suggestions[:_MOST_OFFERED], at, notes, related, message)
 
     def _worded(self, remedy: Remedy, fault: Fault) -> Suggestion | None:
         subject, change = self.subject, remedy.changes[0]
@@ -190,7 +196,10 @@ def _is_certain(best: Tried, fault: Fault, remedies: int) -> bool:
     """A norm has the width of the layer before it, where the layers after it agree."""
     is_declared = best.remedy.cause is Cause.DECLARED_SIZE
     follows_a_layer = causes.width_key(causes.channel_source(fault.node.inputs[0]).producer)
-    is_norm = fault.node.type.endswith("_norm") and follows_a_layer is not None
+    is_norm = (
+        fault.node.type in ("batch_norm", "group_norm", "instance_norm")
+        and follows_a_layer is not None
+    )
     return best.remedy.is_certain or (is_declared and is_norm and remedies == 1)
 
 

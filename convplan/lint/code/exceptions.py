@@ -4,7 +4,7 @@ import ast
 import re
 
 from convplan.diagnostics import Diagnostic, Fix
-from convplan.graph.code import Raised, Stack
+from convplan.graph.code import Raised, Stack, is_users_file
 from convplan.lint.code.inputs import size_that_works
 from convplan.lint.code.sources import Site, Sources
 from convplan.lint.code.subject import Answer, Fault, Suggestion
@@ -45,6 +45,13 @@ _ADVICE = {
         "a layer is made where it should be called: make it in __init__, or use the function, "
         "as in F.relu(x)"
     ),
+    r"values to unpack": (
+        "the names on the left are not as many as the values on the right; "
+        "an LSTM gives out, (h, c), a GRU out, h, and x.shape a size for each axis"
+    ),
+    r"name 'F' is not defined": "import torch.nn.functional as F",
+    r"name 'nn' is not defined": "from torch import nn",
+    r"name 'torch' is not defined": "import torch",
     r"forward\(\) missing \d+ required": (
         "pass each tensor that this forward takes; name a model's inputs as --input x=… --input y=…"
     ),
@@ -178,6 +185,8 @@ def raised_error(fault: Fault) -> Answer | None:
 def _misspelt_forward(fault: Fault) -> Answer | None:
     part = fault.written.origin.part
     if "is missing the required" not in fault.text or part is None or part.constructor is None:
+        return None
+    if not is_users_file(part.constructor.file):
         return None
     init = fault.subject.sources.at(part.constructor)
     for owner in ast.walk(init.file.tree):

@@ -67,6 +67,11 @@ def _forms(fault: Fault, x: Dims) -> Iterator[_Form]:
     has_wrong_rank = fault.found.rule == "rank-mismatch" or bool(
         re.search(r"\d-?D|[Dd]imension|values to unpack", fault.text)
     )
+    if _reads_the_input(fault) and _lacks_features(fault, x):
+        yield _Form((*x, 1), ".unsqueeze(-1)", "the input has no axis for the features")
+    if rank == 5 and fault.declared == x[2]:
+        moved = (x[0], x[2], x[1], *x[3:])
+        yield _Form(moved, ".transpose(1, 2)", "the input has its frames before its channels")
     no_batch = "the input has no batch axis"
     if is_unbatched or has_wrong_rank or rank == 1 or (rank == 3 and x[0] in (1, 3)):
         yield _Form((1, *x), ".unsqueeze(0)", no_batch, is_callers=True)
@@ -85,13 +90,19 @@ def _forms(fault: Fault, x: Dims) -> Iterator[_Form]:
         axis = x.index(1, 1)
         yield _Form(x[:axis] + x[axis + 1 :], f".squeeze({axis})", "the input has an axis too many")
     if has_wrong_rank and rank == 2 and _reads_the_input(fault):
-        yield _Form((*x, 1), ".unsqueeze(-1)", "the input has no axis for the features")
         yield _Form((*x, 1, 1), "[:, :, None, None]", "the input has no height and width")
         for channels in (1, 3):
             side = math.isqrt(x[1] // channels)
             if channels * side * side == x[1]:
                 sizes = f"-1, {channels}, {side}, {side}"
                 yield _Form((x[0], channels, side, side), f".view({sizes})", "the input is flat")
+
+
+def _lacks_features(fault: Fault, x: Dims) -> bool:
+    """True where a layer for one feature gets a plain series of numbers."""
+    return (len(x) == 1 and fault.declared == 1) or (
+        len(x) == 2 and "Expected 1, got" in fault.text
+    )
 
 
 def _may_have_channels_last(fault: Fault, x: Dims) -> bool:

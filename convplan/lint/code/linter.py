@@ -129,6 +129,8 @@ class _Linter:
         if not places and node is not None:
             origin = self.subject.written(node).origin
             places = (origin.part.made.places if origin.part else ()) or origin.stack.places
+            if not places and origin.part and origin.part.constructor and not origin.part.is_stock:
+                places = (origin.part.constructor,)
         return self.subject.sources.at(places[0]) if places else None
 
 

@@ -16,16 +16,20 @@ def scrambled(subject: Subject, is_shown: Callable[[Node], bool]) -> Iterator[Wa
         x, y = node.inputs[0].shape if node.inputs else None, node.shape
         if node.type != "view" or x is None or y is None or x.dims == y.dims:
             continue
-        moved = _moved_axis(x.dims, y.dims)
-        written = subject.written(node)
-        if moved is None or written.module or node.inputs[0].is_stored or not is_shown(node):
+        written, samples = subject.written(node), subject.samples.get(node.output)
+        if written.origin.operator not in ("view", "reshape") or written.module:
             continue
-        samples = subject.samples.get(node.output)
-        is_flattening = len(y.dims) == 2 and samples is not None and not samples.are_apart
-        if written.origin.operator in ("view", "reshape") and not is_flattening:
-            message = f"turns {x} into {y} without moving any value, which scrambles the axes"
-            answer = Answer([_with_permute(subject, node, x.dims, y.dims, *moved)], written.called)
-            yield Warned(node.finding("", message), node, answer)
+        changes_batch = samples is not None and len(y.dims) == 2 and y.dims[0] != samples.batch
+        if changes_batch or node.inputs[0].is_stored:
+            continue
+        for source, target in _moved_axes(x.dims, y.dims):
+            suggestion = is_shown(node) and _with_permute(
+                subject, node, x.dims, y.dims, source, target
+            )
+            if suggestion:
+                message = f"turns {x} into {y} without moving any value, which scrambles the axes"
+                yield Warned(node.finding("", message), node, Answer([suggestion], written.called))
+                break
 
 
 def _runs(sizes: Dims) -> list[int]:
@@ -33,8 +37,8 @@ def _runs(sizes: Dims) -> list[int]:
     return [math.prod(sizes[axis:]) for axis in range(len(sizes) + 1)]
 
 
-def _moved_axis(before: Dims, after: Dims) -> tuple[int, int] | None:
-    """An axis whose size turns up at another place among the same values: from where, to where.
+def _moved_axes(before: Dims, after: Dims) -> Iterator[tuple[int, int]]:
+    """The axes whose sizes turn up at another place among the same values: from, and to.
 
     Merging axes and splitting one are what a reshape is for, whatever sizes they give.
     """
@@ -47,13 +51,13 @@ def _moved_axis(before: Dims, after: Dims) -> tuple[int, int] | None:
             for target in targets:
                 for source in sources:
                     if before[source] == after[target]:
-                        return source, target
-    return None
+                        yield source, target
 
 
 def _with_permute(
     subject: Subject, node: Node, before: Dims, after: Dims, source: int, target: int
-) -> Suggestion:
+) -> Suggestion | None:
+    """None where no permute gives the new shape, so that a size recurs only by chance."""
     call = subject.written(node).own_call
     function = call.node.func if call and isinstance(call.node, ast.Call) else None
     is_method = isinstance(function, ast.Attribute) and ast.unparse(function.value) != "torch"
@@ -77,7 +81,7 @@ def _with_permute(
         return Suggestion(f"move the axis first: write {name}{method}.reshape(…)", edits)
     order = _order_that_gives(after, before, target, source)
     if order is None:
-        return Suggestion("move the axes with permute, and only merge or split them with reshape")
+        return None
     split = ", ".join(str(after[axis]) for axis in order)
     back = permutation([order.index(axis) for axis in range(len(order))])
     return Suggestion(f"split first, then move the axis: write {name}.reshape({split}){back}")

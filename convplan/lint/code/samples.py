@@ -8,7 +8,7 @@ from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.layers.base import axis_position, axis_positions
 from convplan.layers.reductions import Reduce
-from convplan.lint.causes import RECURRENT
+from convplan.lint.causes import RECURRENT, nearby
 
 _KEEP_THE_FIRST_AXIS = ("flatten", "embedding", "unfold", "fold", "frames")
 _NOT_FOLLOWED = ("opaque", "einsum")
@@ -136,10 +136,22 @@ def _viewed(node: Node, samples: Samples, before: Dims, after: Dims) -> Samples 
     return Samples(None, samples.batch, since=samples.since or node) if after else None
 
 
+def is_last_state(tensor: Value) -> bool:
+    """True for what a recurrent module gives beside its steps: a state for each of its layers."""
+    for source in nearby(tensor):
+        if source.producer.type in RECURRENT:
+            return source is not source.producer.output
+        if source.producer.type not in ("view", "stack", "concat", "split", "transpose"):
+            break
+    return False
+
+
 def keeps_features(view: Node) -> bool:
     """True for a view such as N×T×C to N·T×C, which is how a layer is applied to each step."""
     x, y = view.inputs[0].shape, view.shape
     if view.type != "view" or x is None or y is None or len(y.dims) < 2:
+        return False
+    if is_last_state(view.inputs[0]):
         return False
     kept = len(x.dims) - 1 if x.channels_first and len(y.dims) == 2 else 1
     return x.dims[-1] > 1 and x.dims[-kept:] == y.dims[-kept:]

@@ -38,6 +38,7 @@ def permutation(order: Sequence[int]) -> str:
 
 def as_product(sizes: Dims, old: Site | None) -> str:
     """A number of features, written as a product where the old one is."""
+    sizes = tuple(size for size in sizes if size > 1)
     if old and isinstance(old.node, ast.BinOp) and old.is_literal and len(sizes) > 1:
         return (" * " if " " in old.text else "*").join(map(str, sizes))
     return str(math.prod(sizes))
@@ -157,6 +158,8 @@ def word_remedy(subject: Subject, remedy: Remedy, at: Node) -> Suggestion | None
             part = Suggestion(f"remove {subject.written(change.node).label}")
         elif isinstance(change, SetInput) and remedy.cause is Cause.WRONG_SETTING:
             part = _word_input_channels(subject, change)
+        elif isinstance(change, SetInput) and remedy.cause is Cause.SWAPPED_AXES:
+            part = _word_swapped_input(subject, change)
         if part is None:
             return None
         if all(not part.edits or part.edits != other.edits for other in parts):
@@ -165,6 +168,14 @@ def word_remedy(subject: Subject, remedy: Remedy, at: Node) -> Suggestion | None
     for part in parts[1:]:
         whole = both(whole, part)
     return opened(_OPENINGS.get(remedy.cause, ""), whole)
+
+
+def _word_swapped_input(subject: Subject, change: SetInput) -> Suggestion:
+    rank, channels = len(change.shape.dims), change.shape.channels
+    if not subject.is_torch:
+        return Suggestion("Keras takes the channels last, so move them there")
+    method = permutation([0, rank - 1, *range(1, rank - 1)])
+    return Suggestion(f"pass x{method}, and make the first layer with in_channels={channels}")
 
 
 def _word_input_channels(subject: Subject, change: SetInput) -> Suggestion:

@@ -1,0 +1,149 @@
+"""Advice where the layers' sizes are right, and `forward` connects them wrongly.
+
+Making the numbers agree would hide these faults, and leave a network that nobody meant.
+"""
+
+from collections.abc import Iterator
+
+from convplan.graph.code import UnusedWeights
+from convplan.graph.nodes import Value
+from convplan.layers.base import axis_position
+from convplan.lint import causes
+from convplan.lint.code.subject import Answer, Fault, Suggestion
+from convplan.lint.code.wording import on_operand, opened, set_keys, source_label
+from convplan.lint.code.written import label_of
+
+
+def _arriving(fault: Fault) -> int:
+    x = fault.x
+    assert x, "a layer that gets the wrong width has an input"
+    return x.dims[-1] if fault.node.type == "dense" else x.channels
+
+
+def _idle_layers(fault: Fault) -> Iterator[UnusedWeights]:
+    """The kernels of the layers beside this one that never run, and that take what arrives."""
+    module = fault.written.module
+    for weights in fault.subject.trace.unused:
+        is_sibling = module is not None and weights.part.parent is module.parent
+        is_kernel = weights.part.is_stock and weights.path.endswith(".weight")
+        if is_sibling and is_kernel and weights.dims[:2][-1] == _arriving(fault):
+            yield weights
+
+
+def wrong_layer(fault: Fault) -> Answer | None:
+    """A layer is called in the place of another, or one is left out before it."""
+    written = fault.written
+    if fault.declared is None or written.module is None or not written.is_called_by_user:
+        return None
+    earlier = fault.subject.graph.nodes[: fault.subject.graph.nodes.index(fault.node)]
+    has_run = any(fault.subject.written(node).module is written.module for node in earlier)
+    for idle in _idle_layers(fault):
+        name = label_of(idle.part)
+        if has_run and idle.part.class_name == written.module.class_name:
+            words = f"{written.label} has run already, and {name} never does: call {name} here"
+            return Answer([Suggestion(words)], written.called)
+        if idle.dims[0] == fault.declared:
+            words = f"{name} never runs, and would give {fault.declared}: call it first"
+            return Answer([Suggestion(words)], written.called)
+    if not has_run:
+        return None
+    words = (
+        f"{written.label} has run already, on {fault.declared}: make a second "
+        f"{written.module.class_name} for the {_arriving(fault)} that arrive here"
+    )
+    return Answer([Suggestion(words)], written.called)
+
+
+def wrong_variable(fault: Fault) -> Answer | None:
+    """The tensor that the layer is made for has been computed, and nothing reads it."""
+    subject, x = fault.subject, fault.x
+    if fault.declared is None or x is None or not fault.written.is_called_by_user:
+        return None
+    graph = subject.trace.graph
+    readers = graph.readers()
+    if all(
+        len(readers[tensor]) < 2
+        for given in subject.given_to(fault.node)
+        for tensor in _same(given)
+    ):
+        return None  # a slip of this kind reads a tensor that is spent
+    before = graph.nodes[: graph.nodes.index(subject.traced(fault.node))]
+    for node in reversed(before):
+        y = node.shape
+        is_unread = not any(
+            readers[tensor] or tensor in graph.outputs.values() for tensor in node.outputs
+        )
+        if y and is_unread and len(y.dims) == len(x.dims) and y.channels == fault.declared:
+            name = source_label(subject, node.output)
+            words = (
+                f"the wrong tensor is read: pass it the {y} result of {name}, which nothing uses"
+            )
+            return Answer([Suggestion(words)], fault.written.called)
+    return None
+
+
+def _same(tensor: Value) -> list[Value]:
+    """A tensor, with the one that it only gives letters to."""
+    node = tensor.producer
+    only_names_axes = node.type == "view" and getattr(node.layer, "shape", ()) is None
+    return [tensor, *node.inputs] if only_names_axes else [tensor]
+
+
+def joined_along_a_side(fault: Fault) -> Answer | None:
+    """A `cat` would give the channels that the layer is made for, if it joined those."""
+    if fault.declared is None:
+        return None
+    sources = (tensor.producer for tensor in causes.nearby(fault.node.inputs[0]))
+    join = next((n for n in sources if n.type == "concat" or causes.width_key(n)), None)
+    if join is None or join.type != "concat" or join.shape is None:
+        return None
+    axis = 1 if fault.x and fault.x.channels_first else len(join.shape.dims) - 1
+    if axis_position(getattr(join.layer, "axis", "C"), join.shape) in (0, axis):
+        return None
+    if sum(x.dims[axis] for x in join.input_shapes) != fault.declared:
+        return None
+    written = fault.subject.written(join)
+    suggestion = opened("join the channels: ", set_keys(written, {"axis": str(axis)}))
+    return Answer([suggestion], written.argument("axis") or written.called)
+
+
+def wrong_features(fault: Fault) -> Answer | None:
+    """A Linear gets a backbone's class scores, or all steps of a sequence."""
+    if fault.node.type != "dense" or fault.declared is None:
+        return None
+    subject, tensor = fault.subject, fault.node.inputs[0]
+    as_they_come = set_keys(fault.written, {"in_features": str(_arriving(fault))})
+    source = causes.channel_source(causes.last_map(tensor)).producer
+    written = subject.written(source)
+    if source.type in causes.RECURRENT and source.shape and source.shape.channels == fault.declared:
+        words = "it is made for one step: pass it the last one, out[:, -1]"
+        return Answer([Suggestion(words), as_they_come], fault.written.called)
+    is_classifier = source.type == "dense" and not written.is_editable and fault.written.is_editable
+    if is_classifier and source.input_shapes[0].dims[-1] == fault.declared:
+        words = (
+            f"the backbone still ends in its own classifier: set {written.label} to nn.Identity()"
+        )
+        return Answer([Suggestion(words), as_they_come])
+    return None
+
+
+def unlike_operands(fault: Fault) -> Answer | None:
+    """One side of a join lacks the batch, is not flat, or has its steps first."""
+    shapes, written = fault.node.input_shapes, fault.written
+    if fault.found.rule != "join-mismatch" or len(shapes) != 2:
+        return None
+    is_cat = fault.node.type == "concat"
+    for position in (0, 1):
+        x, other = shapes[position].dims, shapes[1 - position].dims
+        opening, method = "", ""
+        if is_cat and len(x) > len(other) == 2:
+            opening, method = "flatten the map first", ".flatten(1)"
+        elif is_cat and len(x) == len(other) > 1 and x[0] == 1 < other[0]:
+            opening = "cat does not stretch an axis of 1"
+            method = f".expand(x.size(0){', -1' * (len(x) - 1)})"
+        elif not is_cat and len(other) == 3 and x == (other[1], 1, other[2]) and x[0] > 1:
+            opening, method = "one side has its steps first", ".transpose(0, 1)"
+        if method:
+            suggestion = opened(f"{opening}: ", on_operand(written, position, method))
+            return Answer([suggestion], written.called)
+    return None

@@ -42,7 +42,7 @@ def _numbers(value: Any, what: str) -> "Array | FileArray":
 def _need_names(given: Collection[str], wanted: Collection[str], what: str) -> None:
     unknown = [str(name) for name in given if name not in wanted]
     if missing := [name for name in wanted if name not in given]:
-        more = f" and {len(missing) - 1:,} more" if missing[1:] else ""
+        more = f" and {len(missing) - 1:,} more" if len(missing) > 1 else ""
         other = nearest(missing[0], unknown) or next(iter(unknown), None)
         hint = f"; {quoted(other)} is given, but is no name of the spec's" if other else ""
         raise CallError(f"no array is given for the {what} {quoted(missing[0])}{more}{hint}")

@@ -25,7 +25,7 @@ class Blank:
 
 
 @dataclass(frozen=True)
-class Fixed:
+class FixedSetting:
     """A value that no var could hold."""
 
     spelling: str
@@ -40,7 +40,7 @@ class Formula:
     blanks: tuple[Blank, ...]
 
 
-Form = Blank | Fixed | Formula | tuple["Form", ...]
+Form = Blank | FixedSetting | Formula | tuple["Form", ...]
 
 
 class LayerForm:
@@ -65,7 +65,7 @@ class LayerForm:
 
     def _plain(self, blank: Blank, value: Setting) -> Form:
         if not _fits_a_var(value):
-            return Fixed(repr(value), value)
+            return FixedSetting(repr(value), value)
         self.values[blank] = value
         return blank
 

@@ -67,6 +67,8 @@ class Variable(NamedTuple):
 
 
 class Variables:
+    """The vars of one block, which grow as its entries are written."""
+
     def __init__(self) -> None:
         self.all: list[Variable] = []
         self._names = UniqueNames(_RESERVED)

@@ -5,7 +5,7 @@ from typing import Any
 
 from convplan.folding.bodies import Body, FoldedEntry, Folding
 from convplan.folding.calls import ModuleCall, Part
-from convplan.folding.forms import Blank, Fixed, Form, Formula, Setting
+from convplan.folding.forms import Blank, FixedSetting, Form, Formula, Setting
 from convplan.folding.names import identifier
 from convplan.folding.series import series_term
 from convplan.folding.templates import Template
@@ -236,7 +236,7 @@ def _value(term: Term | None) -> Setting | None:
 def _filled_in(form: Form, terms: Mapping[Blank, Term], tensors: Sequence[str]) -> Any:
     if isinstance(form, Blank):
         return _value(terms[form])
-    if isinstance(form, Fixed):
+    if isinstance(form, FixedSetting):
         return form.value
     if isinstance(form, Formula):
         numbers = [operand(terms[blank]) for blank in form.blanks]

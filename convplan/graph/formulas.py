@@ -185,46 +185,46 @@ class Size:
     def __round__(self) -> Any:
         return self if isinstance(self.value, int) else computed("round", self)
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: object) -> Any:
         return computed("+", self, other)
 
-    def __radd__(self, other: Any) -> Any:
+    def __radd__(self, other: object) -> Any:
         return computed("+", other, self)
 
-    def __sub__(self, other: Any) -> Any:
+    def __sub__(self, other: object) -> Any:
         return computed("-", self, other)
 
-    def __rsub__(self, other: Any) -> Any:
+    def __rsub__(self, other: object) -> Any:
         return computed("-", other, self)
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: object) -> Any:
         return computed("*", self, other)
 
-    def __rmul__(self, other: Any) -> Any:
+    def __rmul__(self, other: object) -> Any:
         return computed("*", other, self)
 
-    def __truediv__(self, other: Any) -> Any:
+    def __truediv__(self, other: object) -> Any:
         return computed("/", self, other)
 
-    def __rtruediv__(self, other: Any) -> Any:
+    def __rtruediv__(self, other: object) -> Any:
         return computed("/", other, self)
 
-    def __floordiv__(self, other: Any) -> Any:
+    def __floordiv__(self, other: object) -> Any:
         return computed("//", self, other)
 
-    def __rfloordiv__(self, other: Any) -> Any:
+    def __rfloordiv__(self, other: object) -> Any:
         return computed("//", other, self)
 
-    def __mod__(self, other: Any) -> Any:
+    def __mod__(self, other: object) -> Any:
         return computed("%", self, other)
 
-    def __rmod__(self, other: Any) -> Any:
+    def __rmod__(self, other: object) -> Any:
         return computed("%", other, self)
 
-    def __pow__(self, other: Any) -> Any:
+    def __pow__(self, other: object) -> Any:
         return computed("**", self, other)
 
-    def __rpow__(self, other: Any) -> Any:
+    def __rpow__(self, other: object) -> Any:
         return computed("**", other, self)
 
     def __eq__(self, other: object) -> Any:
@@ -233,16 +233,16 @@ class Size:
     def __ne__(self, other: object) -> Any:
         return computed("!=", self, other)
 
-    def __lt__(self, other: Any) -> Any:
+    def __lt__(self, other: object) -> Any:
         return computed("<", self, other)
 
-    def __le__(self, other: Any) -> Any:
+    def __le__(self, other: object) -> Any:
         return computed("<=", self, other)
 
-    def __gt__(self, other: Any) -> Any:
+    def __gt__(self, other: object) -> Any:
         return computed(">", self, other)
 
-    def __ge__(self, other: Any) -> Any:
+    def __ge__(self, other: object) -> Any:
         return computed(">=", self, other)
 
 
@@ -302,7 +302,7 @@ def _spelled(part: Size | Number, name_of: Callable[[Value], str], binding: int)
     return f"({part.text(name_of)})" if is_loose else part.text(name_of)
 
 
-def map_sizes(setting: Any, change: Callable[[Size], Any]) -> Any:
+def map_sizes(setting: object, change: Callable[[Size], Any]) -> Any:
     """A setting with each Size in it changed, however deep in lists it stands."""
     if isinstance(setting, Size):
         return change(setting)
@@ -311,7 +311,7 @@ def map_sizes(setting: Any, change: Callable[[Size], Any]) -> Any:
     return setting
 
 
-def sizes_in(setting: Any) -> Iterator[Size]:
+def sizes_in(setting: object) -> Iterator[Size]:
     if isinstance(setting, Size):
         yield setting
     elif isinstance(setting, list | tuple):
@@ -319,15 +319,15 @@ def sizes_in(setting: Any) -> Iterator[Size]:
             yield from sizes_in(item)
 
 
-def has_sizes(setting: Any) -> bool:
+def has_sizes(setting: object) -> bool:
     return next(sizes_in(setting), None) is not None
 
 
-def value_at(setting: Any, shape_of: Callable[[Value], Shape]) -> Any:
+def value_at(setting: object, shape_of: Callable[[Value], Shape]) -> Any:
     return map_sizes(setting, lambda size: size.at(shape_of))
 
 
-def present_value(setting: Any) -> Any:
+def present_value(setting: object) -> Any:
     """A setting in plain numbers. One that is being searched for stands as 1."""
     return map_sizes(setting, lambda size: 1 if size.value is None else size.value)
 
@@ -366,7 +366,7 @@ class Computed(NamedTuple):
         return valid.model_copy(update=symbolic) if symbolic else valid
 
 
-def _is_symbolic(setting: Any) -> bool:
+def _is_symbolic(setting: object) -> bool:
     """True for a symbolic size, and for one of the vast ones with which a search tests a limit."""
     if isinstance(setting, tuple):
         return any(map(_is_symbolic, setting))

@@ -25,6 +25,8 @@ from convplan.values import AnyAxis, Axes, Count, Flag, Integer, Integers, ListO
 
 MAX_PARTS = 4096
 
+_Parts = Annotated[Count, Field(le=MAX_PARTS), Takes("a whole number from 1 to 4,096")]
+
 
 @kind("split")
 class Split(Movement):
@@ -34,15 +36,14 @@ class Split(Movement):
     them. Without `keep_dims`, each part must have size 1 there, and loses the axis.
     """
 
-    parts: Annotated[Count, Field(le=MAX_PARTS), Takes("a whole number from 1 to 4,096")] | None = (
-        None
-    )
+    parts: _Parts | None = None
     sizes: Pattern | None = None
     axis: AnyAxis = "C"
     keep_dims: Flag = True
 
     def ports(self) -> tuple[str, ...]:
-        return tuple(map(str, range(len(self.sizes) if self.sizes else self.parts or 1)))
+        parts = len(self.sizes) if self.sizes else self.parts
+        return tuple(map(str, range(parts or 1)))
 
     def lengths(self, x: Shape) -> Dims:
         """The size of each part along the axis."""

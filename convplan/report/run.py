@@ -45,11 +45,12 @@ def _totals(run: "Run") -> list[tuple[str, str]]:
     params = sum(layer.actual_params or 0 for layer in run.layers)
     used = plan.totals.params - plan.totals.unused_params
     unused = f"; {plan.totals.unused_params:,} more never run" if plan.totals.unused_params else ""
-    peaks = run.planned_peak_bytes, run.peak_activation_bytes
+    planned, actual = map(rounded_bytes, (run.planned_peak_bytes, run.peak_activation_bytes))
+    rate = f" ({speed} GFLOP/s)" if speed else ""
     rows = [
         ("Parameters", f"{used:,} predicted, {params:,} actual{unused}"),
-        ("Peak activations", "{} predicted, {} actual".format(*map(rounded_bytes, peaks))),
-        ("Time in layers", f"{run.seconds * 1000:,.2f} ms" + (speed and f" ({speed} GFLOP/s)")),
+        ("Peak activations", f"{planned} predicted, {actual} actual"),
+        ("Time in layers", f"{run.seconds * 1000:,.2f} ms{rate}"),
     ]
     for name, array in run.outputs.items():
         low, high = float(array.min()), float(array.max())
@@ -65,7 +66,7 @@ def _verdict(run: "Run") -> str:
         label = style("ok", fg="green", bold=True)
         return f"{label}: {count(len(run.layers), 'layer')} ran as planned"
     label = style("mismatch", fg="red", bold=True)
-    later = f" (and {count(len(wrong) - 1, 'later layer')})" if wrong[1:] else ""
+    later = f" (and {count(len(wrong) - 1, 'later layer')})" if len(wrong) > 1 else ""
     return f"{label}: {printable(f'{wrong[0].name} {wrong[0].problem}')}{later}"
 
 

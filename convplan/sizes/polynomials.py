@@ -55,8 +55,8 @@ def _terms(size: object) -> Terms | None:
     if isinstance(size, Polynomial):
         return size.terms
     if isinstance(size, Stairs):
-        step = Floor(size.run, size.width, size.offset)
-        return {(step,): size.height, (): size.base} if size.base else {(step,): size.height}
+        floor = Floor(size.run, size.width, size.offset)
+        return {(floor,): size.height, (): size.base} if size.base else {(floor,): size.height}
     if isinstance(size, int):
         return {(): size} if size else {}
     return None
@@ -100,7 +100,7 @@ def _product(first: Terms, second: Terms) -> Terms:
     return {monomial: coefficient for monomial, coefficient in total.items() if coefficient}
 
 
-def _steps(terms: Terms) -> set[Floor]:
+def _floors(terms: Terms) -> set[Floor]:
     return {variable for monomial in terms for variable in monomial if isinstance(variable, Floor)}
 
 
@@ -176,8 +176,8 @@ def _factored(terms: Terms) -> _Factored:
     """Take the searched axis out of a mixed size, or raise NeedsSplit or Unprovable."""
     by_open_part: dict[Monomial, Terms] = {}
     for monomial, coefficient in terms.items():
-        steps = tuple(variable for variable in monomial if isinstance(variable, Floor))
-        by_open_part.setdefault(monomial[len(steps) :], {})[steps] = coefficient
+        floors = tuple(variable for variable in monomial if isinstance(variable, Floor))
+        by_open_part.setdefault(monomial[len(floors) :], {})[floors] = coefficient
     alone = by_open_part.pop((), {})
     parts = list(by_open_part.values())
     lead = max(parts[0], key=len) if parts else ()
@@ -198,7 +198,7 @@ def _factored(terms: Terms) -> _Factored:
                 rest=rest.get((), 0),
             )
     # Floors of different widths may turn out alike once each takes every so-many-th size.
-    width = math.lcm(*(step.width for step in _steps(terms)))
+    width = math.lcm(*(floor.width for floor in _floors(terms)))
     raise NeedsSplit(width) if width > 1 else Unprovable
 
 
@@ -254,7 +254,7 @@ def exact_quotient(dividend: object, divisor: object) -> Any:
         return _size(quotient)
     if _is_open(top) and _is_open(bottom):
         return _derived("//", dividend, divisor)
-    width = math.lcm(*(step.width for step in _steps(top) | _steps(bottom)))
+    width = math.lcm(*(floor.width for floor in _floors(top) | _floors(bottom)))
     raise NeedsSplit(width) if width > 1 else Unprovable
 
 
@@ -289,7 +289,7 @@ def multiplied(first: object, second: object) -> Any:
 
 
 class Polynomial:
-    """A sum of products of the searched axis's steps and of open sizes."""
+    """A sum of products of the searched axis's floors and of open sizes."""
 
     __slots__ = ("terms",)
 
@@ -362,8 +362,8 @@ class Polynomial:
             return other
         if _is_at_least(_negated(difference), 0):
             return self
-        bounds = _least(self.terms), _least(_terms(other) or {})
-        least = None if bounds[0] is None or bounds[1] is None else min(bounds[0], bounds[1])
+        own_least, other_least = _least(self.terms), _least(_terms(other) or {})
+        least = None if own_least is None or other_least is None else min(own_least, other_least)
         return _derived("min", self, other, least=least)
 
     def _minus(self, other: object) -> Terms:
@@ -393,8 +393,10 @@ class Polynomial:
     def _note_not_empty(self) -> None:
         """`size < 1` is how the kinds refuse an empty axis, so from here on it is at least 1."""
         varying = [monomial for monomial in self.terms if monomial]
-        if len(varying) == len(varying[0]) == 1 and isinstance(variable := varying[0][0], Open):
-            slope = self.terms[varying[0]]
-            if slope > 0:
-                least = -((self.terms.get((), 0) - 1) // slope)
-                variable.least = least if variable.least is None else max(variable.least, least)
+        if len(varying) != 1 or len(varying[0]) != 1:
+            return
+        (variable,) = varying[0]
+        slope = self.terms[(variable,)]
+        if isinstance(variable, Open) and slope > 0:
+            least = -((self.terms.get((), 0) - 1) // slope)
+            variable.least = least if variable.least is None else max(variable.least, least)

@@ -14,7 +14,7 @@ from convplan.executor.kernels.base import (
     kernel,
     per_channel,
 )
-from convplan.executor.kernels.windows import TILE, Axis, axes_of, boxes, output_shape, tiles
+from convplan.executor.kernels.windows import TILE, AxisWindows, axes_of, boxes, output_shape, tiles
 from convplan.geometry import Dims
 from convplan.layers.conv import Conv, ConvTranspose, DepthwiseConv, Projection
 
@@ -105,7 +105,7 @@ def conv(layer: Conv | DepthwiseConv, inputs: Sequence[Operand], weights: Weight
     if groups == 1:
         # BLAS packs the filters anew for each tile, which only many rows repay.
         most, multiply = max(TILE // depth, min(2 * count, 512)), _plain(filters)
-        if all(axis == Axis(axis.size) for axis in axes):
+        if all(axis == AxisWindows(axis.size) for axis in axes):
             most = math.prod(shape)  # the input is its own matrix of windows
     elif groups == x.channels == count:
         most = max(4 * TILE // depth, 1)
@@ -123,7 +123,7 @@ def conv(layer: Conv | DepthwiseConv, inputs: Sequence[Operand], weights: Weight
     return with_bias(layer, Step(apply, x.layout), weights, shape)
 
 
-def _spreading(layer: ConvTranspose, x: Operand) -> Iterator[tuple[Axis, int]]:
+def _spreading(layer: ConvTranspose, x: Operand) -> Iterator[tuple[AxisWindows, int]]:
     """For each axis: the windows that the inputs spread over, and the output's size."""
     axes = axes_of(x, layer.kernel, layer.stride, layer.dilation, layer.padding)
     for axis, extra in zip(axes, x.each(layer.output_padding), strict=True):
@@ -137,7 +137,7 @@ def _spreading(layer: ConvTranspose, x: Operand) -> Iterator[tuple[Axis, int]]:
         yield axis, size
 
 
-def landings(axis: Axis, size: int, part: slice) -> list[tuple[int, slice, slice]]:
+def landings(axis: AxisWindows, size: int, part: slice) -> list[tuple[int, slice, slice]]:
     """For each tap: which of a tile's rows it carries into the output, and to where."""
     found = []
     for tap in range(axis.kernel):

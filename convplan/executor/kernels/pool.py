@@ -7,7 +7,7 @@ import numpy as np
 
 from convplan.executor.kernels.base import Array, Operand, Step, Weights, along, kernel, spread
 from convplan.executor.kernels.rows import mean, reduced
-from convplan.executor.kernels.windows import TILE, Axis, axes_of, output_shape, tiles
+from convplan.executor.kernels.windows import TILE, AxisWindows, axes_of, output_shape, tiles
 from convplan.layers.pool import AdaptivePool, AvgPool, GlobalPool, MaxPool
 
 FEW_TAPS = 32
@@ -28,7 +28,7 @@ def _fold(combine: np.ufunc, windows: Array, axis: int, out: Array | None) -> Ar
     return result
 
 
-def _sliding(x: Operand, axes: Sequence[Axis], combine: np.ufunc, fill: float) -> Step:
+def _sliding(x: Operand, axes: Sequence[AxisWindows], combine: np.ufunc, fill: float) -> Step:
     shape, rank = output_shape(x, axes, x.channels), len(axes)
     window = math.prod(axis.kernel for axis in axes) * x.channels
     parts = tiles(x, axes, TILE // window, fill=fill)
@@ -54,7 +54,7 @@ def max_pool(layer: MaxPool, inputs: Sequence[Operand], weights: Weights) -> Ste
     return _sliding(x, axes, np.maximum, 0 if x.dtype == bool else np.iinfo(x.dtype).min)
 
 
-def _counted(axis: Axis, with_padding: bool, dtype: np.dtype[np.floating]) -> Array:
+def _counted(axis: AxisWindows, with_padding: bool, dtype: np.dtype[np.floating]) -> Array:
     """How many values each window averages. An overhang never counts."""
     low, high = (-axis.before, axis.size + axis.after) if with_padding else (0, axis.size)
     starts = np.arange(axis.starts.start, axis.starts.stop, axis.stride)
@@ -124,7 +124,8 @@ def adaptive_pool(layer: AdaptivePool, inputs: Sequence[Operand], weights: Weigh
             if size != x.shape[axis]:
                 # reduceat is slow for each value, and a loop for each window.
                 is_few = size * VALUES_PER_CALL <= result.size
-                result = (_pool_few if is_few else _pool_many)(result, axis, size, averages)
+                pool = _pool_few if is_few else _pool_many
+                result = pool(result, axis, size, averages)
         return array.copy() if result is array else np.ascontiguousarray(result)
 
     return Step(apply, x.layout)

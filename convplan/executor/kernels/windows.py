@@ -20,7 +20,7 @@ Box = tuple[slice, ...]
 Tile = tuple[Box, Callable[[Array], Array]]
 
 
-class Axis(NamedTuple):
+class AxisWindows(NamedTuple):
     """The windows along one axis."""
 
     size: int  # of the input
@@ -65,16 +65,16 @@ def axes_of(
     dilation: int | Dims,
     padding: Margins | str,
     overhang: bool = False,
-) -> list[Axis]:
+) -> list[AxisWindows]:
     bare = list(zip(x.spatial, x.each(kernel), x.each(stride), x.each(dilation), strict=True))
     if isinstance(padding, str):
         pads = [_named_margin(padding, n, (k - 1) * d, s) for n, k, s, d in bare]
     else:
         pads = margins(padding, x)
-    return [Axis(*axis, *pad, overhang) for axis, pad in zip(bare, pads, strict=True)]
+    return [AxisWindows(*axis, *pad, overhang) for axis, pad in zip(bare, pads, strict=True)]
 
 
-def output_shape(x: Operand, axes: Sequence[Axis], channels: int) -> Dims:
+def output_shape(x: Operand, axes: Sequence[AxisWindows], channels: int) -> Dims:
     if not all(axis.starts for axis in axes):
         raise ValueError("no window fits its input")
     return (x.shape[0], *(len(axis.starts) for axis in axes), channels)
@@ -105,13 +105,13 @@ def source_rows(positions: Array, size: int, mode: str) -> Array:
 
 
 def tiles(
-    x: Operand, spatial: Sequence[Axis], most: int, mode: str = "zeros", fill: float = 0.0
+    x: Operand, spatial: Sequence[AxisWindows], most: int, mode: str = "zeros", fill: float = 0.0
 ) -> Callable[[], Iterable[Tile]]:
     """Boxes of at most `most` outputs, each with the function that views its windows.
 
     A view's axes are the batch, the output's spatial axes, the kernel's, and the channels.
     """
-    axes = [Axis(x.shape[0]), *spatial]
+    axes = [AxisWindows(x.shape[0]), *spatial]
     sizes = tuple(len(axis.starts) for axis in axes)
 
     def each() -> Iterator[Tile]:
@@ -122,7 +122,7 @@ def tiles(
 
 
 def _viewer(
-    x: Operand, axes: Sequence[Axis], box: Box, mode: str, fill: float
+    x: Operand, axes: Sequence[AxisWindows], box: Box, mode: str, fill: float
 ) -> Callable[[Array], Array]:
     starts = [axis.starts[part] for axis, part in zip(axes, box, strict=True)]
     spans = [
@@ -165,7 +165,7 @@ def _viewer(
 
 
 def _picked(
-    array: Array, axes: Sequence[Axis], starts: Sequence[range], mode: str, fill: float
+    array: Array, axes: Sequence[AxisWindows], starts: Sequence[range], mode: str, fill: float
 ) -> Array:
     """Windows gathered tap by tap: slower, but good for any padding, however wide."""
     rank, rows, outside = len(axes), [], np.False_

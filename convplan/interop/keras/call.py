@@ -72,7 +72,7 @@ class ModelState:
 class Call:
     """One call of a Keras layer, with the means to add the layers that stand for it."""
 
-    reading: ModelState
+    state: ModelState
     name: str
     entry: Config
     args: list[Any]
@@ -84,7 +84,7 @@ class Call:
 
     @property
     def builder(self) -> Translator:
-        return self.reading.builder
+        return self.state.builder
 
     @property
     def class_name(self) -> str:
@@ -102,7 +102,7 @@ class Call:
         name = self.name_of(role) if role else self.name
         call = replace(self, name=name, entry=entry, args=[x], kwargs=kwargs, is_group=False)
         call.inputs = [x]
-        return self.reading.read(call)
+        return self.state.read(call)
 
     @contextmanager
     def group(self) -> Iterator["Call"]:
@@ -140,7 +140,7 @@ class Call:
         node = self.builder.add(
             "opaque", inputs, self.name, class_name=self.class_name, shapes=shapes, **keys
         )
-        if self.reading.owners.setdefault(self.key, node) is not node and node.layer:
+        if self.state.owners.setdefault(self.key, node) is not node and node.layer:
             node.layer = node.layer.model_copy(update={"params": 0})  # they are counted already
         self.builder.graph.conditions.fixed = True
         return [self.with_letters(output) for output in node.outputs]
@@ -154,7 +154,7 @@ class Call:
 
     def built_size(self, x: Value, axis: int) -> int | None:
         """The size that this axis of an input had when the layer made its weights."""
-        shapes = self.reading.built_for.get(self.key, ())
+        shapes = self.state.built_for.get(self.key, ())
         number = self.inputs.index(x) if x in self.inputs else 0
         if x.shape is not None:
             axis = axis_position(axis, x.shape) - len(x.shape.dims)
@@ -215,12 +215,12 @@ class Call:
 
     def letters_for(self, rank: int) -> str:
         """The layout of a tensor of which only the number of axes is known."""
-        return default_layout(rank, self.reading.channels_first)
+        return default_layout(rank, self.state.channels_first)
 
     def with_letters(self, x: Value) -> Value:
         if x.shape is None or x.shape.layout:
             return x
-        return self.as_map(x, self.reading.channels_first)
+        return self.as_map(x, self.state.channels_first)
 
     def on_channels(self, x: Value, axis: int, apply: Callable[[Value], Value]) -> Value:
         """Apply a layer that acts on the channels to any one axis."""
@@ -263,10 +263,10 @@ class Call:
         """The mask that the call names, or else the one that Keras carries along with `x`."""
         if given is not None:
             return given
-        return self.reading.masks[x]() if x in self.reading.masks else None
+        return self.state.masks[x]() if x in self.state.masks else None
 
     def set_mask(self, x: Value, mask: Mask) -> None:
-        self.reading.masks[x] = cache(mask)
+        self.state.masks[x] = cache(mask)
 
     def as_bool(self, x: Value) -> Value:
         return x if x.dtype == "bool" else self.step("cast", x, to="bool")

@@ -18,7 +18,7 @@ _RECURRENT = re.compile("LSTM|GRU|(Simple)?RNN|Bidirectional|ConvLSTM.D")
 
 def pass_on_mask(call: Call, y: Value) -> None:
     """Give a layer's first result the mask that Keras gives it. Most layers drop the mask."""
-    masks, name = call.reading.masks, call.class_name
+    masks, name = call.state.masks, call.class_name
     given = [masks[x] for x in call.inputs if x in masks]
     if not given or y in masks or y.shape is None:
         return
@@ -32,7 +32,7 @@ def pass_on_mask(call: Call, y: Value) -> None:
 
 def _keeps_mask(call: Call, y: Value) -> bool:
     if call.class_name == "TimeDistributed":
-        return call.reading.is_keras_2
+        return call.state.is_keras_2
     if _RECURRENT.fullmatch(call.class_name):
         return rank_of(y) == rank_of(call.inputs[0])  # only while there are steps
     return bool(_KEEP_MASK.fullmatch(call.class_name))
@@ -42,11 +42,11 @@ def _merge_masks(call: Call, y: Value, masks: list[Mask]) -> None:
     """In Keras 3 a step counts if it does in any input, and in Keras 2 if it does in all."""
     if call.entry["config"].get("axis", -1) not in (-1, rank_of(y) - 1):
         call.set_mask(y, partial(_unknown, call, y))
-    elif call.reading.is_keras_2 or len(masks) == len(call.inputs):
+    elif call.state.is_keras_2 or len(masks) == len(call.inputs):
         distinct = list(dict.fromkeys(masks))
-        join = partial(call.step, "logical_and" if call.reading.is_keras_2 else "logical_or")
+        join = partial(call.step, "logical_and" if call.state.is_keras_2 else "logical_or")
         if len(distinct) == 1:
-            call.reading.masks[y] = distinct[0]
+            call.state.masks[y] = distinct[0]
         else:
             call.set_mask(y, lambda: reduce(join, [mask() for mask in distinct]))
 

@@ -173,7 +173,7 @@ class _Walk:
         entry = model.entry
         self.builder = Translator(str(entry["config"].get("name") or ""), model.policy.weights)
         data_format = entry.get("image_data_format")
-        self.reading = ModelState(
+        self.state = ModelState(
             builder=self.builder,
             read=self.call,
             channels_first=model.channels_first,
@@ -183,7 +183,7 @@ class _Walk:
         )
         tensors = [x.declare(self.builder) for x in inputs]
         whole = Call(
-            reading=self.reading,
+            state=self.state,
             name="",
             entry=entry,
             args=tensors,
@@ -192,7 +192,7 @@ class _Walk:
             policy=model.policy,
         )
         self.graph = self.builder.finish(self.layers(whole))
-        self.graph.description = " ".join(dict.fromkeys(self.reading.remarks))
+        self.graph.description = " ".join(dict.fromkeys(self.state.remarks))
 
     def layers(self, model: Call) -> list[Value]:
         wiring = self.model.wiring(model.entry)
@@ -284,9 +284,8 @@ class _Walk:
         # Where the model's own input has open sizes, these comparisons become its conditions.
         sizes: Sequence[object] = call.sizes(x) if self.has_open_sizes else shape_of(x).dims
         pairs = zip(sizes[1:], wanted[1:], strict=False)
-        if len(sizes) == len(wanted) and (
-            self.is_resized or all(size == n for size, n in pairs if n is not None)
-        ):
+        has_rank = len(sizes) == len(wanted)
+        if has_rank and (self.is_resized or all(size == n for size, n in pairs if n is not None)):
             return x
         shape = dims("?" if size is None else size for size in wanted[1:])
         message = f"declares an input of {shape}, but gets {dims(arriving.dims[1:])}"

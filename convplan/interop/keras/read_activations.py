@@ -138,7 +138,7 @@ def _gelu(call: Call, x: Value, approximate: bool = False) -> Value:
 
 @operation("HardSigmoid")
 def _hard_sigmoid(call: Call, x: Value) -> Value:
-    return call.add("hardsigmoid", x, slope=0.2 if call.reading.is_keras_2 else None)
+    return call.add("hardsigmoid", x, slope=0.2 if call.state.is_keras_2 else None)
 
 
 @operation("HardTanh")
@@ -212,7 +212,7 @@ def masked_softmax(call: Call, x: Value, mask: Value | None, axis: int | list[in
         return _softmax(call, x, axis)
     hidden = call.combine("where", mask, x, call.tensor(_MASKED_SCORE), role="masked")
     shares = _softmax(call, hidden, axis)
-    if call.reading.is_keras_2:
+    if call.state.is_keras_2:
         return shares
     return call.combine("where", mask, shares, call.tensor(0.0), role="kept")
 

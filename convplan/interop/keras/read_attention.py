@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
+from convplan.geometry import inverse
 from convplan.graph.nodes import Value
 from convplan.interop.keras.call import (
     Call,
@@ -85,7 +86,7 @@ def _multi_head(
     is_masked = (
         use_causal_mask
         or any((query_mask, value_mask, key_mask, attention_mask))
-        or any(x in call.reading.masks for x in (query, value, key))
+        or any(x in call.state.masks for x in (query, value, key))
     )
     if not axes or (len(axes) > 1 and is_masked):
         raise Unsupported("it attends along no axis, or along several under a mask")
@@ -187,9 +188,12 @@ def _join_heads(call: Call, x: Value, axes: list[int], query: Value) -> Value:
     if len(axes) > 1:
         x = call.view(x, rank - 1 - len(axes), *[call.sizes(query)[axis] for axis in axes], -1)
     order = _heads_first(rank, axes)
-    x = call.step("transpose", x, order=[order.index(axis) for axis in range(rank)])
+    x = call.step("transpose", x, order=list(inverse(order)))
     return call.step(
-        "view", x, shape=[*[0] * (rank - 2), -1], layout=default_layout(rank - 1, False)
+        "view",
+        x,
+        shape=[*[0] * (rank - 2), -1],
+        layout=default_layout(rank - 1, channels_first=False),
     )
 
 

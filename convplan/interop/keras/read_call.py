@@ -103,8 +103,8 @@ def _in_compute_type(call: Call, x: Value) -> Value:
     if x.dtype not in FLOATS or x.dtype == wanted:
         return x
     y = call.step("cast", x, to=None if wanted == call.builder.graph.dtype else wanted)
-    if x in call.reading.masks:
-        call.reading.masks[y] = call.reading.masks[x]
+    if x in call.state.masks:
+        call.state.masks[y] = call.state.masks[x]
     return y
 
 

@@ -28,7 +28,7 @@ def exported(call: Call, kind: str) -> list[Value]:
     if unknown := settings.keys() - (KINDS[kind].model_fields.keys() - {"type", "like"}):
         raise Unsupported(f"it sets {min(unknown)}")
     settings = _DEFAULTS.get(kind, {}) | settings
-    owner = call.reading.owners.get(call.key)
+    owner = call.state.owners.get(call.key)
     if kind in _HOLD_A_TENSOR:
         if owner:
             return [owner.output]
@@ -41,5 +41,5 @@ def exported(call: Call, kind: str) -> list[Value]:
         inputs = [call.as_map(x, channels_first=False), *others]
     borrowed = {name: owner.weight(name) for name in owner.arrays()} if owner else {}
     node = call.builder.add(kind, inputs, **call.naming(kind, ""), borrowed=borrowed, **settings)
-    call.reading.owners.setdefault(call.key, node)
+    call.state.owners.setdefault(call.key, node)
     return list(node.outputs)

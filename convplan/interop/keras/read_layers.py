@@ -39,7 +39,7 @@ def left_out(call: Call) -> Value:
         if call.class_name in ("RandomHeight", "RandomWidth"):
             raise Unsupported("its size is random, as it is called with training=True")
         return call.random(call.inputs[0])
-    call.reading.remarks.append(f"{call.class_name} acts only in training, and is left out.")
+    call.state.remarks.append(f"{call.class_name} acts only in training, and is left out.")
     return call.add("identity", call.inputs[0])
 
 
@@ -152,8 +152,8 @@ def _scaled_sum(call: Call, inputs: list[Value], *, scale: float) -> Value:
 
 def _merge(kind: str, call: Call, inputs: Value | list[Value]) -> Value:
     operands = list(leaves(inputs, Value))
-    is_masked = any(x in call.reading.masks for x in operands)
-    if kind == "multiply" and is_masked and not call.reading.is_keras_2:
+    is_masked = any(x in call.state.masks for x in operands)
+    if kind == "multiply" and is_masked and not call.state.is_keras_2:
         raise Unsupported("it leaves masked steps out of its product")
     if len(operands) == 1:
         return call.add("identity", *operands)

@@ -54,7 +54,7 @@ def _batch_norm(
     channels = call.built_size(x, position)
     keys = _norm_keys(call, [channels], scale, center)
     if call.training and call.entry["config"].get("trainable", True):
-        if mask is not None or x in call.reading.masks:
+        if mask is not None or x in call.state.masks:
             raise Unsupported("it is called with training=True and a mask")
         return _by_batch_statistics(call, x, position, epsilon, keys["weights"])
     if channels:
@@ -153,7 +153,7 @@ def _group_norm(
 @layer("UnitNormalization")
 def _unit_norm(call: Call, x: Value, *, axis: int | list[int] | None = -1) -> Value:
     # Keras 2 holds the squared length above 1e-12.
-    epsilon = 1e-6 if call.reading.is_keras_2 else 1e-12
+    epsilon = 1e-6 if call.state.is_keras_2 else 1e-12
     return call.add("normalize", x, axis=axis_names(x, axis), epsilon=epsilon)
 
 
@@ -184,7 +184,7 @@ def _normalization(
 ) -> Value:
     """An adapted layer has its constants among its weights, which are not read."""
     if mean is None or variance is None:
-        call.reading.remarks.append(
+        call.state.remarks.append(
             f"{call.name} lacks its adapted constants, which are weights: fill in its scale "
             "(1 / the standard deviation) and its offset (-mean × scale)."
         )
@@ -207,11 +207,11 @@ def _normalization(
 @layer("Rescaling")
 def _rescaling(call: Call, x: Value, *, scale: Constant, offset: Constant = 0.0) -> Value:
     sizes, factors = flattened(scale)
-    if len(sizes) == 1 and x.shape is not None and rank_of(x) >= 3 and not call.reading.is_keras_2:
+    if len(sizes) == 1 and x.shape is not None and rank_of(x) >= 3 and not call.state.is_keras_2:
         # Where Keras is set to channels_first, a list of factors, but not of offsets, is for
         # those. A file does not record that setting, so the sizes decide where they can.
         fits_first, fits_last = (x.shape.dims[axis] == len(factors) for axis in (-3, -1))
-        if fits_first and (call.reading.rescales_first or not fits_last):
+        if fits_first and (call.state.rescales_first or not fits_last):
             scale = [[[factor]] for factor in factors]
     return rescale(call, x, scale, offset)
 

@@ -80,7 +80,7 @@ def _recurrent(
     if backward:
         weights |= _weights(backward, "backward_", features, units, use_bias, two_biases)
 
-    is_masked = mask is not None or x in call.reading.masks
+    is_masked = mask is not None or x in call.state.masks
     is_random = call.training and bool(dropout or recurrent_dropout)
     if is_masked or is_random or not _has_kind(cell, activation, recurrent_activation):
         batch, steps, _ = shape_of(x).dims
@@ -156,7 +156,7 @@ def _cells(
     """One of Keras's own cells, or a stack of them, each of which reads the one before."""
     x, *states = _sequence_and_states(inputs, initial_state)
     stack = cell["config"]["cells"] if cell["class_name"] == "StackedRNNCells" else [cell]
-    if len(stack) > 1 and (mask is not None or x in call.reading.masks):
+    if len(stack) > 1 and (mask is not None or x in call.state.masks):
         raise Unsupported("it runs a stack of cells under a mask")
     last_states = []
     for number, entry in enumerate(stack, 1):
@@ -194,7 +194,7 @@ def _bidirectional(
     if backward_layer is None:
         turned = config | {"go_backwards": not config.get("go_backwards")}
         backward_layer = layer | {"config": turned, "shared_object_id": (call.key, "backward")}
-    is_plain = not states and mask is None and x not in call.reading.masks and not call.training
+    is_plain = not states and mask is None and x not in call.state.masks and not call.training
     if is_plain and merge_mode == "concat" and _are_one_layer(layer, backward_layer):
         return _both_directions(call, x, layer, backward_layer)
     half = len(states) // 2
@@ -236,7 +236,7 @@ def _are_one_layer(forward: Config, backward: Config) -> bool:
 def _both_directions(call: Call, x: Value, forward: Config, backward: Config) -> list[Value]:
     policy = policy_of(forward["config"]) or call.policy
     ahead = replace(call, entry=forward, args=[x], inputs=[x], policy=policy)
-    call.reading.built_for.setdefault(ahead.key, call.reading.built_for.get(call.key, []))
+    call.state.built_for.setdefault(ahead.key, call.state.built_for.get(call.key, []))
     behind = replace(ahead, entry=backward, name=call.name_of("backward"))
     outputs = apply(LAYERS[ahead.class_name], ahead, forward["config"] | {"backward": behind})
     outputs[0].producer.class_name = call.class_name
@@ -250,7 +250,7 @@ def _time_distributed(call: Call, x: Value, mask: Value | None = None, *, layer:
         need_rank(x, 3)
     if layer["class_name"] == "Dense" and is_built_in(layer):
         return call.inner(layer, "", x)[0]
-    has_extras = call.training or mask is not None or x in call.reading.masks
+    has_extras = call.training or mask is not None or x in call.state.masks
     if has_extras and not _IGNORE_MASK_AND_BATCH.fullmatch(layer["class_name"]):
         raise Unsupported("it is called with a mask, or with training=True")
     batch, steps, *sample = call.sizes(x)

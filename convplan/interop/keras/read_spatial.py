@@ -31,7 +31,7 @@ def _as_map(call: Call, x: Value, data_format: str | None) -> Value:
     if rank := spatial_rank(call):
         need_rank(x, rank + 2)
         return call.as_map(x, data_format == _FIRST)
-    is_first = call.reading.channels_first if data_format is None else data_format == _FIRST
+    is_first = call.state.channels_first if data_format is None else data_format == _FIRST
     return call.as_map(x, is_first)
 
 
@@ -59,7 +59,9 @@ def _kernel(
 
 def _kernel_order(rank: int, channels_first: bool, swap: bool) -> Dims | None:
     """Keras keeps [*window, inputs, filters]; under `swap` the last two have changed places."""
-    inputs, filters = (rank + 1, rank) if swap else (rank, rank + 1)
+    inputs, filters = rank, rank + 1
+    if swap:
+        inputs, filters = filters, inputs
     if channels_first:
         return (filters, inputs, *range(rank))
     return (*range(rank), inputs, filters) if swap else None
@@ -298,12 +300,13 @@ def _center_crop(
     call: Call, x: Value, *, height: int, width: int, data_format: str | None = None
 ) -> Value:
     image = _as_image(call, x, data_format)
-    if image.shape is not None and not all(
-        map(lambda n, wanted: n >= wanted, _height_and_width(call, image), (height, width))
-    ):
-        return _resize(
-            call, image, size=[height, width], crop_to_aspect_ratio=True, data_format=data_format
-        )
+    if image.shape is not None:
+        rows, columns = _height_and_width(call, image)
+        if not (rows >= height and columns >= width):
+            size = [height, width]
+            return _resize(
+                call, image, size=size, crop_to_aspect_ratio=True, data_format=data_format
+            )
     return call.add("crop", image, size=[height, width])
 
 
@@ -313,9 +316,9 @@ def _random_crop(
 ) -> Value:
     if call.training:
         raise Unsupported("it crops at random, as it is called with training=True")
-    if call.reading.is_keras_2:
+    if call.state.is_keras_2:
         return _resize(call, x, size=[height, width], crop_to_aspect_ratio=True)
-    call.reading.remarks.append("RandomCrop crops only in training, and is left out.")
+    call.state.remarks.append("RandomCrop crops only in training, and is left out.")
     return call.add("identity", _as_image(call, x, data_format))
 
 
@@ -324,7 +327,7 @@ def _random_crop(
 
 def _mode(call: Call, interpolation: str) -> str:
     # TensorFlow's cubic filter is not PyTorch's, which Keras 3 uses on that backend.
-    if interpolation not in _MODES or (interpolation == "bicubic" and call.reading.is_keras_2):
+    if interpolation not in _MODES or (interpolation == "bicubic" and call.state.is_keras_2):
         raise Unsupported(f"it interpolates by the {interpolation} method")
     return _MODES[interpolation]
 

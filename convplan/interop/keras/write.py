@@ -110,7 +110,13 @@ def write_keras(plan: Plan) -> str:
     ends = (_one_or_list([variables[tensor] for tensor in end]) for end in (inputs, outputs))
     model = call("keras.Model", *ends, Arg("name", identifier(plan.name)))
     text += lines(f"{INDENT}return ", model)
-    return source.module(network, False, _IMPORTS, HELPERS, ["\n".join(text)])
+    return source.module(
+        network,
+        channels_first=False,
+        imports=_IMPORTS,
+        helpers=HELPERS,
+        definitions=["\n".join(text)],
+    )
 
 
 class _LayerNames(UniqueNames):
@@ -137,7 +143,7 @@ def _declared(network: Lowered, x: Value, name: str) -> Call:
 
 
 def _one_or_list(variables: Sequence[str]) -> Code | Call:
-    return as_list(map(Code, variables)) if variables[1:] else Code(variables[0])
+    return as_list(map(Code, variables)) if len(variables) > 1 else Code(variables[0])
 
 
 def _leading_to(network: Lowered, ends: Iterable[Value]) -> tuple[list[Node], set[Value]]:

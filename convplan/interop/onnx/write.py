@@ -12,7 +12,7 @@ from convplan.graph.nodes import Value
 from convplan.interop import lowering
 from convplan.interop.onnx import write_layers
 from convplan.interop.onnx.survey import BUFFER
-from convplan.interop.onnx.write_graph import GraphWriter, Weight, element_type
+from convplan.interop.onnx.write_graph import GraphWriter, Initializer, element_type
 from convplan.interop.onnx.write_opset import lowest_opset, move_axes_to_inputs
 from convplan.planner.plan import Plan
 from convplan.text import printable
@@ -65,11 +65,11 @@ def write_onnx(plan: Plan) -> bytes:
     return serialised
 
 
-def _numpy_type(weight: Weight) -> np.dtype[np.generic]:
+def _numpy_type(weight: Initializer) -> np.dtype[np.generic]:
     return np.dtype(weight.dtype).newbyteorder("<")
 
 
-def _most_bytes(weight: Weight) -> int:
+def _most_bytes(weight: Initializer) -> int:
     values = math.prod(weight.shape) * _numpy_type(weight).itemsize
     return values + len(weight.name.encode()) + _BYTES_AROUND_VALUES
 
@@ -82,7 +82,7 @@ def _need_room(size: int) -> None:
         )
 
 
-def _values(weight: Weight, random: np.random.Generator) -> bytes:
+def _values(weight: Initializer, random: np.random.Generator) -> bytes:
     if not weight.first.deviation:
         return np.full(weight.shape, weight.first.constant, _numpy_type(weight)).tobytes()
     values = random.random(math.prod(weight.shape), np.float32)

@@ -19,7 +19,7 @@ def element_type(dtype: str) -> int:
     return int(getattr(TensorProto, _TYPE_NAMES.get(dtype, dtype.upper())))
 
 
-class Weight(NamedTuple):
+class Initializer(NamedTuple):
     """An initializer that has no values yet."""
 
     name: str
@@ -43,7 +43,7 @@ class GraphWriter:
                 self.tensors[y] if is_own_input else self.names.take(printable(name))
             )
             self.tensors.setdefault(y, self.output_names[name])
-        self.weights: dict[tuple[Node, str], Weight] = {}
+        self.weights: dict[tuple[Node, str], Initializer] = {}
         self.layer = network.graph.inputs[0].producer
         self.name = self.last = ""
         self._operands: list[str] = []
@@ -111,7 +111,7 @@ class GraphWriter:
             return self._operands[len(owner.inputs) + list(owner.borrowed).index(key)]
         if (owner, key) not in self.weights:
             stored = owner.claims[key].stored
-            self.weights[owner, key] = Weight(
+            self.weights[owner, key] = Initializer(
                 name=self.names.take(printable(stored.name)),
                 shape=shape,
                 dtype=dtype,

@@ -122,13 +122,13 @@ def _channelwise(g: GraphWriter, layer: norm.Channelwise, x: Shape) -> None:
             if layer.bias:
                 g.then("Add", g.weight("bias", _per_channel(x)))
         case norm.Rescale():
-            scale, offset = (
-                (value, _per_channel(x) if isinstance(value, tuple) else None)
-                for value in (layer.scale, layer.offset)
-            )
-            g.then("Mul", g.floats(*scale), main=True)
+            g.then("Mul", _number_or_per_channel(g, layer.scale, x), main=True)
             if layer.offset:
-                g.then("Add", g.floats(*offset))
+                g.then("Add", _number_or_per_channel(g, layer.offset, x))
+
+
+def _number_or_per_channel(g: GraphWriter, value: float | tuple[float, ...], x: Shape) -> str:
+    return g.floats(value, _per_channel(x) if isinstance(value, tuple) else None)
 
 
 def _resize(g: GraphWriter, node: Node) -> None:
@@ -156,7 +156,7 @@ def _per_channel(x: Shape) -> Dims:
 
 def _sides(pads: Sequence[Pair]) -> list[int]:
     """All the beginnings, then all the ends."""
-    return [pair[side] for side in (0, 1) for pair in pads]
+    return [before for before, _ in pads] + [after for _, after in pads]
 
 
 def _reshape(g: GraphWriter, sizes: Dims) -> None:
@@ -200,7 +200,8 @@ def _convolution(g: GraphWriter, layer: conv.Convolution, x: Shape) -> None:
                 "output_padding",
                 "lower output_padding, and add the rows with a pad layer",
             )
-        op, (pads, keys["output_padding"]) = "ConvTranspose", cuts_and_extras(layer, x)
+        op = "ConvTranspose"
+        pads, keys["output_padding"] = cuts_and_extras(layer, x)
         weights = [g.weight("kernel", (x.channels, filters // groups, *kernel))]
         if not g.layer.shares and g.layer.borrowed:
             weights = [_as_transposed_kernel(g, weights[0], groups, filters // groups, kernel)]

@@ -52,7 +52,9 @@ def write_torch(plan: Plan) -> str:
                 made[filled[use]] = Call(title, tuple(template.arguments(number)))
     definitions.append(_class(name, ClassTemplate(_filled(body, made)), list(_ties(holders))))
     definitions.append(f"def build():\n{INDENT}return {name}()")
-    return source.module(lowered, True, _IMPORTS, HELPERS, definitions)
+    return source.module(
+        lowered, channels_first=True, imports=_IMPORTS, helpers=HELPERS, definitions=definitions
+    )
 
 
 def _inner(body: ClassBody) -> list[ClassBody]:
@@ -80,7 +82,8 @@ def _in_order(root: ClassBody) -> Iterator[list[ClassBody]]:
             else:
                 ready.setdefault(use.block, []).append(use)
         # A block that uses itself is always held up, and gets a class for each depth.
-        for uses in [ready[block] for block in ready if block not in held_up] or ready.values():
+        complete = [uses for block, uses in ready.items() if block not in held_up]
+        for uses in complete or ready.values():
             yield uses
             for use in uses:
                 del waiting[use]

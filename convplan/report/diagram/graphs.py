@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from convplan.planner.plan import Plan
 from convplan.report.diagram.boxes import COLOURS
@@ -21,11 +22,17 @@ def _lines(step: DiagramStep) -> list[str]:
     return [printable(line) for line in lines if line]
 
 
-def _paint(step: DiagramStep) -> tuple[str, str, str]:
-    """The colours of the fill, the outline and the text."""
+class _Paint(NamedTuple):
+    fill: str
+    outline: str
+    text: str
+
+
+def _paint(step: DiagramStep) -> _Paint:
+    fill = COLOURS[step.family]
     if step.failed:
-        return COLOURS[step.family], RED, RED
-    return COLOURS[step.family], INK, "#ffffff" if step.family in _DARK else "#000000"
+        return _Paint(fill=fill, outline=RED, text=RED)
+    return _Paint(fill=fill, outline=INK, text="#ffffff" if step.family in _DARK else "#000000")
 
 
 def _edges(steps: Sequence[DiagramStep], arrow: str) -> list[str]:
@@ -42,8 +49,12 @@ def render_mermaid(plan: Plan, depth: int | None = None) -> str:
     nodes, classes = [], {}
     for n, step in enumerate(steps):
         name = step.family.split()[0]
-        classes[name] = "classDef {} fill:{},stroke:{},color:{}".format(name, *_paint(step))
-        nodes.append(f'n{n}["{"<br>".join(map(_mermaid_text, _lines(step)))}"]:::{name}')
+        paint = _paint(step)
+        classes[name] = (
+            f"classDef {name} fill:{paint.fill},stroke:{paint.outline},color:{paint.text}"
+        )
+        label = "<br>".join(map(_mermaid_text, _lines(step)))
+        nodes.append(f'n{n}["{label}"]:::{name}')
     return "\n  ".join(["flowchart TD", *nodes, *_edges(steps, "-->"), *classes.values()]) + "\n"
 
 
@@ -61,6 +72,7 @@ def render_dot(plan: Plan, depth: int | None = None) -> str:
         f'edge [color="{GREY}", arrowsize=0.7]',
     ]
     for n, step in enumerate(steps):
-        paint = 'fillcolor="{}", color="{}", fontcolor="{}"'.format(*_paint(step))
-        lines.append(f"n{n} [label={_dot_text(*_lines(step))}, {paint}]")
+        paint = _paint(step)
+        colours = f'fillcolor="{paint.fill}", color="{paint.outline}", fontcolor="{paint.text}"'
+        lines.append(f"n{n} [label={_dot_text(*_lines(step))}, {colours}]")
     return "\n  ".join([*lines, *_edges(steps, "->")]) + "\n}\n"

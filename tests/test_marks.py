@@ -1,3 +1,6 @@
+import sys
+from pathlib import Path
+
 import pytest
 
 from convplan import CallError
@@ -28,3 +31,11 @@ def test_marks_belong_to_the_definition_below():
 def test_a_wrong_mark_is_refused_with_its_line(text):
     with pytest.raises(CallError, match=r"a\.py:1: "):
         read_marks("a.py", text)
+
+
+def test_without_pytorch_the_message_says_how_to_install_it(convplan, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.setattr("convplan.interop.extras.find_spec", lambda package: None)
+    Path("a.py").write_text("import torch\nclass Net(torch.nn.Module): ...\n", encoding="utf-8")
+    result = convplan("check", "a.py", "--input", "1x4")
+    assert (result.exit_code, "pip install torch" in result.output) == (2, True)

@@ -86,6 +86,11 @@ def _faults_of_part(source: Source) -> tuple[Diagnostic, ...]:
 
 def check_network(spec: SpecLike, *, fixes: bool = True, **options: Unpack[Options]) -> Checked:
     """As `check`, but for one network: the spec itself, or the variant that is named."""
+    if names_python(spec):
+        from convplan.api.python_files import sole_target
+
+        sole_target(str(spec), options)  # which refuses a file with several marks
+        return check(spec, fixes=fixes, **options)
     try:
         source = open_network(spec, options)
         if isinstance(source, ReadModel):

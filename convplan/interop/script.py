@@ -32,11 +32,17 @@ def run_script(
     """Run a file in a module, for the sake of one name. `between` is called between statements."""
     statements = ast.parse(text, file).body
     script = _Script(statements, wanted)
-    flags, is_sparing = 0, False
+    flags, is_sparing, has_told = 0, False, False
     last = max(map(statements.index, script.needed), default=len(statements))
     for number, statement in enumerate(statements):
         is_needed = statement in script.needed
-        is_sparing |= number > last or (script.is_work(statement) and not is_needed)
+        is_work = not is_needed and not _is_main_guard(statement) and script.is_work(statement)
+        if is_work and not has_told:
+            _note(
+                f"{file.name}:{statement.lineno} is left out, with all that {wanted} does not need"
+            )
+            has_told = True
+        is_sparing |= number > last or is_work
         if is_sparing and not is_needed and not _only_defines(statement):
             continue
         if isinstance(statement, ast.ImportFrom) and statement.module == "__future__":
@@ -50,8 +56,13 @@ def run_script(
             if is_needed or not script.needed:
                 raise
             is_sparing = True
-            note = f"{file.name}:{statement.lineno} raises {described(error)}"
-            print(printable(f"note: {note}; {wanted} does not need that line"), file=sys.stderr)
+            _note(
+                f"{file.name}:{statement.lineno} raises {described(error)}; {wanted} can do without"
+            )
+
+
+def _note(text: str) -> None:
+    print(printable(f"note: {text}"), file=sys.stderr)
 
 
 class _Script:
@@ -70,7 +81,7 @@ class _Script:
             names = _bound(statement)
             if self.is_work(statement):
                 # A loop that trains may well reuse a name such as `x`, or `model`.
-                names = names if isinstance(statement, ast.Assign) else set()
+                names = set() if isinstance(statement, ast.For | ast.While) else names
             else:
                 names |= self._changed(statement)
             for name in names:

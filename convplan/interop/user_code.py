@@ -1,9 +1,10 @@
 """Building the model that `file.py:NAME` or `package.module:NAME` names, by running that code."""
 
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import chdir, contextmanager, redirect_stdout
 from functools import reduce
 from importlib import import_module, invalidate_caches
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -69,7 +70,7 @@ class UserCode:
         sys.meta_path.insert(0, finder)
         invalidate_caches()
         try:
-            with redirect_stdout(sys.stderr):
+            with redirect_stdout(sys.stderr), _programs_print_to_stderr(), chdir("."):
                 yield
         finally:
             sys.meta_path.remove(finder)
@@ -144,6 +145,23 @@ class UserCode:
         wanted = self.name.partition(".")[0]
         run_script(text, file, module, wanted, between=self.workshop.watch_frameworks)
         return module
+
+
+@contextmanager
+def _programs_print_to_stderr() -> Iterator[None]:
+    """For what goes around `sys.stdout`: C code, and programs that the code starts."""
+    if sys.__stdout__ is None or sys.__stderr__ is None:
+        yield
+        return
+    sys.__stdout__.flush()
+    results = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.__stdout__.flush()
+        os.dup2(results, 1)
+        os.close(results)
 
 
 def _encoded(text: str) -> bytes:

@@ -2,6 +2,8 @@
 
 import json
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -51,7 +53,7 @@ def test_each_mark_is_a_check(convplan):
     assert [(found["rule"], found["line"]) for found in json.loads(result.stdout)] == [
         ("over-limit", 4)
     ]
-    assert "2 marks" in convplan("export", "a.py", "--to", "torch").output
+    assert "2 marks" in convplan("report", "a.py").output
 
 
 def test_the_hook_runs_marked_files_and_passes_over_the_rest(convplan):
@@ -101,6 +103,23 @@ def test_a_file_that_can_not_be_imported_has_a_finding(convplan, fault):
     result = convplan("check", "a.py", "--input", "3x4", "--format", "github")
     assert result.exit_code == 1
     assert "file=a.py,line=6" in result.stdout
+
+
+def test_what_a_program_prints_stays_out_of_the_results(tmp_path):
+    write(tmp_path / "a.py", "import os\nos.system('echo noise')\nos.chdir('..')\n" + PLAIN)
+    command = [
+        sys.executable,
+        "-m",
+        "convplan",
+        "check",
+        "a.py",
+        "--input",
+        "3x4",
+        "--format",
+        "json",
+    ]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert (json.loads(result.stdout), result.stderr) == ([], "noise\n")
 
 
 def test_only_a_python_model_trains(convplan):

@@ -97,7 +97,10 @@ def _open_shape(size: Sized | None, readers: set[str]) -> list[int | None]:
     if size.layout:
         lacks_batch = not size.layout.startswith("N")
     else:
-        lacks_batch = len(size.dims) + 1 == max(map(_least_rank, readers), default=2)
+        # 8×28×28 is a batch of grey pictures without their channel axis, and not one picture.
+        is_grey_batch = len(size.dims) == 3 and size.dims[1] == size.dims[2] > 4
+        least = max(map(_least_rank, readers), default=2)
+        lacks_batch = len(size.dims) + 1 == least and not is_grey_batch
     return [None] * (len(size.dims) + 1 if lacks_batch else len(size.dims))
 
 

@@ -36,6 +36,7 @@ _TORCH_ADVISERS: tuple[Callable[[Fault], Answer | None], ...] = (
     axes.wrong_rank,
     axes.no_such_axis,
 )
+_KERAS_ADVISERS = (outputs.declared_input, inputs.no_channel_axis)
 _GENERAL_HELP = {
     "channels-mismatch": "make the layer for the channels that arrive",
     "features-mismatch": "make the layer for the features that arrive",
@@ -69,7 +70,7 @@ class Adviser:
     def _answer(self, fault: Fault) -> Answer:
         if fault.found.rule == "expect-mismatch" and self.expected:
             return outputs.unmet_expect(fault, self.expected)
-        for adviser in _TORCH_ADVISERS if self.subject.is_torch else (outputs.declared_input,):
+        for adviser in _TORCH_ADVISERS if self.subject.is_torch else _KERAS_ADVISERS:
             if answer := adviser(fault):
                 return answer
         if answer := exceptions.raised_error(fault):

@@ -48,6 +48,17 @@ def wrong_form(fault: Fault) -> Answer | None:
     return Answer([opened(f"{form.cause}: ", suggestion)], at, explains_the_rest=True)
 
 
+def no_channel_axis(fault: Fault) -> Answer | None:
+    """A Keras convolution gets grey pictures, or plain series, without a last axis of 1."""
+    x = fault.x
+    if fault.found.rule != "rank-mismatch" or x is None or not _reads_the_input(fault):
+        return None
+    if not fault.written.module or f"{len(x.dims) - 1}D" not in fault.written.module.class_name:
+        return None
+    words = f"the input has no channel axis: pass x[..., None], which is {dims((*x.dims, 1))}"
+    return Answer([Suggestion(words)])
+
+
 def _is_first(fault: Fault) -> bool:
     """Whether no layer before this one has failed."""
     failed = {found.layer for found in fault.subject.graph.errors}

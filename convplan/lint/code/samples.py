@@ -68,6 +68,8 @@ def _after(
     if node.type == "transpose":
         order = axis_positions(getattr(node.layer, "order", ()), x)
         return samples._replace(axis=order.index(samples.axis))
+    if node.type == "gather" and sources[0] is not node.inputs[0]:
+        return None  # the samples only give the indices, which have axes of their own
     if isinstance(node.layer, Reduce) or node.type in (
         "gather",
         "split",

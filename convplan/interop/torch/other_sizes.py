@@ -1,7 +1,7 @@
 """Reading a model so that its spec is right at other input sizes too, or else refuses them.
 
 The model is read twice: with plain numbers, and with sizes that remember how they were computed.
-Those are no `int`, so a model may fail on them or treat them differently. Then its spec is fixed.
+Those only act like an `int`. Where a model fails on them or tells them apart, its spec is fixed.
 """
 
 from torch import nn

@@ -4,10 +4,15 @@ PyTorch takes its own SymInt and SymFloat wherever it takes a number, so these w
 A comparison gives a plain bool, and leaves its condition behind.
 """
 
+import dis
 import math
 import numbers
 import operator
+import re
+import sys
 from collections.abc import Callable
+from functools import lru_cache
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -34,16 +39,18 @@ class _Symbol:
         return hash(self.formula)
 
     def __repr__(self) -> str:
-        """Models put sizes into messages, and at times into the keys of a cache.
-
-        The formula serves both, and takes nothing for granted as the number would.
-        """
-        return self.formula.text(lambda tensor: tensor.name)
+        return self._text("", sys._getframe(1))
 
     __str__ = __repr__
 
     def __format__(self, spec: str) -> str:
-        return format(self.formula.pinned(), spec) if spec else repr(self)
+        return self._text(spec, sys._getframe(1))
+
+    def _text(self, spec: str, caller: FrameType) -> str:
+        """A message takes nothing for granted. Other text may be a key that picks a layer."""
+        if _is_in_a_message(caller.f_code, caller.f_lasti):
+            return format(self.formula.now(), spec)
+        return format(self.formula.pinned(), spec)
 
     def __trunc__(self) -> Any:
         if isinstance(self.formula.value, int):
@@ -58,6 +65,9 @@ class _Symbol:
     def __divmod__(self, other: Any) -> Any:
         return self // other, self % other
 
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
     def __deepcopy__(self, memo: object) -> "_Symbol":
         return self
 
@@ -71,9 +81,33 @@ class _Symbol:
         return as_number(computed("min", self.formula, as_size(other)))
 
 
+@lru_cache(1024)
+def _is_in_a_message(code: CodeType, offset: int) -> bool:
+    """Whether the statement here only raises, or calls for no result, as `print(...)` does."""
+    for instruction in dis.get_instructions(code):
+        if instruction.offset <= offset:
+            continue
+        if instruction.opname in ("POP_TOP", "RAISE_VARARGS"):
+            return True
+        if re.search("STORE|RETURN|YIELD|JUMP|COMPARE|CONTAINS|FOR_ITER", instruction.opname):
+            return False
+    return False
+
+
 class SymbolicInt(_Symbol, torch.SymInt):
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """With this, `isinstance(n, int)` is true, as it is in a real run."""
+        return int
+
     def __index__(self) -> int:
         return self.formula.__index__()
+
+    def __rshift__(self, bits: Any) -> Any:
+        return self // 2**bits
+
+    def __lshift__(self, bits: Any) -> Any:
+        return self * 2**bits
 
 
 class SymbolicFloat(_Symbol, torch.SymFloat):  # type: ignore[misc]

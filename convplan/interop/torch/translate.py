@@ -230,6 +230,8 @@ class Translation:
 
     def _as_view(self, part: Value | Array, example: Tensor) -> Tensor:
         base = self.operands[0]
+        if self.build.varying and self.call.function.name in ("view", "view_as"):
+            self.build.varying.keep_in_order(base.path)
         if example is base.meta and part is base.source:
             return self.given[0]
         if isinstance(part, Value) and part.shape and part.shape.dims != example.shape:

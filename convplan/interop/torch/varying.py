@@ -50,6 +50,23 @@ class VaryingSizes:
                 result[position] = self.sizes(x)[own.index(form)]
         return result
 
+    def keep_in_order(self, views: Sequence[Value]) -> None:
+        """Keep as conditions the accidents of size that let `view` follow these views of a tensor.
+
+        A slice that takes a whole axis leaves no gaps, and an axis of size 1 can be moved anywhere.
+        """
+        batch = [form_of(size) for size in self._shape(self.graph.inputs[0]).dims[:1]]
+        for view in views:
+            node = view.producer
+            if node.type == "slice":
+                for before, after in zip(self.sizes(node.inputs[0]), self.sizes(view), strict=True):
+                    if _now(before) == _now(after):
+                        bool(before == after)  # which records it
+            if node.type in ("slice", "transpose"):
+                for size, term in zip(self.sizes(view), self._shape(view).dims, strict=True):
+                    if isinstance(size, Size) and size.now() == 1 and form_of(term) not in batch:
+                        size.pinned()
+
     def may_differ(self, tensors: Sequence[Value]) -> bool:
         """Whether tensors with letters could have different shapes."""
         shapes = [shape for shape in map(self._shape, tensors) if shape.layout]
@@ -111,3 +128,7 @@ class VaryingSizes:
         assert x.shape, "checked by the callers"
         sizes = [self._unknowns.new((x, axis), n, least=1) for axis, n in enumerate(x.shape.dims)]
         return Shape(tuple(sizes), x.shape.layout)  # type: ignore[arg-type]
+
+
+def _now(size: Size | int) -> float:
+    return size.now() if isinstance(size, Size) else size

@@ -458,3 +458,36 @@ def test_a_parameter_that_two_modules_register_counts_once():
         return Net(lambda m, x: x @ m.first @ m.second, first=shared, second=shared)
 
     assert api.plan(weightless(make), input="1x4").totals.params == 16
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_a_vector_quantiser_is_read_with_or_without_its_weights(device):
+    def quantise(m, x):
+        codes = m.book(torch.cdist(x, m.book.weight).argmin(1))
+        return codes, F.mse_loss(codes, x)
+
+    with torch.device(device):
+        model = Net(quantise, book=nn.Embedding(30, 8))
+    plan = api.plan(model, input="5x8")
+    assert (list(plan.outputs.values()), plan.totals.params) == ([(5, 8), ()], 240)
+    assert [layer.type for layer in plan.layers].count("opaque") == 1
+
+
+def test_indices_may_hold_the_samples():
+    model = Net(lambda m, x: m.table[:, x.argmax(1)], table=ones(3, 8))
+    assert list(api.check(model, input="5x8").plan.outputs.values()) == [(3, 5)]
+
+
+def test_ids_that_are_only_looked_at_for_a_warning_do_not_end_the_reading():
+    class Padded(Net):
+        def warn_if_padding_and_no_attention_mask(self, ids, mask):
+            if 0 in ids:
+                print("padded")
+
+    def forward(m, ids):
+        m.warn_if_padding_and_no_attention_mask(ids, None)
+        return m.embed(ids)
+
+    model = Padded(forward, embed=nn.Embedding(9, 4))
+    assert list(api.plan(model, input="2x7").outputs.values()) == [(2, 7, 4)]
+    assert "warn_if_padding_and_no_attention_mask" not in vars(model)

@@ -33,6 +33,11 @@ def by_type(m, x):
     return m.conv(x) if isinstance(x.size(2), int) else x
 
 
+def with_a_message(m, x):
+    torch._assert(x.dim() == 3, f"the input has {x.size(2)} steps and the shape {x.shape}")
+    return m.conv(x)
+
+
 def recurrent(m, x):
     return m.lstm(x.transpose(1, 2), (x.new_zeros(1, x.size(0), 3),) * 2)[0][:, -1]
 
@@ -41,6 +46,9 @@ FOLLOWED = [
     pad_to_eights,
     on_positions,
     recurrent,
+    by_type,
+    with_a_message,
+    lambda m, x: m.conv(x[..., : (x.size(2) >> 1) + divmod(100, x.size(2))[1]]),
     lambda m, x: x.mT + F.embedding(torch.arange(x.size(2))[None], torch.ones(130, 4)),
     lambda m, x: m.conv(F.interpolate(x, size=math.ceil(x.size(2) / 3) + 2)),
     lambda m, x: m.conv(x).view(x.size(0), 2, 2, -1).transpose(1, 2).flatten(1),
@@ -49,7 +57,11 @@ FOLLOWED = [
 ]
 RIGHT_OR_REFUSED = [
     in_a_loop,
-    by_type,
+    lambda m, x: m.conv(x) if isinstance(x.size(2), int) and x.size(2) > 40 else x,
+    lambda m, x: m.conv(x) if str(x.size(2)) in ("48", "96") else x,
+    lambda m, x: m.conv(x) if f"at_{x.size(2)}" == "at_48" else x,
+    lambda m, x: x[..., :24].view(-1),
+    lambda m, x: F.avg_pool1d(x, 24).transpose(1, 2).view(-1),
     lambda m, x: x.mT + F.embedding(torch.arange(x.size(2)) + 1, torch.ones(130, 4)),
     lambda m, x: x.mT + F.embedding(torch.arange(x.size(2)) * 2, torch.ones(130, 4)),
     lambda m, x: m.conv(x) if x.size(2) > 100 else x,
@@ -132,3 +144,9 @@ def test_solve_input_gives_the_sizes_at_which_the_model_runs(function, is_proved
     found = api.solve_input(model, input="1x4x26:NCL", range=(1, 50))
     assert list(found.axes[0].sizes) == [size for size in range(1, 51) if runs(model, size)]
     assert found.proved == is_proved
+
+
+def test_solve_input_passes_over_sizes_at_which_nothing_comes_out():
+    model = net(lambda m, x: x[..., : int(0.25 * x.size(2))])
+    found = api.solve_input(model, input="1x4x26:NCL", range=(1, 9))
+    assert list(found.axes[0].sizes) == [4, 5, 6, 7, 8, 9]

@@ -22,6 +22,8 @@ from convplan.interop.torch.tensors import Traced
 _CONTAINERS = {dict, OrderedDict, defaultdict, list, set}
 _HOLD_ARRAYS = ("parameter", "constant")
 _REARRANGE = ("view", "transpose", "concat", "slice")
+_PADDING_ADVICE = "warn_if_padding_and_no_attention_mask"
+"""A method of transformers' models. It reads the values of the ids, but only to log a warning."""
 
 
 def is_compiled(module: object) -> bool:
@@ -97,6 +99,8 @@ class ModuleCalls:
         outer, part = build.scope, self.parts.of(module)
         if isinstance(module, nn.RNNBase) and not part.holder:
             _leave_width_to_the_layer(module, inputs)
+        if hasattr(type(module), _PADDING_ADVICE):
+            vars(module)[_PADDING_ADVICE] = lambda *arguments: None  # until the reading ends
         if module is not self.model and not is_compiled(module):
             group = build.open_group(part.path, _class_name(module))
         self.running.append(ModuleCall(module, group, outer, len(build.graph.nodes), part, inputs))

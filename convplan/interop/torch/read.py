@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from inspect import signature
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +24,7 @@ from convplan.graph.nodes import Value
 from convplan.interop.inputs import GivenInputs
 from convplan.interop.making import Workshop
 from convplan.interop.torch.builder import TorchBuilder
+from convplan.interop.torch.modes import set_mode
 from convplan.interop.torch.modules import (
     ModuleCalls,
     is_compiled,
@@ -43,7 +44,7 @@ from convplan.interop.torch.signals import (
 )
 from convplan.interop.torch.tracer import Tracer
 from convplan.interop.torch.unused import drop_unused_layers
-from convplan.text import described
+from convplan.text import described, dims
 
 
 class Reading(NamedTuple):
@@ -177,8 +178,7 @@ class _Pass:
             torch.no_grad(),
         ):
             warnings.filterwarnings("ignore", ".*global hooks on modules")
-            for part in self.modules.values():
-                vars(part)["training"] = self.build.training
+            set_mode(model, self.build.training)
             try:
                 with self.calls.followed(), self.tracer:
                     result = model(**inputs) if by_name else model(*inputs.values())
@@ -189,16 +189,22 @@ class _Pass:
 
     def _outputs(self, result: object) -> list[Value]:
         if result is None:
-            self.calls.note_definition()
-            why = Rejected("returns None", "end forward with a return of its result")
-            self.build.fail("forward", [], why)
-            raise CannotGoOn
-        operands = [self.tracer.up_to_date(x) for x in _tensors(result) if x.numel()]
-        if not operands:
+            self._reject_result(Rejected("returns None", "end forward with a return of its result"))
+        tensors = list(_tensors(result))
+        if not tensors:
             raise CallError(
                 f"the model's forward returned {type(result).__name__}, which holds no tensor"
             )
+        operands = [self.tracer.up_to_date(x) for x in tensors if x.numel()]
+        if not operands:
+            message = f"returns an empty tensor, of {dims(tuple(tensors[0].shape))}"
+            self._reject_result(Rejected(message, "use a larger input"))
         return [x.value for x in operands]
+
+    def _reject_result(self, why: Rejected) -> NoReturn:
+        self.calls.note_definition()
+        self.build.fail("forward", [], why)
+        raise CannotGoOn
 
     def _parameters_not_held(self) -> list[UnusedWeights]:
         seen = self.tracer.tensors.parameters

@@ -328,7 +328,18 @@ class Tracer(TorchFunctionMode):
         with self._following(call.function.run), self._reading():
             return body_of(call.function.run)(*call.args, **call.kwargs)
 
+    def _on_the_cpu(self, argument: object) -> object:
+        """An array without values, as a tensor that seems to be where the traced ones are."""
+        if not isinstance(argument, Tensor) or not argument.is_meta:
+            return argument
+        operand = self.up_to_date(argument)
+        twin = self.tensors.traced(operand.source, operand.dims, operand.dtype, operand.meta)
+        twin.operand = operand
+        return twin
+
     def _follow_into_aten(self, call: Call) -> Any:
+        if not call.writes and any(isinstance(x, Traced) for x in call.leaves()):
+            call = call.mapped(self._on_the_cpu)  # some functions compare their tensors' devices
         try:
             with _InAten(self):
                 result = call.mapped(pinned).run()

@@ -162,6 +162,10 @@ def _passes_field_on(node: Node, dependence: Dependence, seen: Seen) -> bool:
     for reach in dependence:
         if reach is None or not reach.is_own_position:
             return False
+    for coverage in seen.coverages.values():
+        for field in coverage.fields or ():
+            if len(field.spans) > 1:
+                return False  # a pattern is followed in full, and counts towards the budget
     return bool(dependence) and seen.has_field
 
 

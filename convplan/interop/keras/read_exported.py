@@ -1,10 +1,14 @@
 """The layers that `export` defines where Keras has none. Their configs hold their kinds' keys."""
 
+from convplan.geometry import Window
+from convplan.graph.builder import Weight
 from convplan.graph.nodes import Value
-from convplan.interop.keras.call import Call, Unsupported, rank_of
+from convplan.interop.keras.call import Call, Unsupported, rank_of, shape_of
 from convplan.interop.keras.config import Config
+from convplan.interop.keras.read_spatial import spread
 from convplan.interop.keras.wiring import leaves
 from convplan.layers import KINDS
+from convplan.spec.keras_meanings import transposed_keys
 
 _HOLD_A_TENSOR = ("parameter", "constant")
 _NOT_SETTINGS = ("name", "trainable", "dtype", "start", "deviation")
@@ -21,6 +25,8 @@ def exported(call: Call, kind: str) -> list[Value]:
         return [call.add("expand", x, shape=[call.sizes(like)[0], *[-1] * (rank_of(x) - 1)])]
     if kind == "keep":
         return [call.inputs[0]]
+    if kind == "conv_transpose_with":
+        return [_transposed_conv_with(call)]
     if kind not in KINDS:
         raise Unsupported
     config = call.entry["config"]
@@ -43,3 +49,26 @@ def exported(call: Call, kind: str) -> list[Value]:
     node = call.builder.add(kind, inputs, **call.naming(kind, ""), borrowed=borrowed, **settings)
     call.state.owners.setdefault(call.key, node)
     return list(node.outputs)
+
+
+def _transposed_conv_with(call: Call) -> Value:
+    """A transposed convolution whose weights are its other inputs, in convplan's order of axes."""
+    x, *arrays = call.inputs
+    weights = {"bias" if rank_of(array) == 1 else "kernel": array for array in arrays}
+    *kernel, _, filters = shape_of(weights["kernel"]).dims
+    config, rank = call.entry["config"], len(kernel)
+    strides = spread(config.get("strides", 1), rank)
+    dilations = spread(config.get("dilation_rate", 1), rank)
+    extra = config.get("output_padding")
+    windows = list(map(Window, kernel, strides, dilations))
+    return call.add(
+        "conv_transpose",
+        call.as_map(x, channels_first=False),
+        filters=filters,
+        kernel=kernel,
+        stride=strides,
+        dilation=dilations,
+        bias="bias" in weights,
+        weights={name: Weight(array) for name, array in weights.items()},
+        **transposed_keys(windows, "valid", None if extra is None else spread(extra, rank)),
+    )

@@ -36,10 +36,10 @@ def _as_map(call: Call, x: Value, data_format: str | None) -> Value:
 
 
 def per_axis(call: Call, value: PerAxis) -> Dims:
-    return _spread(value, spatial_rank(call) or 1)
+    return spread(value, spatial_rank(call) or 1)
 
 
-def _spread(value: PerAxis, rank: int) -> Dims:
+def spread(value: PerAxis, rank: int) -> Dims:
     return (value,) * rank if isinstance(value, int) else tuple(value)
 
 
@@ -192,8 +192,8 @@ def _with_given_kernel(
     keys: dict[str, Any] = {"padding": padding}
     if is_transposed:
         filters, rank = reads, len(window)
-        windows = map(Window, window, _spread(strides, rank), _spread(dilation_rate, rank))
-        extras = None if output_padding is None else _spread(output_padding, rank)
+        windows = map(Window, window, spread(strides, rank), spread(dilation_rate, rank))
+        extras = None if output_padding is None else spread(output_padding, rank)
         keys |= transposed_keys(list(windows), padding, extras)
     order = _kernel_order(len(window), shape_of(image).channels_first, swap=is_transposed)
     return call.add(

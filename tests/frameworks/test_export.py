@@ -4,6 +4,7 @@ import contextlib
 import copy
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
@@ -257,3 +258,27 @@ def test_onnx_model_has_the_lowest_opset(layer, opset):
     case = Case(chain(f"4x5x5:CHW relu {layer}"))
     assert onnx.load_from_string(case.export("onnx")).opset_import[0].version == opset
     check_onnx(case)
+
+
+def test_onnx_export_holds_the_weights_once():
+    spec = {"input": {"shape": [4000], "layout": "C"}, "layers": [{"type": "dense", "units": 4000}]}
+    tracemalloc.start()
+    size = len(convplan.export(spec, "onnx"))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * size
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_keras_transposed_convolution_that_reads_its_kernel_is_read_again(bias):
+    up = {"type": "conv_transpose", "filters": 3, "kernel": 3, "stride": 2, "bias": bias}
+    layers = [
+        {"type": "parameter", "name": "w", "shape": [3, 3, 2, 3]},
+        up | {"from": "input", "weights_from": {"kernel": "w"}},
+    ]
+    spec = {"input": {"shape": [1, 5, 4, 2], "layout": "NHWC"}, "layers": layers}
+    model = built(convplan.export(spec, "keras"))
+    plan = convplan.plan(model)
+    assert list(plan.outputs.values()) == [(1, *model.output_shape[1:])]
+    assert plan.totals.params == model.count_params()
+    assert plan.totals.macs == 5 * 4 * 3 * 3 * 2 * 3

@@ -57,7 +57,7 @@ class PythonModel(NamedTuple):
             if not self.is_torch:
                 from convplan.interop.keras.places import read_with_places
 
-                return Trace(read_with_places(self.model, given, workshop))
+                return Trace(read_with_places(self.model, given, workshop, self.training))
             from convplan.interop.torch.read import read_torch
 
             reading = read_torch(

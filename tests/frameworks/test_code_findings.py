@@ -1,5 +1,6 @@
 """Findings about models in Python: their lines, their help and their fixes."""
 
+import linecache
 import pickle
 import random
 import re
@@ -175,3 +176,22 @@ def test_expect(expect, help):
     (found,) = convplan.check(Tiny(), input="2x12", expect=expect).diagnostics
     assert found.rule == "expect-mismatch"
     assert help in found.help
+
+
+def test_a_keras_model_is_called_in_training_mode():
+    saved(
+        "import keras\nclass Net(keras.Model):\n    def __init__(self):\n"
+        "        super().__init__()\n        self.fc = keras.layers.Dense(3)\n"
+        "    def call(self, x, training=False):\n"
+        "        return [self.fc(x), x * 2] if training else self.fc(x)\n"
+    )
+    assert len(convplan.plan("model.py", input="2x4").outputs) == 1
+    assert len(convplan.plan("model.py", input="2x4", train=True).outputs) == 2
+
+
+def test_a_notebook_cell_has_lines_too(monkeypatch):
+    code, names = BY_NAME["lenet"].code, {}
+    monkeypatch.setitem(linecache.cache, "<cell-1>", (0, None, code.splitlines(True), "<cell-1>"))
+    exec(compile(code, "<cell-1>", "exec"), names)
+    (found,) = convplan.check(names["Net"](), input="8x1x28x28").diagnostics
+    assert (found.path, found.line) == ("<cell-1>", BY_NAME["lenet"].line)

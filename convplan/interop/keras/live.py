@@ -4,6 +4,7 @@ import inspect
 import math
 import sys
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from convplan.diagnostics import CallError
@@ -116,7 +117,7 @@ def _weights_left_out(layer: Any, functional: Any) -> list[Any]:
     return [weight for weight in own if id(weight) not in wired]
 
 
-def as_functional(model: Any, given: GivenInputs) -> Any:
+def as_functional(model: Any, given: GivenInputs, training: bool = False) -> Any:
     """A subclassed model's layers as a functional model, from a call on symbolic tensors.
 
     As any first call does, this builds the layers that are not built yet.
@@ -134,6 +135,8 @@ def as_functional(model: Any, given: GivenInputs) -> Any:
     named = {x.name: x for x in inputs}
     is_model = isinstance(model, keras.Model)
     call = model.call if is_model else model
+    if training and "training" in parameters:
+        call = partial(call, training=True)
     try:
         if is_model and not model.built and type(model).build is not keras.Model.build:
             shapes = [x.shape for x in inputs]

@@ -13,11 +13,11 @@ from convplan.interop.making import Workshop, constructor_of
 from convplan.text import described
 
 
-def read_with_places(model: Any, given: GivenInputs, workshop: Workshop) -> Graph:
+def read_with_places(model: Any, given: GivenInputs, workshop: Workshop, training: bool) -> Graph:
     """As `read_keras_model`. An exception in a subclassed model's `call` is the graph's error."""
     try:
         with workshop.watching():
-            graph = read_keras_model(model, given)
+            graph = read_keras_model(model, given, training)
     except FailedCall as failure:
         return _failed(type(model).__name__, failure.error)
     _add_places(graph, model, workshop)

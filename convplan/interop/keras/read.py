@@ -50,12 +50,12 @@ def read_keras_file(path: str, given: GivenInputs) -> Graph:
         return _read(load(path), given)
 
 
-def read_keras_model(model: Any, given: GivenInputs) -> Graph:
+def read_keras_model(model: Any, given: GivenInputs, training: bool = False) -> Graph:
     """A model in memory: Sequential, functional or subclassed, or a single layer."""
     with _as_call_error("can't read this Keras model"):
         if not live.is_wired_in_code(model):
             return _read(live.config_of(model), given)
-        graph = _read(live.config_of(live.as_functional(model, given)), given)
+        graph = _read(live.config_of(live.as_functional(model, given, training)), given)
         graph.conditions.fixed = True  # its code may have computed with the sizes
         return graph
 

@@ -16,7 +16,7 @@ from torch.nn.parameter import is_lazy
 from convplan.graph.code import CodeOrigin, Part, Place, Raised, Stack
 from convplan.graph.nodes import Group, Node, Scope, Value
 from convplan.interop.torch.builder import TorchBuilder
-from convplan.interop.torch.parts import Parts
+from convplan.interop.torch.parts import Parts, is_stock
 from convplan.interop.torch.tensors import Traced
 
 _CONTAINERS = {dict, OrderedDict, defaultdict, list, set}
@@ -153,20 +153,20 @@ def _lone_layer(module: nn.Module, nodes: list[Node], scope: Scope) -> Node | No
     """The layer that a module is, if its others only name axes and hold arrays."""
     if any(node.scope is not scope or node.class_name for node in nodes):
         return None
-    is_stock = type(module).forward.__module__.startswith("torch.nn.")
+    is_pytorchs = is_stock(module)
     layers = [
         node
         for node in nodes
-        if node.type not in _HOLD_ARRAYS and not _only_arranges(node, is_stock)
+        if node.type not in _HOLD_ARRAYS and not _only_arranges(node, is_pytorchs)
     ]
     if len(layers) == 1:
         return layers[0]
     return nodes[0] if len(nodes) == 1 else None
 
 
-def _only_arranges(node: Node, is_stock: bool) -> bool:
+def _only_arranges(node: Node, is_pytorchs: bool) -> bool:
     """PyTorch's own attention and recurrent modules also move the batch axis and the states."""
-    if is_stock:
+    if is_pytorchs:
         return node.type in _REARRANGE
     return node.type == "view" and getattr(node.layer, "shape", ()) is None
 

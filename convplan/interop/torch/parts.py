@@ -90,6 +90,11 @@ def _modules_in(value: object, path: str, depth: int) -> Iterator[tuple[str, nn.
             yield from _modules_in(item, f"{path}.{key}", depth + 1)
 
 
+def is_stock(module: nn.Module) -> bool:
+    """Whether PyTorch's own code computes it. A function that `exec` has made has no module."""
+    return (getattr(type(module).forward, "__module__", None) or "").startswith("torch.nn.")
+
+
 def _described(module: nn.Module, path: str) -> Part:
     kind = type(module)
     parameters, constructor = constructor_of(kind)
@@ -98,7 +103,7 @@ def _described(module: nn.Module, path: str) -> Part:
     return Part(
         path=path,
         class_name=kind.__name__,
-        is_stock=getattr(kind.forward, "__module__", "").startswith("torch.nn."),
+        is_stock=is_stock(module),
         parameters=parameters,
         constructor=constructor,
     )

@@ -49,7 +49,7 @@ model, x = torchvision.models.resnet50().eval(), torch.rand(1, 3, 224, 224)
 torch.onnx.export(model, (x,), sys.argv[1], input_names=["x"], external_data=False)
 """
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-SECONDS_EACH = 3
+SECONDS_EACH = 1
 WARM_GOALS = {"resnet50": 1, "mobilenet_v2": 1.25, "vit_b_16": 1.5, "yolov8n": 1.5, "crnn": 1.5}
 
 

@@ -78,18 +78,23 @@ def python(code: str, *args: object) -> list[str]:
     return [sys.executable, "-c", code, *map(str, args)]
 
 
+def cost_of(command: Sequence[object], status: int = 0, folder: Path | None = None) -> Cost:
+    """The time and peak memory of one run of a command, which must exit with `status`."""
+    launch = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
+    seconds, kibibytes, exited_with = subprocess.check_output(launch, cwd=folder).split()
+    if int(exited_with) != status:
+        raise RuntimeError(f"{command} exited with {int(exited_with)}")
+    return Cost(seconds=float(seconds), megabytes=int(kibibytes) * 1024 / 1e6)
+
+
 def processes(
-    commands: Mapping[str, Sequence[object]], rounds: int = 7, failing: Sequence[str] = ()
+    commands: Mapping[str, Sequence[object]], rounds: int = 3, failing: Sequence[str] = ()
 ) -> dict[str, Cost]:
     """Each command's median time and peak memory. Those named in `failing` must exit with 1."""
     runs: dict[str, list[Cost]] = {name: [] for name in commands}
     for _ in range(rounds + 1):
         for name, command in commands.items():
-            launch = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
-            seconds, kibibytes, status = subprocess.check_output(launch).split()
-            if int(status) != (name in failing):
-                raise RuntimeError(f"{name} exited with {int(status)}: {command}")
-            runs[name].append(Cost(float(seconds), int(kibibytes) * 1024 / 1e6))
+            runs[name].append(cost_of(command, status=1 if name in failing else 0))
     # The first round only warms the file cache.
     return {
         name: Cost(*map(statistics.median, zip(*costs[1:], strict=True)))

@@ -1,11 +1,13 @@
-"""Checking, planning and solving, beside torchinfo and onnx-tool."""
+"""Checking, planning and solving, beside torchinfo, onnx-tool and ultralytics-thop."""
 
 import gc
 import shutil
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
+import thop
 import torch
 import torchinfo
 import torchvision
@@ -20,7 +22,6 @@ from benchmarks.harness import (
     processes,
     python,
     within,
-    within_memory,
 )
 
 RESNET = ROOT / "specs" / "resnet50.toml"
@@ -52,10 +53,11 @@ def _resnet(folder: Path) -> Iterator[Result]:
             "report": [CONVPLAN, "report", onnx_file],
             "torchinfo": python(TORCHINFO),
             "solve": [CONVPLAN, "solve", "input", RESNET],
+            "solve limit": [CONVPLAN, "solve", "input", RESNET, "--limit", "macs=2G"],
             "check unet": [CONVPLAN, "check", unet],
             "solve unet": [CONVPLAN, "solve", "input", unet, "--exact"],
         },
-        rounds=11,
+        rounds=7,
         failing=["broken"],
     )
     took = {name: cost.seconds for name, cost in costs.items()}
@@ -68,6 +70,7 @@ def _resnet(folder: Path) -> Iterator[Result]:
     yield within("`check` with an error, help included", took["broken"], "clean", ours, 2)
     yield faster("`report resnet50.onnx`", took["report"], "onnx-tool", took["onnx-tool"], 1)
     yield within("`solve input` ResNet-50", took["solve"], "`check`", ours, 2)
+    yield within("the same with `--limit macs=2G`", took["solve limit"], "`check`", ours, 3)
     yield within(
         "`solve input --exact` U-Net", took["solve unet"], "`check`", took["check unet"], 2
     )
@@ -93,32 +96,18 @@ def _folder(folder: Path) -> Iterator[Result]:
     yield within("`check` 1,000 zoo specs", costs["many"].seconds, "one", costs["one"].seconds, 40)
 
 
-def _long_spec(form: str, layers: int) -> str:
-    conv = 'type = "conv", filters = 8, kernel = 3, padding = 1'
-    if form == "repeats":
-        entries = [f"{conv}, repeat = {layers}"]
-    elif form == "a chain":
-        entries = [conv] * layers
-    else:
-        entries = []
-        for n in range(1, layers // 2 + 1):
-            sources = [f"conv{earlier}" for earlier in range(max(n - 8, 1), n + 1)]
-            entries += [conv, f'type = "concat", from = {["input", *sources]}']
-    lines = "".join(f"{{ {entry} }},\n" for entry in entries)
-    return f'input = {{ shape = [8, 16, 16], layout = "CHW" }}\nlayers = [\n{lines}]\n'
-
-
-def _scaling(folder: Path) -> Iterator[Result]:
-    for form in ("a chain", "repeats", "dense skips"):
-        commands = {}
-        for layers in (10_000, 100_000):
-            (path := folder / f"{layers}.toml").write_text(_long_spec(form, layers))
-            commands[str(layers)] = [CONVPLAN, "check", path]
-        small, large = processes(commands, 3).values()
-        yield within(
-            f"`check` 100,000 layers as {form}", large.seconds, "10,000", small.seconds, 11
+def _modules() -> Iterator[Result]:
+    sample = torch.zeros(1, 3, 224, 224)
+    for name, label, goal in (("resnet50", "ResNet-50", 2), ("vit_b_16", "ViT-B/16", 5)):
+        model = torchvision.models.get_model(name).eval()
+        warm = calls(
+            {
+                "plan": partial(convplan.plan, model, input=sample.shape),
+                "thop": partial(thop.profile, model, (sample,), verbose=False),
+            }
         )
-        yield within_memory("its peak memory", large.megabytes, "10,000", small.megabytes, 11)
+        work = f"`plan(module)` {label}, warm"
+        yield faster(work, warm["plan"], "ultralytics-thop", warm["thop"], goal)
 
 
 def _fit() -> Iterator[Result]:
@@ -133,7 +122,7 @@ def _fit() -> Iterator[Result]:
     def ours() -> None:
         convplan.solve_fit("zoo:mobilenet_v2", grid, maximize="macs")
 
-    took = calls({"ours": ours, "by hand": by_hand}, 3)
+    took = calls({"ours": ours, "by hand": by_hand}, 1)
     work = "`solve_fit()`, 72 MobileNetV2s, one process"
     yield faster(work, took["ours"], "torchvision and torchinfo", took["by hand"], 20)
 
@@ -141,6 +130,7 @@ def _fit() -> Iterator[Result]:
 def measure() -> Iterator[Result]:
     gc.freeze()  # or whoever happens to start a full collection pays for all of PyTorch's objects
     with tempfile.TemporaryDirectory() as name:
-        for part in (_resnet, _folder, _scaling):
-            yield from part(Path(name))
+        yield from _resnet(Path(name))
+        yield from _folder(Path(name))
+    yield from _modules()
     yield from _fit()

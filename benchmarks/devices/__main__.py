@@ -47,10 +47,15 @@ def compare_random(seeds, folder):
         path = converted(spec, exported if seed % 2 else by_hand, folder)
         of_file = convplan.check(path, target=TARGET)
         if not starts(path, 200_000_000):
-            print(f"{seed}: the runtime refuses it, and convplan says {of_file!r}")
+            findings = [found.message for found in of_file.diagnostics if found.severity == "error"]
+            print(f"{seed}: the runtime refuses it, and convplan says {findings[:1]}")
             faults += of_file.ok
             continue
-        totals = convplan.plan(spec, target=TARGET).totals
+        of_spec = convplan.check(spec, target=TARGET)
+        if not of_spec.ok:
+            print(f"{seed}: convplan refuses its spec: {of_spec.diagnostics[0].message}")
+            continue
+        totals = of_spec.plan.totals
         truth = {"flash": path.stat().st_size, "ram": arena_bytes(path, 200_000_000)}
         exact += of_file.plan.totals.ram_bytes == truth["ram"]
         faults += of_file.plan.totals.ram_bytes < truth["ram"] or not starts(path, totals.ram_bytes)

@@ -85,3 +85,13 @@ def test_a_damaged_file_never_gives_a_traceback(tmp_path):
         except CallError:
             refused += 1
     assert refused > 100
+
+
+def test_float16_weights_stay_that(tmp_path):
+    file = File("float32")
+    x, stored = file.input(1, 40), file.constant(np.ones((5, 40), "float16"))
+    kernel = file.add("DEQUANTIZE", [stored], (5, 40))
+    file.add("FULLY_CONNECTED", [x, kernel], (1, 5), "FullyConnected")
+    path = file.save(tmp_path / "net.tflite")
+    assert cp.plan(path).totals.weight_bytes == 2 * 200
+    assert "DEQUANTIZE on float16" in repr(cp.check(path, target="tflite-micro"))

@@ -91,7 +91,8 @@ class FileTranslator(Translator):
         return weights | {"bias": Weight(self.operand(bias))} if bias else weights
 
 
-_WITHOUT_PRODUCTS = ("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
+# Not SPACE_TO_BATCH_ND: with a free batch size, the file gives all that follows it a batch of 1.
+_WITHOUT_PRODUCTS = ("BATCH_TO_SPACE_ND", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
 Translation = Callable[..., Value | Sequence[Value]]
 TRANSLATIONS: dict[str, Translation] = {}
 """Each takes the translator, the operator, and then the operator's inputs."""

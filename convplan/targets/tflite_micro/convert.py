@@ -280,6 +280,21 @@ class _Converter(Emitter):
     def plain_function(self, layer: Layer, x: Tensor) -> Tensor:
         return self.function(_FUNCTIONS[layer.type], x)
 
+    def relu(self, layer: Layer, x: Tensor) -> Tensor:
+        """It fuses with the last step of a hardswish or a prelu, which then stays in pieces."""
+        source = x
+        while moved := self.made_for_one(source, "RESHAPE"):
+            source = moved.inputs[0]
+        if self.made_for_one(source, "PRELU"):
+            raise no_figure(self.node, f"is a {layer.type} straight after a prelu")
+        if hardswish := self.made_for_one(source, "HARD_SWISH"):
+            y = hardswish.inputs[0]
+            self.readers[y] = self.readers.get(y, 1) + 1
+            gate = self.function("RELU6", self.by_constant("ADD", y, 1))
+            y = self.add("MUL", [y, self.by_constant("MUL", gate, 1)], y.dims)
+            x = self.reshape(y, x.dims)
+        return self.plain_function(layer, x)
+
     def hardswish(self, layer: Layer, x: Tensor) -> Tensor:
         return self.function("HARD_SWISH", x, names=5)
 
@@ -304,6 +319,11 @@ class _Converter(Emitter):
         return self.add("MAXIMUM", [y, self.tensor((), x.dtype, is_constant=True)], x.dims)
 
     def prelu(self, layer: Layer, x: Tensor) -> Tensor:
+        source = self.node.inputs[0]
+        while source.producer.type in ("identity", "dropout", "view", "max_pool"):
+            source = source.producer.inputs[0]
+        if source.producer.type in ("relu", "relu6"):  # the converter no longer recognises it
+            raise no_figure(self.node, f"is a prelu after a {source.producer.type}")
         slopes = self.tensor(self.node.arrays()["slope"], x.dtype, is_constant=True)
         if slopes.size == 1:  # Keras's layer is seldom given a single slope
             slopes.dims = x.dims[-1:]
@@ -456,6 +476,7 @@ _KEEP_THE_SCALE = (
 _RULES: dict[str, Callable[..., Tensor]] = {
     **dict.fromkeys(("conv", "depthwise_conv", "conv_transpose"), _Converter.convolution),
     **dict.fromkeys(_FUNCTIONS, _Converter.plain_function),
+    **dict.fromkeys(("relu", "relu6"), _Converter.relu),
     **dict.fromkeys(_JOINS, _Converter.elementwise),
     **dict.fromkeys(_REDUCTIONS, _Converter.reduction),
     **dict.fromkeys(("softmax", "log_softmax"), _Converter.softmax),

@@ -80,6 +80,12 @@ def test_a_layer_is_refused_by_name(layer, rule):
     assert checked.plan.totals.ram_bytes is None
 
 
+def test_a_relu_keeps_a_hardswish_in_pieces():
+    layers = conv(filters=8, activation="hardswish"), {"type": "relu"}, conv(filters=2)
+    ram = cp.plan(network(*layers, shape=(32, 32, 1)), target=TARGET).totals.ram_bytes
+    assert ram > 3 * 32 * 32 * 8  # the input of the hardswish, its gate and their product
+
+
 def test_help_names_a_padded_copy():
     spec = network(conv(), conv(stride=2, padding=1), limits={"ram": "200KiB"}, target=TARGET)
     (found,) = cp.check(spec, ignore=["all"]).diagnostics

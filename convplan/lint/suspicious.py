@@ -8,7 +8,7 @@ from convplan.diagnostics import Diagnostic
 from convplan.geometry import Shape, Window
 from convplan.graph.nodes import Node, Value
 from convplan.layers import Layer
-from convplan.layers.activation import Activated, Activation, activation_of
+from convplan.layers.activation import Activated, Activation, Clip, activation_of
 from convplan.layers.base import axis_position
 from convplan.layers.conv import Conv, ConvTranspose, DepthwiseConv, Projection
 from convplan.layers.dense import Dense
@@ -227,6 +227,13 @@ def _differ_in_axis(first: Node, second: Step) -> bool:
     return first.shape.dims[axes[0]] != second.y.dims[axes[1]]
 
 
+def _are_other_clips(first: Layer | None, second: Layer | None) -> bool:
+    """Clips with different bounds each do a part of the work."""
+    if not (isinstance(first, Clip) and isinstance(second, Clip)):
+        return False
+    return (first.min, first.max) != (second.min, second.max)
+
+
 @rule("double-activation", "warning", "64:C dense:10,activation=softmax softmax")
 def double_activation(context: Context) -> Iterator[Hit]:
     """An activation is applied to values that have just been through it.
@@ -239,6 +246,8 @@ def double_activation(context: Context) -> Iterator[Hit]:
         node, source = step.node, before_views(step.node.inputs[0])
         first = activation_of(source.layer) if source.layer else "identity"
         if "softmax" in first and "softmax" in node.type and _differ_in_axis(source, step):
+            continue
+        if _are_other_clips(source.layer, node.layer):
             continue
         if first == node.type or {first, node.type} <= squashing:
             message = f"applies {node.type}, but {source.name} already ends in {first}"

@@ -59,12 +59,21 @@ def _memory(label: str, plan: Plan, figure: str, remark: str = "") -> Total:
     )
 
 
+def _called(plan: Plan, name: str) -> str:
+    """A layer of a Sequential has only a number for its name, so its class goes with it."""
+    if name.rpartition(".")[2].isdigit():
+        for node in plan.graph.nodes:
+            if node.name == name:
+                return with_class(name, node.class_name, node.type)
+    return name
+
+
 def total_rows(plan: Plan) -> list[Total]:
     totals = plan.totals
     rows = [_count("Parameters", plan, "params")]
     if totals.buffers:
         rows.append(_count("Buffers", plan, "buffers"))
-    peak_place = f"at {totals.peak_layer}" if totals.peak_layer else ""
+    peak_place = f"at {_called(plan, totals.peak_layer)}" if totals.peak_layer else ""
     rows += [
         _count("MACs", plan, "macs"),
         _count("FLOPs", plan, "flops"),
@@ -81,7 +90,8 @@ def total_rows(plan: Plan) -> list[Total]:
         last = next(layer for layer in reversed(plan.layers) if layer.receptive_field)
         extent = "the whole input, " if last.sees_whole_input else ""
         field = dims(totals.receptive_field)
-        rows.append(Total(label="Receptive field", exact=field, remark=f"{extent}at {last.name}"))
+        remark = f"{extent}at {_called(plan, last.name)}"
+        rows.append(Total(label="Receptive field", exact=field, remark=remark))
     return rows
 
 

@@ -491,3 +491,14 @@ def test_ids_that_are_only_looked_at_for_a_warning_do_not_end_the_reading():
     model = Padded(forward, embed=nn.Embedding(9, 4))
     assert list(api.plan(model, input="2x7").outputs.values()) == [(2, 7, 4)]
     assert "warn_if_padding_and_no_attention_mask" not in vars(model)
+
+
+def test_the_totals_name_a_numbered_layer_with_its_class():
+    plan = api.plan(nn.Sequential(nn.Conv2d(3, 4, 3)), input="1x3x8x8")
+    assert str(plan).count("at 0 (Conv2d)") == 2
+
+
+@pytest.mark.parametrize(("least", "rules"), [(0, ["double-activation"]), (0.1, [])])
+def test_clips_with_other_bounds_are_no_double_activation(least, rules):
+    spec = api.from_torch(Net(lambda m, x: x.clamp(0, 1).clamp(least, 1)), "1x4")
+    assert [found.rule for found in api.check(spec).diagnostics] == rules

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import click
 
 from convplan.api.loading import Options
-from convplan.api.words import assignments, input_shapes, model_arguments
+from convplan.api.words import assignments, input_shapes, model_arguments, rule_names
 from convplan.diagnostics import CallError
 
 _MARK = re.compile(r"[ \t]*#\s*convplan:\s*(?!\s|ignore\b)(.*)")
@@ -96,8 +96,8 @@ def _options(words: str) -> Options:
         "input": input_shapes(given["input"]),
         "arguments": model_arguments(given["arg"]),
         "limits": assignments("--limit", "FIGURE=VALUE", given["limit"]),
-        "select": [name.strip() for word in given["select"] for name in word.split(",")],
-        "ignore": [name.strip() for word in given["ignore"] for name in word.split(",")],
+        "select": rule_names(given["select"]),
+        "ignore": rule_names(given["ignore"]),
         "expect": next(iter(given["expect"]), None),
         "batch": given["batch"],
         "dtype": given["dtype"],

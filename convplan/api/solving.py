@@ -404,11 +404,13 @@ def new(
     if not reading.shape.spatial_rank:
         raise CallError(f"{shape} is flat; a convolutional network needs one to three spatial axes")
     brief = starter.Brief(
-        reading.table,
-        argument("classes", classes, Count),
-        argument("style", style, Annotated[str, word(*starter.STYLES)]),
-        argument("dtype", dtype, NetworkDtype),
-        {parse_limit(figure, amount)[0]: amount for figure, amount in (limits or {}).items()},
-        chosen_target({"target": target}),
+        input=reading.table,
+        classes=argument("classes", classes, Count),
+        style=argument("style", style, Annotated[str, word(*starter.STYLES)]),
+        dtype=argument("dtype", dtype, NetworkDtype),
+        limits={
+            parse_limit(figure, amount)[0]: amount for figure, amount in (limits or {}).items()
+        },
+        target=chosen_target({"target": target}),
     )
     return starter.draft(brief)

@@ -30,6 +30,11 @@ def input_shapes(words: tuple[str, ...]) -> str | dict[str, str] | None:
     return assignments("--input", "NAME=SHAPE when given more than once", words) or None
 
 
+def rule_names(words: Iterable[str]) -> list[str]:
+    """Read the `RULE,…` words of --select or --ignore."""
+    return [name.strip() for word in words for name in word.split(",")]
+
+
 def model_arguments(words: Iterable[str]) -> dict[str, Any]:
     from convplan.spec.arguments import parse_value
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from convplan.api.words import rule_names
 from convplan.cli.fixing import Fixing
 from convplan.cli.options import (
     SPEC_PATH,
@@ -26,10 +27,6 @@ if TYPE_CHECKING:
     from convplan.api.planning import Checked
 
 _MOST_NAMED = 5
-
-
-def _rule_names(words: tuple[str, ...]) -> list[str]:
-    return [name.strip() for word in words for name in word.split(",")]
 
 
 def _note_errors_among(ignored: Sequence[str]) -> None:
@@ -172,8 +169,8 @@ def command(
             "which check prints only for one spec, as text and without --quiet or --diff"
         )
     chosen = choose_columns(columns.split(",")) if columns else None
-    options |= {"select": _rule_names(select), "ignore": _rule_names(ignore)}
-    _note_errors_among(_rule_names(ignore))
+    options |= {"select": rule_names(select), "ignore": rule_names(ignore)}
+    _note_errors_among(rule_names(ignore))
     fixing = Fixing(options, fix=fix, unsafe=unsafe_fixes, diff=diff, form=form)
     listing = list_files(paths, runs_python=python)
     refuse_inputs(output, [*listing.files, *listing.models, *listing.marked])

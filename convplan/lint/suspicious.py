@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import cast
+from typing import NamedTuple, cast
 
 from convplan.diagnostics import Diagnostic
 from convplan.geometry import Shape, Window
@@ -21,14 +21,27 @@ from convplan.lint.registry import Context, Hit, Step, hit, rule
 from convplan.text import count, listed
 
 
-def _skipped(step: Step) -> dict[str, tuple[int, bool]]:
-    """By axis: the rows left at the end, and whether there are gaps between the windows."""
+class _Skipped(NamedTuple):
+    """What no window reads along one axis."""
+
+    last_rows: int
+    has_gaps: bool  # between the windows
+
+
+def _skipped(step: Step) -> dict[str, _Skipped]:
+    """By axis, for the axes along which a layer skips anything."""
     layer, x = step.layer, step.x
     if not isinstance(layer, Sliding) or step.node.type in ("conv_transpose", "fold", "unfold"):
         return {}
-    facts = zip(x.axes, x.spatial, step.y.spatial, layer.windows(x), strict=True)
-    found = {a: (w.unread(n), w.stride > w.span and out > 1) for a, n, out, w in facts}
-    return {axis: fact for axis, fact in found.items() if any(fact)}
+    skipped = {}
+    for axis, size, output_size, window in zip(
+        x.axes, x.spatial, step.y.spatial, layer.windows(x), strict=True
+    ):
+        last_rows = window.unread(size)
+        has_gaps = window.stride > window.span and output_size > 1
+        if last_rows or has_gaps:
+            skipped[axis] = _Skipped(last_rows=last_rows, has_gaps=has_gaps)
+    return skipped
 
 
 def _cuts_every_end(step: Step | None) -> bool:
@@ -54,11 +67,11 @@ def unread_input(context: Context) -> Iterator[Hit]:
             continue
         others = [_skipped(context.steps[r]) if r in context.steps else {} for r in readers]
         axes = [axis for axis in skipped if all(axis in other for other in others)]
-        if gaps := [axis for axis in axes if skipped[axis][1]]:
+        if gaps := [axis for axis in axes if skipped[axis].has_gaps]:
             message = f"skips rows along {listed(gaps)}: its stride is longer than its kernel"
             yield hit(node, message, "stride", "widen the kernel, or pool before this layer")
         elif axes:
-            rows = count(max(skipped[axis][0] for axis in axes), "row").removeprefix("1 ")
+            rows = count(max(skipped[axis].last_rows for axis in axes), "row").removeprefix("1 ")
             mend = "ceil_mode = true" if isinstance(step.layer, Pool) else 'padding = "same"'
             if isinstance(step.layer, Sliding) and any(
                 w.stride > w.span for w in step.layer.windows(step.x)
@@ -140,7 +153,8 @@ def softmax_one_unit(context: Context) -> Iterator[Hit]:
 
 def swapped_layout(x: Shape) -> str:
     """The layout with the channel axis at the other end."""
-    return "N" * x.batched + (x.axes + "C" if x.channels_first else "C" + x.axes)
+    sample = x.axes + "C" if x.channels_first else "C" + x.axes
+    return "N" + sample if x.batched else sample
 
 
 def looks_swapped(x: Shape) -> bool:

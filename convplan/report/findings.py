@@ -13,8 +13,15 @@ _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 _LINE_WIDTH = 160
 
 
+def _character_width(character: str) -> int:
+    if combining(character):
+        return 0
+    return 2 if east_asian_width(character) in "WF" else 1
+
+
 def _width(text: str) -> int:
-    return sum(0 if combining(c) else 2 if east_asian_width(c) in "WF" else 1 for c in text)
+    """How many of a terminal's columns the text takes."""
+    return sum(map(_character_width, text))
 
 
 def _snippet(found: Diagnostic) -> list[str]:
@@ -31,7 +38,10 @@ def _snippet(found: Diagnostic) -> list[str]:
             line[max(start, stop) : first + _LINE_WIDTH],
         )
     )
-    before, after = "…" * bool(first) + before, after + "…" * (len(line) > first + _LINE_WIDTH)
+    if first > 0:
+        before = "…" + before
+    if len(line) > first + _LINE_WIDTH:
+        after += "…"
     carets = style("^" * max(_width(marked), 1), fg=_COLOURS[found.severity], bold=True)
     number = str(found.line)
     return [
@@ -64,5 +74,6 @@ def verdict(diagnostics: Iterable[Diagnostic]) -> str:
         for severity, colour in _COLOURS.items()
         if severity in counts
     ]
-    clean = "error" not in counts and "warning" not in counts
-    return ", ".join([style("ok", fg="green")] * clean + words)
+    if "error" not in counts and "warning" not in counts:
+        words.insert(0, style("ok", fg="green"))
+    return ", ".join(words)

@@ -53,8 +53,9 @@ def parse_value(text: str) -> Any:
         return text.lower() == "true"
     if re.fullmatch(r"-?\d{1,20}(?:[x×]-?\d{1,20})+", text):
         return [int(size) for size in re.split("[x×]", text)]
+    as_toml = "0" + text if text.startswith(".") else text
     try:
-        return tomli.loads(f"value = {'0' * text.startswith('.')}{text}")["value"]
+        return tomli.loads(f"value = {as_toml}")["value"]
     except (ValueError, RecursionError):
         return text
 

@@ -38,7 +38,10 @@ class _Scanner:
         lengths: dict[Location, int] = {}  # of the arrays of tables so far
         table: Location = ()
         while self._next():
-            table = self._header(lengths) if text[self.at] == "[" else self._pair(table)
+            if text[self.at] == "[":
+                table = self._header(lengths)
+            else:
+                self._pair(table)
 
     def _match(self, pattern: re.Pattern[str]) -> re.Match[str]:
         match = pattern.match(self.text, self.at)
@@ -64,7 +67,9 @@ class _Scanner:
                 return parts
 
     def _header(self, lengths: dict[Location, int]) -> Location:
-        start, brackets = self.at, 1 + self.text.startswith("[[", self.at)
+        start = self.at
+        is_array = self.text.startswith("[[", start)
+        brackets = 2 if is_array else 1
         self.at += brackets
         parts = self._key()
         self.at += brackets
@@ -72,14 +77,14 @@ class _Scanner:
         for number, (word, span) in enumerate(parts, 1):
             location += (word,)
             self._note(location, span, (start, self.at))
-            if brackets == 2 and number == len(parts):
+            if is_array and number == len(parts):
                 lengths[location] = lengths.get(location, 0) + 1
             if location in lengths:
                 location += (lengths[location] - 1,)
                 self._note(location, span, (start, self.at))
         return location
 
-    def _pair(self, table: Location) -> Location:
+    def _pair(self, table: Location) -> None:
         *outer, (word, span) = self._key()
         location = table
         for outer_word, outer_span in outer:
@@ -87,7 +92,6 @@ class _Scanner:
             self._note(location, outer_span, outer_span)
         self.at += 1  # the equals sign
         self._value((*location, word), span)
-        return table
 
     def _value(self, location: Location, key: Span | None) -> None:
         opening, start = self._next(), self.at

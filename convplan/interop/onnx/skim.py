@@ -44,7 +44,8 @@ def _merge(message: Any, content: mmap.mmap, start: int, stop: int) -> None:
             at += _FIXED_BYTES[encoding]
             continue
         length, at = _varint(content, at)
-        at += length * (encoding == _DELIMITED)
+        if encoding == _DELIMITED:
+            at += length
         if at > stop or not number:
             raise ValueError
         if encoding == _DELIMITED and length > _LARGE:

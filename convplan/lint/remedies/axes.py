@@ -76,12 +76,13 @@ def missing_letters(graph: Graph, failure: Failure) -> Iterator[Remedy]:
     shapes = (tensor.shape for tensor in nearby(node.inputs[0]))
     earlier = next((shape for shape in shapes if shape and shape.layout), None)
     batches = [True, False] if earlier is None else [earlier.batched]
-    options = [
-        Shape(x.dims, "N" * batched + layout_for(len(x.dims) - batched, first))
-        for batched in batches
-        if 1 <= len(x.dims) - batched <= 4
-        for first in (True, False)
-    ]
+    options = []
+    for is_batched in batches:
+        batch_letter = "N" if is_batched else ""
+        sample_rank = len(x.dims) - len(batch_letter)
+        if 1 <= sample_rank <= 4:
+            for is_first in (True, False):
+                options.append(Shape(x.dims, batch_letter + layout_for(sample_rank, is_first)))
     if earlier is None:
         options.sort(key=lambda y: (y.spatial_rank != 2, y.channels))
     else:

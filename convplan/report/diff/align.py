@@ -37,13 +37,26 @@ def _common_start(old: Sequence[object], new: Sequence[object]) -> int:
 
 def _common_ends(old: Sequence[_Key], new: Sequence[_Key]) -> tuple[int, int]:
     """How many layers at the start and at the end are paired without a search."""
-    a, b = ([key[:2] for key in keys] for keys in (old, new))
+    a, b = ([(key.effect, key.name) for key in keys] for keys in (old, new))
     head, shorter = _common_start(a, b), min(len(a), len(b))
     # Where one insertion or removal explains everything, the names after it do not matter.
     tail = _common_start([key.effect for key in old[::-1]], [key.effect for key in new[::-1]])
     if head + tail >= shorter:
         return head, shorter - head
     return head, _common_start(a[head:][::-1], b[head:][::-1])
+
+
+def _cost_of_changes(old: _Key, new: _Key) -> int:
+    """What it costs to pair two layers of one kind."""
+    cost = 0
+    if old.name != new.name:
+        cost += _NAME
+    if old.shape != new.shape:
+        cost += _SHAPE
+    if old.effect != new.effect:
+        changed_settings = sum(map(ne, old.effect, new.effect))
+        cost += _FIRST_SETTING + _SETTING * changed_settings
+    return cost
 
 
 def _moves(old: Sequence[_Key], new: Sequence[_Key]) -> list[int]:
@@ -61,20 +74,18 @@ def _moves(old: Sequence[_Key], new: Sequence[_Key]) -> list[int]:
     never = _GAP * (n + m + 1)
     costs = [_GAP * j if j <= above else never for j in range(m + 1)]
     table = []
-    for i, (effect, name, kind, shape) in enumerate(old, 1):
+    for i, key in enumerate(old, 1):
         first, last = max(i - below, 1), min(i + above, m)
         diagonal = costs[first - 1]
         left = costs[first - 1] = _GAP * i if i <= below else never
         moves = bytearray()
-        for j, (other_effect, other_name, other_kind, other_shape) in enumerate(
-            new[first - 1 : last], first
-        ):
-            if kind == other_kind:
-                cost = diagonal + _NAME * (name != other_name) + _SHAPE * (shape != other_shape)
-                if effect != other_effect:
-                    cost += _FIRST_SETTING + _SETTING * sum(map(ne, effect, other_effect))
+        for j, other in enumerate(new[first - 1 : last], first):
+            if key.kind == other.kind:
+                cost = diagonal + _cost_of_changes(key, other)
+            elif key.name and key.name == other.name:
+                cost = diagonal + _KIND
             else:
-                cost = diagonal + _KIND if name and name == other_name else never
+                cost = never
             diagonal, move = costs[j], _PAIRED
             if diagonal + _GAP <= cost:
                 cost, move = diagonal + _GAP, _REMOVED
@@ -83,11 +94,20 @@ def _moves(old: Sequence[_Key], new: Sequence[_Key]) -> list[int]:
             left = costs[j] = cost
             moves.append(move)
         table.append((first, moves))
+    return _trace_back(table, n, m)
+
+
+def _trace_back(table: Sequence[tuple[int, bytearray]], n: int, m: int) -> list[int]:
+    """The moves that lead to the last cell. Each row has its first column, and its moves."""
     path = []
     while n and m:
         first, moves = table[n - 1]
-        path.append(moves[m - first])
-        n, m = n - (path[-1] != _ADDED), m - (path[-1] != _REMOVED)
+        move = moves[m - first]
+        path.append(move)
+        if move != _ADDED:
+            n -= 1
+        if move != _REMOVED:
+            m -= 1
     return [_REMOVED] * n + [_ADDED] * m + path[::-1]
 
 
@@ -97,7 +117,8 @@ def _keys(side: Side, names: Sequence[str], shared: set[str]) -> list[_Key]:
         assert node.shape, "only complete plans are compared"
         meaning = side.meanings[node]
         known_name = name if name in shared else ""
-        keys.append(_Key(meaning.effect, known_name, meaning.kind, extent(node.shape)))
+        shape = extent(node.shape)
+        keys.append(_Key(effect=meaning.effect, name=known_name, kind=meaning.kind, shape=shape))
     return keys
 
 

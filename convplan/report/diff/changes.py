@@ -192,4 +192,4 @@ def compare(old: Plan, new: Plan, exported: tuple[bool, bool] = (False, False)) 
         notes.append(f"the totals are for batches of {a.batch} and {b.batch}")
     elif a.batch != b.batch:
         network["batch"] = a.batch, b.batch
-    return Diff(old, new, changes, network, tuple(notes))
+    return Diff(old=old, new=new, changes=changes, network=network, notes=tuple(notes))

@@ -42,11 +42,14 @@ def _totals(diff: Diff, table_format: str) -> str:
     rows = []
     for key, label in figures_of([diff.old, diff.new]).items():
         old, new = (getattr(plan.totals, key) for plan in (diff.old, diff.new))
-        if old or new or key in (*diff.old.totals.at_least, *diff.new.totals.at_least):
-            counted = isinstance(old, int) and isinstance(new, int) and old != new
-            change = [f"{new - old:+,}", growth(old, new)] if counted else ["", ""]
-            if key in (*diff.old.totals.at_least, *diff.new.totals.at_least):
+        is_partial = key in (*diff.old.totals.at_least, *diff.new.totals.at_least)
+        if old or new or is_partial:
+            if is_partial:
                 change = [UNKNOWN, ""]
+            elif isinstance(old, int) and isinstance(new, int) and old != new:
+                change = [f"{new - old:+,}", growth(old, new)]
+            else:
+                change = ["", ""]
             rows.append([label, total_cell(diff.old, key), total_cell(diff.new, key), *change])
     headers = ["Total", "Old", "New", "Change", "%"]
     return grid(headers, rows, ["left", *["right"] * 4], table_format)

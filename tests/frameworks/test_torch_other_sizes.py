@@ -48,6 +48,7 @@ FOLLOWED = [
     recurrent,
     by_type,
     with_a_message,
+    lambda m, x: x[..., :24].contiguous().view(-1),
     lambda m, x: m.conv(x[..., : (x.size(2) >> 1) + divmod(100, x.size(2))[1]]),
     lambda m, x: x.mT + F.embedding(torch.arange(x.size(2))[None], torch.ones(130, 4)),
     lambda m, x: m.conv(F.interpolate(x, size=math.ceil(x.size(2) / 3) + 2)),

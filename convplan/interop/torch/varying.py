@@ -23,6 +23,8 @@ class VaryingSizes:
         self._unknowns = Unknowns()
         self._shapes: dict[Value, Shape] = {}
         self._sizes: dict[Value, Dims] = {}
+        self.made_contiguous: set[Value] = set()
+        """The views that the model has copied, at the sizes where they have gaps."""
 
     def sizes(self, x: Value) -> Dims:
         """A tensor's sizes, with a Size for each that may be another at another input."""
@@ -56,7 +58,9 @@ class VaryingSizes:
         A slice that takes a whole axis leaves no gaps, and an axis of size 1 can be moved anywhere.
         """
         batch = [form_of(size) for size in self._shape(self.graph.inputs[0]).dims[:1]]
-        for view in views:
+        for view in reversed(views):
+            if view in self.made_contiguous:
+                return
             node = view.producer
             if node.type == "slice":
                 for before, after in zip(self.sizes(node.inputs[0]), self.sizes(view), strict=True):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from convplan.api.loading import Options, apply_choices, load, make_request
 from convplan.api.models import ReadModel
 from convplan.api.python_models import PythonModel
-from convplan.interop.inputs import GivenInputs
+from convplan.interop.inputs import EmptyResult, GivenInputs
 from convplan.sizes.limited import within_limits
 from convplan.sizes.scan import Fault, fault_in, nearest_start
 from convplan.sizes.search import Found, find_sizes, varied
@@ -41,7 +41,10 @@ class ModelSizes:
     def faults(self, demands: Demands, limits: Mapping[str, int]) -> Fault:
         def fault(sizes: Sequence[int]) -> str | None:
             given = self._given_at(sizes)
-            graph = self.python.read(given, stop_at_error=True)
+            try:
+                graph = self.python.read(given, stop_at_error=True)
+            except EmptyResult:
+                return "an empty result"
             if not graph.errors and (any(demands) or limits):
                 graph = ReadModel.of("", graph, given.adds_batch_axis).graph
                 apply_choices(graph, self.options)

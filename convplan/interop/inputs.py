@@ -18,6 +18,10 @@ class ModelInput(NamedTuple):
     layout: str
 
 
+class EmptyResult(CallError):
+    """At this input the model runs, but gives no values, so there is nothing to plan."""
+
+
 class GivenInputs(NamedTuple):
     """What --input and --batch say."""
 

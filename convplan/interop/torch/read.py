@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from inspect import signature
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +21,7 @@ from convplan.dtypes import NETWORK_DTYPES
 from convplan.graph.code import CodeOrigin, Stack, UnusedWeights
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Value
-from convplan.interop.inputs import GivenInputs
+from convplan.interop.inputs import EmptyResult, GivenInputs
 from convplan.interop.making import Workshop
 from convplan.interop.torch.builder import TorchBuilder
 from convplan.interop.torch.modes import set_mode
@@ -189,7 +189,10 @@ class _Pass:
 
     def _outputs(self, result: object) -> list[Value]:
         if result is None:
-            self._reject_result(Rejected("returns None", "end forward with a return of its result"))
+            self.calls.note_definition()
+            why = Rejected("returns None", "end forward with a return of its result")
+            self.build.fail("forward", [], why)
+            raise CannotGoOn
         tensors = list(_tensors(result))
         if not tensors:
             raise CallError(
@@ -197,14 +200,9 @@ class _Pass:
             )
         operands = [self.tracer.up_to_date(x) for x in tensors if x.numel()]
         if not operands:
-            message = f"returns an empty tensor, of {dims(tuple(tensors[0].shape))}"
-            self._reject_result(Rejected(message, "use a larger input"))
+            sizes = dims(tuple(tensors[0].shape))
+            raise EmptyResult(f"the model's result is empty ({sizes}); give a larger input")
         return [x.value for x in operands]
-
-    def _reject_result(self, why: Rejected) -> NoReturn:
-        self.calls.note_definition()
-        self.build.fail("forward", [], why)
-        raise CannotGoOn
 
     def _parameters_not_held(self) -> list[UnusedWeights]:
         seen = self.tracer.tensors.parameters

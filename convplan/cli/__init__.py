@@ -67,15 +67,16 @@ class _Commands(StrictGroup):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="convplan", message="%(prog)s %(version)s")
 def cli() -> None:
-    """Shapes, costs and faults of a convolutional network, with no framework.
+    """Find the shapes, costs and faults of a neural network.
 
     \b
     Examples:
-      convplan calc 39x39x3:HWC conv:10,k=3 max_pool:2 flatten dense:10
+      convplan calc 39x39x3 conv:10,k=3 pool flatten dense:10
+      convplan check model.py --input 8x1x28x28
       convplan check zoo:resnet50
 
-    \b
-    Exit status: 0 fine; 1 the spec has an error; 2 a wrong call or an unreadable file.
+    The exit status is 1 if the network has an error, and 2 after a wrong call or if a file
+    can't be read.
     """
 
 

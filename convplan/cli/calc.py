@@ -35,9 +35,9 @@ def command(
 
     The layout may be left out where the shape or the first layer leaves one sensible reading.
 
-    A layer is TYPE:VALUE,KEY=VALUE, or a constructor of PyTorch or Keras in quotes. A bare value is
-    the kind's first key. k (or f), s, p, d and g stand for kernel, stride, padding, dilation and
-    groups, and 3x5 is one value per axis.
+    A layer is TYPE:VALUE,KEY=VALUE, or a constructor of PyTorch or Keras in quotes. For example,
+    conv:10,3 has 10 filters and a kernel of 3. k (or f), s, p, d and g stand for kernel, stride,
+    padding, dilation and groups, and 3x5 is one value per axis.
 
     \b
     Examples:

@@ -112,14 +112,14 @@ def _findings(results: _Results) -> list[Diagnostic]:
 @click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
 @click.option("-q", "--quiet", is_flag=True, help="Print the findings and nothing else.")
 @format_option("text", "json", "github", "sarif", "gitlab")
-@click.option("--select", multiple=True, metavar="RULE,…", help="Turn notes on; all for every one.")
+@click.option("--select", multiple=True, metavar="RULE,…", help="Turn on these notes, or all.")
 @click.option("--ignore", multiple=True, metavar="RULE,…", help="Silence warnings or notes.")
 @click.option(
-    "--only-specs", is_flag=True, help="Pass over named files that are not specs, or not marked."
+    "--only-specs", is_flag=True, help="Skip named files that are neither specs nor marked Python."
 )
 @click.option("--python", is_flag=True, help="Run the marked Python files in folders too.")
 @click.option("--fix", is_flag=True, help="Apply the safe fixes to the files.")
-@click.option("--unsafe-fixes", is_flag=True, help="Let --fix or --diff take every first fix.")
+@click.option("--unsafe-fixes", is_flag=True, help="With --fix or --diff, take unsafe fixes too.")
 @click.option("--diff", is_flag=True, help="Print what --fix would change, and write nothing.")
 @columns_option
 @depth_option
@@ -144,9 +144,9 @@ def command(
     output: str | None,
     force: bool,
 ) -> None:
-    """Find what is wrong with specs, and how to mend it.
+    """Find what is wrong with networks, and how to mend it.
 
-    A PATH is a spec, a folder, zoo:NAME, an ONNX or Keras file, or - for standard input. It may
+    A PATH is a spec, a folder, zoo:NAME, a model file, or - for standard input. It may
     also be file.py, file.py:NAME or package.module:NAME, and then that code is run.
 
     \b

@@ -16,7 +16,7 @@ from convplan.text import count, printable
     "inputs",
     multiple=True,
     metavar="[NAME=]SHAPE[:LAYOUT]",
-    help="The input. PyTorch needs it; a file only where its sizes are dynamic.",
+    help="The input's shape. PyTorch needs it, and so does a file with dynamic sizes.",
 )
 @click.option("--batch", type=int, metavar="N", help="The batch size.")
 @argument_option
@@ -29,17 +29,17 @@ def command(
     output: str | None,
     force: bool,
 ) -> None:
-    """Write the spec of an ONNX, Keras or PyTorch model.
+    """Write the spec of a PyTorch, Keras, ONNX or TFLite model.
 
-    SOURCE is an .onnx, .keras or .h5 file or a Keras config's .json, which are read as data. Or
-    it is package.module:name, a PyTorch class or function, in the current folder too. That
-    imports the module and runs its code, so name only code that you trust.
+    SOURCE is an .onnx, .keras, .h5 or .tflite file, or a Keras config's .json, and these are read
+    as data. It may also be file.py:NAME or package.module:NAME, which names a class, a function
+    or an instance. That code is run, so name only code that you trust.
 
     \b
     Examples:
       convplan import model.onnx -o model.toml
       convplan import torchvision.models:resnet50 --input 3x224x224:CHW
-      convplan import my_net:Net --arg classes=10 --input 1x28x28:CHW
+      convplan import my_net.py:Net --arg classes=10 --input 1x28x28:CHW
     """
     from convplan.api.importing import import_model
     from convplan.api.planning import check

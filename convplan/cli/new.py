@@ -10,10 +10,10 @@ from convplan.cli.readings import listing_readings, tell_reading
 
 @click.command("new")
 @click.argument("shape", metavar="SHAPE[:LAYOUT]")
-@click.option("--classes", type=int, required=True, help="1 for a logistic head, more for softmax.")
+@click.option("--classes", type=int, required=True, help="How many classes; 1 gives a sigmoid.")
 @limit_option
 @click.option("--style", default="plain", help="plain (the default), residual or separable.")
-@click.option("--dtype", default="float32", help="The dtype that memory limits are counted in.")
+@click.option("--dtype", default="float32", help="The type of the values; float32 by default.")
 @target_option
 @format_option("toml", "json")
 @output_options
@@ -28,7 +28,7 @@ def command(
     output: str | None,
     force: bool,
 ) -> None:
-    """Draft a classifier that uses most of its limits.
+    """Draft a classifier that is as wide as its limits allow.
 
     With -o it also prints the draft's table. --format json gives the spec and its report.
 

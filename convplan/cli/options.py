@@ -44,7 +44,7 @@ def spec_options(command: Command) -> Command:
         "inputs",
         multiple=True,
         metavar="[NAME=]SHAPE",
-        help="Another input shape, as in 320x320x3.",
+        help="The input's shape, as in 320x320x3. A PyTorch model needs it.",
     )
     @click.option("--batch", type=int, help="The batch size.")
     @click.option("--dtype", metavar="TYPE", help="The type of the values, in place of the spec's.")
@@ -159,6 +159,6 @@ depth_option = click.option(
 columns_option = click.option(
     "--columns",
     metavar="A,B,…",
-    help="Columns to show: type, from, shape, layout, weights, params, param_share, buffers, macs, "
-    "share, flops, activation_bytes, live_bytes, receptive_field, stride, or all.",
+    help="Columns to show: type, class, from, shape, layout, dtype, weights, params, param_share, "
+    "buffers, macs, share, flops, activation_bytes, live_bytes, receptive_field, stride, or all.",
 )

@@ -115,7 +115,7 @@ def _side_by_side(specs: Sequence[str], plans: "Sequence[Plan]", form: str) -> s
 )
 @columns_option
 @depth_option
-@click.option("--explain", is_flag=True, help="Work each layer's formulas.")
+@click.option("--explain", is_flag=True, help="Show the arithmetic of each layer.")
 @spec_options
 @model_options
 @output_options
@@ -129,7 +129,9 @@ def command(
     output: str | None,
     force: bool,
 ) -> None:
-    """Print the layer table and the totals; of several specs, the totals side by side.
+    """Print the layer table and the totals.
+
+    For several networks, it prints their totals side by side.
 
     \b
     Examples:

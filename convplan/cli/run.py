@@ -58,7 +58,9 @@ def command(
     form: str,
     options: "Options",
 ) -> None:
-    """Execute a network in NumPy, and compare each layer with the plan.
+    """Run a network in NumPy, and compare each layer with the plan.
+
+    Data and weights are random unless --data and --weights give them.
 
     \b
     Examples:

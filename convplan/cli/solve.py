@@ -45,8 +45,8 @@ def command() -> None:
 
 @command.command("input")
 @spec_argument
-@click.option("--exact", is_flag=True, help="No window drops a row, and every crop is even.")
-@click.option("--same-size", is_flag=True, help="The output is as large as the input.")
+@click.option("--exact", is_flag=True, help="Allow no dropped rows and no uneven crops.")
+@click.option("--same-size", is_flag=True, help="Require an output as large as the input.")
 @click.option("--range", "span", metavar="LO..HI", help="The sizes to list, or to search.")
 @format_option("text", "json")
 @spec_options
@@ -85,16 +85,18 @@ def solve_input(
 
 
 @command.command("layer")
-@click.option("--from", "source", required=True, metavar="SIZE", help="As in 37, or 16x56x56.")
+@click.option(
+    "--from", "source", required=True, metavar="SIZE", help="The spatial size, as in 37 or 56x56."
+)
 @click.option("--to", "target", required=True, metavar="SIZE", help="The size to reach.")
 @click.option(
     "--type",
     "kind",
     default="conv",
-    help="conv, depthwise_conv, conv_transpose, max_pool or avg_pool.",
+    help="conv (the default), depthwise_conv, conv_transpose, max_pool or avg_pool.",
 )
 @click.option("--dilation", type=int, help="By default 1, and more only where needed.")
-@click.option("--filters", type=click.IntRange(1), help="For the lines to paste; 32 by default.")
+@click.option("--filters", type=click.IntRange(1), help="The filters to print; 32 by default.")
 @click.option("--all", "show_all", is_flag=True, help="Print every choice, not only the first ten.")
 @format_option("text", "json")
 def solve_layer(
@@ -139,8 +141,20 @@ def solve_layer(
     metavar="VAR=LO..HI[:STEP]",
     help="A var and its range, or its values: kernel=3,5,7.",
 )
-@click.option("--maximize", "--maximise", multiple=True, metavar="FIGURE", help="Or a varied var.")
-@click.option("--minimize", "--minimise", multiple=True, metavar="FIGURE", help="Or a varied var.")
+@click.option(
+    "--maximize",
+    "--maximise",
+    multiple=True,
+    metavar="FIGURE",
+    help="The figure or varied var to make large.",
+)
+@click.option(
+    "--minimize",
+    "--minimise",
+    multiple=True,
+    metavar="FIGURE",
+    help="The figure or varied var to make small.",
+)
 @click.option("--top", type=int, help="How many to list for one objective; 10 by default.")
 @format_option("text", "json", follows_output=False)
 @spec_options

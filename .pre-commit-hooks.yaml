@@ -1,6 +1,6 @@
 - id: convplan
   name: convplan
-  description: Check the shapes, limits and design of convolutional network specs.
+  description: Check the shapes, limits and design of network specs.
   entry: convplan check --only-specs --quiet
   language: python
   types: [toml]

@@ -1,9 +1,9 @@
-"""A shape calculator, linter and planner for convolutional networks."""
+"""A shape calculator, linter and planner for neural networks."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from convplan.api.calculating import calc as calc

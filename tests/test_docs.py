@@ -4,6 +4,7 @@ import shlex
 import pytest
 import yaml
 
+from convplan import __version__
 from tests.docs import NEED_FRAMEWORKS, PAGES, blocks, run_page
 from tests.helpers import ROOT
 
@@ -13,7 +14,7 @@ def test_examples(page, convplan):
     run_page(page, convplan)
 
 
-@pytest.mark.parametrize("page", [*PAGES, "CONTRIBUTING.md"])
+@pytest.mark.parametrize("page", [*PAGES, "CONTRIBUTING.md", "CHANGELOG.md"])
 def test_links_lead_somewhere(page):
     path = ROOT / page
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text("utf-8")):
@@ -22,6 +23,16 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page():
+    manual = (ROOT / "README.md").read_text("utf-8").split("## Manual")[1]
+    assert [page for page in PAGES[1:] if f"]({page})" not in manual] == []
+
+
+def test_the_changelog_starts_with_this_version():
+    versions = re.findall(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.MULTILINE)
+    assert versions[0] == __version__
 
 
 def test_the_commands_in_ci_examples_pass_on_the_zoo(convplan):

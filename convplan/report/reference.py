@@ -18,7 +18,7 @@ _RULES_INTRO = """\
 # Rules
 
 `convplan rules --format markdown` makes this page. `convplan rules NAME` explains one rule and
-shows its finding. [Linting in CI](ci.md) says how to select and ignore rules."""
+shows its finding. [Lint in CI](ci.md) says how to select and ignore rules."""
 _SECTIONS = {
     "error": "## Errors\n\nThe network can't run, or breaks a limit. No `ignore` silences these.",
     "warning": "## Warnings\n\nThe network runs, but is probably wrong. These fail `--strict`.",

@@ -21,6 +21,7 @@ class Role(Enum):
     ACTIVATION = "activation"
     PARAMETER = "parameter"  # learned
     BUFFER = "buffer"  # kept with the network, but not learned
+    CONSTANT = "constant"  # its values are written in the spec
 
 
 class Group(NamedTuple):

@@ -66,6 +66,19 @@ def test_limits_are_a_ceiling(project, own, given, is_over):
     assert rules(limits={"params": given} if given else {}) == (["over-limit"] if is_over else [])
 
 
+def test_a_ceiling_on_the_receptive_field_spares_a_network_without_one():
+    dense = """\
+input = { shape = [8], layout = "C" }
+vars = { width = 1 }
+layers = [{ type = "dense", units = "${width}" }]
+"""
+    write({"net.toml": dense, "convplan.toml": "limits.receptive_field = 5"})
+    grid = {"width": [2, 3]}
+    assert rules("net.toml") == []
+    assert convplan.solve_fit("net.toml", grid, maximize="width").best[0].vars == {"width": 3}
+    assert not convplan.solve_fit("net.toml", grid, maximize="width", limits={"receptive_field": 5})
+
+
 def test_a_ceiling_is_named_and_binds_a_fit_but_not_the_zoo():
     write({"net.toml": NET, "convplan.toml": f"{IGNORE}limits.params = 60"})
     (found,) = convplan.check("net.toml").diagnostics

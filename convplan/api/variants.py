@@ -152,5 +152,5 @@ class _Trial:
             faulty=faulty,
             sound=sound,
             costs=(totals.params, totals.macs, [y.shape for y in graph.outputs.values()]),
-            broken_limits=set(broken_limits(totals, limits_of(request))),
+            broken_limits=set(broken_limits(totals, limits_of(request, totals))),
         )

@@ -95,8 +95,9 @@ class _Job(NamedTuple):
         return expand(self.request._replace(vars={**self.request.vars, **values}))
 
     def run(self, positions: range) -> _Score:
-        score, limits = _Score(), limits_of(self.request)
-        needed = [*limits, *(objective.name for objective in self.objectives)]
+        score = _Score()
+        objectives = [objective.name for objective in self.objectives]
+        needed = [*limits_of(self.request), *objectives]
         for position in positions:
             values = self.values(position)
             try:
@@ -113,10 +114,11 @@ class _Job(NamedTuple):
                 score.fault(first.rule, first.layer, first.message)
                 continue
             totals = tally.totals()
-            figures: dict[str, Any] = {
-                n: values[n] if n in values and n not in limits else totals.figure(n)
-                for n in needed
-            }
+            limits = limits_of(self.request, totals)
+            figures: dict[str, Any] = {name: totals.figure(name) for name in limits}
+            for name in objectives:
+                if name not in figures:
+                    figures[name] = values[name] if name in values else totals.figure(name)
             if missing := [name for name, value in figures.items() if value is None]:
                 score.fault("over-limit", None, f"the network has no {missing[0]}")
             elif broken := broken_limits(totals, limits):

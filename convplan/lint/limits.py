@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from convplan.diagnostics import Diagnostic
 from convplan.planner.expansion import Ceiling
-from convplan.planner.limits import binding_ceilings, broken_limits, total_of
+from convplan.planner.limits import binding_ceilings, broken_limits, ceilings_for, total_of
 from convplan.planner.plan import Plan
 from convplan.spec.model import IDEAL_MEMORY, IN_BYTES
 from convplan.targets import DEVICE_FIGURES, TARGETS, Share
@@ -76,9 +76,7 @@ def check_limits(
 ) -> Iterator[Diagnostic]:
     """Hold a plan to its spec's `own` limits and the project's, or to those `given` instead."""
     yield from plan.refusals
-    binding = binding_ceilings(ceilings, own, given)
-    if plan.totals.figure("receptive_field") is None:
-        binding.pop("receptive_field", None)  # a project's limit is for the networks that have one
+    binding = binding_ceilings(ceilings_for(plan.totals, ceilings), own, given)
     for figure, ceiling in binding.items():
         for found in _broken(plan, {figure: ceiling.amount}, given=()):
             yield found._replace(location=(), related=(ceiling.place,))

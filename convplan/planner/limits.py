@@ -6,11 +6,22 @@ from convplan.planner.expansion import Ceiling, Request
 from convplan.planner.plan import Totals
 
 
-def limits_of(request: Request) -> Mapping[str, int]:
-    """The spec's limits and the caller's, which take their place."""
+def limits_of(request: Request, totals: Totals | None = None) -> Mapping[str, int]:
+    """The spec's limits, the project's and the caller's, which take the others' place.
+
+    With `totals`, only those that hold for a network with these figures.
+    """
     own, given = request.spec.limits, request.limits
-    ceilings = binding_ceilings(request.ceilings, own, given)
+    ceilings = request.ceilings if totals is None else ceilings_for(totals, request.ceilings)
+    ceilings = binding_ceilings(ceilings, own, given)
     return {**own, **{figure: ceiling.amount for figure, ceiling in ceilings.items()}, **given}
+
+
+def ceilings_for(totals: Totals, ceilings: Mapping[str, Ceiling]) -> Mapping[str, Ceiling]:
+    """A project's limit on the receptive field is for the networks that have one."""
+    if totals.figure("receptive_field") is not None:
+        return ceilings
+    return {figure: ceiling for figure, ceiling in ceilings.items() if figure != "receptive_field"}
 
 
 def binding_ceilings(

@@ -2,7 +2,7 @@
 
 from typing import Literal, Unpack, overload
 
-from convplan.api.loading import Options, SpecLike, load
+from convplan.api.loading import Options, SpecLike, load, with_marked_choices
 from convplan.api.planning import plan
 from convplan.diagnostics import CallError, SpecError
 from convplan.interop.extras import require
@@ -29,7 +29,7 @@ def export(spec: SpecLike, to: str, **options: Unpack[Options]) -> str | bytes:
         raise CallError(f"can't export to {quoted(to)}; {suggest(target, TARGETS, 'targets')}")
     source = load(spec, options)
     try:
-        return _write(plan(source, **options), target)
+        return _write(plan(source, **with_marked_choices(spec, options)), target)
     except Refused as refusal:
         first = {finding.location: finding for finding in reversed(refusal.findings)}
         raise SpecError(locate(list(reversed(first.values())), source)) from None

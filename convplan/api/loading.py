@@ -84,6 +84,23 @@ def open_network(spec: SpecLike, options: Options) -> Source | ReadModel:
     return read(path)
 
 
+def with_marked_choices(spec: object, options: Options) -> Options:
+    """The caller's options, with the dtype, target and limits of a Python file's mark.
+
+    `open_network` uses only what the mark says about building and calling the model.
+    """
+    if not names_python(spec):
+        return options
+    from convplan.api.python_files import sole_target
+
+    marked = sole_target(str(spec), options).options
+    return options | {
+        "dtype": marked.get("dtype"),
+        "target": marked.get("target"),
+        "limits": marked.get("limits"),
+    }
+
+
 def names_python(spec: object) -> bool:
     """Whether it is `file.py`, `file.py:NAME` or `package.module:NAME`."""
     if not isinstance(spec, str | os.PathLike):

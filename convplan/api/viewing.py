@@ -4,7 +4,15 @@ import os
 from collections.abc import Sequence
 from typing import Unpack
 
-from convplan.api.loading import Options, SpecLike, argument, assembled, names_python, open_network
+from convplan.api.loading import (
+    Options,
+    SpecLike,
+    argument,
+    assembled,
+    names_python,
+    open_network,
+    with_marked_choices,
+)
 from convplan.api.models import ReadModel
 from convplan.api.native import native
 from convplan.api.planning import check_network
@@ -100,10 +108,11 @@ def plan_each(specs: Sequence[SpecLike | Plan], options: Options) -> list[Plan]:
     given = options.get("vars") or {}
     unknown = {var for var in given if not any(declares(source, var) for source in sources)}
     plans = []
-    for source in sources:
+    for spec, source in zip(specs, sources, strict=True):
         own = {k: v for k, v in given.items() if k in unknown or declares(source, k)}
         own_variant = None if is_known and not declares(source, variant, "variants") else variant
-        plans.append(_as_far_as_it_goes(source, options | {"vars": own, "variant": own_variant}))
+        own_options = with_marked_choices(spec, options) | {"vars": own, "variant": own_variant}
+        plans.append(_as_far_as_it_goes(source, own_options))
     if broken := [plan for plan in plans if not plan.complete]:
         raise SpecError(found for plan in broken for found in plan.diagnostics)
     return plans

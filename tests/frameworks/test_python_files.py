@@ -56,6 +56,23 @@ def test_each_mark_is_a_check(convplan):
     assert "2 marks" in convplan("report", "a.py").output
 
 
+@pytest.mark.parametrize(
+    "command", ["report a.py", "report a.py a.py", "diff a.py a.py", "export a.py --to torch"]
+)
+def test_every_command_keeps_a_marks_limit(convplan, command):
+    write("a.py", MARKED.replace("3x4", "3x4 --limit params=9"))
+    result = convplan(*command.split())
+    assert result.exit_code == 1
+    assert f"params is {4 * 2 + 2}, over the limit of 9" in result.output
+
+
+def test_a_comparison_keeps_each_marks_dtype(convplan):
+    write("a.py", MARKED)
+    write("b.py", MARKED.replace("3x4", "3x4 --dtype float16"))
+    plans = json.loads(convplan("report", "a.py", "b.py", "--format", "json").stdout)
+    assert [plan["totals"]["weight_bytes"] for plan in plans] == [10 * 4, 10 * 2]
+
+
 def test_the_hook_runs_marked_files_and_passes_over_the_rest(convplan):
     hooks = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text(encoding="utf-8"))
     hook = next(hook for hook in hooks if hook["types"] == ["python"])

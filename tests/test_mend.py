@@ -1,5 +1,6 @@
 """The search for a cause and a fix never costs the finding."""
 
+import convplan
 from convplan.lint import causes
 from convplan.lint.mend import SEARCH_FAILED
 from tests.helpers import chain, error
@@ -31,3 +32,10 @@ def test_the_name_that_was_meant_among_hundreds():
     layers = [{"type": "relu", "name": f"stage{number}"} for number in range(400)]
     spec = chain("4:C", layers=[*layers, {"type": "relu", "from": "stge217"}])
     assert error(spec).help == 'did you mean "stage217"?'
+
+
+def test_help_words_a_change_once_for_this_layer_and_for_several():
+    conv = {"type": "conv", "filters": 1, "kernel": 3}
+    spec = {"input": {"shape": [4, 4, 1], "layout": "HWC"}, "layers": [conv, conv]}
+    (found,) = convplan.check(spec).diagnostics
+    assert found.help.endswith('set padding = "same" on this layer, or on conv1 and conv2')

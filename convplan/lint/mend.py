@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from convplan.diagnostics import Diagnostic, Fix, Location
@@ -123,7 +124,17 @@ def _with_help(case: _Case) -> Diagnostic:
             choices.append(f"{option.words}, but another fault then shows: {later}")
         elif option.tried:
             choices.append(option.words)
-    return found._replace(help=", or ".join(choices) or found.help)
+    return found._replace(help=_either(choices) or found.help)
+
+
+def _either(choices: Sequence[str]) -> str:
+    """The choices in one sentence. One that repeats the last for more layers only names them."""
+    parts = list(choices)
+    for index, (earlier, later) in enumerate(pairwise(choices)):
+        if later.startswith(f"{earlier} on "):
+            parts[index] = f"{earlier} on this layer"
+            parts[index + 1] = later.removeprefix(f"{earlier} ")
+    return ", or ".join(parts)
 
 
 class _SpecMender:

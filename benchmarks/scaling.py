@@ -86,8 +86,9 @@ CASES = [
     Case("check net.toml", _repeats, 10_000, "layers as repeats"),
     Case("check net.toml", _dense_skips, 10_000, "layers with dense skips"),
     Case("check net.toml --select all", _warnings, 300, "findings"),
-    Case("check net.toml --format sarif", _misspellings, 300, "errors", status=1),
-    Case("check net.toml --fix --unsafe-fixes", _misspellings, 300, "errors"),
+    Case("check net.toml --format sarif", _misspellings, 90, "errors", status=1),
+    Case("check net.toml --fix --unsafe-fixes", _misspellings, 90, "errors"),
+    Case("check net.toml --fix --unsafe-fixes", _warnings, 300, "findings"),
     Case("check net.toml", _variants, 300, "variants"),
     Case("check .", _files, 300, "files"),
     *(

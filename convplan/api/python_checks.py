@@ -151,6 +151,8 @@ def _is_better(before: Checked, after: Checked, mended: Diagnostic) -> bool:
     if before.plan and not after.plan:
         return False
     known = {found.layer for found in before.diagnostics if found.severity == "error"}
+    if before.plan:  # a finding may stand for later errors too
+        known |= {found.layer for found in before.plan.graph.errors}
     sound = {layer.name for layer in before.plan.layers} - known if before.plan else set()
     for found in after.diagnostics:
         if identity(found) == identity(mended):

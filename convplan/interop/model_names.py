@@ -22,9 +22,12 @@ def model_names(text: str, takes_arguments: bool = False) -> list[str]:
     makers = _imported_makers(statements)
     for _ in range(2):  # a function may use a class that stands below it
         for statement in statements:
-            name = _model_name(statement, makers | found.keys())
-            if name and not (takes_arguments and isinstance(statement, ast.Assign)):
+            name = _model_name(statement, makers)
+            is_instance = isinstance(statement, ast.Assign)
+            if name and not (takes_arguments and is_instance):
                 found[name] = statement
+            if name and not is_instance:  # calling an instance gives a tensor
+                makers.add(name)
     # A function that needs arguments makes a part, and is no model of its own unless it is alone.
     whole = {name: s for name, s in found.items() if takes_arguments or not _needs_arguments(s)}
     used = {

@@ -12,6 +12,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from traceback import walk_tb
 from types import ModuleType
 
 from convplan.text import described, printable
@@ -53,12 +54,18 @@ def run_script(
         try:
             exec(code, vars(module))
         except (Exception, SystemExit) as error:
-            if is_needed or not script.needed:
+            only_tries_it = not _bound(statement) and _comes_from_forward(error)
+            if (is_needed and not only_tries_it) or not script.needed:
                 raise
             is_sparing = True
             _note(
                 f"{file.name}:{statement.lineno} raises {described(error)}; {wanted} can do without"
             )
+
+
+def _comes_from_forward(error: BaseException) -> bool:
+    """Such an error is found again when the model is read, and then with its cause."""
+    return any(frame.f_code.co_name == "forward" for frame, _ in walk_tb(error.__traceback__))
 
 
 def _note(text: str) -> None:

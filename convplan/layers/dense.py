@@ -43,9 +43,10 @@ class Dense(Projection):
             )
         features = self.features(x)
         if self.in_features is not None and self.in_features != features:
+            arrive = "arrives" if features == 1 else "arrive"
             raise LayerError(
                 "features-mismatch",
-                f"expects {self.in_features} features, but {features} arrive",
+                f"expects {self.in_features} features, but {features} {arrive}",
                 "in_features",
                 "correct in_features, or leave it out: it is only a check",
             )

@@ -23,6 +23,7 @@ class Cause(Enum):
     MISSING_LETTERS = auto()
     MISSING_FLATTEN = auto()  # a map must first become features, or a sequence
     MISSING_STRIDE = auto()
+    EXCESS_STRIDE = auto()  # a branch takes its stride twice
     MISSING_UPSAMPLING = auto()
     MISSING_PROJECTION = auto()  # a shortcut needs a 1×1 convolution
     WRONG_TENSOR = auto()

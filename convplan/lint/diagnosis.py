@@ -42,6 +42,7 @@ _STRUCTURAL = {
     Cause.MISSING_AXIS,
     Cause.MISSING_FLATTEN,
     Cause.MISSING_STRIDE,
+    Cause.EXCESS_STRIDE,
     Cause.WRONG_TENSOR,
 }
 """Where one of these explains an error, making the numbers agree would spoil the network."""

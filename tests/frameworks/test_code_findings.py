@@ -103,6 +103,20 @@ def test_independent_faults_are_reported_in_one_run():
     assert [found.line for found in findings] == [5, 6, 8]
 
 
+def test_each_strided_layer_of_a_decoder_gets_its_output_padding():
+    up = "nn.ConvTranspose2d(1, 1, 3, 2, 1)"
+    path = saved(f"{TORCH}model = nn.Sequential({up}, {up})\n")
+    convplan.fix(path, unsafe=True, input="2x1x7x7", expect="2x1x28x28", ignore=["all"])
+    assert Path(path).read_text(encoding="utf-8").count("3, 2, 1, output_padding=1") == 2
+    assert in_pytorch({"input": "2x1x7x7"}).shape == (2, 1, 28, 28)
+
+
+def test_a_fault_behind_swapped_axes_does_not_stop_their_fix():
+    code = BY_NAME["lenet"].code
+    assert convplan.fix(saved(code), unsafe=True, input="8x28x28x1")
+    assert in_pytorch({"input": "8x28x28x1"}).shape == (8, 10)
+
+
 def test_a_fix_keeps_expressions_comments_and_line_ends():
     report = BY_NAME["computed_features"]
     assert not convplan.fix(saved(report.code), unsafe=True, **report.options).applied

@@ -107,6 +107,15 @@ def test_a_script_neither_trains_nor_saves(convplan):
     assert not Path("weights.pt").exists()
 
 
+@pytest.mark.parametrize(
+    "trial", ["out = model(x)", "model.forward(x)", "def test(net): net(x)\ntest(model)"]
+)
+def test_a_script_that_tries_its_model_gets_the_cause(convplan, trial):
+    write("a.py", f"import torch\n{PLAIN}model = Net()\nx = torch.rand(3, 5)\n{trial}\n")
+    result = convplan("check", "a.py", "--input", "3x5")
+    assert "error[features-mismatch]: fc expects 4 features, but 5 arrive" in result.stdout
+
+
 @pytest.mark.parametrize("line", ["from parts import Net", "from .parts import Net"])
 def test_modules_beside_the_file_are_imported(convplan, line):
     write("nets/parts.py", PLAIN)

@@ -84,6 +84,11 @@ def channels_elsewhere(fault: Fault) -> Answer | None:
         other = "nn.GroupNorm(1, {})" if order is to_last else "nn.LayerNorm({})"
         suggestions = [moved, Suggestion(f"use {other.format(declared)}")]
     suggestions[0] = opened(f"it looks for its {declared} on {where}: ", suggestions[0])
+    # A series has more steps than features far more often than the reverse.
+    if node.type in causes.RECURRENT and made_by == "input" and declared > x.dims[-1]:
+        resized = set_keys(fault.written, {"in_channels": str(x.dims[-1])})
+        opening = "input_size counts the features of one step, and not the steps: "
+        return Answer([opened(opening, resized), moved])
     return Answer(suggestions, fault.written.called)
 
 
@@ -134,8 +139,7 @@ def wrong_rank(fault: Fault) -> Answer | None:
         return None
     spatial = max(rank - 2, 1) if "Norm" in name else rank - 2
     if not 1 <= spatial <= 3:
-        words = f"it needs a map, so reshape the {x} tensor to (batch, channels, …) before it"
-        return Answer([Suggestion(words)], fault.written.called)
+        return Answer([_as_map(fault, x, int(name[-2]))], fault.written.called)
     other, made = f"{name[:-2]}{spatial}d", fault.written.constructor
     edits = []
     if made and made[0].span.line == made[0].span.end_line:
@@ -145,6 +149,28 @@ def wrong_rank(fault: Fault) -> Answer | None:
         by_frame = Suggestion("pass x.flatten(0, 1) to take each frame as a sample")
         suggestions.insert(0 if x.dims[2] in (1, 3) else 1, by_frame)
     return Answer(suggestions, made[0] if made else None)
+
+
+def _as_map(fault: Fault, x: Shape, spatial_rank: int) -> Suggestion:
+    """A decoder's flat features, as the square map that its first convolution is made for."""
+    channels = _made_for(fault)
+    if channels and len(x.dims) == 2:
+        side = round((x.dims[1] / channels) ** (1 / spatial_rank))
+        if channels * side**spatial_rank == x.dims[1]:
+            sizes = ", ".join(map(str, [channels, *[side] * spatial_rank]))
+            return opened("it needs a map: ", appended(fault.written, f".view(-1, {sizes})"))
+    return Suggestion(
+        f"it needs a map, so reshape the {x} tensor to (batch, channels, …) before it"
+    )
+
+
+def _made_for(fault: Fault) -> int | None:
+    """The channels of a convolution whose call has failed, so that its kernel was never read."""
+    module = fault.written.module
+    for weights in fault.subject.trace.unused:
+        if module and weights.part is module and len(weights.dims) > 2:
+            return weights.dims[0] if "Transpose" in module.class_name else weights.dims[1]
+    return None
 
 
 def no_such_axis(fault: Fault) -> Answer | None:

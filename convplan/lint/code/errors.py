@@ -26,10 +26,15 @@ _TORCH_ADVISERS: tuple[Callable[[Fault], Answer | None], ...] = (
     inputs.wrong_form,
     batches.mixed_earlier,
     batches.failed_view,
+    wiring.dropped_result,
     wiring.wrong_variable,
     axes.dense_on_map,
     axes.channels_elsewhere,
     wiring.wrong_layer,
+    wiring.overwritten_layer,
+    wiring.swapped_widths,
+    wiring.transposed_weight,
+    wiring.longer_table,
     wiring.joined_along_a_side,
     wiring.wrong_features,
     wiring.unlike_operands,
@@ -72,6 +77,7 @@ class Adviser:
             return outputs.unmet_expect(fault, self.expected)
         for adviser in _TORCH_ADVISERS if self.subject.is_torch else _KERAS_ADVISERS:
             if answer := adviser(fault):
+                self._explained.update(answer.explains)
                 return answer
         if answer := exceptions.raised_error(fault):
             return answer
@@ -226,6 +232,14 @@ def _at_its_source(fault: Fault, change: SetKeys) -> Suggestion | None:
             return Suggestion(f"pass in_chans={value} to create_model", edits)
     if argument is None or argument.is_literal:
         return None
+    if written.constructor and value == 2 * (fault.declared or 0) and any(_recurrent_notes(fault)):
+        is_name = isinstance(argument.node, ast.Name | ast.Attribute)
+        edits = (
+            [argument.before("2 * ")]
+            if is_name
+            else [argument.before("2 * ("), argument.after(")")]
+        )
+        return Suggestion(f"write {written.constructor[0].with_edits(edits)}", edits)
     if _comes_from_outside(fault):
         for site in reversed(list(written.passed_in(key))):
             call = next((site.of(n) for n in site.around() if isinstance(n, ast.Call)), None)

@@ -132,7 +132,8 @@ def _gets_past(trace: Trace, fault: Fault) -> bool:
         return True
     first = trace.graph.errors[0]
     names = [node.name for node in trace.graph.nodes]
-    if fault.node.type == "dense" or first.rule != "features-mismatch" or first.layer not in names:
+    is_about_width = first.rule in ("features-mismatch", "channels-mismatch")
+    if fault.node.type == "dense" or not is_about_width or first.layer not in names:
         return False
     return fault.node.name in names[: names.index(first.layer)]
 

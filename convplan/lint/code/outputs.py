@@ -73,6 +73,12 @@ def _candidates(output: Value, wanted: Shape) -> Iterator[Remedy]:
     if not y.spatial_rank:
         return
     yield from padded_convolutions([node for node in nodes if node.type != "conv_transpose"])
+    strided = [
+        n for n in nodes if n.type == "conv_transpose" and causes.setting_of(n, "stride") == 2
+    ]
+    if len(strided) > 1:  # each should double the size, so this comes before a change to one
+        changes = [setting(Cause.ROUNDING, n, output_padding=1).changes[0] for n in strided]
+        yield Remedy(Cause.ROUNDING, tuple(changes))
     missing = [want - size for size, want in zip(y.spatial, wanted.spatial, strict=True)]
     for node in reversed(nodes):
         x = node.inputs[0].shape if node.inputs else None
@@ -81,12 +87,6 @@ def _candidates(output: Value, wanted: Shape) -> Iterator[Remedy]:
             yield setting(Cause.ROUNDING, node, output_padding=one_or_all(missing))
             kernel = [window.kernel + rows for window, rows in zip(windows, missing, strict=True)]
             yield setting(Cause.WRONG_SETTING, node, kernel=one_or_all(kernel))
-    doubled = [
-        n for n in nodes if n.type == "conv_transpose" and causes.setting_of(n, "stride") == 2
-    ]
-    if len(doubled) > 1:
-        changes = [setting(Cause.ROUNDING, n, output_padding=1).changes[0] for n in doubled]
-        yield Remedy(Cause.ROUNDING, tuple(changes))
 
 
 def _size_that_comes_back(subject: Subject, y: Shape, expected: Dims) -> list[Suggestion]:

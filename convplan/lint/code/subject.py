@@ -84,6 +84,7 @@ class Answer(NamedTuple):
     related: Sequence[Related] = ()
     message: str = ""  # in place of the first one
     explains_the_rest: bool = False  # the later errors only follow from this one
+    explains: Sequence[Node] = ()  # the errors of these layers do
 
 
 class Fault(NamedTuple):

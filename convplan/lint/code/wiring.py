@@ -3,15 +3,18 @@
 Making the numbers agree would hide these faults, and leave a network that nobody meant.
 """
 
+import ast
 from collections.abc import Iterator
 
 from convplan.graph.code import UnusedWeights
 from convplan.graph.nodes import Value
 from convplan.layers.base import axis_position
 from convplan.lint import causes
+from convplan.lint.code.sources import Site
 from convplan.lint.code.subject import Answer, Fault, Suggestion
 from convplan.lint.code.wording import on_operand, opened, set_keys, source_label
 from convplan.lint.code.written import label_of
+from convplan.lint.remedies.joins import table_behind
 
 
 def _arriving(fault: Fault) -> int:
@@ -79,6 +82,129 @@ def wrong_variable(fault: Fault) -> Answer | None:
                 f"the wrong tensor is read: pass it the {y} result of {name}, which nothing uses"
             )
             return Answer([Suggestion(words)], fault.written.called)
+    return None
+
+
+def dropped_result(fault: Fault) -> Answer | None:
+    """A statement such as `x.view(…)` or `self.pool(x)` changes a shape, but binds no name."""
+    subject, graph = fault.subject, fault.subject.trace.graph
+    given = subject.given_to(fault.node)
+    if not given:
+        return None
+    path = {*causes.nearby(given[0]), *causes.lineage(causes.last_map(given[0]))}
+    readers = graph.readers()
+    for node in graph.nodes[: graph.nodes.index(subject.traced(fault.node))]:
+        if not node.inputs or any(readers[tensor] for tensor in node.outputs):
+            continue
+        written, x, y = subject.written(node), node.inputs[0].shape, node.shape
+        call = written.called if written.is_called_by_user else None
+        if call is None or not isinstance(next(call.around(), None), ast.Expr):
+            continue
+        name = _receiver(call)
+        if name and x and y and x.dims != y.dims and not path.isdisjoint(_same(node.inputs[0])):
+            words = f"the result is dropped: write {name} = {call.text}"
+            return Answer([Suggestion(words, [call.before(f"{name} = ")])], call)
+    return None
+
+
+def _receiver(call: Site) -> str | None:
+    """The `x` of `x.view(…)`, `self.pool(x)` or `torch.flatten(x, 1)`."""
+    if not isinstance(call.node, ast.Call) or call.callee.endswith("_"):
+        return None
+    function = call.function
+    variables = {
+        node.arg if isinstance(node, ast.arg) else node.id
+        for node in (ast.walk(function) if function else ())
+        if isinstance(node, ast.arg) or (isinstance(node, ast.Name) and type(node.ctx) is ast.Store)
+    }
+    for node in [getattr(call.node.func, "value", None), *call.node.args[:1]]:
+        if isinstance(node, ast.Name) and node.id in variables - {"self"}:
+            return node.id
+    return None
+
+
+def overwritten_layer(fault: Fault) -> Answer | None:
+    """Two layers in a row are assigned to one attribute, so that the first is lost."""
+    made = fault.written.made if fault.written.constructor else None
+    if fault.declared is None or made is None or made.function is None:
+        return None
+    statement, *_ = made.around()
+    if not isinstance(statement, ast.Assign) or statement not in made.function.body:
+        return None
+    name, body = ast.unparse(statement.targets[0]), made.function.body
+    for earlier in body[: body.index(statement)]:
+        if isinstance(earlier, ast.Assign) and ast.unparse(earlier.targets[0]) == name:
+            lost = made.of(earlier.value)
+            if name.startswith("self.") and lost.callee == made.callee:
+                words = f"{name} is assigned twice: give this layer its own name, and call both"
+                related = [lost.related("it replaces the layer that is made")]
+                return Answer([Suggestion(words)], made, related=related)
+    return None
+
+
+def swapped_widths(fault: Fault) -> Answer | None:
+    """A Linear is made with its two sizes the wrong way round."""
+    node, declared = fault.node, fault.declared
+    if node.type != "dense" or declared is None or not fault.written.constructor:
+        return None
+    arriving = _arriving(fault)
+    if causes.setting_of(node, "units") != arriving:
+        return None
+    later = [
+        other
+        for other in fault.subject.graph.nodes
+        if other is not node and other.type == "dense" and other.inputs
+        if causes.channel_source(other.inputs[0]).producer is node
+    ]
+    next_agrees = any(causes.setting_of(other, "in_features") == declared for other in later)
+    is_narrowing_head = not later and declared < arriving
+    if not (next_agrees or is_narrowing_head):
+        return None
+    swapped = set_keys(fault.written, {"in_features": str(arriving), "units": str(declared)})
+    suggestions = [opened("its sizes look swapped: ", swapped)]
+    if is_narrowing_head:
+        suggestions.append(set_keys(fault.written, {"in_features": str(arriving)}))
+    return Answer(suggestions, explains=later)
+
+
+def transposed_weight(fault: Fault) -> Answer | None:
+    """`x @ weight` with a weight of the wrong sizes, which is planned as a dense layer."""
+    written = fault.written
+    if fault.node.type != "dense" or fault.declared is None or written.module:
+        return None
+    arriving, units = _arriving(fault), causes.setting_of(fault.node, "units")
+    sizes = (
+        (units, fault.declared) if written.origin.operator == "linear" else (fault.declared, units)
+    )
+    notes = [f"the weight is {sizes[0]}×{sizes[1]}"]
+    call = written.own_call
+    if units != arriving or call is None:
+        words = f"give the weight a size of {arriving} in place of {fault.declared}"
+        return Answer([Suggestion(words)], notes=notes)
+    weight = call.of(call.node.right) if isinstance(call.node, ast.BinOp) else call.argument(1)
+    suggestion = Suggestion("transpose the weight")
+    if weight and isinstance(weight.node, ast.Name | ast.Attribute):
+        suggestion = Suggestion(f"write {weight.text}.T", [weight.after(".T")])
+    return Answer([opened("the axes look swapped: ", suggestion)], notes=notes)
+
+
+def longer_table(fault: Fault) -> Answer | None:
+    """A table of positions is made for the longest sequence, and is added whole."""
+    shapes = fault.node.input_shapes
+    if fault.found.rule != "join-mismatch" or fault.node.type != "add" or len(shapes) != 2:
+        return None
+    for position in (0, 1):
+        table, x = shapes[position].dims, shapes[1 - position].dims
+        if table_behind(fault.node.inputs[position]) is None or len(x) != 3:
+            continue
+        # A ViT's table has a square of patches, and perhaps a class token. A slice would spoil it.
+        is_for_patches = any(node.type == "conv" for node in fault.subject.graph.nodes)
+        if len(table) == 3 and table[0] == 1 and table[1] > x[1] and table[2] == x[2]:
+            if is_for_patches:
+                return None
+            sliced = on_operand(fault.written, position, "[:, : x.size(1)]")
+            opening = f"the table has {table[1]} positions, and {x[1]} are needed: "
+            return Answer([opened(opening, sliced)], fault.written.called)
     return None
 
 

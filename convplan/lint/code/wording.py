@@ -20,6 +20,7 @@ _OPENINGS = {
     Cause.SWAPPED_AXES: "the axes look swapped: ",
     Cause.WRONG_AXIS: "it acts along the wrong axis: ",
     Cause.MISSING_STRIDE: "a stride is missing: ",
+    Cause.EXCESS_STRIDE: "the stride is taken twice: ",
     Cause.MISSING_UPSAMPLING: "an upsampling is missing: ",
     Cause.MISSING_PROJECTION: "project the shortcut: ",
     Cause.MISSING_PADDING: "padding is missing: ",

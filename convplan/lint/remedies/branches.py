@@ -155,6 +155,12 @@ def _excess_stride(small: Side, big: Side) -> Iterator[Remedy]:
     )
     if len(ours) == len(theirs) == 1 and (stride := setting_of(theirs[0], "stride")):
         yield setting(Cause.WRONG_SETTING, ours[0], stride=stride)
+    if len(ours) > len(theirs) == 1:
+        # A stride on a 1×1 kernel skips rows, so the first wider kernel keeps it.
+        _, *others = sorted(ours, key=lambda node: setting_of(node, "kernel", 1) == 1)
+        if all(isinstance(node.layer, Convolution) for node in others):
+            changes = tuple(SetKeys(node, {"stride": 1}) for node in others)
+            yield Remedy(Cause.EXCESS_STRIDE, changes)
 
 
 def _missing_stride(join: Node, small: Side, big: Side, factors: list[int]) -> Iterator[Remedy]:

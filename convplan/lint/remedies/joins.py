@@ -21,7 +21,7 @@ _MOST_INPUTS = 8
 _MOST_UNREAD = 2
 
 
-def _table_behind(tensor: Value) -> Node | None:
+def table_behind(tensor: Value) -> Node | None:
     """The learned or constant tensor that arrives here, with its sizes as they are."""
     for source in nearby(tensor):
         if not source.shape or not tensor.shape or source.shape.dims != tensor.shape.dims:
@@ -60,7 +60,7 @@ def _for_pair(graph: Graph, join: Node, a: Side, b: Side) -> Iterator[Remedy]:
         yield from _rearranged(join, side, other)
     yield from _other_axis(join, a, b)
     for side, other in ((b, a), (a, b)):
-        if table := _table_behind(side.tensor):
+        if table := table_behind(side.tensor):
             shape = _fitting_table(join, side.shape, other.shape)
             yield setting(Cause.TABLE_SIZE, table, shape=shape)
             return

@@ -125,6 +125,7 @@ class Part:
     parameters: tuple[str, ...]  # of its constructor, in order
     made: Stack = NO_CALLS  # empty where it was made before convplan was called
     constructor: Place | None = None  # where its class's `__init__` begins
+    in_channels: int | None = None  # what a convolution is made for, known even if its call fails
     parent: "Part | None" = None
     holder: str = ""
     """What holds it, if it is not registered: "list", "tuple", "dict", "forward" or "outside"."""

@@ -8,6 +8,10 @@ _NO_MODELS = re.compile(r".*(Loss|Function|Dataset|DataModule)")
 _MAKES_MODELS = re.compile(
     r"(.*\.)?(Sequential|Model|create_model|models\.\w+|applications\.[\w.]+|smp\.\w+)"
 )
+_MAY_MAKE_MODELS = re.compile(
+    r"(torch\.)?nn\.(?!Parameter)[A-Z]\w+|([\w.]+\.)?[A-Z]\w*(Model|[Nn]et\d*|For[A-Z]\w+)"
+)
+"""A single layer, or a library's class. These count only in a file that has no other model."""
 _LIBRARIES = ("torchvision.models", "timm", "keras.applications", "tensorflow.keras.applications")
 _GIVE_THE_MODEL_BACK = ("to", "cuda", "cpu", "eval", "train", "half", "float", "double")
 
@@ -17,9 +21,17 @@ def model_names(text: str, takes_arguments: bool = False) -> list[str]:
 
     With `takes_arguments`, a class comes before its instance.
     """
+    tree = ast.parse(text.encode(errors="surrogateescape"))
+    if names := _whole_models(tree.body, _imported_makers(tree.body), takes_arguments):
+        return names
+    called = {ast.unparse(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    likely = {name for name in called if _MAY_MAKE_MODELS.fullmatch(name)}
+    likely -= {name for name in likely if _NO_MODELS.fullmatch(name)}
+    return _whole_models(tree.body, likely, takes_arguments)
+
+
+def _whole_models(statements: list[ast.stmt], makers: set[str], takes_arguments: bool) -> list[str]:
     found: dict[str, ast.stmt] = {}
-    statements = ast.parse(text.encode(errors="surrogateescape")).body
-    makers = _imported_makers(statements)
     for _ in range(2):  # a function may use a class that stands below it
         for statement in statements:
             name = _model_name(statement, makers)

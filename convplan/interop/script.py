@@ -39,7 +39,7 @@ def run_script(
         is_needed = statement in script.needed
         is_work = not is_needed and not _is_main_guard(statement) and script.is_work(statement)
         if is_work and not has_told:
-            _note(
+            note(
                 f"{file.name}:{statement.lineno} is left out, with all that {wanted} does not need"
             )
             has_told = True
@@ -58,7 +58,7 @@ def run_script(
             if (is_needed and not only_tries_it) or not script.needed:
                 raise
             is_sparing = True
-            _note(
+            note(
                 f"{file.name}:{statement.lineno} raises {described(error)}; {wanted} can do without"
             )
 
@@ -68,7 +68,7 @@ def _comes_from_forward(error: BaseException) -> bool:
     return any(frame.f_code.co_name == "forward" for frame, _ in walk_tb(error.__traceback__))
 
 
-def _note(text: str) -> None:
+def note(text: str) -> None:
     print(printable(f"note: {text}"), file=sys.stderr)
 
 

@@ -19,7 +19,8 @@ from convplan.graph.code import Place, Raised, Stack
 from convplan.interop.extras import require
 from convplan.interop.making import Workshop
 from convplan.interop.python_source import framework_of
-from convplan.interop.script import run_script
+from convplan.interop.script import note, run_script
+from convplan.interop.script_arguments import arguments_in_script
 from convplan.text import described, nearest
 
 
@@ -104,6 +105,11 @@ class UserCode:
             if arguments:
                 raise CallError(f"{self.name} is a model already, so it takes no arguments")
             return maker
+        if self.file and not arguments:
+            arguments = arguments_in_script(self._text(self.file), self.name, maker)
+            if arguments:
+                given = ", ".join(f"{key}={value!r}" for key, value in arguments.items())
+                note(f"{self.name} is made as the file makes it, with {given}")
         try:
             model = _made(maker, arguments)
         except (Exception, SystemExit) as error:
@@ -133,6 +139,9 @@ class UserCode:
                 raise BuildError(f"importing {self.place}", error, self.workshop) from error
             raise CallError(f"can't import {self.place}: {described(error)}") from error
 
+    def _text(self, file: Path) -> bytes:
+        return _encoded(self.texts[file]) if file in self.texts else file.read_bytes()
+
     def _import_file(self, file: Path) -> ModuleType:
         """Run a file as it is now, whatever has been imported under its name before."""
         name = ".".join(file.relative_to(self._root).with_suffix("").parts)
@@ -141,9 +150,8 @@ class UserCode:
         spec = spec_from_file_location(name, file)
         assert spec, "any .py file has one"
         module = sys.modules[name] = module_from_spec(spec)
-        text = _encoded(self.texts[file]) if file in self.texts else file.read_bytes()
         wanted = self.name.partition(".")[0]
-        run_script(text, file, module, wanted, between=self.workshop.watch_frameworks)
+        run_script(self._text(file), file, module, wanted, between=self.workshop.watch_frameworks)
         return module
 
 

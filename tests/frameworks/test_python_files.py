@@ -116,6 +116,18 @@ def test_a_script_that_tries_its_model_gets_the_cause(convplan, trial):
     assert "error[features-mismatch]: fc expects 4 features, but 5 arrive" in result.stdout
 
 
+def test_required_arguments_are_taken_from_the_scripts_own_call(convplan):
+    maker = (
+        "from torch import nn\ndef build(features, classes): return nn.Linear(features, classes)\n"
+    )
+    main = "if __name__ == '__main__':\n    n = 7\n    model = build(4, classes=n)\n"
+    write("a.py", maker + main)
+    assert outputs(convplan, "a.py", "--input", "3x4") == [[3, 7]]
+    for doubt in ("    n = 8\n", "    other = build(4, 2)\n"):
+        write("a.py", maker + main + doubt)
+        assert "--arg NAME=VALUE" in convplan("check", "a.py", "--input", "3x4").output
+
+
 @pytest.mark.parametrize("line", ["from parts import Net", "from .parts import Net"])
 def test_modules_beside_the_file_are_imported(convplan, line):
     write("nets/parts.py", PLAIN)

@@ -106,4 +106,5 @@ def _described(module: nn.Module, path: str) -> Part:
         is_stock=is_stock(module),
         parameters=parameters,
         constructor=constructor,
+        in_channels=vars(module).get("in_channels") if is_stock(module) else None,
     )

@@ -153,7 +153,7 @@ def wrong_rank(fault: Fault) -> Answer | None:
 
 def _as_map(fault: Fault, x: Shape, spatial_rank: int) -> Suggestion:
     """A decoder's flat features, as the square map that its first convolution is made for."""
-    channels = _made_for(fault)
+    channels = fault.written.module.in_channels if fault.written.module else None
     if channels and len(x.dims) == 2:
         side = round((x.dims[1] / channels) ** (1 / spatial_rank))
         if channels * side**spatial_rank == x.dims[1]:
@@ -162,15 +162,6 @@ def _as_map(fault: Fault, x: Shape, spatial_rank: int) -> Suggestion:
     return Suggestion(
         f"it needs a map, so reshape the {x} tensor to (batch, channels, …) before it"
     )
-
-
-def _made_for(fault: Fault) -> int | None:
-    """The channels of a convolution whose call has failed, so that its kernel was never read."""
-    module = fault.written.module
-    for weights in fault.subject.trace.unused:
-        if module and weights.part is module and len(weights.dims) > 2:
-            return weights.dims[0] if "Transpose" in module.class_name else weights.dims[1]
-    return None
 
 
 def no_such_axis(fault: Fault) -> Answer | None:

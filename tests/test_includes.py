@@ -85,6 +85,21 @@ def test_a_fix_to_the_shapes_of_a_shared_block_is_not_safe():
     assert convplan.fix("net.toml", unsafe=True)
 
 
+@pytest.mark.parametrize("broken", ["a.toml", "c.toml"])
+def test_a_fix_to_a_shared_block_breaks_no_other_spec_of_the_run(convplan, broken):
+    blocks = '[blocks.head]\nlayers = [{ type = "dense", in_features = 4, units = 2 }]\n'
+    spec = (
+        'include = ["blocks.toml"]\ninput = { shape = [4], layout = "C" }\n'
+        'layers = [{ type = "head" }]\n'
+    )
+    write(blocks=blocks, b=spec)
+    Path(broken).write_text(spec.replace("[4]", "[5]"))
+    assert convplan("check", ".", "--fix", "--unsafe-fixes").exit_code == 1
+    assert Path("blocks.toml").read_text() == blocks
+    Path("b.toml").write_text(spec.replace("[4]", "[5]"))
+    assert convplan("check", ".", "--fix", "--unsafe-fixes").exit_code == 0
+
+
 def test_a_fault_of_structure_names_both_files():
     write(net=NET, parts__blocks=BLOCKS.replace("vars", "vras"))
     found = only_finding()

@@ -1,12 +1,14 @@
 """Fixing a spec."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Unpack
 
 from convplan.api.drafts import Drafts, Fixed, fix_files
 from convplan.api.loading import Options, SpecLike, names_python, open_network
 from convplan.api.planning import Checked, check
-from convplan.diagnostics import CallError, SpecError
+from convplan.diagnostics import CallError, Fix, SpecError
 from convplan.spec.includes import read_regular_file, with_includes
 from convplan.spec.source import MAX_BYTES, Source, parse
 
@@ -21,8 +23,18 @@ def fix(
     return fix_into(spec, options, unsafe=unsafe, unwritten=None if write else Drafts())
 
 
-def fix_into(spec: SpecLike, options: Options, *, unsafe: bool, unwritten: Drafts | None) -> Fixed:
-    """With `unwritten`, the changes gather there, so that specs which share a file see them."""
+def fix_into(
+    spec: SpecLike,
+    options: Options,
+    *,
+    unsafe: bool,
+    unwritten: Drafts | None,
+    others: Sequence[str] = (),
+) -> Fixed:
+    """With `unwritten`, the changes gather there, so that specs which share a file see them.
+
+    `others` are the paths that are checked with this one. A fix must not break a spec among them.
+    """
     drafts = Drafts(behind=unwritten)
     if names_python(spec):
         return _fix_python(str(spec), options, drafts, unsafe=unsafe)
@@ -38,19 +50,54 @@ def fix_into(spec: SpecLike, options: Options, *, unsafe: bool, unwritten: Draft
             raise CallError(f"{path} is not a file that can be fixed; --diff shows the change")
         drafts.add(path, source.text.replace("\n", source.newline))
 
+    def check_draft(drafts: Drafts) -> Checked:
+        checked = _check_draft(path, drafts, options, with_fixes=True)
+        findings = []
+        for found in checked.diagnostics:
+            harmless = [
+                one
+                for one in found.fixes
+                if not _breaks_another(one, path, others, drafts, options)
+            ]
+            findings.append(found._replace(fixes=tuple(harmless)))
+        return checked._replace(diagnostics=tuple(findings))
+
+    return fix_files(check_draft, drafts, unsafe=unsafe)
+
+
+def _check_draft(path: str, drafts: Drafts, options: Options, *, with_fixes: bool) -> Checked:
     def read_draft(included: str) -> bytes:
         content = read_regular_file(included)
         if not 0 < len(content) <= MAX_BYTES:
             return content  # it will be refused, and a draft would read all of it
         return drafts.text(included).encode(errors="surrogateescape")
 
-    def check_draft(drafts: Drafts) -> Checked:
-        try:
-            return check(with_includes(parse(path, drafts.text(path)), read_draft), **options)
-        except SpecError as error:
-            return Checked(error.diagnostics, None)
+    try:
+        source = with_includes(parse(path, drafts.text(path)), read_draft)
+        return check(source, fixes=with_fixes, **options)
+    except SpecError as error:
+        return Checked(error.diagnostics, None)
 
-    return fix_files(check_draft, drafts, unsafe=unsafe)
+
+def _breaks_another(
+    fix: Fix, path: str, others: Sequence[str], drafts: Drafts, options: Options
+) -> bool:
+    """Whether a fix to an included file gives an error to another spec that has none."""
+    if all(edit.path == path for edit in fix.edits):
+        return False
+    edited = Drafts(behind=drafts)
+    edited.apply([fix])
+    for other in others:
+        if other == path or not other.endswith(".toml"):
+            continue
+        with suppress(CallError, OSError):  # that spec's own check reports it
+            if b"include" not in read_regular_file(other):
+                continue
+            if _check_draft(other, edited, options, with_fixes=False).ok:
+                continue
+            if _check_draft(other, drafts, options, with_fixes=False).ok:
+                return True
+    return False
 
 
 def _fix_python(source: str, options: Options, drafts: Drafts, *, unsafe: bool) -> Fixed:

@@ -173,6 +173,7 @@ def command(
     _note_errors_among(rule_names(ignore))
     fixing = Fixing(options, fix=fix, unsafe=unsafe_fixes, diff=diff, form=form)
     listing = list_files(paths, runs_python=python)
+    fixing.paths = list(listing.files)
     refuse_inputs(output, [*listing.files, *listing.models, *listing.marked])
     results = _check_all(listing, options, fixing.check, only_specs, is_single)
     findings, omissions = _findings(results), _omissions(listing, results)

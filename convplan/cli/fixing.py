@@ -26,6 +26,7 @@ class Fixing:
         self.unsafe = unsafe
         self.writes = not diff
         self.shows_edits = form in ("json", "sarif")
+        self.paths: list[str] = []  # all that are checked together
         self.changed: set[str] = set()  # paths
         self.unwritten: Drafts | None = None
         if diff:
@@ -44,7 +45,9 @@ class Fixing:
             return check(network, fixes=self.shows_edits, **self.options)
         from convplan.api.fixing import fix_into
 
-        fixed = fix_into(network, self.options, unsafe=self.unsafe, unwritten=self.unwritten)
+        fixed = fix_into(
+            network, self.options, unsafe=self.unsafe, unwritten=self.unwritten, others=self.paths
+        )
         if fixed.diff:
             self.changed.update(edit.path for one in fixed.applied for edit in one.edits)
             self.applied += [f"{one.edits[0].path}: {one.title}" for one in fixed.applied]

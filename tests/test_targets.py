@@ -132,3 +132,11 @@ def test_a_diff_has_the_figures():
     old, new = network(conv(), target=TARGET), network(conv(filters=32), target=TARGET)
     assert cp.diff(old, new).to_json()["totals"]["ram_bytes"]["change"] == 96 * 96 * 16 + 2 * 64
     assert "RAM bytes" in str(cp.diff(network(conv()), new))
+
+
+def test_an_export_for_a_target_is_the_network_that_was_measured():
+    spec = network(conv(), {"type": "upsample", "scale": 2}, shape=(8, 8, 1))
+    code = " ".join(cp.export(spec | {"target": TARGET}, "keras").split())
+    assert "batch_size=1" in code
+    assert 'Resizing(16, 16, interpolation="nearest"' in code.replace("( ", "(")
+    assert "batch_size" not in cp.export(spec, "keras")

@@ -139,7 +139,10 @@ def _declared(network: Lowered, x: Value, name: str) -> Call:
     keys = Arg("dtype", dtype_name(x.dtype), "float32"), Arg("name", name)
     if not sizes:
         return call("keras.Input", Arg("batch_shape", ()), *keys)
-    return call("keras.Input", sizes[1:], Arg("batch_size", sizes[0], None), *keys)
+    batch = sizes[0]
+    if batch is None and network.plan.graph.target:
+        batch = 1  # on a device, a free batch size adds operators that compute shapes
+    return call("keras.Input", sizes[1:], Arg("batch_size", batch, None), *keys)
 
 
 def _one_or_list(variables: Sequence[str]) -> Code | Call:

@@ -120,6 +120,8 @@ def parts(node: Node, network: lowering.Lowered, has_states: bool) -> list[Part]
         return _convolution(layer, node.input_shapes[0])
     if isinstance(layer, recurrent.Recurrent):
         return [Part(_recurrent(layer, has_states))]
+    if network.plan.graph.target and (resizing := _upsample_for_device(node)):
+        return [Part(resizing)]
     made = _layer(node) if node.inputs else None
     return [Part(made or function(node, network))]
 
@@ -294,6 +296,20 @@ def _upsample(layer: resize.Upsample, x: Shape, y: Shape) -> Call:
         Arg("align_corners", layer.align_corners, False),
         Arg("antialias", layer.antialias, False),
     )
+
+
+def _upsample_for_device(node: Node) -> Call | None:
+    """A nearest UpSampling2D is converted to TILE, for which TFLite Micro has no kernel."""
+    layer, y = node.layer, node.shape
+    if not isinstance(layer, resize.Upsample) or not layer.mode.startswith("nearest"):
+        return None
+    if (
+        y is None
+        or y.spatial_rank != 2
+        or not lowering.whole_factors(layer, node.input_shapes[0], y)
+    ):
+        return None
+    return call("layers.Resizing", *y.spatial, Arg("interpolation", "nearest"))
 
 
 def _is_beyond_keras(layer: conv.Convolution, x: Shape) -> bool:

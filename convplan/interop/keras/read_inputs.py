@@ -97,10 +97,11 @@ def _open_shape(size: Sized | None, readers: set[str]) -> list[int | None]:
     if size.layout:
         lacks_batch = not size.layout.startswith("N")
     else:
-        # 8×28×28 is a batch of grey pictures without their channel axis, and not one picture.
-        is_grey_batch = len(size.dims) == 3 and size.dims[1] == size.dims[2] > 4
+        # 28×28×1 can only be one picture. 8×28×28 or 32×100 may be a batch that lacks its
+        # channel axis, so it stays as it is given, and the first layer reports it.
+        is_one_sample = len(size.dims) == 1 or (len(size.dims) > 2 and size.dims[-1] <= 4)
         least = max(map(_least_rank, readers), default=2)
-        lacks_batch = len(size.dims) + 1 == least and not is_grey_batch
+        lacks_batch = len(size.dims) + 1 == least and is_one_sample
     return [None] * (len(size.dims) + 1 if lacks_batch else len(size.dims))
 
 

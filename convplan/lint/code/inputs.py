@@ -56,7 +56,8 @@ def no_channel_axis(fault: Fault) -> Answer | None:
     if not fault.written.module or f"{len(x.dims) - 1}D" not in fault.written.module.class_name:
         return None
     words = f"the input has no channel axis: pass x[..., None], which is {dims((*x.dims, 1))}"
-    return Answer([Suggestion(words)])
+    one_sample = f"give {dims((1, *x.dims))} if {dims(x.dims)} is one sample"
+    return Answer([Suggestion(words), Suggestion(one_sample)])
 
 
 def _is_first(fault: Fault) -> bool:

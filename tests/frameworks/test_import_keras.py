@@ -449,6 +449,16 @@ def test_custom_layers_in_memory_are_read_through_their_calls():
     assert not convplan.check(convplan.from_keras(model), input="11x4")
 
 
+@pytest.mark.parametrize("uses", [2, 3])
+@pytest.mark.parametrize("wrap", [lambda layer: keras.Sequential([layer]), layers.TimeDistributed])
+def test_a_file_counts_a_layer_once_that_several_parts_share(tmp_path, wrap, uses):
+    shared = layers.Dense(4, name="mix")
+    namesake = layers.Dense(4, name="mix")
+    model = chain((5, 4), wrap(namesake), *(wrap(shared) for _ in range(uses)))
+    model.save(tmp_path / "model.keras")
+    assert convplan.plan(tmp_path / "model.keras").totals.params == trainable(model) == 40
+
+
 def test_a_layer_that_two_wrappers_share():
     conv = layers.Conv1D(4, 2)
     model = chain(MAP, layers.TimeDistributed(conv), layers.TimeDistributed(conv))

@@ -11,6 +11,7 @@ from typing import Any
 
 from convplan.diagnostics import CallError
 from convplan.interop.extras import require
+from convplan.interop.keras.sharing import mark_first_uses
 from convplan.spec.source import unreadable
 
 MAX_BYTES = 64 * 2**20
@@ -97,6 +98,7 @@ def _from_archive(archive: zipfile.ZipFile) -> Any:
     if _MEMBER not in archive.namelist():
         raise Malformed(f"the archive has no {_MEMBER}")
     config = _member(archive, _MEMBER)
+    mark_first_uses(config)
     match _member(archive, "metadata.json") if "metadata.json" in archive.namelist() else None:
         case {"keras_version": version}:
             return _with_version(config, version)

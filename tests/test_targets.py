@@ -122,6 +122,16 @@ def test_the_solvers_keep_to_the_limit():
     assert not cp.check(line, input=(sizes[-1] + 1, 1, 1), limits={"ram": 8000}).ok
 
 
+def test_a_search_under_a_limit_on_ram_stays_near_that_limit():
+    spec, limits = network(conv(), shape=(400, 200, 1), target=TARGET), {"ram": 20_000}
+    found = cp.solve_input(spec, limits=limits)
+    height, width = found.nearest
+    assert width == height // 2
+    assert cp.check(spec, input=(height, width, 1), limits=limits).ok
+    assert not cp.check(spec, input=(height + 2, width + 1, 1), limits=limits).ok
+    assert found.range == (1, 2 * height)
+
+
 def test_a_draft_uses_its_budget():
     limits = {"flash": 64 * 1024, "ram": 16 * 1024}
     spec = tomllib.loads(cp.new("49x10x1:HWC", 12, limits=limits, dtype="int8", target=TARGET))

@@ -37,7 +37,14 @@ from convplan.planner.expansion import Request
 from convplan.planner.inputs import check_request
 from convplan.planner.limits import limits_of
 from convplan.sizes.limited import within_limits
-from convplan.sizes.scan import Fault, scan_sizes, side_to_scan_around, spec_faults
+from convplan.sizes.scan import (
+    Fault,
+    scan_from,
+    scan_sizes,
+    side_to_scan_around,
+    spec_faults,
+    start_in_proportion,
+)
 from convplan.sizes.search import Found, find_sizes
 from convplan.sizes.trial import Demands, Inputs
 from convplan.spec.aliases import find_kind
@@ -109,7 +116,7 @@ def solve_input(
     elif isinstance(network, ReadModel) and must_be_read_again(network):
         inputs, limits = _open_inputs(network.graph), make_policy(options).limits
         fault_at = file_faults(network, inputs, demands, limits, options)
-        inputs, found, span = _scan(fault_at, inputs, bool(limits), range, progress)
+        inputs, found, span = _scan(fault_at, inputs, limits, range, progress)
     else:
         inputs, found, span = _search_spec(
             load(network, options), options, demands, range, progress
@@ -184,7 +191,7 @@ def _search_spec(
             found = within_limits(found, request, inputs)
         if found is None:
             fault_at = spec_faults(request, inputs, demands)
-            return _scan(fault_at, inputs, bool(request.limits), asked, progress)
+            return _scan(fault_at, inputs, request.limits, asked, progress)
     return _Search(inputs, found, _span(asked, _longest(inputs), 50_000))
 
 
@@ -201,18 +208,26 @@ def _search_model(
     sizes = ModelSizes(model, inputs, demands, options)
     found = sizes.proved(_span(None, _longest(inputs), 500), _budget(model.graph))
     if found is None:
-        return _scan(sizes.faults(demands, limits), inputs, bool(limits), asked, progress)
+        return _scan(sizes.faults(demands, limits), inputs, limits, asked, progress)
     return _Search(inputs, found, _span(asked, _longest(inputs), 50_000))
 
 
 def _scan(
     fault_at: Fault,
     inputs: Inputs,
-    has_limits: bool,
+    limits: Mapping[str, int],
     asked: Sequence[int] | None,
     progress: Callable[[float], object] | None,
 ) -> _Search:
-    span = _span(asked, side_to_scan_around(fault_at, inputs, has_limits), 500)
+    side = side_to_scan_around(fault_at, inputs, bool(limits))
+    # A device's figures are slow to count, so sizes far beyond their limit are left out.
+    is_for_device = any(figure in DEVICE_FIGURES for figure in limits)
+    stays_near_limit = asked is None and is_for_device and side < _longest(inputs)
+    if stays_near_limit and (start := start_in_proportion(fault_at, inputs, side)):
+        reach = min(side, 500)
+        span = range(max(side - reach, 1), side + reach + 1)
+        return _Search(inputs, scan_from(start, fault_at, span, progress), span)
+    span = _span(asked, side, 500)
     return _Search(inputs, scan_sizes(fault_at, inputs, span, progress), span)
 
 

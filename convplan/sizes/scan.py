@@ -50,17 +50,27 @@ def fault_in(
     return None
 
 
+def _in_proportion(inputs: Inputs, side: int) -> Iterator[list[int]]:
+    """Sizes in the present proportions, with a longest side of `side` and then a little less."""
+    present = [axis.size for axis in inputs.axes]
+    for n in range(side, max(side - _LONGEST_GAP, 0), -1):
+        yield [max(n * size // max(present), 1) for size in present]
+
+
+def start_in_proportion(fault_at: Fault, inputs: Inputs, side: int) -> list[int] | None:
+    """The largest sizes that work in the present proportions, just below a longest side."""
+    return next((sizes for sizes in _in_proportion(inputs, side) if fault_at(sizes) is None), None)
+
+
 def side_to_scan_around(fault_at: Fault, inputs: Inputs, has_limits: bool) -> int:
     """The longest side of the input, scaled down to about where it comes within the limits.
 
     This only places the search, so it may assume that figures grow with the input.
     """
-    present = [axis.size for axis in inputs.axes]
-    longest = max(present)
+    longest = max(axis.size for axis in inputs.axes)
 
     def is_small_enough(side: int) -> bool:
-        for n in range(side, max(side - _LONGEST_GAP, 0), -1):
-            sizes = [max(n * size // longest, 1) for size in present]
+        for sizes in _in_proportion(inputs, side):
             fault = fault_at(sizes)
             if fault is None or fault.startswith(_LIMIT):
                 return fault is None
@@ -98,17 +108,23 @@ def scan_sizes(
     fault_at: Fault, inputs: Inputs, span: range, progress: Callable[[float], object] | None = None
 ) -> Found:
     """Find the nearest start that works, and from there vary each axis alone."""
-    present = [axis.size for axis in inputs.axes]
     start, conflicts = nearest_start(fault_at, inputs, span)
     if start is None:
         return Found.nothing(inputs, conflicts, span)
+    return scan_from(start, fault_at, span, progress)
+
+
+def scan_from(
+    start: Sequence[int], fault_at: Fault, span: range, progress: Callable[[float], object] | None
+) -> Found:
+    """Vary each axis alone, from sizes that work."""
     sets = []
-    for axis in range(len(present)):
+    for axis in range(len(start)):
         sizes = []
         for done, n in enumerate(span):
             if fault_at(varied(start, axis, n)) is None:
                 sizes.append(n)
             if progress:
-                progress((axis + done / len(span)) / len(present))
+                progress((axis + done / len(span)) / len(start))
         sets.append(SizeSet.of(sizes))
-    return Found(list(start), sets, independent=len(present) == 1, searched=span)
+    return Found(list(start), sets, independent=len(start) == 1, searched=span)

@@ -100,6 +100,41 @@ def _decides_axes(node: object) -> bool:
     return kind in ("conv", "conv_transpose", "embedding", "transpose", *_READ_THE_LAST_AXIS)
 
 
+def no_channel_axis(fault: Fault) -> Answer | None:
+    """A convolution for one channel gets a layer's result, and takes its samples for channels."""
+    x, subject = fault.x, fault.subject
+    if fault.node.type != "conv" or fault.declared != 1 or x is None or x.batched:
+        return None
+    if not subject.inputs or x.dims[0] != subject.inputs[0][0]:
+        return None
+    sources = (tensor.producer.type for tensor in causes.nearby(fault.node.inputs[0]))
+    if not any(kind in ("embedding", *_READ_THE_LAST_AXIS) for kind in sources):
+        return None
+    suggestion = opened("it has no channel axis: ", appended(fault.written, ".unsqueeze(1)"))
+    return Answer([suggestion], fault.written.called, explains_the_rest=True)
+
+
+def global_pool(fault: Fault) -> list[Suggestion]:
+    """For a Linear that is made for a backbone's channels, and gets them at several positions."""
+    if fault.node.type != "dense" or not fault.subject.is_torch:
+        return []
+    tensor = causes.last_map(fault.node.inputs[0])
+    x = tensor.shape
+    if x is None or not x.spatial_rank or x.channels != fault.declared:
+        return []
+    adaptive = f"AdaptiveAvgPool{x.spatial_rank}d(1)"
+    written = fault.subject.written(tensor.producer)
+    if tensor.producer.type == "avg_pool" and written.is_editable:
+        edits = []
+        if written.constructor:
+            made, _ = written.constructor
+            edits.append(made.replaced(made.text.partition(made.callee)[0] + adaptive))
+        return [Suggestion(f"make {written.label} an nn.{adaptive}, which suits any size", edits)]
+    if not fault.subject.written(causes.channel_source(tensor).producer).is_editable:
+        return [Suggestion(f"pool the map with nn.{adaptive} before it is flattened")]
+    return []
+
+
 def squeezed_batch(fault: Fault) -> Answer | None:
     """`squeeze()` without an axis takes the batch axis too, where the batch has one sample."""
     subject = fault.subject

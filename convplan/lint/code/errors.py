@@ -14,7 +14,7 @@ from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node, Role
 from convplan.lint import causes
 from convplan.lint.changes import Cause, Remedy, SetInput, SetKeys
-from convplan.lint.code import axes, batches, exceptions, inputs, outputs, wiring
+from convplan.lint.code import axes, batches, constructors, exceptions, inputs, outputs, wiring
 from convplan.lint.code.sources import Site
 from convplan.lint.code.subject import Answer, Fault, Subject, Suggestion
 from convplan.lint.code.wording import source_label, word_remedy
@@ -23,6 +23,7 @@ from convplan.lint.mend import SEARCH_FAILED, flattened_from
 
 _TORCH_ADVISERS: tuple[Callable[[Fault], Answer | None], ...] = (
     axes.squeezed_batch,
+    axes.no_channel_axis,
     inputs.wrong_form,
     batches.mixed_earlier,
     batches.failed_view,
@@ -31,10 +32,13 @@ _TORCH_ADVISERS: tuple[Callable[[Fault], Answer | None], ...] = (
     axes.dense_on_map,
     axes.channels_elsewhere,
     wiring.wrong_layer,
-    wiring.overwritten_layer,
-    wiring.swapped_widths,
-    wiring.transposed_weight,
-    wiring.longer_table,
+    constructors.overwritten_layer,
+    constructors.swapped_widths,
+    constructors.width_not_carried_on,
+    constructors.forgotten_pool,
+    constructors.transposed_weight,
+    constructors.longer_table,
+    constructors.fixed_batch,
     wiring.joined_along_a_side,
     wiring.wrong_features,
     wiring.unlike_operands,
@@ -96,7 +100,7 @@ class Adviser:
             has_table = any(tried.remedy.cause is Cause.TABLE_SIZE for tried, _ in offered)
             if fault.found.rule in ("empty-output", "reshape-mismatch") or has_table or not offered:
                 suggestions += inputs.size_that_works(subject)
-        if fault.found.rule == "empty-output" and fault.written.is_editable and diagnosis.notes:
+        if fault.found.rule == "empty-output" and fault.written.is_editable and _shrinks(node):
             suggestions.insert(2, Suggestion("drop a pool or a stride"))
         self._explained.update(other.node for other in diagnosis.consequences)
         at, related = None, list(self._sources(fault))
@@ -110,6 +114,7 @@ class Adviser:
             related += [
                 place for tried, _ in offered for place in self._changed(tried.remedy, node)
             ]
+        suggestions = axes.global_pool(fault) + suggestions
         if not suggestions:
             suggestions = [Suggestion(_GENERAL_HELP.get(fault.found.rule) or failure.error.help)]
         notes = [*self._in_users_names(diagnosis.notes, node), *_recurrent_notes(fault)]
@@ -183,6 +188,14 @@ def _at_any_size(graph: Graph) -> Iterator[None]:
         yield
     finally:
         graph.conditions.fixed = is_fixed
+
+
+def _shrinks(node: Node) -> bool:
+    """Whether a pool or a stride lies on the way to a layer's output."""
+    layers = [node, *(tensor.producer for tensor in causes.lineage(node.inputs[0]))]
+    return any(
+        one.type.endswith("_pool") or causes.setting_of(one, "stride", 1) != 1 for one in layers
+    )
 
 
 def _is_far_fetched(remedy: Remedy, fault: Fault) -> bool:

@@ -7,17 +7,16 @@ import ast
 from collections.abc import Iterator
 
 from convplan.graph.code import UnusedWeights
-from convplan.graph.nodes import Value
+from convplan.graph.nodes import Node, Value
 from convplan.layers.base import axis_position
 from convplan.lint import causes
 from convplan.lint.code.sources import Site
 from convplan.lint.code.subject import Answer, Fault, Suggestion
 from convplan.lint.code.wording import on_operand, opened, set_keys, source_label
 from convplan.lint.code.written import label_of
-from convplan.lint.remedies.joins import table_behind
 
 
-def _arriving(fault: Fault) -> int:
+def arriving_width(fault: Fault) -> int:
     x = fault.x
     assert x, "a layer that gets the wrong width has an input"
     return x.dims[-1] if fault.node.type == "dense" else x.channels
@@ -29,8 +28,13 @@ def _idle_layers(fault: Fault) -> Iterator[UnusedWeights]:
     for weights in fault.subject.trace.unused:
         is_sibling = module is not None and weights.part.parent is module.parent
         is_kernel = weights.part.is_stock and weights.path.endswith(".weight")
-        if is_sibling and is_kernel and weights.dims[:2][-1] == _arriving(fault):
+        if is_sibling and is_kernel and weights.dims[:2][-1] == arriving_width(fault):
             yield weights
+
+
+def _is_made_for(node: Node, width: int) -> bool:
+    x = node.inputs[0].shape if node.inputs else None
+    return x is not None and bool(x.dims) and width in (x.channels, x.dims[-1])
 
 
 def wrong_layer(fault: Fault) -> Answer | None:
@@ -39,7 +43,11 @@ def wrong_layer(fault: Fault) -> Answer | None:
     if fault.declared is None or written.module is None or not written.is_called_by_user:
         return None
     earlier = fault.subject.graph.nodes[: fault.subject.graph.nodes.index(fault.node)]
-    has_run = any(fault.subject.written(node).module is written.module for node in earlier)
+    # Attention is several layers of one call, and only the first of them reads the input.
+    has_run = any(
+        fault.subject.written(node).module is written.module and _is_made_for(node, fault.declared)
+        for node in earlier
+    )
     for idle in _idle_layers(fault):
         name = label_of(idle.part)
         if has_run and idle.part.class_name == written.module.class_name:
@@ -52,7 +60,7 @@ def wrong_layer(fault: Fault) -> Answer | None:
         return None
     words = (
         f"{written.label} has run already, on {fault.declared}: make a second "
-        f"{written.module.class_name} for the {_arriving(fault)} that arrive here"
+        f"{written.module.class_name} for the {arriving_width(fault)} that arrive here"
     )
     return Answer([Suggestion(words)], written.called)
 
@@ -123,91 +131,6 @@ def _receiver(call: Site) -> str | None:
     return None
 
 
-def overwritten_layer(fault: Fault) -> Answer | None:
-    """Two layers in a row are assigned to one attribute, so that the first is lost."""
-    made = fault.written.made if fault.written.constructor else None
-    if fault.declared is None or made is None or made.function is None:
-        return None
-    statement, *_ = made.around()
-    if not isinstance(statement, ast.Assign) or statement not in made.function.body:
-        return None
-    name, body = ast.unparse(statement.targets[0]), made.function.body
-    for earlier in body[: body.index(statement)]:
-        if isinstance(earlier, ast.Assign) and ast.unparse(earlier.targets[0]) == name:
-            lost = made.of(earlier.value)
-            if name.startswith("self.") and lost.callee == made.callee:
-                words = f"{name} is assigned twice: give this layer its own name, and call both"
-                related = [lost.related("it replaces the layer that is made")]
-                return Answer([Suggestion(words)], made, related=related)
-    return None
-
-
-def swapped_widths(fault: Fault) -> Answer | None:
-    """A Linear is made with its two sizes the wrong way round."""
-    node, declared = fault.node, fault.declared
-    if node.type != "dense" or declared is None or not fault.written.constructor:
-        return None
-    arriving = _arriving(fault)
-    if causes.setting_of(node, "units") != arriving:
-        return None
-    later = [
-        other
-        for other in fault.subject.graph.nodes
-        if other is not node and other.type == "dense" and other.inputs
-        if causes.channel_source(other.inputs[0]).producer is node
-    ]
-    next_agrees = any(causes.setting_of(other, "in_features") == declared for other in later)
-    is_narrowing_head = not later and declared < arriving
-    if not (next_agrees or is_narrowing_head):
-        return None
-    swapped = set_keys(fault.written, {"in_features": str(arriving), "units": str(declared)})
-    suggestions = [opened("its sizes look swapped: ", swapped)]
-    if is_narrowing_head:
-        suggestions.append(set_keys(fault.written, {"in_features": str(arriving)}))
-    return Answer(suggestions, explains=later)
-
-
-def transposed_weight(fault: Fault) -> Answer | None:
-    """`x @ weight` with a weight of the wrong sizes, which is planned as a dense layer."""
-    written = fault.written
-    if fault.node.type != "dense" or fault.declared is None or written.module:
-        return None
-    arriving, units = _arriving(fault), causes.setting_of(fault.node, "units")
-    sizes = (
-        (units, fault.declared) if written.origin.operator == "linear" else (fault.declared, units)
-    )
-    notes = [f"the weight is {sizes[0]}×{sizes[1]}"]
-    call = written.own_call
-    if units != arriving or call is None:
-        words = f"give the weight a size of {arriving} in place of {fault.declared}"
-        return Answer([Suggestion(words)], notes=notes)
-    weight = call.of(call.node.right) if isinstance(call.node, ast.BinOp) else call.argument(1)
-    suggestion = Suggestion("transpose the weight")
-    if weight and isinstance(weight.node, ast.Name | ast.Attribute):
-        suggestion = Suggestion(f"write {weight.text}.T", [weight.after(".T")])
-    return Answer([opened("the axes look swapped: ", suggestion)], notes=notes)
-
-
-def longer_table(fault: Fault) -> Answer | None:
-    """A table of positions is made for the longest sequence, and is added whole."""
-    shapes = fault.node.input_shapes
-    if fault.found.rule != "join-mismatch" or fault.node.type != "add" or len(shapes) != 2:
-        return None
-    for position in (0, 1):
-        table, x = shapes[position].dims, shapes[1 - position].dims
-        if table_behind(fault.node.inputs[position]) is None or len(x) != 3:
-            continue
-        # A ViT's table has a square of patches, and perhaps a class token. A slice would spoil it.
-        is_for_patches = any(node.type == "conv" for node in fault.subject.graph.nodes)
-        if len(table) == 3 and table[0] == 1 and table[1] > x[1] and table[2] == x[2]:
-            if is_for_patches:
-                return None
-            sliced = on_operand(fault.written, position, "[:, : x.size(1)]")
-            opening = f"the table has {table[1]} positions, and {x[1]} are needed: "
-            return Answer([opened(opening, sliced)], fault.written.called)
-    return None
-
-
 def _same(tensor: Value) -> list[Value]:
     """A tensor, with the one that it only gives letters to."""
     node = tensor.producer
@@ -238,7 +161,7 @@ def wrong_features(fault: Fault) -> Answer | None:
     if fault.node.type != "dense" or fault.declared is None:
         return None
     subject, tensor = fault.subject, fault.node.inputs[0]
-    as_they_come = set_keys(fault.written, {"in_features": str(_arriving(fault))})
+    as_they_come = set_keys(fault.written, {"in_features": str(arriving_width(fault))})
     source = causes.channel_source(causes.last_map(tensor)).producer
     written = subject.written(source)
     if source.type in causes.RECURRENT and source.shape and source.shape.channels == fault.declared:

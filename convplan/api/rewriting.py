@@ -29,8 +29,9 @@ def rewritten(
     changes: dict[Location, Any] = {("vars", name): value for name, value in request.vars.items()}
     for figure, amount in native(options.get("limits") or {}).items():
         changes["limits", parse_limit(figure, amount)[0]] = amount
-    for tensor in graph.inputs if input_sizes(options) or request.batch else ():
-        if tensor.shape:
+    are_inputs_changed = bool(input_sizes(options) or request.batch)
+    for tensor in graph.inputs:
+        if are_inputs_changed and tensor.shape:
             at = entry_of(tensor.producer).location
             changes[(*at, "shape")] = tensor.shape.dims
             changes[(*at, "layout")] = tensor.shape.layout or "none"

@@ -328,20 +328,7 @@ def solve_fit(
     grid = {name: _values(name, values) for name, values in vary.items()}
     if not grid or not fit.count_candidates(grid):
         raise CallError("give at least one var to vary, and at least one value for each")
-    objectives = [
-        fit.Objective(name if name in grid else parse_figure(name), is_max)
-        for names, is_max in ((maximize, True), (minimize, False))
-        for name in ([names] if isinstance(names, str) else names)
-    ]
-    if not 1 <= len(objectives) <= 2:
-        raise CallError("give one figure to maximize or minimize, or two for their Pareto front")
-    for name, _ in objectives:
-        if isinstance(grid.get(name), list | tuple) and any(
-            isinstance(v, str | list) for v in grid[name]
-        ):
-            raise CallError(f"{name} is not a number, so it has no best value")
-    if len(objectives) == 2 and objectives[0].name == objectives[1].name:
-        raise CallError(f"{objectives[0].name} is given twice as an objective; keep one")
+    objectives = _objectives(grid, maximize, minimize)
     if len(objectives) == 2 and top is not None:
         raise CallError("--top goes with one objective; two give their whole Pareto front")
     top = 10 if top is None else argument("top", top, Count)
@@ -356,6 +343,27 @@ def solve_fit(
         target = request.target or request.spec.network.target
         _need_target([*limits_of(request), *figures], target)
     return fit.fit(request, grid, objectives, top, argument("workers", workers, Count), progress)
+
+
+def _objectives(
+    grid: Mapping[str, Sequence[Any]], maximize: str | Sequence[str], minimize: str | Sequence[str]
+) -> list[fit.Objective]:
+    """One or two different figures, or varied vars whose values are numbers."""
+    objectives = []
+    for given, is_maximized in ((maximize, True), (minimize, False)):
+        names = [given] if isinstance(given, str) else given
+        for name in names:
+            known_name = name if name in grid else parse_figure(name)
+            objectives.append(fit.Objective(name=known_name, maximize=is_maximized))
+    if not 1 <= len(objectives) <= 2:
+        raise CallError("give one figure to maximize or minimize, or two for their Pareto front")
+    for objective in objectives:
+        values = grid.get(objective.name)
+        if isinstance(values, list | tuple) and any(isinstance(v, str | list) for v in values):
+            raise CallError(f"{objective.name} is not a number, so it has no best value")
+    if len(objectives) == 2 and objectives[0].name == objectives[1].name:
+        raise CallError(f"{objectives[0].name} is given twice as an objective; keep one")
+    return objectives
 
 
 def ideal_figures(network: Source | ReadModel, options: Options) -> Diagnostic | None:
@@ -393,7 +401,9 @@ def _check_grid(request: Request, grid: Mapping[str, Sequence[Any]]) -> None:
         if name in request.vars:
             raise CallError(f"the var {name} is both set and varied; give only one of the two")
         ends = [values[0], values[-1]]
-        for value in values if isinstance(values, list) else ends:
+        # All values of a range have one type, and there may be millions of them.
+        checked = values if isinstance(values, list) else ends
+        for value in checked:
             check_var_types(request.spec.network.vars, {name: argument(name, value, Var)})
         for value in ends:
             check_overrides(request._replace(vars={**request.vars, name: value}))

@@ -45,7 +45,8 @@ def _command_with(context: click.Context, shape: str) -> str:
         if context.get_parameter_source(name) is not ParameterSource.COMMANDLINE:
             continue
         given = shape if name == "shape" else context.params[name]
-        for value in given if isinstance(given, tuple) else [given]:
+        values = given if isinstance(given, tuple) else [given]
+        for value in values:
             if isinstance(parameter, click.Argument):
                 arguments.append(str(value))
             elif value is True:

@@ -59,7 +59,9 @@ def dominant_layer(context: Context) -> Iterator[Hit]:
     """
     plan = context.plan
     weighted = [layer for layer in plan.layers if layer.params]
-    for layer in weighted if plan.complete and len(weighted) > 2 else ():
+    if not plan.complete or len(weighted) < 3:
+        return
+    for layer in weighted:
         if 2 * layer.params > plan.totals.params:
             message = f"holds {layer.params / plan.totals.params:.0%} of the parameters"
             help = "shrink its input, by pooling for instance, or make it narrower"

@@ -134,7 +134,7 @@ def _run_rules(context: Context, select: Iterable[str], ignore: Iterable[str]) -
     """The warnings and notes, each once for a place in the text."""
     found: dict[object, Diagnostic] = {}
     for rule in chosen_rules(select, ignore):
-        for node, finding in rule.check(context) if rule.check else ():
+        for node, finding in rule.hits(context):
             if node and {rule.name, ALL} & node.scope.ignore:
                 continue
             place = finding.location or (finding.place if finding.line else finding.message)

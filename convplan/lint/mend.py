@@ -118,7 +118,9 @@ def _option(found: Diagnostic, node: Node, tried: Tried, proposer: Proposer | No
 def _with_help(case: _Case) -> Diagnostic:
     """A shape error's options replace its general help. Other findings keep their own."""
     found, choices = case.finding, []
-    for option in case.options if found.severity == "error" else ():
+    if found.severity != "error":
+        return found
+    for option in case.options:
         if option.tried and option.tried.revealed:
             later = in_words(option.tried.revealed[0])
             choices.append(f"{option.words}, but another fault then shows: {later}")
@@ -175,8 +177,7 @@ class _SpecMender:
         if found.rule not in self._hits:
             hits = self._hits[found.rule] = defaultdict(list)
             inputs = {entry_of(x.producer).location: x.producer for x in self.graph.inputs}
-            check = RULES[found.rule].check
-            for node, hit in check(self.context) if check else ():
+            for node, hit in RULES[found.rule].hits(self.context):
                 if subject := node or inputs.get(hit.location[:-1]):
                     hits[hit.location].append(subject)
         return self._hits[found.rule][found.location]

@@ -66,6 +66,9 @@ class Rule(NamedTuple):
     def summary(self) -> str:
         return self.text.partition("\n")[0]
 
+    def hits(self, context: Context) -> Iterable[Hit]:
+        return self.check(context) if self.check else ()
+
 
 RULES: dict[str, Rule] = {}
 
@@ -74,7 +77,8 @@ def rule(name: str, severity: Severity, example: str | None = None) -> Callable[
     """Register a function as a rule. Its docstring is the rule's documentation."""
 
     def register(check: Check) -> Check:
-        RULES[name] = Rule(name, severity, cleandoc(check.__doc__ or ""), example, check)
+        text = cleandoc(check.__doc__ or "")
+        RULES[name] = Rule(name=name, severity=severity, text=text, example=example, check=check)
         return check
 
     return register

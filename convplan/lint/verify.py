@@ -179,6 +179,4 @@ class Verifier:
 
 
 def _count_hits(rule: str, context: Context) -> int:
-    check = RULES[rule].check
-    assert check, "a warning has a function"
-    return len({found.location for _, found in check(context)})
+    return len({found.location for _, found in RULES[rule].hits(context)})

@@ -15,6 +15,8 @@ from convplan.diagnostics import Diagnostic, Edit, Fix, Related
 from convplan.lint.linter import all_rules
 from convplan.text import printable
 
+_GITLAB_SEVERITIES = {"error": "major", "warning": "minor", "note": "info"}
+
 
 def _full_text(found: Diagnostic) -> str:
     lines = [found.message, *(f"note: {note}" for note in found.all_notes)]
@@ -90,7 +92,7 @@ def gitlab(findings: Sequence[Diagnostic]) -> list[dict[str, Any]]:
             "description": _full_text(found),
             "check_name": found.rule,
             "fingerprint": fingerprint,
-            "severity": {"error": "major", "warning": "minor", "note": "info"}[found.severity],
+            "severity": _GITLAB_SEVERITIES[found.severity],
             "location": _gitlab_place(found.path, found.line, found.end_line),
             "other_locations": [
                 _gitlab_place(place.path, place.line, place.line) for place in found.related

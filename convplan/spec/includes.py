@@ -6,7 +6,6 @@ import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from convplan.diagnostics import Diagnostic, Location, Related, SpecError
 from convplan.spec.expressions import names_in
@@ -230,10 +229,14 @@ def _vars_of_blocks(file: Source) -> Document:
     return {name: value for name, value in variables.items() if name in needed}
 
 
-def _mentioned(tables: Any) -> Iterator[str]:
-    for table in tables if isinstance(tables, list) else ():
-        for value in table.values() if isinstance(table, dict) else ():
-            yield from names_in(value)
+def _mentioned(tables: object) -> Iterator[str]:
+    """The vars that a list of tables mentions. It has not been validated yet."""
+    if not isinstance(tables, list):
+        return
+    for table in tables:
+        if isinstance(table, dict):
+            for value in table.values():
+                yield from names_in(value)
 
 
 def moved_includes(source: Source, destination: str) -> list[str]:

@@ -138,7 +138,9 @@ class _Reader:
             dtype = dtype_of(array.element_type)
         except Unsupported:
             return Constant(array.dims, array.element_type)  # whatever reads it is refused
-        stored = Stored(ArrayKey(name), name, array.dims, dtype, learned)
+        stored = Stored(
+            key=ArrayKey(name), name=name, dims=array.dims, dtype=dtype, learned=learned
+        )
         return replace(array, stored=stored)
 
     def _is_array(self, info: ValueInfoProto) -> bool:

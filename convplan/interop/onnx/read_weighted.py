@@ -189,7 +189,10 @@ def _is_kernel(op: Operation) -> bool:
 
 
 def _dense(op: Operation, x: Value, units_first: bool, bias: Weight | None = None) -> Value:
-    features, units = op.dims(1)[::-1] if units_first else op.dims(1)
+    if units_first:
+        units, features = op.dims(1)
+    else:
+        features, units = op.dims(1)
     if x.shape and x.shape.channels_first:
         x = op.builder.without_letters(x)
     weights = {"kernel": op.weight(1, Arrangement(order=(1, 0)) if units_first else AS_IT_IS)}

@@ -131,7 +131,12 @@ def align(old: Side, new: Side) -> list[Pair]:
     head, tail = _common_ends(a, b)
     middle = _moves(a[head : len(a) - tail], b[head : len(b) - tail])
     olds, news = iter(old.layers), iter(new.layers)
-    return [
-        (None if move == _ADDED else next(olds), None if move == _REMOVED else next(news))
-        for move in [_PAIRED] * head + middle + [_PAIRED] * tail
-    ]
+    pairs: list[Pair] = []
+    for move in [_PAIRED] * head + middle + [_PAIRED] * tail:
+        if move == _ADDED:
+            pairs.append((None, next(news)))
+        elif move == _REMOVED:
+            pairs.append((next(olds), None))
+        else:
+            pairs.append((next(olds), next(news)))
+    return pairs

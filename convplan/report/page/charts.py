@@ -173,8 +173,9 @@ def _labels(bars: Sequence[_Bar], chart: Chart, pixels: float) -> Iterator[str]:
     taken = [bar.area(pixels) for bar in bars]
     for rank, bar in enumerate(sorted(bars, key=lambda bar: -bar.value)[:most]):
         wordings = list(_wordings(bar, chart))
-        # Only the tallest bar is worth a label that has lost much of its name.
-        for words in wordings if rank == 0 else wordings[:2]:
+        if rank > 0:  # only the tallest bar is worth a label that has lost much of its name
+            wordings = wordings[:2]
+        for words in wordings:
             if label := _label(bar, words, chart.has_peak, taken, pixels):
                 yield label
                 break

@@ -114,6 +114,7 @@ def transformers_cases() -> Iterator[Case]:
     inputs = dict.fromkeys(auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES, "1x64:NL")
     inputs |= dict.fromkeys(auto.MODEL_FOR_AUDIO_FRAME_CLASSIFICATION_MAPPING_NAMES, "1x16000:NL")
     inputs |= dict.fromkeys(auto.MODEL_FOR_IMAGE_MAPPING_NAMES, "")
+    inputs["imagegpt"] = "1x64:NL"  # it takes its pixels as token ids
     for name, input in inputs.items():
         config = f"transformers.AutoConfig.for_model({name!r})"
         build = f"transformers.AutoModel.from_config({config})"

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from convplan.diagnostics import CallError
 
 
-def require(package: str) -> None:
+def require(package: str, work: str = "this") -> None:
     """Raise CallError, with the line that installs it, unless the package is installed."""
     if find_spec(package) is None:
-        raise CallError(f"this needs {package}, which is not installed: pip install {package}")
+        raise CallError(f"{work} needs {package}, which is not installed: pip install {package}")

@@ -117,7 +117,7 @@ def _member(archive: zipfile.ZipFile, name: str) -> Any:
 
 
 def _from_hdf5(file: Path) -> Any:
-    require("h5py")
+    require("h5py", "reading an HDF5 file")
     script = Path(__file__).with_name("hdf5.py")
     result = subprocess.run(
         [sys.executable, "-P", script, file, str(MAX_BYTES)],

@@ -162,10 +162,16 @@ def given_inputs(options: Options) -> GivenInputs:
 
 
 def input_sizes(options: Options) -> dict[str | None, Sized]:
-    given = native(options.get("input"))
+    given = options.get("input")
     if isinstance(given, Mapping):
-        return {name: parse_shape(shape) for name, shape in given.items()}
-    return {} if given is None else {None: parse_shape(given)}
+        return {name: _input_size(shape) for name, shape in given.items()}
+    return {} if given is None else {None: _input_size(given)}
+
+
+def _input_size(given: object) -> Sized:
+    """An example tensor stands for its shape. One with a single axis is a list of sizes."""
+    shape = getattr(given, "shape", ())
+    return parse_shape(native(list(shape) if len(shape) > 1 else given))
 
 
 def expected_sizes(options: Options) -> Dims | None:

@@ -117,6 +117,18 @@ def test_a_fault_behind_swapped_axes_does_not_stop_their_fix():
     assert in_pytorch({"input": "8x28x28x1"}).shape == (8, 10)
 
 
+def test_an_example_tensor_stands_for_its_shape():
+    model, x = nn.Conv2d(3, 8, 3), torch.rand(4, 3, 9, 8)
+    for given in (x, x.numpy(), {"input": x}):
+        assert list(convplan.plan(model, input=given).outputs.values()) == [model(x).shape]
+
+
+def test_a_numbered_norm_is_called_a_layer():
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8))
+    (found,) = convplan.check(model, input="4x3x8x8").diagnostics
+    assert found.message == "layer 0 (Conv2d) has a bias that layer 1 (BatchNorm2d) cancels"
+
+
 def test_a_fix_keeps_expressions_comments_and_line_ends():
     report = BY_NAME["computed_features"]
     assert not convplan.fix(saved(report.code), unsafe=True, **report.options).applied

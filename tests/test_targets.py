@@ -46,6 +46,65 @@ def test_never_below_the_truth_and_close_to_it(spec, flash, ram):
     assert ram <= totals.ram_bytes <= 1.1 * ram + 1024
 
 
+@pytest.mark.parametrize(
+    ("layer", "flash", "ram"),
+    [
+        ({"type": "upsample", "scale": 2}, 3672, 52_704),
+        ({"type": "max_pool", "kernel": 3, "stride": 2, "padding": 1}, 3896, 23_952),
+        (conv(padding=1, padding_mode="reflect"), 6928, 24_160),
+        ({"type": "pixel_shuffle", "scale": 2}, 3760, 22_272),
+        ({"type": "pixel_unshuffle", "scale": 2}, 5928, 22_272),
+    ],
+)
+def test_layers_that_are_exported_otherwise_for_a_device(layer, flash, ram):
+    spec = network(conv(), layer, conv(filters=4), shape=(32, 20, 3))
+    totals = cp.plan(spec, target=TARGET).totals
+    assert flash <= totals.flash_bytes <= 1.1 * flash + 4096
+    assert ram <= totals.ram_bytes <= ram + 64
+
+
+def test_a_split():
+    gated = [
+        {"type": "split", "name": "halves", "parts": 2},
+        {"type": "sigmoid", "name": "gate", "from": "halves.1"},
+        {"type": "multiply", "from": ["halves.0", "gate"]},
+    ]
+    spec = network(conv(), *gated, conv(filters=4), shape=(32, 20, 3))
+    assert 22_256 <= cp.plan(spec, target=TARGET).totals.ram_bytes <= 22_256 + 64
+
+
+def test_the_converter_orders_branches_by_the_names_of_their_weights():
+    """The search starts at b's kernel, and reaches the pool only from a's, so the pool is first."""
+    layers = [
+        conv(name="a", activation="relu"),
+        conv(name="b"),
+        {"type": "concat", "name": "c", "from": ["a", "b"]},
+        conv(name="d", stride=2),
+        {"type": "max_pool", "name": "p", "from": "a", "kernel": 2},
+        {"type": "concat", "name": "e", "from": ["p", "d"]},
+        {"type": "global_avg_pool"},
+    ]
+    ram = cp.plan(network(*layers, shape=(32, 20, 3)), target=TARGET).totals.ram_bytes
+    assert 46_192 <= ram <= 46_192 + 64
+
+
+def test_a_note_says_what_a_model_by_hand_may_need():
+    spec = network(conv(), conv(filters=1, padding=1), shape=(1000, 1), layout="LC", target=TARGET)
+    (note,) = cp.check(spec).diagnostics
+    assert note.rule == "device-note"
+    assert cp.plan(spec).totals.ram_bytes < 2 * 16_000 + 4000
+    assert "written by hand" in note.message
+
+
+def test_the_export_for_a_device():
+    layers = conv(activation="relu"), {"type": "max_pool", "kernel": 3, "stride": 2, "padding": 1}
+    source = cp.export(network(*layers, {"type": "upsample", "scale": 2}), "keras", target=TARGET)
+    for text in ("batch_size=1", "ZeroPadding2D(1", 'Resizing(96, 96, interpolation="nearest"'):
+        assert text in source
+    with pytest.raises(cp.SpecError, match="upsample1 has settings that Keras's own layers lack"):
+        cp.export(network({"type": "upsample", "scale": 1.5}), "keras", target=TARGET)
+
+
 def test_channels_first_needs_the_same():
     last = cp.plan(network(conv(), *HEAD), target=TARGET).totals
     first = cp.plan(network(conv(), *HEAD, shape=(1, 96, 96), layout="CHW"), target=TARGET).totals
@@ -69,7 +128,9 @@ def test_the_json_has_the_figures_only_with_a_target():
         ({"type": "gelu"}, "no-kernel"),
         (conv(activation="gelu"), "no-kernel"),
         ({"type": "layer_norm"}, "no-device-figure"),
-        (conv(padding=1, padding_mode="reflect"), "no-device-figure"),
+        (conv(padding=1, padding_mode="circular"), "no-device-figure"),
+        ({"type": "erf"}, "no-kernel"),
+        ({"type": "max_pool", "kernel": 2, "padding": 1}, "no-kernel"),  # only −∞ would do
     ],
 )
 def test_a_layer_is_refused_by_name(layer, rule):
@@ -130,6 +191,16 @@ def test_a_search_under_a_limit_on_ram_stays_near_that_limit():
     assert cp.check(spec, input=(height, width, 1), limits=limits).ok
     assert not cp.check(spec, input=(height + 2, width + 1, 1), limits=limits).ok
     assert found.range == (1, 2 * height)
+
+
+def test_a_search_skips_no_size_that_fits():
+    spec = network(conv(), conv(stride=2, padding=1), *HEAD, shape=(30, 30, 1), target=TARGET)
+    limits = {"ram": 20_000}
+    found = cp.solve_input(spec, limits=limits, range=(1, 70))
+    width = found.nearest[1]
+    fitting = [n for n in range(1, 71) if cp.check(spec, input=(n, width, 1), limits=limits).ok]
+    assert list(found.axes[0].sizes) == fitting
+    assert 10 < len(fitting) < 60
 
 
 def test_a_draft_uses_its_budget():

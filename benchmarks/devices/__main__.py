@@ -7,6 +7,7 @@ It exits with 1 where a figure is below the truth, or a draft does not fit its b
 """
 
 import argparse
+import bisect
 import hashlib
 import json
 import statistics
@@ -16,7 +17,7 @@ import tomllib
 from pathlib import Path
 
 import convplan
-from benchmarks.devices.conversion import by_hand, convert, exported
+from benchmarks.devices.conversion import convert
 from benchmarks.devices.networks import random_network
 from tests.frameworks.tflite_models import arena_bytes, starts
 
@@ -29,13 +30,18 @@ BUDGETS = [
 SLACK = {"flash": 4096, "ram": 1024}
 
 
-def converted(spec, build, folder):
+def converted(spec, folder):
     """The path of the file. One that is there already is not made again."""
     digest = hashlib.sha256(json.dumps(spec).encode()).hexdigest()[:16]
-    path = folder / f"{digest}.{build.__name__}.tflite"
+    path = folder / f"{digest}.tflite"
     if not path.exists():
-        path.write_bytes(convert(spec, build))
+        path.write_bytes(convert(spec))
     return path
+
+
+def least_to_start(path, kept):
+    sizes = range(kept, 8 * kept, 16)
+    return sizes[bisect.bisect(sizes, False, key=lambda size: starts(path, size))]
 
 
 def compare_random(seeds, folder):
@@ -44,21 +50,22 @@ def compare_random(seeds, folder):
     faults = exact = 0
     for seed in seeds:
         spec = random_network(seed)
-        path = converted(spec, exported if seed % 2 else by_hand, folder)
-        of_file = convplan.check(path, target=TARGET)
-        if not starts(path, 200_000_000):
-            findings = [found.message for found in of_file.diagnostics if found.severity == "error"]
-            print(f"{seed}: the runtime refuses it, and convplan says {findings[:1]}")
-            faults += of_file.ok
-            continue
         of_spec = convplan.check(spec, target=TARGET)
         if not of_spec.ok:
             print(f"{seed}: convplan refuses its spec: {of_spec.diagnostics[0].message}")
+            continue
+        path = converted(spec, folder)
+        of_file = convplan.check(path, target=TARGET)
+        if not starts(path, 200_000_000):
+            print(f"{seed}: the runtime refuses its export")
+            faults += 1
             continue
         totals = of_spec.plan.totals
         truth = {"flash": path.stat().st_size, "ram": arena_bytes(path, 200_000_000)}
         exact += of_file.plan.totals.ram_bytes == truth["ram"]
         faults += of_file.plan.totals.ram_bytes < truth["ram"] or not starts(path, totals.ram_bytes)
+        if not starts(path, truth["ram"]):  # a tiny network needs more to start than it keeps
+            truth["ram"] = least_to_start(path, truth["ram"])
         for figure, real in truth.items():
             pairs[figure].append((totals.figure(figure), real))
             if totals.figure(figure) < real:
@@ -81,15 +88,14 @@ def allocate_drafts(folder):
     faults = 0
     for shape, style, limits in BUDGETS:
         text = convplan.new(shape, 10, limits=limits, style=style, dtype="int8", target=TARGET)
-        for build in (by_hand, exported):
-            path = converted(tomllib.loads(text), build, folder)
-            size = path.stat().st_size
-            fits = size <= limits["flash"] and starts(path, limits["ram"])
-            print(
-                f"{style} draft, {build.__name__}: {size:,} of {limits['flash']:,} bytes of flash, "
-                f"{arena_bytes(path):,} of {limits['ram']:,} of RAM; fits: {fits}"
-            )
-            faults += not fits
+        path = converted(tomllib.loads(text), folder)
+        size = path.stat().st_size
+        fits = size <= limits["flash"] and starts(path, limits["ram"])
+        print(
+            f"{style} draft: {size:,} of {limits['flash']:,} bytes of flash, "
+            f"{arena_bytes(path):,} of {limits['ram']:,} of RAM; fits: {fits}"
+        )
+        faults += not fits
     return faults
 
 

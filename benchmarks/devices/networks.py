@@ -13,12 +13,15 @@ class _Drawing:
         self.random = source
         self.pick = self.random.choice
         self.rank = self.pick([2] * 7 + [1, 1, 0])
+        self.has_odd_names = self.pick([True, False])
         self.layers = []
         self.last = "input"
         self.channels = self.pick([1, 3, 8]) if self.rank else self.random.randint(8, 300)
 
     def add(self, type, *sources, **keys):
         name = f"{type}{len(self.layers)}"
+        if self.has_odd_names:  # the converter orders operators by their names
+            name = self.pick("abcxyz") + name
         self.layers.append({"type": type, "name": name, "from": sources or [self.last], **keys})
         self.last = name
         return name
@@ -89,7 +92,7 @@ class _Drawing:
         self.channels += channels
 
     def pool(self):
-        kind, padding = self.pick(["max_pool", "avg_pool"]), self.pick(["valid", "same"])
+        kind, padding = self.pick(["max_pool", "avg_pool"]), self.pick(["valid", "same", 1])
         self.add(kind, kernel=self.pick([2, 3]), stride=2, padding=padding)
 
     def transposed(self):
@@ -99,10 +102,25 @@ class _Drawing:
 
     def resized(self):
         choices = [("pad", {"padding": 1}), ("crop", {"margin": 1})]
-        if self.rank == 2:
-            choices += [("upsample", {"scale": 2, "mode": mode}) for mode in ("nearest", "linear")]
+        choices += [("pad", {"padding": 2, "mode": "reflect"})]
+        choices += [("upsample", {"scale": 2, "mode": mode}) for mode in ("nearest", "linear")]
         kind, keys = self.pick(choices)
         self.add(kind, **keys)
+
+    def halves(self):
+        """A unit of a ShuffleNet."""
+        half = self.width()
+        self.conv(filters=2 * half)
+        for _ in range(self.pick([1, 2])):
+            split = self.add("split", **self.pick([{"parts": 2}, {"sizes": [half, -1]}]))
+            self.add("concat", f"{split}.0", self.conv(f"{split}.1", filters=half))
+            self.add("channel_shuffle", groups=2)
+        self.channels = 2 * half
+
+    def shuffled(self):
+        self.conv(filters=16)
+        self.add(self.pick(["pixel_shuffle", "pixel_unshuffle"]), scale=2)
+        self.conv()
 
     def loose(self):
         kind = self.pick(["batch_norm", "batch_norm", "dropout", "relu", "rescale"])
@@ -111,7 +129,7 @@ class _Drawing:
     def spec(self):
         shape = [self.random.randint(12, 64) for _ in range(self.rank)] + [self.channels]
         blocks = [self.plain, self.separable, self.residual, self.pool] * 2
-        blocks += [self.skip]
+        blocks += [self.skip, self.halves, self.shuffled]
         blocks += [
             self.dilated,
             self.gate,

@@ -24,6 +24,7 @@ from convplan.rewrite.lower import (
     split_activations,
     unlabelled,
 )
+from convplan.rewrite.lower_devices import finite_pool_pads, in_device_kinds
 from convplan.rewrite.lower_kinds import decompose
 from convplan.rewrite.lower_layout import move_channels
 from convplan.rewrite.lower_pads import cuts_and_extras, explicit_pads
@@ -66,6 +67,7 @@ class Target(NamedTuple):
     must_separate: NodeTest = never
     stays_fused: NodeTest = never
     id_dtype: str = "int64"
+    for_device: bool = False  # the model is to be converted for a microcontroller
 
 
 class Lowered(NamedTuple):
@@ -92,11 +94,15 @@ def lower(plan: Plan, target: Target) -> Lowered:
     """Raises Refused where no target can express a layer."""
     write_each(plan.graph.nodes, _need_known_values)
     graph = fix_sizes(name_weights(plan.graph))
+    if target.for_device:
+        graph = finite_pool_pads(graph, target.pads_itself)
     graph = in_float32(split_activations(graph, target.stays_fused), target.id_dtype)
     graph = explicit_pads(graph, target.pads_itself)
     graph = separate_weights(graph, target.can_share, target.must_separate)
     any_batch = takes_any_batch(graph)
     graph = explicit_casts(move_channels(graph, target.channels_first))
+    if target.for_device:
+        graph = in_device_kinds(graph)
     graph = decompose(graph, target.lacks)
     return Lowered(plan, graph, following_inputs(graph) if any_batch else set())
 

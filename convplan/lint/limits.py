@@ -39,7 +39,7 @@ def ideal_figure_note(dtype: str, target: str | None, limits: Container[str]) ->
 def device_notes(plan: Plan, limits: Container[str], ignore: Iterable[str]) -> list[Diagnostic]:
     ignored = {name.lower() for name in ignore}
     ideal = ideal_figure_note(plan.dtype, plan.graph.target, limits)
-    notes = plan.footprint.notes if plan.footprint else [ideal]
+    notes = plan.footprint.notes() if plan.footprint else [ideal]
     return [note for note in notes if note and not {note.rule, "all"} & ignored]
 
 

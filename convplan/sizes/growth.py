@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from convplan.geometry import Shape
 from convplan.graph.formulas import Size, sizes_in
+from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.layers import (
     Layer,
@@ -104,6 +105,13 @@ def never_falls(figure: str, largest: Mapping[Value, Shape]) -> bool:
         gates = set(filter(_broadcasts, _after_global_pool(largest)))
         return all(node in gates or _reach_is_fixed(node, largest, has_joins) for node in layers)
     return True
+
+
+def tensors_grow(graph: Graph) -> bool:
+    """Whether each tensor is at least as large at any larger input, seen from one size."""
+    if graph.conditions.assumed or any(node.computed for node in graph.nodes):
+        return False
+    return all(_output_grows(node.layer) for node in graph.nodes if node.layer)
 
 
 def _output_grows(layer: Layer) -> bool:

@@ -1,6 +1,8 @@
 """Where there is no proof: planning the whole spec at each size of a range."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from operator import ge
 
 from convplan.diagnostics import SpecError
 from convplan.geometry import Shape
@@ -9,10 +11,12 @@ from convplan.planner.count import Tally
 from convplan.planner.expand import expand
 from convplan.planner.expansion import Request
 from convplan.planner.limits import broken_limits
+from convplan.sizes.growth import tensors_grow
 from convplan.sizes.limited import last_true
 from convplan.sizes.search import Found, distance, varied
 from convplan.sizes.sets import SizeSet
 from convplan.sizes.trial import Demands, Inputs, try_shapes
+from convplan.targets import least_ram
 
 _MOST_STARTS = 5000
 _LONGEST_GAP = 64  # between sizes that work, when looking for where a limit falls
@@ -24,14 +28,24 @@ Fault = Callable[[Sequence[int]], str | None]
 
 
 def spec_faults(request: Request, inputs: Inputs, demands: Demands) -> Fault:
-    def fault(sizes: Sequence[int]) -> str | None:
+    too_large: list[Sequence[int]] = []  # for the RAM, and so is every input that is no smaller
+    ram_limit = request.limits.get("ram")
+
+    @cache
+    def fault(*sizes: int) -> str | None:
+        if any(all(map(ge, sizes, known)) for known in too_large):
+            return _LIMIT + "ram"
         try:
             graph = expand(inputs.request(request, sizes))
         except SpecError as error:
             return error.diagnostics[0].rule
+        if ram_limit is not None and not graph.errors and least_ram(graph) > ram_limit:
+            if tensors_grow(graph):
+                too_large.append(sizes)
+            return _LIMIT + "ram"
         return fault_in(graph, inputs.at(sizes), demands, request.limits)
 
-    return fault
+    return lambda sizes: fault(*sizes)
 
 
 def fault_in(

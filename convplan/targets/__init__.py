@@ -1,11 +1,13 @@
 """What a network needs on a device: its flash and its RAM.
 
 Each module or package in this folder is a target, which `--target` names with hyphens in place of
-underscores. It has one function, `footprint(graph) -> Footprint`, and gets only sound graphs.
+underscores. It has the two functions that end this file, and gets only sound graphs.
 """
 
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 from convplan.diagnostics import Diagnostic
@@ -37,7 +39,7 @@ class Footprint(NamedTuple):
     peak_layer: str | None
     ram_advice: str  # what would lower the RAM
     starting_ram: int  # what the runtime needs while it starts; for a spec, `ram` covers it
-    notes: tuple[Diagnostic, ...] = ()
+    notes: Callable[[], tuple[Diagnostic, ...]] = tuple  # a search needs none, so they wait
 
     def to_json(self) -> dict[str, object]:
         return {
@@ -62,9 +64,18 @@ def refusal(node: Node | None, rule: str, message: str, help: str) -> Unfit:
     return Unfit(node.finding(rule, message, "type", help))
 
 
+def _module(graph: Graph) -> ModuleType:
+    assert graph.target, "only a graph with a target has a footprint"
+    return import_module(f"{__name__}.{graph.target.replace('-', '_')}")
+
+
 def footprint(graph: Graph) -> Footprint:
     """The figures of a graph on its `target`. Raises Unfit."""
-    assert graph.target, "only a graph with a target has a footprint"
-    module = import_module(f"{__name__}.{graph.target.replace('-', '_')}")
-    found: Footprint = module.footprint(graph)
+    found: Footprint = _module(graph).footprint(graph)
     return found
+
+
+def least_ram(graph: Graph) -> int:
+    """A quick bound that `ram` is never below, and that grows with the tensors. It may be 0."""
+    bound: int = _module(graph).least_ram(graph)
+    return bound

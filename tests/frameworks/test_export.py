@@ -90,6 +90,31 @@ def test_weights_that_are_other_tensors(name, target):
     CHECKS[target](Case(LENDING[name]))
 
 
+_PADDED_POOL = {"type": "max_pool", "kernel": 3, "stride": 2, "padding": 1}
+
+
+@pytest.mark.parametrize("shape", [(4, 8, 6), (4, 8)])
+@pytest.mark.parametrize(
+    "layers",
+    [
+        [_PADDED_POOL],
+        [{"type": "relu"}, _PADDED_POOL | {"ceil_mode": True}],
+        [{"type": "upsample", "scale": 3}],
+        [{"type": "pad", "padding": 2, "mode": "reflect"}],
+        [{"type": "channel_shuffle", "groups": 2}],
+        [{"type": "pixel_shuffle", "scale": 2}],
+        [{"type": "pixel_unshuffle", "scale": 2}],
+    ],
+)
+def test_keras_model_for_a_device_computes_the_same(layers, shape):
+    layout = "CHW" if len(shape) == 3 else "CL"
+    spec = {"input": {"shape": shape, "layout": layout}, "layers": layers}
+    case = Case(spec)
+    source = convplan.export(spec, "keras", dtype="int8", target="tflite-micro")
+    y = built(source)(*case.inputs(first=False))
+    case.compare([keras.ops.convert_to_numpy(y)], first=False)
+
+
 @pytest.mark.parametrize("name", ["vit_b_16", "mobilevit_s"])
 def test_torch_model_takes_another_batch_size(name):
     source = convplan.export(f"zoo:{name}", "torch", batch=2)

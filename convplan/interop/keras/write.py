@@ -70,6 +70,7 @@ def target(graph: Graph) -> lowering.Target:
         must_separate=write_layers.must_separate,
         lacks=write_layers.lacks,
         id_dtype="int32",
+        for_device=graph.target is not None,
     )
 
 

@@ -47,6 +47,11 @@ _LACKING = (
     "dot_product_attention", "variance", "normalize", "rms_norm", "pixel_unshuffle", "unfold",
     "fold", "overwrite",
 )  # fmt: skip
+_NOT_FOR_DEVICES = {
+    "Interpolate": 'use a whole scale, or a size with the mode "nearest_exact" or "linear"',
+    "TransposedConv": "use the same output_padding on each axis, and less than the stride",
+}
+"""Our own layers that a target has figures for but can't run, and what to do about each."""
 
 
 class Part(NamedTuple):
@@ -113,6 +118,33 @@ def lacks(node: Node) -> bool:
 
 def parts(node: Node, network: lowering.Lowered, has_states: bool) -> list[Part]:
     """`has_states` says of a recurrent layer whether its states are given or read."""
+    if not network.plan.graph.target:
+        return _parts(node, network, has_states)
+    made = _for_device(node)
+    found = [Part(made)] if made else _parts(node, network, has_states)
+    if help := _NOT_FOR_DEVICES.get(found[0].call.head):
+        message = "has settings that Keras's own layers lack, so TFLite Micro could not run it"
+        raise lowering.Inexpressible(message, None, help)
+    return found
+
+
+def _for_device(node: Node) -> Call | None:
+    """Where the usual layer is converted to an operator that the runtime has no kernel for."""
+    layer = node.layer
+    if isinstance(layer, resize.Pad) and layer.mode == "reflect":
+        x, y = node.input_shapes[0], shape_of(node.output)
+        pads = layer.margins_by_position(x, y)
+        widths = tuple(pads.get(position, (0, 0)) for position in range(len(x.dims)))
+        return call("ops.pad", Placeholder(0), widths, Arg("mode", "reflect"))
+    if isinstance(layer, resize.Upsample) and layer.mode.startswith("nearest"):
+        x, y = node.input_shapes[0], shape_of(node.output)
+        is_centred = layer.mode == "nearest_exact" and lowering.follows_sizes(layer, x, y)
+        if x.spatial_rank == 2 and (is_centred or lowering.whole_factors(layer, x, y)):
+            return call("layers.Resizing", *y.spatial, Arg("interpolation", "nearest"))
+    return None
+
+
+def _parts(node: Node, network: lowering.Lowered, has_states: bool) -> list[Part]:
     layer = node.layer
     if isinstance(layer, conv.Convolution):
         if reads_its_weights(node):
@@ -120,8 +152,6 @@ def parts(node: Node, network: lowering.Lowered, has_states: bool) -> list[Part]
         return _convolution(layer, node.input_shapes[0])
     if isinstance(layer, recurrent.Recurrent):
         return [Part(_recurrent(layer, has_states))]
-    if network.plan.graph.target and (resizing := _upsample_for_device(node)):
-        return [Part(resizing)]
     made = _layer(node) if node.inputs else None
     return [Part(made or function(node, network))]
 
@@ -296,20 +326,6 @@ def _upsample(layer: resize.Upsample, x: Shape, y: Shape) -> Call:
         Arg("align_corners", layer.align_corners, False),
         Arg("antialias", layer.antialias, False),
     )
-
-
-def _upsample_for_device(node: Node) -> Call | None:
-    """A nearest UpSampling2D is converted to TILE, for which TFLite Micro has no kernel."""
-    layer, y = node.layer, node.shape
-    if not isinstance(layer, resize.Upsample) or not layer.mode.startswith("nearest"):
-        return None
-    if (
-        y is None
-        or y.spatial_rank != 2
-        or not lowering.whole_factors(layer, node.input_shapes[0], y)
-    ):
-        return None
-    return call("layers.Resizing", *y.spatial, Arg("interpolation", "nearest"))
 
 
 def _is_beyond_keras(layer: conv.Convolution, x: Shape) -> bool:

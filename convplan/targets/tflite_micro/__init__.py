@@ -1,8 +1,10 @@
 """TensorFlow Lite for Microcontrollers: `flash` is the .tflite file, and `ram` is the arena."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from convplan.diagnostics import Diagnostic
+from convplan.dtypes import BYTES_PER_VALUE
+from convplan.graph.dtypes import assign_dtypes
 from convplan.graph.graph import Graph
 from convplan.targets import Footprint, Share, Unfit, refusal
 from convplan.targets.tflite_micro.arena import ALIGNMENT, Head, lay_out_head, lay_out_tail
@@ -13,6 +15,7 @@ from convplan.targets.tflite_micro.program import Compiled, Operator, Program, T
 _COPIES = {
     "PAD": 'is a padded copy; use padding = "same" or "valid", which need none',
     "PADV2": 'is a padded copy; use padding = "same" or "valid", which need none',
+    "MIRROR_PAD": 'is a padded copy; use padding = "same" or "valid", which need none',
     "HARD_SWISH": "needs a tensor of its own; relu and relu6 are fused, and need none",
     "LEAKY_RELU": "needs a tensor of its own; relu and relu6 are fused, and need none",
     "PRELU": "needs a tensor of its own; relu and relu6 are fused, and need none",
@@ -30,6 +33,21 @@ def footprint(graph: Graph) -> Footprint:
     return _of_layers(graph)
 
 
+def least_ram(graph: Graph) -> int:
+    """No convolution works in place, so the arena holds all that one reads and writes."""
+    assign_dtypes(graph)
+    needed, least = {y.producer for y in graph.outputs.values()}, 0
+    for node in reversed(graph.nodes):
+        if node not in needed:
+            continue
+        needed.update(x.producer for x in node.inputs)
+        if node.type in ("conv", "depthwise_conv") and not node.inputs[0].is_stored:
+            ends = (node.inputs[0], node.output)
+            held = sum(x.shape.size * BYTES_PER_VALUE[x.dtype] for x in ends if x.shape)
+            least = max(least, held)
+    return least
+
+
 def _of_file(compiled: Compiled) -> Footprint:
     program = compiled.program
     _check_kernels(program)
@@ -41,28 +59,45 @@ def _of_file(compiled: Compiled) -> Footprint:
         return found
     message = f"the runtime keeps {found.ram:,} bytes, but needs {found.starting_ram:,} to start"
     help = "give it an arena of that size; a limit on ram is held to it"
-    return found._replace(notes=(Diagnostic("device-note", message, help=help, severity="note"),))
+    note = Diagnostic("device-note", message, help=help, severity="note")
+    return found._replace(notes=lambda: (note,))
 
 
 def _of_layers(graph: Graph) -> Footprint:
-    """The most that the network needs, however it is written in Keras."""
-    from convplan.targets.tflite_micro.convert import check_layers, convert, styles_that_differ
-    from convplan.targets.tflite_micro.orders import programs
+    """What the network's export to Keras needs."""
+    from convplan.targets.tflite_micro.convert import check_layers, convert
+    from convplan.targets.tflite_micro.orders import exported_programs
 
     check_layers(graph)
-    candidates = []
-    for style in styles_that_differ(graph):
-        orders = list(programs(convert(graph, style)))
-        _check_kernels(orders[0])
-        heads = [(program, lay_out_head(program)) for program in orders]
-        program, head = max(heads, key=lambda pair: pair[1].bytes)
-        candidates.append(_with_room_to_start(_footprint(program, head, flash_shares(program))))
-    largest_file = max(candidates, key=lambda found: found.flash)
-    return max(candidates, key=lambda found: found.ram)._replace(
-        flash=largest_file.flash,
-        flash_shares=largest_file.flash_shares,
-        notes=tuple(_notes(graph)),
+    orders = list(exported_programs(convert(graph)))
+    _check_kernels(orders[0])
+    found = _of_worst(orders)
+    return found._replace(notes=lambda: _notes_by_hand(graph, found.ram))
+
+
+def _notes_by_hand(graph: Graph, exported_ram: int) -> tuple[Diagnostic, ...]:
+    """A note where the same network may need more if it is not exported, but written by hand."""
+    from convplan.targets.tflite_micro.convert import convert, pads_itself_by_hand
+    from convplan.targets.tflite_micro.orders import any_programs
+
+    try:
+        ram = _of_worst(any_programs(convert(graph, pads_itself_by_hand))).ram
+    except Unfit:  # it can't be written in that way
+        ram = _of_worst(any_programs(convert(graph))).ram
+    if ram <= exported_ram + ALIGNMENT:
+        return ()
+    message = f"ram is that of the export to Keras; written by hand, it may be {ram:,}"
+    help = (
+        "keep the export's padding and its layers' names, by which the converter orders branches, "
+        "or check the .tflite file"
     )
+    return (Diagnostic("device-note", message, help=help, severity="note"),)
+
+
+def _of_worst(orders: Iterable[Program]) -> Footprint:
+    heads = ((program, lay_out_head(program)) for program in orders)
+    program, head = max(heads, key=lambda pair: pair[1].bytes)
+    return _with_room_to_start(_footprint(program, head, flash_shares(program)))
 
 
 def _check_kernels(program: Program) -> None:
@@ -112,15 +147,3 @@ def _advice(tensors: list[Tensor], makers: dict[Tensor, Operator], is_mostly_tai
     if any(x.dtype == "float32" for x in tensors):
         return "int8 takes a quarter of the room of float32"
     return "use fewer channels there, an earlier stride or a smaller input"
-
-
-def _notes(graph: Graph) -> Iterator[Diagnostic]:
-    for node in graph.nodes:
-        if node.type == "upsample" and getattr(node.layer, "mode", "") == "nearest":
-            message = "is counted as RESIZE_NEAREST_NEIGHBOR"
-            help = (
-                'build it with Resizing(interpolation="nearest"): Keras 3\'s UpSampling2D '
-                "becomes TILE, for which TFLite Micro has no kernel"
-            )
-            yield node.finding("device-note", message, "type", help, severity="note")
-            return

@@ -1,7 +1,7 @@
-"""The operators that TensorFlow's converter makes of a network that was built in Keras."""
+"""The operators that TensorFlow's converter makes of a network in its export to Keras."""
 
+import math
 from collections.abc import Callable, Sequence
-from enum import Enum
 from typing import NamedTuple
 
 from convplan.diagnostics import Diagnostic
@@ -11,9 +11,11 @@ from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.layers import activation, axes, conv, dense, merge, norm, pool, reshape, resize
 from convplan.layers.base import Layer, as_tuple
+from convplan.layers.indexing import Split
 from convplan.layers.reductions import Reduce
 from convplan.layers.sliding import Sliding
-from convplan.rewrite.lower import fix_sizes, name_weights, shape_of, split_activations
+from convplan.rewrite.lower import NodeTest, fix_sizes, name_weights, shape_of, split_activations
+from convplan.rewrite.lower_devices import SHUFFLES, finite_pool_pads, in_device_kinds
 from convplan.rewrite.lower_layout import move_channels
 from convplan.rewrite.lower_pads import explicit_pads, is_padded, margins, pool_margins
 from convplan.rewrite.lower_pads import transposed_margins as cut_margins
@@ -21,13 +23,6 @@ from convplan.rewrite.lower_weights import reads_its_weights, separate_weights
 from convplan.targets import Unfit, refusal
 from convplan.targets.tflite_micro.emitter import Draft, Emitter
 from convplan.targets.tflite_micro.program import Tensor
-
-
-class Style(Enum):
-    """The two ways in which a network comes to be written in Keras. They differ in padding."""
-
-    BY_HAND = "padding in numbers is a layer of its own"
-    EXPORTED = 'padding is "same" wherever that does the same'
 
 
 class Converted(NamedTuple):
@@ -44,6 +39,11 @@ _WITHOUT_KERNEL = {
     "tile": "TILE",
     "top_k": "TOPK_V2",
     "power": "POW",
+    "sign": "SIGN",
+    "atan2": "ATAN2",
+    "reduce_product": "REDUCE_PROD",
+    "reduce_any": "REDUCE_ANY",
+    **{kind: f"TensorFlow's {kind}" for kind in ("erf", "tan", "asin", "acos", "sinh", "cosh")},
 }
 _CHECK_THE_FILE = "convert the model, and check the .tflite file with this target"
 _DTYPES = {"float32": "float32", "int8": "int8", "uint8": "int8"}
@@ -94,7 +94,7 @@ def _check_layer(node: Node) -> None:
     for kind in (node.type, getattr(layer, "activation", "identity")):
         if kind in _WITHOUT_KERNEL:
             raise _no_kernel(node, f"needs {_WITHOUT_KERNEL[kind]}")
-        if kind not in (*_RULES, "input"):
+        if kind not in (*_RULES, *SHUFFLES, "split", "input"):
             raise no_figure(node, f"uses {kind}")
     if node.output.dtype not in _DTYPES:
         raise no_figure(node, f"gives {node.output.dtype}")
@@ -130,40 +130,42 @@ def _equals_same(layer: Sliding, x: Shape) -> bool:
     return True
 
 
-def pads_itself(node: Node, style: Style) -> bool:
+def _pads_itself(node: Node) -> bool:
     """False where the file gets a PAD before a layer's operator, or a crop behind it."""
     layer, x = node.layer, node.input_shapes[0]
     assert isinstance(layer, Sliding)
-    is_called_same = getattr(layer, "padding", None) == "same"
     if isinstance(layer, conv.ConvTranspose):
         same = [window._replace(padding="same").trims() for window in layer.windows(x)]
-        if style is Style.BY_HAND:
-            return is_called_same
         return cut_margins(layer, x) == same and all(before == after for before, after in same)
     if isinstance(layer, pool.Pool):
         if is_padded(pool_margins(layer, x).zeros):
             return False
     elif getattr(layer, "padding_mode", "zeros") != "zeros":
         return False
-    elif x.spatial_rank == 2:
-        return _equals_same(layer, x)  # the converter merges such a PAD into the convolution
-    return _equals_same(layer, x) and (is_called_same or style is Style.EXPORTED)
+    return _equals_same(layer, x)
 
 
-def styles_that_differ(graph: Graph) -> list[Style]:
-    for node in graph.nodes:
-        if isinstance(node.layer, Sliding) and len({pads_itself(node, s) for s in Style}) > 1:
-            return list(Style)
-    return [Style.BY_HAND]
+def pads_itself_by_hand(node: Node) -> bool:
+    """Where padding in numbers is a ZeroPadding layer. Only a 2D convolution takes that in."""
+    is_merged = isinstance(node.layer, conv.Convolution) and node.input_shapes[0].spatial_rank == 2
+    return _pads_itself(node) and (is_merged or getattr(node.layer, "padding", None) == "same")
 
 
-def convert(source: Graph, style: Style) -> Converted:
+def _activates_before_crop(node: Node) -> bool:
+    """The activations that Keras knows by name are arguments of its layer."""
+    layer = node.layer
+    return isinstance(layer, conv.ConvTranspose) and layer.activation not in ("leaky_relu", "prelu")
+
+
+def convert(source: Graph, pads_itself: NodeTest = _pads_itself) -> Converted:
     """Raises Unfit. The graph must have passed `check_layers`."""
-    graph = split_activations(fix_sizes(name_weights(source)))
-    graph = explicit_pads(graph, lambda node: pads_itself(node, style))
+    graph = finite_pool_pads(fix_sizes(name_weights(source)), pads_itself)
+    graph = explicit_pads(split_activations(graph, _activates_before_crop), pads_itself)
+    if any(map(_activates_before_crop, graph.nodes)):
+        graph = split_activations(graph)
     if any(node.borrowed for node in graph.nodes):
         graph = separate_weights(graph, can_share=lambda node, owner: True)
-    graph = move_channels(graph, channels_first=False)
+    graph = in_device_kinds(move_channels(graph, channels_first=False))
     assign_dtypes(graph)
     return _Converter(graph).run()
 
@@ -172,12 +174,16 @@ class _Converter(Emitter):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph.inputs[0].producer)
         self.graph = graph
-        self.scale_setters = {
-            _source_of_scale(x): node
-            for node in graph.nodes
-            if node.type in ("concat", "maximum")
+        joins = [node for node in graph.nodes if node.type in ("concat", "maximum")]
+        self.scale_setters = {_source_of_scale(x): node for node in joins for x in node.inputs}
+        self.rescaled = {
+            _source_of_scale(x)
+            for node in joins
             for x in node.inputs
+            if x.producer.type in _KEEP_THE_SCALE
+            and _source_of_scale(x).producer.type in _FIX_THE_SCALE
         }
+        """Tensors of a fixed scale that reach a concat through other layers. All read a copy."""
 
     def run(self) -> Converted:
         graph, tensors = self.graph, dict[Value, Tensor]()
@@ -193,13 +199,18 @@ class _Converter(Emitter):
                 + _OPERATION_NAME
             )
             if node.layer is None:
-                y = self.tensor(self.dims, self.dtype)
+                made = [self.tensor(self.dims, self.dtype)]
+            elif isinstance(node.layer, Split):
+                made = self.split(node.layer, tensors[node.inputs[0]])
             elif node.type in _RULES and not reads_its_weights(node):
-                y = _RULES[node.type](self, node.layer, *(tensors[x] for x in node.inputs))
+                made = [_RULES[node.type](self, node.layer, *(tensors[x] for x in node.inputs))]
             else:
                 raise no_figure(node, f"uses {node.type}")
-            tensors[node.output] = y
-            self.readers[y] = self.readers.get(y, 1) + readers[node.output] - 1
+            for value, y in zip(node.outputs, made, strict=True):
+                if value in self.rescaled and y.dtype == "int8":
+                    y = self.in_another_scale(y)
+                tensors[value] = y
+                self.readers[y] = self.readers.get(y, 1) + readers[value] - 1
         return Converted(
             producers=self.producers,
             inputs=[tensors[x] for x in graph.inputs],
@@ -231,11 +242,16 @@ class _Converter(Emitter):
         is_whole = layer.dtype_of_weight("kernel", self.graph.dtype) in ("int8", "uint8")
         if len(dims) == 3:
             dims = (1, *dims)
-        return self.weights(dims, "int8" if is_whole else x.dtype, channels)
+        kernel = self.weights(dims, "int8" if is_whole else x.dtype, channels)
+        # A shared kernel may be quantised anew for each use, or take in a factor of its input.
+        if not is_whole and self.without_scaling(x, is_padded=False)[0] is x:
+            kernel.made_of = [self.node.shares or self.node]
+        return kernel
 
     def convolution(self, layer: conv.Convolution, x: Tensor) -> Tensor:
         dims, channels = _image(self.dims), self.dims[-1]
-        x, kernel = self.as_image(x), self.kernel(layer, x, channels)
+        x = self.as_image(x)
+        kernel = self.kernel(layer, x, channels)
         if isinstance(layer, conv.ConvTranspose):
             y = self.weighted("TRANSPOSE_CONV", [self.settings(dims), kernel, x], dims, 0)
         else:
@@ -365,12 +381,16 @@ class _Converter(Emitter):
         scaled = []
         for value, x in zip(self.node.inputs, inputs, strict=True):
             source = _source_of_scale(value)
-            is_fixed = source.producer.type in ("sigmoid", "tanh", "softmax", "log_softmax")
+            is_fixed = value.producer.type in _FIX_THE_SCALE
             if x.dtype == "int8" and (is_fixed or self.scale_setters[source] is not self.node):
-                x = self.add("QUANTIZE", [x], x.dims)
-                self.producers[x].stays_close = True
+                x = self.in_another_scale(x)
             scaled.append(x)
         return scaled
+
+    def in_another_scale(self, x: Tensor) -> Tensor:
+        y = self.add("QUANTIZE", [x], x.dims)
+        self.producers[y].stays_close = True
+        return y
 
     # Pools and moves
 
@@ -393,10 +413,16 @@ class _Converter(Emitter):
         return self.add(_REDUCTIONS[layer.type], [x, self.settings(positions)], self.dims)
 
     def pad(self, layer: resize.Pad, x: Tensor) -> Tensor:
-        if layer.mode != "zeros":
+        if layer.mode not in ("zeros", "reflect"):
             raise no_figure(self.node, f'pads in the mode "{layer.mode}"')
+        if x.dtype == "int8" and math.isinf(layer.value):
+            message = "pads with an infinite value, which int8 can't hold"
+            help = 'give a max_pool padding = "same", or put a relu before it'
+            raise refusal(self.node, "no-kernel", message, help)
         growth = [after - before for before, after in zip(x.dims, self.dims, strict=True)]
         amounts = self.settings([*growth, *_flat(layer.padding)], (len(x.dims), 2))
+        if layer.mode == "reflect":
+            return self.add("MIRROR_PAD", [x, amounts], self.dims)
         if layer.value == 0:
             return self.add("PAD", [x, amounts], self.dims)
         return self.add(
@@ -409,9 +435,21 @@ class _Converter(Emitter):
         steps = self.settings([layer.step if isinstance(layer, reshape.Slice) else 1] * rank)
         return self.add("STRIDED_SLICE", [x, begin, end, steps], self.dims)
 
+    def split(self, layer: Split, x: Tensor) -> list[Tensor]:
+        shapes = [shape_of(y).dims for y in self.node.outputs]
+        if len(shapes) == 1:
+            return [self.view(layer, x)]
+        axis = self.tensor((), "int32", is_constant=True)
+        if not layer.keep_dims:
+            return self.add_with_outputs("UNPACK", [x], shapes, x.dtype)
+        if layer.parts:
+            return self.add_with_outputs("SPLIT", [axis, x], shapes, x.dtype)
+        lengths = self.tensor((len(shapes),), "int32", is_constant=True)
+        return self.add_with_outputs("SPLIT_V", [x, lengths, axis], shapes, x.dtype)
+
     def upsample(self, layer: resize.Upsample, x: Tensor) -> Tensor:
         if len(x.dims) != 4 or layer.mode not in _RESIZES or layer.antialias:
-            raise no_figure(self.node, "is an upsample other than a nearest or linear one in 2D")
+            raise no_figure(self.node, "is an upsample other than a nearest or linear one")
         if layer.align_corners:
             raise no_figure(self.node, "is an upsample that aligns corners")
         size = self.settings(self.dims[1:3])
@@ -469,9 +507,11 @@ _RESIZES = {
     "nearest_exact": "RESIZE_NEAREST_NEIGHBOR",
     "linear": "RESIZE_BILINEAR",
 }
+_FIX_THE_SCALE = ("sigmoid", "tanh", "softmax", "log_softmax")
 _KEEP_THE_SCALE = (
     "identity", "dropout", "view", "transpose", "pad", "crop", "slice", "upsample", "max_pool",
     "avg_pool", "adaptive_max_pool", "adaptive_avg_pool", "global_max_pool", "reduce_max",
+    "split",
 )  # fmt: skip
 _RULES: dict[str, Callable[..., Tensor]] = {
     **dict.fromkeys(("conv", "depthwise_conv", "conv_transpose"), _Converter.convolution),

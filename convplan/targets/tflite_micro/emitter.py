@@ -19,6 +19,7 @@ class Draft(Operator):
     is_by_one_number = False  # an ADD or a MUL of a single constant
     stays_close = False  # it runs straight after the operator that it reads
     name_bytes = 0  # of the names of all TensorFlow operations that it stands for
+    folded: tuple[Node, ...] = ()  # the layers whose constants it has taken in
 
 
 class Emitter:
@@ -57,10 +58,18 @@ class Emitter:
         self, code: str, inputs: Sequence[Tensor], dims: Dims, dtype: str = "", names: int = 1
     ) -> Tensor:
         """`names` is the number of TensorFlow operations that it stands for."""
-        y = self.tensor(dims, dtype or inputs[0].dtype)
-        self.producers[y] = Draft(code, inputs, [y], self.node)
-        self.producers[y].name_bytes = names * self.name_bytes
+        (y,) = self.add_with_outputs(code, inputs, [dims], dtype or inputs[0].dtype)
+        self.producers[y].name_bytes *= names
         return y
+
+    def add_with_outputs(
+        self, code: str, inputs: Sequence[Tensor], shapes: Sequence[Dims], dtype: str
+    ) -> list[Tensor]:
+        outputs = [self.tensor(dims, dtype) for dims in shapes]
+        operator = Draft(code, inputs, outputs, self.node)
+        operator.name_bytes = self.name_bytes
+        self.producers.update(dict.fromkeys(outputs, operator))
+        return outputs
 
     def made_by(self, x: Tensor, *codes: str) -> Draft | None:
         operator = self.producers.get(x)
@@ -116,14 +125,14 @@ class Emitter:
         host = self.made_for_one(y, *WEIGHTED)
         if host and not host.activation:
             host.name_bytes += names * self.name_bytes
+            host.folded += (self.node,)
+            host.inputs[1].made_of.append(self.node.shares or self.node)
             if host.code == "FULLY_CONNECTED" and code == "ADD" and len(host.inputs) == 2:
                 host.inputs.append(self.bias(y))
         else:
             constant = self.tensor((values,), x.dtype, is_constant=True)
-            is_only_reader = self.readers.get(y, 1) == 1
             y = self.add(code, [y, constant], y.dims, names=names)
             self.producers[y].is_by_one_number = values == 1
-            self.producers[y].stays_close = is_only_reader
         return self.reshape_back(y, x.dims)
 
     def join(self, code: str, a: Tensor, b: Tensor, dims: Dims) -> Tensor:

@@ -29,7 +29,7 @@ def _name_bytes(program: Program) -> dict[Tensor, int]:
     names = dict.fromkeys(program.tensors, _SETTINGS_NAME)
     for operator in program.operators:
         assert isinstance(operator, Draft)
-        names[operator.outputs[0]] = operator.name_bytes
+        names.update(dict.fromkeys(operator.outputs, operator.name_bytes))
         for x in operator.inputs:
             if x.is_constant and (x.dtype != "int32" or x.scales):
                 is_kernel = operator.code in WEIGHTED and x is operator.inputs[1]
@@ -48,8 +48,9 @@ def flash_shares(program: Program) -> tuple[Share, ...]:
 
 
 def shares(program: Program, structure: int) -> tuple[Share, ...]:
+    arrays = {tuple(x.made_of): x.bytes for x in program.tensors if x.is_constant}
     return (
-        Share("weights", sum(x.bytes for x in program.tensors if x.is_constant)),
+        Share("weights", sum(arrays.values())),
         Share("quantisation tables", _SCALE * sum(x.scales for x in program.tensors)),
         Share("names and structure", structure),
     )

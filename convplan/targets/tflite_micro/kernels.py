@@ -176,5 +176,7 @@ def check_kernel(operator: Operator) -> None:
         raise no_kernel(operator, f"{code} on {x.dtype}")
     if code in WEIGHTED and (x.dtype == "float32") != (operator.inputs[1].dtype == "float32"):
         raise no_kernel(operator, f"{code} on {x.dtype} with {operator.inputs[1].dtype} weights")
+    if code == "TRANSPOSE" and len(x.dims) > 5:
+        raise no_kernel(operator, f"TRANSPOSE of {len(x.dims)} axes")
     if code == "GATHER" and operator.inputs[1].dtype != "int32":
         raise no_kernel(operator, f"GATHER with {operator.inputs[1].dtype} positions")

@@ -19,6 +19,8 @@ class Tensor:
         self.is_constant = is_constant
         self.scales = scales
         """How many quantisation scales it has: none, one, or one for each channel."""
+        self.made_of: list[object] = [self]
+        """What a constant's values come from. The file holds equal values once."""
 
     @property
     def size(self) -> int:

@@ -19,6 +19,8 @@ from convplan.server.shapes import Shown
 from convplan.server.specs import SpecFile
 from convplan.server.texts import Text
 
+_REFRESH_AGAIN = 0.3
+"""The seconds in which an editor has surely fetched the new hints."""
 _QUICK = 0.05
 """Seconds. A spec that takes longer to check is checked only at a pause in typing."""
 _PAUSE = 0.3
@@ -32,6 +34,7 @@ class Session:
         self._specs: dict[str, SpecFile] = {}
         self._waiting: dict[str, asyncio.TimerHandle] = {}
         self._slow: set[str] = set()
+        self._second_refresh: asyncio.TimerHandle | None = None
         self._scripts: Scripts | None = None  # None unless the editor has turned Python on
 
     def begin(self, options: object) -> None:
@@ -179,8 +182,14 @@ class Session:
 
     def _refresh_hints(self) -> None:
         """An editor asks for hints by itself only when their own file is edited."""
-        if self._takes_refreshes:
-            self.server.workspace_inlay_hint_refresh(None)
+        if not self._takes_refreshes:
+            return
+        refresh = self.server.workspace_inlay_hint_refresh
+        refresh(None)
+        # If Neovim redraws before the new hints arrive, it keeps the old ones until the next call.
+        if self._second_refresh:
+            self._second_refresh.cancel()
+        self._second_refresh = asyncio.get_running_loop().call_later(_REFRESH_AGAIN, refresh, None)
 
     @property
     def _takes_refreshes(self) -> bool:

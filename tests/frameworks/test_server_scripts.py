@@ -255,6 +255,15 @@ async def test_an_editor_that_takes_no_refresh_gets_its_hints_when_they_are_read
         assert await editor.labels("net.py") == SHAPES
 
 
+async def test_new_hints_are_announced_twice(tmp_path):
+    async with started(tmp_path, options={"python": True}) as editor:
+        editor.open("net.py", MODEL)
+        async with asyncio.timeout(60):
+            while editor.refreshes < 2:
+                await asyncio.sleep(0.05)
+        assert await editor.labels("net.py") == SHAPES
+
+
 async def test_a_keras_model(editor):
     editor.open(
         "net.py",

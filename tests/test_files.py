@@ -16,6 +16,7 @@ from convplan.diagnostics import CallError
         ("net.mlmodel", "Core ML"),
         ("llama.gguf", "GGUF"),
         ("weights.npz", "NumPy"),
+        ("train.ipynb", "notebook"),
     ],
 )
 @pytest.mark.parametrize("function", [convplan.check, convplan.import_model])

@@ -57,6 +57,7 @@ _UNREAD_FORMATS = {
     (".pdmodel", ".pdparams", ".pdiparams"): ("a PaddlePaddle model", _CONVERT),
     (".pte",): ("an ExecuTorch program", _NAME_THE_CLASS),
     (".engine", ".trt"): ("a TensorRT engine", "give the .onnx file that it was built from"),
+    (".ipynb",): ("a notebook", "call convplan.check(model, input=…) in one of its cells"),
     (".ort",): ("an ONNX Runtime model", "give the .onnx file that it was made from"),
 }
 _UNREAD = {suffix: about for suffixes, about in _UNREAD_FORMATS.items() for suffix in suffixes}

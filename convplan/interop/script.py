@@ -55,7 +55,8 @@ def run_script(
             exec(code, vars(module))
         except (Exception, SystemExit) as error:
             only_tries_it = not _bound(statement) and _comes_from_forward(error)
-            if (is_needed and not only_tries_it) or not script.needed:
+            lacks_torch = isinstance(error, ModuleNotFoundError) and error.name == "torch"
+            if (is_needed and not only_tries_it) or not script.needed or lacks_torch:
                 raise
             is_sparing = True
             note(

@@ -399,7 +399,7 @@ def test_the_reading_ends_where_values_are_needed(rest):
     assert "macs" in plan.totals.at_least
     (found,) = plan.diagnostics
     assert found.rule == "partly-read"
-    assert found.message.endswith(f"test_import_torch.py:{rest.__code__.co_firstlineno}")
+    assert found.message.endswith(f"test_torch_read.py:{rest.__code__.co_firstlineno}")
 
 
 def test_outputs_in_a_dataclass():

@@ -2,7 +2,6 @@
 
 import tomllib
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -18,8 +17,9 @@ from convplan.geometry import Shape
 from convplan.graph.builder import Builder
 from convplan.spec.describe import describe
 from convplan.spec.write import to_toml
+from tests.helpers import ROOT
 
-ZOO = sorted((Path(__file__).parents[1] / "specs").glob("*.toml"))
+ZOO = sorted((ROOT / "specs").glob("*.toml"))
 
 
 class Model(Builder):

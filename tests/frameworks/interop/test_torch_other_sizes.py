@@ -11,7 +11,7 @@ from torch.nn import functional as F  # noqa: E402
 
 import convplan as api  # noqa: E402
 from benchmarks import sweep  # noqa: E402
-from tests.frameworks.test_import_torch import Net  # noqa: E402
+from tests.frameworks.interop.test_torch_read import Net  # noqa: E402
 
 INPUTS = ["1x4x24", "1x4x25", "1x4x48", "1x4x130", "3x4x24", "2x4x7", "1x4x1"]
 

@@ -12,7 +12,7 @@ from torch.nn import functional as F  # noqa: E402
 from torch.nn.utils import parametrizations, prune  # noqa: E402
 
 from benchmarks import torch_operators  # noqa: E402
-from tests.frameworks.test_import_torch import Net  # noqa: E402
+from tests.frameworks.interop.test_torch_read import Net  # noqa: E402
 
 
 def verdict(function, *sizes, **parts):

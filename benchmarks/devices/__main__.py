@@ -10,6 +10,7 @@ import argparse
 import bisect
 import hashlib
 import json
+import multiprocessing
 import statistics
 import sys
 import tempfile
@@ -39,9 +40,19 @@ def converted(spec, folder):
     return path
 
 
+def starts_apart(path, arena_size):
+    """In a process of its own, since the runtime may crash in an arena that is too small."""
+    attempt = multiprocessing.get_context("fork").Process(
+        target=lambda: sys.exit(0 if starts(path, arena_size) else 1)
+    )
+    attempt.start()
+    attempt.join()
+    return attempt.exitcode == 0
+
+
 def least_to_start(path, kept):
     sizes = range(kept, 8 * kept, 16)
-    return sizes[bisect.bisect(sizes, False, key=lambda size: starts(path, size))]
+    return sizes[bisect.bisect(sizes, False, key=lambda size: starts_apart(path, size))]
 
 
 def compare_random(seeds, folder):
@@ -64,7 +75,7 @@ def compare_random(seeds, folder):
         truth = {"flash": path.stat().st_size, "ram": arena_bytes(path, 200_000_000)}
         exact += of_file.plan.totals.ram_bytes == truth["ram"]
         faults += of_file.plan.totals.ram_bytes < truth["ram"] or not starts(path, totals.ram_bytes)
-        if not starts(path, truth["ram"]):  # a tiny network needs more to start than it keeps
+        if not starts_apart(path, truth["ram"]):  # a tiny network needs more to start than it keeps
             truth["ram"] = least_to_start(path, truth["ram"])
         for figure, real in truth.items():
             pairs[figure].append((totals.figure(figure), real))

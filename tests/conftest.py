@@ -3,6 +3,7 @@ import os
 import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from convplan.cli import cli
 
@@ -16,6 +17,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Hypothesis also draws from the constants in whichever of our modules are imported, so a test's
+# examples would depend on the tests that ran before it. It has no setting against that.
+providers.is_local_module_file = lambda path: False
 
 
 def pytest_addoption(parser):

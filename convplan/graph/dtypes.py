@@ -52,12 +52,21 @@ def assign_output_dtypes(node: Node, network_dtype: str, known: _KnownDtypes | N
 
 
 def _with_weak_scalars(shapes: Sequence[Shape], dtypes: list[str]) -> list[str]:
-    """As in PyTorch, a scalar does not widen the floats, or the integers, that it joins."""
-    if all(x.dims for x in shapes) or not any(x.dims for x in shapes):
+    """As in PyTorch, a scalar does not widen the floats, or the integers, that it joins.
+
+    Several tensors are joined from left to right, so each comes in with the type of the result.
+    """
+    if all(x.dims for x in shapes):
         return dtypes
-    widest = promoted(dtype for x, dtype in zip(shapes, dtypes, strict=False) if x.dims)
-    family = FLOATS if widest in FLOATS else INTEGERS
-    return [widest if widest in family and dtype in family else dtype for dtype in dtypes]
+    result, is_scalar = dtypes[0], not shapes[0].dims
+    for x, dtype in zip(shapes[1:], dtypes[1:], strict=False):
+        is_one_family = any(result in family and dtype in family for family in (FLOATS, INTEGERS))
+        if not is_one_family or is_scalar == (not x.dims):
+            result = promoted([result, dtype])
+        elif is_scalar:
+            result = dtype
+        is_scalar = is_scalar and not x.dims
+    return [result] * len(dtypes)
 
 
 def _vocabularies(graph: Graph) -> dict[Value, int]:

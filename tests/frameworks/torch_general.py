@@ -135,7 +135,9 @@ class General(Reference):
         if dtype == "bool":
             return value > 0
         whole = (2 * value).abs().floor() + 1
-        return (whole if dtype == "uint8" else whole * value.sign()).to(getattr(torch, dtype))
+        # A scalar takes the type of what it joins, and a negative one would wrap round in uint8.
+        is_positive = dtype == "uint8" or not value.ndim
+        return (whole if is_positive else whole * value.sign()).to(getattr(torch, dtype))
 
     def run(self):
         usual = torch.get_default_dtype()
@@ -385,6 +387,10 @@ class General(Reference):
         queries, keys, values, *masks = (x.value for x in inputs)
         need(min(queries.ndim, keys.ndim, values.ndim) >= 2 and keys.shape[-2] == values.shape[-2])
         mask, causal = next(iter(masks), None), layer.get("causal", False)
+        if masks:  # only under its counter does PyTorch let a mask stretch the scores
+            front = torch.broadcast_shapes(queries.shape[:-2], keys.shape[:-2])
+            scores = (*front, queries.shape[-2], keys.shape[-2])
+            need(torch.broadcast_shapes(mask.shape, scores) == scores)
         if masks and causal:  # PyTorch takes only one of them
             seen = queries.new_ones(queries.shape[-2], keys.shape[-2], dtype=torch.bool).tril()
             hidden = False if mask.dtype == torch.bool else -torch.inf

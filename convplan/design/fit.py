@@ -7,11 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from convplan.design.candidates import CandidateGraphs
 from convplan.diagnostics import Diagnostic, SpecError
 from convplan.geometry import length
-from convplan.graph.graph import Graph
 from convplan.planner.count import Tally
-from convplan.planner.expand import expand
 from convplan.planner.expansion import Request
 from convplan.planner.limits import broken_limits, limits_of
 from convplan.planner.plan import Totals
@@ -91,17 +90,15 @@ class _Job(NamedTuple):
             chosen[name] = values[index]
         return {name: chosen[name] for name in self.grid}
 
-    def graph(self, values: Mapping[str, Any]) -> Graph:
-        return expand(self.request._replace(vars={**self.request.vars, **values}))
-
     def run(self, positions: range) -> _Score:
         score = _Score()
+        graphs = CandidateGraphs(self.request)
         objectives = [objective.name for objective in self.objectives]
         needed = [*limits_of(self.request), *objectives]
         for position in positions:
             values = self.values(position)
             try:
-                graph = self.graph(values)
+                graph = graphs.graph(values)
                 if graph.errors:
                     raise SpecError(graph.errors)
             except SpecError as error:
@@ -180,7 +177,7 @@ def fit(
     total = count_candidates(grid)
     score = _Score()
     done = 0
-    job = _Job(request._replace(expects=False), grid, objectives)
+    job = _Job(request, grid, objectives)
     for size, part in _scores(job, total, workers):
         score.add(part)
         score.ranked.sort(key=lambda item: (item.cost, item.position))
@@ -188,7 +185,8 @@ def fit(
         done += size
         if progress:
             progress(done / total)
-    best = [Candidate(one.values, Tally(job.graph(one.values)).totals()) for one in score.ranked]
+    graphs = CandidateGraphs(request)
+    best = [Candidate(one.values, Tally(graphs.graph(one.values)).totals()) for one in score.ranked]
     reason = tightest = None
     if score.faults:
         reason = score.examples[_commonest(score.faults)]

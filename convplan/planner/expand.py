@@ -23,7 +23,7 @@ from convplan.planner.shapes import check_expect, check_rank, first_to_count_fro
 from convplan.planner.sharing import share
 from convplan.spec.aliases import Kind
 from convplan.spec.entry import Entry, read_entries
-from convplan.spec.expressions import ExpressionError, Vars
+from convplan.spec.expressions import ExpressionError
 from convplan.spec.source import MAX_NESTING
 from convplan.text import count, listed, quoted
 
@@ -78,7 +78,6 @@ class _Walk:
         self.values = Evaluator(self.faults)
         self.names = NameResolver(self.faults)
         self.paths = self.graph.names
-        self.network_vars: Vars = {}
         self.top = Frame("", {}, TOP_LEVEL)
         self.declared: dict[str, Shape] = {}  # the inputs, before the caller's changes
         self.spans: dict[str, _Span] = {}
@@ -88,8 +87,8 @@ class _Walk:
     def network(self) -> None:
         network, graph, frame = self.spec.network, self.graph, self.top
         site = Site("", "", Entry({}, ()), frame)
-        self.values.bind(self.network_vars, network.vars, dict(self.request.vars), ("vars",), site)
-        frame.vars.update(self.network_vars)
+        self.values.bind(graph.vars, network.vars, dict(self.request.vars), ("vars",), site)
+        frame.vars.update(graph.vars)
         for name, (raw, at) in declared_inputs(network).items():
             self.input(name, raw, at, site)
         frame.vars["$shape"] = partial(self.sizes_of, "")
@@ -270,7 +269,7 @@ class _Walk:
             raise self.faults.fault(use, "input-count", message, "from", help)
         prefix = use.name + "."
         variables = {
-            **self.network_vars,
+            **self.graph.vars,
             "$block_channels": _channels(inputs[0]),
             "$shape": partial(self.sizes_of, prefix),
         }

@@ -81,6 +81,8 @@ class Expansion(Graph):
         self.unused_params = network.unused_params
         self.errors += request.spec.faults
         self.request = request
+        self.vars: Vars = {}
+        """The values of the network's own vars."""
         self.used_blocks: set[str] = set()
         self.offered: set[Value] = set()
         """The outputs that blocks declare. Nothing needs to read them."""

@@ -2,10 +2,12 @@
 
 import ast
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from convplan.diagnostics import Diagnostic
 from convplan.geometry import Dims
 from convplan.graph.code import Trace
+from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.layers.base import axis_position
 from convplan.lint import causes
@@ -24,6 +26,7 @@ _HELP = {
     "layout-swapped": "the channels look to be at the wrong end; permute the input",
 }
 """For the rules of all graphs, whose own help is in the words of a spec."""
+_SOFTMAXES = ("softmax", "log_softmax")
 
 
 def find_warnings(
@@ -47,9 +50,7 @@ def find_warnings(
     elif rule.name == "scrambled-axes":
         yield from reshapes.scrambled(subject, is_shown)
     elif rule.name in _ABOUT_SAMPLES and not (rule.name == "batch-changed" and expected):
-        find, explain = _ABOUT_SAMPLES[rule.name]
-        for node in _confirmed(subject, find, is_shown):
-            yield explain(subject, node)
+        yield from _ABOUT_SAMPLES[rule.name].warnings(subject, is_shown)
 
 
 def _lost_results(subject: Subject) -> Iterator[Warned]:
@@ -152,7 +153,7 @@ def _changed_batches(trace: Trace, samples: dict[Value, Samples]) -> Iterator[No
 
 def _softmaxes_over_batch(trace: Trace, samples: dict[Value, Samples]) -> Iterator[Node]:
     for node in trace.graph.nodes:
-        if node.type in ("softmax", "log_softmax") and node.shape and node.shape.dims:
+        if node.type in _SOFTMAXES and node.shape and node.shape.dims:
             own = samples.get(node.inputs[0])
             axis = axis_position(getattr(node.layer, "axis", "C"), node.shape)
             if own and own.are_apart and own.axis == axis and not _has_steps_first(trace, samples):
@@ -190,8 +191,38 @@ def _sequence_over_batch(subject: Subject, node: Node) -> Warned:
     return Warned(node.finding("", message), node, batches.batch_first(subject, node))
 
 
-_ABOUT_SAMPLES: dict[str, tuple[Finder, Callable[[Subject, Node], Warned]]] = {
-    "batch-changed": (_changed_batches, _batch_changed),
-    "softmax-over-batch": (_softmaxes_over_batch, _softmax_over_batch),
-    "sequence-over-batch": (_sequences_over_batch, _sequence_over_batch),
+def _changes_first_axis(graph: Graph) -> bool:
+    ends = (*graph.inputs, *graph.outputs.values())
+    return len({value.shape.dims[:1] for value in ends if value.shape}) > 1
+
+
+def _has_softmax(graph: Graph) -> bool:
+    return any(node.type in _SOFTMAXES for node in graph.nodes)
+
+
+def _has_sequence_layer(graph: Graph) -> bool:
+    return any(node.type in batches.SEQUENCE_LAYERS for node in graph.nodes)
+
+
+class _SampleRule(NamedTuple):
+    may_apply: Callable[[Graph], bool]  # far quicker to tell than where the samples are
+    find: Finder
+    explain: Callable[[Subject, Node], Warned]
+
+    def warnings(self, subject: Subject, is_shown: Callable[[Node], bool]) -> Iterator[Warned]:
+        if self.may_apply(subject.trace.graph):
+            for node in _confirmed(subject, self.find, is_shown):
+                yield self.explain(subject, node)
+
+
+_ABOUT_SAMPLES = {
+    "batch-changed": _SampleRule(
+        may_apply=_changes_first_axis, find=_changed_batches, explain=_batch_changed
+    ),
+    "softmax-over-batch": _SampleRule(
+        may_apply=_has_softmax, find=_softmaxes_over_batch, explain=_softmax_over_batch
+    ),
+    "sequence-over-batch": _SampleRule(
+        may_apply=_has_sequence_layer, find=_sequences_over_batch, explain=_sequence_over_batch
+    ),
 }

@@ -320,7 +320,9 @@ def sizes_in(setting: object) -> Iterator[Size]:
 
 
 def has_sizes(setting: object) -> bool:
-    return next(sizes_in(setting), None) is not None
+    if isinstance(setting, (list, tuple)):
+        return any(map(has_sizes, setting))
+    return isinstance(setting, Size)
 
 
 def value_at(setting: object, shape_of: Callable[[Value], Shape]) -> Any:

@@ -137,7 +137,7 @@ def _collect(arguments: Sequence[Any], found: list[Any]) -> None:
         kind = type(argument)
         if kind is int or argument is None:
             continue
-        if isinstance(argument, list | tuple):
+        if isinstance(argument, (list, tuple)):
             _collect(argument, found)
         elif kind is slice:
             _collect((argument.start, argument.stop, argument.step), found)

@@ -11,9 +11,8 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 
-def set_mode(model: nn.Module, training: bool) -> None:
+def set_mode(model: nn.Module, modules: list[nn.Module], training: bool) -> None:
     """A model's own `train` or `eval` may keep its norms frozen, or prepare a table."""
-    modules = list(model.modules())
     # Models start in training mode, so only evaluation mode shows that the call was made.
     needs_call = (training or model.training) and any(map(_has_own_switch, modules))
     if needs_call and _switched(model, modules, training):

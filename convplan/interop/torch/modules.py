@@ -16,7 +16,7 @@ from torch.nn.parameter import is_lazy
 from convplan.graph.code import CodeOrigin, Part, Place, Raised, Stack
 from convplan.graph.nodes import Group, Node, Scope, Value
 from convplan.interop.torch.builder import TorchBuilder
-from convplan.interop.torch.parts import Parts, is_stock
+from convplan.interop.torch.parts import Parts
 from convplan.interop.torch.tensors import Traced
 
 _CONTAINERS = {dict, OrderedDict, defaultdict, list, set}
@@ -125,7 +125,7 @@ class ModuleCalls:
         nodes = build.graph.nodes[call.first_node :]
         if call.group is None or not nodes:
             return
-        lone = _lone_layer(call.module, nodes, inner)
+        lone = _lone_layer(call.part, nodes, inner)
         if lone is not None:
             for node in nodes:
                 node.scope = call.outer
@@ -149,19 +149,18 @@ def _class_name(module: nn.Module) -> str:
     return name.removeprefix("Parametrized") if "parametrizations" in module._modules else name
 
 
-def _lone_layer(module: nn.Module, nodes: list[Node], scope: Scope) -> Node | None:
+def _lone_layer(part: Part, nodes: list[Node], scope: Scope) -> Node | None:
     """The layer that a module is, if its others only name axes and hold arrays."""
     if any(node.scope is not scope or node.class_name for node in nodes):
         return None
-    is_pytorchs = is_stock(module)
+    if len(nodes) == 1:
+        return nodes[0]
     layers = [
         node
         for node in nodes
-        if node.type not in _HOLD_ARRAYS and not _only_arranges(node, is_pytorchs)
+        if node.type not in _HOLD_ARRAYS and not _only_arranges(node, part.is_stock)
     ]
-    if len(layers) == 1:
-        return layers[0]
-    return nodes[0] if len(nodes) == 1 else None
+    return layers[0] if len(layers) == 1 else None
 
 
 def _only_arranges(node: Node, is_pytorchs: bool) -> bool:

@@ -96,15 +96,15 @@ def is_stock(module: nn.Module) -> bool:
 
 
 def _described(module: nn.Module, path: str) -> Part:
-    kind = type(module)
+    kind, is_pytorchs = type(module), is_stock(module)
     parameters, constructor = constructor_of(kind)
     if isinstance(module, nn.RNNBase) and not parameters:
         parameters = _RECURRENT_PARAMETERS  # its constructor takes *args
     return Part(
         path=path,
         class_name=kind.__name__,
-        is_stock=is_stock(module),
+        is_stock=is_pytorchs,
         parameters=parameters,
         constructor=constructor,
-        in_channels=vars(module).get("in_channels") if is_stock(module) else None,
+        in_channels=vars(module).get("in_channels") if is_pytorchs else None,
     )

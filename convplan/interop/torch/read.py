@@ -169,8 +169,9 @@ class _Pass:
         model, self.parts.outermost = self.model, sys._getframe()
         parameters = signature(model.forward).parameters.values()
         by_name = inputs.keys() <= {p.name for p in parameters if p.kind is not p.VAR_POSITIONAL}
+        modules = list(self.modules.values())
         with (
-            left_as_they_are(list(self.modules.values())),
+            left_as_they_are(modules),
             warnings.catch_warnings(),
             _uncompiled(),
             _distributions_unchecked(),
@@ -178,7 +179,7 @@ class _Pass:
             torch.no_grad(),
         ):
             warnings.filterwarnings("ignore", ".*global hooks on modules")
-            set_mode(model, self.build.training)
+            set_mode(model, modules, self.build.training)
             try:
                 with self.calls.followed(), self.tracer:
                     result = model(**inputs) if by_name else model(*inputs.values())

@@ -277,18 +277,21 @@ class Tracer(TorchFunctionMode):
 
     def _keep_known_values(self, call: Call, tensors: Sequence[Tensor], result: Any) -> None:
         """What is computed from constants alone has values, even where it needed layers."""
-        operands = [self.tensors.operand(x) for x in tensors]
-        has_values = all(x.known is not None and not x.known.is_meta for x in operands)
-        if has_values and not self.build.graph.errors:
+        if all(map(self._has_values, tensors)) and not self.build.graph.errors:
             real = oracle.with_known_values(call)
             reals = tensors_in(self.tensors.compute(real, tensors_in(real.leaves())))
             for traced, known in zip(tensors_in(result), reals, strict=False):
                 if isinstance(traced, Traced):
                     traced.operand.known = known
         elif call.writes:
-            operands[0].known = None
-            if operands[0].memory:
-                operands[0].memory.has_values = False
+            target = self.tensors.operand(tensors[0])
+            target.known = None
+            if target.memory:
+                target.memory.has_values = False
+
+    def _has_values(self, x: Tensor) -> bool:
+        known = self.tensors.operand(x).known
+        return known is not None and not known.is_meta
 
     def _compose(self, entry: Entry, call: Call) -> Any:
         args, keywords = call.for_entry()

@@ -76,6 +76,23 @@ def _batch_norm(
     return _by_batch_statistics(build, input, weight, bias, eps, _channels(weight, running_mean))
 
 
+@operator("F.batch_norm", result=Result.MAP)
+def _batch_norm_at_inference(
+    build: TorchBuilder, input: Operand, running_mean: Operand | None, running_var: Operand | None,
+    weight: Operand | None = None, bias: Operand | None = None, training: bool = False,
+    momentum: float = 0.1, eps: float = 1e-5,
+) -> Value:  # fmt: skip
+    """Saves following PyTorch's own code, for the usual call that passes all of its checks."""
+    tensors = (input, running_mean, running_var, weight, bias)
+    if training is not False or not all(isinstance(x, Operand) for x in tensors):
+        raise NoRule
+    if not isinstance(momentum, float) or not isinstance(eps, float) or eps <= 0:
+        raise NoRule
+    return _batch_norm(
+        build, input, weight, bias, running_mean, running_var, training, momentum, eps, False
+    )
+
+
 def _by_batch_statistics(
     build: TorchBuilder, input: Operand, weight: Operand | None, bias: Operand | None, eps: float,
     channels: int | None,

@@ -227,3 +227,16 @@ def grow_in_place(m, x):
 def test_what_pytorch_rejects_is_an_error(function):
     parts = {"conv": nn.Conv2d(4, 4, 3), "lstm": nn.LSTM(6, 3, batch_first=True)}
     assert verdict(function, **parts) == ("rejected", "")
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [({}, "read"), ({"eps": 0.5}, "read"), ({"momentum": None}, "rejected")],
+)
+def test_a_batch_norm_at_inference_keeps_pytorchs_checks(settings, expected):
+    def normalise(m, x):
+        norm = m.norm
+        arrays = (norm.running_mean, norm.running_var, norm.weight, norm.bias)
+        return F.batch_norm(x, *arrays, **settings)
+
+    assert verdict(normalise, norm=nn.BatchNorm2d(4)) == (expected, "")

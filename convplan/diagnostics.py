@@ -29,7 +29,7 @@ class Fix(NamedTuple):
     """Edits that mend a finding. They do not overlap, and are applied all or not at all."""
 
     title: str
-    safe: bool  # the author could have meant nothing else
+    safe: bool  # it keeps the network that is meant, and saved weights still fit
     edits: tuple[Edit, ...]
 
     def to_json(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from convplan.api.files import replacing, unwritable
 from convplan.api.planning import Checked
 from convplan.diagnostics import CallError, Edit, Fix
+from convplan.interop.python_source import encoded, encoding_of
 from convplan.lines import Lines, compatible
 from convplan.spec.source import unreadable
 
@@ -57,14 +58,16 @@ class Drafts:
                 yield path, old, new
 
     def diff(self) -> str:
-        """The changes as a unified diff, which `patch -p0` applies."""
-        lines = []
+        """The changes as a unified diff."""
+        return "".join(_diff(*change) for change in self.changes())
+
+    def patch(self) -> bytes:
+        """The same in the files' own encodings, as `patch -p0` needs it."""
+        parts = []
         for path, old, new in self.changes():
-            for line in unified_diff(list(StringIO(old)), list(StringIO(new)), path, path):
-                lines.append(line)
-                if not line.endswith("\n"):
-                    lines.append("\n\\ No newline at end of file\n")
-        return "".join(lines)
+            raw = (encoded(path, text).decode(errors="surrogateescape") for text in (old, new))
+            parts.append(_diff(path, *raw).encode(errors="surrogateescape"))
+        return b"".join(parts)
 
     def write(self) -> None:
         """Raises CallError, and writes nothing, where a file is read-only or has changed."""
@@ -80,14 +83,24 @@ class Drafts:
         for path, _, new in changes:
             try:
                 with replacing(Path(path)) as stream:
-                    stream.write(new.encode(errors="surrogateescape"))
+                    stream.write(encoded(path, new))
             except OSError as error:
                 raise unwritable(path, error) from None
 
 
+def _diff(path: str, old: str, new: str) -> str:
+    lines = []
+    for line in unified_diff(list(StringIO(old)), list(StringIO(new)), path, path):
+        lines.append(line)
+        if not line.endswith("\n"):
+            lines.append("\n\\ No newline at end of file\n")
+    return "".join(lines)
+
+
 def _read(path: str) -> str:
     try:
-        return Path(path).read_bytes().decode(errors="surrogateescape")
+        data = Path(path).read_bytes()
+        return data.decode(encoding_of(path, data), "surrogateescape")
     except OSError as error:
         raise unreadable(path, error) from None
 

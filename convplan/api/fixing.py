@@ -9,6 +9,7 @@ from convplan.api.drafts import Drafts, Fixed, fix_files
 from convplan.api.loading import Options, SpecLike, names_python, open_network
 from convplan.api.planning import Checked, check
 from convplan.diagnostics import CallError, Fix, SpecError
+from convplan.interop.python_source import split_source
 from convplan.spec.includes import read_regular_file, with_includes
 from convplan.spec.source import MAX_BYTES, Source, parse
 
@@ -110,7 +111,7 @@ def _fix_python(source: str, options: Options, drafts: Drafts, *, unsafe: bool) 
                 drafts.text(edit.path)  # from now on, a change to the file is noticed
         return checked
 
-    file = source.rpartition(":")[0] or source
+    file = split_source(source)[0]
     if file.endswith(".py") and Path(file).is_file():
         drafts.text(file)
     return fix_files(check_draft, drafts, unsafe=unsafe)

@@ -14,6 +14,7 @@ from convplan.api.planning import check_network
 from convplan.api.variants import in_variants
 from convplan.api.viewing import declares, diff
 from convplan.diagnostics import CallError, Diagnostic, SpecError
+from convplan.files_read import note_read
 from convplan.interop.files import is_model_file
 from convplan.lint.growth import Growth, check_growth, is_growth, parse_growth
 from convplan.planner.plan import Plan
@@ -52,7 +53,10 @@ def diff_base(
     make_policy(options)  # a wrong option is refused, and not reported for each network
     commit = Commit(base, given[0])
     comparison = _Comparison(commit, options, growths)
-    networks = [one for pair in file_pairs(commit, given) for one in comparison.changes(pair)]
+    pairs = file_pairs(commit, given)
+    for name in filter(None, (pair.new for pair in pairs)):
+        note_read(str(commit.root / name))  # git may read it in our place
+    networks = [one for pair in pairs for one in comparison.changes(pair)]
     comparison.refuse_unused_options()
     if not networks:
         raise CallError(f"no spec or model file found in {', '.join(given)}, now or at {base}")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from convplan.api.loading import ShapeLike, names_python, open_network, open_python_model
+from convplan.api.loading import Options, ShapeLike, names_python, open_network, open_python_model
 from convplan.api.models import ReadModel
 from convplan.diagnostics import CallError
 from convplan.folding.fold import fold
@@ -20,6 +20,8 @@ def import_model(
     input: Inputs | None = None,
     arguments: Mapping[str, Any] | None = None,
     batch: int | None = None,
+    *,
+    unguarded: bool = False,
 ) -> Document:
     """The spec of a model file, or of `file.py:NAME` or `package.module:NAME`.
 
@@ -32,11 +34,14 @@ def import_model(
             "a Keras config's .json, "
             "or a class or function as file.py:NAME or package.module:NAME"
         )
-    model = open_network(source, {"input": input, "batch": batch, "arguments": arguments})
+    options: Options = {"input": input, "batch": batch, "arguments": arguments}
+    model = open_network(source, options | {"unguarded": unguarded})
     return fold(model.for_any_size()) if isinstance(model, ReadModel) else model.data
 
 
-def from_torch(module: Any, input: Inputs, name: str | None = None) -> Document:
+def from_torch(
+    module: Any, input: Inputs, name: str | None = None, *, unguarded: bool = False
+) -> Document:
     """The spec of a `torch.nn.Module`, which is left as it was.
 
     `input` is as "1x3x224x224" or "3x224x224:CHW", or a dictionary of such for several inputs.
@@ -44,11 +49,13 @@ def from_torch(module: Any, input: Inputs, name: str | None = None) -> Document:
     if framework_of(module) != "torch":
         advice = "; use from_keras" if framework_of(module) else ""
         raise CallError(f"expected a torch.nn.Module, but got {type(module).__name__}{advice}")
-    return fold(open_python_model(module, {"input": input}, name).for_any_size())
+    return fold(
+        open_python_model(module, {"input": input, "unguarded": unguarded}, name).for_any_size()
+    )
 
 
-def from_keras(model: Any, input: Inputs | None = None) -> Document:
+def from_keras(model: Any, input: Inputs | None = None, *, unguarded: bool = False) -> Document:
     """The spec of a Keras model. `input` is needed where the model's sizes are dynamic."""
     if framework_of(model) != "keras":
         raise CallError(f"expected a Keras model, not a {type(model).__name__}")
-    return fold(open_python_model(model, {"input": input}).graph)
+    return fold(open_python_model(model, {"input": input, "unguarded": unguarded}).graph)

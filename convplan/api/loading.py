@@ -53,6 +53,7 @@ class Options(TypedDict, total=False):
     ignore: Sequence[str]
     expect: ShapeLike | None
     train: bool
+    unguarded: bool
 
 
 NetworkDtype = Annotated[str, word(*NETWORK_DTYPES)]
@@ -109,20 +110,35 @@ def names_python(spec: object) -> bool:
 
 
 def open_python_model(
-    model: object, options: Options, name: str | None = None, texts: Mapping[str, str] = {}
+    model: object,
+    options: Options,
+    name: str | None = None,
+    texts: Mapping[str, str] = {},
+    is_trial: bool = False,
 ) -> ReadModel:
     """Read a PyTorch or Keras model, or the one that the user's code builds.
 
-    `texts` are run in place of the files at those paths.
+    `texts` are run in place of the files at those paths. A trial prints nothing and keeps no file.
     """
-    from convplan.api.python_models import PythonModel
+    from convplan.api.python_models import InMemory, InProcess, PythonModel
 
-    given = given_inputs(options)
+    given, unguarded = given_inputs(options), bool(options.get("unguarded"))
+    home: InMemory | InProcess
     if isinstance(model, str | os.PathLike):
-        python = PythonModel.named(os.fspath(model), options.get("arguments") or {}, texts)
+        arguments = options.get("arguments") or {}
+        home = InProcess(os.fspath(model), arguments, texts, unguarded=unguarded, is_trial=is_trial)
     else:
-        python = PythonModel(model, name)
-    return ReadModel.of_python(python._replace(training=bool(options.get("train"))), given)
+        home = InMemory(model, name, unguarded)
+    return ReadModel.of_python(PythonModel(home, bool(options.get("train"))), given)
+
+
+def refuse_limits_in_doubt(model: ReadModel, options: Options) -> None:
+    """For work that makes a spec of a model. The spec would not know of the doubt."""
+    if model.python and (warning := model.python.partly_run):
+        policy = make_policy(options, model.path)
+        if policy.limits or policy.ceilings:
+            message = "the model may not be the one that the script builds, so it passes no limit"
+            raise SpecError([warning, Diagnostic("over-limit", message, path=model.path)])
 
 
 def load(spec: SpecLike, options: Options) -> Source:
@@ -135,6 +151,7 @@ def load(spec: SpecLike, options: Options) -> Source:
     from convplan.spec.describe import describe
 
     refuse_variant(options)
+    refuse_limits_in_doubt(network, with_marked_choices(spec, options))
     return Source(network.path, describe(network.for_any_size()), is_sized=True)
 
 

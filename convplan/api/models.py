@@ -33,6 +33,7 @@ class ReadModel(NamedTuple):
     def of_python(cls, python: "PythonModel", given: "GivenInputs") -> "ReadModel":
         trace = python.trace(given)
         model = cls.of(python.path, trace.graph, given.adds_batch_axis)
+        model.graph.is_in_doubt = python.partly_run is not None
         return model._replace(python=python, given=given, trace=trace)
 
     def for_any_size(self) -> Graph:

@@ -1,9 +1,8 @@
 """Checking the models of a Python file, and verifying fixes by reading the edited code."""
 
-import contextlib
-import io
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from convplan.api.loading import Options, open_python_model
@@ -34,10 +33,9 @@ def subject_of(model: ReadModel) -> Subject:
     def read_again(inputs: Sequence[Dims], training: bool) -> Trace | None:
         sizes = {name: Sized(dims) for name, dims in zip(given.sizes, inputs, strict=True)}
         try:
-            with contextlib.redirect_stderr(io.StringIO()):  # it has printed all that before
-                return python._replace(training=training).trace(
-                    given._replace(sizes=sizes, batch=None)
-                )
+            inputs_given = given._replace(sizes=sizes, batch=None)
+            # It has printed all that before.
+            return python._replace(training=training).trace(inputs_given, quiet=True)
         except (CallError, SpecError):
             return None
 
@@ -48,8 +46,9 @@ def subject_of(model: ReadModel) -> Subject:
         is_torch=python.is_torch,
         training=python.training,
         read_again=read_again,
-        sources=Sources(python.path, python.code.texts if python.code else {}),
+        sources=python.code.sources if python.code else Sources("", {}),
         caller=NO_CALLS if python.code else Stack.of(sys._getframe()),
+        partly_run=python.partly_run,
     )
 
 
@@ -76,12 +75,17 @@ def check_python(
 
 
 def check_target(
-    target: Target, texts: Mapping[str, str] = {}, on_plan: OnPlan | None = None
+    target: Target,
+    texts: Mapping[str, str] = {},
+    on_plan: OnPlan | None = None,
+    is_trial: bool = False,
 ) -> Checked:
     """One model's findings and plan. The findings' fixes are not verified."""
     try:
-        model = open_python_model(target.source, target.options, texts=texts)
-        checked = check_model(model, target.options)
+        model = open_python_model(target.source, target.options, None, texts, is_trial)
+        assert model.python, "the model is in Python"
+        with closing(model.python):
+            checked = check_model(model, target.options)
     except SpecError as error:
         return Checked(error.diagnostics, None)
     except CallError as error:
@@ -137,8 +141,7 @@ class _Verifier:
         drafts.edited = dict(self.texts)
         try:
             drafts.apply([fix])
-            with contextlib.redirect_stderr(io.StringIO()):
-                after = [check_target(target, drafts.edited) for target in self.chosen]
+            after = [check_target(target, drafts.edited, is_trial=True) for target in self.chosen]
         except CallError:
             return False
         return all(_is_better(*pair, found) for pair in zip(self.results, after, strict=True))
@@ -149,6 +152,8 @@ def _is_better(before: Checked, after: Checked, mended: Diagnostic) -> bool:
         return found.rule, found.layer, found.path, found.line
 
     if before.plan and not after.plan:
+        return False
+    if before.plan and after.plan and after.plan.totals.in_doubt > before.plan.totals.in_doubt:
         return False
     known = {found.layer for found in before.diagnostics if found.severity == "error"}
     if before.plan:  # a finding may stand for later errors too

@@ -1,5 +1,6 @@
 """Which models `file.py` or `file.py:NAME` stands for, and with which options."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -8,28 +9,30 @@ from convplan.api.configuration import sound_configuration_in
 from convplan.api.loading import Options, parse_limits
 from convplan.api.marks import Mark, read_marks
 from convplan.diagnostics import CallError
-from convplan.interop.model_names import model_names
-from convplan.interop.python_source import is_python_file
+from convplan.interop.python_source import decoded, encoded, is_python_file, split_source
 from convplan.planner.limits import binding_ceilings
+from convplan.runner.model_names import model_names, no_model, several_models
 from convplan.spec.source import unreadable
 from convplan.text import count, listed
+
+_FRAMEWORKS = re.compile("torch|keras|tensorflow|timm|transformers|lightning")
 
 
 class Target(NamedTuple):
     """One check of one model."""
 
-    source: str  # as file.py:NAME
+    source: str  # as file.py:NAME, or as file.py for the model that the script builds
     options: Options
     mark: Mark | None = None
 
     @property
     def file(self) -> str:
-        return self.source.rpartition(":")[0]
+        return split_source(self.source)[0]
 
 
 def targets(source: str, options: Options, texts: Mapping[str, str] = {}) -> list[Target]:
     """A file's marks count unless the caller gives an input. `texts` stand for their files."""
-    file, name = (source, "") if is_python_file(source) else source.rsplit(":", 1)
+    file, name = split_source(source)
     has_input = options.get("input") is not None
     if name and (has_input or not is_python_file(file) or not Path(file).is_file()):
         return [Target(source, options)]
@@ -42,7 +45,7 @@ def targets(source: str, options: Options, texts: Mapping[str, str] = {}) -> lis
     if len({mark.name for mark in marks}) == 1:
         arguments = {**(marks[0].options["arguments"] or {}), **(options.get("arguments") or {})}
         return [Target(f"{file}:{marks[0].name}", options | {"arguments": arguments})]
-    return [Target(f"{file}:{_sole_name(file, text, options)}", options)]
+    return [Target(_unnamed(file, text, options), options)]
 
 
 def sole_target(source: str, options: Options) -> Target:
@@ -59,23 +62,22 @@ def sole_target(source: str, options: Options) -> Target:
 
 def _read(file: str) -> str:
     try:
-        return Path(file).read_bytes().decode("utf-8-sig", errors="surrogateescape")
+        return decoded(file, Path(file).read_bytes())
     except OSError as error:
         raise unreadable(file, error) from None
 
 
-def _sole_name(file: str, text: str, options: Options) -> str:
+def _unnamed(file: str, text: str, options: Options) -> str:
+    """The file itself, to be run as a script. But arguments are for its one class or function."""
     try:
-        names = model_names(text, takes_arguments=bool(options.get("arguments")))
+        names = model_names(encoded(file, text), takes_arguments=True)
     except SyntaxError:
-        return "model"  # running the file reports the error at its line
-    if not names:
-        raise CallError(f"no model is found in {file}; name it, as in {file}:NAME")
-    if len(names) > 1:
-        raise CallError(
-            f"{file} has the models {listed(names)}; name one, as in {file}:{names[-1]}"
-        )
-    return names[0]
+        return file  # running it reports the error at its line
+    if not options.get("arguments") and (names or _FRAMEWORKS.search(text)):
+        return file
+    if len(names) != 1:
+        raise several_models(file, names) if names else no_model(file)
+    return f"{file}:{names[0]}"
 
 
 def _combined(marked: Options, given: Options, file: str) -> Options:

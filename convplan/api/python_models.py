@@ -1,83 +1,159 @@
 """A model in Python. Unlike a file, it can be read again at any input."""
 
-import sys
+import os
+import re
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, redirect_stdout
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from convplan.diagnostics import SpecError
+from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.graph.code import Trace
 from convplan.graph.graph import Graph
+from convplan.interop.extras import require
 from convplan.interop.inputs import GivenInputs
 from convplan.interop.making import Workshop
-from convplan.interop.python_source import framework_of
-from convplan.interop.user_code import BuildError, UserCode
+from convplan.interop.python_source import encoded, framework_of, split_source
+from convplan.lint.code.sources import Sources
+from convplan.runner.reading import Question, read
+
+_TORCH = ("torch", "convplan.interop.torch.scripts", "convplan.interop.torch.read")
+_IMPORTS_TORCH = re.compile(rb"^(import|from) (torch|torchvision|timm)\b", re.MULTILINE)
 
 
-class PythonModel(NamedTuple):
+class InMemory(NamedTuple):
+    """A model that the caller has built."""
+
     model: Any  # a torch.nn.Module or a Keras model
-    name: str | None = None
-    code: UserCode | None = None  # where it was named on the command line
-    training: bool = False
-
-    @classmethod
-    def named(
-        cls, source: str, arguments: Mapping[str, Any], texts: Mapping[str, str] = {}
-    ) -> "PythonModel":
-        """Import `file.py:NAME` or `package.module:NAME`, and call it if it is no model yet.
-
-        `texts` are run in place of the files at those paths. An exception is a SpecError.
-        """
-        code = UserCode(source, texts)
-        try:
-            with code.running():
-                return cls(code.build(arguments), code.name, code)
-        except BuildError as error:
-            from convplan.lint.code.exceptions import build_error
-            from convplan.lint.code.sources import Sources
-
-            found = build_error(error.doing, error.raised, error.stack, Sources(code.place, texts))
-            raise SpecError([found]) from error.__cause__
-
-    @property
-    def path(self) -> str:
-        return self.code.place if self.code else ""
+    name: str | None
+    unguarded: bool
 
     @property
     def is_torch(self) -> bool:
         return framework_of(self.model) == "torch"
 
+    def ask(self, question: Question) -> Trace:
+        from convplan.runner.guard import guarded_here
+
+        with guarded_here(self.unguarded, question.quiet):
+            return read(self.model, self.name, Workshop(), question)
+
+
+class InProcess:
+    """A model that the user's code builds, in a process of its own. An exception is a SpecError."""
+
+    def __init__(
+        self,
+        source: str,
+        arguments: Mapping[str, Any],
+        texts: Mapping[str, str],
+        *,
+        unguarded: bool,
+        is_trial: bool,
+    ) -> None:
+        """`texts` are run in place of the files at those paths."""
+        from convplan.runner.messages import Broken, NeedsWeights, Order
+        from convplan.runner.process import Process, import_path
+
+        self.path, name = split_source(source)
+        self.sources = Sources(self.path, texts)
+        self._is_quiet = is_trial
+        order = Order(
+            place=self.path,
+            name=name,
+            arguments=_pickled(arguments),
+            texts={str(Path(path).resolve()): encoded(path, text) for path, text in texts.items()},
+            folder=Path.cwd(),
+            environment=dict(os.environ),
+            path=import_path(),
+            unguarded=unguarded,
+            is_trial=is_trial,
+            why_real="code without a guard may save them" if unguarded else "",
+        )
+        self.process = Process(_libraries(self.path))
+        built = self.process.ask(order, is_trial)
+        if isinstance(built, NeedsWeights):
+            self.process.end()
+            self.process = Process(_libraries(self.path))
+            order = order._replace(why_real=built.why, unseen=built.made)
+            built = self.process.ask(order, is_trial)
+        if isinstance(built, Broken):
+            from convplan.lint.code.exceptions import build_error
+
+            self.process.end()
+            raise SpecError([build_error(built.doing, built.raised, built.stack, self.sources)])
+        self.is_torch: bool = built.is_torch
+        self.partly_run: Diagnostic | None = None
+        if built.doubt:
+            from convplan.lint.code.exceptions import partly_run
+
+            doing, stack, line, file = built.doubt
+            self.partly_run = partly_run(doing, stack, line, file, self.sources)
+
+    def ask(self, question: Question) -> Trace:
+        trace: Trace = self.process.ask(question, question.quiet or self._is_quiet)
+        return trace
+
+
+def _pickled(arguments: Mapping[str, Any]) -> bytes:
+    """Plain pickle would refuse a lambda, and a class that a notebook has defined."""
+    if not arguments:
+        return b""
+    import cloudpickle
+
+    try:
+        return bytes(cloudpickle.dumps(dict(arguments)))
+    except Exception as error:
+        advice = "build the model yourself, and pass that"
+        raise CallError(f"the arguments can't go to another process ({error}); {advice}") from None
+
+
+def _libraries(place: str) -> tuple[str, ...]:
+    """Those that the code is sure to import."""
+    if not place.endswith(".py"):
+        text = f"import {place}".encode()
+    elif Path(place).is_file():
+        text = Path(place).read_bytes()
+    else:
+        raise CallError(f"there is no file {place}")
+    if not _IMPORTS_TORCH.search(text):
+        return ()
+    require("torch")
+    return _TORCH
+
+
+class PythonModel(NamedTuple):
+    home: InMemory | InProcess
+    training: bool = False
+
+    @property
+    def code(self) -> InProcess | None:
+        """Where it was named by its file or module."""
+        return self.home if isinstance(self.home, InProcess) else None
+
+    @property
+    def path(self) -> str:
+        return self.code.path if self.code else ""
+
+    @property
+    def is_torch(self) -> bool:
+        return self.home.is_torch
+
+    @property
+    def partly_run(self) -> Diagnostic | None:
+        return self.code.partly_run if self.code else None
+
     def read(self, given: GivenInputs, stop_at_error: bool = False) -> Graph:
         """The model's operators at this input."""
-        return self.trace(given, stop_at_error).graph
+        return self.home.ask(Question(given, self.training, stop_at_error)).graph
 
-    def trace(self, given: GivenInputs, stop_at_error: bool = False) -> Trace:
-        workshop = self.code.workshop if self.code else Workshop()
-        with self._running():
-            if not self.is_torch:
-                from convplan.interop.keras.places import read_with_places
-
-                return Trace(read_with_places(self.model, given, workshop, self.training))
-            from convplan.interop.torch.read import read_torch
-
-            reading = read_torch(
-                self.model,
-                given,
-                self.name,
-                training=self.training,
-                workshop=workshop,
-                stop_at_error=stop_at_error,
-            )
-            return Trace(reading.graph, reading.unused)
+    def trace(self, given: GivenInputs, quiet: bool = False) -> Trace:
+        return self.home.ask(Question(given, self.training, quiet=quiet))
 
     def read_with_formulas(self, given: GivenInputs) -> Graph:
         """The same, with the sizes that the model computes kept as formulas where that is sound."""
-        if not self.is_torch or self.training:
-            return self.read(given)
-        from convplan.interop.torch.other_sizes import read_with_formulas
+        return self.home.ask(Question(given, self.training, with_formulas=True)).graph
 
-        with self._running():
-            return read_with_formulas(self.model, given, self.name)
-
-    def _running(self) -> AbstractContextManager[object]:
-        return self.code.running() if self.code else redirect_stdout(sys.stderr)
+    def close(self) -> None:
+        """End its process now, and not only once nothing refers to it."""
+        if self.code:
+            self.code.process.end()

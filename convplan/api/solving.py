@@ -20,6 +20,7 @@ from convplan.api.loading import (
     make_request,
     open_network,
     parse_limits,
+    refuse_limits_in_doubt,
     refuse_variant,
 )
 from convplan.api.models import ReadModel
@@ -110,6 +111,7 @@ def solve_input(
     network, demands = open_network(spec, options), Demands(exact=exact, same_size=same_size)
     if isinstance(network, ReadModel):
         refuse_variant(options)
+        refuse_limits_in_doubt(network, options)
         _need_target(make_policy(options).limits, options.get("target"))
     if isinstance(network, ReadModel) and network.python and network.python.is_torch:
         inputs, found, span = _search_model(network, options, demands, range, progress)

@@ -67,9 +67,9 @@ class Fixing:
 
     def emit_diff(self, output: str | None, force: bool) -> None:
         """A file or a pipe gets the exact bytes, which `patch` needs."""
-        diff = self.unwritten.diff() if self.unwritten else ""
+        assert self.unwritten, "--diff keeps the changes"
         if output in (None, "-") and is_terminal(sys.stdout):
-            for line in diff.splitlines():
+            for line in self.unwritten.diff().splitlines():
                 echo(printable(line.expandtabs()))
         else:
-            emit(diff.encode(errors="surrogateescape"), output, force)
+            emit(self.unwritten.patch(), output, force)

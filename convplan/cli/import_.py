@@ -4,7 +4,7 @@ import click
 
 from convplan.api.words import input_shapes, model_arguments
 from convplan.cli.formats import format_of
-from convplan.cli.options import argument_option, output_options
+from convplan.cli.options import argument_option, output_options, unguarded_option
 from convplan.cli.output import echo, emit
 from convplan.text import count, printable
 
@@ -20,12 +20,14 @@ from convplan.text import count, printable
 )
 @click.option("--batch", type=int, metavar="N", help="The batch size.")
 @argument_option
+@unguarded_option
 @output_options
 def command(
     source: str,
     inputs: tuple[str, ...],
     batch: int | None,
     arguments: tuple[str, ...],
+    unguarded: bool,
     output: str | None,
     force: bool,
 ) -> None:
@@ -46,7 +48,8 @@ def command(
     from convplan.spec.write import to_toml
 
     format_of(output, ["toml"])
-    spec = import_model(source, input_shapes(inputs), model_arguments(arguments), batch)
+    given = model_arguments(arguments)
+    spec = import_model(source, input_shapes(inputs), given, batch, unguarded=unguarded)
     emit(to_toml(spec), output, force)
     if "description" in spec:
         echo(f"note: {printable(spec['description'])}", err=True)

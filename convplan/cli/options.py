@@ -8,7 +8,7 @@ import click
 
 from convplan.api.words import assignments, input_shapes, model_arguments
 from convplan.cli.formats import format_of
-from convplan.cli.output import refuse_inputs, refuse_overwrite
+from convplan.cli.output import protect_inputs, refuse_overwrite
 
 if TYPE_CHECKING:
     from convplan.api.loading import Options
@@ -36,6 +36,11 @@ argument_option = click.option(
 )
 
 
+unguarded_option = click.option(
+    "--unguarded", is_flag=True, help="Let a model's Python change files and start programs."
+)
+
+
 def spec_options(command: Command) -> Command:
     """Add --input, --set, --limit and the other changes to a spec. They arrive as `options`."""
 
@@ -52,6 +57,7 @@ def spec_options(command: Command) -> Command:
     @click.option("--set", "variables", multiple=True, metavar="VAR=VALUE", help="Set a var.")
     @target_option
     @argument_option
+    @unguarded_option
     @limit_option
     @functools.wraps(command)
     def with_options(
@@ -62,6 +68,7 @@ def spec_options(command: Command) -> Command:
         variant: str | None,
         variables: tuple[str, ...],
         arguments: tuple[str, ...],
+        unguarded: bool,
         limits: tuple[str, ...],
         **rest: Any,
     ) -> None:
@@ -76,6 +83,7 @@ def spec_options(command: Command) -> Command:
             "variant": variant,
             "vars": {name: parse_value(value) for name, value in values.items()},
             "arguments": model_arguments(arguments),
+            "unguarded": unguarded,
             "limits": assignments("--limit", "FIGURE=VALUE", limits),
         }
         command(options=options, **rest)
@@ -108,7 +116,7 @@ def output_options(command: Command) -> Command:
 
     @functools.wraps(command)
     def with_output(output: str | None, force: bool, **rest: Any) -> None:
-        refuse_inputs(output, _path_arguments(click.get_current_context()))
+        protect_inputs(output, _path_arguments(click.get_current_context()))
         refuse_overwrite(output, force)
         command(output=output, force=force, **rest)
 

@@ -14,10 +14,12 @@ import click
 
 from convplan.api.files import replacing, unwritable
 from convplan.diagnostics import CallError, Diagnostic
+from convplan.files_read import files_read
 from convplan.text import printable, quoted
 
 PATIENCE = 0.5
 """Seconds before a progress bar appears."""
+_FILES_READ = "convplan.files_read"
 _ASCII = dict(zip("×−─│├└", "x--|+`", strict=True)) | {
     "→": "->",
     "…": "...",
@@ -120,7 +122,7 @@ def refuse_inputs(path: str | None, inputs: Iterable[str]) -> None:
     if path is None or path == "-" or not Path(path).is_file():
         return
     target = Path(path).stat()
-    for name in inputs:
+    for name in (name for name in inputs if "\0" not in name):
         for file in (name, name.rpartition(":")[0]):  # as in model.py:Net
             with suppress(OSError):
                 status = os.fstat(0) if file == "-" else Path(file).stat()
@@ -131,10 +133,19 @@ def refuse_inputs(path: str | None, inputs: Iterable[str]) -> None:
                     )
 
 
+def protect_inputs(path: str | None, named: Iterable[str]) -> None:
+    """Refuse `path` now if it is among the `named`, and when writing if it has been read."""
+    refuse_inputs(path, named)
+    if path is not None and Path(path).is_file():
+        context = click.get_current_context()
+        context.meta[_FILES_READ] = context.with_resource(files_read())
+
+
 @contextmanager
 def writing(path: str, force: bool) -> Iterator[IO[bytes]]:
     """A stream whose contents appear at `path` whole, or not at all."""
     refuse_overwrite(path, force)
+    refuse_inputs(path, list(click.get_current_context().meta.get(_FILES_READ, ())))
     target = Path(path)
     try:
         with suppress(FileNotFoundError):

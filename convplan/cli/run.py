@@ -13,7 +13,7 @@ from convplan.cli.output import (
     emit,
     print_findings,
     progress_bar,
-    refuse_inputs,
+    protect_inputs,
     refuse_overwrite,
     to_json,
     writing,
@@ -74,7 +74,7 @@ def command(
     if save == "-":
         raise CallError("--save needs a file: standard output carries the table")
     data_files = [*data, *(word.partition("=")[2] for word in data)]
-    refuse_inputs(save, [spec, weights or "", *data_files])
+    protect_inputs(save, [spec, weights or "", *data_files])
     refuse_overwrite(save, force)
     try:
         with progress_bar("Running") as progress:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -14,7 +15,7 @@ from convplan.cli.options import (
     spec_argument,
     spec_options,
 )
-from convplan.cli.output import echo, emit, progress_bar, refuse_overwrite, to_json
+from convplan.cli.output import echo, emit, progress_bar, protect_inputs, refuse_overwrite, to_json
 from convplan.cli.repeats import StrictGroup
 from convplan.diagnostics import CallError
 
@@ -29,6 +30,13 @@ def _note_ideal_figures(source: "Source | ReadModel", options: "Options") -> Non
 
     if note := ideal_figures(source, options):
         echo(f"note: {note.message}; {note.help}", err=True)
+
+
+def _is_rewritten(spec: str, output: str | None) -> bool:
+    """The winner is the spec's own text with other vars, so it may take that spec's place."""
+    paths = [Path(spec), Path(output or "")]
+    is_spec = paths[0].suffix.lower() == ".toml"
+    return is_spec and all(map(Path.is_file, paths)) and paths[0].samefile(paths[1])
 
 
 @click.group("solve", cls=StrictGroup)
@@ -186,8 +194,10 @@ def solve_fit(
     if output == "-" and form == "json":
         raise CallError("-o - and --format json both need standard output; write -o FILE")
     format_of(output, ["toml"])
-    refuse_overwrite(output, force)  # the winner is a spec, so it may replace the one it came from
-    source, grid = loading.load(spec, options), assignments("--vary", "VAR=LO..HI[:STEP]", vary)
+    refuse_overwrite(output, force)
+    network = loading.open_network(spec, options) if _is_rewritten(spec, output) else spec
+    protect_inputs(output, [spec] if network is spec else [])
+    source, grid = loading.load(network, options), assignments("--vary", "VAR=LO..HI[:STEP]", vary)
     with progress_bar("Searching") as progress:
         found = solving.solve_fit(
             source, grid, maximize=maximize, minimize=minimize, top=top,

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from convplan.diagnostics import Diagnostic
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Origin
+from convplan.spelling import could_be_slip
 
 _CONVPLAN = Path(__file__).parents[1]
 _INSTALLED = ("site-packages", "dist-packages")
@@ -88,13 +89,16 @@ class Stack:
             frames = [
                 frame for frame in self._frames if not is_framework_file(frame[0].co_filename)
             ]
-            self._places = tuple(_place(code, instruction) for code, instruction in frames)
+            self._places = tuple(place_in(code, instruction) for code, instruction in frames)
         return self._places
 
     @property
     def users(self) -> tuple[Place, ...]:
         """Those in the user's own code."""
         return tuple(place for place in self.places if is_users_file(place.file))
+
+    def passes_through(self, code: CodeType) -> bool:
+        return any(running is code for running, _ in self._frames)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stack, ([], self.places)  # code can't be pickled
@@ -106,7 +110,7 @@ def _positions(code: CodeType, file: str, instruction: int) -> tuple[int | None,
     return next(islice(code.co_positions(), max(instruction, 0) // 2, None))
 
 
-def _place(code: CodeType, instruction: int) -> Place:
+def place_in(code: CodeType, instruction: int) -> Place:
     line, end_line, offset, end_offset = _positions(code, code.co_filename, instruction)
     line = line or code.co_firstlineno
     return Place(code.co_filename, line, end_line or line, offset, end_offset)
@@ -142,8 +146,6 @@ class Raised(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException) -> "Raised":
-        from difflib import get_close_matches
-
         name, known = "", []
         if isinstance(error, NameError | AttributeError) and error.__traceback__:
             frame = list(walk_tb(error.__traceback__))[-1][0]
@@ -154,7 +156,8 @@ class Raised(NamedTuple):
                     return cls("NameError", str(error), name, (f"self.{name}",))
             else:
                 known = dir(error.obj)
-        matches = get_close_matches(name, set(known) - {name}, cutoff=0.7)
+        matches = [one for one in sorted(set(known) - {name}) if could_be_slip(name, one)]
+        matches.sort(key=lambda one: one[0] != name[0])  # `nn.Conv2D` is not `nn.conv2d`
         return cls(type(error).__name__, str(error).strip(), name, tuple(matches))
 
 

@@ -48,6 +48,8 @@ class Graph:
         """The inputs that have a type of their own."""
         self.unused_params = 0
         """Learned values that a model has, but that no layer reads."""
+        self.is_in_doubt = False
+        """True where code was left out that could have changed the model."""
         self.conditions = Conditions()
         self.errors: list[Diagnostic] = []
         self.failures: dict[Diagnostic, Failure] = {}

@@ -82,7 +82,6 @@ class Remedy(NamedTuple):
 
     cause: Cause
     changes: tuple[Change, ...]
-    is_certain: bool = False  # the author could have meant nothing else
     sizes: str = ""  # for INPUT_SIZE, those that work: "32 to 35 a side"
 
 

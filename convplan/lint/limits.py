@@ -101,6 +101,10 @@ def _broken(plan: Plan, limits: Mapping[str, int], given: Container[str]) -> Ite
             message = f"{figure} has a limit, but this network has no such figure"
             yield Diagnostic("over-limit", message, at, "remove the limit")
             continue
+        if value <= limit and totals.in_doubt:
+            message = f"the script was only partly run, so the limit on {figure} can't be checked"
+            yield Diagnostic("over-limit", message, at, "see the warning partly-run")
+            continue
         if value <= limit:
             names = [layer.name for layer in plan.layers if total_of(figure) in layer.at_least]
             unknown = listed(names[:3])

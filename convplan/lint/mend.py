@@ -14,7 +14,7 @@ from convplan.lint import causes
 from convplan.lint.changes import Cause
 from convplan.lint.diagnosis import Diagnoser, Tried, in_words
 from convplan.lint.proposals import Proposal, Proposer
-from convplan.lint.registry import RULES, WORDING_RULES, Context
+from convplan.lint.registry import RULES, Context
 from convplan.lint.variables import NotEditable
 from convplan.lint.verify import Verifier
 from convplan.lint.wording import word_remedy
@@ -65,12 +65,11 @@ def mend_spec(
 
 
 def _fixes(case: _Case, source: Source) -> Iterator[Fix]:
-    """The zoo is never edited, and other specs may need an included block's shapes as they are."""
-    is_about_shapes = case.finding.severity == "error" and case.finding.rule not in WORDING_RULES
+    """A spec of the zoo is never edited for the sake of one that includes it."""
     for fix in (option.fix for option in case.options if option.fix):
         included = {edit.path for edit in fix.edits} - {source.path}
         if not any(path.startswith(ZOO_PREFIX) for path in included):
-            yield fix._replace(safe=False) if included and is_about_shapes else fix
+            yield fix
 
 
 def _failed_search(found: Diagnostic, error: Exception) -> Diagnostic:
@@ -166,8 +165,6 @@ class _SpecMender:
             return case
         options = []
         for remedy in WARNING_REMEDIES[found.rule](nodes[0]):
-            if self._has_optional_neighbours(nodes[0]):
-                remedy = remedy._replace(is_certain=False)
             if tried := self.diagnoser.attempt(remedy):
                 options.append(_option(found, nodes[0], tried, self.proposer))
         return _Case(found, options)
@@ -188,13 +185,6 @@ class _SpecMender:
         for node in self.graph.nodes:
             copies[node.origin] += 1
         return copies
-
-    def _has_optional_neighbours(self, node: Node) -> bool:
-        """True if other vars could give a layer other readers than it has now."""
-        entries = [entry_of(reader) for reader in self.context.readers.get(node.output, ())]
-        is_optional = any("when" in e.wiring or "type" in e.formulas for e in entries)
-        lists = {entry.location[:-1] for entry in entries}
-        return is_optional or bool(lists - {entry_of(node).location[:-1]})
 
     def verified(self, cases: list[_Case]) -> list[_Case]:
         """The cases without the options that fail, and with a fix for each that holds."""

@@ -55,12 +55,10 @@ class Proposer:
                 raise NotEditable  # one place in the text would need two values
         variables = [op for op in by_place.values() if self._sets_var(op)]
         steps = self._word_vars(variables) or self._word_wiring(remedy.changes[0], added)
-        request = self.graph.request
         return Proposal(
             finding=found,
             title=word_remedy(remedy, node, steps),
-            # At the caller's input or vars, the file may be right as it is.
-            safe=remedy.is_certain and not (variables or request.sizes or request.vars),
+            safe=False,  # other shapes or weights make it another network
             operations=(*added, *by_place.values()),
             only_shapes=shapes if variables else None,
         )

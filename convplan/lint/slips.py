@@ -1,16 +1,14 @@
 """Fixes for findings about a spec's words, which need no look at its graph."""
 
 from collections.abc import Iterator
-from difflib import SequenceMatcher
 
 from convplan.diagnostics import Diagnostic, Location
 from convplan.lint.proposals import Proposal
 from convplan.spec.edits import Delete, Operation, RenameKey, SetValue, value_at
 from convplan.spec.expressions import is_expression
 from convplan.spec.source import Document
+from convplan.spelling import is_slip
 from convplan.text import quoted, suggested
-
-_ALIKE = 0.8
 
 
 def proposals_for_words(found: Diagnostic, data: Document) -> Iterator[Proposal]:
@@ -18,7 +16,7 @@ def proposals_for_words(found: Diagnostic, data: Document) -> Iterator[Proposal]
     if found.rule == "unused-var":
         yield Proposal(found, f'remove the var "{location[-1]}"', False, (Delete(location),))
     elif found.rule == "text-as-flag":
-        yield Proposal(found, "write false, without quotes", True, (SetValue(location, False),))
+        yield Proposal(found, "write false, without quotes", False, (SetValue(location, False),))
     elif meant := suggested(found.help or ""):
         yield from _respellings(found, data, meant)
 
@@ -28,7 +26,7 @@ def _respellings(found: Diagnostic, data: Document, meant: list[str]) -> Iterato
     word = location[-1] if found.on_key else value_at(data, location)
     if not isinstance(word, str) or is_expression(word):
         return
-    slips = [choice for choice in meant if _is_slip(word, choice)]
+    slips = [choice for choice in meant if is_slip(word, choice, found.on_key)]
     for choice in meant:
         operation: Operation = SetValue(location, choice)
         if found.on_key:
@@ -45,12 +43,3 @@ def _misspelt_value(found: Diagnostic, data: Document) -> Location:
         if quoted(item) in found.message:
             return (*found.location, index)
     return found.location
-
-
-def _is_slip(word: str, choice: str) -> bool:
-    """True if a word is a choice but for one letter, or for the order of its letters."""
-    word = word.lower()
-    if sorted(word) == sorted(choice):
-        return True
-    is_close = SequenceMatcher(None, word, choice).ratio() >= _ALIKE
-    return is_close and abs(len(word) - len(choice)) <= 1

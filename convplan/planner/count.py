@@ -123,6 +123,7 @@ class Tally:
             at_least=tuple(sorted(unknown)),
             flash_bytes=self.footprint.flash if self.footprint else None,
             ram_bytes=self.footprint.ram if self.footprint else None,
+            in_doubt=self.graph.is_in_doubt,
         )
 
     def layers(self) -> tuple[PlannedLayer, ...]:

@@ -45,6 +45,7 @@ def broken_limits(totals: Totals, limits: Mapping[str, int]) -> list[str]:
     broken = []
     for figure, limit in limits.items():
         value = totals.figure(figure)
-        if value is None or value > limit or total_of(figure) in totals.at_least:
+        is_known = not totals.in_doubt and total_of(figure) not in totals.at_least
+        if value is None or value > limit or not is_known:
             broken.append(figure)
     return broken

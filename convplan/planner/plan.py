@@ -217,6 +217,7 @@ class Totals(NamedTuple):
     at_least: tuple[str, ...] = ()  # the figures that an opaque layer leaves incomplete
     flash_bytes: int | None = None  # these two need a target
     ram_bytes: int | None = None
+    in_doubt: bool = False  # they may be those of another model than the script builds
 
     def figure(self, name: str) -> int | None:
         """A figure by the name that limits use; None where the network has none."""
@@ -235,6 +236,8 @@ class Totals(NamedTuple):
         found = {key: _plain(value) for key, value in self._asdict().items()}
         if self.flash_bytes is None:
             del found["flash_bytes"], found["ram_bytes"]
+        if not self.in_doubt:
+            del found["in_doubt"]
         return found
 
 

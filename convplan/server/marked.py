@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,7 +43,7 @@ def check_marked(path: str) -> Answer:
         findings = check_python(path, {}, with_fixes=True, on_plan=note_shapes).diagnostics
     except CallError as error:
         findings = (_refusal(path, str(error)),)
-    except BaseException as error:  # the user's code may raise anything
+    except Exception as error:  # the editor must get an answer
         findings = (Diagnostic(NOT_CHECKED, f"the check stopped with {described(error)}"),)
     shapes: dict[str, list[LineShape]] = {}
     for line, all_shapes in labels.items():
@@ -78,11 +77,6 @@ def warm_up() -> None:
     """Do now what every check would otherwise do on first use."""
     for model in KINDS.values():
         model.model_rebuild()
-    with suppress(Exception):  # without a working PyTorch, a check that needs it will say so
-        torch = import_module("torch")
-        torch.set_num_threads(1)  # a copy of this process would wait for ever for its threads
-        nn = torch.nn
-        for features in (4, 5):  # one that fits, and one that has a fault to explain
-            convolution = [nn.Conv2d(1, 1, 3), nn.BatchNorm2d(1), nn.ReLU(), nn.MaxPool2d(2)]
-            sample = nn.Sequential(*convolution, nn.Flatten(), nn.Linear(features, 2))
-            check(sample, input="2x1x6x6")
+    with suppress(CallError):  # without a working PyTorch, a check that needs it will say so
+        sizes = {"in_features": 5, "out_features": 2}  # so that there is a fault to explain
+        check("torch.nn:Linear", arguments=sizes, input="2x4")

@@ -1,24 +1,22 @@
 """The server's side of the worker process: starting it, asking it, and ending it in time."""
 
 import asyncio
-import os
 import pickle
-import signal
 import subprocess
 import sys
-from contextlib import suppress
 
+from convplan.runner.messages import send
+from convplan.runner.process import described_ending
 from convplan.server.marked import Answer
-from convplan.server.worker import Ended, Request, send
+from convplan.server.worker import Request
 
 _GRACE = 2.0
 """Seconds that a check may still take once its file has been saved again."""
-_MOMENT = 0.5
 _START = """\
 import sys
 sys.path[:] = sys.argv[1:]
 from convplan.server.worker import main
-main(copies_itself={})
+main()
 """
 
 
@@ -33,10 +31,8 @@ class NoAnswer(Exception):
 class Runner:
     """Has one worker at a time, and replaces any that has ended."""
 
-    # macOS's own libraries may crash after a fork, and Windows has none.
-    def __init__(self, time_limit: float, copies_itself: bool = sys.platform == "linux") -> None:
+    def __init__(self, time_limit: float) -> None:
         self.time_limit = time_limit
-        self._copies_itself = copies_itself
         self._process: subprocess.Popen[bytes] | None = None
         self._is_ready = False
         self._deadline: asyncio.Timeout | None = None
@@ -44,22 +40,18 @@ class Runner:
     async def check(self, request: Request) -> Answer:
         """Raises NoAnswer. One check must have ended before the next is asked for."""
         try:
-            answer = await self._ask(request)
+            return await self._ask(request)
         except TimeoutError:
             self._restart()
             help = "look for a loop that never ends, or raise timeLimit in the editor's options"
             raise NoAnswer(f"hit the time limit of {self.time_limit:g} seconds", help) from None
         except (EOFError, OSError, pickle.UnpicklingError):
-            answer = Ended(self.stop())
+            what = f"crashed: its process ended with {described_ending(self.stop())}"
+            help = "run convplan check on it in a terminal, to see what it prints"
+            raise NoAnswer(what, help) from None
         except asyncio.CancelledError:
             self.stop()
             raise
-        if not self._copies_itself:
-            self._restart()
-        if isinstance(answer, Ended):
-            what = f"crashed: its process ended with {_described(answer.status)}"
-            raise NoAnswer(what, "run convplan check on it in a terminal, to see what it prints")
-        return answer
 
     def hurry(self) -> None:
         """The running check is no longer wanted. It may be a loop that has just been mended."""
@@ -68,23 +60,14 @@ class Runner:
             self._deadline.reschedule(min(soon, self._deadline.when() or soon))
 
     def stop(self) -> int:
-        """End the worker and all that it has started, and return its exit status."""
+        """End the worker, and return its exit status."""
         process, self._process = self._process, None
         if process is None:
             return 0
-        # Given a moment, it collects its copy. In a container nothing else might.
-        with suppress(OSError, subprocess.TimeoutExpired):
-            if process.stdin:
-                process.stdin.close()
-            process.wait(_MOMENT)
-        if sys.platform == "win32":
-            process.kill()
-        else:
-            with suppress(ProcessLookupError, PermissionError):  # they have all ended
-                os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
         return process.wait()
 
-    async def _ask(self, request: Request) -> Answer | Ended:
+    async def _ask(self, request: Request) -> Answer:
         if self._process is None or self._process.poll() is not None:
             self._restart()
         process = self._process
@@ -97,7 +80,7 @@ class Runner:
         send(process.stdin, request)
         try:
             async with asyncio.timeout(self.time_limit) as self._deadline:
-                answer: Answer | Ended = await asyncio.to_thread(pickle.load, process.stdout)
+                answer: Answer = await asyncio.to_thread(pickle.load, process.stdout)
         finally:
             self._deadline = None
         return answer
@@ -106,14 +89,8 @@ class Runner:
         self.stop()
         self._is_ready = False
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _START.format(self._copies_itself), *sys.path],
+            [sys.executable, "-c", _START, *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,
         )
-
-
-def _described(status: int) -> str:
-    if status < 0:
-        return f"signal {-status} ({signal.strsignal(-status)})"
-    return f"exit status {status}"

@@ -3,13 +3,13 @@
 import ast
 import math
 import operator
-import warnings
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
 from convplan.geometry import MAX_SIZE
 from convplan.graph.formulas import Size, Unavailable, computed
+from convplan.patches import without_warnings
 from convplan.spec.source import MAX_NESTING
 from convplan.text import quoted, suggest
 
@@ -139,7 +139,7 @@ def _parse(text: str) -> ast.expr:
     if len(body) > MAX_LENGTH:
         raise ExpressionError("is over 1,000 characters long", "move parts of it into vars")
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with without_warnings():
             return ast.parse(body, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         nested = "write one ${…} around the whole expression" if "${" in body else _GRAMMAR

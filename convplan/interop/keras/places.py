@@ -1,5 +1,6 @@
 """Giving the layers of a Keras model's graph their places in the user's code."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,13 +11,17 @@ from convplan.interop.inputs import GivenInputs
 from convplan.interop.keras.live import FailedCall
 from convplan.interop.keras.read import read_keras_model
 from convplan.interop.making import Workshop, constructor_of
+from convplan.patches import Patches
 from convplan.text import described
 
 
 def read_with_places(model: Any, given: GivenInputs, workshop: Workshop, training: bool) -> Graph:
     """As `read_keras_model`. An exception in a subclassed model's `call` is the graph's error."""
     try:
-        with workshop.watching():
+        with Patches() as patches:
+            workshop.outermost = sys._getframe()
+            if "keras" in sys.modules and hasattr(sys.modules["keras"], "Layer"):
+                workshop.watch_keras(patches)
             graph = read_keras_model(model, given, training)
     except FailedCall as failure:
         return _failed(type(model).__name__, failure.error)

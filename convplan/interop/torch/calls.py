@@ -1,5 +1,6 @@
 """A call of one of PyTorch's functions: what the function is, and its arguments."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from types import FunctionType
@@ -25,6 +26,10 @@ _PRODUCTS = {
     "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d",
     "convolution", "linalg_matmul", "linalg_multi_dot", "scaled_dot_product_attention",
 }  # fmt: skip
+_DRAWS = re.compile(
+    "rand|normal$|uniform|bernoulli|nomial|poisson|exponential|geometric|cauchy|dirichlet"
+    "|standard_gamma|orthogonal|dropout|rrelu|gumbel|fractional"
+)
 _NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 
 
@@ -89,6 +94,19 @@ class Call(NamedTuple):
 
     def run(self) -> Any:
         return self.function.run(*self.args, **self.kwargs)
+
+    def run_aside(self) -> Any:
+        """The same, but the random numbers that the caller's code draws next stay what they were.
+
+        Setting the generator back after a whole pass would repeat the draws of other threads.
+        """
+        if not _DRAWS.search(self.function.name):
+            return self.run()
+        state = torch.get_rng_state()
+        try:
+            return self.run()
+        finally:
+            torch.set_rng_state(state)
 
     def mapped(self, change: Callable[[Any], Any]) -> "Call":
         """The call with each argument changed, however deep in lists and slices it stands."""

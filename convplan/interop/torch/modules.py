@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import torch
 from torch import nn
 from torch.nn.modules import module as hooks
 from torch.nn.parameter import is_lazy
@@ -60,7 +59,6 @@ class ModuleCalls:
         with (
             hooks.register_module_forward_pre_hook(self._enter),
             hooks.register_module_forward_hook(self._leave),
-            hooks.register_module_parameter_registration_hook(self.parts.note_new_parameter),
         ):
             yield
 
@@ -182,18 +180,16 @@ def with_own_lazy_layers(model: nn.Module, modules: list[nn.Module]) -> nn.Modul
 
 @contextmanager
 def left_as_they_are(modules: list[nn.Module]) -> Iterator[None]:
-    """Undo what `forward` stores in its modules, such as caches, and its random draws."""
+    """Undo what `forward` stores in its modules, such as caches."""
     attributes = [(vars(part), vars(part).copy()) for part in modules]
     containers = [
         value for own, _ in attributes for value in own.values() if type(value) in _CONTAINERS
     ]
     filled = [(container, container.copy()) for container in containers if container]
     empty = [container for container in containers if not container]
-    random_state = torch.get_rng_state()
     try:
         yield
     finally:
-        torch.set_rng_state(random_state)
         for container in filter(None, empty):
             container.clear()
         for container, before in (*attributes, *filled):

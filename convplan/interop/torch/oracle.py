@@ -4,7 +4,6 @@ The calls here have Operands for their tensors. PyTorch's meta kernels take a se
 the common questions are put to its CPU kernels, on tiny tensors.
 """
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from convplan.geometry import Dims
 from convplan.graph.formulas import Size
 from convplan.interop.torch.calls import Call
 from convplan.interop.torch.operands import Operand
+from convplan.patches import without_warnings
 
 _MOST_REAL_VALUES = 2**24
 
@@ -65,8 +65,8 @@ def on_cpu(call: Call) -> Any:
         values = torch.full((max(extent, 1),), int(x.is_float), dtype=x.dtype, device="cpu")
         return values.as_strided(x.dims, x.meta.stride())
 
-    with warnings.catch_warnings(action="ignore"):
-        return _with_tensors(call, real).run()
+    with without_warnings():
+        return _with_tensors(call, real).run_aside()
 
 
 def refusal(call: Call) -> Exception | None:
@@ -92,7 +92,7 @@ def in_miniature(call: Call, operands: Sequence[Operand]) -> Any:
 
     call = _with_tensors(call, tiny)
     call.kwargs.pop("device", None)
-    return call.run()
+    return call.run_aside()
 
 
 def _outermost_first(x: Tensor) -> list[int]:

@@ -1,7 +1,7 @@
 """What is known of each module of a model: its path, its class, and where it was made."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 
 from torch import nn
@@ -30,11 +30,14 @@ class Parts:
         self._unregistered: list[nn.Module] = []  # kept alive, so that no other gets their ids
         self.workshop = workshop
 
-    def note_new_parameter(self, module: nn.Module, name: str, weights: object) -> None:
-        """A hook for the parameters that are made while `forward` runs."""
-        if id(module) not in self._paths:
+    def register_parameter(
+        self, register: Callable[..., None], module: nn.Module, name: str, param: object
+    ) -> None:
+        """Wraps PyTorch's method, to see the parameters that are made while `forward` runs."""
+        if param is not None and id(module) not in self._paths:
             stack = Stack.of(sys._getframe(1), self.outermost)
             self._made_in_forward.setdefault(id(module), (module, stack))
+        register(module, name, param)
 
     def of(self, module: nn.Module) -> Part:
         if id(module) not in self._parts:

@@ -5,12 +5,11 @@ This is the driver: it calls the model, and turns what comes back, or what is ra
 
 import dataclasses
 import sys
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from inspect import signature
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -44,6 +43,7 @@ from convplan.interop.torch.signals import (
 )
 from convplan.interop.torch.tracer import Tracer
 from convplan.interop.torch.unused import drop_unused_layers
+from convplan.patches import Patches, without_warnings
 from convplan.text import described, dims
 
 
@@ -171,14 +171,16 @@ class _Pass:
         by_name = inputs.keys() <= {p.name for p in parameters if p.kind is not p.VAR_POSITIONAL}
         modules = list(self.modules.values())
         with (
+            Patches() as patches,
             left_as_they_are(modules),
-            warnings.catch_warnings(),
+            without_warnings("global hooks on modules"),
             _uncompiled(),
-            _distributions_unchecked(),
             torch.inference_mode(False),
             torch.no_grad(),
         ):
-            warnings.filterwarnings("ignore", ".*global hooks on modules")
+            patches.wrap(torch.distributions.Distribution, "__init__", _unchecked_distribution)
+            patches.wrap(torch, "manual_seed", _keep_the_seed)
+            patches.wrap(nn.Module, "register_parameter", self.parts.register_parameter)
             set_mode(model, modules, self.build.training)
             try:
                 with self.calls.followed(), self.tracer:
@@ -267,16 +269,16 @@ def _uncompiled() -> AbstractContextManager[object]:
     return torch.compiler.set_stance("force_eager")  # type: ignore[no-any-return]
 
 
-@contextmanager
-def _distributions_unchecked() -> Iterator[None]:
+def _keep_the_seed(manual_seed: object, seed: object) -> torch.Generator:
+    return torch.default_generator
+
+
+def _unchecked_distribution(
+    init: Callable[..., None], /, *args: Any, validate_args: object = None, **kwargs: Any
+) -> None:
     """PyTorch's distributions check the values of their arguments, which a reading lacks."""
-    distribution = torch.distributions.Distribution
-    was_checking = distribution._validate_args
-    distribution.set_default_validate_args(False)
-    try:
-        yield
-    finally:
-        distribution.set_default_validate_args(was_checking)
+    own, shapes = args[0], args[1:3]
+    init(own, *shapes, **kwargs, validate_args=False)
 
 
 def _tensors(result: object) -> Iterator[Tensor]:

@@ -132,7 +132,7 @@ class Tensors:
         target = call.kwargs.get("out", tensors[0] if call.writes and tensors else None)
         if isinstance(target, Tensor):
             self._before_write(target)
-        result = _on_one_device(call, tensors).run()
+        result = _on_one_device(call, tensors).run_aside()
         entry = call.function.entry
         if entry and entry.result is Result.VIEW and not call.writes:
             for view in tensors_in(result):

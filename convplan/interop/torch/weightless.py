@@ -1,59 +1,98 @@
-"""Building a model whose parameters take no memory, and no time to initialise."""
+"""Letting code make and handle parameters that take no memory, on a machine without a GPU."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
+import math
+import re
+import sys
+from collections.abc import Sequence
 from typing import Any
 
-from torch import nn
-from torch.nn.modules.module import register_module_parameter_registration_hook
+import torch
+from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
-_LARGE = 2**20
+from convplan.interop.making import owner_of
+from convplan.interop.torch.calls import Call, identify, tensors_in
+from convplan.interop.watcher import NEEDS_VALUES, Watcher
+
+_MOST_VALUES = {"empty": 2**20} | dict.fromkeys(("zeros", "ones", "rand", "randn"), 2**26)
+"""A larger array that a module makes for itself is not even reserved."""
+_INITIALISERS = re.compile(r"\w*(normal|uniform)|erfinv|clamp|constant|fill|zero|copy|orthogonal")
+_META, _CPU = torch.device("meta"), torch.device("cpu")
 
 
-def weightless(make: Callable[[], Any]) -> Any:
-    """Build a model whose parameters hold no values, if it can be built so."""
-    twins = WeakIdKeyDictionary()
-    with (
-        suppress(RuntimeError),
-        _Weightless(),
-        register_module_parameter_registration_hook(partial(_emptied, twins)),
-    ):
-        return make()
-    return make()  # it reads or assigns its weights' values as it is built
+class Weightless(TorchFunctionMode):
+    """What is computed from a tensor without values has none either. All else is on the CPU."""
 
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__()
+        self.leaves_values = False
+        """For Keras on top of PyTorch, which has its own way of doing without them."""
+        self._watcher = watcher
+        self._twins = WeakIdKeyDictionary()
 
-def _emptied(
-    twins: WeakIdKeyDictionary, module: nn.Module, name: str, weights: nn.Parameter
-) -> Any:
-    """Only parameters lose their values: buffers and other tensors may hold settings."""
-    if is_lazy(weights) or weights.is_meta:
-        return None
-    if weights not in twins:  # one that is registered twice stays one
-        twins[weights] = nn.Parameter(weights.to("meta"), weights.requires_grad)
-    return twins[weights]
-
-
-class _Weightless(TorchFunctionMode):
-    """Large arrays are not even reserved, and empty ones not initialised."""
+    def registered(self, module: nn.Module, name: str, weights: nn.Parameter) -> Any:
+        """Only parameters lose their values: buffers and other tensors may hold settings."""
+        if is_lazy(weights) or self.leaves_values:
+            return None
+        if weights not in self._twins:  # one that is registered twice stays one
+            is_real = self._watcher.gives_values(weights.nbytes)
+            self._twins[weights] = None
+            if not (is_real or weights.is_meta):
+                self._twins[weights] = nn.Parameter(weights.to(_META), weights.requires_grad)
+        return self._twins[weights]
 
     def __torch_function__(
-        self,
-        func: Any,
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: dict[str, Any] | None = None,
+        self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
-        if func.__name__ == "empty":
-            empty = func(*args, **kwargs | {"device": "meta"})
-            if empty.numel() > _LARGE:
-                return empty
-        elif func.__name__ in ("normal_", "uniform_", "kaiming_uniform_", "erfinv_", "clamp_"):
-            target = args[0] if args else kwargs["tensor"]
-            if target.is_meta:
-                return target
-        return func(*args, **kwargs)
+        call = Call(identify(func), args, kwargs or {})
+        if self.leaves_values or func.__name__ == "__get__":
+            return call.run()
+        tensors = tensors_in([args, list(call.kwargs.values())])
+        if self._watcher.why_real or not any(x.is_meta for x in tensors):
+            return _placed(call, _META if self._is_too_large(call) else _CPU).run()
+        if call.writes and not tensors[0].is_meta:
+            self._watcher.stop(NEEDS_VALUES)
+        if call.writes and _INITIALISERS.fullmatch(call.function.name):
+            return tensors[0]  # PyTorch takes a second to import its own rules for these
+        try:
+            return _placed(call, _META).mapped(_without_values).run()
+        except (RuntimeError, TypeError) as error:
+            if isinstance(error, NotImplementedError) or re.search(
+                "[Mm]eta|incompatible t", str(error)
+            ):
+                self._watcher.stop(NEEDS_VALUES)
+            raise
+
+    def _is_too_large(self, call: Call) -> bool:
+        most = _MOST_VALUES.get(call.function.name)
+        if most is None or self._watcher.why_real:
+            return False
+        sizes = [size for size in tree_leaves(call.args) if type(size) is int]
+        return math.prod(sizes) > most and isinstance(owner_of(sys._getframe(2)), nn.Module)
+
+
+def _without_values(argument: object) -> object:
+    """PyTorch takes numbers and indices from the CPU as they are."""
+    if isinstance(argument, Tensor) and argument.dim() and argument.dtype is not torch.bool:
+        return argument.to(_META)
+    return argument
+
+
+def _placed(call: Call, device: torch.device) -> Call:
+    """The call with this device for any that it names. One that asks for meta gets that."""
+    name, args, kwargs = call.function.name, list(call.args), dict(call.kwargs)
+    if name in ("cuda", "cpu", "pin_memory"):
+        return Call(identify(Tensor.to), (args[0], device), {})
+    if name == "to" and len(args) > 1 and _is_real_device(args[1]):
+        args[1] = device
+    if _is_real_device(kwargs.get("device")) or (device is _META and name in _MOST_VALUES):
+        kwargs["device"] = device
+    kwargs.pop("pin_memory", None)
+    return Call(call.function, args, kwargs)
+
+
+def _is_real_device(argument: object) -> bool:
+    return type(argument) in (str, int, torch.device) and str(argument) != "meta"

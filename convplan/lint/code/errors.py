@@ -18,7 +18,7 @@ from convplan.lint.code import axes, batches, constructors, exceptions, inputs, 
 from convplan.lint.code.sources import Site
 from convplan.lint.code.subject import Answer, Fault, Subject, Suggestion
 from convplan.lint.code.wording import source_label, word_remedy
-from convplan.lint.diagnosis import Diagnoser, Tried
+from convplan.lint.diagnosis import Diagnoser
 from convplan.lint.mend import SEARCH_FAILED, flattened_from
 
 _TORCH_ADVISERS: tuple[Callable[[Fault], Answer | None], ...] = (
@@ -109,8 +109,6 @@ class Adviser:
             at = self._place_of(best.remedy, fault)
             if best.remedy.cause is not Cause.INPUT_SIZE:
                 self._explained.update(other.node for other in self.diagnoser.mended(best.outcome))
-            if _is_certain(best, fault, len(diagnosis.remedies)):
-                suggestions[0] = suggestions[0]._replace(safe=True)
             related += [
                 place for tried, _ in offered for place in self._changed(tried.remedy, node)
             ]
@@ -210,17 +208,6 @@ def _is_far_fetched(remedy: Remedy, fault: Fault) -> bool:
     if fault.found.rule == "empty-output" and change.node.type.endswith("_pool"):
         return "ceil_mode" not in change.values or not fault.written.is_editable
     return change.node is not fault.node and not fault.subject.written(change.node).is_editable
-
-
-def _is_certain(best: Tried, fault: Fault, remedies: int) -> bool:
-    """A norm has the width of the layer before it, where the layers after it agree."""
-    is_declared = best.remedy.cause is Cause.DECLARED_SIZE
-    follows_a_layer = causes.width_key(causes.channel_source(fault.node.inputs[0]).producer)
-    is_norm = (
-        fault.node.type in ("batch_norm", "group_norm", "instance_norm")
-        and follows_a_layer is not None
-    )
-    return best.remedy.is_certain or (is_declared and is_norm and remedies == 1)
 
 
 def _comes_from_outside(fault: Fault) -> bool:

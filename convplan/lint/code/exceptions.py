@@ -3,12 +3,14 @@
 import ast
 import re
 
-from convplan.diagnostics import Diagnostic, Fix
+from convplan.diagnostics import Diagnostic, Fix, Related
 from convplan.graph.code import Raised, Stack, is_users_file
 from convplan.lint.code.inputs import size_that_works
 from convplan.lint.code.sources import Site, Sources
 from convplan.lint.code.subject import Answer, Fault, Suggestion
+from convplan.lint.code.views import strided_view
 from convplan.lint.code.wording import opened, set_keys
+from convplan.spelling import could_be_slip, is_slip
 from convplan.text import dims, nearest
 
 _COLOURS = re.compile(r"\x1b\[\d+m")
@@ -49,6 +51,7 @@ _ADVICE = {
         "the names on the left are not as many as the values on the right; "
         "an LSTM gives out, (h, c), a GRU out, h, and x.shape a size for each axis"
     ),
+    r"torch\S*' has no attribute '[Ss]wish'": "PyTorch calls it silu: write F.silu or nn.SiLU",
     r"name 'F' is not defined": "import torch.nn.functional as F",
     r"name 'nn' is not defined": "from torch import nn",
     r"name 'torch' is not defined": "import torch",
@@ -77,6 +80,8 @@ _ADVICE = {
     r"expected ndim=\d, found ndim=": (
         "Input(shape) leaves out the batch axis; a Reshape gives a map the axes of a sequence"
     ),
+    r"^'(?!Tensor|Traced)[A-Z]\w*' object has no attr": "assign it to self in __init__",
+    r"unexpected keyword argument": "leave that argument out, or use a class that takes it",
 }
 """By what the exception says. The first that matches is given."""
 _KEYWORDS = (
@@ -115,20 +120,17 @@ def _known_advice(text: str) -> list[Suggestion]:
 
 def _misspelt(raised: Raised, site: Site | None) -> list[Suggestion]:
     if keyword := re.search(r"unexpected keyword argument '(\w+)'", raised.text):
-        match = nearest(keyword[1], set(_KEYWORDS) - {keyword[1]})
-        return [_renamed_keyword(site, keyword[1], match)] if match else []
+        typed = keyword[1]
+        meant = [k for k in _KEYWORDS if could_be_slip(typed, k) or k.startswith(f"{typed}_")]
+        return [_renamed_keyword(site, typed, k) for k in meant if k != typed][:1]
     if not raised.matches or raised.name.startswith("_"):
         return []
     match, edits = raised.matches[0], []
     if site and isinstance(site.node, ast.Attribute | ast.Name) and site.text.endswith(raised.name):
         end = site.after(match)
         edits.append(end._replace(column=end.column - len(raised.name)))
-    # conv3 beside conv2 is more likely a layer that is yet to be made.
-    differs_in_number = match.rstrip("0123456789") == raised.name.rstrip("0123456789")
-    words = f"write {site.with_edits(edits) if site and edits else match}"
-    if differs_in_number:
-        return [Suggestion(f"define {raised.name}"), Suggestion(words, edits)]
-    return [Suggestion(words, edits, safe=len(raised.matches) == 1)]
+    # It is never safe, since the name may be that of something which is yet to be made.
+    return [Suggestion(f"write {site.with_edits(edits) if site and edits else match}", edits)]
 
 
 def _renamed_keyword(call: Site | None, old: str, new: str) -> Suggestion:
@@ -142,7 +144,7 @@ def _renamed_keyword(call: Site | None, old: str, new: str) -> Suggestion:
                     line=line, column=column, end_line=line, end_column=column + len(old)
                 )
             )
-    return Suggestion(f"write {new}", edits, safe=True)
+    return Suggestion(f"write {new}", edits, safe=is_slip(old, new, is_key=True))
 
 
 def build_error(doing: str, raised: Raised, stack: Stack, sources: Sources) -> Diagnostic:
@@ -159,12 +161,26 @@ def build_error(doing: str, raised: Raised, stack: Stack, sources: Sources) -> D
     return sites[0].holding(found) if sites else found._replace(path=sources.named)
 
 
+def partly_run(doing: str, stack: Stack, line: int, file: str, sources: Sources) -> Diagnostic:
+    """The warning for a stop, which has left out the statement at this line of this file."""
+    left_out = Related("what is left out could have changed it", sources.file(file).path, line, 1)
+    found = Diagnostic(
+        rule="partly-run",
+        message=f"this may not be the model that the script builds, since a line {doing}",
+        help="let that line run, or name a class or function that builds it, as in file.py:NAME",
+        severity="warning",
+        related=(left_out,),
+        path=sources.named,
+    )
+    return sources.at(stack.places[0]).holding(found) if stack.places else found
+
+
 def raised_error(fault: Fault) -> Answer | None:
     """For an exception in `forward`, or a call that PyTorch refuses."""
     if fault.found.rule != "model-error":
         return None
     written, raised = fault.written, fault.written.origin.raised
-    answer = _one_value(fault) or _hidden_state(fault) or _strided_view(fault) or _dtypes(fault)
+    answer = _one_value(fault) or _hidden_state(fault) or strided_view(fault) or _dtypes(fault)
     answer = answer or _misspelt_forward(fault)
     if answer is None:
         suggestions = _misspelt(raised, written.called) if raised else []
@@ -229,16 +245,6 @@ def _hidden_state(fault: Fault) -> Answer | None:
         f"make the first state {dims(wanted)}: layers × directions, then x's batch size, then units"
     )
     return Answer([Suggestion(words), Suggestion("pass none, for zeros")], fault.written.called)
-
-
-def _strided_view(fault: Fault) -> Answer | None:
-    call = fault.written.own_call
-    if "do not lie in that order" not in fault.text or call is None or call.callee != "view":
-        return None
-    assert isinstance(call.node, ast.Call), "only a call has a callee"
-    end = call.of(call.node.func).after("reshape")
-    edits = [end._replace(column=end.column - len("view"))]
-    return Answer([Suggestion(f"write {call.with_edits(edits)}", edits, safe=True)], call)
 
 
 def _dtypes(fault: Fault) -> Answer | None:

@@ -71,6 +71,9 @@ class _Linter:
         selected = {name.lower() for name in self.policy.select}
         shown: set[object] = set()
         for rule in chosen_rules(self.policy.select, self.policy.ignore):
+            stopped = self.subject.partly_run
+            if stopped and rule.name == stopped.rule and not self._is_silenced(stopped):
+                yield stopped
             with_libraries = bool({rule.name, ALL} & selected)
             for warned in find_warnings(
                 rule, self.subject, context, self.policy.expect, with_libraries

@@ -3,6 +3,11 @@
 from convplan.lint.registry import RULES, Rule
 
 _WARNINGS = {
+    "partly-run": (
+        "Code was left out that could have changed the model.",
+        "The run stopped, as it does where data is missing, so the model may not be the one that "
+        "the script builds. Its figures then pass no limit, even if this warning is silenced.",
+    ),
     "unregistered-layer": (
         "Weights run, but are not in `model.parameters()`.",
         "They sit in a plain list or dictionary, or are made in `forward`. No optimiser trains "

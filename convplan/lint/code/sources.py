@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from convplan.diagnostics import Diagnostic, Edit, Related
 from convplan.graph.code import Place
+from convplan.interop.python_source import decoded
 from convplan.lines import Lines
 
 _IGNORE = re.compile(r"#\s*convplan:\s*ignore\b([\w\s,-]*)")
@@ -217,7 +218,7 @@ class Sources:
         if real in self._texts:
             return self._texts[real]
         try:
-            return real.read_bytes().decode("utf-8-sig", errors="surrogateescape")
+            return decoded(name, real.read_bytes())
         except OSError:
             return "".join(linecache.getlines(name))  # a notebook keeps its cells there
 

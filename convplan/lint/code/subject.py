@@ -12,7 +12,7 @@ from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node, Origin, Value
 from convplan.lint.code.samples import Samples, follow_samples
 from convplan.lint.code.sources import Site, Sources
-from convplan.lint.code.written import Written
+from convplan.lint.code.written import Line, Written
 
 _BUDGET = 20_000
 """Layers to read again in all, so that help stays quick."""
@@ -30,10 +30,18 @@ class Subject:
     read_again: Callable[[Sequence[Dims], bool], Trace | None]  # at these inputs, training or not
     sources: Sources
     caller: Stack  # of a model in memory: the code that asked for the check
+    partly_run: Diagnostic | None = None
     _spent: int = 0
 
     def written(self, node: Node) -> Written:
-        return Written(node, self.sources, self.is_torch)
+        return Written(node, self.sources, self.is_torch, lambda line: self._by_line.get(line, []))
+
+    @cached_property
+    def _by_line(self) -> dict[Line | None, list[Node]]:
+        layers: dict[Line | None, list[Node]] = {}
+        for node in self.graph.nodes:
+            layers.setdefault(self.written(node).line, []).append(node)
+        return layers
 
     def at(self, inputs: Sequence[Dims], training: bool | None = None) -> Trace | None:
         """The model at other inputs. None where that can't be had, or not quickly."""

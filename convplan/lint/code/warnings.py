@@ -11,11 +11,12 @@ from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.layers.base import axis_position
 from convplan.lint import causes
-from convplan.lint.changes import Cause
+from convplan.lint.changes import Cause, SetKeys
 from convplan.lint.code import batches, reshapes, weights
 from convplan.lint.code.samples import Samples, follow_samples, keeps_features
+from convplan.lint.code.shared_lines import others_without_need
 from convplan.lint.code.subject import Answer, Subject, Suggestion, Warned
-from convplan.lint.code.wording import opened, set_keys, word_remedy
+from convplan.lint.code.wording import on_a_line_of_its_own, opened, set_keys, word_remedy
 from convplan.lint.registry import Context, Rule
 from convplan.lint.remedies.warnings import WARNING_REMEDIES
 
@@ -38,9 +39,11 @@ def find_warnings(
     if rule.name == "unused-layer":
         yield from _lost_results(subject) if subject.is_torch and not subject.graph.errors else ()
     elif rule.check:
-        for node, found in rule.check(context):
+        hits = list(rule.check(context))
+        warned = {node for node, _ in hits if node}
+        for node, found in hits:
             if node is None or (is_shown(node) and _holds_for_code(rule, subject, node)):
-                yield Warned(found, node, _general_answer(rule, subject, node, found))
+                yield Warned(found, node, _general_answer(rule, subject, node, found, warned))
     elif not subject.is_torch or subject.graph.errors:
         return
     elif rule.name == "unregistered-layer":
@@ -78,11 +81,17 @@ def _holds_for_code(rule: Rule, subject: Subject, node: Node) -> bool:
     return True
 
 
-def _general_answer(rule: Rule, subject: Subject, node: Node | None, found: Diagnostic) -> Answer:
+def _general_answer(
+    rule: Rule, subject: Subject, node: Node | None, found: Diagnostic, warned: set[Node]
+) -> Answer:
+    """`warned` are all the layers that break this rule."""
     suggestions = []
     remedies = WARNING_REMEDIES.get(rule.name)
     for remedy in remedies(node) if remedies and node else ():
-        if node and (
+        change = remedy.changes[0]
+        if isinstance(change, SetKeys) and others_without_need(subject, remedy, warned):
+            suggestions.append(on_a_line_of_its_own(subject.written(change.node), change.values))
+        elif node and (
             suggestion := word_remedy(subject, remedy._replace(cause=Cause.NEEDLESS), node)
         ):
             suggestions.append(suggestion)

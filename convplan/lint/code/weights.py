@@ -50,7 +50,7 @@ def _unregistered(subject: Subject, node: Node, parameters: str) -> Warned:
         message = f"{path} is a plain {part.holder}, so {lost} its layers' {parameters}"
         edits = _wrapped(held, container, written.made) if held else []
         suggestion, at = (
-            Suggestion(f"hold the layers in nn.{container}", edits, safe=True),
+            Suggestion(f"hold the layers in nn.{container}", edits),
             held or at,
         )
     elif part and part.holder:

@@ -2,14 +2,25 @@
 
 import ast
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from convplan.geometry import Dims, Shape, one_or_all
 from convplan.graph.nodes import Node, Value
 from convplan.layers.base import axis_position
 from convplan.layers.sliding import Sliding
 from convplan.lint import causes
-from convplan.lint.changes import Cause, Insert, Remedy, Remove, Rewire, SetInput, SetKeys, Settings
+from convplan.lint.changes import (
+    Cause,
+    Change,
+    Insert,
+    Remedy,
+    Remove,
+    Rewire,
+    SetInput,
+    SetKeys,
+    Settings,
+)
+from convplan.lint.code.shared_lines import mends_without_harm
 from convplan.lint.code.sources import Site
 from convplan.lint.code.subject import Subject, Suggestion
 from convplan.lint.code.written import Written
@@ -47,6 +58,25 @@ def as_product(sizes: Dims, old: Site | None) -> str:
 
 def set_keys(written: Written, values: Mapping[str, str], named: bool = False) -> Suggestion:
     """Advice to give a layer other arguments. With `named`, it says which layer is meant."""
+    if written.edits_for(values) is not None:
+        # The other layers of its line have the same fault only if they get the same input.
+        axes = 2 if "batch_first" in values else None
+        own = [x.dims[:axes] for x in written.node.input_shapes]
+        for other in written.others_of_its_line():
+            if other.input_shapes and [x.dims[:axes] for x in other.input_shapes] != own:
+                return on_a_line_of_its_own(written, values)
+    return _with_keys(written, values, named)
+
+
+def on_a_line_of_its_own(written: Written, keys: Iterable[str]) -> Suggestion:
+    parameters = listed(map(written.parameter, keys))
+    return Suggestion(
+        f"{written.label} needs another {parameters} than the other layers that its line makes; "
+        "make it on a line of its own"
+    )
+
+
+def _with_keys(written: Written, values: Mapping[str, str], named: bool) -> Suggestion:
     edits = written.edits_for(values)
     call = written.constructor[0] if written.constructor else written.own_call
     pairs = listed(f"{written.parameter(key)}={text}" for key, text in values.items())
@@ -139,28 +169,14 @@ def source_label(subject: Subject, tensor: Value) -> str:
 
 
 def word_remedy(subject: Subject, remedy: Remedy, at: Node) -> Suggestion | None:
-    """None for a remedy that code has no words for."""
+    """None for a remedy that code has no words for, or that would spoil another layer."""
     if remedy.cause is Cause.INPUT_SIZE:
         return Suggestion(f"use an input of {remedy.sizes}")
+    if remedy.cause is not Cause.NEEDLESS and not mends_without_harm(subject, remedy):
+        return None
     parts: list[Suggestion] = []
     for change in remedy.changes:
-        part = None
-        if isinstance(change, SetKeys):
-            part = _word_keys(subject, change, at)
-        elif isinstance(change, Insert):
-            part = _word_insertion(subject, change)
-        elif isinstance(change, Rewire):
-            old, new = change.node.inputs[change.position], change.source
-            part = Suggestion(
-                f"take the {new.shape} output of {source_label(subject, new)} "
-                f"in place of that of {source_label(subject, old)}"
-            )
-        elif isinstance(change, Remove):
-            part = Suggestion(f"remove {subject.written(change.node).label}")
-        elif isinstance(change, SetInput) and remedy.cause is Cause.WRONG_SETTING:
-            part = _word_input_channels(subject, change)
-        elif isinstance(change, SetInput) and remedy.cause is Cause.SWAPPED_AXES:
-            part = _word_swapped_input(subject, change)
+        part = _word_change(subject, remedy.cause, change, at)
         if part is None:
             return None
         if all(not part.edits or part.edits != other.edits for other in parts):
@@ -169,6 +185,26 @@ def word_remedy(subject: Subject, remedy: Remedy, at: Node) -> Suggestion | None
     for part in parts[1:]:
         whole = both(whole, part)
     return opened(_OPENINGS.get(remedy.cause, ""), whole)
+
+
+def _word_change(subject: Subject, cause: Cause, change: Change, at: Node) -> Suggestion | None:
+    if isinstance(change, SetKeys):
+        return _word_keys(subject, change, at)
+    if isinstance(change, Insert):
+        return _word_insertion(subject, change)
+    if isinstance(change, Rewire):
+        old, new = change.node.inputs[change.position], change.source
+        return Suggestion(
+            f"take the {new.shape} output of {source_label(subject, new)} "
+            f"in place of that of {source_label(subject, old)}"
+        )
+    if isinstance(change, Remove):
+        return Suggestion(f"remove {subject.written(change.node).label}")
+    if cause is Cause.WRONG_SETTING:
+        return _word_input_channels(subject, change)
+    if cause is Cause.SWAPPED_AXES:
+        return _word_swapped_input(subject, change)
+    return None
 
 
 def _word_swapped_input(subject: Subject, change: SetInput) -> Suggestion:
@@ -200,7 +236,7 @@ def _word_keys(subject: Subject, change: SetKeys, at: Node) -> Suggestion | None
     if "axis" in change.values and node.type not in ("concat", "split"):
         return None
     values = {key: _spelled(written, key, value) for key, value in change.values.items()}
-    return set_keys(written, values, named=node is not at)
+    return _with_keys(written, values, named=node is not at)
 
 
 def _spelled(written: Written, key: str, value: object) -> str:

@@ -1,7 +1,7 @@
 """A layer as the user's code writes it: its name, where it is made and called, its arguments."""
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
 from convplan.diagnostics import Edit, Related
@@ -33,6 +33,8 @@ _OPERATORS = {
     "matmul": "the matrix product", "getitem": "the index", "setitem": "the assignment",
 }  # fmt: skip
 _CONTAINERS = ("Sequential", "ModuleList")
+Line = tuple[ast.AST, str]
+"""The call in the code that makes a layer, and the kind of that layer."""
 
 
 def made_at(part: Part, sources: Sources) -> Site | None:
@@ -92,7 +94,10 @@ def label_of(part: Part) -> str:
 
 
 class Written:
-    def __init__(self, node: Node, sources: Sources, is_torch: bool) -> None:
+    def __init__(
+        self, node: Node, sources: Sources, is_torch: bool, layers_of: Callable[[Line], list[Node]]
+    ) -> None:
+        self._layers_of = layers_of
         self.node = node
         self.sources = sources
         self.is_torch = is_torch
@@ -179,6 +184,16 @@ class Written:
     def own_call(self) -> Site | None:
         """The user's call of the function that this layer is."""
         return self.called if self.module is None and self.is_called_by_user else None
+
+    @property
+    def line(self) -> Line | None:
+        call = self.constructor[0] if self.constructor else self.own_call
+        return (call.node, self.node.type) if call else None
+
+    def others_of_its_line(self) -> list[Node]:
+        """The other layers that the very same call in the code makes, as in a loop."""
+        nodes = self._layers_of(self.line) if self.line else ()
+        return [node for node in nodes if node.origin is not self.node.origin]
 
     def parameter(self, key: str) -> str:
         """What the framework calls one of the layer's keys."""

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Iterator
 
-from convplan.geometry import Shape
 from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node, Role, Value
 from convplan.layers.dense import Dense
 from convplan.layers.norm import LayerNorm
-from convplan.lint.causes import RECURRENT, channel_source, last_map, width_key
+from convplan.lint.causes import RECURRENT, channel_source, width_key
 from convplan.lint.changes import Cause, Remedy, SetInput, inserting, setting
 from convplan.lint.remedies.axes import swapped_before
 
@@ -50,17 +49,9 @@ def wrong_features(graph: Graph, failure: Failure) -> Iterator[Remedy]:
     if x.layout and x.channels == declared:
         yield setting(Cause.WRONG_AXIS, node, axis="C")
     yield from swapped_before(node, x, declared)
-    remedy = setting(Cause.DECLARED_SIZE, node, in_features=features)
-    yield remedy._replace(is_certain=_fits_no_map(declared, last_map(node.inputs[0]).shape, x))
+    yield setting(Cause.DECLARED_SIZE, node, in_features=features)
     if not x.spatial_rank and channel_source(node.inputs[0]).producer.type == "dense":
         yield from other_width(node.inputs[0], declared)
-
-
-def _fits_no_map(declared: int, source: Shape | None, x: Shape) -> bool:
-    """True if neither other sizes nor other channels of the flattened map give that number."""
-    if source is None or not source.spatial_rank or x.spatial_rank:
-        return False
-    return declared % source.channels != 0 and declared % math.prod(source.spatial) != 0
 
 
 def missing_flatten(graph: Graph, failure: Failure) -> Iterator[Remedy]:

@@ -62,8 +62,7 @@ def _checkerboard(node: Node) -> Iterator[Remedy]:
 
 
 def _cancelled_bias(node: Node) -> Iterator[Remedy]:
-    is_asked_for = node.layer is not None and "bias" in node.layer.model_fields_set
-    yield setting(Cause.NEEDLESS, node, bias=False)._replace(is_certain=not is_asked_for)
+    yield setting(Cause.NEEDLESS, node, bias=False)
 
 
 def _double_activation(node: Node) -> Iterator[Remedy]:

@@ -1,5 +1,8 @@
 """What the exporters write for PyTorch and ONNX imports again as the same network."""
 
+import tempfile
+from pathlib import Path
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,10 +11,9 @@ pytest.importorskip("torch")
 onnx = pytest.importorskip("onnx")
 
 import convplan  # noqa: E402
-from convplan.interop.torch.weightless import weightless  # noqa: E402
 from convplan.rewrite.lower_types import token_inputs  # noqa: E402
 from convplan.spec.source import zoo_paths  # noqa: E402
-from tests.frameworks.exported import Case, built, unless_inexpressible  # noqa: E402
+from tests.frameworks.exported import Case, unless_inexpressible  # noqa: E402
 from tests.frameworks.networks import MAP_KINDS, graphs  # noqa: E402
 from tests.frameworks.onnx_models import read  # noqa: E402
 
@@ -27,7 +29,9 @@ def through_torch(spec):
         }
         inputs[x.name] = f"{'x'.join(map(str, sizes.values()))}:{''.join(sizes)}"
     source = convplan.export(spec, "torch")
-    return convplan.from_torch(weightless(lambda: built(source)), inputs)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "exported.py").write_text(source, encoding="utf-8")
+        return convplan.import_model(f"{folder}/exported.py:build", inputs)
 
 
 def through_onnx(spec):

@@ -14,7 +14,6 @@ from torch.nn import functional as F  # noqa: E402
 
 import convplan as api  # noqa: E402
 from benchmarks import sweep  # noqa: E402
-from convplan.interop.torch.weightless import weightless  # noqa: E402
 
 
 class Net(nn.Module):
@@ -450,14 +449,6 @@ def test_a_script_sees_none_of_our_arguments(convplan, monkeypatch):
     )
     words = ["train.py:make", "--input", "1x4", "--arg", "units=3", "--format", "json"]
     assert json.loads(convplan("report", *words).stdout)["totals"]["params"] == 15
-
-
-def test_a_parameter_that_two_modules_register_counts_once():
-    def make():
-        shared = ones(4, 4)
-        return Net(lambda m, x: x @ m.first @ m.second, first=shared, second=shared)
-
-    assert api.plan(weightless(make), input="1x4").totals.params == 16
 
 
 @pytest.mark.parametrize("device", ["cpu", "meta"])

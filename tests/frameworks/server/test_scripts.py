@@ -7,8 +7,6 @@ import pytest
 import pytest_asyncio
 
 import convplan
-from convplan.server.runner import NoAnswer, Runner
-from convplan.server.worker import Request
 from tests.frameworks.editor import PATIENCE, started
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -52,10 +50,9 @@ def doing(statement):
 
 
 def looping(folder):
-    """A model that starts a process, leaves the file `started`, and never ends."""
-    sleeper = "subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(600)'])"
+    """A model that leaves the file `started`, and never ends."""
     signal = f"open({str(folder / 'started')!r}, 'w').close()"
-    return doing(f"import subprocess, sys; {sleeper}; {signal}\n        while True: pass")
+    return doing(f"{signal}\n        while True: pass")
 
 
 async def until(condition):
@@ -233,20 +230,6 @@ async def test_nothing_runs_unless_the_editor_asks(tmp_path, options):
         assert editor.process.children() == []
         warnings = [shown.message for shown in editor.client.messages]
         assert bool(warnings) == (options == {"python": "true"})
-
-
-async def test_a_worker_that_cannot_copy_itself_is_replaced_after_each_check(tmp_path):
-    runner = Runner(PATIENCE, copies_itself=False)
-    request = Request(path=str(tmp_path / "net.py"), folder=str(tmp_path))
-    try:
-        (tmp_path / "net.py").write_text(doing("import os; os._exit(3)"), "utf-8")
-        with pytest.raises(NoAnswer, match="exit status 3"):
-            await runner.check(request)
-        for text, rules in [(BROKEN, ["features-mismatch"]), (MODEL, [])]:
-            (tmp_path / "net.py").write_text(text, "utf-8")
-            assert [found.rule for found in (await runner.check(request)).findings] == rules
-    finally:
-        runner.stop()
 
 
 async def test_an_editor_that_takes_no_refresh_gets_its_hints_when_they_are_ready(tmp_path):

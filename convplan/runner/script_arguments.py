@@ -7,7 +7,7 @@ from inspect import signature
 
 
 def arguments_in_script(text: bytes, name: str, maker: Callable[..., object]) -> dict[str, object]:
-    """Those of `Net(4, classes=2)` in `main`, for a maker that can't be called without any.
+    """Those of `Net(4, classes=2)` in `main`.
 
     Empty unless every call in the file has the same arguments, and they are all constants.
     """
@@ -16,8 +16,6 @@ def arguments_in_script(text: bytes, name: str, maker: Callable[..., object]) ->
     except (TypeError, ValueError):
         return {}
     named = [p for p in parameters.parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
-    if all(parameter.default is not parameter.empty for parameter in named):
-        return {}
     tree = ast.parse(text)
     constants = _assigned_once(tree)
 
@@ -39,6 +37,16 @@ def arguments_in_script(text: bytes, name: str, maker: Callable[..., object]) ->
                 return {}
             found.append(arguments)
     return found[0] if found and all(other == found[0] for other in found) else {}
+
+
+def needs_arguments(maker: Callable[..., object]) -> bool:
+    try:
+        signature(maker).bind()
+    except TypeError:
+        return True
+    except ValueError:  # it is written in C
+        pass
+    return False
 
 
 def _assigned_once(tree: ast.Module) -> dict[str, ast.expr]:

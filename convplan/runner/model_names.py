@@ -3,6 +3,9 @@
 import ast
 import re
 
+from convplan.diagnostics import CallError
+from convplan.text import listed
+
 _MODEL_BASES = re.compile(r".*(Module|Model|Sequential|Net|Layer|Transformer)\d*")
 _NO_MODELS = re.compile(r".*(Loss|Function|Dataset|DataModule)")
 _MAKES_MODELS = re.compile(
@@ -16,18 +19,26 @@ _LIBRARIES = ("torchvision.models", "timm", "keras.applications", "tensorflow.ke
 _GIVE_THE_MODEL_BACK = ("to", "cuda", "cpu", "eval", "train", "half", "float", "double")
 
 
-def model_names(text: str, takes_arguments: bool = False) -> list[str]:
+def model_names(text: bytes, takes_arguments: bool = False) -> list[str]:
     """The classes, functions and instances that are models, and no part of another one.
 
     With `takes_arguments`, a class comes before its instance.
     """
-    tree = ast.parse(text.encode(errors="surrogateescape"))
+    tree = ast.parse(text)
     if names := _whole_models(tree.body, _imported_makers(tree.body), takes_arguments):
         return names
     called = {ast.unparse(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
     likely = {name for name in called if _MAY_MAKE_MODELS.fullmatch(name)}
     likely -= {name for name in likely if _NO_MODELS.fullmatch(name)}
     return _whole_models(tree.body, likely, takes_arguments)
+
+
+def no_model(file: str) -> CallError:
+    return CallError(f"no model is found in {file}; name it, as in {file}:NAME")
+
+
+def several_models(file: str, names: list[str]) -> CallError:
+    return CallError(f"{file} has the models {listed(names)}; name one, as in {file}:{names[-1]}")
 
 
 def _whole_models(statements: list[ast.stmt], makers: set[str], takes_arguments: bool) -> list[str]:

@@ -1,0 +1,74 @@
+"""Help for a `view` that can't work. `reshape` copies the values, and a write would miss them."""
+
+import ast
+from collections.abc import Iterator
+
+from convplan.lint.code.sources import Site
+from convplan.lint.code.subject import Answer, Fault, Suggestion
+
+
+def strided_view(fault: Fault) -> Answer | None:
+    call = fault.written.own_call
+    if "do not lie in that order" not in fault.text or call is None or call.callee != "view":
+        return None
+    assert isinstance(call.node, ast.Call), "only a call has a callee"
+    if _is_written_through(call):
+        words = "the code writes through it, so call .contiguous() where the tensor is made"
+        return Answer([Suggestion(words)], call)
+    end = call.of(call.node.func).after("reshape")
+    edits = [end._replace(column=end.column - len("view"))]
+    callers = [fault.subject.sources.at(place) for place in fault.written.origin.stack.users]
+    is_safe = not any(any(_written(site.function or site.node)) for site in callers)
+    return Answer([Suggestion(f"write {call.with_edits(edits)}", edits, is_safe)], call)
+
+
+def _is_written_through(view: Site) -> bool:
+    """Whether its function writes into the view, or into the tensor while it keeps the view."""
+    function, base = view.function or view.node, _root(view.node)
+    names = set()
+    for node in ast.walk(function):
+        if isinstance(node, ast.Assign):
+            steps = list(_steps(node.value))
+            if view.node in steps or (
+                _root(node.value) in names and node.lineno > view.node.lineno
+            ):
+                names.update(one.id for one in node.targets if isinstance(one, ast.Name))
+    if base in names:
+        return False  # as in `x = x.view(…)`: the function keeps no other name for the values
+    return any(
+        view.node in _steps(target)
+        or (names and _root(target) in {base, *names} and target.lineno > view.node.lineno)
+        for target in _written(function)
+    )
+
+
+def _written(code: ast.AST) -> Iterator[ast.expr]:
+    """What it may change in place."""
+    for node in ast.walk(code):
+        match node:
+            case ast.Subscript(value=target, ctx=ast.Store()) | ast.AugAssign(target=target):
+                yield target
+            case ast.Call(func=ast.Attribute(value=target, attr=name)) if _is_in_place(name):
+                yield from (target, *node.args[:1])
+            case ast.keyword(arg="out", value=target):
+                yield target
+            case ast.Expr(value=ast.Call(func=function, args=arguments)):
+                if ast.unparse(function) != "print":  # it is called for its effect
+                    yield from arguments
+
+
+def _is_in_place(method: str) -> bool:
+    return method.endswith("_") and not method.startswith("_")
+
+
+def _steps(expression: ast.AST) -> Iterator[ast.AST]:
+    """`y.view(2, -1)[0]`, then `y.view(2, -1)`, `y.view` and `y`."""
+    yield expression
+    if isinstance(expression, ast.Call):
+        yield from _steps(expression.func)
+    elif isinstance(expression, ast.Attribute | ast.Subscript):
+        yield from _steps(expression.value)
+
+
+def _root(expression: ast.AST) -> str:
+    return ast.unparse(list(_steps(expression))[-1])

@@ -1,0 +1,226 @@
+"""Keeping code from changing files, from starting programs and from waiting."""
+
+import builtins
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial, reduce
+from pathlib import Path
+from types import FrameType
+from typing import Any, NamedTuple, NoReturn
+
+from convplan.diagnostics import CallError
+from convplan.patches import Patches
+from convplan.runner.callers import direct_user, is_importing_library, libraries_between
+from convplan.runner.file_calls import FileCalls, is_path, real_path
+from convplan.runner.overlay import Keeps, Overlay
+from convplan.text import listed, printable
+
+_MOST_NAMED = 20
+_MOST_SLEEPS = 1000
+_MOST_PROMPTS = 10
+_STARTERS = (
+    "system", "execv", "execve", "fork", "forkpty", "posix_spawn", "posix_spawnp", "spawnv",
+    "spawnve", "startfile",
+)  # fmt: skip
+_ASK_ABOUT_THE_MACHINE = ("platform", "ctypes.util", "uuid")
+"""These modules of Python's start programs that change nothing."""
+_Function = Callable[..., Any]
+
+
+class _Writer(NamedTuple):
+    """A library's function that opens a file from C, where no wrapper of Python's sees it."""
+
+    function: str
+    position: int  # of the path among its arguments
+    keyword: str
+    keeps_contents: bool = False
+
+
+_WRITERS = {
+    "torch": [_Writer("save", 1, "f"), _Writer("jit.save", 1, "f")],
+    "h5py": [_Writer("File.__init__", 1, "name", keeps_contents=True)],
+    "safetensors": [_Writer("serialize_file", 1, "filename")],
+    "cv2": [_Writer("imwrite", 0, "filename")],
+    "pyarrow.parquet": [_Writer("ParquetWriter.__init__", 1, "where")],
+    "sqlite3": [_Writer("connect", 0, "database", keeps_contents=True)],
+}
+_KEEP_OPEN = {"tarfile": "bltn_open", "bz2": "_builtin_open"}
+"""These have a name of their own for `open`, and may be imported before it is wrapped."""
+LIBRARIES = (*_WRITERS, *_KEEP_OPEN, "multiprocessing.process")
+"""The modules that `Guard.watch` is to be told of."""
+
+
+class Guard:
+    def __init__(
+        self,
+        patches: Patches,
+        overlay: Overlay,
+        is_exempt: Callable[[], bool],
+        goes_without: Callable[[FrameType, str], bool] = lambda frame, command: False,
+    ) -> None:
+        """`goes_without` says whether the line that starts a command can go on as if it had run."""
+        self.overlay = overlay
+        self.files = FileCalls(overlay, is_exempt)
+        self._patches = patches
+        self._goes_without = goes_without
+        self._repeats: Counter[str] = Counter()
+        self.files.install(patches)
+        for name in _STARTERS:
+            if hasattr(os, name):
+                patches.wrap(os, name, self._start_program)
+        patches.wrap(subprocess, "run", self._start_program)
+        patches.wrap(subprocess, "call", self._start_program)
+        patches.wrap(subprocess, "check_call", self._start_program)
+        patches.wrap(subprocess.Popen, "__init__", self._start_program)
+        patches.wrap(time, "sleep", self._sleep)
+        patches.wrap(builtins, "input", self._input)
+
+    def watch(self, name: str) -> None:
+        """Guard one of the `LIBRARIES`, which has been imported."""
+        module, patches, outermost = sys.modules[name], self._patches, self.files.outermost
+        for writer in _WRITERS.get(name, ()):
+            *steps, function = writer.function.split(".")
+            owner = reduce(getattr, steps, module)
+            if hasattr(owner, function):
+                patches.wrap(owner, function, partial(self._write_from_c, writer))
+        if name in _KEEP_OPEN:
+            patches.wrap(module, _KEEP_OPEN[name], partial(outermost, self.files.open))
+        if name == "multiprocessing.process":
+            patches.wrap(module.BaseProcess, "start", self._start_process)
+
+    def count(self, doing: str, most: int) -> None:
+        """Stop a loop that would not end by itself."""
+        self._repeats[doing] += 1
+        if self._repeats[doing] > most:
+            del self._repeats[doing]
+            self.overlay.stop(doing)
+
+    def notes(self, folder: Path) -> list[str]:
+        """What became of the files that the code wrote. Paths are shown from `folder`."""
+        made = [path for path in self.overlay.made if os.path.lexists(path)]
+        notes = []
+        if made:
+            notes.append(f"the code has made {_named(made, folder)}")
+        if self.overlay.spared:
+            spared = _named(list(self.overlay.spared), folder)
+            notes.append(f"its changes to {spared} were thrown away")
+        return notes
+
+    def _write_from_c(self, writer: _Writer, write: _Function, /, *args: Any, **kwargs: Any) -> Any:
+        """These save weights, which have no true values here. So even a new file is not kept."""
+        is_positional = len(args) > writer.position
+        path = args[writer.position] if is_positional else kwargs.get(writer.keyword)
+        if not is_path(path) or path in ("", ":memory:") or self.files.is_busy:
+            return write(*args, **kwargs)
+        mode = _h5py_mode(*args, **kwargs) if writer.function == "File.__init__" else "a"
+        with self.files.busy():
+            if mode == "r":
+                path = self.files.seen(path)
+            else:
+                keeps_contents = writer.keeps_contents and mode != "w"
+                path = str(
+                    self.overlay.to_write(real_path(path), keeps_contents, may_be_real=False)
+                )
+        if is_positional:
+            return write(*args[: writer.position], path, *args[writer.position + 1 :], **kwargs)
+        return write(*args, **kwargs | {writer.keyword: path})
+
+    def _start_program(self, start: _Function, /, *args: Any, **kwargs: Any) -> Any:
+        if self.overlay.keeps is Keeps.ALL or _is_part_of_starting_up():
+            return start(*args, **kwargs)
+        command = _command(args, kwargs)
+        caller = direct_user()
+        waits_for_it = start.__name__ in ("system", "run", "call", "check_call")
+        if caller and waits_for_it and self._goes_without(caller, command):
+            return None
+        return self.overlay.stop(f"would start {command}")
+
+    def _start_process(self, start: _Function, process: object) -> NoReturn:
+        """Even without a guard on programs, since nothing could stop it from training."""
+        self.overlay.stop("would start another process")
+
+    def _sleep(self, sleep: _Function, seconds: float) -> None:
+        if direct_user():
+            self.count("waits in a loop", _MOST_SLEEPS)
+        else:
+            sleep(seconds)
+
+    def _input(self, input: _Function, prompt: object = "") -> NoReturn:
+        self.count("waits for input", _MOST_PROMPTS)
+        raise EOFError("standard input is empty")
+
+
+def _h5py_mode(
+    file: object, name: object = None, mode: str = "r", *args: Any, **kwargs: Any
+) -> str:
+    return mode
+
+
+def _is_part_of_starting_up() -> bool:
+    """Libraries look for compilers, fonts and drivers, most often as they are imported."""
+    modules = [frame.f_globals.get("__name__") for frame in libraries_between()]
+    return is_importing_library() or any(name in _ASK_ABOUT_THE_MACHINE for name in modules)
+
+
+def _command(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    for given in (*args, kwargs.get("args"), kwargs.get("command")):
+        if is_path(given):
+            return f"`{os.fsdecode(given)[:80]}`"
+        if isinstance(given, list | tuple):
+            return f"`{' '.join(map(str, given))[:80]}`"
+    return "another process"
+
+
+def _named(paths: list[Path], folder: Path) -> str:
+    """A folder stands for all that is in it."""
+    all_paths = set(paths)
+    tops = [path for path in paths if all_paths.isdisjoint(path.parents)]
+    names = [str(path).removeprefix(f"{folder}{os.sep}") for path in tops[:_MOST_NAMED]]
+    if len(tops) > _MOST_NAMED:
+        names.append(f"{len(tops) - _MOST_NAMED:,} more")
+    return listed(names)
+
+
+def note(text: str) -> None:
+    print(printable(f"note: {text}"), file=sys.stderr)
+
+
+class _Refused(BaseException):
+    """It is no Exception, so that the model's code can't catch it."""
+
+
+@contextmanager
+def guarded_here(unguarded: bool, quiet: bool) -> Iterator[None]:
+    """For the `forward` of a model that the caller has built, and that runs in their process.
+
+    No file gets a stand-in here, since the caller's own code might go on writing to that.
+    """
+
+    def stop(doing: str) -> NoReturn:
+        raise _Refused(doing)
+
+    def print_aside(print: _Function, /, *args: Any, **kwargs: Any) -> None:
+        if kwargs.get("file"):
+            print(*args, **kwargs)
+        elif not quiet:
+            print(*args, **kwargs | {"file": sys.stderr})
+
+    overlay = Overlay(None, Keeps.ALL if unguarded else Keeps.NEW_FILES, stop)
+    with Patches() as patches:
+        guard = Guard(patches, overlay, is_exempt=is_importing_library)
+        for name in LIBRARIES:
+            if name in sys.modules:
+                guard.watch(name)
+        patches.wrap(builtins, "print", print_aside)
+        try:
+            yield
+        except _Refused as refused:
+            advice = "; unguarded=True allows that" if str(refused).startswith("would") else ""
+            raise CallError(f"the model's code {refused}{advice}") from None
+    for text in guard.notes(Path.cwd()) if overlay.made else ():
+        note(text)

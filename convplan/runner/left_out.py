@@ -1,0 +1,132 @@
+"""The code that a stop has kept from running, and what is in doubt because of it."""
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from convplan.graph.code import Place
+from convplan.runner.effects import Effects, Key, Scope
+from convplan.runner.imports import Texts
+from convplan.runner.stage import Running, Stop
+
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+
+
+class Piece(NamedTuple):
+    """What is left of one function or module."""
+
+    statements: Sequence[ast.stmt]
+    file: str
+    scope: Scope
+    callee: ast.AST | None = None  # the function in which its first statement was stopped
+
+    def add_to(self, effects: Effects) -> None:
+        scope = self.scope._replace(assumed=dict(self.scope.assumed))
+        effects.passed_over = {self.callee} if self.callee else set()
+        effects.add(self.statements[:1], scope)
+        effects.passed_over = set()
+        effects.add(self.statements[1:], scope)
+
+
+class Cause(NamedTuple):
+    """Why something is in doubt."""
+
+    stop: Stop
+    file: str  # and line: of the statement that could have changed it
+    line: int
+
+
+def pieces_of(
+    stop: Stop, statement: ast.stmt | None, namespace: object, texts: Texts
+) -> list[Piece]:
+    """What is left of each running function, and of the script's own running `statement`."""
+    pieces, callee = [], None
+    for running in stop.calls:
+        frame = running.frame
+        function = texts.function(frame.f_code)
+        tree = texts.tree(running.place.file)
+        if function:
+            body, scope = function.body, _scope_of(running, function)
+        elif tree and frame.f_code.co_name == "<module>":
+            is_script = statement is not None and frame.f_globals is namespace
+            body = [statement] if statement and is_script else tree.body
+            scope = Scope(frame.f_globals, {})
+        else:
+            continue  # a lambda or a comprehension, which is part of its caller's statement
+        left = _left_of(body, running.place)
+        calls_it_again = any(isinstance(one, _LOOPS) for one in left[:1])
+        pieces.append(Piece(left, running.place.file, scope, None if calls_it_again else callee))
+        callee = function
+    return pieces
+
+
+def _scope_of(running: Running, function: ast.AST) -> Scope:
+    variables = {name: [value] for name, value in running.frame.f_locals.items()}
+    return Scope.of_function(function, running.frame.f_globals, variables)
+
+
+def _left_of(block: list[ast.stmt], place: Place) -> list[ast.stmt]:
+    """From the statement at a place to the end of the block. A loop is left whole."""
+    for index, statement in enumerate(block):
+        if _holds(statement, place):
+            return [*_left_within(statement, place), *block[index + 1 :]]
+    return block
+
+
+def _left_within(statement: ast.stmt, place: Place) -> list[ast.stmt]:
+    if isinstance(statement, ast.If | ast.With | ast.Try):
+        for block in (statement.body, getattr(statement, "orelse", [])):
+            if any(_holds(one, place) for one in block):
+                left = _left_of(block, place)
+                if isinstance(statement, ast.Try):
+                    left += [*statement.orelse, *statement.finalbody]
+                return left
+    return [statement]
+
+
+def _holds(statement: ast.stmt, place: Place) -> bool:
+    first_line = min(one.lineno for one in (statement, *getattr(statement, "decorator_list", ())))
+    end = (statement.end_lineno or 0, statement.end_col_offset or 0)
+    return first_line <= place.line and (place.end_line, place.end_offset or 0) <= end
+
+
+class Doubts:
+    """What may not be as it would be, had everything run."""
+
+    def __init__(self, texts: Texts) -> None:
+        self.left_out: list[tuple[Stop, Piece]] = []
+        self._texts = texts
+        self._causes: dict[Key, Cause] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._causes)
+
+    def leave_out(self, stop: Stop, pieces: Iterable[Piece], earlier: Cause | None = None) -> None:
+        """`earlier` is what the stop itself follows from."""
+        for piece in pieces:
+            self.left_out.append((earlier.stop if earlier else stop, piece))
+            effects = Effects(self._texts)
+            piece.add_to(effects)
+            for key, statement in effects.changes.items():
+                cause = Cause(earlier.stop if earlier else stop, piece.file, statement.lineno)
+                self._causes.setdefault(key, cause)
+
+    def take_back(self, stop: Stop) -> None:
+        self.left_out = [(one, piece) for one, piece in self.left_out if one is not stop]
+        self._causes = {key: one for key, one in self._causes.items() if one.stop is not stop}
+
+    def add(self, keys: Iterable[Key], cause: Cause) -> None:
+        for key in keys:
+            self._causes.setdefault(key, cause)
+
+    def cause_among(self, keys: Iterable[Key]) -> Cause | None:
+        """The first that has put any of these in doubt."""
+        wanted = set(keys)
+        return next((cause for key, cause in self._causes.items() if key in wanted), None)
+
+    def with_calls_of(self, maker: object, product: Any) -> Iterator[tuple[Stop, Piece, Effects]]:
+        """The effects of all that was left out, where a call of `maker` gives `product`."""
+        for stop, piece in self.left_out:
+            effects = Effects(self._texts, maker, product)
+            piece.add_to(effects)
+            yield stop, piece, effects

@@ -1,0 +1,71 @@
+"""What convplan and the process that runs the user's code tell each other, as pickles."""
+
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from convplan.graph.code import Raised, Stack
+
+
+class Order(NamedTuple):
+    """The first message: which model to build, and in what surroundings."""
+
+    place: str  # a file or a module, as the user wrote it
+    name: str  # "" asks for the model that the file builds when it is run as a script
+    arguments: bytes  # a pickle, which may need the user's modules; empty if there are none
+    texts: Mapping[str, bytes]  # to run in place of the files at these real paths
+    folder: Path
+    environment: Mapping[str, str]
+    path: list[str]
+    unguarded: bool = False
+    is_trial: bool = False  # of a fix: it keeps no file
+    why_real: str = ""  # the reason for which weights get their values
+    unseen: tuple[Path, ...] = ()  # the new files of an earlier run
+
+
+class Doubt(NamedTuple):
+    """Code was left out that could have changed the model."""
+
+    doing: str  # what stopped the run; it reads on from "it"
+    stack: Stack  # where that was
+    line: int  # of the first statement that could have changed it
+    file: str
+
+
+class Built(NamedTuple):
+    name: str
+    is_torch: bool
+    doubt: Doubt | None
+
+
+class Broken(NamedTuple):
+    """The user's code raised an exception before there was a model."""
+
+    doing: str
+    raised: Raised
+    stack: Stack
+
+
+class NeedsWeights(NamedTuple):
+    """The model can't be built without the values of its weights."""
+
+    why: str
+    made: tuple[Path, ...]
+
+
+class Answer(NamedTuple):
+    result: object  # an exception is raised
+    files_read: list[str]
+    libraries: list[str]  # the modules that are worth importing ahead of the next run
+
+
+class Ended(NamedTuple):
+    """The last message, once the process is gone."""
+
+    status: int  # negative for a signal
+
+
+def send(stream: IO[bytes], message: object) -> None:
+    stream.write(pickle.dumps(message))
+    stream.flush()

@@ -1,0 +1,170 @@
+"""Running a file's statements in order, and going on after a stop as far as the model needs."""
+
+import __future__
+
+import ast
+import re
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from convplan.interop.watcher import TRAINS
+from convplan.runner.effects import FILES, Effects, Key, Scope
+from convplan.runner.imports import give_up_unfinished_imports
+from convplan.runner.left_out import Cause, Doubts, Piece, pieces_of
+from convplan.runner.stage import Stop
+from convplan.runner.surroundings import Surroundings
+
+_FUTURE_FLAGS = __future__.annotations.compiler_flag
+
+
+class Wanted(NamedTuple):
+    """The model as far as it exists."""
+
+    thing: Any  # the model, or the class or function that makes it
+    is_model: bool
+    needs: set[Key]  # all that it depends on
+
+
+class Script:
+    """The user's code, as far as it has run."""
+
+    def __init__(self, surroundings: Surroundings) -> None:
+        self.namespace: dict[str, Any] = {}
+        self.doubts = Doubts(surroundings.texts)
+        self.stops: list[Stop] = []
+        self._around = surroundings
+        self._file = ""
+        self._flags = 0
+
+    def run_file(self, file: Path, as_main: bool, wanted: Callable[[], Wanted | None]) -> None:
+        """Raises SyntaxError, if the file has one."""
+        self._file, texts = str(file), self._around.texts
+        text = texts.text(self._file)
+        self._flags = compile(text, file, "exec", dont_inherit=True).co_flags & _FUTURE_FLAGS
+        tree = texts.tree(self._file)
+        assert tree, "it has just been compiled"
+        self.namespace = vars(_module_for(file, text, as_main))
+        self.namespace["__doc__"] = ast.get_docstring(tree, clean=False)
+        waiting = list(_statements(tree.body, as_main))
+        while waiting and not self.stops:
+            self._run(waiting.pop(0))
+        if self.stops and self.stops[0].is_the_end and wanted():
+            self.doubts.take_back(self.stops.pop())  # Python would not have run the rest either
+        elif waiting:
+            with self._around.only_defining():
+                self._go_on(waiting, wanted)
+
+    def _go_on(self, waiting: list[ast.stmt], wanted: Callable[[], Wanted | None]) -> None:
+        scope = Scope(self.namespace, {})
+        while waiting:
+            found, stops = wanted(), len(self.stops)
+            is_training = found and found.is_model and self.stops[-1].doing == TRAINS
+            count = self._how_many_matter(waiting, found) if found else 1
+            if is_training or not count:
+                self.doubts.leave_out(self.stops[-1], [Piece(waiting, self._file, scope)])
+                return
+            while count and waiting and len(self.stops) == stops:
+                self._run(waiting.pop(0))
+                count -= 1
+
+    def _how_many_matter(self, waiting: list[ast.stmt], found: Wanted) -> int:
+        """Up to the first statement that could change the model, or make it."""
+        effects = Effects(self._around.texts, None if found.is_model else found.thing)
+        scope = Scope(self.namespace, {})
+        for count, statement in enumerate(waiting, start=1):
+            effects.add([statement], scope)
+            if effects.makes or not found.needs.isdisjoint(effects.changes):
+                return count
+        return 0
+
+    def _run(self, statement: ast.stmt) -> None:
+        module = ast.Module([statement], [])
+        code = compile(module, self._file, "exec", self._flags, dont_inherit=True)
+        outcome = self.attempt(partial(exec, code, self.namespace), statement)
+        was_stopped = isinstance(outcome, Stop) and outcome.error is None
+        if was_stopped and isinstance(statement, ast.Import | ast.ImportFrom):
+            # The module may have defined what is asked of it, before it was stopped.
+            self._around.stage.attempt(partial(exec, code, self.namespace))
+
+    def attempt(self, piece: Callable[[], Any], statement: ast.stmt | None = None) -> Any:
+        """What the piece returns, or a Stop. The doubts that follow from it are kept."""
+        around = self._around
+        looks, skips = len(around.guard.files.looked_at), len(around.skipped)
+        parts = len(around.workshop.all_made())
+        outcome = around.stage.attempt(piece)
+        for skipped in around.skipped[skips:]:
+            place = skipped.stop.calls[0].place
+            if not self.doubts.cause_among([FILES]):
+                looks = skipped.looks_before
+            self.doubts.add([FILES], Cause(skipped.stop, place.file, place.line))
+        cause = self._spread_doubts(statement, looks, parts) if self.doubts else None
+        if isinstance(outcome, Stop):
+            self._note_stop(outcome, statement, cause)
+        return outcome
+
+    def _spread_doubts(self, statement: ast.stmt | None, looks: int, parts: int) -> Cause | None:
+        """What code makes or changes is in doubt, if anything that it has read is."""
+        around, effects = self._around, Effects(self._around.texts)
+        effects.add([statement] if statement else [], Scope(self.namespace, {}))
+        if around.has_looked_at_data(since=looks):
+            effects.reads.add(FILES)
+        cause = self.doubts.cause_among(effects.reads)
+        if cause:
+            self.doubts.add([*effects.changes, *map(id, around.workshop.all_made()[parts:])], cause)
+        return cause
+
+    def _note_stop(self, stop: Stop, statement: ast.stmt | None, cause: Cause | None) -> None:
+        if not self.stops:
+            self._around.give_up_open_files()
+        if stop.error is None:
+            give_up_unfinished_imports()
+        self.stops.append(stop)
+        pieces = pieces_of(stop, statement, self.namespace, self._around.texts)
+        if statement and not pieces:
+            pieces = [Piece([statement], self._file, Scope(self.namespace, {}))]
+        follows = cause if isinstance(stop.error, NameError | AttributeError | KeyError) else None
+        self.doubts.leave_out(stop, pieces, follows)
+
+
+def _statements(block: list[ast.stmt], as_main: bool) -> Iterator[ast.stmt]:
+    """Those under `if __name__ == "__main__":` are taken one by one, as all others are."""
+    for statement in block:
+        match statement:
+            case ast.If(test=test) if ast.unparse(test) == "__name__ == '__main__'":
+                yield from _statements(statement.body if as_main else statement.orelse, as_main)
+            case ast.Expr(value=ast.Constant(value=str())):
+                pass  # compiled by itself, it would become the module's docstring
+            case _:
+                yield statement
+
+
+def _package_root(file: Path, text: bytes) -> Path:
+    """The folder from which a file is imported: its own, or that above its package."""
+    folder = file.parent
+    # Relative imports make a package of a folder, even without an __init__.py.
+    dots = re.findall(rb"^from (\.+)", text, re.MULTILINE)
+    for _ in range(max(map(len, dots), default=0)):
+        folder = folder.parent
+    while (folder / "__init__.py").is_file() and folder != folder.parent:
+        folder = folder.parent
+    return folder
+
+
+def _module_for(file: Path, text: bytes, as_main: bool) -> ModuleType:
+    root = _package_root(file, text)
+    sys.path[:0] = map(str, (file.parent, Path.cwd(), root))
+    name = ".".join(file.relative_to(root).with_suffix("").parts)
+    if name in sys.modules:
+        name += "_of_the_user"
+    spec = spec_from_file_location(name, file)
+    assert spec, "any .py file has one"
+    module = module_from_spec(spec)
+    if as_main:
+        module.__name__ = "__main__"
+    sys.modules[module.__name__] = module
+    return module

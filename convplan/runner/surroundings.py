@@ -1,0 +1,229 @@
+"""All that stands around the user's code in its own process: guards, watchers and output."""
+
+import ast
+import os
+import site
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from convplan.graph.code import place_in
+from convplan.interop.making import Workshop
+from convplan.interop.watcher import Watcher
+from convplan.patches import Patches
+from convplan.runner import imports, kernel
+from convplan.runner.file_calls import WRITING, is_path, real_path
+from convplan.runner.guard import LIBRARIES, Guard
+from convplan.runner.messages import Order
+from convplan.runner.overlay import Keeps, Overlay
+from convplan.runner.stage import Stage, Stop
+from convplan.text import printable
+
+if TYPE_CHECKING:
+    from convplan.interop.torch.scripts import TorchScripts
+
+_CHANGING_EVENTS = {"os.remove": 1, "os.rmdir": 1, "os.truncate": 1, "os.rename": 2}
+"""Python's audit events, each with the number of paths that come first among its arguments."""
+_SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")
+
+
+class Skipped(NamedTuple):
+    """A program that was not run, although the code went on."""
+
+    stop: Stop
+    looks_before: int  # how many times the code had looked at files by then
+
+
+class Surroundings:
+    def __init__(self, order: Order, scratch: Path) -> None:
+        self.texts = imports.Texts(order.texts)
+        self.workshop = Workshop()
+        self.stage = Stage(self._enter_thread)
+        self.stage.minds_waiting = not order.unguarded  # it may wait for a program
+        self.skipped: list[Skipped] = []
+        self.for_building = Patches(every_thread=True)
+        """Closed once the model is built."""
+        self._folder = order.folder
+        self._notes = os.fdopen(os.dup(2), "w", encoding="utf-8")
+        self._told: set[str] = set()
+        self._files_told = 0
+        self._torch: TorchScripts | None = None
+        self._for_good = Patches(every_thread=True)
+        # This thread starts before the kernel forbids writes, and so may still write.
+        self._writer = ThreadPoolExecutor(1)
+        writer = self._writer.submit(threading.get_ident).result()
+
+        caches = _caches()
+        self._not_data = [*_SYSTEM_FOLDERS, *map(str, (scratch, *caches)), *_installations()]
+        overlay = self.overlay = Overlay(scratch, _keeps(order), self.stage.stop)
+        overlay.really, overlay.caches = self.really, caches
+        overlay.forget(order.unseen)
+        self.guard = Guard(
+            self._for_good, overlay, lambda: threading.get_ident() == writer, self._goes_without
+        )
+        self.watcher = Watcher(self.stage.stop, self.guard.count, self.note, order.why_real)
+        if not order.unguarded:
+            sys.addaudithook(partial(self._audit, writer))
+            kernel.forbid_writes(but_in=[scratch, Path("/dev"), *caches])
+        after_import = imports.install(self.texts)
+        for name in LIBRARIES:
+            after_import.of(name, partial(self.guard.watch, name))
+        after_import.of("torch", self._watch_torch)
+        after_import.of("keras", self._watch_keras)
+        after_import.of("tf_keras", partial(self._watch_training, "tf_keras"))
+
+    def really(self, function: Callable[..., Any], *args: Any) -> Any:
+        return self._writer.submit(function, *args).result()
+
+    # The frameworks
+
+    def _watch_torch(self) -> None:
+        from convplan.interop.torch.scripts import TorchScripts
+
+        self.workshop.watch_torch(self.for_building)
+        self._torch = TorchScripts(self.for_building, self.watcher, self._seen)
+        self._enter_thread()
+
+    def _seen(self, path: Any) -> Any:
+        with self.guard.files.busy():
+            return self.guard.files.seen(path)
+
+    def _enter_thread(self) -> None:
+        if self._torch:
+            self._torch.mode.__enter__()  # type: ignore[no-untyped-call]
+
+    def _watch_keras(self) -> None:
+        from convplan.interop.keras.scripts import put_off_weights
+
+        self._watch_training("keras")
+        if hasattr(sys.modules["keras"], "Variable"):  # Keras 2 has none of these
+            self.workshop.watch_keras(self.for_building)
+            put_off_weights(self._for_good, self.watcher)
+            if self._torch and sys.modules["keras"].config.backend() == "torch":
+                self._torch.mode.leaves_values = True
+
+    def _watch_training(self, package: str) -> None:
+        from convplan.interop.keras.scripts import watch_training
+
+        watch_training(self.for_building, self.watcher, package)
+
+    def end_building(self) -> None:
+        """The readers have ways of their own with weights, devices and gradients."""
+        self.for_building.close()
+        self.stage.change_player()
+        self._torch = None
+
+    # Files and programs
+
+    def _audit(self, writer: int, event: str, arguments: tuple[Any, ...]) -> None:
+        """Stops what has found a way around the wrappers, such as `io.FileIO`."""
+        if event == "open":
+            paths = arguments[:1] if arguments[2] & WRITING else ()
+        elif event in _CHANGING_EVENTS:
+            paths = arguments[: _CHANGING_EVENTS[event]]
+        else:
+            return
+        files = self.guard.files
+        if files.is_busy or threading.get_ident() == writer:
+            return
+        with files.busy():
+            for path in map(real_path, filter(is_path, paths)):
+                if (path.is_file() or path.is_dir()) and not self.overlay.is_own(path):
+                    self.stage.stop(f"would change {path.name}")
+
+    def _goes_without(self, caller: FrameType, command: str) -> bool:
+        """The line can go on where it is a call alone, whose result nothing takes."""
+        place = place_in(caller.f_code, caller.f_lasti)
+        nodes = ast.walk(self.texts.tree(place.file) or ast.Pass())
+        calls = [node.value for node in nodes if isinstance(node, ast.Expr)]
+        end = (place.end_line, place.end_offset)
+        if not any(
+            isinstance(x, ast.Call) and (x.end_lineno, x.end_col_offset) == end for x in calls
+        ):
+            return False
+        stop = Stop.at(caller, f"would start {command}")
+        self.skipped.append(Skipped(stop, len(self.guard.files.looked_at)))
+        self.note(f"{self.shown(place.file)}:{place.line} starts {command}, which is not run")
+        return True
+
+    def has_looked_at_data(self, since: int) -> bool:
+        """Whether the code has looked at files that a script or a program might have changed."""
+        return any(
+            not path.endswith(".py") and not path.startswith(tuple(self._not_data))
+            for path in self.guard.files.looked_at[since:]
+        )
+
+    def take_files_read(self) -> list[str]:
+        looked_at = self.guard.files.looked_at[self._files_told :]
+        self._files_told += len(looked_at)
+        return list(set(looked_at))
+
+    def give_up_open_files(self) -> None:
+        """After a stop, an empty file would pass for a finished one in the script's next run."""
+        for path in self.guard.files.flush():
+            if path in self.overlay.made and path.is_file() and not path.stat().st_size:
+                self.really(os.remove, path)
+                self.overlay.spared[path] = None
+
+    # Output
+
+    def note(self, text: str) -> None:
+        if text not in self._told:
+            self._told.add(text)
+            _flush()
+            print(printable(f"note: {text}"), file=self._notes, flush=True)
+
+    def tell_of_files(self) -> None:
+        self.guard.files.flush()
+        _flush()
+        for text in self.really(self.guard.notes, self._folder):
+            self.note(text)
+
+    def shown(self, file: str) -> str:
+        return file.removeprefix(f"{self._folder}{os.sep}")
+
+    @contextmanager
+    def only_defining(self) -> Iterator[None]:
+        """Meanwhile the code prints nothing, and from now on it keeps no file."""
+        self.overlay.keeps = Keeps.NOTHING
+        _redirect(self.really(os.open, os.devnull, os.O_WRONLY))
+        try:
+            yield
+        finally:
+            _redirect(self._notes.fileno())
+
+
+def _keeps(order: Order) -> Keeps:
+    if order.unguarded:
+        return Keeps.ALL
+    return Keeps.NOTHING if order.is_trial else Keeps.NEW_FILES
+
+
+def _caches() -> list[Path]:
+    """Where the frameworks keep the weights that they download."""
+    named = map(os.environ.get, ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_HOME"))
+    folders = [*filter(None, named), "~/.cache", "~/.keras"]
+    return [real_path(os.path.expanduser(folder)) for folder in folders]  # noqa: PTH111
+
+
+def _installations() -> list[str]:
+    """The folders of Python's own modules, and of those that are installed."""
+    return [str(Path(os.__file__).parent), *site.getsitepackages(), site.getusersitepackages()]
+
+
+def _flush() -> None:
+    for stream in (sys.__stdout__, sys.__stderr__):
+        if stream and not stream.closed:
+            stream.flush()
+
+
+def _redirect(descriptor: int) -> None:
+    _flush()
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)

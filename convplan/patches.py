@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
+from inspect import signature
 from typing import Any, Self
 
 Wrapper = Callable[..., Any]
@@ -41,6 +42,8 @@ class Patches(ExitStack):
                 return original(*args, **kwargs)
             return wrapper(original, *args, **kwargs)
 
+        if name == "__init__":  # Keras asks for its parameters in a way that ignores `wraps`
+            vars(patched)["__signature__"] = signature(original)
         if name in vars(owner):
             self.callback(setattr, owner, name, original)
         else:

@@ -1,6 +1,7 @@
 """`check --fix`, and the loop that applies fixes to files."""
 
 import json
+import os
 
 import pytest
 from click.testing import CliRunner
@@ -36,16 +37,61 @@ def test_every_field_report_ends_up_passing(case, file):
 
 
 def test_fix_takes_only_the_safe_fixes(file):
+    file.write_text(TWO_FAULTS.replace("kernel", "kernal"))
     result = run(file, "--fix", "--format", "json")
-    assert [found["rule"] for found in json.loads(result.stdout)] == ["missing-flatten"]
-    assert (result.exit_code, "bias = false" in file.read_text()) == (1, True)
+    rules = [found["rule"] for found in json.loads(result.stdout)]
+    assert rules == ["missing-flatten", "cancelled-bias"]
+    assert (result.exit_code, file.read_text()) == (1, TWO_FAULTS)
     assert run(file.parent, "--fix", "--unsafe-fixes", "--strict").exit_code == 0
 
 
-@pytest.mark.parametrize(("declared", "is_safe"), [(255, True), (4 * 7 * 7, False), (64, False)])
-def test_in_features_is_safe_only_where_no_map_gives_it(declared, is_safe, file):
-    file.write_text(to_toml(chain(f"4x8x8:CHW flatten dense:2,in_features={declared}")))
-    assert bool(convplan.fix(file)) == is_safe
+def test_a_fix_to_a_size_is_not_safe(file):
+    file.write_text(to_toml(chain("4x8x8:CHW flatten dense:2,in_features=255")))
+    assert not convplan.fix(file).applied
+    assert convplan.fix(file, unsafe=True)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ('type = "dense", units = 2, activation = "sigmod"', "sigmoid"),
+        ('type = "dense", units = 2, activation = "rleu"', "relu"),
+        ('type = "dense", unitz = 2', None),
+        ('type = "dense", unit = 2', "units"),
+        ('type = "dnese", units = 2', "dense"),
+        ('type = "flaten"', "flatten"),
+        ('type = "qdense", units = 2', None),
+        *(
+            (f'type = "dense", units = 2, activation = "{word}"', None)
+            for word in ("geglu", "reglu", "crelu", "lrelu", "relu2", "softmin", "leaky_gelu")
+        ),
+    ],
+)
+def test_only_a_slip_is_safe_to_respell(typed, meant, file):
+    file.write_text(f'input = {{ shape = [8], layout = "C" }}\nlayers = [{{ {typed} }}]\n')
+    titles = [fix.title for fix in convplan.fix(file).applied]
+    assert titles == ([f'write "{meant}"'] if meant else [])
+
+
+def test_a_fixed_file_keeps_its_links_its_owner_and_its_rights(file):
+    linked = file.with_name("twin.toml")
+    for has_link in (False, True):
+        file.write_text(TWO_FAULTS.replace("kernel", "kernell"))
+        file.chmod(0o640)
+        if os.geteuid() == 0:
+            os.chown(file, 1234, 1234)
+        if has_link:
+            linked.hardlink_to(file)
+        before = file.stat()
+        convplan.fix(file)
+        after = file.stat()
+        assert file.read_text() == TWO_FAULTS
+        assert (after.st_uid, after.st_gid, after.st_mode) == (
+            before.st_uid,
+            before.st_gid,
+            before.st_mode,
+        )
+    assert linked.read_text() == TWO_FAULTS
 
 
 def test_diff_writes_nothing(file):

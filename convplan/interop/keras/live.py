@@ -4,6 +4,7 @@ import inspect
 import math
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,16 @@ class FailedCall(CallError):
     def __init__(self, error: Exception) -> None:
         super().__init__(str(error))
         self.error = error
+
+
+@dataclass(frozen=True)
+class _Identity:
+    """It is equal for all uses of one layer, and goes to another process without the weights."""
+
+    layer: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (id(self.layer),)
 
 
 def is_wired_in_code(model: Any) -> bool:
@@ -38,7 +49,7 @@ def config_of(model: Any) -> Config:
     # A weight that a custom layer shares with one of Keras's own counts for the latter.
     for entry, layer in sorted(layers, key=lambda pair: not is_built_in(pair[0])):
         # Only an archive says which layers its nested models have in common; say it here too.
-        entry["shared_object_id"] = layer
+        entry["shared_object_id"] = _Identity(layer)
         if "layers" in entry["config"]:
             outputs = getattr(layer, "outputs", None) or ()
             entry["output_shapes"] = [(list(y.shape), str(y.dtype)) for y in outputs]
@@ -104,7 +115,7 @@ def _sole_call(entry: Config) -> list[Any]:
 
     match entry.get("inbound_nodes"):
         case None:  # in a Sequential model
-            x = entry["shared_object_id"].input
+            x = entry["shared_object_id"].layer.input
             return [keras.Input(batch_shape=x.shape, dtype=x.dtype)]
         case [{"args": arguments, "kwargs": keywords}] if not any(keywords.values()):
             return list(map(symbolic, arguments))

@@ -123,9 +123,10 @@ def test_required_arguments_are_taken_from_the_scripts_own_call(convplan):
     main = "if __name__ == '__main__':\n    n = 7\n    model = build(4, classes=n)\n"
     write("a.py", maker + main)
     assert outputs(convplan, "a.py", "--input", "3x4") == [[3, 7]]
+    assert outputs(convplan, "a.py:build", "--input", "3x4") == [[3, 7]]
     for doubt in ("    n = 8\n", "    other = build(4, 2)\n"):
         write("a.py", maker + main + doubt)
-        assert "--arg NAME=VALUE" in convplan("check", "a.py", "--input", "3x4").output
+        assert "--arg NAME=VALUE" in convplan("check", "a.py:build", "--input", "3x4").output
 
 
 @pytest.mark.parametrize("line", ["from parts import Net", "from .parts import Net"])
@@ -143,8 +144,8 @@ def test_a_file_that_can_not_be_imported_has_a_finding(convplan, fault):
     assert "file=a.py,line=6" in result.stdout
 
 
-def test_what_a_program_prints_stays_out_of_the_results(tmp_path):
-    write(tmp_path / "a.py", "import os\nos.system('echo noise')\nos.chdir('..')\n" + PLAIN)
+def test_what_goes_around_print_stays_out_of_the_results(tmp_path):
+    write(tmp_path / "a.py", "import os\nos.write(1, b'noise\\n')\nos.chdir('..')\n" + PLAIN)
     command = [
         sys.executable,
         "-m",
@@ -164,3 +165,32 @@ def test_only_a_python_model_trains(convplan):
     assert convplan("check", "zoo:lenet5", "--train").exit_code == 2
     assert convplan("check", "zoo:lenet5", "--expect", "10").exit_code == 0
     assert convplan("check", "zoo:lenet5", "--expect", "11").exit_code == 1
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "export parts:Net --to torch -o parts.py",
+        "export main.py:Net --to torch -o parts.py",
+        "report main.py:Net -o sizes.json",
+        "run main.py:Net --save sizes.json",
+    ],
+)
+def test_a_result_replaces_nothing_that_the_code_has_read(convplan, command):
+    write("parts.py", PLAIN)
+    write("main.py", "from parts import Net\nopen('sizes.json').read()\n")
+    write("sizes.json", "[]")
+    result = convplan(*command.split(), "--input", "3x4", "--force")
+    assert (result.exit_code, "is an input" in result.stderr) == (2, True)
+    assert (Path("parts.py").read_text(), Path("sizes.json").read_text()) == (PLAIN, "[]")
+
+
+@pytest.mark.parametrize(
+    "model", ["torch.nn.Linear(4, 2)", "keras.Sequential([keras.layers.Dense(2)])"]
+)
+def test_the_callers_process_imports_no_framework(tmp_path, model):
+    write(tmp_path / "a.py", f"import {model.partition('.')[0]}\nmodel = {model}\n")
+    code = "import convplan, sys; convplan.import_model('a.py:model', '3x4'); print(*sys.modules)"
+    command = [sys.executable, "-c", code]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert {"torch", "keras"}.isdisjoint(result.stdout.split())

@@ -11,7 +11,8 @@ from convplan.api.marks import Mark, read_marks
 from convplan.diagnostics import CallError
 from convplan.interop.python_source import decoded, encoded, is_python_file, split_source
 from convplan.planner.limits import binding_ceilings
-from convplan.runner.model_names import model_names, no_model, several_models
+from convplan.runner.failures import no_such_name, several_models
+from convplan.runner.model_names import model_names
 from convplan.spec.source import unreadable
 from convplan.text import count, listed
 
@@ -76,7 +77,7 @@ def _unnamed(file: str, text: str, options: Options) -> str:
     if not options.get("arguments") and (names or _FRAMEWORKS.search(text)):
         return file
     if len(names) != 1:
-        raise several_models(file, names) if names else no_model(file)
+        raise several_models(file, names) if names else no_such_name(file, "", ())
     return f"{file}:{names[0]}"
 
 

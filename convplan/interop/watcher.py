@@ -49,4 +49,4 @@ class Watcher:
 
 
 def too_many_weights(why_real: str) -> str:
-    return f"would take over {rounded_bytes(MOST_REAL_BYTES)} for weights, as {why_real}"
+    return f"needs over {rounded_bytes(MOST_REAL_BYTES)} for weights, as {why_real}"

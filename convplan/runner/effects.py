@@ -12,7 +12,7 @@ import inspect
 import io
 import logging
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -21,26 +21,30 @@ from convplan.interop.python_source import framework_of
 from convplan.runner.imports import Texts
 
 Key = Hashable
-"""A variable as the id of its namespace with its name, the id of an object, or FILES."""
-FILES = "the files"
+"""A variable as the id of its namespace with its name, the id of an object, the name of an
+attribute, or FILES."""
+FILES = object()
 Values = list[Any]
 """The objects that an expression may be, or may be a part of."""
 
 _ONLY_READ = {
     "print", "len", "str", "repr", "format", "int", "float", "range", "isinstance", "type", "sum",
-    "hasattr", "load", "info", "debug", "warning", "parameters", "named_parameters", "buffers",
-    "named_buffers", "state_dict", "count_params", "get_weights", "to_json", "summary", "predict",
-    "evaluate", "test", "validate", "generate", "forward", "add_graph", "watch", "plot_model",
+    "super", "hasattr", "load", "info", "debug", "warning", "parameters", "named_parameters",
+    "buffers", "named_buffers", "state_dict", "count_params", "get_weights", "to_json", "summary",
+    "predict", "evaluate", "test", "validate", "generate", "forward", "add_graph", "watch",
     "zero_grad", "step", "backward", "load_state_dict", "load_weights", "set_weights",
 }  # fmt: skip
 """Libraries' functions that leave a model's layers, and the files, as they are."""
-_SAVE = {"save", "save_weights", "save_pretrained", "export", "dump", "fit", "train_on_batch"}
+_SAVE = {
+    "save", "save_weights", "save_pretrained", "export", "dump", "plot_model", "fit",
+    "train_on_batch",
+}  # fmt: skip
 """The same, but they may write files."""
 _HAND_ON = {
-    "to", "cuda", "cpu", "train", "eval", "compile", "children", "named_children", "modules",
-    "named_modules", "get_layer", "get", "keys", "values", "items", "copy", "deepcopy", "getattr",
-    "vars", "enumerate", "zip", "list", "tuple", "iter", "reversed", "sorted", "DataParallel",
-    "DistributedDataParallel", "script", "trace", "Adam", "AdamW", "SGD", "RMSprop",
+    "to", "cuda", "cpu", "share_memory", "train", "eval", "compile", "children", "named_children",
+    "modules", "named_modules", "get_layer", "get", "keys", "values", "items", "copy", "deepcopy",
+    "getattr", "vars", "enumerate", "zip", "list", "tuple", "iter", "reversed", "sorted", "script",
+    "trace", "DataParallel", "DistributedDataParallel", "Adam", "AdamW", "SGD", "RMSprop",
 }  # fmt: skip
 """As `_ONLY_READ`, but their result may be, or may hold, what they were given."""
 _CHANGE_ARGUMENTS = {"setattr", "delattr", "shuffle", "parse_args"}
@@ -56,6 +60,7 @@ class Scope(NamedTuple):
     namespace: dict[str, Any]  # of the module
     assumed: dict[str, Values]  # local variables, and what earlier statements would have assigned
     local_names: frozenset[str] = frozenset()
+    running: Mapping[str, Any] = {}  # the real variables, for a function that was stopped
 
     @classmethod
     def of_function(
@@ -120,7 +125,10 @@ class Effects:
             case ast.Name(id=name):
                 return self._variable(name, scope)
             case ast.Attribute(value=owner, attr=name):
+                self.reads.add(name)
                 return [y for x in self._value(owner, scope) for y in self._attribute(x, name)]
+            case ast.Constant(value=str(text)):
+                self.reads.add(text)  # it may be the name of an attribute
             case ast.Subscript(value=owner, slice=ast.Constant(value=key)):
                 return [_item(x, key) for x in self._value(owner, scope)]
             case ast.Call():
@@ -143,6 +151,8 @@ class Effects:
                 self._define(node, scope)
             case ast.Import() | ast.ImportFrom():
                 self._import(node, scope)
+            case ast.Assign(targets=[ast.Attribute() as target], value=value) if _is_plain(value):
+                self._set_flag(target, self._value(value, scope), scope)
             case ast.Assign(targets=targets, value=value):
                 self._assign(targets, self._value(value, scope), scope)
             case ast.AnnAssign(target=target, value=value) | ast.NamedExpr(target, value):
@@ -196,6 +206,15 @@ class Effects:
                 case ast.Subscript(value=owner):
                     self._change(self._value(owner, scope))
 
+    def _set_flag(self, target: ast.Attribute, values: Values, scope: Scope) -> None:
+        """A new attribute of a model that is no layer matters only to code that asks for it."""
+        owners = self._value(target.value, scope)
+        parts = [part for owner in owners for part in self._inside(owner) if framework_of(part)]
+        if all(map(framework_of, owners)) and not any(hasattr(x, target.attr) for x in parts):
+            self.changes.setdefault(target.attr, self._statement)
+        else:
+            self._assign([target], values, scope)
+
     def _set_attribute(self, owners: Values, name: str) -> None:
         self._change(owners)
         for owner in owners:
@@ -204,11 +223,14 @@ class Effects:
                 self.changes.setdefault(id(owner), self._statement)
 
     def _bind(self, name: str, values: Values, scope: Scope) -> None:
-        if name not in scope.local_names:
-            present = scope.namespace.get(name)
-            gets_it_back = framework_of(present) and any(value is present for value in values)
-            if not gets_it_back:  # as in `model = train(model)`
-                self.changes.setdefault((id(scope.namespace), name), self._statement)
+        is_local = name in scope.local_names
+        present = (scope.running if is_local else scope.namespace).get(name)
+        # As in `model = train(model)`.
+        gets_it_back = framework_of(present) and any(value is present for value in values)
+        if not (is_local or gets_it_back):
+            self.changes.setdefault((id(scope.namespace), name), self._statement)
+        elif framework_of(present) and not gets_it_back:
+            self._change([present])  # another model takes its place
         scope.assumed[name] = _distinct([*scope.assumed.get(name, ()), *values])
 
     def _variable(self, name: str, scope: Scope) -> Values:
@@ -223,9 +245,9 @@ class Effects:
     def _attribute(self, owner: object, name: str) -> Values:
         if isinstance(owner, ModuleType):
             return self._variable(name, Scope(vars(owner), {}))
-        layers = getattr(owner, "__dict__", {}).get("_modules") or {}
-        if name in layers:
-            return [layers[name]]
+        for table in ("_modules", "_parameters", "_buffers"):  # where PyTorch keeps attributes
+            if name in (held := getattr(owner, "__dict__", {}).get(table) or {}):
+                return [held[name]]
         found = inspect.getattr_static(owner, name, owner)
         is_computed = hasattr(type(found), "__get__")
         return [owner if is_computed else found]
@@ -375,6 +397,11 @@ class Effects:
         if id(thing) not in self._parts:
             self._parts[id(thing)] = thing, list(_changeable_parts(thing))
         return self._parts[id(thing)][1]
+
+
+def _is_plain(value: ast.expr) -> bool:
+    """Whether it is surely a number, a text or a truth value."""
+    return isinstance(value, ast.Constant | ast.Compare)
 
 
 def _distinct(values: Values) -> Values:

@@ -70,9 +70,11 @@ class FileCalls:
             patches.wrap(module, "open", partial(self.outermost, self.open))
 
     @property
-    def is_busy(self) -> bool:
-        """Whether this thread is inside a wrapper, whose own calls are not the user's."""
-        return threading.get_ident() in self._busy
+    def is_on_guard(self) -> bool:
+        """False inside a wrapper too, whose own calls are not the user's."""
+        if threading.get_ident() in self._busy or self.overlay.keeps is Keeps.ALL:
+            return False
+        return not self._is_exempt()
 
     @contextmanager
     def busy(self) -> Iterator[None]:
@@ -83,7 +85,9 @@ class FileCalls:
             self._busy.discard(threading.get_ident())
 
     def outermost(self, wrapper: Wrapper, original: _Function, /, *args: Any, **kwargs: Any) -> Any:
-        if self.is_busy or self._is_exempt():
+        if not self.is_on_guard:
+            if self.overlay.keeps is Keeps.ALL and wrapper == self.open and args:
+                self.seen(args[0])
             return original(*args, **kwargs)
         with self.busy():
             return wrapper(original, *args, **kwargs)
@@ -102,7 +106,8 @@ class FileCalls:
         """The path as it was given, unless it has a stand-in."""
         if not is_path(path):
             return path
-        self.looked_at.append(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100  (it is faster)
+        if follows_link:  # asking about a link is most often a step in resolving some path
+            self.looked_at.append(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100
         if not self.overlay.stand_ins:
             return path
         for real in (real_path(path, follows_link=False), real_path(path, follows_link)):
@@ -176,8 +181,7 @@ class FileCalls:
     def _hard_link(self, link: _Function, src: Any, dst: Any, **options: Any) -> None:
         """A write under the new name would change the old file, so the code gets a copy."""
         self._refuse_descriptors(dst, **options)
-        make = link if self.overlay.keeps is Keeps.ALL else shutil.copyfile
-        self.overlay.really(make, self.seen(src), self._to_make(dst))
+        self.overlay.really(shutil.copyfile, self.seen(src), self._to_make(dst))
 
     def _to_make(self, path: Any) -> Path:
         real = real_path(path, follows_link=False)
@@ -192,9 +196,7 @@ class FileCalls:
 
     def _change_details(self, change: _Function, path: Any, *args: Any, **options: Any) -> None:
         """Times, owners and rights do not bear on a model, so they need no stand-in."""
-        if self.overlay.keeps is Keeps.ALL:
-            change(path, *args, **options)
-        elif is_path(path) and options.get("dir_fd") is None:
+        if is_path(path) and options.get("dir_fd") is None:
             seen = self.overlay.seen(real_path(path))
             seen.stat()  # the code may count on the error for a missing file
             if self.overlay.is_own(seen.resolve()):

@@ -17,7 +17,7 @@ from convplan.diagnostics import CallError
 from convplan.patches import Patches
 from convplan.runner.callers import direct_user, is_importing_library, libraries_between
 from convplan.runner.file_calls import FileCalls, is_path, real_path
-from convplan.runner.overlay import Keeps, Overlay
+from convplan.runner.overlay import WOULD, Keeps, Overlay
 from convplan.text import listed, printable
 
 _MOST_NAMED = 20
@@ -115,7 +115,7 @@ class Guard:
         """These save weights, which have no true values here. So even a new file is not kept."""
         is_positional = len(args) > writer.position
         path = args[writer.position] if is_positional else kwargs.get(writer.keyword)
-        if not is_path(path) or path in ("", ":memory:") or self.files.is_busy:
+        if not is_path(path) or path in ("", ":memory:") or not self.files.is_on_guard:
             return write(*args, **kwargs)
         mode = _h5py_mode(*args, **kwargs) if writer.function == "File.__init__" else "a"
         with self.files.busy():
@@ -142,7 +142,7 @@ class Guard:
 
     def _start_process(self, start: _Function, process: object) -> NoReturn:
         """Even without a guard on programs, since nothing could stop it from training."""
-        self.overlay.stop("would start another process")
+        self.overlay.stop("starts another process")
 
     def _sleep(self, sleep: _Function, seconds: float) -> None:
         if direct_user():
@@ -220,7 +220,7 @@ def guarded_here(unguarded: bool, quiet: bool) -> Iterator[None]:
         try:
             yield
         except _Refused as refused:
-            advice = "; unguarded=True allows that" if str(refused).startswith("would") else ""
+            advice = "; unguarded=True allows that" if str(refused).startswith(WOULD) else ""
             raise CallError(f"the model's code {refused}{advice}") from None
     for text in guard.notes(Path.cwd()) if overlay.made else ():
         note(text)

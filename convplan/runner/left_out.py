@@ -62,7 +62,8 @@ def pieces_of(
 
 def _scope_of(running: Running, function: ast.AST) -> Scope:
     variables = {name: [value] for name, value in running.frame.f_locals.items()}
-    return Scope.of_function(function, running.frame.f_globals, variables)
+    scope = Scope.of_function(function, running.frame.f_globals, variables)
+    return scope._replace(running=dict(running.frame.f_locals))
 
 
 def _left_of(block: list[ast.stmt], place: Place) -> list[ast.stmt]:

@@ -3,9 +3,6 @@
 import ast
 import re
 
-from convplan.diagnostics import CallError
-from convplan.text import listed
-
 _MODEL_BASES = re.compile(r".*(Module|Model|Sequential|Net|Layer|Transformer)\d*")
 _NO_MODELS = re.compile(r".*(Loss|Function|Dataset|DataModule)")
 _MAKES_MODELS = re.compile(
@@ -31,14 +28,6 @@ def model_names(text: bytes, takes_arguments: bool = False) -> list[str]:
     likely = {name for name in called if _MAY_MAKE_MODELS.fullmatch(name)}
     likely -= {name for name in likely if _NO_MODELS.fullmatch(name)}
     return _whole_models(tree.body, likely, takes_arguments)
-
-
-def no_model(file: str) -> CallError:
-    return CallError(f"no model is found in {file}; name it, as in {file}:NAME")
-
-
-def several_models(file: str, names: list[str]) -> CallError:
-    return CallError(f"{file} has the models {listed(names)}; name one, as in {file}:{names[-1]}")
 
 
 def _whole_models(statements: list[ast.stmt], makers: set[str], takes_arguments: bool) -> list[str]:

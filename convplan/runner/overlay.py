@@ -13,6 +13,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NoReturn
 
+WOULD = "would "
+"""How the reasons begin for which the guard on files and programs stops the code."""
 _MOST_COPIED = 2**30
 """Bytes. To change a part of a file, the code needs a copy of all of it."""
 
@@ -57,7 +59,7 @@ class Overlay:
 
     def is_own(self, path: Path) -> bool:
         """Whether the code may change what is really there, since it has made that itself."""
-        if self.keeps is Keeps.ALL or self._is_scratch(path):
+        if self._is_scratch(path):
             return True
         is_made = any(place in self.made for place in (path, *path.parents))
         return is_made and self._keeps_new(path)
@@ -69,7 +71,7 @@ class Overlay:
             return seen  # a device such as /dev/null, or a folder, which can't be written
         # A stand-in may be a link to the real file that was renamed to it.
         is_real = not self._is_scratch(seen.resolve())
-        if not is_real or self.keeps is Keeps.ALL or (may_be_real and self.is_own(seen.resolve())):
+        if not is_real or (may_be_real and self.is_own(seen.resolve())):
             return seen
         if not self.seen(path.parent).is_dir():
             raise _missing(path)

@@ -6,7 +6,7 @@ import ast
 import re
 import sys
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
@@ -34,21 +34,46 @@ class Script:
     """The user's code, as far as it has run."""
 
     def __init__(self, surroundings: Surroundings) -> None:
-        self.namespace: dict[str, Any] = {}
+        self.module = ModuleType("")
+        self.text = b""
         self.doubts = Doubts(surroundings.texts)
         self.stops: list[Stop] = []
-        self._around = surroundings
+        self.around = surroundings
         self._file = ""
         self._flags = 0
 
+    @property
+    def namespace(self) -> dict[str, Any]:
+        return vars(self.module)
+
+    def lookup(self, name: str) -> Any:
+        """None if there is no such thing."""
+        try:
+            return reduce(getattr, name.split("."), self.module)
+        except AttributeError:
+            return None
+
+    def names_of(self, thing: object) -> set[Key]:
+        return {(id(self.namespace), name) for name, one in self.namespace.items() if one is thing}
+
+    def needs_of(self, thing: object) -> set[Key]:
+        """All that a model, a class or a function depends on."""
+        effects = Effects(self.around.texts)
+        effects.depend_on(thing)
+        return effects.reads | self.names_of(thing)
+
+    def doubt_on_names(self, names: list[str]) -> Cause | None:
+        keys = [(id(self.namespace), name.partition(".")[0]) for name in names]
+        return self.doubts.cause_among(keys)
+
     def run_file(self, file: Path, as_main: bool, wanted: Callable[[], Wanted | None]) -> None:
         """Raises SyntaxError, if the file has one."""
-        self._file, texts = str(file), self._around.texts
-        text = texts.text(self._file)
+        self._file, texts = str(file), self.around.texts
+        text = self.text = texts.text(self._file)
         self._flags = compile(text, file, "exec", dont_inherit=True).co_flags & _FUTURE_FLAGS
         tree = texts.tree(self._file)
         assert tree, "it has just been compiled"
-        self.namespace = vars(_module_for(file, text, as_main))
+        self.module = _module_for(file, text, as_main)
         self.namespace["__doc__"] = ast.get_docstring(tree, clean=False)
         waiting = list(_statements(tree.body, as_main))
         while waiting and not self.stops:
@@ -56,7 +81,7 @@ class Script:
         if self.stops and self.stops[0].is_the_end and wanted():
             self.doubts.take_back(self.stops.pop())  # Python would not have run the rest either
         elif waiting:
-            with self._around.only_defining():
+            with self.around.only_defining():
                 self._go_on(waiting, wanted)
 
     def _go_on(self, waiting: list[ast.stmt], wanted: Callable[[], Wanted | None]) -> None:
@@ -74,7 +99,7 @@ class Script:
 
     def _how_many_matter(self, waiting: list[ast.stmt], found: Wanted) -> int:
         """Up to the first statement that could change the model, or make it."""
-        effects = Effects(self._around.texts, None if found.is_model else found.thing)
+        effects = Effects(self.around.texts, None if found.is_model else found.thing)
         scope = Scope(self.namespace, {})
         for count, statement in enumerate(waiting, start=1):
             effects.add([statement], scope)
@@ -89,11 +114,11 @@ class Script:
         was_stopped = isinstance(outcome, Stop) and outcome.error is None
         if was_stopped and isinstance(statement, ast.Import | ast.ImportFrom):
             # The module may have defined what is asked of it, before it was stopped.
-            self._around.stage.attempt(partial(exec, code, self.namespace))
+            self.around.stage.attempt(partial(exec, code, self.namespace))
 
     def attempt(self, piece: Callable[[], Any], statement: ast.stmt | None = None) -> Any:
         """What the piece returns, or a Stop. The doubts that follow from it are kept."""
-        around = self._around
+        around = self.around
         looks, skips = len(around.guard.files.looked_at), len(around.skipped)
         parts = len(around.workshop.all_made())
         outcome = around.stage.attempt(piece)
@@ -109,22 +134,24 @@ class Script:
 
     def _spread_doubts(self, statement: ast.stmt | None, looks: int, parts: int) -> Cause | None:
         """What code makes or changes is in doubt, if anything that it has read is."""
-        around, effects = self._around, Effects(self._around.texts)
-        effects.add([statement] if statement else [], Scope(self.namespace, {}))
+        around, effects = self.around, Effects(self.around.texts)
         if around.has_looked_at_data(since=looks):
             effects.reads.add(FILES)
+        effects.add([statement] if statement else [], Scope(self.namespace, {}))
         cause = self.doubts.cause_among(effects.reads)
+        if cause and statement:
+            cause = cause._replace(file=self._file, line=statement.lineno)
         if cause:
             self.doubts.add([*effects.changes, *map(id, around.workshop.all_made()[parts:])], cause)
         return cause
 
     def _note_stop(self, stop: Stop, statement: ast.stmt | None, cause: Cause | None) -> None:
         if not self.stops:
-            self._around.give_up_open_files()
+            self.around.give_up_open_files()
         if stop.error is None:
             give_up_unfinished_imports()
         self.stops.append(stop)
-        pieces = pieces_of(stop, statement, self.namespace, self._around.texts)
+        pieces = pieces_of(stop, statement, self.namespace, self.around.texts)
         if statement and not pieces:
             pieces = [Piece([statement], self._file, Scope(self.namespace, {}))]
         follows = cause if isinstance(stop.error, NameError | AttributeError | KeyError) else None

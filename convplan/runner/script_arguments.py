@@ -45,7 +45,7 @@ def needs_arguments(maker: Callable[..., object]) -> bool:
     except TypeError:
         return True
     except ValueError:  # it is written in C
-        pass
+        return False
     return False
 
 

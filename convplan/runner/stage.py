@@ -14,7 +14,10 @@ from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
 from convplan.graph.code import Place, Stack, place_in
+from convplan.interop.making import owner_of
+from convplan.interop.python_source import framework_of
 from convplan.runner.callers import frames_from, is_users
+from convplan.runner.overlay import WOULD
 from convplan.text import described
 
 _PATIENCE = 5.0
@@ -41,6 +44,26 @@ class Stop(NamedTuple):
     def is_the_end(self) -> bool:
         """Whether the code has ended by its own will, and without an error."""
         return isinstance(self.error, SystemExit) and not self.error.code
+
+    @property
+    def is_a_fault(self) -> bool:
+        """False for what tells of the machine or of the command line, and not of the code."""
+        outside = (OSError, ImportError, EOFError, SystemExit)
+        return self.error is not None and not isinstance(self.error, outside)
+
+    @property
+    def is_for_the_guard(self) -> bool:
+        """Whether `--unguarded` would have let it pass."""
+        return self.doing.startswith(WOULD)
+
+    @property
+    def stack(self) -> Stack:
+        return Stack([], tuple(running.place for running in self.calls))
+
+    def comes_from(self, method: str) -> bool:
+        """Whether its exception has come through this method of a module or a layer."""
+        frames = [frame for frame, _ in walk_tb(self.error.__traceback__ if self.error else None)]
+        return any(one.f_code.co_name == method and framework_of(owner_of(one)) for one in frames)
 
     @classmethod
     def at(cls, frame: FrameType | None, doing: str) -> "Stop":

@@ -69,7 +69,7 @@ class Surroundings:
         )
         self.watcher = Watcher(self.stage.stop, self.guard.count, self.note, order.why_real)
         if not order.unguarded:
-            sys.addaudithook(partial(self._audit, writer))
+            sys.addaudithook(self._audit)
             kernel.forbid_writes(but_in=[scratch, Path("/dev"), *caches])
         after_import = imports.install(self.texts)
         for name in LIBRARIES:
@@ -121,7 +121,7 @@ class Surroundings:
 
     # Files and programs
 
-    def _audit(self, writer: int, event: str, arguments: tuple[Any, ...]) -> None:
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Stops what has found a way around the wrappers, such as `io.FileIO`."""
         if event == "open":
             paths = arguments[:1] if arguments[2] & WRITING else ()
@@ -130,7 +130,7 @@ class Surroundings:
         else:
             return
         files = self.guard.files
-        if files.is_busy or threading.get_ident() == writer:
+        if not files.is_on_guard:
             return
         with files.busy():
             for path in map(real_path, filter(is_path, paths)):
@@ -184,6 +184,12 @@ class Surroundings:
         _flush()
         for text in self.really(self.guard.notes, self._folder):
             self.note(text)
+
+    def where(self, stop: Stop) -> str:
+        if not stop.calls:
+            return "a library's code"
+        place = stop.calls[0].place
+        return f"{self.shown(place.file)}:{place.line}"
 
     def shown(self, file: str) -> str:
         return file.removeprefix(f"{self._folder}{os.sep}")

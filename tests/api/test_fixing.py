@@ -40,7 +40,7 @@ def test_fix_takes_only_the_safe_fixes(file):
     file.write_text(TWO_FAULTS.replace("kernel", "kernal"))
     result = run(file, "--fix", "--format", "json")
     rules = [found["rule"] for found in json.loads(result.stdout)]
-    assert rules == ["missing-flatten", "cancelled-bias"]
+    assert rules == ["cancelled-bias", "missing-flatten"]
     assert (result.exit_code, file.read_text()) == (1, TWO_FAULTS)
     assert run(file.parent, "--fix", "--unsafe-fixes", "--strict").exit_code == 0
 

@@ -2,8 +2,10 @@
 
 import inspect
 import os
+import threading
 import warnings
 import zipfile
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -28,7 +30,7 @@ class TorchScripts:
         """To be entered by each thread that runs the script."""
         self._watcher = watcher
         self._seen = seen
-        self._depth = 0  # of the modules that are being called
+        self._depths: Counter[int] = Counter()  # by thread: the modules that are being called
         for hook in (
             hooks.register_module_parameter_registration_hook(self.mode.registered),
             hooks.register_module_module_registration_hook(self._note_holding),
@@ -55,13 +57,14 @@ class TorchScripts:
 
     def _count_passes(self, call: _Function, module: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Evaluation can take hours. Transforms of images are modules too, but have no weights."""
-        if self._depth == 0 and next(module.parameters(), None) is not None:
+        thread = threading.get_ident()
+        if self._depths[thread] == 0 and next(module.parameters(), None) is not None:
             self._watcher.count("calls a model over and over", _MOST_PASSES)
-        self._depth += 1
+        self._depths[thread] += 1
         try:
             return call(module, *args, **kwargs)
         finally:
-            self._depth -= 1
+            self._depths[thread] -= 1
 
     def _load(self, load: _Function, f: Any, map_location: Any = None, **options: Any) -> Any:
         """A large checkpoint takes memory only as far as it is used."""

@@ -163,7 +163,7 @@ def build_error(doing: str, raised: Raised, stack: Stack, sources: Sources) -> D
 
 def partly_run(doing: str, stack: Stack, line: int, file: str, sources: Sources) -> Diagnostic:
     """The warning for a stop, which has left out the statement at this line of this file."""
-    left_out = Related("what is left out could have changed it", sources.file(file).path, line, 1)
+    left_out = Related("it could have come out differently", sources.file(file).path, line, 1)
     found = Diagnostic(
         rule="partly-run",
         message=f"this may not be the model that the script builds, since a line {doing}",

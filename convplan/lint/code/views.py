@@ -25,7 +25,10 @@ def strided_view(fault: Fault) -> Answer | None:
 def _is_written_through(view: Site) -> bool:
     """Whether its function writes into the view, or into the tensor while it keeps the view."""
     function, base = view.function or view.node, _root(view.node)
-    names = set()
+    statement = next(view.around(), None)
+    if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == base:
+        return False  # in `x = x.view(…)`, the view is all that is left of the tensor
+    names: set[str] = set()
     for node in ast.walk(function):
         if isinstance(node, ast.Assign):
             steps = list(_steps(node.value))
@@ -33,8 +36,6 @@ def _is_written_through(view: Site) -> bool:
                 _root(node.value) in names and node.lineno > view.node.lineno
             ):
                 names.update(one.id for one in node.targets if isinstance(one, ast.Name))
-    if base in names:
-        return False  # as in `x = x.view(…)`: the function keeps no other name for the values
     return any(
         view.node in _steps(target)
         or (names and _root(target) in {base, *names} and target.lineno > view.node.lineno)

@@ -72,6 +72,7 @@ def verdict(script, source="train.py"):
         (DATA, 2),
         (f"import plots\n{DATA}model = Net(7)\nfor x in data:\n    step(model)\nplots.show()\n", 7),
         (f"model = Net()\n{DATA}model.fc = nn.Linear(4, 7)\n", 7),
+        ("model = Net(7)\nstep(model)\nmodel.seen = True\nprint(model.fc.bias.view(-1))\n", 7),
         (in_main(f"{DATA}model = Net(classes=7).cuda()\nstep(model)"), 7),
         (
             "args = argparse.Namespace(path='missing', classes=7)\n"
@@ -100,6 +101,7 @@ def test_the_model_is_the_one_that_the_script_builds(script, classes):
         "model = Net()\nstep(model)\nfor m in model.children():\n    nn.utils.weight_norm(m)\n",
         f"{DATA}model = Net(len(data))\n",
         in_main(f"{DATA}step(Net(len(data)))"),
+        in_main(f"net = Net()\n{DATA}net = Net(9)"),
         in_main(f"{DATA}net = Net()\nnet.fc = nn.Linear(4, 9)"),
         "import os\nos.system('make')\nmodel = Net(len(os.listdir()))\n",
     ],
@@ -162,7 +164,7 @@ HUGE = 2**34
     "script",
     [
         f"model = Net({HUGE}).to('cuda').half()\ntorch.save(model.state_dict(), 'a.pt')\n",
-        f"model = Net({HUGE})\nnn.init.xavier_uniform_(model.fc.weight)\nmodel.fc.bias.data.zero_()\n",
+        f"model = Net({HUGE})\nnn.init.normal_(model.fc.weight)\nmodel.fc.bias.data.zero_()\n",
         f"model = Net({HUGE})\nprint(model(torch.ones(2, 4)).sum().item())\n",
         f"model = Net({HUGE})\nmodel.again = nn.Module()\nmodel.again.weight = model.fc.weight\n",
     ],
@@ -185,7 +187,7 @@ def test_a_model_that_needs_its_values_gets_them_unless_they_are_too_many():
     saved(script.format(2**20))
     assert api.plan("train.py:model", input="2x4").totals.params == 20
     saved(script.format(HUGE))
-    with pytest.raises(api.CallError, match=r"over 8 GiB for weights, as train\.py:16 needs"):
+    with pytest.raises(api.CallError, match=r"over 8 GiB for weights, as train\.py:16 reads"):
         api.plan("train.py:model", input="2x4")
 
 

@@ -47,7 +47,8 @@ SETTINGS = [
     'other = cfg\nother["classes"] *= 2',
     'cfg.update(json.load(open("cfg.json")))',
     'open("width.txt", "w").write("11")\ncfg["classes"] = int(open("width.txt").read())',
-    'words = set()\nfor word in "a b c a".split():\n    words.add(word)\ncfg["classes"] = len(words)',
+    'words = set()\nfor word in "a b c a".split():\n    words.add(word)\n'
+    'cfg["classes"] = len(words)',
     'os.makedirs("runs/7", exist_ok=True)\ncfg["depth"] = len(os.listdir("runs"))',
 ]
 MODEL = (

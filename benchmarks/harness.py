@@ -5,8 +5,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 ROOT = Path(__file__).parents[1]
 CONVPLAN = str(Path(sys.executable).with_name("convplan"))
@@ -100,6 +103,18 @@ def processes(
         name: Cost(*map(statistics.median, zip(*costs[1:], strict=True)))
         for name, costs in runs.items()
     }
+
+
+def megabytes_of_all(command: Sequence[str]) -> float:
+    """The peak memory of a command and all its processes. What they share counts once."""
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    peak = 0
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(one.memory_full_info().pss for one in family))
+        time.sleep(0.01)
+    return peak / 1e6
 
 
 def calls(functions: Mapping[str, Callable[[], object]], rounds: int = 15) -> dict[str, float]:

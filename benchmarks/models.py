@@ -4,7 +4,16 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import CONVPLAN, Result, faster, processes, python, within, within_memory
+from benchmarks.harness import (
+    CONVPLAN,
+    Result,
+    faster,
+    megabytes_of_all,
+    processes,
+    python,
+    within,
+    within_memory,
+)
 
 SMALL = """
 from torch import nn
@@ -40,18 +49,17 @@ def _small_model(file: Path) -> Iterator[Result]:
 
 
 def _vision_transformer() -> Iterator[Result]:
-    costs = processes(
-        {
-            "check": [CONVPLAN, "check", "torchvision.models:vit_l_16", "--input", "1x3x224x224"],
-            "torchinfo": python(TORCHINFO),
-            "thop": python(THOP),
-        },
-        rounds=3,
-    )
+    commands = {
+        "check": [CONVPLAN, "check", "torchvision.models:vit_l_16", "--input", "1x3x224x224"],
+        "torchinfo": python(TORCHINFO),
+        "thop": python(THOP),
+    }
+    costs = processes(commands, rounds=3)
+    memory = {name: megabytes_of_all(command) for name, command in commands.items()}
     ours = costs.pop("check")
     for peer, theirs in costs.items():
         yield faster("`check` ViT-L/16, whole process", ours.seconds, peer, theirs.seconds, 2)
-        yield within_memory("its peak memory", ours.megabytes, peer, theirs.megabytes, 0.5)
+        yield within_memory("its peak memory", memory["check"], peer, memory[peer], 0.5)
 
 
 def measure() -> Iterator[Result]:

@@ -44,11 +44,12 @@ class Patches(ExitStack):
 
         if name == "__init__":  # Keras asks for its parameters in a way that ignores `wraps`
             vars(patched)["__signature__"] = signature(original)
-        if name in vars(owner):
-            self.callback(setattr, owner, name, original)
+        own = vars(owner).get(name)
+        if own is None:  # it is inherited
+            self.callback(delattr, owner, name)
         else:
-            self.callback(delattr, owner, name)  # it is inherited
-        setattr(owner, name, patched)
+            self.callback(setattr, owner, name, own)
+        setattr(owner, name, staticmethod(patched) if isinstance(own, staticmethod) else patched)
 
 
 class _InThisThread:

@@ -32,7 +32,7 @@ def test_the_readme_lists_every_page():
 
 def test_the_changelog_starts_with_this_version():
     versions = re.findall(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.MULTILINE)
-    assert versions[0] == __version__
+    assert next(version for version in versions if version != "Unreleased") == __version__
 
 
 def test_the_commands_in_ci_examples_pass_on_the_zoo(convplan):

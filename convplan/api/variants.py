@@ -8,7 +8,6 @@ from convplan.api.loading import Options, assembled, make_request
 from convplan.diagnostics import CallError, Diagnostic, Fix, SpecError
 from convplan.geometry import Shape
 from convplan.lint.linter import lint_spec
-from convplan.lint.registry import WORDING_RULES
 from convplan.planner.count import make_plan
 from convplan.planner.expand import expand
 from convplan.planner.limits import broken_limits, limits_of
@@ -33,9 +32,7 @@ def with_variants(
     """
     trial = _Trial(source, options)
     if (chosen := options.get("variant")) is not None:
-        return tuple(
-            in_variants(trial.vetted(found, is_everywhere=False), [chosen]) for found in own
-        )
+        return tuple(in_variants(trial.vetted(found), [chosen]) for found in own)
     names = variant_names(source)
     findings = {_identity(found): found for found in own}
     seen_in: dict[object, list[str | None]] = {identity: [None] for identity in findings}
@@ -51,8 +48,7 @@ def with_variants(
 
     results = []
     for identity, found in findings.items():
-        is_everywhere = len(seen_in[identity]) > len(names)
-        results.append(in_variants(trial.vetted(found, is_everywhere), seen_in[identity]))
+        results.append(in_variants(trial.vetted(found), seen_in[identity]))
     return locate(results, source)
 
 
@@ -113,13 +109,13 @@ class _Trial:
         self.names: list[str | None] = [None, *variant_names(source)]
         self.trials_left = _MOST_WITH_FIXES
 
-    def vetted(self, found: Diagnostic, is_everywhere: bool) -> Diagnostic:
-        fixes = [self._vetted(fix, found, is_everywhere) for fix in found.fixes]
+    def vetted(self, found: Diagnostic) -> Diagnostic:
+        fixes = [self._vetted(fix, found) for fix in found.fixes]
         return found._replace(fixes=tuple(fix for fix in fixes if fix))
 
-    def _vetted(self, fix: Fix, found: Diagnostic, is_everywhere: bool) -> Fix | None:
-        """None if the fix breaks a variant. It is safe only if it is meant for all of them."""
-        if fix.safe and (is_everywhere or found.rule in WORDING_RULES):
+    def _vetted(self, fix: Fix, found: Diagnostic) -> Fix | None:
+        """None if the fix breaks a variant. A slip is one in all of them."""
+        if fix.safe:
             return fix
         if not self.trials_left:
             return None
@@ -131,7 +127,7 @@ class _Trial:
                 return None
             if found.severity == "error" and before.costs and after.costs != before.costs:
                 return None  # this one was sound, and must stay the network that it is
-        return fix._replace(safe=False)
+        return fix
 
     @cached_property
     def _before(self) -> dict[str | None, _Outcome]:

@@ -33,11 +33,15 @@ class Watcher:
         """The ids of the modules that are, or were, part of another."""
         self._note = note
 
+    @property
+    def has_left_out_values(self) -> bool:
+        return not self.why_real and self.weight_bytes > _FREE_BYTES
+
     def gives_values(self, size_in_bytes: int) -> bool:
         """Whether the next array of weights is to be real."""
         before, self.weight_bytes = self.weight_bytes, self.weight_bytes + size_in_bytes
         if not self.why_real:
-            return self.weight_bytes <= _FREE_BYTES
+            return not self.has_left_out_values
         if self.weight_bytes > MOST_REAL_BYTES:
             self.stop(too_many_weights(self.why_real))
         if before <= _MANY_BYTES < self.weight_bytes:

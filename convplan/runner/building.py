@@ -13,7 +13,7 @@ from convplan.graph.code import Trace
 from convplan.interop.python_source import framework_of, is_python_file
 from convplan.interop.watcher import MOST_REAL_BYTES, NEEDS_VALUES, TRAINS, too_many_weights
 from convplan.runner import failures
-from convplan.runner.choosing import models_made
+from convplan.runner.choosing import likeliest, models_made
 from convplan.runner.effects import Effects
 from convplan.runner.failures import NoModel
 from convplan.runner.left_out import Cause
@@ -71,8 +71,9 @@ class Builder:
             partial(read, model, name, self._around.workshop, question)
         )
         if isinstance(outcome, Stop):
-            # The readers catch the model's own exceptions, so this one is convplan's.
-            raise outcome.error or failures.refusal(outcome, self._around)
+            if isinstance(outcome.error, Exception):
+                raise outcome.error  # the readers catch the model's own, so it is convplan's
+            raise failures.refusal(outcome, self._around)
         trace: Trace = outcome
         return trace
 
@@ -111,7 +112,8 @@ class Builder:
             is_to_be_named = not self._name or script.doubt_on_names([self._name])
             is_training = script.stops[-1].doing == TRAINS
             if thing is not None or (is_training and is_to_be_named):
-                thing = (self._made_by_the_script() or [thing])[-1]
+                made = likeliest(self._made_by_the_script(), self._around.watcher, [])
+                thing = (made or [thing])[-1]
         if thing is None:
             return None
         return Wanted(thing, bool(framework_of(thing)), script.needs_of(thing))
@@ -139,16 +141,23 @@ class Builder:
         for stop in [] if self._order.name else script.stops[:1]:
             if stop.is_a_fault and stop.comes_from("__init__"):
                 raise self._no_model(stop)
-        made = self._made_by_the_script()
+        candidates = self._made_by_the_script()
+        made = likeliest(candidates, self._around.watcher, script.namespace.values())
         is_training = any(stop.doing == TRAINS for stop in script.stops)
-        if len(self._names) > 1 and not (is_training and len(made) == 1):
+        # A file may hold several classes, and train only one of them.
+        trains_one = is_training and len(candidates) == 1 and self._names == self._maker_names
+        if len(self._names) > 1 and not trains_one:
             self._tell_of_stop()
             raise failures.several_models(self._order.place, self._names)
         if len(made) > 1:
             places = [self._around.workshop.made(model) for model in made]
             raise failures.different_models(self._order.place, places, self._maker_names)
         if made and (thing is not None or not name or is_training):
-            return _Found(made[0], name or type(made[0]).__name__, self._doubt_on(made[0]))
+            if len(candidates) > 1:
+                for at in self._around.workshop.made(made[0]).users[:1]:
+                    self._around.note(f"of several models, that of line {at.line} is checked")
+            doubt = self._doubt_on(made[0]) or self._later_model(made[0])
+            return _Found(made[0], name or type(made[0]).__name__, doubt)
         return self._made_by_convplan(name, thing)
 
     def _doubt_on(self, model: object) -> Cause | None:
@@ -158,13 +167,20 @@ class Builder:
             return None
         cause = script.doubts.cause_among(script.needs_of(model))
         if cause and cause.stop.is_a_fault and not cause.stop.comes_from("forward"):
-            piece = next(piece for stop, piece in script.doubts.left_out if stop is cause.stop)
+            pieces = [piece for stop, piece in script.doubts.left_out if stop is cause.stop]
             effects = Effects(self._around.texts)
-            if not isinstance(piece.statements[0], ast.For | ast.While):
-                piece._replace(statements=piece.statements[:1]).add_to(effects)
+            if pieces and not isinstance(pieces[0].statements[0], ast.For | ast.While):
+                pieces[0]._replace(statements=pieces[0].statements[:1]).add_to(effects)
             if not {id(model), *script.names_of(model)}.isdisjoint(effects.changes):
                 raise self._no_model(cause.stop)
         return cause
+
+    def _later_model(self, model: object) -> Cause | None:
+        """Another one of its class that the script would make, as in a sweep over widths."""
+        for stop, piece, effects in self._script.doubts.with_calls_of(type(model), None):
+            if effects.makes and not type(model).__module__.startswith(("torch.nn", "keras")):
+                return Cause(stop, piece.file, effects.makes[0].lineno)
+        return None
 
     def _made_by_convplan(self, name: str, thing: Any) -> _Found:
         """Call the class or function, since the script has not."""
@@ -196,10 +212,12 @@ class Builder:
                 self._around.note(f"the run stops at {where}, which {stop.doing}")
 
     def _weights_needed(self) -> NeedsWeights | None:
+        watcher = self._around.watcher
         for stop in self._script.stops:
-            if stop.doing == NEEDS_VALUES:
+            speaks_of_meta = stop.error and "meta" in str(stop.error).lower()
+            if stop.doing == NEEDS_VALUES or (speaks_of_meta and watcher.has_left_out_values):
                 why = f"{self._around.where(stop)} reads their values"
-                if self._around.watcher.weight_bytes > MOST_REAL_BYTES:
+                if watcher.weight_bytes > MOST_REAL_BYTES:
                     raise CallError(f"the model {too_many_weights(why)}")
                 return NeedsWeights(why, tuple(self._around.overlay.made))
         return None

@@ -19,7 +19,9 @@ def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def is_users(frame: FrameType) -> bool:
-    return is_users_file(frame.f_code.co_filename)
+    """What a library makes with `exec` has a name such as `<string>` for its file."""
+    file = frame.f_code.co_filename
+    return is_users_file(file) and not file.startswith("<")
 
 
 def direct_user() -> FrameType | None:

@@ -14,26 +14,23 @@ _ONLY_WRAP = ("DataParallel", "DistributedDataParallel")
 def models_made(
     workshop: Workshop, watcher: Watcher, variables: Iterable[object], makers: list[Any]
 ) -> list[Any]:
-    """One model, unless the script has made none or leaves the choice open.
-
-    With `makers`, only those count that one of these classes or functions has a part in.
-    """
-    named = [value for value in variables if framework_of(value)]
-    copies = [value for value in named if not workshop.made(value).places]
+    """In order. With `makers`, only those that one of these classes or functions has a part in."""
+    copies = [one for one in variables if framework_of(one) and not workshop.made(one).places]
     models = _whole([*copies, *workshop.standing_alone], watcher, makers)
-    if makers:
-        models = [one for one in models if _comes_from(one, makers, workshop)]
+    return [one for one in models if not makers or _comes_from(one, makers, workshop)]
+
+
+def likeliest(models: list[Any], watcher: Watcher, variables: Iterable[object]) -> list[Any]:
+    """One of them, unless the script leaves the choice open."""
+    named = set(map(id, variables))
     preferences: list[Callable[[Any], bool]] = [
         lambda model: not watcher.optimised.isdisjoint(map(id, _weights(model))),
-        lambda model: any(model is value for value in named),
+        lambda model: id(model) in named,
     ]
     for is_preferred in preferences:
         models = list(filter(is_preferred, models)) or models
     different = {_outline(model): model for model in models}
-    return [
-        model.module if type(model).__name__ in _ONLY_WRAP else model
-        for model in different.values()
-    ]
+    return [one.module if type(one).__name__ in _ONLY_WRAP else one for one in different.values()]
 
 
 def _whole(candidates: list[Any], watcher: Watcher, makers: list[Any]) -> list[Any]:

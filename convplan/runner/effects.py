@@ -12,7 +12,7 @@ import inspect
 import io
 import logging
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -37,7 +37,7 @@ _ONLY_READ = {
 """Libraries' functions that leave a model's layers, and the files, as they are."""
 _SAVE = {
     "save", "save_weights", "save_pretrained", "export", "dump", "plot_model", "fit",
-    "train_on_batch",
+    "train_on_batch", "save_checkpoint", "save_model",
 }  # fmt: skip
 """The same, but they may write files."""
 _HAND_ON = {
@@ -72,6 +72,10 @@ class Scope(NamedTuple):
                 stored.add(node.id)
             elif isinstance(node, ast.arg):
                 stored.add(node.arg)
+            elif isinstance(node, ast.alias):
+                stored.add(_imported_as(node))
+            elif isinstance(node, (*_FUNCTIONS, ast.ClassDef)) and node is not function:
+                stored.add(node.name)
             elif isinstance(node, ast.Global):
                 shared.update(node.names)
         local_names = frozenset(stored - shared)
@@ -93,13 +97,16 @@ class Effects:
         """Each with the first of the given statements that could change it."""
         self.makes: list[ast.Call] = []
         """The calls of `maker`."""
-        self.passed_over: set[ast.AST] = set()
-        """Functions that are not followed, since they are running and what is left is given."""
+        self.passed_over: dict[ast.AST, Values] = {}
+        """Running functions, which are not followed from their start, and what they may return."""
+        self.made_by: Mapping[str, object] = {}
+        """The models that there are, by the text of the call that has made each."""
         self._texts = texts
         self._maker, self._product = maker, product
         self._statement: ast.stmt = ast.Pass()
         self._followed: dict[Hashable, Values] = {}
         self._times_followed: Counter[ast.AST] = Counter()
+        self._changed_whole: set[int] = set()
         self._parts: dict[int, tuple[object, list[object]]] = {}
 
     def add(self, statements: Iterable[ast.stmt], scope: Scope) -> None:
@@ -184,7 +191,7 @@ class Effects:
 
     def _import(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
         for alias in node.names:
-            name = alias.asname or alias.name.partition(".")[0]
+            name = _imported_as(alias)
             if name == "*":
                 self._change_any_name(scope)
             elif not isinstance(scope.namespace.get(name), ModuleType):
@@ -199,8 +206,8 @@ class Effects:
                     self._assign(parts, values, scope)
                 case ast.Starred(value=part):
                     self._assign([part], values, scope)
-                case ast.Attribute(attr="requires_grad" | "trainable"):
-                    pass  # a frozen weight counts as any other
+                case ast.Attribute(attr="requires_grad" | "trainable" | "learning_rate"):
+                    pass  # these bear on training alone
                 case ast.Attribute(value=owner, attr=name):
                     self._set_attribute(self._value(owner, scope), name)
                 case ast.Subscript(value=owner):
@@ -216,7 +223,7 @@ class Effects:
             self._assign([target], values, scope)
 
     def _set_attribute(self, owners: Values, name: str) -> None:
-        self._change(owners)
+        self._change_itself(owners)
         for owner in owners:
             if isinstance(owner, ModuleType | type):
                 self.changes.setdefault((id(vars(owner)), name), self._statement)
@@ -255,6 +262,8 @@ class Effects:
     # Calls
 
     def _call(self, call: ast.Call, scope: Scope) -> Values:
+        if self.made_by and (model := self._made_again(call)) is not None:
+            return [model]
         arguments = [self._value(one, scope) for one in call.args]
         keywords = {one.arg or "": self._value(one.value, scope) for one in call.keywords}
         given = _all_of(arguments, keywords)
@@ -278,6 +287,13 @@ class Effects:
         if name in _CHANGE_ANY_NAME and isinstance(call.func, ast.Name):
             self._change_any_name(scope)
         return _distinct(results)
+
+    def _made_again(self, call: ast.Call) -> object:
+        """The model that the same call has made before, as one for each fold does."""
+        arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+        if all(isinstance(one, ast.Constant) for one in arguments):
+            return self.made_by.get(ast.unparse(call))
+        return None
 
     def _callees(self, function: ast.expr, scope: Scope) -> tuple[str, list[tuple[Any, Any]]]:
         """Its name, and each thing that it may be, after the object whose method that is."""
@@ -307,7 +323,9 @@ class Effects:
             return []
         if name not in _HAND_ON:
             changes_all = name in _CHANGE_ARGUMENTS or not is_known
-            self._change([owner, *(one for one in given if changes_all or framework_of(one))])
+            self._change_itself([owner])
+            if not framework_of(owner):  # one model does not rebuild another
+                self._change([one for one in given if changes_all or framework_of(one)])
         return [owner, *given]
 
     def _call_users(
@@ -327,8 +345,10 @@ class Effects:
                     self._call_users(_Defined(method, outer), [], {"": given})
             return given
         key = (node, frozenset(map(id, given)))
-        if node in self.passed_over or key in self._followed:
-            return self._followed.get(key, given)
+        if node in self.passed_over:
+            return [*given, *self.passed_over[node]]
+        if key in self._followed:
+            return self._followed[key]
         self._times_followed[node] += 1
         if self._times_followed[node] > _MOST_TIMES_FOLLOWED:
             self._change(given)
@@ -384,9 +404,18 @@ class Effects:
 
     def _change(self, values: Values) -> None:
         for value in values:
-            if id(value) not in self.changes:
+            if id(value) not in self._changed_whole:
+                self._changed_whole.add(id(value))
                 for part in self._inside(value):
                     self.changes.setdefault(id(part), self._statement)
+
+    def _change_itself(self, owners: Values) -> None:
+        """A trainer's own attributes are not its model's. But a list stands for its items too."""
+        for owner in owners:
+            if framework_of(owner) or isinstance(owner, Collection):
+                self._change([owner])
+            elif self._inside(owner):
+                self.changes.setdefault(id(owner), self._statement)
 
     def _change_any_name(self, scope: Scope) -> None:
         for name, value in list(scope.namespace.items()):
@@ -397,6 +426,10 @@ class Effects:
         if id(thing) not in self._parts:
             self._parts[id(thing)] = thing, list(_changeable_parts(thing))
         return self._parts[id(thing)][1]
+
+
+def _imported_as(alias: ast.alias) -> str:
+    return alias.asname or alias.name.partition(".")[0]
 
 
 def _is_plain(value: ast.expr) -> bool:

@@ -2,9 +2,11 @@
 
 import builtins
 import errno
+import glob
 import io
 import os
 import shutil
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -66,6 +68,9 @@ class FileCalls:
         for name, wrapper in wrappers.items():
             patches.wrap(os, name, partial(self.outermost, wrapper))
         patches.wrap(shutil, "rmtree", partial(self.outermost, self._remove_tree))
+        if sys.version_info[:2] == (3, 13):  # its `Path.glob` has kept these two for itself
+            for name in ("scandir", "lstat"):
+                patches.wrap(glob._StringGlobber, name, partial(self.outermost, wrappers[name]))
         for module in (builtins, io):
             patches.wrap(module, "open", partial(self.outermost, self.open))
 

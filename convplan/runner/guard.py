@@ -32,26 +32,29 @@ _ASK_ABOUT_THE_MACHINE = ("platform", "ctypes.util", "uuid")
 _Function = Callable[..., Any]
 
 
-class _Writer(NamedTuple):
+class _Opener(NamedTuple):
     """A library's function that opens a file from C, where no wrapper of Python's sees it."""
 
     function: str
     position: int  # of the path among its arguments
     keyword: str
-    keeps_contents: bool = False
+    mode: str  # as `open` has it; "" where the argument after the path says
 
 
-_WRITERS = {
-    "torch": [_Writer("save", 1, "f"), _Writer("jit.save", 1, "f")],
-    "h5py": [_Writer("File.__init__", 1, "name", keeps_contents=True)],
-    "safetensors": [_Writer("serialize_file", 1, "filename")],
-    "cv2": [_Writer("imwrite", 0, "filename")],
-    "pyarrow.parquet": [_Writer("ParquetWriter.__init__", 1, "where")],
-    "sqlite3": [_Writer("connect", 0, "database", keeps_contents=True)],
+_OPENERS = {
+    "torch": [_Opener("save", 1, "f", "w"), _Opener("jit.save", 1, "f", "w")],
+    "h5py": [_Opener("File.__init__", 1, "name", "")],
+    "safetensors": [
+        _Opener("serialize_file", 1, "filename", "w"),
+        _Opener("safe_open", 0, "filename", "r"),
+    ],
+    "cv2": [_Opener("imwrite", 0, "filename", "w"), _Opener("imread", 0, "filename", "r")],
+    "pyarrow.parquet": [_Opener("ParquetWriter.__init__", 1, "where", "w")],
+    "sqlite3": [_Opener("connect", 0, "database", "a")],
 }
 _KEEP_OPEN = {"tarfile": "bltn_open", "bz2": "_builtin_open"}
 """These have a name of their own for `open`, and may be imported before it is wrapped."""
-LIBRARIES = (*_WRITERS, *_KEEP_OPEN, "multiprocessing.process")
+LIBRARIES = (*_OPENERS, *_KEEP_OPEN, "tempfile", "multiprocessing.process")
 """The modules that `Guard.watch` is to be told of."""
 
 
@@ -83,13 +86,15 @@ class Guard:
     def watch(self, name: str) -> None:
         """Guard one of the `LIBRARIES`, which has been imported."""
         module, patches, outermost = sys.modules[name], self._patches, self.files.outermost
-        for writer in _WRITERS.get(name, ()):
-            *steps, function = writer.function.split(".")
+        for opener in _OPENERS.get(name, ()):
+            *steps, function = opener.function.split(".")
             owner = reduce(getattr, steps, module)
             if hasattr(owner, function):
-                patches.wrap(owner, function, partial(self._write_from_c, writer))
+                patches.wrap(owner, function, partial(self._open_from_c, opener))
         if name in _KEEP_OPEN:
             patches.wrap(module, _KEEP_OPEN[name], partial(outermost, self.files.open))
+        if name == "tempfile":
+            patches.wrap(module, "NamedTemporaryFile", self._named_temporary_file)
         if name == "multiprocessing.process":
             patches.wrap(module.BaseProcess, "start", self._start_process)
 
@@ -103,7 +108,9 @@ class Guard:
     def notes(self, folder: Path) -> list[str]:
         """What became of the files that the code wrote. Paths are shown from `folder`."""
         made = [path for path in self.overlay.made if os.path.lexists(path)]
-        notes = []
+        downloads = [c for c in self.overlay.caches if any(x.is_relative_to(c) for x in made)]
+        made = [path for path in made if not any(map(path.is_relative_to, downloads))]
+        notes = [f"the code has added to {_named(downloads, folder)}"] if downloads else []
         if made:
             notes.append(f"the code has made {_named(made, folder)}")
         if self.overlay.spared:
@@ -111,24 +118,26 @@ class Guard:
             notes.append(f"its changes to {spared} were thrown away")
         return notes
 
-    def _write_from_c(self, writer: _Writer, write: _Function, /, *args: Any, **kwargs: Any) -> Any:
-        """These save weights, which have no true values here. So even a new file is not kept."""
-        is_positional = len(args) > writer.position
-        path = args[writer.position] if is_positional else kwargs.get(writer.keyword)
+    def _open_from_c(self, opener: _Opener, open: _Function, /, *args: Any, **kwargs: Any) -> Any:
+        """Most of these save weights, which have no true values here. So no new file is kept."""
+        at = opener.position
+        path = args[at] if len(args) > at else kwargs.get(opener.keyword)
         if not is_path(path) or path in ("", ":memory:") or not self.files.is_on_guard:
-            return write(*args, **kwargs)
-        mode = _h5py_mode(*args, **kwargs) if writer.function == "File.__init__" else "a"
+            return open(*args, **kwargs)
+        mode = opener.mode or (args[at + 1] if len(args) > at + 1 else kwargs.get("mode", "r"))
         with self.files.busy():
-            if mode == "r":
-                path = self.files.seen(path)
-            else:
-                keeps_contents = writer.keeps_contents and mode != "w"
-                path = str(
-                    self.overlay.to_write(real_path(path), keeps_contents, may_be_real=False)
-                )
-        if is_positional:
-            return write(*args[: writer.position], path, *args[writer.position + 1 :], **kwargs)
-        return write(*args, **kwargs | {writer.keyword: path})
+            seen = self.files.seen(path) if mode != "w" else path
+            if mode != "r":
+                seen = str(self.overlay.to_write(real_path(path), mode != "w", may_be_real=False))
+        if len(args) > at:
+            return open(*args[:at], seen, *args[at + 1 :], **kwargs)
+        return open(*args, **kwargs | {opener.keyword: seen})
+
+    def _named_temporary_file(self, make: _Function, /, *args: Any, **kwargs: Any) -> Any:
+        """It deletes itself in a way that no wrapper sees, so it goes to the usual folder."""
+        if self.files.is_on_guard and kwargs.get("delete", True):
+            kwargs.pop("dir", None)
+        return make(*args, **kwargs)
 
     def _start_program(self, start: _Function, /, *args: Any, **kwargs: Any) -> Any:
         if self.overlay.keeps is Keeps.ALL or _is_part_of_starting_up():
@@ -153,12 +162,6 @@ class Guard:
     def _input(self, input: _Function, prompt: object = "") -> NoReturn:
         self.count("waits for input", _MOST_PROMPTS)
         raise EOFError("standard input is empty")
-
-
-def _h5py_mode(
-    file: object, name: object = None, mode: str = "r", *args: Any, **kwargs: Any
-) -> str:
-    return mode
 
 
 def _is_part_of_starting_up() -> bool:

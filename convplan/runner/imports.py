@@ -9,7 +9,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from convplan.graph.code import is_users_file
+from convplan.graph.code import Place, is_users_file
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -20,6 +20,7 @@ class Texts:
     def __init__(self, edited: Mapping[str, bytes]) -> None:
         self._texts = dict(edited)  # by real path
         self._trees: dict[str, ast.Module] = {}
+        self._calls: dict[str, dict[tuple[int | None, int | None], ast.Call]] = {}
         self._functions: dict[str, dict[tuple[int, str], Function]] = {}
 
     def text(self, file: str) -> bytes:
@@ -36,6 +37,13 @@ class Texts:
             except (OSError, SyntaxError, ValueError):
                 return None
         return self._trees[file]
+
+    def call_at(self, place: Place) -> ast.Call | None:
+        if place.file not in self._calls:
+            nodes = ast.walk(self.tree(place.file) or ast.Pass())
+            calls = [node for node in nodes if isinstance(node, ast.Call)]
+            self._calls[place.file] = {(one.end_lineno, one.end_col_offset): one for one in calls}
+        return self._calls[place.file].get((place.end_line, place.end_offset))
 
     def function(self, code: CodeType) -> Function | None:
         """The `def` from which some code was compiled."""

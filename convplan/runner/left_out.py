@@ -1,11 +1,13 @@
 """The code that a stop has kept from running, and what is in doubt because of it."""
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from convplan.graph.code import Place
-from convplan.runner.effects import Effects, Key, Scope
+from convplan.interop.making import Workshop
+from convplan.interop.python_source import framework_of
+from convplan.runner.effects import Effects, Key, Scope, Values
 from convplan.runner.imports import Texts
 from convplan.runner.stage import Running, Stop
 
@@ -18,13 +20,14 @@ class Piece(NamedTuple):
     statements: Sequence[ast.stmt]
     file: str
     scope: Scope
-    callee: ast.AST | None = None  # the function in which its first statement was stopped
+    running: Mapping[ast.AST, Values] = {}
+    """The function in which its first statement was stopped, and the models that it has."""
 
     def add_to(self, effects: Effects) -> None:
         scope = self.scope._replace(assumed=dict(self.scope.assumed))
-        effects.passed_over = {self.callee} if self.callee else set()
+        effects.passed_over = dict(self.running)
         effects.add(self.statements[:1], scope)
-        effects.passed_over = set()
+        effects.passed_over = {}
         effects.add(self.statements[1:], scope)
 
 
@@ -40,7 +43,9 @@ def pieces_of(
     stop: Stop, statement: ast.stmt | None, namespace: object, texts: Texts
 ) -> list[Piece]:
     """What is left of each running function, and of the script's own running `statement`."""
-    pieces, callee = [], None
+    pieces: list[Piece] = []
+    callee: dict[ast.AST, Values] = {}
+    models: Values = []
     for running in stop.calls:
         frame = running.frame
         function = texts.function(frame.f_code)
@@ -55,8 +60,9 @@ def pieces_of(
             continue  # a lambda or a comprehension, which is part of its caller's statement
         left = _left_of(body, running.place)
         calls_it_again = any(isinstance(one, _LOOPS) for one in left[:1])
-        pieces.append(Piece(left, running.place.file, scope, None if calls_it_again else callee))
-        callee = function
+        pieces.append(Piece(left, running.place.file, scope, {} if calls_it_again else callee))
+        models = [*models, *filter(framework_of, scope.running.values())]
+        callee = {function: models} if function else {}
     return pieces
 
 
@@ -94,7 +100,8 @@ def _holds(statement: ast.stmt, place: Place) -> bool:
 class Doubts:
     """What may not be as it would be, had everything run."""
 
-    def __init__(self, texts: Texts) -> None:
+    def __init__(self, texts: Texts, workshop: Workshop) -> None:
+        self._workshop = workshop
         self.left_out: list[tuple[Stop, Piece]] = []
         self._texts = texts
         self._causes: dict[Key, Cause] = {}
@@ -106,7 +113,7 @@ class Doubts:
         """`earlier` is what the stop itself follows from."""
         for piece in pieces:
             self.left_out.append((earlier.stop if earlier else stop, piece))
-            effects = Effects(self._texts)
+            effects = self._effects()
             piece.add_to(effects)
             for key, statement in effects.changes.items():
                 cause = Cause(earlier.stop if earlier else stop, piece.file, statement.lineno)
@@ -128,6 +135,20 @@ class Doubts:
     def with_calls_of(self, maker: object, product: Any) -> Iterator[tuple[Stop, Piece, Effects]]:
         """The effects of all that was left out, where a call of `maker` gives `product`."""
         for stop, piece in self.left_out:
-            effects = Effects(self._texts, maker, product)
+            effects = self._effects(maker, product)
             piece.add_to(effects)
             yield stop, piece, effects
+
+    def _effects(self, maker: object = None, product: object = None) -> Effects:
+        effects = Effects(self._texts, maker, product)
+        effects.made_by = {
+            ast.unparse(call): model
+            for model in self._workshop.standing_alone
+            for place in self._workshop.made(model).users[:1]
+            if (call := self._texts.call_at(place)) and _calls_class_of(call, model)
+        }
+        return effects
+
+
+def _calls_class_of(call: ast.Call, model: object) -> bool:
+    return ast.unparse(call.func).rpartition(".")[2] == type(model).__name__

@@ -36,11 +36,13 @@ class Script:
     def __init__(self, surroundings: Surroundings) -> None:
         self.module = ModuleType("")
         self.text = b""
-        self.doubts = Doubts(surroundings.texts)
+        self.whole: Piece | None = None
+        self.doubts = Doubts(surroundings.texts, surroundings.workshop)
         self.stops: list[Stop] = []
         self.around = surroundings
         self._file = ""
         self._flags = 0
+        self._stopped_statement = Piece([], "", Scope({}, {}))
 
     @property
     def namespace(self) -> dict[str, Any]:
@@ -76,6 +78,7 @@ class Script:
         self.module = _module_for(file, text, as_main)
         self.namespace["__doc__"] = ast.get_docstring(tree, clean=False)
         waiting = list(_statements(tree.body, as_main))
+        self.whole = Piece(waiting[:], self._file, Scope(self.namespace, {}))
         while waiting and not self.stops:
             self._run(waiting.pop(0))
         if self.stops and self.stops[0].is_the_end and wanted():
@@ -85,13 +88,15 @@ class Script:
                 self._go_on(waiting, wanted)
 
     def _go_on(self, waiting: list[ast.stmt], wanted: Callable[[], Wanted | None]) -> None:
-        scope = Scope(self.namespace, {})
         while waiting:
             found, stops = wanted(), len(self.stops)
             is_training = found and found.is_model and self.stops[-1].doing == TRAINS
             count = self._how_many_matter(waiting, found) if found else 1
             if is_training or not count:
-                self.doubts.leave_out(self.stops[-1], [Piece(waiting, self._file, scope)])
+                # The rest may use a name that the stopped statement was to assign.
+                stopped = self._stopped_statement
+                rest = stopped._replace(statements=[*stopped.statements, *waiting])
+                self.doubts.leave_out(self.stops[-1], [rest])
                 return
             while count and waiting and len(self.stops) == stops:
                 self._run(waiting.pop(0))
@@ -154,8 +159,15 @@ class Script:
         pieces = pieces_of(stop, statement, self.namespace, self.around.texts)
         if statement and not pieces:
             pieces = [Piece([statement], self._file, Scope(self.namespace, {}))]
+        if statement:
+            self._stopped_statement = pieces[-1]
         follows = cause if isinstance(stop.error, NameError | AttributeError | KeyError) else None
         self.doubts.leave_out(stop, pieces, follows)
+        if stop.calls and stop.doing != TRAINS:
+            # A library's function that was stopped may not have finished the model that it makes.
+            place, workshop = stop.calls[0].place, self.around.workshop
+            unfinished = [x for x in workshop.standing_alone if place in workshop.made(x).users[:1]]
+            self.doubts.add(map(id, unfinished), Cause(stop, place.file, place.line))
 
 
 def _statements(block: list[ast.stmt], as_main: bool) -> Iterator[ast.stmt]:

@@ -72,9 +72,14 @@ class Stop(NamedTuple):
 
     @classmethod
     def of_error(cls, error: BaseException) -> "Stop":
-        frames = [frame for frame, _ in walk_tb(error.__traceback__) if is_users(frame)]
-        calls = list(map(Running, reversed(frames), Stack.of_error(error).users))
-        return cls(f"raises {described(error)}", calls, error)
+        calls, step = [], error.__traceback__
+        while step is not None:
+            if is_users(step.tb_frame):
+                calls.append(Running(step.tb_frame, place_in(step.tb_frame.f_code, step.tb_lasti)))
+            step = step.tb_next
+        if isinstance(error, SystemExit):
+            return cls(f"exits with {error.code!r}", calls[::-1], error)
+        return cls(f"raises {described(error)}", calls[::-1], error)
 
 
 class Stage:

@@ -140,12 +140,9 @@ class Surroundings:
     def _goes_without(self, caller: FrameType, command: str) -> bool:
         """The line can go on where it is a call alone, whose result nothing takes."""
         place = place_in(caller.f_code, caller.f_lasti)
+        call = self.texts.call_at(place)
         nodes = ast.walk(self.texts.tree(place.file) or ast.Pass())
-        calls = [node.value for node in nodes if isinstance(node, ast.Expr)]
-        end = (place.end_line, place.end_offset)
-        if not any(
-            isinstance(x, ast.Call) and (x.end_lineno, x.end_col_offset) == end for x in calls
-        ):
+        if not any(isinstance(node, ast.Expr) and node.value is call for node in nodes):
             return False
         stop = Stop.at(caller, f"would start {command}")
         self.skipped.append(Skipped(stop, len(self.guard.files.looked_at)))

@@ -1,7 +1,8 @@
 """Checking one marked Python file, inside the worker process."""
 
+import io
 import re
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ from convplan.server.code_shapes import Line, rows_by_line, shapes_by_line
 from convplan.server.shapes import details_of, label_of
 from convplan.text import described
 
+_MOST_LOGGED = 4000
+
 
 class LineShape(NamedTuple):
     line: int
@@ -26,6 +29,7 @@ class LineShape(NamedTuple):
 class Answer(NamedTuple):
     findings: tuple[Diagnostic, ...]
     shapes: dict[str, list[LineShape]]  # by file
+    printed: str = ""  # by the code, with the notes on its stop and on its files
 
 
 def check_marked(path: str) -> Answer:
@@ -39,8 +43,10 @@ def check_marked(path: str) -> Answer:
         for line, rows in rows_by_line(plan).items():
             details.setdefault(line, []).append(details_of(rows, plan))
 
+    printed = io.StringIO()
     try:
-        findings = check_python(path, {}, with_fixes=True, on_plan=note_shapes).diagnostics
+        with redirect_stderr(printed):
+            findings = check_python(path, {}, with_fixes=True, on_plan=note_shapes).diagnostics
     except CallError as error:
         findings = (_refusal(path, str(error)),)
     except Exception as error:  # the editor must get an answer
@@ -50,7 +56,11 @@ def check_marked(path: str) -> Answer:
         label = label_of(all_shapes)
         text = "\n\n".join(dict.fromkeys(details.get(line, [label])))
         shapes.setdefault(line.file, []).append(LineShape(line.number, label, text))
-    return Answer(findings=tuple(map(_with_whole_paths, findings)), shapes=shapes)
+    return Answer(
+        findings=tuple(map(_with_whole_paths, findings)),
+        shapes=shapes,
+        printed=printed.getvalue()[-_MOST_LOGGED:],
+    )
 
 
 def _refusal(path: str, message: str) -> Diagnostic:

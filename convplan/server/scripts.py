@@ -59,6 +59,7 @@ class Scripts:
         runner: Runner,
         root: str | None,
         replace: Callable[[Findings | None, Findings | None], None],
+        log: Callable[[str], None],
     ) -> None:
         """`replace` is told of a file's earlier findings, and of its new ones."""
         self.results: dict[str, Result] = {}
@@ -66,6 +67,7 @@ class Scripts:
         self._files = files
         self._root = root
         self._replace = replace
+        self._log = log
         self._waiting: dict[str, None] = {}
         self._running: str | None = None
         self._task: asyncio.Task[None] | None = None
@@ -127,7 +129,10 @@ class Scripts:
         if self._root and folder.is_relative_to(self._root):
             folder = Path(self._root)
         try:
-            return await self._runner.check(Request(path=file.path, folder=str(folder)))
+            answer = await self._runner.check(Request(path=file.path, folder=str(folder)))
         except NoAnswer as reason:
             found = Diagnostic(NOT_CHECKED, f"{path.name} {reason.what}", help=reason.help)
             return Answer(findings=(found,), shapes={})
+        if answer.printed:
+            self._log(f"{path.name}:\n{answer.printed}")
+        return answer

@@ -44,11 +44,14 @@ class Session:
         if settings.python:
             runner = Runner(settings.time_limit)
             root = self.server.workspace.root_path
-            self._scripts = Scripts(self.files, runner, root, self._replace_with_hints)
+            self._scripts = Scripts(self.files, runner, root, self._replace_with_hints, self._log)
 
     def _warn(self, message: str) -> None:
         params = types.ShowMessageParams(types.MessageType.Warning, f"convplan: {message}")
         self.server.window_show_message(params)
+
+    def _log(self, message: str) -> None:
+        self.server.window_log_message(types.LogMessageParams(types.MessageType.Info, message))
 
     def shut_down(self) -> None:
         self.is_shut_down = True

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution
 from torch.nn.parameter import is_lazy
 
 from convplan.diagnostics import CallError
@@ -178,7 +179,8 @@ class _Pass:
             torch.inference_mode(False),
             torch.no_grad(),
         ):
-            patches.wrap(torch.distributions.Distribution, "__init__", _unchecked_distribution)
+            patches.wrap(Distribution, "__init__", _unchecked_distribution)
+            patches.wrap(Distribution, "_validate_sample", lambda *arguments: None)
             patches.wrap(torch, "manual_seed", _keep_the_seed)
             patches.wrap(nn.Module, "register_parameter", self.parts.register_parameter)
             set_mode(model, modules, self.build.training)

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +33,7 @@ class Weightless(TorchFunctionMode):
         """For Keras on top of PyTorch, which has its own way of doing without them."""
         self._watcher = watcher
         self._twins = WeakIdKeyDictionary()
+        self._meant_for_meta: WeakSet[torch.UntypedStorage] = WeakSet()
 
     def registered(self, module: nn.Module, name: str, weights: nn.Parameter) -> Any:
         """Only parameters lose their values: buffers and other tensors may hold settings."""
@@ -48,8 +50,15 @@ class Weightless(TorchFunctionMode):
         self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         call = Call(identify(func), args, kwargs or {})
-        if self.leaves_values or func.__name__ == "__get__":
+        if self.leaves_values:
             return call.run()
+        if func.__name__ == "__get__":
+            seems_real = call.function.name == "device" and self._is_emptied(args[0])
+            return _CPU if seems_real else call.run()
+        if _asks_for_meta(call):
+            result = call.run()
+            self._meant_for_meta.update(x.untyped_storage() for x in tensors_in(result))
+            return result
         tensors = tensors_in([args, list(call.kwargs.values())])
         if self._watcher.why_real or not any(x.is_meta for x in tensors):
             return _placed(call, _META if self._is_too_large(call) else _CPU).run()
@@ -65,6 +74,10 @@ class Weightless(TorchFunctionMode):
             ):
                 self._watcher.stop(NEEDS_VALUES)
             raise
+
+    def _is_emptied(self, x: Tensor) -> bool:
+        """Whether it lacks values by our doing. Libraries use the meta device too."""
+        return x.is_meta and x.untyped_storage() not in self._meant_for_meta
 
     def _is_too_large(self, call: Call) -> bool:
         most = _MOST_VALUES.get(call.function.name)
@@ -82,17 +95,22 @@ def _without_values(argument: object) -> object:
 
 
 def _placed(call: Call, device: torch.device) -> Call:
-    """The call with this device for any that it names. One that asks for meta gets that."""
+    """The call with this device for any that it names."""
     name, args, kwargs = call.function.name, list(call.args), dict(call.kwargs)
     if name in ("cuda", "cpu", "pin_memory"):
         return Call(identify(Tensor.to), (args[0], device), {})
-    if name == "to" and len(args) > 1 and _is_real_device(args[1]):
+    if name == "to" and len(args) > 1 and _is_device(args[1]):
         args[1] = device
-    if _is_real_device(kwargs.get("device")) or (device is _META and name in _MOST_VALUES):
+    if _is_device(kwargs.get("device")) or (device is _META and name in _MOST_VALUES):
         kwargs["device"] = device
     kwargs.pop("pin_memory", None)
     return Call(call.function, args, kwargs)
 
 
-def _is_real_device(argument: object) -> bool:
-    return type(argument) in (str, int, torch.device) and str(argument) != "meta"
+def _is_device(argument: object) -> bool:
+    return type(argument) in (str, int, torch.device)
+
+
+def _asks_for_meta(call: Call) -> bool:
+    named = [call.kwargs.get("device"), *(call.args[1:2] if call.function.name == "to" else ())]
+    return any(_is_device(one) and str(one) == "meta" for one in named)

@@ -15,7 +15,9 @@ from convplan.text import dims, nearest
 
 _COLOURS = re.compile(r"\x1b\[\d+m")
 _LONGEST_MESSAGE = 400
+_NAME_THE_MODEL = "name a class or function that builds the model, as in file.py:NAME, with --arg"
 _ADVICE = {
+    r"No such file or directory": f"provide the file, or {_NAME_THE_MODEL}",
     r"before Module.__init__|no attribute '_(modules|parameters|\w+_hooks)'": (
         "call super().__init__() first in __init__"
     ),
@@ -162,14 +164,13 @@ def build_error(doing: str, raised: Raised, stack: Stack, sources: Sources) -> D
 
 
 def partly_run(doing: str, stack: Stack, line: int, file: str, sources: Sources) -> Diagnostic:
-    """The warning for a stop, which has left out the statement at this line of this file."""
-    left_out = Related("it could have come out differently", sources.file(file).path, line, 1)
+    """The warning for a stop, without which this line of this file might give another model."""
     found = Diagnostic(
         rule="partly-run",
-        message=f"this may not be the model that the script builds, since a line {doing}",
-        help="let that line run, or name a class or function that builds it, as in file.py:NAME",
+        message=f"this may not be the model that the script builds, since the script {doing}",
+        help=_NAME_THE_MODEL,
         severity="warning",
-        related=(left_out,),
+        related=(Related("the model may depend on the code", sources.file(file).path, line, 1),),
         path=sources.named,
     )
     return sources.at(stack.places[0]).holding(found) if stack.places else found

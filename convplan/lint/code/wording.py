@@ -88,6 +88,8 @@ def _with_keys(written: Written, values: Mapping[str, str], named: bool) -> Sugg
     computed = [
         site.text for key in values if (site := written.argument(key)) and not site.is_literal
     ]
+    if computed and written.others_of_its_line():
+        return Suggestion(f"give {written.label} alone {pairs}, by way of {listed(computed)}")
     if computed:
         return Suggestion(f"give {written.label} {pairs} in place of {listed(computed)}")
     if written.module and not written.is_editable:

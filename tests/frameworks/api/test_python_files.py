@@ -22,6 +22,7 @@ class Net(nn.Module):
         return self.fc(x)
 """
 PLAIN = "from torch import nn" + NET
+DATABASE = "import sqlite3\nsqlite3.connect('runs.db')\n"
 MARKED = "from torch import nn\nopen('ran', 'w').close()\n# convplan: --input 3x4" + NET
 
 
@@ -173,12 +174,14 @@ def test_only_a_python_model_trains(convplan):
         "export parts:Net --to torch -o parts.py",
         "export main.py:Net --to torch -o parts.py",
         "report main.py:Net -o sizes.json",
+        "report main.py:Net -o runs.db",
         "run main.py:Net --save sizes.json",
     ],
 )
 def test_a_result_replaces_nothing_that_the_code_has_read(convplan, command):
     write("parts.py", PLAIN)
-    write("main.py", "from parts import Net\nopen('sizes.json').read()\n")
+    write("main.py", "from parts import Net\nopen('sizes.json').read()\n" + DATABASE)
+    write("runs.db", "")
     write("sizes.json", "[]")
     result = convplan(*command.split(), "--input", "3x4", "--force")
     assert (result.exit_code, "is an input" in result.stderr) == (2, True)

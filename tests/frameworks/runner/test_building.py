@@ -68,8 +68,17 @@ def verdict(script, source="train.py"):
         ("model = Net(7)\nmodel = step(model)\ntorch.save(model, 'a.pt')\nprint(model)\n", 7),
         ("def fit():\n    return step(Net(7))\nmodel = fit()\n", 7),
         ("model = Net(3)\nmodel.fc = nn.Linear(4, model(torch.ones(4)).numel() + 4)\n", 7),
+        ("for fold in range(5):\n    model = Net(7)\n    step(model)\n", 7),
+        (
+            "class Trainer:\n    def fit(self, net):\n        self.net, self.steps = net, 0\n"
+            "        step(self.net)\n        self.steps += 1\n"
+            "model = Net(7)\nTrainer().fit(model)\n",
+            7,
+        ),
         # The data is missing, and has no bearing on the model.
         (DATA, 2),
+        (in_main(f"try:\n    {DATA}except OSError:\n    return\nstep(Net(7))"), 7),
+        (in_main("if 'no data':\n    sys.exit()\nstep(Net(7))"), 7),
         (f"import plots\n{DATA}model = Net(7)\nfor x in data:\n    step(model)\nplots.show()\n", 7),
         (f"model = Net()\n{DATA}model.fc = nn.Linear(4, 7)\n", 7),
         ("model = Net(7)\nstep(model)\nmodel.seen = True\nprint(model.fc.bias.view(-1))\n", 7),
@@ -101,6 +110,9 @@ def test_the_model_is_the_one_that_the_script_builds(script, classes):
         "model = Net()\nstep(model)\nfor m in model.children():\n    nn.utils.weight_norm(m)\n",
         f"{DATA}model = Net(len(data))\n",
         in_main(f"{DATA}step(Net(len(data)))"),
+        in_main(f"try:\n    {DATA}except OSError:\n    return\nstep(Net(len(data)))"),
+        "def fit():\n    return step(Net(7))\nmodel = fit()\nmodel.fc = nn.Linear(4, 9)\n",
+        in_main("for n in (3, 4):\n    step(Net(n))"),
         in_main(f"net = Net()\n{DATA}net = Net(9)"),
         in_main(f"{DATA}net = Net()\nnet.fc = nn.Linear(4, 9)"),
         "import os\nos.system('make')\nmodel = Net(len(os.listdir()))\n",
@@ -142,6 +154,11 @@ def test_different_models_are_not_chosen_among():
         verdict(in_main("for n in (3, 4):\n    Net(n)"))
 
 
+def test_the_first_of_two_named_models_is_not_taken_for_the_one():
+    with pytest.raises(api.CallError, match="teacher and student"):
+        verdict("teacher = Net(30)\nstep(teacher)\nstudent = Net(7)\nstep(student)\n")
+
+
 def test_a_module_that_trains_as_it_is_imported_still_gives_its_class():
     saved("step(Net())\n", name="first.py")
     saved("from first import Net\nmodel = Net(7)\n", start="")
@@ -165,6 +182,9 @@ HUGE = 2**34
     [
         f"model = Net({HUGE}).to('cuda').half()\ntorch.save(model.state_dict(), 'a.pt')\n",
         f"model = Net({HUGE})\nnn.init.normal_(model.fc.weight)\nmodel.fc.bias.data.zero_()\n",
+        f"model = Net({HUGE})\nif model.fc.weight.device.type != 'cpu':\n    model = Net()\n",
+        f"with torch.device('meta'):\n    n = {HUGE} * (torch.ones(1).device.type == 'meta')\n"
+        "model = Net(n)\n",
         f"model = Net({HUGE})\nprint(model(torch.ones(2, 4)).sum().item())\n",
         f"model = Net({HUGE})\nmodel.again = nn.Module()\nmodel.again.weight = model.fc.weight\n",
     ],
@@ -207,9 +227,12 @@ def shared_state():
 
 
 class Noisy(nn.Linear):
+    prior = torch.distributions.Normal(0, 1)
+
     def forward(self, x):
         torch.manual_seed(1)
-        return super().forward(x) + torch.distributions.Normal(torch.rand(2), 1).sample()
+        y = super().forward(x) + torch.distributions.Normal(torch.rand(2), 1).sample()
+        return self.prior.log_prob(y)
 
 
 def test_threads_leave_no_trace():
@@ -219,7 +242,7 @@ def test_threads_leave_no_trace():
     before = shared_state()
     with ThreadPoolExecutor(4) as threads:
         plans = list(threads.map(lambda source: api.plan(source, input="2x4"), sources))
-    assert {plan.totals.params for plan in plans} == {10}
+    assert {(plan.totals.params, plan.totals.at_least) for plan in plans} == {(10, ())}
     assert shared_state() == before
     assert "train" not in sys.modules
 

@@ -85,7 +85,8 @@ def test_no_way_of_writing_reaches_a_file(check, statement):
         ('os.rename("width.txt", "w")\nn = int(open("w").read()) + ("w" in os.listdir())', 4),
         ('open("sizes.py", "w").write("n = 6")\nfrom sizes import n', 6),
         ('torch.save(7, "best.pt")\nn = torch.load("best.pt")', 7),
-        ('import tempfile\nwith tempfile.NamedTemporaryFile() as f:\n    n = f.write(b"ab")', 2),
+        ('import tempfile\nwith tempfile.NamedTemporaryFile(dir=".") as f:\n    n = 2', 2),
+        ('os.remove("runs/1/events")\nn = len(list(pathlib.Path("runs").rglob("*")))', 3),
     ],
 )
 def test_the_script_sees_its_own_changes(check, statements, units):

@@ -150,6 +150,15 @@ async def test_only_marked_files_run_and_only_when_opened_or_saved(editor):
     assert {path.name for path in editor.folder.iterdir() if not path.suffix} == {"opened"}
 
 
+async def test_the_guard_holds_and_new_files_are_logged(editor):
+    editor.write("log", "old")
+    writes = "; ".join(f"open({str(editor.folder / name)!r}, 'w')" for name in ("log", "fresh"))
+    editor.open("net.py", doing(writes))
+    assert await editor.findings("net.py") == []
+    assert (editor.folder / "log").read_text(encoding="utf-8") == "old"
+    assert "has made fresh" in editor.client.log_messages[-1].message
+
+
 async def test_a_file_that_loses_its_mark_loses_its_findings(editor):
     editor.open("net.py", BROKEN)
     assert await editor.findings("net.py")

@@ -1,10 +1,12 @@
 """The input sizes at which a PyTorch model runs: proved, or found by reading it at each."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from convplan.api.loading import Options, apply_choices, load, make_request
 from convplan.api.models import ReadModel
 from convplan.api.python_models import PythonModel
+from convplan.graph.graph import Graph
 from convplan.interop.inputs import EmptyResult, GivenInputs
 from convplan.sizes.limited import within_limits
 from convplan.sizes.scan import Fault, fault_in, nearest_start
@@ -14,6 +16,19 @@ from convplan.spec.arguments import Sized
 
 _SMALL_SIZES = (1, 2, 3, 4, 8, 16)
 """Where a map shrinks to 1 it stretches, and where it shrinks to nothing some models go on."""
+
+
+def _fault_in_operators(
+    adds_batch_axis: bool,
+    demands: Demands,
+    limits: Mapping[str, int],
+    choices: Options,
+    graph: Graph,
+) -> str | None:
+    if not graph.errors and (any(demands) or limits):
+        graph = ReadModel.of("", graph, adds_batch_axis).graph
+        apply_choices(graph, choices)
+    return fault_in(graph, graph.input_shapes(), demands, limits)
 
 
 class ModelSizes:
@@ -41,14 +56,15 @@ class ModelSizes:
     def faults(self, demands: Demands, limits: Mapping[str, int]) -> Fault:
         def fault(sizes: Sequence[int]) -> str | None:
             given = self._given_at(sizes)
+            choices: Options = {
+                "dtype": self.options.get("dtype"),
+                "target": self.options.get("target"),
+            }
+            judge = partial(_fault_in_operators, given.adds_batch_axis, demands, limits, choices)
             try:
-                graph = self.python.read(given, stop_at_error=True)
+                return self.python.fault_at(given, judge)
             except EmptyResult:
                 return "an empty result"
-            if not graph.errors and (any(demands) or limits):
-                graph = ReadModel.of("", graph, given.adds_batch_axis).graph
-                apply_choices(graph, self.options)
-            return fault_in(graph, graph.input_shapes(), demands, limits)
 
         return fault
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from convplan.interop.inputs import GivenInputs
 from convplan.interop.making import Workshop
 from convplan.interop.python_source import encoded, framework_of, split_source
 from convplan.lint.code.sources import Sources
-from convplan.runner.reading import Question, read
+from convplan.runner.reading import Question, answer
 
 _TORCH = ("torch", "convplan.interop.torch.scripts", "convplan.interop.torch.read")
 _IMPORTS_TORCH = re.compile(rb"^(import|from) (torch|torchvision|timm)\b", re.MULTILINE)
@@ -31,11 +31,11 @@ class InMemory(NamedTuple):
     def is_torch(self) -> bool:
         return framework_of(self.model) == "torch"
 
-    def ask(self, question: Question) -> Trace:
+    def ask(self, question: Question) -> Any:
         from convplan.runner.guard import guarded_here
 
         with guarded_here(self.unguarded, question.quiet):
-            return read(self.model, self.name, Workshop(), question)
+            return answer(self.model, self.name, Workshop(), question)
 
 
 class InProcess:
@@ -89,9 +89,8 @@ class InProcess:
             doing, stack, line, file = built.doubt
             self.partly_run = partly_run(doing, stack, line, file, self.sources)
 
-    def ask(self, question: Question) -> Trace:
-        trace: Trace = self.process.ask(question, question.quiet or self._is_quiet)
-        return trace
+    def ask(self, question: Question) -> Any:
+        return self.process.ask(question, question.quiet or self._is_quiet)
 
 
 def _pickled(arguments: Mapping[str, Any]) -> bytes:
@@ -142,16 +141,20 @@ class PythonModel(NamedTuple):
     def partly_run(self) -> Diagnostic | None:
         return self.code.partly_run if self.code else None
 
-    def read(self, given: GivenInputs, stop_at_error: bool = False) -> Graph:
-        """The model's operators at this input."""
-        return self.home.ask(Question(given, self.training, stop_at_error)).graph
-
     def trace(self, given: GivenInputs, quiet: bool = False) -> Trace:
-        return self.home.ask(Question(given, self.training, quiet=quiet))
+        """The model's operators at this input."""
+        trace: Trace = self.home.ask(Question(given, self.training, quiet=quiet))
+        return trace
 
     def read_with_formulas(self, given: GivenInputs) -> Graph:
         """The same, with the sizes that the model computes kept as formulas where that is sound."""
-        return self.home.ask(Question(given, self.training, with_formulas=True)).graph
+        trace: Trace = self.home.ask(Question(given, self.training, with_formulas=True))
+        return trace.graph
+
+    def fault_at(self, given: GivenInputs, judge: Callable[[Graph], str | None]) -> str | None:
+        """What `judge` says of its operators. It may run in another process."""
+        fault: str | None = self.home.ask(Question(given, self.training, judge=judge))
+        return fault
 
     def close(self) -> None:
         """End its process now, and not only once nothing refers to it."""

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from convplan.diagnostics import CallError
-from convplan.graph.code import Trace
 from convplan.interop.python_source import framework_of, is_python_file
 from convplan.interop.watcher import MOST_REAL_BYTES, NEEDS_VALUES, TRAINS, too_many_weights
 from convplan.runner import failures
@@ -20,7 +19,7 @@ from convplan.runner.left_out import Cause
 from convplan.runner.makers import Maker
 from convplan.runner.messages import Broken, Built, Doubt, NeedsWeights, Order
 from convplan.runner.model_names import model_names
-from convplan.runner.reading import Question, read
+from convplan.runner.reading import Question, answer
 from convplan.runner.script import Script, Wanted
 from convplan.runner.stage import Stop
 from convplan.runner.surroundings import Surroundings
@@ -64,18 +63,17 @@ class Builder:
         self._around.end_building()
         return Built(found.name, framework_of(found.model) == "torch", doubt)
 
-    def read(self, question: Question) -> Trace:
+    def answer(self, question: Question) -> object:
         assert self._found, "questions come only once there is a model"
         model, name, _ = self._found
         outcome = self._around.stage.attempt(
-            partial(read, model, name, self._around.workshop, question)
+            partial(answer, model, name, self._around.workshop, question)
         )
         if isinstance(outcome, Stop):
             if isinstance(outcome.error, Exception):
                 raise outcome.error  # the readers catch the model's own, so it is convplan's
             raise failures.refusal(outcome, self._around)
-        trace: Trace = outcome
-        return trace
+        return outcome
 
     # Running
 

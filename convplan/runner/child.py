@@ -83,7 +83,7 @@ class _Child:
     def answer_all(self, answers: IO[bytes]) -> NoReturn:
         self._answer(answers, self._builder.build)
         while True:
-            self._answer(answers, partial(self._builder.read, self._questions.get()))
+            self._answer(answers, partial(self._builder.answer, self._questions.get()))
 
     def _answer(self, answers: IO[bytes], work: Callable[[], object]) -> None:
         try:

@@ -299,21 +299,25 @@ class Effects:
         """Its name, and each thing that it may be, after the object whose method that is."""
         if not isinstance(function, ast.Attribute):
             callees = self._value(function, scope)
-            pairs = [
-                (one.__self__, one.__func__) if isinstance(one, MethodType) else (None, one)
-                for one in callees
-            ]
-            return getattr(function, "id", ""), pairs
-        pairs = []
+            return getattr(function, "id", ""), list(map(self._with_owner, callees))
+        pairs: list[tuple[Any, Any]] = []
         for owner in self._value(function.value, scope):
             if isinstance(owner, ModuleType):
                 pairs += [(None, one) for one in self._attribute(owner, function.attr) or [None]]
             elif (part := self._attribute(owner, function.attr)[0]) is not owner:
-                pairs.append((None, part))
+                pairs.append(self._with_owner(part))
             else:
                 method = inspect.getattr_static(owner, function.attr, None)
                 pairs.append((owner, getattr(method, "__func__", method)))
         return function.attr, pairs
+
+    def _with_owner(self, callee: object) -> tuple[Any, Any]:
+        if isinstance(callee, MethodType):
+            return callee.__self__, callee.__func__
+        method = inspect.getattr_static(type(callee), "__call__", None)
+        if self._definition(method) and not framework_of(callee):
+            return callee, method
+        return None, callee
 
     def _call_library(self, name: str, owner: object, given: Values, is_known: bool) -> Values:
         if name not in _ONLY_READ and name not in _HAND_ON:

@@ -1,8 +1,10 @@
 """Reading a model that has been built, in whichever process it is."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from convplan.graph.code import Trace
+from convplan.graph.graph import Graph
 from convplan.interop.inputs import GivenInputs
 from convplan.interop.making import Workshop
 from convplan.interop.python_source import framework_of
@@ -11,12 +13,19 @@ from convplan.interop.python_source import framework_of
 class Question(NamedTuple):
     given: GivenInputs
     training: bool = False
-    stop_at_error: bool = False
     with_formulas: bool = False  # keep the sizes that the model computes as formulas, if sound
     quiet: bool = False  # drop what the model prints
+    judge: Callable[[Graph], object] | None = None
+    """Gets the graph up to its first error. Its verdict is far quicker to send than the graph."""
 
 
-def read(model: Any, name: str | None, workshop: Workshop, question: Question) -> Trace:
+def answer(model: Any, name: str | None, workshop: Workshop, question: Question) -> Any:
+    """A Trace, or the verdict of the question's judge."""
+    trace = _read(model, name, workshop, question)
+    return question.judge(trace.graph) if question.judge else trace
+
+
+def _read(model: Any, name: str | None, workshop: Workshop, question: Question) -> Trace:
     """The model's operators at one input."""
     given, training = question.given, question.training
     if framework_of(model) == "keras":
@@ -35,6 +44,6 @@ def read(model: Any, name: str | None, workshop: Workshop, question: Question) -
         name,
         training=training,
         workshop=workshop,
-        stop_at_error=question.stop_at_error,
+        stop_at_error=question.judge is not None,
     )
     return Trace(reading.graph, reading.unused)

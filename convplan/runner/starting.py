@@ -10,6 +10,8 @@ from importlib import import_module
 from typing import NoReturn
 
 _LONGEST_MESSAGE = 2**18
+_RARELY = 200_000
+"""New objects between two collections. Importing and reading make many, and little garbage."""
 
 
 def run_once() -> NoReturn:
@@ -50,6 +52,7 @@ def _run_and_report(requests: int, answers: int) -> NoReturn:
         if run == 0:
             os.setsid()
             gc.enable()
+            gc.set_threshold(_RARELY)
             serve(requests, answers)
         status = os.waitstatus_to_exitcode(os.waitpid(run, 0)[1])
         send(os.fdopen(answers, "wb"), Ended(status))

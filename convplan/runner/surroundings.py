@@ -28,7 +28,7 @@ from convplan.text import printable
 if TYPE_CHECKING:
     from convplan.interop.torch.scripts import TorchScripts
 
-_CHANGING_EVENTS = {"os.remove": 1, "os.rmdir": 1, "os.truncate": 1, "os.rename": 2}
+_CHANGING_EVENTS = {"open": 1, "os.remove": 1, "os.rmdir": 1, "os.truncate": 1, "os.rename": 2}
 """Python's audit events, each with the number of paths that come first among its arguments."""
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")
 
@@ -69,7 +69,7 @@ class Surroundings:
         )
         self.watcher = Watcher(self.stage.stop, self.guard.count, self.note, order.why_real)
         if not order.unguarded:
-            sys.addaudithook(self._audit)
+            sys.addaudithook(_hook(self._audit))
             kernel.forbid_writes(but_in=[scratch, Path("/dev"), *caches])
         after_import = imports.install(self.texts)
         for name in LIBRARIES:
@@ -123,12 +123,9 @@ class Surroundings:
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Stops what has found a way around the wrappers, such as `io.FileIO`."""
-        if event == "open":
-            paths = arguments[:1] if arguments[2] & WRITING else ()
-        elif event in _CHANGING_EVENTS:
-            paths = arguments[: _CHANGING_EVENTS[event]]
-        else:
+        if event == "open" and not arguments[2] & WRITING:
             return
+        paths = arguments[: _CHANGING_EVENTS[event]]
         files = self.guard.files
         if not files.is_on_guard:
             return
@@ -200,6 +197,16 @@ class Surroundings:
             yield
         finally:
             _redirect(self._notes.fileno())
+
+
+def _hook(audit: Callable[[str, tuple[Any, ...]], None]) -> Callable[..., None]:
+    """Python calls it even for each `id()`, and calls a plain function far faster than a method."""
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _CHANGING_EVENTS:
+            audit(event, arguments)
+
+    return hook
 
 
 def _keeps(order: Order) -> Keeps:

@@ -60,7 +60,8 @@ class Surroundings:
         writer = self._writer.submit(threading.get_ident).result()
 
         caches = _caches()
-        self._not_data = [*_SYSTEM_FOLDERS, *map(str, (scratch, *caches)), *_installations()]
+        not_data = [*_SYSTEM_FOLDERS, scratch, *caches, *_installations()]
+        self._not_data = tuple(f"{folder}{os.sep}" for folder in not_data)
         overlay = self.overlay = Overlay(scratch, _keeps(order), self.stage.stop)
         overlay.really, overlay.caches = self.really, caches
         overlay.forget(order.unseen)
@@ -149,7 +150,7 @@ class Surroundings:
     def has_looked_at_data(self, since: int) -> bool:
         """Whether the code has looked at files that a script or a program might have changed."""
         return any(
-            not path.endswith(".py") and not path.startswith(tuple(self._not_data))
+            not path.endswith(".py") and not path.startswith(self._not_data)
             for path in self.guard.files.looked_at[since:]
         )
 

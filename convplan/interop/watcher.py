@@ -17,7 +17,7 @@ class Watcher:
     def __init__(
         self,
         stop: Callable[[str], NoReturn],
-        count: Callable[[str, int], None],
+        count: Callable[[str, int, object], None],
         note: Callable[[str], None],
         why_real: str,
     ) -> None:

@@ -71,7 +71,7 @@ class Guard:
         self.files = FileCalls(overlay, is_exempt)
         self._patches = patches
         self._goes_without = goes_without
-        self._repeats: Counter[str] = Counter()
+        self._repeats: Counter[tuple[str, int]] = Counter()
         self.files.install(patches)
         for name in _STARTERS:
             if hasattr(os, name):
@@ -98,11 +98,12 @@ class Guard:
         if name == "multiprocessing.process":
             patches.wrap(module.BaseProcess, "start", self._start_process)
 
-    def count(self, doing: str, most: int) -> None:
+    def count(self, doing: str, most: int, with_what: object = None) -> None:
         """Stop a loop that would not end by itself."""
-        self._repeats[doing] += 1
-        if self._repeats[doing] > most:
-            del self._repeats[doing]
+        key = doing, id(with_what)
+        self._repeats[key] += 1
+        if self._repeats[key] > most:
+            del self._repeats[key]
             self.overlay.stop(doing)
 
     def notes(self, folder: Path) -> list[str]:

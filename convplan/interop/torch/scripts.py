@@ -14,6 +14,7 @@ from torch import nn
 from torch.nn.modules import module as hooks
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from convplan.interop.python_source import framework_of
 from convplan.interop.torch.weightless import Weightless
 from convplan.interop.watcher import Watcher
 from convplan.patches import Patches
@@ -58,8 +59,9 @@ class TorchScripts:
     def _count_passes(self, call: _Function, module: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Evaluation can take hours. Transforms of images are modules too, but have no weights."""
         thread = threading.get_ident()
-        if self._depths[thread] == 0 and next(module.parameters(), None) is not None:
-            self._watcher.count("calls a model over and over", _MOST_PASSES)
+        is_outermost = self._depths[thread] == 0 and framework_of(module) == "torch"
+        if is_outermost and next(module.parameters(), None) is not None:
+            self._watcher.count("calls a model over and over", _MOST_PASSES, module)
         self._depths[thread] += 1
         try:
             return call(module, *args, **kwargs)

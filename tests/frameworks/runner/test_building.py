@@ -68,6 +68,7 @@ def verdict(script, source="train.py"):
         ("model = Net(7)\nmodel = step(model)\ntorch.save(model, 'a.pt')\nprint(model)\n", 7),
         ("def fit():\n    return step(Net(7))\nmodel = fit()\n", 7),
         ("model = Net(3)\nmodel.fc = nn.Linear(4, model(torch.ones(4)).numel() + 4)\n", 7),
+        (in_main("for _ in range(50):\n    nn.Linear(4, 4)(torch.ones(4))\nstep(Net(3 + 4))"), 7),
         ("for fold in range(5):\n    model = Net(7)\n    step(model)\n", 7),
         (
             "class Trainer:\n    def fit(self, net):\n        self.net, self.steps = net, 0\n"

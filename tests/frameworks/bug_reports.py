@@ -1,4 +1,4 @@
-"""The models of bug_reports.txt."""
+"""The models of bug_reports.txt and sound_models.txt."""
 
 import re
 from pathlib import Path
@@ -10,6 +10,7 @@ KERAS = "import keras\nfrom keras import layers\n"
 
 class Report(NamedTuple):
     name: str
+    words: str
     options: dict
     rule: str
     help: str
@@ -24,8 +25,12 @@ def _report(text):
     heading, _, code = text.partition("\n")
     name, words, rule, help = (part.strip() for part in re.split(r" \|(?: |$)|(?<= )\| ", heading))
     options = {"train": "--train" in words, "input": words.split()[1] if words else None}
-    return Report(name, options, rule, help, (KERAS if "keras" in name else TORCH) + code)
+    return Report(name, words, options, rule, help, (KERAS if "keras" in name else TORCH) + code)
 
 
-_TEXT = Path(__file__).with_suffix(".txt").read_text(encoding="utf-8")
-REPORTS = [_report(text) for text in _TEXT.split("\n=== ")[1:]]
+def _reports(name):
+    text = Path(__file__).with_name(name).read_text(encoding="utf-8")
+    return [_report(one) for one in text.split("\n=== ")[1:]]
+
+
+REPORTS = _reports("bug_reports.txt") + _reports("sound_models.txt")

@@ -21,10 +21,11 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import convplan
 from benchmarks.sweep import counting
-from convplan.api.models import ReadModel
 from convplan.interop.inputs import GivenInputs
 from convplan.interop.torch.calls import tensors_in
 from convplan.interop.torch.read import read_torch
+from convplan.network.models import ModelNetwork, recognised
+from convplan.network.options import Choices
 from convplan.spec.arguments import Sized
 from tests.frameworks.weights import run_weights
 
@@ -110,7 +111,7 @@ def held_against_torch(model: nn.Module, x: torch.Tensor, check_values: bool = T
     except convplan.CallError as error:
         return Verdict("left out", str(error))
     arrays = {key: array.detach().clone() for key, array in reading.arrays.items()}
-    read = ReadModel.of("", reading.graph, adds_batch_axis=False)
+    read = ModelNetwork("", recognised(reading.graph, Choices()), Choices())
     checked = convplan.check(read)
     is_cut_short = any(found.rule == "partly-read" for found in checked.diagnostics)
     try:
@@ -141,7 +142,7 @@ def held_against_torch(model: nn.Module, x: torch.Tensor, check_values: bool = T
     return _values(read, arrays, x, expected) if check_values else Verdict("read")
 
 
-def _values(read: ReadModel, arrays: Any, x: torch.Tensor, expected: list[Any]) -> Verdict:
+def _values(read: ModelNetwork, arrays: Any, x: torch.Tensor, expected: list[Any]) -> Verdict:
     try:
         run = convplan.run(read, data=x.numpy(), weights=run_weights(read.graph, arrays))
     except (convplan.CallError, convplan.SpecError) as error:

@@ -2,11 +2,18 @@
 
 from typing import Literal, Unpack, overload
 
-from convplan.api.loading import Options, SpecLike, load, with_marked_choices
-from convplan.api.planning import plan
+from convplan.api.planning import check_network, sound_plan
 from convplan.diagnostics import CallError, SpecError
 from convplan.interop.extras import require
 from convplan.interop.lowering import Refused
+from convplan.network.opening import (
+    SpecLike,
+    open_as_spec,
+)
+from convplan.network.options import (
+    Choices,
+    Options,
+)
 from convplan.planner.plan import Plan
 from convplan.spec.positions import locate
 from convplan.text import quoted, suggest
@@ -27,12 +34,12 @@ def export(spec: SpecLike, to: str, **options: Unpack[Options]) -> str | bytes:
     """
     if (target := str(to).lower()) not in TARGETS:
         raise CallError(f"can't export to {quoted(to)}; {suggest(target, TARGETS, 'targets')}")
-    source = load(spec, options)
+    network = open_as_spec(spec, Choices.of(options))
     try:
-        return _write(plan(source, **with_marked_choices(spec, options)), target)
+        return _write(sound_plan(check_network(network)), target)
     except Refused as refusal:
         first = {finding.location: finding for finding in reversed(refusal.findings)}
-        raise SpecError(locate(list(reversed(first.values())), source)) from None
+        raise SpecError(locate(list(reversed(first.values())), network.source)) from None
 
 
 def _write(planned: Plan, target: str) -> str | bytes:

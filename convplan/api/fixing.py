@@ -6,12 +6,21 @@ from pathlib import Path
 from typing import Unpack
 
 from convplan.api.drafts import Drafts, Fixed, fix_files
-from convplan.api.loading import Options, SpecLike, names_python, open_network
-from convplan.api.planning import Checked, check
+from convplan.api.planning import Checked, check_with_variants
 from convplan.diagnostics import CallError, Fix, SpecError
 from convplan.interop.python_source import split_source
+from convplan.network.opening import (
+    SpecLike,
+    names_python,
+    open_network,
+)
+from convplan.network.options import (
+    Choices,
+    Options,
+)
+from convplan.network.specs import SpecNetwork
 from convplan.spec.includes import read_regular_file, with_includes
-from convplan.spec.source import MAX_BYTES, Source, parse
+from convplan.spec.source import MAX_BYTES, parse
 
 
 def fix(
@@ -21,12 +30,12 @@ def fix(
 
     Without `write` the file stays as it is, and the result's `diff` says what would change.
     """
-    return fix_into(spec, options, unsafe=unsafe, unwritten=None if write else Drafts())
+    return fix_into(spec, Choices.of(options), unsafe=unsafe, unwritten=None if write else Drafts())
 
 
 def fix_into(
     spec: SpecLike,
-    options: Options,
+    choices: Choices,
     *,
     unsafe: bool,
     unwritten: Drafts | None,
@@ -38,27 +47,27 @@ def fix_into(
     """
     drafts = Drafts(behind=unwritten)
     if names_python(spec):
-        return _fix_python(str(spec), options, drafts, unsafe=unsafe)
+        return _fix_python(str(spec), choices, drafts, unsafe=unsafe)
     try:
-        source = open_network(spec, options)
+        network = open_network(spec, choices)
     except SpecError as error:
         return Fixed(applied=(), checked=Checked(error.diagnostics, None), diff="")
-    if not isinstance(source, Source) or source.text is None:
-        raise CallError(f"{source.path or 'a dictionary'} has no text that a fix could edit")
-    path = source.path
+    if not isinstance(network, SpecNetwork) or network.written.text is None:
+        raise CallError(f"{network.path or 'a dictionary'} has no text that a fix could edit")
+    path, text, newline = network.path, network.written.text, network.written.newline
     if not Path(path).is_file():
         if unwritten is None:
             raise CallError(f"{path} is not a file that can be fixed; --diff shows the change")
-        drafts.add(path, source.text.replace("\n", source.newline))
+        drafts.add(path, text.replace("\n", newline))
 
     def check_draft(drafts: Drafts) -> Checked:
-        checked = _check_draft(path, drafts, options, with_fixes=True)
+        checked = _check_draft(path, drafts, choices, with_fixes=True)
         findings = []
         for found in checked.diagnostics:
             harmless = [
                 one
                 for one in found.fixes
-                if not _breaks_another(one, path, others, drafts, options)
+                if not _breaks_another(one, path, others, drafts, choices)
             ]
             findings.append(found._replace(fixes=tuple(harmless)))
         return checked._replace(diagnostics=tuple(findings))
@@ -66,7 +75,7 @@ def fix_into(
     return fix_files(check_draft, drafts, unsafe=unsafe)
 
 
-def _check_draft(path: str, drafts: Drafts, options: Options, *, with_fixes: bool) -> Checked:
+def _check_draft(path: str, drafts: Drafts, choices: Choices, *, with_fixes: bool) -> Checked:
     def read_draft(included: str) -> bytes:
         content = read_regular_file(included)
         if not 0 < len(content) <= MAX_BYTES:
@@ -75,13 +84,13 @@ def _check_draft(path: str, drafts: Drafts, options: Options, *, with_fixes: boo
 
     try:
         source = with_includes(parse(path, drafts.text(path)), read_draft)
-        return check(source, fixes=with_fixes, **options)
+        return check_with_variants(SpecNetwork(source, choices), with_fixes)
     except SpecError as error:
         return Checked(error.diagnostics, None)
 
 
 def _breaks_another(
-    fix: Fix, path: str, others: Sequence[str], drafts: Drafts, options: Options
+    fix: Fix, path: str, others: Sequence[str], drafts: Drafts, choices: Choices
 ) -> bool:
     """Whether a fix to an included file gives an error to another spec that has none."""
     if all(edit.path == path for edit in fix.edits):
@@ -94,18 +103,18 @@ def _breaks_another(
         with suppress(CallError, OSError):  # that spec's own check reports it
             if b"include" not in read_regular_file(other):
                 continue
-            if _check_draft(other, edited, options, with_fixes=False).ok:
+            if _check_draft(other, edited, choices, with_fixes=False).ok:
                 continue
-            if _check_draft(other, drafts, options, with_fixes=False).ok:
+            if _check_draft(other, drafts, choices, with_fixes=False).ok:
                 return True
     return False
 
 
-def _fix_python(source: str, options: Options, drafts: Drafts, *, unsafe: bool) -> Fixed:
+def _fix_python(source: str, choices: Choices, drafts: Drafts, *, unsafe: bool) -> Fixed:
     from convplan.api.python_checks import check_python
 
     def check_draft(drafts: Drafts) -> Checked:
-        checked = check_python(source, options, with_fixes=True, texts=drafts.edited)
+        checked = check_python(source, choices, with_fixes=True, texts=drafts.edited)
         for found in checked.diagnostics:
             for edit in (edit for one in found.fixes for edit in one.edits):
                 drafts.text(edit.path)  # from now on, a change to the file is noticed

@@ -5,20 +5,31 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from convplan.api.configuration import is_excluded, sound_configuration_in
-from convplan.api.loading import Options, SpecLike, names_python, open_network
-from convplan.api.marks import has_marks
-from convplan.api.models import ReadModel
 from convplan.api.planning import Checked
 from convplan.diagnostics import CallError, SpecError
 from convplan.interop.python_source import is_python_file
+from convplan.network.configuration import is_excluded, sound_configuration_in
+from convplan.network.marks import has_marks
+from convplan.network.models import ModelNetwork
+from convplan.network.opening import (
+    Network,
+    names_python,
+    open_network,
+)
+from convplan.network.options import (
+    Choices,
+)
+from convplan.network.specs import SpecNetwork
 from convplan.spec.recognise import could_be_spec, is_block_file, is_spec, is_spec_with_bad_syntax
-from convplan.spec.source import Source, unreadable
+from convplan.spec.source import unreadable
 
 MODEL_SUFFIXES = (".onnx", ".keras", ".tflite", ".h5", ".hdf5")
 
-Checker = Callable[[SpecLike], Checked]
-"""What is done with each network that has been read: it is checked, and perhaps fixed first."""
+Checker = Callable[[Network | str], Checked]
+"""What is done with each network that has been read: it is checked, and perhaps fixed first.
+
+Python is given by its name, since a file may stand for several networks.
+"""
 
 
 @dataclass
@@ -109,32 +120,32 @@ def _add_file(listing: Listing, file: Path) -> None:
 
 
 def check_files(
-    listing: Listing, options: Options, check: Checker, only_specs: bool = False
+    listing: Listing, choices: Choices, check: Checker, only_specs: bool = False
 ) -> Iterator[tuple[str, Checked | CallError | None]]:
     """The result for each path; None for a TOML file that is not a spec."""
     yield from listing.unreadable.items()
-    block_files: list[Source] = []
+    block_files: list[SpecNetwork] = []
     for path, is_named in listing.files.items():
         try:
-            result = _check_file(path, is_named, options, check, only_specs)
+            result = _check_file(path, is_named, choices, check, only_specs)
         except CallError as error:
             yield path, error
             continue
-        if isinstance(result, Source):
+        if isinstance(result, SpecNetwork):
             block_files.append(result)
         else:
             yield path, result
     # These come last, since the fixes of the specs that include them may change them.
-    for source in block_files:
+    for network in block_files:
         try:
-            yield source.path, check(source)
+            yield network.path, check(network)
         except CallError as error:
-            yield source.path, error
+            yield network.path, error
 
 
 def _check_file(
-    path: str, is_named: bool, options: Options, check: Checker, only_specs: bool
-) -> Checked | Source | None:
+    path: str, is_named: bool, choices: Choices, check: Checker, only_specs: bool
+) -> Checked | SpecNetwork | None:
     """A file of blocks is returned as it is, to be checked later."""
     if only_specs and is_named and is_excluded(Path(path)):
         return None  # a hook names every changed file, whether or not it is meant
@@ -143,19 +154,19 @@ def _check_file(
             return None
         return check(path)
     try:
-        source = open_network(path, options)
+        network = open_network(path, choices)
     except SpecError as error:
         if only_specs and path.lower().endswith(".toml") and not is_spec_with_bad_syntax(path):
             return None
         return Checked(error.diagnostics, None)
-    if isinstance(source, ReadModel):
-        return check(source)
-    if is_block_file(source.data):
-        if is_named and not only_specs and any(map(options.get, ("input", "vars", "variant"))):
+    if isinstance(network, ModelNetwork):
+        return check(network)
+    if is_block_file(network.written.data):
+        if is_named and not only_specs and (choices.sizes or choices.vars or choices.variant):
             raise CallError(f"{path} has only blocks; --input, --set and --variant need a spec")
-        return source
-    if only_specs and not is_spec(source.data):
+        return network
+    if only_specs and not is_spec(network.written.data):
         return None
-    if not is_named and not could_be_spec(source.data):
+    if not is_named and not could_be_spec(network.written.data):
         return None
-    return check(source)
+    return check(network)

@@ -2,32 +2,42 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple, Unpack
 
 from convplan.api.changed_files import FilePair, file_pairs
 from convplan.api.commits import Commit
-from convplan.api.loading import Options, make_policy, names_python, open_network
-from convplan.api.models import ReadModel
 from convplan.api.planning import check_network
 from convplan.api.variants import in_variants
-from convplan.api.viewing import declares, diff
+from convplan.api.viewing import diff
 from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.files_read import note_read
 from convplan.interop.files import is_model_file
 from convplan.lint.growth import Growth, check_growth, is_growth, parse_growth
+from convplan.network.models import ModelNetwork
+from convplan.network.opening import (
+    Network,
+    names_python,
+    open_network,
+)
+from convplan.network.options import (
+    Choices,
+    Options,
+)
+from convplan.network.specs import SpecNetwork
 from convplan.planner.plan import Plan
 from convplan.report.diff.project import NetworkChange, ProjectDiff, Status
 from convplan.spec.arguments import parse_figure
 from convplan.spec.includes import ReadFile, read_regular_file, with_includes
 from convplan.spec.recognise import could_be_spec, has_words_of_spec, is_spec
-from convplan.spec.source import ZOO_PREFIX, Source, decode, unreadable
+from convplan.spec.source import ZOO_PREFIX, decode, unreadable
 from convplan.spec.variants import variant_names
 from convplan.text import quoted
 
 PathLike = str | os.PathLike[str]
-_Opened = Source | ReadModel | SpecError | CallError
+_Opened = Network | SpecError | CallError
 """A file's network, or why it could not be read."""
 
 
@@ -50,9 +60,9 @@ def diff_base(
     limits = options.get("limits") or {}
     growths = {parse_figure(f): parse_growth(f, str(v)) for f, v in limits.items() if is_growth(v)}
     options |= {"limits": {f: v for f, v in limits.items() if not is_growth(v)}}
-    make_policy(options)  # a wrong option is refused, and not reported for each network
+    choices = Choices.of(options)
     commit = Commit(base, given[0])
-    comparison = _Comparison(commit, options, growths)
+    comparison = _Comparison(commit, choices, growths)
     pairs = file_pairs(commit, given)
     for name in filter(None, (pair.new for pair in pairs)):
         note_read(str(commit.root / name))  # git may read it in our place
@@ -76,12 +86,12 @@ def _refuse_other_sources(paths: Sequence[str], options: Options) -> None:
 
 
 class _Comparison:
-    def __init__(self, commit: Commit, options: Options, growths: Mapping[str, Growth]) -> None:
+    def __init__(self, commit: Commit, choices: Choices, growths: Mapping[str, Growth]) -> None:
         self.commit = commit
-        self.options = options
+        self.choices = choices
         self.growths = growths
-        self.unused_vars = set(options.get("vars") or {})
-        self.unused_variant = options.get("variant")
+        self.unused_vars = set(choices.vars)
+        self.unused_variant = choices.variant
 
     def refuse_unused_options(self) -> None:
         if self.unused_variant is not None:
@@ -94,14 +104,14 @@ class _Comparison:
         path = self._path(pair.new or pair.old or "")
         old_path = self._path(pair.old) if pair.old and pair.new and pair.old != pair.new else None
         is_same_model = self._is_same_model(pair)
-        chosen = self.options.get("variant")
-        if is_same_model and not (self.options.get("limits") or old_path or chosen):
+        chosen = self.choices.variant
+        if is_same_model and not (self.choices.limits or old_path or chosen):
             yield NetworkChange(path=path, status="unchanged")
             return
         old = None if is_same_model else self._open_old(pair)
-        is_meant = pair.is_named or isinstance(old, Source)
+        is_meant = pair.is_named or isinstance(old, SpecNetwork)
         new = self._open_new(pair.new, is_meant) if pair.new else None
-        if pair.new and new is None and not isinstance(old, Source):
+        if pair.new and new is None and not isinstance(old, SpecNetwork):
             return  # it only looked like a spec while it did not parse
         news = self._versions(new)
         olds = news if is_same_model else self._versions(old)
@@ -151,8 +161,8 @@ class _Comparison:
     def _open_new(self, name: str, is_meant: bool) -> _Opened | None:
         path = self._path(name)
         if is_model_file(path):
-            return _attempt(path, lambda: open_network(path, self.options))
-        return _attempt(path, lambda: _spec(path, read_regular_file, is_meant))
+            return _attempt(path, lambda: open_network(path, self.choices))
+        return _attempt(path, lambda: _spec(path, read_regular_file, is_meant, self.choices))
 
     def _open_old(self, pair: FilePair) -> _Opened | None:
         name = pair.old
@@ -161,13 +171,15 @@ class _Comparison:
         path = self._path(name)
         if is_model_file(path):
             return _attempt(path, lambda: self._old_model(name))
-        return _attempt(path, lambda: _spec(path, self.commit.read, pair.is_named))
+        return _attempt(path, lambda: _spec(path, self.commit.read, pair.is_named, self.choices))
 
-    def _old_model(self, name: str) -> Source | ReadModel:
+    def _old_model(self, name: str) -> Network:
         with TemporaryDirectory() as folder:
             copy = Path(folder, Path(name).name)
             self.commit.copy(name, copy)
-            return open_network(copy, self.options)._replace(path=self._path(name))
+            model = open_network(copy, self.choices)
+        assert isinstance(model, ModelNetwork), "it is a model file"
+        return replace(model, path=self._path(name))
 
     def _versions(self, opened: _Opened | None) -> dict[str | None, _Version]:
         """By variant; None is the spec itself."""
@@ -176,20 +188,19 @@ class _Comparison:
         if isinstance(opened, SpecError | CallError):
             return {None: _failed(opened)}
         names: list[str | None] = [None]
-        if isinstance(opened, Source):
-            names += variant_names(opened)
-        if (chosen := self.options.get("variant")) is not None:
+        if isinstance(opened, SpecNetwork):
+            names += variant_names(opened.written)
+        if (chosen := self.choices.variant) is not None:
             if chosen not in names:
                 return {}
             names, self.unused_variant = [chosen], None
-        given = self.options.get("vars") or {}
-        variables = {var: value for var, value in given.items() if declares(opened, var)}
+        given = self.choices.vars
+        variables = {var: value for var, value in given.items() if opened.declares("vars", var)}
         self.unused_vars -= variables.keys()
-        options = self.options | {"vars": variables}
-        return {name: _planned(opened, options | {"variant": name}) for name in names}
+        return {name: _planned(opened.choosing(vars=variables, variant=name)) for name in names}
 
 
-def _attempt(path: str, read: Callable[[], Source | ReadModel | None]) -> _Opened | None:
+def _attempt(path: str, read: Callable[[], Network | None]) -> _Opened | None:
     try:
         return read()
     except (SpecError, CallError) as error:
@@ -198,7 +209,7 @@ def _attempt(path: str, read: Callable[[], Source | ReadModel | None]) -> _Opene
         return unreadable(path, error)
 
 
-def _spec(path: str, read: ReadFile, is_meant: bool) -> Source | None:
+def _spec(path: str, read: ReadFile, is_meant: bool, choices: Choices) -> Network | None:
     """None for another program's file, and for one of blocks, whose changes show in its users.
 
     A file that `is_meant` as a spec counts as one even where it is too broken to look like one.
@@ -212,7 +223,7 @@ def _spec(path: str, read: ReadFile, is_meant: bool) -> Source | None:
         return None
     if not (is_spec(source.data) or (is_meant and could_be_spec(source.data))):
         return None
-    return with_includes(source, read)
+    return SpecNetwork(with_includes(source, read), choices)
 
 
 def _failed(error: SpecError | CallError) -> _Version:
@@ -221,9 +232,9 @@ def _failed(error: SpecError | CallError) -> _Version:
     return _Version(plan=None, errors=(Diagnostic("not-checked", str(error)),))
 
 
-def _planned(network: Source | ReadModel, options: Options) -> _Version:
+def _planned(network: Network) -> _Version:
     try:
-        checked = check_network(network, fixes=False, **options)
+        checked = check_network(network)
     except CallError as error:
         return _failed(error)
     is_whole = checked.plan is not None and checked.plan.complete

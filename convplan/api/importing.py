@@ -4,12 +4,21 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from convplan.api.loading import Options, ShapeLike, names_python, open_network, open_python_model
-from convplan.api.models import ReadModel
 from convplan.diagnostics import CallError
 from convplan.folding.fold import fold
 from convplan.interop.files import is_model_file
 from convplan.interop.python_source import framework_of
+from convplan.network.models import ModelNetwork
+from convplan.network.opening import (
+    names_python,
+    open_in_memory,
+    open_network,
+)
+from convplan.network.options import (
+    Choices,
+    Options,
+    ShapeLike,
+)
 from convplan.spec.source import Document
 
 Inputs = ShapeLike | Mapping[str, ShapeLike]
@@ -35,8 +44,9 @@ def import_model(
             "or a class or function as file.py:NAME or package.module:NAME"
         )
     options: Options = {"input": input, "batch": batch, "arguments": arguments}
-    model = open_network(source, options | {"unguarded": unguarded})
-    return fold(model.for_any_size()) if isinstance(model, ReadModel) else model.data
+    model = open_network(source, Choices.of(options | {"unguarded": unguarded}))
+    assert isinstance(model, ModelNetwork), "it is no spec"
+    return fold(model.for_any_size())
 
 
 def from_torch(
@@ -50,7 +60,9 @@ def from_torch(
         advice = "; use from_keras" if framework_of(module) else ""
         raise CallError(f"expected a torch.nn.Module, but got {type(module).__name__}{advice}")
     return fold(
-        open_python_model(module, {"input": input, "unguarded": unguarded}, name).for_any_size()
+        open_in_memory(
+            module, Choices.of({"input": input, "unguarded": unguarded}), name
+        ).for_any_size()
     )
 
 
@@ -58,4 +70,4 @@ def from_keras(model: Any, input: Inputs | None = None, *, unguarded: bool = Fal
     """The spec of a Keras model. `input` is needed where the model's sizes are dynamic."""
     if framework_of(model) != "keras":
         raise CallError(f"expected a Keras model, not a {type(model).__name__}")
-    return fold(open_python_model(model, {"input": input, "unguarded": unguarded}).graph)
+    return fold(open_in_memory(model, Choices.of({"input": input, "unguarded": unguarded})).graph)

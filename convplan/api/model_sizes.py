@@ -1,13 +1,18 @@
-"""The input sizes at which a PyTorch model runs: proved, or found by reading it at each."""
+"""The input sizes at which a model runs: proved, or found by reading it again at each."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from convplan.api.loading import Options, apply_choices, load, make_request
-from convplan.api.models import ReadModel
-from convplan.api.python_models import PythonModel
+from convplan.diagnostics import CallError
+from convplan.dtypes import has_fractions
+from convplan.geometry import Shape
+from convplan.graph.formulas import Size
 from convplan.graph.graph import Graph
-from convplan.interop.inputs import EmptyResult, GivenInputs
+from convplan.graph.nodes import Value
+from convplan.interop.files import read_model
+from convplan.interop.inputs import EmptyResult
+from convplan.network.models import ModelNetwork, apply_choices, recognised
+from convplan.network.options import Choices
 from convplan.sizes.limited import within_limits
 from convplan.sizes.scan import Fault, fault_in, nearest_start
 from convplan.sizes.search import Found, find_sizes, varied
@@ -18,65 +23,76 @@ _SMALL_SIZES = (1, 2, 3, 4, 8, 16)
 """Where a map shrinks to 1 it stretches, and where it shrinks to nothing some models go on."""
 
 
-def _fault_in_operators(
-    adds_batch_axis: bool,
-    demands: Demands,
-    limits: Mapping[str, int],
-    choices: Options,
-    graph: Graph,
-) -> str | None:
-    if not graph.errors and (any(demands) or limits):
-        graph = ReadModel.of("", graph, adds_batch_axis).graph
-        apply_choices(graph, choices)
-    return fault_in(graph, graph.input_shapes(), demands, limits)
+def must_be_read_again(model: ModelNetwork) -> bool:
+    """True where the model may run at sizes that its spec refuses, for what the reader assumed."""
+    if model.python:
+        return model.python.is_torch
+    if not model.path.lower().endswith(".onnx"):
+        return False
+    graph = model.graph
+    return graph.conditions.fixed or (bool(graph.conditions.assumed) and not _pins_input(graph))
+
+
+def _pins_input(graph: Graph) -> bool:
+    """True where the file's own numbers tie it to the spatial sizes of its inputs."""
+    pinned = [each.operands[0] for each in graph.conditions.assumed if each.operation == "=="]
+    axes = {size.operands for size in pinned if isinstance(size, Size) and size.operation == "axis"}
+    return all(
+        (x, x.shape.layout.index(letter)) in axes
+        for x in graph.inputs
+        if x.shape
+        for letter in x.shape.axes
+    )
 
 
 class ModelSizes:
-    def __init__(
-        self, model: ReadModel, inputs: Inputs, demands: Demands, options: Options
-    ) -> None:
-        assert model.python, "only a model in Python can be read again"
-        assert model.given, "such a model keeps its inputs"
-        self.python: PythonModel = model.python
-        self.given: GivenInputs = model.given
+    def __init__(self, model: ModelNetwork, inputs: Inputs, demands: Demands) -> None:
+        self.model = model
         self.inputs = inputs
         self.demands = demands
-        self.options = options
-
-    def _given_at(self, sizes: Sequence[int]) -> GivenInputs:
-        """The caller's inputs, spelled as they were, at other sizes."""
-        changed: dict[str | None, Sized] = {}
-        shapes = self.inputs.at(sizes).values()
-        for (name, old), shape in zip(self.given.sizes.items(), shapes, strict=True):
-            lacks_batch = old.layout and not old.layout.startswith("N")
-            dims = shape.sample.dims if lacks_batch else shape.dims
-            changed[name] = Sized(dims[: len(old.dims)], old.layout)
-        return self.given._replace(sizes=changed)
 
     def faults(self, demands: Demands, limits: Mapping[str, int]) -> Fault:
+        model = self.model
+
         def fault(sizes: Sequence[int]) -> str | None:
-            given = self._given_at(sizes)
-            choices: Options = {
-                "dtype": self.options.get("dtype"),
-                "target": self.options.get("target"),
-            }
-            judge = partial(_fault_in_operators, given.adds_batch_axis, demands, limits, choices)
+            # These go to the model's own process, so they are only those that the figures need.
+            choices = self._choices_at(sizes)._replace(arguments={})
+            judge = partial(_fault_in_operators, choices, demands, limits)
+            if model.python:
+                try:
+                    return model.python.fault_at(choices.inputs, judge)
+                except EmptyResult:
+                    return "an empty result"
             try:
-                return self.python.fault_at(given, judge)
-            except EmptyResult:
-                return "an empty result"
+                operators = read_model(model.path, choices.inputs)
+            except CallError:
+                return model.graph.inputs[0].name  # the file fixes that size
+            return judge(operators)
 
         return fault
 
+    def _choices_at(self, sizes: Sequence[int]) -> Choices:
+        model, shapes = self.model, self.inputs.at(sizes)
+        changed: dict[str | None, Sized]
+        if model.python is None:
+            changed = {x.name: _as_in_file(x, shapes[x.name]) for x in model.graph.inputs}
+            return model.choices._replace(sizes=changed, batch=None)
+        pairs = zip(model.choices.sizes.items(), shapes.values(), strict=True)
+        changed = {name: _spelled_like(old, shape) for (name, old), shape in pairs}
+        return model.choices._replace(sizes=changed)
+
     def proved(self, span: range, budget: int) -> Found | None:
-        """The answer for all sizes, where the model takes one path at all of them."""
+        """The answer for all sizes, where a model in Python takes one path at all of them."""
+        if self.model.python is None:
+            return None
         start = nearest_start(self.faults(Demands(), {}), self.inputs, span)[0]
         if start is None:
             return None
-        source = load(ReadModel.of_python(self.python, self._given_at(start)), self.options)
-        if "fixed_input" in source.data or "conditions" in source.data:
+        choices = self._choices_at(start)._replace(marked_limits={})
+        spec = ModelNetwork.of_python(self.model.python, choices).as_spec()
+        if "fixed_input" in spec.written.data or "conditions" in spec.written.data:
             return None
-        request = make_request(source, self.options)._replace(expects=False)
+        request = spec.request._replace(expects=False)
         found = find_sizes(request, self.inputs, self.demands, budget)
         if found is None or not self._is_borne_out(found, start):
             return None
@@ -95,3 +111,25 @@ class ModelSizes:
                 if (fault(varied(found.nearest, axis, size)) is None) != (size in sizes):
                     return False
         return True
+
+
+def _fault_in_operators(
+    choices: Choices, demands: Demands, limits: Mapping[str, int], graph: Graph
+) -> str | None:
+    if not graph.errors and (any(demands) or limits):
+        graph = apply_choices(recognised(graph, choices), choices)
+    return fault_in(graph, graph.input_shapes(), demands, limits)
+
+
+def _spelled_like(old: Sized, shape: Shape) -> Sized:
+    """With the axes and the letters that the caller gave."""
+    if old.layout and not old.layout.startswith("N"):
+        shape = shape.sample
+    return Sized(shape.dims[: len(old.dims)], old.layout)
+
+
+def _as_in_file(x: Value, shape: Shape) -> Sized:
+    """Token ids have a channel axis in a graph, but none in the file."""
+    if shape.layout.endswith("LC") and shape.channels == 1 and not has_fractions(x.dtype):
+        return Sized(shape.dims[:-1], shape.layout[:-1])
+    return Sized(shape.dims, shape.layout)

@@ -1,31 +1,21 @@
-"""Planning and checking a spec."""
+"""Planning and checking a network."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple, Unpack
 
-from convplan.api.configuration import is_configuration, read_configuration
-from convplan.api.loading import (
-    Options,
-    SpecLike,
-    apply_choices,
-    assembled,
-    expected_sizes,
-    located,
-    make_policy,
-    make_request,
-    names_python,
-    open_network,
-    refuse_variant,
-)
-from convplan.api.models import ReadModel
 from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.lint.linter import lint_model, lint_spec, unmet_expect
+from convplan.network.configuration import is_configuration, read_configuration
+from convplan.network.models import ModelNetwork, apply_choices
+from convplan.network.opening import Network, SpecLike, names_python, open_network
+from convplan.network.options import Choices, Options
+from convplan.network.specs import SpecNetwork
 from convplan.planner.count import make_plan
-from convplan.planner.expand import expand
 from convplan.planner.plan import Plan
 from convplan.spec.positions import locate
 from convplan.spec.recognise import is_block_file
-from convplan.spec.source import Source, zoo_paths
+from convplan.spec.source import zoo_paths
 
 
 class Checked(NamedTuple):
@@ -48,70 +38,114 @@ class Checked(NamedTuple):
         return f"<Checked: {'; '.join(findings) or 'ok'}>"
 
 
+def with_findings(plan: Plan | None, findings: Iterable[Diagnostic]) -> Checked:
+    """The plan carries the findings too."""
+    found = tuple(findings)
+    if plan is None:
+        return Checked(found, None)
+    return Checked(found, replace(plan, diagnostics=found))
+
+
+def sound_plan(checked: Checked) -> Plan:
+    """Raises SpecError where there is an error."""
+    if checked.plan is None or not checked.ok:
+        raise SpecError(checked.diagnostics)
+    return checked.plan
+
+
 def check(spec: SpecLike, *, fixes: bool = True, **options: Unpack[Options]) -> Checked:
     """Lint a spec with its variants, a file of blocks or a model. Errors are returned, not raised.
 
     Without `fixes` it saves the time of finding and verifying the findings' edits.
     """
+    return check_all(spec, Choices.of(options), fixes)
+
+
+def plan(spec: SpecLike, **options: Unpack[Options]) -> Plan:
+    """Plan a spec, or raise SpecError. It takes `input`, `batch`, `vars` and `limits`."""
+    return sound_plan(check_one(spec, Choices.of(options), fixes=False))
+
+
+def zoo() -> dict[str, Plan]:
+    """The plan of each bundled spec, by name."""
+    return {name: plan(f"zoo:{name}") for name in zoo_paths()}
+
+
+def check_all(spec: SpecLike, choices: Choices, fixes: bool) -> Checked:
+    """All the networks that something stands for: each mark of a file, or each variant."""
     if names_python(spec):
         from convplan.api.python_checks import check_python
 
-        return check_python(str(spec), options, with_fixes=fixes)
+        return check_python(str(spec), choices, with_fixes=fixes)
     try:
-        source = open_network(spec, options)
-        if isinstance(source, Source):
-            source = assembled(source, variant=None)
-            if is_configuration(source.main) or is_block_file(source.main.data):
-                return Checked(_faults_of_part(source), None)
+        network = open_network(spec, choices)
     except SpecError as error:
         return Checked(error.diagnostics, None)
-    checked = check_network(source, fixes=fixes, **options)
-    if not isinstance(source, Source) or not source.data.get("variants") or checked.plan is None:
+    return check_with_variants(network, fixes)
+
+
+def check_one(spec: SpecLike, choices: Choices, fixes: bool) -> Checked:
+    """One network: the spec itself or the variant that is chosen, or a file's one model."""
+    if names_python(spec):
+        from convplan.network.python_files import sole_target
+
+        sole_target(str(spec), choices)  # which refuses a file with several marks
+        return check_all(spec, choices, fixes)
+    try:
+        network = open_network(spec, choices)
+    except SpecError as error:
+        return Checked(error.diagnostics, None)
+    return check_network(network, fixes)
+
+
+def check_with_variants(network: Network, fixes: bool) -> Checked:
+    """A configuration or a file of blocks is checked as what it is."""
+    if isinstance(network, ModelNetwork):
+        return check_network(network, fixes)
+    try:
+        source = network.with_includes
+        if is_configuration(source.main):
+            read_configuration(source.main)
+            return Checked((), None)
+        if is_block_file(source.main.data):
+            from convplan.spec.block_files import block_file_faults
+
+            return Checked(locate(block_file_faults(source), source), None)
+    except SpecError as error:
+        return Checked(error.diagnostics, None)
+    checked = check_network(network, fixes)
+    if checked.plan is None or not source.data.get("variants"):
         return checked
     from convplan.api.variants import with_variants
 
-    found = with_variants(source, checked.diagnostics, options, fixes)
-    return _checked(checked.plan, found)
+    return with_findings(checked.plan, with_variants(network, checked.diagnostics, fixes))
 
 
-def _faults_of_part(source: Source) -> tuple[Diagnostic, ...]:
-    """The faults of a configuration, or of a file of blocks."""
-    from convplan.spec.block_files import block_file_faults
-
-    if is_configuration(source.main):
-        read_configuration(source.main)
-        return ()
-    return locate(block_file_faults(source), source)
-
-
-def check_network(spec: SpecLike, *, fixes: bool = True, **options: Unpack[Options]) -> Checked:
-    """As `check`, but for one network: the spec itself, or the variant that is named."""
-    if names_python(spec):
-        from convplan.api.python_files import sole_target
-
-        sole_target(str(spec), options)  # which refuses a file with several marks
-        return check(spec, fixes=fixes, **options)
+def check_network(network: Network, fixes: bool = False) -> Checked:
+    """A model's findings get no fixes here, since only building it again can verify one."""
     try:
-        source = open_network(spec, options)
-        if isinstance(source, ReadModel):
-            return _without_fixes(check_model(source, options))
-        source = assembled(source, options.get("variant"))
-        with located(source):
-            graph = expand(make_request(source, options))
+        if isinstance(network, SpecNetwork):
+            return _check_spec(network, fixes)
+        checked = check_model(network)
     except SpecError as error:
         return Checked(error.diagnostics, None)
+    return with_findings(checked.plan, (found._replace(fixes=()) for found in checked.diagnostics))
+
+
+def _check_spec(network: SpecNetwork, fixes: bool) -> Checked:
+    graph, source = network.expanded(), network.source
     result = make_plan(graph, source.stem)
-    found = lint_spec(graph, result, source, fixes) + unmet_expect(graph, expected_sizes(options))
-    return _checked(result, locate(found, source))
+    found = lint_spec(graph, result, source, fixes) + unmet_expect(graph, network.choices.expect)
+    return with_findings(result, locate(found, source))
 
 
-def check_model(model: ReadModel, options: Options) -> Checked:
+def check_model(model: ModelNetwork) -> Checked:
     """The findings about a model in Python carry edits that are yet to be verified."""
-    if options.get("vars"):
+    if model.choices.vars:
         raise CallError("a model has no vars to set; only a spec does")
-    refuse_variant(options)
-    graph, policy = model.graph, make_policy(options, model.path)
-    apply_choices(graph, options)
+    model.refuse_variant()
+    policy = model.choices.policy(model.path)
+    graph = apply_choices(model.graph, model.choices)
     result = make_plan(graph, model.stem)
     if model.python:
         from convplan.api.python_checks import subject_of
@@ -120,28 +154,4 @@ def check_model(model: ReadModel, options: Options) -> Checked:
         found = lint_code(subject_of(model), result, policy)
     else:
         found = lint_model(graph, result, policy)
-    return _checked(result, tuple(d._replace(path=d.path or model.path) for d in found))
-
-
-def _without_fixes(checked: Checked) -> Checked:
-    """A model that is built already can't be built again, which verifying an edit needs."""
-    if checked.plan is None:
-        return checked
-    return _checked(checked.plan, tuple(found._replace(fixes=()) for found in checked.diagnostics))
-
-
-def _checked(result: Plan, found: tuple[Diagnostic, ...]) -> Checked:
-    return Checked(found, replace(result, diagnostics=found))
-
-
-def plan(spec: SpecLike, **options: Unpack[Options]) -> Plan:
-    """Plan a spec, or raise SpecError. It takes `input`, `batch`, `vars` and `limits`."""
-    checked = check_network(spec, fixes=False, **options)
-    if checked.plan is None or not checked.ok:
-        raise SpecError(checked.diagnostics)
-    return checked.plan
-
-
-def zoo() -> dict[str, Plan]:
-    """The plan of each bundled spec, by name."""
-    return {name: plan(f"zoo:{name}") for name in zoo_paths()}
+    return with_findings(result, (one._replace(path=one.path or model.path) for one in found))

@@ -3,18 +3,22 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
 
-from convplan.api.loading import Options, open_python_model
-from convplan.api.models import ReadModel
-from convplan.api.planning import Checked, check_model
-from convplan.api.python_files import Target, targets
+from convplan.api.planning import Checked, check_model, with_findings
 from convplan.diagnostics import CallError, Diagnostic, Fix, Related, SpecError
 from convplan.geometry import Dims
 from convplan.graph.code import NO_CALLS, Stack, Trace
 from convplan.graph.graph import Graph
 from convplan.lint.code.sources import Sources
 from convplan.lint.code.subject import Subject
+from convplan.network.models import ModelNetwork
+from convplan.network.opening import (
+    open_python,
+)
+from convplan.network.options import (
+    Choices,
+)
+from convplan.network.python_files import Target, targets
 from convplan.planner.plan import Plan
 from convplan.spec.arguments import Sized
 
@@ -25,10 +29,10 @@ OnPlan = Callable[[Graph, Plan], None]
 """Is given each model that is checked: the framework's operators one by one, and their plan."""
 
 
-def subject_of(model: ReadModel) -> Subject:
+def subject_of(model: ModelNetwork) -> Subject:
     """A model as the linter of code takes it."""
-    python, given = model.python, model.given
-    assert python and given and model.trace, "the model is in Python"  # noqa: PT018
+    python, given = model.python, model.choices.inputs
+    assert python and model.trace, "the model is in Python"  # noqa: PT018
 
     def read_again(inputs: Sequence[Dims], training: bool) -> Trace | None:
         sizes = {name: Sized(dims) for name, dims in zip(given.sizes, inputs, strict=True)}
@@ -54,7 +58,7 @@ def subject_of(model: ReadModel) -> Subject:
 
 def check_python(
     source: str,
-    options: Options,
+    choices: Choices,
     *,
     with_fixes: bool,
     texts: Mapping[str, str] = {},
@@ -65,13 +69,14 @@ def check_python(
     Where marks ask for several checks, the result has the findings of all and no plan.
     `texts` are run in place of the files at those paths.
     """
-    chosen = targets(source, options, texts)
+    chosen = targets(source, choices, texts)
     results = [check_target(target, texts, on_plan) for target in chosen]
     found = _merged(chosen, results)
     verifier = _Verifier(chosen, results, texts, _MOST_VERIFIED if with_fixes else 0)
     found = tuple(one._replace(fixes=verifier.holding(one)) for one in found)
-    plan = results[0].plan if len(results) == 1 else None
-    return Checked(found, replace(plan, diagnostics=found) if plan else None)
+    if len(results) > 1:
+        return Checked(found, None)
+    return with_findings(results[0].plan, found)
 
 
 def check_target(
@@ -82,10 +87,10 @@ def check_target(
 ) -> Checked:
     """One model's findings and plan. The findings' fixes are not verified."""
     try:
-        model = open_python_model(target.source, target.options, None, texts, is_trial)
+        model = open_python(target.source, target.choices, texts, is_trial)
         assert model.python, "the model is in Python"
         with closing(model.python):
-            checked = check_model(model, target.options)
+            checked = check_model(model)
     except SpecError as error:
         return Checked(error.diagnostics, None)
     except CallError as error:

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from convplan.api.loading import Options, input_sizes, make_request
-from convplan.api.native import native
 from convplan.diagnostics import Location
+from convplan.network.specs import SpecNetwork
 from convplan.planner.expand import expand
 from convplan.planner.expansion import entry_of
 from convplan.planner.shapes import new_expects
@@ -17,19 +16,23 @@ from convplan.spec.write import with_values
 
 
 def rewritten(
-    source: Source, values: Mapping[str, Any], options: Options, destination: str = "-"
+    network: SpecNetwork,
+    values: Mapping[str, Any] = {},
+    limits: Mapping[str, int | str] = {},
+    destination: str = "-",
 ) -> str:
     """The spec's text with these vars and the caller's other changes, and its comments kept.
 
-    The changes to a variant go into that variant. The text is for a file at `destination`.
+    `limits` are the caller's as they were spelled. The changes to a variant go into that variant.
+    The text is for a file at `destination`.
     """
-    request = make_request(source, options)
+    source, request = network.source, network.request
     request = request._replace(vars={**request.vars, **values}, expects=False)
     graph = expand(request)
     changes: dict[Location, Any] = {("vars", name): value for name, value in request.vars.items()}
-    for figure, amount in native(options.get("limits") or {}).items():
+    for figure, amount in limits.items():
         changes["limits", parse_limit(figure, amount)[0]] = amount
-    are_inputs_changed = bool(input_sizes(options) or request.batch)
+    are_inputs_changed = bool(network.choices.sizes or request.batch)
     for tensor in graph.inputs:
         if are_inputs_changed and tensor.shape:
             at = entry_of(tensor.producer).location

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 import numpy as np
 
-from convplan.api.loading import Options, SpecLike, argument
 from convplan.api.planning import plan
 from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.dtypes import COMPLEX
@@ -20,6 +19,13 @@ from convplan.executor.memory import estimate, planned_bytes
 from convplan.executor.result import RunLayer
 from convplan.executor.supply import Supply
 from convplan.graph.graph import Graph
+from convplan.network.opening import (
+    SpecLike,
+)
+from convplan.network.options import (
+    Options,
+    argument,
+)
 from convplan.planner.plan import Plan, PlannedLayer
 from convplan.text import listed, quoted
 from convplan.units import parse_amount, rounded_bytes

@@ -5,33 +5,30 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Annotated, Any, NamedTuple, Unpack
 
-from convplan.api.file_sizes import file_faults, must_be_read_again
-from convplan.api.loading import (
-    NetworkDtype,
-    Options,
-    ShapeLike,
-    SpecLike,
-    argument,
-    chosen_dtype,
-    chosen_target,
-    load,
-    located,
-    make_policy,
-    make_request,
-    open_network,
-    parse_limits,
-    refuse_limits_in_doubt,
-    refuse_variant,
-)
-from convplan.api.models import ReadModel
-from convplan.api.native import native
-from convplan.api.overrides import check_overrides, check_var_types
 from convplan.design import fit, layer, starter
 from convplan.design.grid import parse_values
 from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.geometry import Dims, Shape
 from convplan.graph.graph import Graph
 from convplan.lint.limits import NEEDS_A_TARGET, ideal_figure_note
+from convplan.network.models import ModelNetwork
+from convplan.network.native import native
+from convplan.network.opening import (
+    Network,
+    SpecLike,
+    open_as_spec,
+    open_network,
+)
+from convplan.network.options import (
+    Choices,
+    NetworkDtype,
+    Options,
+    ShapeLike,
+    argument,
+    parse_limits,
+)
+from convplan.network.overrides import check_overrides, check_var_types
+from convplan.network.specs import SpecNetwork, located
 from convplan.planner.count import Tally
 from convplan.planner.expand import expand
 from convplan.planner.expansion import Request
@@ -52,11 +49,11 @@ from convplan.spec.aliases import find_kind
 from convplan.spec.arguments import parse_figure, parse_limit, parse_shape
 from convplan.spec.layouts import SPATIAL_RANKS, Clues, Reading, read_input
 from convplan.spec.model import Var
-from convplan.spec.source import Source
 from convplan.targets import DEVICE_FIGURES
 from convplan.text import listed, quoted
 from convplan.values import Count, word
 
+_Progress = Callable[[float], object] | None
 _PROOF_BUDGET = 400_000  # layers passed, beyond a hundred passes of the whole network
 
 
@@ -108,23 +105,22 @@ def solve_input(
     large as the input. `range` gives the first and last size to list, or to search, or is a
     Python range of those sizes.
     """
-    network, demands = open_network(spec, options), Demands(exact=exact, same_size=same_size)
-    if isinstance(network, ReadModel):
-        refuse_variant(options)
-        refuse_limits_in_doubt(network, options)
-        _need_target(make_policy(options).limits, options.get("target"))
-    if isinstance(network, ReadModel) and network.python and network.python.is_torch:
-        inputs, found, span = _search_model(network, options, demands, range, progress)
-    elif isinstance(network, ReadModel) and must_be_read_again(network):
-        inputs, limits = _open_inputs(network.graph), make_policy(options).limits
-        fault_at = file_faults(network, inputs, demands, limits, options)
-        inputs, found, span = _scan(fault_at, inputs, limits, range, progress)
+    network = open_network(spec, Choices.of(options))
+    return input_sizes_of(network, Demands(exact=exact, same_size=same_size), range, progress)
+
+
+def input_sizes_of(
+    network: Network, demands: Demands, asked: Sequence[int] | None, progress: _Progress
+) -> InputSizes:
+    if network.choices.expect and isinstance(network, SpecNetwork):
+        raise CallError("expect goes with check and plan only")
+    network = network.choosing(marked_limits={})
+    if isinstance(network, SpecNetwork):
+        search = _search_spec(network, demands, asked, progress)
     else:
-        inputs, found, span = _search_spec(
-            load(network, options), options, demands, range, progress
-        )
-    answer = _answer(_Search(inputs, found, span), range)
-    if not answer and any(demands) and (plain := solve_input(network, range=range, **options)):
+        search = _search_model(network, demands, asked, progress)
+    answer = _answer(search, asked)
+    if not answer and any(demands) and (plain := input_sizes_of(network, Demands(), asked, None)):
         return answer._replace(without_demands=plain)
     return answer
 
@@ -170,14 +166,10 @@ def _answer(search: _Search, asked: Sequence[int] | None) -> InputSizes:
 
 
 def _search_spec(
-    source: Source,
-    options: Options,
-    demands: Demands,
-    asked: Sequence[int] | None,
-    progress: Callable[[float], object] | None,
+    network: SpecNetwork, demands: Demands, asked: Sequence[int] | None, progress: _Progress
 ) -> _Search:
-    with located(source):
-        request = make_request(source, options)._replace(expects=False)
+    with located(network.source):
+        request = network.request._replace(expects=False)
         graph = expand(request)
         if not all(node.shape for node in graph.inputs):
             raise SpecError(graph.errors)
@@ -198,16 +190,18 @@ def _search_spec(
 
 
 def _search_model(
-    model: ReadModel,
-    options: Options,
-    demands: Demands,
-    asked: Sequence[int] | None,
-    progress: Callable[[float], object] | None,
+    model: ModelNetwork, demands: Demands, asked: Sequence[int] | None, progress: _Progress
 ) -> _Search:
-    from convplan.api.model_sizes import ModelSizes
+    from convplan.api.model_sizes import ModelSizes, must_be_read_again
 
-    inputs, limits = _open_inputs(model.graph), make_policy(options).limits
-    sizes = ModelSizes(model, inputs, demands, options)
+    limits = model.choices.limits
+    model.refuse_variant()
+    model.refuse_limits_in_doubt()
+    _need_target(limits, model.choices.target)
+    if not must_be_read_again(model):
+        return _search_spec(model.as_spec(), demands, asked, progress)
+    inputs = _open_inputs(model.graph)
+    sizes = ModelSizes(model, inputs, demands)
     found = sizes.proved(_span(None, _longest(inputs), 500), _budget(model.graph))
     if found is None:
         return _scan(sizes.faults(demands, limits), inputs, limits, asked, progress)
@@ -219,7 +213,7 @@ def _scan(
     inputs: Inputs,
     limits: Mapping[str, int],
     asked: Sequence[int] | None,
-    progress: Callable[[float], object] | None,
+    progress: _Progress,
 ) -> _Search:
     side = side_to_scan_around(fault_at, inputs, bool(limits))
     # A device's figures are slow to count, so sizes far beyond their limit are left out.
@@ -327,6 +321,19 @@ def solve_fit(
     An objective is a figure or a varied var. One gives the `top` best, 10 by default, and two the
     Pareto front. With `workers` above 1, a long search runs in that many processes.
     """
+    network = open_as_spec(spec, Choices.of(options))
+    return fit_of(network, vary, maximize, minimize, top, workers, progress)
+
+
+def fit_of(
+    network: SpecNetwork,
+    vary: Mapping[str, str | Iterable[Any]],
+    maximize: str | Sequence[str],
+    minimize: str | Sequence[str],
+    top: int | None,
+    workers: int,
+    progress: _Progress,
+) -> fit.Fit:
     grid = {name: _values(name, values) for name, values in vary.items()}
     if not grid or not fit.count_candidates(grid):
         raise CallError("give at least one var to vary, and at least one value for each")
@@ -334,9 +341,8 @@ def solve_fit(
     if len(objectives) == 2 and top is not None:
         raise CallError("--top goes with one objective; two give their whole Pareto front")
     top = 10 if top is None else argument("top", top, Count)
-    source = load(spec, options)
-    with located(source):
-        request = make_request(source, options)
+    with located(network.source):
+        request = network.request
         if request.spec.faults:
             raise SpecError(request.spec.faults)
         check_request(request._replace(vars={**request.vars, **grid}))
@@ -368,12 +374,13 @@ def _objectives(
     return objectives
 
 
-def ideal_figures(network: Source | ReadModel, options: Options) -> Diagnostic | None:
+def ideal_figures(network: Network) -> Diagnostic | None:
     """The note for a search that was held to ideal figures, where a device was probably meant."""
-    if isinstance(network, ReadModel):
-        dtype = chosen_dtype(options) or network.graph.dtype
-        return ideal_figure_note(dtype, chosen_target(options), make_policy(options).limits)
-    request = make_request(load(network, options), options)
+    if isinstance(network, ModelNetwork):
+        choices = network.choices
+        dtype = choices.dtype or network.graph.dtype
+        return ideal_figure_note(dtype, choices.target, choices.limits)
+    request = network.request
     own = request.spec.network
     dtype, target = request.dtype or own.dtype, request.target or own.target
     return ideal_figure_note(dtype, target, limits_of(request))
@@ -438,6 +445,6 @@ def new(
         limits={
             parse_limit(figure, amount)[0]: amount for figure, amount in (limits or {}).items()
         },
-        target=chosen_target({"target": target}),
+        target=Choices.of({"target": target}).target,
     )
     return starter.draft(brief)

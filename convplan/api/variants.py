@@ -4,10 +4,13 @@ from collections.abc import Sequence, Set
 from functools import cached_property
 from typing import NamedTuple
 
-from convplan.api.loading import Options, assembled, make_request
 from convplan.diagnostics import CallError, Diagnostic, Fix, SpecError
 from convplan.geometry import Shape
 from convplan.lint.linter import lint_spec
+from convplan.network.options import (
+    Choices,
+)
+from convplan.network.specs import SpecNetwork
 from convplan.planner.count import make_plan
 from convplan.planner.expand import expand
 from convplan.planner.limits import broken_limits, limits_of
@@ -24,23 +27,24 @@ _MOST_NAMED = 5
 
 
 def with_variants(
-    source: Source, own: Sequence[Diagnostic], options: Options, with_fixes: bool
+    network: SpecNetwork, own: Sequence[Diagnostic], with_fixes: bool
 ) -> tuple[Diagnostic, ...]:
     """The spec's `own` findings, and those that only its variants have.
 
     Where the caller names a variant, `own` are its findings, and the others only vet the fixes.
     """
-    trial = _Trial(source, options)
-    if (chosen := options.get("variant")) is not None:
+    source, choices = network.with_includes, network.choices
+    trial = _Trial(source, choices)
+    if (chosen := choices.variant) is not None:
         return tuple(in_variants(trial.vetted(found), [chosen]) for found in own)
     names = variant_names(source)
     findings = {_identity(found): found for found in own}
     seen_in: dict[object, list[str | None]] = {identity: [None] for identity in findings}
     fixes_left = _MOST_WITH_FIXES if with_fixes else 0
     for name in names:
-        found_here = _findings(source._replace(text=None), name, options)
+        found_here = _findings(source._replace(text=None), name, choices)
         if fixes_left and any(_identity(found) not in findings for found in found_here):
-            found_here = _findings(source, name, options)
+            found_here = _findings(source, name, choices)
             fixes_left -= 1
         for identity, found in {_identity(found): found for found in found_here}.items():
             findings.setdefault(identity, found)
@@ -68,12 +72,13 @@ def _identity(found: Diagnostic) -> object:
     return found.rule, found.location, found.message if found.severity == "error" else ""
 
 
-def _findings(source: Source, name: str, options: Options) -> list[Diagnostic]:
+def _findings(source: Source, name: str, choices: Choices) -> list[Diagnostic]:
     """A variant's findings, at their locations in the spec as it is written."""
     variant = source
     try:
-        variant = assembled(source, name)
-        graph = expand(make_request(variant, options))
+        network = SpecNetwork(source, choices._replace(variant=name))
+        variant = network.source
+        graph = expand(network.request)
         found = lint_spec(graph, make_plan(graph, source.stem), variant, with_fixes=True)
     except SpecError as error:
         found = list(error.diagnostics)
@@ -103,9 +108,9 @@ class _Outcome(NamedTuple):
 class _Trial:
     """Tries fixes on the spec and on every variant."""
 
-    def __init__(self, source: Source, options: Options) -> None:
+    def __init__(self, source: Source, choices: Choices) -> None:
         self.source = source
-        self.options = options
+        self.choices = choices
         self.names: list[str | None] = [None, *variant_names(source)]
         self.trials_left = _MOST_WITH_FIXES
 
@@ -135,7 +140,7 @@ class _Trial:
 
     def _outcome(self, source: Source, name: str | None) -> _Outcome:
         try:
-            request = make_request(assembled(source, name), self.options)
+            request = SpecNetwork(source, self.choices._replace(variant=name)).request
             graph = expand(request)
         except (SpecError, CallError):
             return _Outcome(faulty={None})

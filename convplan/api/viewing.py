@@ -4,19 +4,20 @@ import os
 from collections.abc import Sequence
 from typing import Unpack
 
-from convplan.api.loading import (
-    Options,
+from convplan.api.planning import Checked, check_network, check_one
+from convplan.diagnostics import CallError, SpecError
+from convplan.network.opening import (
+    Network,
     SpecLike,
-    argument,
-    assembled,
     names_python,
     open_network,
-    with_marked_choices,
 )
-from convplan.api.models import ReadModel
-from convplan.api.native import native
-from convplan.api.planning import check_network
-from convplan.diagnostics import CallError, SpecError
+from convplan.network.options import (
+    Choices,
+    Options,
+    argument,
+    optional_argument,
+)
 from convplan.planner.plan import Plan
 from convplan.report.columns import choose_columns
 from convplan.report.diagram.figure import MAX_WIDTH, WIDTH, render_svg
@@ -24,28 +25,31 @@ from convplan.report.diagram.graphs import render_dot, render_mermaid
 from convplan.report.diff.changes import compare
 from convplan.report.diff.result import Diff
 from convplan.report.page.document import render_page
-from convplan.spec.source import Source
 from convplan.text import suggest
 from convplan.values import Count, Natural
 
 _GRAPHS = {"mermaid": render_mermaid, "dot": render_dot}
 
 
-def _as_far_as_it_goes(spec: SpecLike | Plan, options: Options) -> Plan:
-    if isinstance(spec, Plan):
-        if any(native(options).values()):
-            raise CallError("a plan can't be changed; give the options with its spec")
-        return spec
-    checked = check_network(spec, fixes=False, **options)
+def _as_far_as_it_goes(checked: Checked) -> Plan:
     if checked.plan is None:
         raise SpecError(checked.diagnostics)
     return checked.plan
 
 
+def _unchanged(plan: Plan, choices: Choices) -> Plan:
+    if any(choices):
+        raise CallError("a plan can't be changed; give the options with its spec")
+    return plan
+
+
 def _drawable(spec: SpecLike | Plan, depth: int | None, options: Options) -> Plan:
-    if depth is not None:
-        argument("depth", depth, Natural)
-    plan = _as_far_as_it_goes(spec, options)
+    optional_argument("depth", depth, Natural)
+    choices = Choices.of(options)
+    if isinstance(spec, Plan):
+        plan = _unchanged(spec, choices)
+    else:
+        plan = _as_far_as_it_goes(check_one(spec, choices, fixes=False))
     if not plan.inputs:
         raise SpecError(plan.diagnostics)
     return plan
@@ -85,37 +89,45 @@ def html_report(
     return render_page(_drawable(spec, depth, options), chosen, depth)
 
 
-def declares(spec: Source | ReadModel | Plan, name: str | None, table: str = "vars") -> bool:
-    declared = spec.data.get(table) if isinstance(spec, Source) else None
-    return isinstance(declared, dict) and name in declared
-
-
-def plan_each(specs: Sequence[SpecLike | Plan], options: Options) -> list[Plan]:
+def plan_each(specs: Sequence[SpecLike | Plan], choices: Choices) -> list[Plan]:
     """The whole plan of each, which may be over a limit.
 
-    A var is set, and a variant is chosen, in those that have it.
+    A var is set, a variant is chosen and an argument is given in those that can take it.
     """
     if specs.count("-") > 1:
         raise CallError("standard input can be read only once")
-    sources: list[Source | ReadModel | Plan] = []
-    for spec in specs:
-        is_meant = names_python(spec) or not any(map(names_python, specs))
-        own_options = options if is_meant else options | {"arguments": None}
-        sources.append(spec if isinstance(spec, Plan) else open_network(spec, own_options))
-    sources = [assembled(one, None) if isinstance(one, Source) else one for one in sources]
-    variant = options.get("variant")
-    is_known = any(declares(source, variant, "variants") for source in sources)
-    given = options.get("vars") or {}
-    unknown = {var for var in given if not any(declares(source, var) for source in sources)}
+    has_python = any(map(names_python, specs))
+    networks: dict[int, Network] = {}
+    for index, spec in enumerate(specs):
+        own = choices
+        if has_python and not names_python(spec):
+            own = choices._replace(arguments={})
+        if not isinstance(spec, Plan):
+            networks[index] = open_network(spec, own)
     plans = []
-    for spec, source in zip(specs, sources, strict=True):
-        own = {k: v for k, v in given.items() if k in unknown or declares(source, k)}
-        own_variant = None if is_known and not declares(source, variant, "variants") else variant
-        own_options = with_marked_choices(spec, options) | {"vars": own, "variant": own_variant}
-        plans.append(_as_far_as_it_goes(source, own_options))
+    for index, spec in enumerate(specs):
+        if isinstance(spec, Plan):
+            plans.append(_unchanged(spec, choices))
+        else:
+            network = _with_its_share(networks[index], list(networks.values()))
+            plans.append(_as_far_as_it_goes(check_network(network)))
     if broken := [plan for plan in plans if not plan.complete]:
         raise SpecError(found for plan in broken for found in plan.diagnostics)
     return plans
+
+
+def _with_its_share(network: Network, all_networks: Sequence[Network]) -> Network:
+    """Without the vars and the variant that only others have. What none has is an error in each."""
+
+    def is_for_it(table: str, name: str | None) -> bool:
+        is_known = any(one.declares(table, name) for one in all_networks)
+        return network.declares(table, name) or not is_known
+
+    choices = network.choices
+    variables = {name: value for name, value in choices.vars.items() if is_for_it("vars", name)}
+    if is_for_it("variants", choices.variant):
+        return network.choosing(vars=variables)
+    return network.choosing(vars=variables, variant=None)
 
 
 def diff(old: SpecLike | Plan, new: SpecLike | Plan, **options: Unpack[Options]) -> Diff:
@@ -124,5 +136,5 @@ def diff(old: SpecLike | Plan, new: SpecLike | Plan, **options: Unpack[Options])
         isinstance(spec, str | os.PathLike) and os.fspath(spec).lower().endswith(".onnx")
         for spec in (old, new)
     )
-    before, after = plan_each([old, new], options)
+    before, after = plan_each([old, new], Choices.of(options))
     return compare(before, after, exported=(first, second))

@@ -45,9 +45,12 @@ def command(
       convplan calc 3x32x32 "nn.Conv2d(3, 16, 5)" "nn.MaxPool2d(2)"
       convplan calc 1x100:CL conv:8,k=3,d=2,p=causal --format toml
     """
-    from convplan.api.calculating import check_chain, plan_chain
+    from convplan.api.calculating import check_chain
+    from convplan.api.planning import sound_plan
     from convplan.api.rewriting import rewritten
     from convplan.calculator.chain import Chain
+    from convplan.network.options import Choices
+    from convplan.network.specs import SpecNetwork
 
     form = (form or format_of(output, (*FORMATS, "toml")) or "text").lower()
     if columns is not None and form == "toml":
@@ -55,9 +58,10 @@ def command(
     with listing_readings():
         chain = Chain(shape, layers)
     tell_reading(shape, chain.input, err=form != "text" or output not in (None, "-"))
+    choices = Choices.of({"batch": batch})
+    checked = check_chain(chain, choices)
     if form == "toml":
-        plan_chain(chain, batch=batch)
-        emit(rewritten(chain.source, {}, {"batch": batch}), output, force)
+        sound_plan(checked)
+        emit(rewritten(SpecNetwork(chain.source, choices)), output, force)
     else:
-        checked = check_chain(chain, batch=batch)
         show(checked, form, output, force, columns=columns, explain=form == "text")

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from convplan.api.words import rule_names
 from convplan.cli.fixing import Fixing
 from convplan.cli.options import (
     SPEC_PATH,
@@ -19,12 +18,13 @@ from convplan.cli.options import (
 )
 from convplan.cli.output import echo, emit, print_error, refuse_inputs
 from convplan.diagnostics import CallError, Diagnostic
+from convplan.network.words import rule_names
 from convplan.text import count, printable
 
 if TYPE_CHECKING:
     from convplan.api.folders import Checker, Listing
-    from convplan.api.loading import Options
     from convplan.api.planning import Checked
+    from convplan.network.options import Choices, Options
 
 _MOST_NAMED = 5
 
@@ -46,13 +46,13 @@ class _Results:
 
 
 def _check_all(
-    listing: "Listing", options: "Options", check: "Checker", only_specs: bool, is_single: bool
+    listing: "Listing", choices: "Choices", check: "Checker", only_specs: bool, is_single: bool
 ) -> _Results:
     """Check each file, and print at once why any of them can't be checked."""
     from convplan.api.folders import check_files
 
     results = _Results()
-    for path, result in check_files(listing, options, check, only_specs):
+    for path, result in check_files(listing, choices, check, only_specs):
         if result is None:
             results.passed_over += 1
         elif isinstance(result, CallError):
@@ -157,6 +157,7 @@ def command(
       convplan check specs/ --fix
     """
     from convplan.api.folders import is_folder, list_files
+    from convplan.network.options import Choices
     from convplan.report.columns import choose_columns
     from convplan.report.findings import render_findings
     from convplan.report.table import render_text
@@ -169,13 +170,13 @@ def command(
             "which check prints only for one spec, as text and without --quiet or --diff"
         )
     chosen = choose_columns(columns.split(",")) if columns else None
-    options |= {"select": rule_names(select), "ignore": rule_names(ignore)}
+    choices = Choices.of(options | {"select": rule_names(select), "ignore": rule_names(ignore)})
     _note_errors_among(rule_names(ignore))
-    fixing = Fixing(options, fix=fix, unsafe=unsafe_fixes, diff=diff, form=form)
+    fixing = Fixing(choices, fix=fix, unsafe=unsafe_fixes, diff=diff, form=form)
     listing = list_files(paths, runs_python=python)
     fixing.paths = list(listing.files)
     refuse_inputs(output, [*listing.files, *listing.models, *listing.marked])
-    results = _check_all(listing, options, fixing.check, only_specs, is_single)
+    results = _check_all(listing, choices, fixing.check, only_specs, is_single)
     findings, omissions = _findings(results), _omissions(listing, results)
     if not (results.checked or results.unchecked or only_specs):
         raise CallError("; ".join([f"no spec found in {', '.join(paths)}", *omissions]))

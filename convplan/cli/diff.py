@@ -11,7 +11,7 @@ from convplan.cli.report import fail_on_errors
 from convplan.diagnostics import SpecError
 
 if TYPE_CHECKING:
-    from convplan.api.loading import Options
+    from convplan.network.options import Options
 
 FORMATS = ("text", "markdown", "json")
 

@@ -11,7 +11,7 @@ from convplan.cli.output import emit, print_findings
 from convplan.diagnostics import CallError, SpecError
 
 if TYPE_CHECKING:
-    from convplan.api.loading import Options
+    from convplan.network.options import Options
 
 FORMATS = ("svg", "mermaid", "dot")
 
@@ -46,13 +46,14 @@ def command(
       convplan draw zoo:unet -o unet.svg
       convplan draw zoo:googlenet --format mermaid --depth 1
     """
-    from convplan.api.planning import check_network
+    from convplan.api.planning import check_one
     from convplan.api.viewing import draw
+    from convplan.network.options import Choices
 
     form = form or format_of(output, FORMATS)
     if form is None and (extension := Path(output or "").suffix):
         raise CallError(f"draw writes .svg, .mmd and .dot files; for {extension}, give --format")
-    checked = check_network(spec, fixes=False, **options)
+    checked = check_one(spec, Choices.of(options), fixes=False)
     if checked.plan is None:
         raise SpecError(checked.diagnostics)
     picture = draw(checked.plan, form or "svg", depth=depth, width=width)

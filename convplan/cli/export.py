@@ -11,7 +11,7 @@ from convplan.cli.output import emit, is_terminal
 from convplan.diagnostics import CallError
 
 if TYPE_CHECKING:
-    from convplan.api.loading import Options
+    from convplan.network.options import Options
 
 
 @click.command("export")

@@ -9,19 +9,20 @@ from convplan.text import count, printable
 
 if TYPE_CHECKING:
     from convplan.api.drafts import Drafts
-    from convplan.api.loading import Options, SpecLike
     from convplan.api.planning import Checked
+    from convplan.network.opening import Network, SpecLike
+    from convplan.network.options import Choices
 
 
 class Fixing:
     """Checks each network, fixes it first where that is asked for, and keeps what was done."""
 
-    def __init__(self, options: "Options", *, fix: bool, unsafe: bool, diff: bool, form: str):
+    def __init__(self, choices: "Choices", *, fix: bool, unsafe: bool, diff: bool, form: str):
         if unsafe and not (fix or diff):
             raise CallError("--unsafe-fixes needs --fix, or --diff to see the change first")
         if diff and form != "text":
             raise CallError(f"--diff prints a diff, not {form}; leave out one of the two")
-        self.options = options
+        self.choices = choices
         self.is_on = fix or diff
         self.unsafe = unsafe
         self.writes = not diff
@@ -35,18 +36,24 @@ class Fixing:
             self.unwritten = drafts.Drafts()
         self.applied: list[str] = []  # a line for each fix
 
-    def check(self, network: "SpecLike") -> "Checked":
-        from convplan.api.loading import names_python
-        from convplan.api.planning import check
-        from convplan.spec.source import Source
+    def check(self, network: "Network | str") -> "Checked":
+        """Python is given by its name."""
+        from convplan.api.planning import check_all, check_with_variants
+        from convplan.network.specs import SpecNetwork
 
-        has_text = isinstance(network, Source) and network.text is not None
-        if not (self.is_on and (has_text or names_python(network))):
-            return check(network, fixes=self.shows_edits, **self.options)
+        spec: SpecLike
+        if isinstance(network, str):
+            if not self.is_on:
+                return check_all(network, self.choices, self.shows_edits)
+            spec = network
+        elif self.is_on and isinstance(network, SpecNetwork):
+            spec = network.written
+        else:
+            return check_with_variants(network, self.shows_edits)
         from convplan.api.fixing import fix_into
 
         fixed = fix_into(
-            network, self.options, unsafe=self.unsafe, unwritten=self.unwritten, others=self.paths
+            spec, self.choices, unsafe=self.unsafe, unwritten=self.unwritten, others=self.paths
         )
         if fixed.diff:
             self.changed.update(edit.path for one in fixed.applied for edit in one.edits)

@@ -2,10 +2,10 @@
 
 import click
 
-from convplan.api.words import input_shapes, model_arguments
 from convplan.cli.formats import format_of
 from convplan.cli.options import argument_option, output_options, unguarded_option
 from convplan.cli.output import echo, emit
+from convplan.network.words import input_shapes, model_arguments
 from convplan.text import count, printable
 
 

@@ -2,10 +2,10 @@
 
 import click
 
-from convplan.api.words import assignments
 from convplan.cli.options import format_option, limit_option, output_options, target_option
 from convplan.cli.output import echo, emit, to_json
 from convplan.cli.readings import listing_readings, tell_reading
+from convplan.network.words import assignments
 
 
 @click.command("new")

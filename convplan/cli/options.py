@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from convplan.api.words import assignments, input_shapes, model_arguments
 from convplan.cli.formats import format_of
 from convplan.cli.output import protect_inputs, refuse_overwrite
+from convplan.network.words import assignments, input_shapes, model_arguments
 
 if TYPE_CHECKING:
-    from convplan.api.loading import Options
+    from convplan.network.options import Options
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]

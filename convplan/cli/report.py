@@ -19,8 +19,8 @@ from convplan.diagnostics import CallError, SpecError
 from convplan.text import suggest
 
 if TYPE_CHECKING:
-    from convplan.api.loading import Options
     from convplan.api.planning import Checked
+    from convplan.network.options import Options
     from convplan.planner.plan import Plan
 
 FORMATS = ("text", "json", "csv", "html", "markdown", "latex")
@@ -140,17 +140,19 @@ def command(
       convplan report zoo:unet -o unet.html
       convplan report zoo:resnet18 zoo:mobilenet_v2
     """
-    from convplan.api.planning import check_network
+    from convplan.api.planning import check_one
+    from convplan.network.options import Choices
 
     form = form or format_of(output, FORMATS) or "text"
+    choices = Choices.of(options)
     if len(specs) == 1:
-        checked = check_network(specs[0], fixes=form == "json", **options)
+        checked = check_one(specs[0], choices, fixes=form == "json")
         show(checked, form, output, force, columns=columns, depth=depth, explain=explain)
         return
     if columns or depth is not None or explain:
         raise CallError("--columns, --depth and --explain go with one spec only")
     from convplan.api.viewing import plan_each
 
-    form, plans = _known_format(form), plan_each(specs, options)
+    form, plans = _known_format(form), plan_each(specs, choices)
     emit(_side_by_side(specs, plans, form), output, force)
     fail_on_errors(plans)

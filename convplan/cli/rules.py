@@ -22,6 +22,7 @@ def command(name: str | None, form: str, output: str | None, force: bool) -> Non
     from convplan.api.calculating import check_chain
     from convplan.calculator.chain import Chain
     from convplan.lint.linter import all_rules
+    from convplan.network.options import Choices
     from convplan.report.findings import render_findings
     from convplan.report.grid import grid
     from convplan.report.reference import rules_page
@@ -44,7 +45,8 @@ def command(name: str | None, form: str, output: str | None, force: bool) -> Non
         text = f"{click.style(rule.name, bold=True)} ({rule.severity})\n\n{rule.text}"
         if rule.example:
             shape, *layers = rule.example.split()
-            findings = check_chain(Chain(shape, tuple(layers)), select=[rule.name]).diagnostics
+            chain = Chain(shape, tuple(layers))
+            findings = check_chain(chain, Choices(select=(rule.name,))).diagnostics
             example = render_findings(found for found in findings if found.rule == rule.name)
             text += f"\n\nExample: convplan calc {rule.example}\n\n{example}"
     emit(text, output, force)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from convplan.api.words import assignments
 from convplan.cli.options import format_option, spec_argument, spec_options
 from convplan.cli.output import (
     echo,
@@ -19,10 +18,11 @@ from convplan.cli.output import (
     writing,
 )
 from convplan.diagnostics import CallError, SpecError
+from convplan.network.words import assignments
 from convplan.text import printable
 
 if TYPE_CHECKING:
-    from convplan.api.loading import Options
+    from convplan.network.options import Options
 
 
 def _data_paths(words: tuple[str, ...]) -> str | dict[str, str] | None:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from convplan.api.words import assignments
 from convplan.cli.formats import format_of
 from convplan.cli.options import (
     file_options,
@@ -18,17 +17,17 @@ from convplan.cli.options import (
 from convplan.cli.output import echo, emit, progress_bar, protect_inputs, refuse_overwrite, to_json
 from convplan.cli.repeats import StrictGroup
 from convplan.diagnostics import CallError
+from convplan.network.words import assignments
 
 if TYPE_CHECKING:
-    from convplan.api.loading import Options
-    from convplan.api.models import ReadModel
-    from convplan.spec.source import Source
+    from convplan.network.opening import Network
+    from convplan.network.options import Options
 
 
-def _note_ideal_figures(source: "Source | ReadModel", options: "Options") -> None:
+def _note_ideal_figures(network: "Network") -> None:
     from convplan.api.solving import ideal_figures
 
-    if note := ideal_figures(source, options):
+    if note := ideal_figures(network):
         echo(f"note: {note.message}; {note.help}", err=True)
 
 
@@ -68,17 +67,20 @@ def solve_input(
       convplan solve input zoo:lenet5
       convplan solve input zoo:unet --exact --range 100..600
     """
-    from convplan.api import loading, solving
+    from convplan.api.solving import input_sizes_of
+    from convplan.network.opening import open_network
+    from convplan.network.options import Choices
     from convplan.report.solutions import render_input_sizes, render_unmet_demands
+    from convplan.sizes.trial import Demands
 
     bounds = re.fullmatch(r"(\d{1,20})\.\.(\d{1,20})", span or "")
     if span is not None and not bounds:
         raise CallError(f'--range takes LO..HI, as in 1..600, not "{span}"')
     between = (int(bounds[1]), int(bounds[2])) if bounds else None
-    source = loading.open_network(spec, options)
+    network = open_network(spec, Choices.of(options))
     with progress_bar("Searching") as progress:
-        found = solving.solve_input(
-            source, exact=exact, same_size=same_size, range=between, progress=progress, **options
+        found = input_sizes_of(
+            network, Demands(exact=exact, same_size=same_size), between, progress
         )
     if form == "json":
         emit(to_json(found.to_json()))
@@ -87,7 +89,7 @@ def solve_input(
     else:
         emit(render_input_sizes(found, bool(span)))
     if options.get("limits"):
-        _note_ideal_figures(source, options)
+        _note_ideal_figures(network)
     if found.nearest is None or (span and not all(axis.sizes for axis in found.axes)):
         raise SystemExit(1)
 
@@ -188,28 +190,32 @@ def solve_fit(
       convplan solve fit zoo:mobilenet_v2 --vary width=0.25..1:0.05 --vary resolution=96..224:32 \\
         --limit macs=150M --limit activation_memory=1MiB --maximize macs
     """
-    from convplan.api import loading, rewriting, solving
+    from convplan.api.rewriting import rewritten
+    from convplan.api.solving import fit_of
+    from convplan.network.opening import open_as_spec
+    from convplan.network.options import Choices
     from convplan.report.solutions import fit_summary, render_fit
 
     if output == "-" and form == "json":
         raise CallError("-o - and --format json both need standard output; write -o FILE")
     format_of(output, ["toml"])
     refuse_overwrite(output, force)
-    network = loading.open_network(spec, options) if _is_rewritten(spec, output) else spec
-    protect_inputs(output, [spec] if network is spec else [])
-    source, grid = loading.load(network, options), assignments("--vary", "VAR=LO..HI[:STEP]", vary)
+    grid, choices = assignments("--vary", "VAR=LO..HI[:STEP]", vary), Choices.of(options)
+    if _is_rewritten(spec, output):
+        network = open_as_spec(spec, choices)
+        protect_inputs(output, [])  # from here on, and so its includes too
+    else:
+        protect_inputs(output, [spec])
+        network = open_as_spec(spec, choices)
     with progress_bar("Searching") as progress:
-        found = solving.solve_fit(
-            source, grid, maximize=maximize, minimize=minimize, top=top,
-            workers=os.cpu_count() or 1, progress=progress, **options,
-        )  # fmt: skip
+        found = fit_of(network, grid, maximize, minimize, top, os.cpu_count() or 1, progress)
     if output != "-" and (form == "json" or found.best):
         emit(to_json([c.to_json() for c in found.best]) if form == "json" else render_fit(found))
     echo(fit_summary(found, len(maximize + minimize)), err=form == "json" or output == "-")
-    _note_ideal_figures(source, options)
+    _note_ideal_figures(network)
     if not found.best:
         raise SystemExit(1)
     if output:
-        text = rewriting.rewritten(source, found.best[0].vars, options, output)
+        text = rewritten(network, found.best[0].vars, options["limits"] or {}, output)
         # As bytes, so that the line ends stay those of the spec on every system.
         emit(text.encode(errors="backslashreplace"), output, force)

@@ -11,6 +11,7 @@ from convplan.api.python_checks import check_python
 from convplan.diagnostics import CallError, Diagnostic
 from convplan.graph.graph import Graph
 from convplan.layers import KINDS
+from convplan.network.options import Choices
 from convplan.planner.plan import Plan
 from convplan.server import NOT_CHECKED
 from convplan.server.code_shapes import Line, rows_by_line, shapes_by_line
@@ -46,7 +47,9 @@ def check_marked(path: str) -> Answer:
     printed = io.StringIO()
     try:
         with redirect_stderr(printed):
-            findings = check_python(path, {}, with_fixes=True, on_plan=note_shapes).diagnostics
+            findings = check_python(
+                path, Choices(), with_fixes=True, on_plan=note_shapes
+            ).diagnostics
     except CallError as error:
         findings = (_refusal(path, str(error)),)
     except Exception as error:  # the editor must get an answer

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from convplan.api.configuration import is_excluded
-from convplan.api.marks import has_marks
 from convplan.diagnostics import Diagnostic
+from convplan.network.configuration import is_excluded
+from convplan.network.marks import has_marks
 from convplan.server import NOT_CHECKED
 from convplan.server.files import Files, OpenFile, key_of
 from convplan.server.findings import Findings

@@ -9,7 +9,7 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 from pygls.workspace import PositionCodec
 
-from convplan.api.configuration import FILE_NAMES
+from convplan.network.configuration import FILE_NAMES
 from convplan.server.files import Files, OpenFile, key_of, path_of
 from convplan.server.findings import Findings
 from convplan.server.runner import Runner

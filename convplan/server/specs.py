@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
-from convplan.api.configuration import is_excluded
 from convplan.api.planning import check
 from convplan.diagnostics import CallError, Diagnostic, SpecError
+from convplan.network.configuration import is_excluded
 from convplan.planner.plan import Plan
 from convplan.server import NOT_CHECKED
 from convplan.server.files import Files, OpenFile, key_of

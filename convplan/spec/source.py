@@ -27,7 +27,6 @@ class Source(NamedTuple):
     data: Document
     text: str | None = None
     newline: str = "\n"  # as the file ends its lines; `text` always has "\n"
-    is_sized: bool = False  # it was read from a model at the caller's input and batch size
     assembly: "Assembly | None" = None  # where `data` holds included blocks, or is a variant
 
     @property

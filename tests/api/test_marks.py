@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from convplan import CallError
-from convplan.api.marks import read_marks
+from convplan.network.marks import read_marks
 
 
 def test_marks_belong_to_the_definition_below():
@@ -15,8 +15,12 @@ def test_marks_belong_to_the_definition_below():
         "@register(\n    name='net',\n)\nclass Net:\n    x = 1  # convplan: ignore all\n"
     )
     first, second = read_marks("a.py", text)
-    assert (first.name, first.line, first.options["arguments"]) == ("Net", 4, {"depth": 4})
-    assert (second.options["input"], second.options["train"]) == ({"a": "1x2", "b": "1x3"}, True)
+    assert (first.name, first.line, first.choices.arguments) == ("Net", 4, {"depth": 4})
+    assert {name: size.dims for name, size in second.choices.sizes.items()} == {
+        "a": (1, 2),
+        "b": (1, 3),
+    }
+    assert second.choices.train
 
 
 @pytest.mark.parametrize(
@@ -24,6 +28,8 @@ def test_marks_belong_to_the_definition_below():
     [
         "# convplan: --inptu 2x3\nclass Net: ...\n",
         "# convplan: --input '2x3\nclass Net: ...\n",
+        "# convplan: --input 2x3 --dtype float16 --dtype int8\nclass Net: ...\n",
+        "# convplan: --input 2x3 --batch 0\nclass Net: ...\n",
         "# convplan: --fix\nclass Net: ...\n",
         "# convplan: --input 2x3\nimport torch\n",
     ],

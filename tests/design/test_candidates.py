@@ -2,9 +2,10 @@
 
 import pytest
 
-from convplan.api.loading import load, make_request
 from convplan.design.candidates import CandidateGraphs
 from convplan.diagnostics import SpecError
+from convplan.network.opening import open_as_spec
+from convplan.network.options import Choices
 from convplan.planner.count import Tally
 from convplan.planner.expand import expand
 
@@ -19,7 +20,7 @@ def request_for(layers, **keys):
         "vars": {"size": 8, "width": 3},
         "layers": layers,
     }
-    return make_request(load(spec | keys, {}), {})
+    return open_as_spec(spec | keys, Choices()).request
 
 
 def outcome(make_graph, argument):

@@ -8,13 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import convplan as api
-from convplan.api.models import ReadModel
+from convplan.api.planning import check_network
 from convplan.diagnostics import SpecError
 from convplan.folding import fold as folding
 from convplan.folding.equality import are_equal
 from convplan.folding.fold import fold
 from convplan.geometry import Shape
 from convplan.graph.builder import Builder
+from convplan.network.models import ModelNetwork
+from convplan.network.options import Choices
 from convplan.spec.describe import describe
 from convplan.spec.write import to_toml
 from tests.helpers import ROOT
@@ -279,7 +281,7 @@ def test_a_model_with_an_error_stays_flat():
         model.residual(f"m.{index}")
     model.conv("last", kernel=99)
     graph = model.done()
-    assert not api.check(ReadModel("net", graph)).ok
+    assert not check_network(ModelNetwork("net", graph, Choices())).ok
     assert "blocks" not in fold(graph)
 
 

@@ -9,9 +9,9 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 import convplan
-from convplan.api.loading import given_inputs
-from convplan.api.models import ReadModel
 from convplan.interop.onnx.read import read_onnx
+from convplan.network.models import ModelNetwork, recognised
+from convplan.network.options import Choices
 from tests.frameworks.weights import run_weights
 
 COMMON_OPERATORS = """
@@ -48,8 +48,9 @@ def saved(model, path):
 
 def read(model, **options):
     """As `convplan` reads the model's file."""
-    given = given_inputs(options)
-    return ReadModel.of("model.onnx", read_onnx(model, given, "model"), given.adds_batch_axis)
+    choices = Choices.of(options)
+    graph = recognised(read_onnx(model, choices.inputs, "model"), choices)
+    return ModelNetwork("model.onnx", graph, choices)
 
 
 def runtime_outputs(model, feeds):

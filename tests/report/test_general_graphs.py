@@ -9,9 +9,11 @@ from xml.etree import ElementTree
 import pytest
 
 import convplan as api
-from convplan.api.models import ReadModel
+from convplan.api.planning import check_network
 from convplan.geometry import Shape
 from convplan.graph.builder import Builder
+from convplan.network.models import ModelNetwork
+from convplan.network.options import Choices
 from convplan.report.compare import render_comparison
 from convplan.report.diagram.layout import place
 from convplan.report.diagram.steps import network_steps
@@ -120,7 +122,7 @@ def test_a_layer_of_a_sequential_is_called_by_its_path_and_class():
     with builder.group("features", "Sequential"):
         x = builder.layer("conv", [x], "features.3", filters=4, kernel=3, class_name="Conv2d")
         x = builder.layer("relu", [x], "act", class_name="ReLU6")
-    plan = api.check(ReadModel("net", builder.finish([x]))).plan
+    plan = check_network(ModelNetwork("net", builder.finish([x]), Choices())).plan
     assert re.search(r"features +Sequential.*\n├ features.3 \(Conv2d\).*\n└ act \(R", str(plan))
     for text in (api.draw(plan), api.draw(plan, "dot"), render_table(plan, "markdown", None, None)):
         assert "features.3 (Conv2d)" in text

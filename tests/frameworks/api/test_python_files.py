@@ -197,3 +197,21 @@ def test_the_callers_process_imports_no_framework(tmp_path, model):
     command = [sys.executable, "-c", code]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert {"torch", "keras"}.isdisjoint(result.stdout.split())
+
+
+def test_an_input_puts_the_marks_aside(convplan):
+    write("a.py", MARKED.replace("3x4", "3x4 --arg classes=9"))
+    assert outputs(convplan, "a.py") == [[3, 9]]
+    assert outputs(convplan, "a.py", "--input", "5x4") == [[5, 2]]
+
+
+def test_a_wrong_option_is_refused_beside_a_mark(convplan):
+    write("a.py", MARKED)
+    assert convplan("check", "a.py", "--batch", "0").exit_code == 2
+
+
+@pytest.mark.parametrize("command", ["report a.py", "report a.py a.py"])
+def test_every_report_keeps_a_marks_expect(convplan, command):
+    write("a.py", MARKED.replace("3x4", "3x4 --expect 3x5"))
+    result = convplan(*command.split())
+    assert (result.exit_code, "expect-mismatch" in result.output) == (1, True)

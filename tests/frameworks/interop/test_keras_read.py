@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import convplan
-from convplan.api.loading import load, open_network
+from convplan.network.opening import open_network
+from convplan.network.options import Choices
 from tests.frameworks.weights import run_weights
 
 keras = pytest.importorskip("keras")
@@ -86,10 +87,10 @@ def assert_same(source, model):
         if "float" in variable.dtype:
             lowest = 0.5 if "variance" in variable.name else -0.5
             variable.assign(random.random(tuple(variable.shape)) + lowest)
-    network = open_network(source, {"batch": 2})
+    network = open_network(source, Choices(batch=2))
     plan = convplan.plan(network)
     assert plan.totals.params == trainable(model)
-    assert convplan.plan(load(network, {}).data).totals == plan.totals
+    assert convplan.plan(network.as_spec().written.data).totals == plan.totals
     given = dict(zip(plan.inputs, data, strict=True))
     weights = run_weights(network.graph, arrays_of(network.graph, model))
     outputs = convplan.run(network, data=given, weights=weights).outputs

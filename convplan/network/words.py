@@ -1,7 +1,10 @@
 """The words of options, as the command line and the marks in Python files share them."""
 
+import copy
 from collections.abc import Iterable
 from typing import Any
+
+import click
 
 from convplan.diagnostics import CallError
 from convplan.text import quoted
@@ -40,3 +43,21 @@ def model_arguments(words: Iterable[str]) -> dict[str, Any]:
 
     given = assignments("--arg", "NAME=VALUE", words)
     return {name: None if word == "None" else parse_value(word) for name, word in given.items()}
+
+
+def refuse_repeats(command: click.Command, args: list[str]) -> None:
+    """Of two values for one option, click would keep only the last."""
+    # The arguments are parsed as if every option could be repeated.
+    params = [copy.copy(param) for param in command.params]
+    singles = [p for p in params if isinstance(p, click.Option) and not (p.multiple or p.is_flag)]
+    for option in singles:
+        option.multiple = True
+    lenient = click.Command(command.name, params=params)
+    try:
+        given, _, _ = lenient.make_parser(click.Context(lenient)).parse_args(list(args))
+    except click.UsageError:
+        return  # the command's own parser reports it
+    for option in singles:
+        values = list(dict.fromkeys(given.get(option.name or "", ())))
+        if len(values) > 1:
+            raise given_twice(option.opts[-1], values[0], values[1])

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from convplan.api.overrides import check_var_types, vars_in_reach
 from convplan.diagnostics import CallError, Diagnostic, Location, SpecError
 from convplan.graph.formulas import Unavailable
+from convplan.network.overrides import check_var_types, vars_in_reach
 from convplan.planner.expansion import Request
 from convplan.planner.inputs import declared_input, declared_inputs
 from convplan.spec.arguments import Sized, parse_shape

@@ -14,9 +14,15 @@ from typing import NamedTuple
 
 import click
 
-from convplan.api.loading import Options
-from convplan.api.words import assignments, input_shapes, model_arguments, rule_names
 from convplan.diagnostics import CallError
+from convplan.network.options import Choices
+from convplan.network.words import (
+    assignments,
+    input_shapes,
+    model_arguments,
+    refuse_repeats,
+    rule_names,
+)
 
 _MARK = re.compile(r"[ \t]*#\s*convplan:\s*(?!\s|ignore\b)(.*)")
 _MARKED = re.compile(r"(?:class|def)\s+(\w+)|(\w+)\s*(?::[^=]+)?=")
@@ -26,9 +32,10 @@ _OPTIONS = click.Command(
     params=[
         *(
             click.Option([name], multiple=True)
-            for name in ("--input", "--arg", "--limit", "--select", "--ignore", "--expect")
+            for name in ("--input", "--arg", "--limit", "--select", "--ignore")
         ),
         click.Option(["--batch"], type=int),
+        click.Option(["--expect"]),
         click.Option(["--dtype"]),
         click.Option(["--target"]),
         click.Option(["--train"], is_flag=True),
@@ -39,7 +46,7 @@ _OPTIONS = click.Command(
 class Mark(NamedTuple):
     name: str  # of the class, function or instance below it
     line: int
-    options: Options
+    choices: Choices
 
 
 def has_marks(file: Path) -> bool:
@@ -56,7 +63,7 @@ def read_marks(path: str, text: str) -> list[Mark]:
     lines, marks = io.StringIO(text, newline=None).readlines(), []
     for number, words in _marked_lines(text):
         try:
-            marks.append(Mark(_name_below(lines[number:]), number, _options(words)))
+            marks.append(Mark(_name_below(lines[number:]), number, _choices(words)))
         except CallError as error:
             raise CallError(f"{path}:{number}: {error}") from None
     return marks
@@ -83,24 +90,26 @@ def _name_below(lines: list[str]) -> str:
     raise CallError("a mark must stand directly above a class or function at the top of the file")
 
 
-def _options(words: str) -> Options:
+def _choices(text: str) -> Choices:
     try:
-        given = _OPTIONS.make_context("a mark", shlex.split(words, comments=True)).params
+        words = shlex.split(text, comments=True)
+        given = _OPTIONS.make_context("a mark", words[:]).params
     except click.ClickException as error:
         raise CallError(f"this mark can't be read: {error.format_message()}") from None
     except ValueError as error:
         raise CallError(f"this mark can't be read: {error}") from None
-    if len(given["expect"]) > 1:
-        raise CallError("--expect is given twice; keep one")
-    return {
-        "input": input_shapes(given["input"]),
-        "arguments": model_arguments(given["arg"]),
-        "limits": assignments("--limit", "FIGURE=VALUE", given["limit"]),
-        "select": rule_names(given["select"]),
-        "ignore": rule_names(given["ignore"]),
-        "expect": next(iter(given["expect"]), None),
-        "batch": given["batch"],
-        "dtype": given["dtype"],
-        "target": given["target"],
-        "train": given["train"],
-    }
+    refuse_repeats(_OPTIONS, words)
+    return Choices.of(
+        {
+            "input": input_shapes(given["input"]),
+            "arguments": model_arguments(given["arg"]),
+            "limits": assignments("--limit", "FIGURE=VALUE", given["limit"]),
+            "select": rule_names(given["select"]),
+            "ignore": rule_names(given["ignore"]),
+            "expect": given["expect"],
+            "batch": given["batch"],
+            "dtype": given["dtype"],
+            "target": given["target"],
+            "train": given["train"],
+        }
+    )

@@ -4,15 +4,16 @@ A framework numbers its axes and stretches shapes from the last one. Letters are
 an operator says what the axes are, and are taken off again where they would change a meaning.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from convplan.geometry import Dims, Shape, layout_for
+from convplan.geometry import Dims, Pair, Shape, layout_for
 from convplan.graph.builder import Builder, Weight
 from convplan.graph.nodes import Value
 from convplan.graph.stored import Arrangement, Stored
 from convplan.interop.inputs import ModelInput
 
+_MOST_PADDED_AXES = 3
 _STRETCH_ON_DEMAND = ("add", "subtract", "maximum", "average")
 
 
@@ -72,6 +73,28 @@ class Translator(Builder):
         if len(inputs) == 1:
             return inputs[0]
         return self.layer("concat", self.aligned(inputs), name, axis=axis, **keys)
+
+    def pad(self, x: Value, margins: Mapping[int, Pair], name: str = "", **keys: Any) -> Value:
+        """`margins` are by axis, and leave out those that get nothing."""
+        if not margins:
+            return x
+        spatial = [x.shape.layout.index(letter) for letter in x.shape.axes] if x.shape else []
+        if margins.keys() <= set(spatial):
+            padding = [margins.get(axis, (0, 0)) for axis in spatial]
+            return self.layer("pad", [x], name, padding=padding, **keys)
+        axes = list(margins)
+        for first in range(0, len(axes), _MOST_PADDED_AXES):
+            some = axes[first : first + _MOST_PADDED_AXES]
+            padding = [margins[axis] for axis in some]
+            x = self.layer("pad", [x], name, axis=some, padding=padding, **keys)
+        return x
+
+    def celu(self, x: Value, alpha: float, name: str = "", **keys: Any) -> Value:
+        """For an alpha above 0."""
+        if alpha == 1:
+            return self.layer("elu", [x], name, **keys)
+        x = self.layer("rescale", [x], scale=1 / alpha)
+        return self.layer("rescale", [self.layer("elu", [x], name, **keys)], scale=alpha)
 
     def dense(
         self,

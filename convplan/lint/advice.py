@@ -47,8 +47,9 @@ def linear_stack(context: Context) -> Iterator[Hit]:
         while source.layer and source.type in linear and activation_of(source.layer) == "identity":
             source = source.inputs[0].producer
         if isinstance(source.layer, Projection) and source.layer.activation == "identity":
-            message = f"follows {source.name} with no activation between"
-            yield hit(node, message, "type", f'give {source.name} one, such as activation = "relu"')
+            message = f"follows {context.label(source)} with no activation between"
+            help = f'give {context.label(source)} one, such as activation = "relu"'
+            yield hit(node, message, "type", help)
 
 
 @rule("dominant-layer", "note", "32x32x3:HWC conv:8,k=3 conv:8,k=3 flatten dense:10")

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from convplan.diagnostics import Diagnostic
+from convplan.lint.registry import Label, own_name
 from convplan.planner.expansion import Ceiling
 from convplan.planner.limits import binding_ceilings, broken_limits, ceilings_for, total_of
 from convplan.planner.plan import Plan
@@ -52,18 +53,21 @@ def _parts(plan: Plan, figure: str) -> list[str]:
     return []
 
 
-def _biggest(plan: Plan, figure: str) -> str:
+def _biggest(plan: Plan, figure: str, label: Label) -> str:
     if figure == "ram" and plan.footprint:
         return plan.footprint.ram_advice
     if figure == "activation_memory":
-        return f"the peak falls at {plan.totals.peak_layer}; shrink the tensors alive there"
+        peak = next((label(x.node) for x in plan.layers if x.name == plan.totals.peak_layer), None)
+        return f"the peak falls at {peak or 'the input'}; shrink the tensors alive there"
     if figure == "receptive_field":
         return "use smaller kernels, or fewer strides, dilations or layers"
     key = "params" if figure in ("weight_memory", "flash") else figure
     total = getattr(plan.totals, key) or 1
     layers = sorted(plan.layers, key=lambda layer: -getattr(layer, key))[:3]
     shares = [
-        f"{x.name} ({getattr(x, key) / total:.0%})" for x in layers if 100 * getattr(x, key) > total
+        f"{label(x.node)} ({getattr(x, key) / total:.0%})"
+        for x in layers
+        if 100 * getattr(x, key) > total
     ]
     return f"start with the largest: {listed(shares)}" if shares else "use fewer or narrower layers"
 
@@ -73,18 +77,21 @@ def check_limits(
     own: Mapping[str, int],
     given: Mapping[str, int],
     ceilings: Mapping[str, Ceiling] = {},
+    label: Label = own_name,
 ) -> Iterator[Diagnostic]:
     """Hold a plan to its spec's `own` limits and the project's, or to those `given` instead."""
     yield from plan.refusals
     binding = binding_ceilings(ceilings_for(plan.totals, ceilings), own, given)
     for figure, ceiling in binding.items():
-        for found in _broken(plan, {figure: ceiling.amount}, given=()):
+        for found in _broken(plan, {figure: ceiling.amount}, (), label):
             yield found._replace(location=(), related=(ceiling.place,))
     limits = {figure: limit for figure, limit in {**own, **given}.items() if figure not in binding}
-    yield from _broken(plan, limits, given)
+    yield from _broken(plan, limits, given, label)
 
 
-def _broken(plan: Plan, limits: Mapping[str, int], given: Container[str]) -> Iterator[Diagnostic]:
+def _broken(
+    plan: Plan, limits: Mapping[str, int], given: Container[str], label: Label
+) -> Iterator[Diagnostic]:
     totals = plan.totals
     if plan.footprint:
         totals = totals._replace(ram_bytes=max(plan.footprint.ram, plan.footprint.starting_ram))
@@ -106,7 +113,7 @@ def _broken(plan: Plan, limits: Mapping[str, int], given: Container[str]) -> Ite
             yield Diagnostic("over-limit", message, at, "see the warning partly-run")
             continue
         if value <= limit:
-            names = [layer.name for layer in plan.layers if total_of(figure) in layer.at_least]
+            names = [x.name for x in plan.layers if total_of(figure) in x.at_least]
             unknown = listed(names[:3])
             message = f"{figure} is at least {amount(figure, value)}, so its limit can't be checked"
             yield Diagnostic("over-limit", message, at, f"convplan has no rule for {unknown}")
@@ -116,4 +123,4 @@ def _broken(plan: Plan, limits: Mapping[str, int], given: Container[str]) -> Ite
         if from_caller:
             note += "; the limit comes from --limit"
         notes = (note, *_parts(plan, figure))
-        yield Diagnostic("over-limit", message, at, _biggest(plan, figure), notes=notes)
+        yield Diagnostic("over-limit", message, at, _biggest(plan, figure, label), notes=notes)

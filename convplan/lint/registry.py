@@ -15,6 +15,14 @@ WORDING_RULES = ("unknown-key", "unknown-type", "unknown-rule", "wrong-value", "
 """Their findings are about a spec's words, and so hold whatever shapes arrive."""
 
 
+Label = Callable[[Node], str]
+"""What a layer's source calls it. In a Sequential its name is a number, and reads as a figure."""
+
+
+def own_name(node: Node) -> str:
+    return node.name
+
+
 class Step(NamedTuple):
     """A layer that has a shape, with that of its first input."""
 
@@ -27,7 +35,8 @@ class Step(NamedTuple):
 class Context:
     """A planned network. Where it has errors, its steps are the layers that those left sound."""
 
-    def __init__(self, graph: Graph, plan: Plan) -> None:
+    def __init__(self, graph: Graph, plan: Plan, label: Label = own_name) -> None:
+        self.label = label
         self.graph = graph
         self.plan = plan
         self.outputs = set(graph.outputs.values())

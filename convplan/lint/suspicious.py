@@ -227,7 +227,7 @@ def cancelled_bias(context: Context) -> Iterator[Hit]:
             and context.sole_reader(node.output)
             and node not in needed
         ):
-            message = f"has a bias that {norm.node.name} cancels"
+            message = f"has a bias that {context.label(norm.node)} cancels"
             yield hit(node, message, "bias", "set bias = false")
 
 
@@ -264,5 +264,5 @@ def double_activation(context: Context) -> Iterator[Hit]:
         if _are_other_clips(source.layer, node.layer):
             continue
         if first == node.type or {first, node.type} <= squashing:
-            message = f"applies {node.type}, but {source.name} already ends in {first}"
+            message = f"applies {node.type}, but {context.label(source)} already ends in {first}"
             yield hit(node, message, "type", "keep only one of the two")

@@ -122,13 +122,9 @@ def _elu(call: Call, x: Value, alpha: float = 1.0) -> Value:
 
 @operation("Celu")
 def _celu(call: Call, x: Value, alpha: float = 1.0) -> Value:
-    if alpha == 1:
-        return call.add("elu", x)
-    if alpha < 0:
-        raise Unsupported("its alpha is negative")
-    return call.add(
-        "rescale", call.step("elu", call.step("rescale", x, scale=1 / alpha)), scale=alpha
-    )
+    if alpha <= 0:
+        raise Unsupported("its alpha is not above 0")
+    return call.builder.celu(x, alpha, **call.naming("elu", ""))
 
 
 @operation("Gelu")

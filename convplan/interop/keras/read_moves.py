@@ -167,6 +167,7 @@ def _pad(
     if mode.lower() not in ("constant", "reflect"):
         raise Unsupported(f"it pads in {mode} mode")
     sizes, values = flattened(_numbers(pad_width))
+    pairs: list[Any]
     if len(values) <= 2:
         pairs = [[values[0], values[-1]]] * rank_of(x)
     elif sizes == (rank_of(x), 2):
@@ -174,16 +175,10 @@ def _pad(
     else:
         raise rejected("rank-mismatch", f"has {len(values)} pads for an input of {x.shape}")
     keys: dict[str, Any] = {"mode": mode.lower(), "value": _numbers(constant_values) or 0}
-    shape = shape_of(x)
-    padded = [axis for axis, pair in enumerate(pairs) if any(pair)]
-    spatial = [shape.layout.index(letter) for letter in shape.axes]
-    if spatial and set(padded) <= set(spatial):
-        return call.add("pad", x, padding=[pairs[axis] for axis in spatial], **keys)
-    if not padded:
+    margins = {axis: (pair[0], pair[1]) for axis, pair in enumerate(pairs) if any(pair)}
+    if not margins:
         return call.add("identity", x)
-    return call.add(
-        "pad", x, axis=axis_names(x, padded), padding=[pairs[a] for a in padded], **keys
-    )
+    return call.builder.pad(x, margins, **call.naming("pad", ""), **keys)
 
 
 # Picking

@@ -73,8 +73,7 @@ def _celu(op: Operation) -> Value:
     alpha = op.get("alpha")
     if alpha <= 0:
         raise Unsupported("its alpha is not above 0")
-    x = op.builder.layer("rescale", [op.value()], scale=1 / alpha)
-    return op.builder.layer("rescale", [op.layer("elu", [x])], scale=alpha)
+    return op.builder.celu(op.value(), alpha, op.name, class_name=op.place.class_name)
 
 
 @reads("Gelu", attributes="approximate")

@@ -398,12 +398,7 @@ def _pad(op: Operation) -> Value:
             y, after = op.builder.layer("slice", [y], axis=axis, stop=after), 0
         if has_sizes([before, after]) or before or after:
             margins[axis] = (before, after)
-    if not margins:
-        return y
     keys: dict[str, Any] = {"mode": _PAD_MODES[op.get("mode")]}
     if op.get("mode") == "constant":
         keys["value"] = int(value) if isinstance(value, bool) else value
-    spatial = [y.shape.layout.index(letter) for letter in y.shape.axes] if y.shape else []
-    if margins.keys() <= set(spatial):
-        return op.layer("pad", [y], padding=[margins.get(axis, 0) for axis in spatial], **keys)
-    return op.layer("pad", [y], axis=list(margins), padding=list(margins.values()), **keys)
+    return op.builder.pad(y, margins, op.name, class_name=op.place.class_name, **keys)

@@ -398,8 +398,8 @@ def _pad(
         keys["mode"] = "reflect"
     if 3 <= len(pairs) <= 5 and pairs[0] == pairs[-1] == (0, 0):
         return t.layer("pad", [t.image(x)], padding=pairs[1:-1], **keys)
-    every_axis = list(range(len(pairs)))
-    return t.layer("pad", [t.without_letters(t.value(x))], padding=pairs, axis=every_axis, **keys)
+    margins = {axis: pair for axis, pair in enumerate(pairs) if any(pair)}
+    return t.pad(t.without_letters(t.value(x)), margins, **keys)
 
 
 @reads("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")

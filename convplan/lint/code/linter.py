@@ -1,6 +1,5 @@
 """All findings about a model in Python, at their places in the user's own code."""
 
-import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -24,8 +23,8 @@ def lint_code(subject: Subject, plan: Plan, policy: Policy) -> list[Diagnostic]:
     linter = _Linter(subject, policy)
     found = list(linter.errors())
     if plan.complete:
-        found += check_limits(plan, {}, policy.limits, policy.ceilings)
-    found += linter.warnings(Context(subject.graph, plan))
+        found += check_limits(plan, {}, policy.limits, policy.ceilings, subject.label)
+    found += linter.warnings(Context(subject.graph, plan, subject.label))
     return found + device_notes(plan, {*policy.limits, *policy.ceilings}, policy.ignore)
 
 
@@ -111,7 +110,6 @@ class _Linter:
             related = written.places()
             if message.startswith(f"{node.name} "):
                 message = written.label + message.removeprefix(node.name)
-            message = self._with_labels(message)
         site = site or self._nearest(node)
         suggestions = answer.suggestions
         found = found._replace(
@@ -127,15 +125,6 @@ class _Linter:
         )
         found = site.holding(found) if site else found
         return found._replace(related=_apart_from(found, [*related, *answer.related]))
-
-    def _with_labels(self, message: str) -> str:
-        """A norm in a Sequential has a number for a name, which would read as a figure."""
-        if match := re.search(r" that (\S+) cancels$", message):
-            for node in self.subject.graph.nodes:
-                if node.name == match[1]:
-                    label = self.subject.written(node).label
-                    return f"{message[: match.start()]} that {label} cancels"
-        return message
 
     def _nearest(self, node: Node | None) -> Site | None:
         """Where no line of the user's made or called a layer: theirs that asked, or a library's."""

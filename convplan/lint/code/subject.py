@@ -36,6 +36,9 @@ class Subject:
     def written(self, node: Node) -> Written:
         return Written(node, self.sources, self.is_torch, lambda line: self._by_line.get(line, []))
 
+    def label(self, node: Node) -> str:
+        return self.written(node).label
+
     @cached_property
     def _by_line(self) -> dict[Line | None, list[Node]]:
         layers: dict[Line | None, list[Node]] = {}

@@ -95,6 +95,8 @@ def _general_answer(
             suggestion := word_remedy(subject, remedy._replace(cause=Cause.NEEDLESS), node)
         ):
             suggestions.append(suggestion)
+    if rule.name == "softmax-one-unit" and subject.is_torch:
+        return Answer([Suggestion("use nn.Sigmoid for one unit, or give each class a unit")])
     if rule.name in _HELP and (not suggestions or rule.name == "unread-input"):
         suggestions.append(Suggestion(_HELP[rule.name]))
     return Answer(suggestions or [Suggestion(found.help or "")])

@@ -221,3 +221,16 @@ def test_a_notebook_cell_has_lines_too(monkeypatch):
     exec(compile(code, "<cell-1>", "exec"), names)
     (found,) = convplan.check(names["Net"](), input="8x1x28x28").diagnostics
     assert (found.path, found.line) == ("<cell-1>", BY_NAME["lenet"].line)
+
+
+@pytest.mark.parametrize(
+    ("layers", "options", "words"),
+    [
+        (lambda: [nn.Linear(4, 1), nn.Softmax(1)], {}, "help: use nn.Sigmoid"),
+        (lambda: [nn.Dropout(), nn.Softmax(1), nn.Softmax(1)], {}, "but layer 1 (Softmax) already"),
+        (lambda: [nn.Linear(4, 9)], {"limits": {"params": 1}}, "largest: layer 0 (Linear) (100%)"),
+        (lambda: [nn.Linear(4, 9)], {"limits": {"activation_memory": 1}}, "at layer 0 (Linear);"),
+    ],
+)
+def test_findings_use_pytorchs_words(layers, options, words):
+    assert words in repr(convplan.check(nn.Sequential(*layers()), input="2x4", **options))

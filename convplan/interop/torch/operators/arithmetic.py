@@ -313,6 +313,13 @@ def _elu(build: TorchBuilder, input: Operand, alpha: float = 1.0) -> Value:
     return build.layer("elu", [input.value], alpha=alpha)
 
 
+@operator("celu", result=Result.POINTWISE)
+def _celu(build: TorchBuilder, input: Operand, alpha: float = 1.0) -> Value:
+    if alpha <= 0:
+        raise NoRule
+    return build.celu(input.value, alpha)
+
+
 @operator("gelu", result=Result.POINTWISE)
 def _gelu(build: TorchBuilder, input: Operand, *, approximate: str = "none") -> Value:
     if approximate not in ("none", "tanh"):

@@ -153,14 +153,6 @@ def _log_sigmoid(input: Tensor) -> Tensor:
     return -functional.softplus(-input)
 
 
-@composite("celu")
-def _celu(input: Tensor, alpha: float = 1.0) -> Tensor:
-    _need_floats(input)
-    if alpha == 0:
-        raise NoRule
-    return torch.where(input > 0, input, torch.expm1(input / alpha) * alpha)
-
-
 @composite("threshold")
 def _threshold(input: Tensor, threshold: float, value: float) -> Tensor:
     _need_floats(input)

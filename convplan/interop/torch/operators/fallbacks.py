@@ -166,3 +166,10 @@ def _on_a_scalar(name: str, input: Tensor, *args: Any, **keywords: Any) -> Any:
 
 for _name in ("softmax", "log_softmax", "cumsum", "topk", "index_select"):
     fallback(_name)(partial(_on_a_scalar, _name))
+
+
+@fallback("celu")
+def _celu(input: Tensor, alpha: float = 1.0) -> Tensor:
+    if alpha == 0 or not input.is_floating_point():
+        raise NoRule
+    return torch.where(input > 0, input, torch.expm1(input / alpha) * alpha)

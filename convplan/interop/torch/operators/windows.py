@@ -233,23 +233,7 @@ def _pad(
         if not (is_plain(before, 0) and is_plain(after, 0)):
             margins[axis] = (before, after)
     fill = float(fill) if input.is_float else int(fill)
-    return _padded(build, x, margins, mode=mode, value=fill or None)
-
-
-def _padded(
-    build: TorchBuilder, x: Value, margins: dict[int, tuple[int, int]], **keys: Any
-) -> Value:
-    if not margins:
-        return x
-    spatial = [x.shape.layout.index(letter) for letter in x.shape.axes] if x.shape else []
-    if margins.keys() <= set(spatial):
-        padding = tuple(margins.get(axis, (0, 0)) for axis in spatial)
-        return build.layer("pad", [x], padding=padding, **keys)
-    axes = list(margins)
-    for first in range(0, len(axes), 3):  # a layer takes up to three axes
-        some = tuple(axes[first : first + 3])
-        x = build.layer("pad", [x], axis=some, padding=tuple(margins[a] for a in some), **keys)
-    return x
+    return build.pad(x, margins, mode=mode, value=fill or None)
 
 
 @operator("constant_pad_nd", result=Result.MAP)

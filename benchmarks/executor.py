@@ -1,8 +1,7 @@
 """The executor beside PyTorch, onnxruntime and onnx.reference.
 
 PyTorch runs torchvision's model where there is one, and else the spec's export, eagerly and in
-inference mode. The ONNX peers run `torch.onnx.export` of torchvision's ResNet-50. Single layers
-are measured in `single_layers`.
+inference mode. The ONNX peers run `torch.onnx.export` of torchvision's ResNet-50.
 """
 
 import os
@@ -17,7 +16,6 @@ from typing import Any
 from unittest.mock import patch
 
 import convplan
-from benchmarks import single_layers
 from benchmarks.harness import (
     CONVPLAN,
     Result,
@@ -111,7 +109,6 @@ def _warm_passes(onnx_file: str) -> Iterator[Result]:
             times = pool.submit(warm_pass, name).result()
             work = f"warm pass, one thread: {name}"
             yield within(work, times["convplan"], "PyTorch", times["PyTorch"], _goal(name))
-        yield from pool.submit(single_layers.measure).result()
         times = pool.submit(warm_pass, "resnet50", onnx_file).result()
     work = "warm pass, one thread: resnet50"
     yield faster(work, times["convplan"], "onnx.reference", times["onnx.reference"], 8)

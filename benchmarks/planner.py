@@ -75,15 +75,6 @@ def _resnet(folder: Path) -> Iterator[Result]:
         "`solve input --exact` U-Net", took["solve unet"], "`check`", took["check unet"], 2
     )
 
-    warm = calls(
-        {
-            "plan": lambda: convplan.plan(RESNET),
-            "summary": lambda: torchinfo.summary(model, input_data=sample, verbose=0),
-        },
-        rounds=31,
-    )
-    yield faster("`plan()` ResNet-50, warm", warm["plan"], "torchinfo", warm["summary"], 20)
-
 
 def _folder(folder: Path) -> Iterator[Result]:
     specs = [

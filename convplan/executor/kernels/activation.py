@@ -36,17 +36,13 @@ def _relu(x: Array) -> None:
 def _leaky(slopes: Array) -> Update:
     """The update for a slope for each place in a row."""
 
-    def gentle(rows: Array) -> None:
-        np.maximum(rows, rows * slopes, out=rows)
-
-    def steep(rows: Array) -> None:
+    def update(rows: Array) -> None:
         negative = rows.clip(-np.inf, 0)
         negative *= slopes
         rows.clip(0, np.inf, out=rows)
         rows += negative
 
-    is_gentle = ((slopes <= 1) & (slopes != 0)).all()
-    return in_blocks(gentle if is_gentle else steep, len(slopes))
+    return in_blocks(update, len(slopes))
 
 
 def _elu(x: Array, alpha: float = 1.0) -> None:
@@ -126,15 +122,6 @@ def _softmax(x: Array, log: bool) -> None:
         x /= reduced(np.add, x, (1,))
 
 
-def _channel_softmax(rows: Array, log: bool) -> None:
-    if rows.shape[1] > 16:
-        _softmax(rows, log)
-    else:  # NumPy is slow on short rows
-        columns = rows.T.copy()
-        _softmax(columns[None], log)
-        rows[...] = columns.T
-
-
 _DIRECT: dict[str, Update] = {
     "relu": _relu,
     "relu6": lambda x: x.clip(0, 6, out=x),
@@ -160,7 +147,7 @@ def activation(name: str, weights: Weights, **settings: Any) -> Update:
     if name in _DIRECT:
         return _DIRECT[name]
     if name in ("softmax", "log_softmax"):
-        normalise = functools.partial(_channel_softmax, log=name != "softmax")
+        normalise = functools.partial(_softmax, log=name != "softmax")
         return lambda array: in_blocks(normalise, array.shape[-1])(array)
     if name == "prelu":
         return _leaky(weights("slope", (1,), 0.1, 0.4))

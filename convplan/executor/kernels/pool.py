@@ -12,8 +12,6 @@ from convplan.layers.pool import AdaptivePool, AvgPool, GlobalPool, MaxPool
 
 FEW_TAPS = 32
 """Up to here, a pass over the tile for each tap is quicker than NumPy's reduction."""
-VALUES_PER_CALL = 2048
-"""A call of NumPy costs about as much as reduceat takes for so many values."""
 
 
 def _fold(combine: np.ufunc, windows: Array, axis: int, out: Array | None) -> Array:
@@ -91,27 +89,13 @@ def global_pool(layer: GlobalPool, inputs: Sequence[Operand], weights: Weights) 
     return Step(apply, x.layout if layer.keep_dims else x.behind_batch("C"))
 
 
-def _pool_few(array: Array, axis: int, size: int, averages: bool) -> Array:
+def _pool_along(array: Array, axis: int, size: int, averages: bool) -> Array:
     """An adaptive pool along one axis, a window at a time."""
     n, pooled = array.shape[axis], []
     for index in range(size):
         window = array[along(axis, slice(index * n // size, -(-(index + 1) * n // size)))]
         pooled.append(mean(window, (axis,)) if averages else reduced(np.maximum, window, (axis,)))
     return np.concatenate(pooled, axis)
-
-
-def _pool_many(array: Array, axis: int, size: int, averages: bool) -> Array:
-    """An adaptive pool along one axis, all windows at once."""
-    combine: np.ufunc = np.add if averages else np.maximum
-    # Windows may overlap by a row, so each is cut into its own rows and that shared one.
-    borders, shared = np.divmod(np.arange(size + 1) * array.shape[axis], size)
-    result: Array = combine.reduceat(array, borders[:-1], axis)
-    own = np.diff(borders)
-    more = spread((own > 0) & (shared[1:] > 0), axis, array.ndim)
-    combine(result, array.take(borders[1:], axis, mode="clip"), out=result, where=more)
-    if averages:
-        result /= spread(np.maximum(own, 1), axis, array.ndim) + more
-    return result
 
 
 @kernel("adaptive_avg_pool", "adaptive_max_pool", copies=3)
@@ -122,10 +106,7 @@ def adaptive_pool(layer: AdaptivePool, inputs: Sequence[Operand], weights: Weigh
         result = array
         for axis, size in shrinking_first(x, x.each(layer.size)):
             if size != x.shape[axis]:
-                # reduceat is slow for each value, and a loop for each window.
-                is_few = size * VALUES_PER_CALL <= result.size
-                pool = _pool_few if is_few else _pool_many
-                result = pool(result, axis, size, averages)
+                result = _pool_along(result, axis, size, averages)
         return array.copy() if result is array else np.ascontiguousarray(result)
 
     return Step(apply, x.layout)

@@ -80,19 +80,6 @@ def _ranked(rows: Array, largest: bool) -> Array:
     return positions[:, ::-1]
 
 
-def _top(rows: Array, k: int, largest: bool) -> Array:
-    """The positions of each row's best values. Only a row with a tie for last is sorted whole."""
-    place = -k if largest else k - 1
-    border = np.partition(rows, place)[:, place, None]
-    chosen = ~(rows < border if largest else rows > border)
-    tied = np.count_nonzero(chosen, 1) > k
-    chosen[tied] = np.arange(rows.shape[1]) < k  # any k will do until they are replaced
-    flat = np.flatnonzero(chosen).reshape(-1, k)
-    positions = np.take_along_axis(flat % rows.shape[1], _ranked(rows.take(flat), largest), 1)
-    positions[tied] = _ranked(rows[tied], largest)[:, :k]
-    return positions
-
-
 @kernel("top_k", copies=12)
 def top_k(layer: TopK, inputs: Sequence[Operand], weights: Weights) -> Fork:
     x = inputs[0]
@@ -101,7 +88,7 @@ def top_k(layer: TopK, inputs: Sequence[Operand], weights: Weights) -> Fork:
     def apply(array: Array) -> list[Array]:
         moved = array.swapaxes(axis, -1)
         rows = np.ascontiguousarray(moved).reshape(-1, x.shape[axis])
-        positions = _top(rows, layer.k, layer.largest)
+        positions = _ranked(rows, layer.largest)[:, : layer.k]
         both = np.take_along_axis(rows, positions, 1), positions
         return [part.reshape(*moved.shape[:-1], -1).swapaxes(axis, -1).copy() for part in both]
 

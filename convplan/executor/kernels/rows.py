@@ -31,13 +31,9 @@ def reduce_rows(combine: np.ufunc, rows: Array) -> Array:
 
 def _reduce_last(combine: np.ufunc, rows: Array) -> Array:
     width = rows.shape[1]
-    result: Array
-    if width > _SHORT_ROW or rows.dtype.kind != "f":
-        result = combine.reduce(rows, 1)
-    elif combine is np.add:
-        result = rows @ np.ones(width, rows.dtype)
-    else:
-        result = combine.reduceat(rows.ravel(), np.arange(0, rows.size, width))
+    if combine is np.add and width <= _SHORT_ROW and rows.dtype.kind == "f":
+        return rows @ np.ones(width, rows.dtype)
+    result: Array = combine.reduce(rows, 1)
     return result
 
 

@@ -93,7 +93,7 @@ class Builder:
                 self._names = model_names(text)
                 self._maker_names = model_names(text, takes_arguments=True)
         try:
-            script.run_file(file, as_main=not order.name, wanted=self._wanted)
+            script.run_file(file, order.name.partition(".")[0], self._wanted)
         except SyntaxError as error:
             raise self._no_model(Stop.of_error(error)) from None
 

@@ -19,9 +19,9 @@ def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def is_users(frame: FrameType) -> bool:
-    """What a library makes with `exec` has a name such as `<string>` for its file."""
+    """Code that a library writes is not: that of `exec`, and that of TensorFlow's AutoGraph."""
     file = frame.f_code.co_filename
-    return is_users_file(file) and not file.startswith("<")
+    return is_users_file(file) and not file.startswith("<") and "__autograph_" not in file
 
 
 def direct_user() -> FrameType | None:

@@ -48,7 +48,7 @@ _HAND_ON = {
 }  # fmt: skip
 """As `_ONLY_READ`, but their result may be, or may hold, what they were given."""
 _CHANGE_ARGUMENTS = {"setattr", "delattr", "shuffle", "parse_args"}
-"""Other functions of libraries change only the models among their arguments."""
+"""Other functions of libraries change only the PyTorch models among their arguments."""
 _CHANGE_ANY_NAME = {"exec", "eval", "globals"}
 _NEVER_CHANGE = (FunctionType, BuiltinFunctionType, ModuleType, type, logging.Logger, io.IOBase)
 _MOST_TIMES_FOLLOWED = 20
@@ -325,11 +325,14 @@ class Effects:
         sets_weights = name.endswith("_") and not name.startswith("_")
         if name in _ONLY_READ or name in _SAVE or sets_weights:
             return []
-        if name not in _HAND_ON:
-            changes_all = name in _CHANGE_ARGUMENTS or not is_known
-            self._change_itself([owner])
-            if not framework_of(owner):  # one model does not rebuild another
-                self._change([one for one in given if changes_all or framework_of(one)])
+        if name in _HAND_ON:
+            return [owner, *given]
+        # Keras's tools make something new of a model, where PyTorch's may change it.
+        changes_all = name in _CHANGE_ARGUMENTS or not is_known
+        given = [one for one in given if changes_all or framework_of(one) != "keras"]
+        self._change_itself([owner])
+        if not framework_of(owner):  # one model does not rebuild another
+            self._change([one for one in given if changes_all or framework_of(one)])
         return [owner, *given]
 
     def _call_users(

@@ -68,13 +68,14 @@ class Script:
         keys = [(id(self.namespace), name.partition(".")[0]) for name in names]
         return self.doubts.cause_among(keys)
 
-    def run_file(self, file: Path, as_main: bool, wanted: Callable[[], Wanted | None]) -> None:
-        """Raises SyntaxError, if the file has one."""
+    def run_file(self, file: Path, name: str, wanted: Callable[[], Wanted | None]) -> None:
+        """As an import where that gives the `name`, and else as a script. Raises SyntaxError."""
         self._file, texts = str(file), self.around.texts
         text = self.text = texts.text(self._file)
         self._flags = compile(text, file, "exec", dont_inherit=True).co_flags & _FUTURE_FLAGS
         tree = texts.tree(self._file)
         assert tree, "it has just been compiled"
+        as_main = not name or name in _assigned(tree, True) - _assigned(tree, False)
         self.module = _module_for(file, text, as_main)
         self.namespace["__doc__"] = ast.get_docstring(tree, clean=False)
         waiting = list(_statements(tree.body, as_main))
@@ -180,6 +181,18 @@ def _statements(block: list[ast.stmt], as_main: bool) -> Iterator[ast.stmt]:
                 pass  # compiled by itself, it would become the module's docstring
             case _:
                 yield statement
+
+
+def _assigned(tree: ast.Module, as_main: bool) -> set[str]:
+    """The names that the file's own statements assign or define."""
+    names = set()
+    for statement in _statements(tree.body, as_main):
+        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            names.add(statement.name)
+        else:
+            variables = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
+            names.update(node.id for node in variables if isinstance(node.ctx, ast.Store))
+    return names
 
 
 def _package_root(file: Path, text: bytes) -> Path:

@@ -77,6 +77,7 @@ class Surroundings:
             after_import.of(name, partial(self.guard.watch, name))
         after_import.of("torch", self._watch_torch)
         after_import.of("keras", self._watch_keras)
+        after_import.of("tensorflow", self._watch_tensorflow)
         after_import.of("tf_keras", partial(self._watch_training, "tf_keras"))
 
     def really(self, function: Callable[..., Any], *args: Any) -> Any:
@@ -108,6 +109,11 @@ class Surroundings:
             put_off_weights(self._for_good, self.watcher)
             if self._torch and sys.modules["keras"].config.backend() == "torch":
                 self._torch.mode.leaves_values = True
+
+    def _watch_tensorflow(self) -> None:
+        from convplan.interop.keras.scripts import watch_gradients
+
+        watch_gradients(self.for_building, self.watcher)
 
     def _watch_training(self, package: str) -> None:
         from convplan.interop.keras.scripts import watch_training

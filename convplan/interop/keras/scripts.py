@@ -26,6 +26,11 @@ def watch_training(patches: Patches, watcher: Watcher, package: str) -> None:
             patches.wrap(keras.optimizers.Optimizer, name, watcher.stop_training)
 
 
+def watch_gradients(patches: Patches, watcher: Watcher) -> None:
+    """For a training loop that is written in TensorFlow."""
+    patches.wrap(sys.modules["tensorflow"].GradientTape, "gradient", watcher.stop_training)
+
+
 def put_off_weights(patches: Patches, watcher: Watcher) -> None:
     """A variable without a value is one that Keras knows: it draws a value wherever one is read."""
     keras = sys.modules["keras"]

@@ -148,6 +148,7 @@ def test_a_fault_in_building_the_model_is_an_error(script):
 def test_a_name_runs_the_file_as_an_import():
     assert verdict(in_main("open('ran', 'w')\nstep(Net(7))"), "train.py:Net") == (10, [])
     assert not Path("ran").exists()
+    assert verdict("if __name__ == '__main__':\n    net = Net(7)\n", "train.py:net") == (35, [])
 
 
 def test_different_models_are_not_chosen_among():

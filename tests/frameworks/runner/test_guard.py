@@ -154,7 +154,7 @@ def test_keras_does_not_train(check):
         model.compile("sgd", "mse")
         model.save_weights("best.weights.h5")
         model.fit(numpy.ones((8, 4)), numpy.ones((8, 2)), epochs=10**9)
-        model.save("best.keras")
+        keras.models.clone_model(model).add(keras.layers.Dense(1))
         """,
         "--strict",
     )

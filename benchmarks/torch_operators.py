@@ -21,11 +21,11 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import convplan
 from benchmarks.sweep import counting
-from convplan.interop.inputs import GivenInputs
-from convplan.interop.torch.calls import tensors_in
-from convplan.interop.torch.read import read_torch
 from convplan.network.models import ModelNetwork, recognised
 from convplan.network.options import Choices
+from convplan.readers.inputs import GivenInputs
+from convplan.readers.torch.calls import tensors_in
+from convplan.readers.torch.read import read_torch
 from convplan.spec.arguments import Sized
 from tests.frameworks.weights import run_weights
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+from convplan.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from convplan.api.calculating import calc as calc
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from convplan.api.planning import check as check
     from convplan.api.planning import plan as plan
     from convplan.api.planning import zoo as zoo
-    from convplan.api.running import Run as Run
     from convplan.api.running import run as run
     from convplan.api.solving import new as new
     from convplan.api.solving import solve_fit as solve_fit
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
     from convplan.diagnostics import CallError as CallError
     from convplan.diagnostics import Diagnostic as Diagnostic
     from convplan.diagnostics import SpecError as SpecError
+    from convplan.executor.run import Run as Run
     from convplan.planner.plan import Plan as Plan
     from convplan.report.diff.project import ProjectDiff as ProjectDiff
     from convplan.report.diff.result import Diff as Diff
@@ -41,7 +41,8 @@ _MODULES = {
     "api.planning": ("Checked", "check", "plan", "zoo"),
     "api.fixing": ("fix",),
     "api.drafts": ("Fixed",),
-    "api.running": ("Run", "run"),
+    "api.running": ("run",),
+    "executor.run": ("Run",),
     "api.importing": ("from_keras", "from_torch", "import_model"),
     "api.exporting": ("export",),
     "api.history": ("diff_base",),

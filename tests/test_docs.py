@@ -4,7 +4,7 @@ import shlex
 import pytest
 import yaml
 
-from convplan import __version__
+from convplan.version import __version__
 from tests.docs import NEED_FRAMEWORKS, PAGES, blocks, run_page
 from tests.helpers import ROOT
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from convplan.api.commits import Commit
 from convplan.api.folders import MODEL_SUFFIXES
 from convplan.diagnostics import CallError
-from convplan.interop.files import is_model_file
 from convplan.network.configuration import is_excluded
+from convplan.readers.files import is_model_file
 from convplan.spec.includes import read_regular_file
 
 _ALIKE = 0.5

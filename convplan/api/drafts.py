@@ -11,8 +11,8 @@ from typing import NamedTuple
 from convplan.api.files import replacing, unwritable
 from convplan.api.planning import Checked
 from convplan.diagnostics import CallError, Edit, Fix
-from convplan.interop.python_source import encoded, encoding_of
 from convplan.lines import Lines, compatible
+from convplan.readers.python_source import encoded, encoding_of
 from convplan.spec.source import unreadable
 
 MOST_ROUNDS = 1000

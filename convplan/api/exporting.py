@@ -4,8 +4,6 @@ from typing import Literal, Unpack, overload
 
 from convplan.api.planning import check_network, sound_plan
 from convplan.diagnostics import CallError, SpecError
-from convplan.interop.extras import require
-from convplan.interop.lowering import Refused
 from convplan.network.opening import (
     SpecLike,
     open_as_spec,
@@ -15,8 +13,10 @@ from convplan.network.options import (
     Options,
 )
 from convplan.planner.plan import Plan
+from convplan.readers.extras import require
 from convplan.spec.positions import locate
 from convplan.text import quoted, suggest
+from convplan.writers.lowering import Refused
 
 TARGETS = ("torch", "keras", "onnx")
 
@@ -44,14 +44,14 @@ def export(spec: SpecLike, to: str, **options: Unpack[Options]) -> str | bytes:
 
 def _write(planned: Plan, target: str) -> str | bytes:
     if target == "torch":
-        from convplan.interop.torch.write import write_torch
+        from convplan.writers.torch.write import write_torch
 
         return write_torch(planned)
     if target == "keras":
-        from convplan.interop.keras.write import write_keras
+        from convplan.writers.keras.write import write_keras
 
         return write_keras(planned)
     require("onnx")
-    from convplan.interop.onnx.write import write_onnx
+    from convplan.writers.onnx.write import write_onnx
 
     return write_onnx(planned)

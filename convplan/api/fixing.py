@@ -8,7 +8,6 @@ from typing import Unpack
 from convplan.api.drafts import Drafts, Fixed, fix_files
 from convplan.api.planning import Checked, check_with_variants
 from convplan.diagnostics import CallError, Fix, SpecError
-from convplan.interop.python_source import split_source
 from convplan.network.opening import (
     SpecLike,
     names_python,
@@ -19,6 +18,7 @@ from convplan.network.options import (
     Options,
 )
 from convplan.network.specs import SpecNetwork
+from convplan.readers.python_source import split_source
 from convplan.spec.includes import read_regular_file, with_includes
 from convplan.spec.source import MAX_BYTES, parse
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from convplan.api.planning import Checked
 from convplan.diagnostics import CallError, SpecError
-from convplan.interop.python_source import is_python_file
 from convplan.network.configuration import is_excluded, sound_configuration_in
 from convplan.network.marks import has_marks
 from convplan.network.models import ModelNetwork
@@ -20,6 +19,7 @@ from convplan.network.options import (
     Choices,
 )
 from convplan.network.specs import SpecNetwork
+from convplan.readers.python_source import is_python_file
 from convplan.spec.recognise import could_be_spec, is_block_file, is_spec, is_spec_with_bad_syntax
 from convplan.spec.source import unreadable
 

@@ -14,7 +14,6 @@ from convplan.api.variants import in_variants
 from convplan.api.viewing import diff
 from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.files_read import note_read
-from convplan.interop.files import is_model_file
 from convplan.lint.growth import Growth, check_growth, is_growth, parse_growth
 from convplan.network.models import ModelNetwork
 from convplan.network.opening import (
@@ -28,6 +27,7 @@ from convplan.network.options import (
 )
 from convplan.network.specs import SpecNetwork
 from convplan.planner.plan import Plan
+from convplan.readers.files import is_model_file
 from convplan.report.diff.project import NetworkChange, ProjectDiff, Status
 from convplan.spec.arguments import parse_figure
 from convplan.spec.includes import ReadFile, read_regular_file, with_includes

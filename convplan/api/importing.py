@@ -6,8 +6,6 @@ from typing import Any
 
 from convplan.diagnostics import CallError
 from convplan.folding.fold import fold
-from convplan.interop.files import is_model_file
-from convplan.interop.python_source import framework_of
 from convplan.network.models import ModelNetwork
 from convplan.network.opening import (
     names_python,
@@ -19,6 +17,8 @@ from convplan.network.options import (
     Options,
     ShapeLike,
 )
+from convplan.readers.files import is_model_file
+from convplan.readers.python_source import framework_of
 from convplan.spec.source import Document
 
 Inputs = ShapeLike | Mapping[str, ShapeLike]

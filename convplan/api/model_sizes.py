@@ -9,10 +9,10 @@ from convplan.geometry import Shape
 from convplan.graph.formulas import Size
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Value
-from convplan.interop.files import read_model
-from convplan.interop.inputs import EmptyResult
 from convplan.network.models import ModelNetwork, apply_choices, recognised
 from convplan.network.options import Choices
+from convplan.readers.files import read_model
+from convplan.readers.inputs import EmptyResult
 from convplan.sizes.limited import within_limits
 from convplan.sizes.scan import Fault, fault_in, nearest_start
 from convplan.sizes.search import Found, find_sizes, varied

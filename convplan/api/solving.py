@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple, Unpack
 from convplan.design import fit, layer, starter
 from convplan.design.grid import parse_values
 from convplan.diagnostics import CallError, Diagnostic, SpecError
-from convplan.geometry import Dims, Shape
+from convplan.geometry import Shape
 from convplan.graph.graph import Graph
 from convplan.lint.limits import NEEDS_A_TARGET, ideal_figure_note
 from convplan.network.models import ModelNetwork
@@ -34,6 +34,7 @@ from convplan.planner.expand import expand
 from convplan.planner.expansion import Request
 from convplan.planner.inputs import check_request
 from convplan.planner.limits import limits_of
+from convplan.sizes.answer import AxisSizes, InputSizes
 from convplan.sizes.limited import within_limits
 from convplan.sizes.scan import (
     Fault,
@@ -55,39 +56,6 @@ from convplan.values import Count, word
 
 _Progress = Callable[[float], object] | None
 _PROOF_BUDGET = 400_000  # layers passed, beyond a hundred passes of the whole network
-
-
-class AxisSizes(NamedTuple):
-    axis: str
-    present: int
-    rule: str
-    sizes: tuple[int, ...]  # those in the range asked for
-    nearest: tuple[int, ...]  # below and above the present size
-    works: bool  # the present size is among them
-    output: str | None  # the size of `InputSizes.output` along this axis, in terms of n
-
-
-class InputSizes(NamedTuple):
-    axes: tuple[AxisSizes, ...]
-    proved: bool  # for all sizes; if not, only `range` was searched
-    range: Dims
-    independent: bool  # if not, each rule holds with the other axes at `nearest`
-    nearest: Dims | None  # the working sizes nearest to the present ones; None: no solution
-    combinations: tuple[Mapping[str, str], ...]  # where axes are tied: a rule for each, per way
-    output: str | None
-    conflicts: tuple[str, ...]
-    largest: Dims | None = None  # within the limits, in the present proportions, where proved
-    without_demands: "InputSizes | None" = None
-    """Where no size is `exact` or gives the `same_size`: the answer without those demands."""
-
-    def __bool__(self) -> bool:
-        return self.nearest is not None
-
-    def to_json(self) -> dict[str, Any]:
-        return self._asdict() | {
-            "axes": [axis._asdict() for axis in self.axes],
-            "without_demands": self.without_demands.to_json() if self.without_demands else None,
-        }
 
 
 def solve_input(

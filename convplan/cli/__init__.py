@@ -11,11 +11,11 @@ from typing import Any
 
 import click
 
-from convplan import __version__
 from convplan.cli.output import discard, prepare_streams, print_error, print_findings
 from convplan.cli.repeats import StrictGroup
 from convplan.diagnostics import CallError, SpecError
 from convplan.text import nearest
+from convplan.version import __version__
 
 COMMANDS = {
     "check": "check",

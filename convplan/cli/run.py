@@ -97,7 +97,7 @@ def command(
     if form == "json":
         emit(to_json(result.to_json()))
     else:
-        from convplan.report.run import render_run
+        from convplan.executor.table import render_run
 
         emit(render_run(result))
         print_findings(result.plan.diagnostics)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def recognised(operators: Graph, choices: Choices) -> Graph:
     """From a reader's graph, which has the framework's operators one by one."""
-    from convplan.rewrite.recognise import recognise
+    from convplan.passes.recognise import recognise
 
     graph = recognise(operators, drop_batch_axis=choices.inputs.adds_batch_axis)
     graph.compiled = operators.compiled

@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from convplan.diagnostics import CallError
-from convplan.interop.files import is_model_file, read_model
-from convplan.interop.python_source import framework_of, is_python_file, is_python_source
 from convplan.network.models import ModelNetwork, recognised
 from convplan.network.native import native
 from convplan.network.options import Choices
 from convplan.network.specs import SpecNetwork
+from convplan.readers.files import is_model_file, read_model
+from convplan.readers.python_source import framework_of, is_python_file, is_python_source
 from convplan.spec.source import Source, read
 
 

@@ -6,11 +6,11 @@ from typing import Annotated, Any, NamedTuple, TypedDict
 from convplan.diagnostics import CallError
 from convplan.dtypes import NETWORK_DTYPES
 from convplan.geometry import Dims
-from convplan.interop.inputs import GivenInputs
 from convplan.lint.linter import Policy, unknown_rules
 from convplan.network.configuration import configuration_for
 from convplan.network.native import native
 from convplan.planner.limits import binding_ceilings
+from convplan.readers.inputs import GivenInputs
 from convplan.spec.arguments import Sized, parse_limit, parse_shape
 from convplan.spec.model import TargetName, Var
 from convplan.text import quoted

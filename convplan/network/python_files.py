@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from convplan.diagnostics import CallError
-from convplan.interop.python_source import decoded, encoded, is_python_file, split_source
 from convplan.network.marks import Mark, read_marks
 from convplan.network.options import Choices
+from convplan.readers.python_source import decoded, encoded, is_python_file, split_source
 from convplan.runner.failures import no_such_name, several_models
 from convplan.runner.model_names import model_names
 from convplan.spec.source import unreadable

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.graph.code import Trace
 from convplan.graph.graph import Graph
-from convplan.interop.extras import require
-from convplan.interop.inputs import GivenInputs
-from convplan.interop.making import Workshop
-from convplan.interop.python_source import encoded, framework_of, split_source
 from convplan.lint.code.sources import Sources
+from convplan.readers.extras import require
+from convplan.readers.inputs import GivenInputs
+from convplan.readers.making import Workshop
+from convplan.readers.python_source import encoded, framework_of, split_source
 from convplan.runner.reading import Question, answer
 
-_TORCH = ("torch", "convplan.interop.torch.scripts", "convplan.interop.torch.read")
+_TORCH = ("torch", "convplan.readers.torch.scripts", "convplan.readers.torch.read")
 _IMPORTS_TORCH = re.compile(rb"^(import|from) (torch|torchvision|timm)\b", re.MULTILINE)
 
 

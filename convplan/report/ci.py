@@ -10,10 +10,10 @@ from pathlib import Path, PurePath
 from typing import Any
 from urllib.parse import quote
 
-from convplan import __version__
 from convplan.diagnostics import Diagnostic, Edit, Fix, Related
 from convplan.lint.linter import all_rules
 from convplan.text import printable
+from convplan.version import __version__
 
 _GITLAB_SEVERITIES = {"error": "major", "warning": "minor", "note": "info"}
 

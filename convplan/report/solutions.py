@@ -1,7 +1,6 @@
 """The solvers' answers for a terminal."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from click import style
 
@@ -9,17 +8,15 @@ from convplan.design.fit import Fit
 from convplan.design.layer import Choice
 from convplan.report.grid import grid
 from convplan.report.incomplete import total_text
+from convplan.sizes.answer import InputSizes
 from convplan.spec.write import toml_value
 from convplan.text import compact, count, dims, listed, printable
 from convplan.units import rounded_bytes
 
-if TYPE_CHECKING:
-    from convplan.api.solving import InputSizes
-
 _MOST_SHOWN = 12
 
 
-def render_input_sizes(found: "InputSizes", list_sizes: bool) -> str:
+def render_input_sizes(found: InputSizes, list_sizes: bool) -> str:
     """The rule for each axis, and how far it is proved. `list_sizes` adds the sizes themselves."""
     if found.nearest is None:
         return printable(_no_solution(found))
@@ -32,7 +29,7 @@ def render_input_sizes(found: "InputSizes", list_sizes: bool) -> str:
     return "\n".join([*lines, *_scope_of_rules(found, found.nearest)])
 
 
-def render_unmet_demands(found: "InputSizes", exact: bool, same_size: bool) -> str:
+def render_unmet_demands(found: InputSizes, exact: bool, same_size: bool) -> str:
     """Why no size meets the demands, and the sizes that work without them."""
     assert found.without_demands, "some size works"
     options = {"--exact": exact, "--same-size": same_size}
@@ -43,7 +40,7 @@ def render_unmet_demands(found: "InputSizes", exact: bool, same_size: bool) -> s
     )
 
 
-def _no_solution(found: "InputSizes") -> str:
+def _no_solution(found: InputSizes) -> str:
     blame = "No size gets past" if len(found.conflicts) == 1 else "These layers conflict:"
     verdict = "No input size works."
     if not found.proved:
@@ -53,7 +50,7 @@ def _no_solution(found: "InputSizes") -> str:
     return f"{verdict} {blame} {listed(found.conflicts)}."
 
 
-def _rule_table(found: "InputSizes") -> str:
+def _rule_table(found: InputSizes) -> str:
     rows = []
     for axis in found.axes:
         now = f"{axis.present} {'works' if axis.works else 'fails'}"
@@ -61,7 +58,7 @@ def _rule_table(found: "InputSizes") -> str:
     return grid(["Axis", "Sizes that work", "Now", "Nearest"], rows, ["left"] * 4)
 
 
-def _output_formulas(found: "InputSizes") -> Iterator[str]:
+def _output_formulas(found: InputSizes) -> Iterator[str]:
     formulas: dict[str, list[str]] = {}
     for axis in found.axes:
         if axis.output:
@@ -70,7 +67,7 @@ def _output_formulas(found: "InputSizes") -> Iterator[str]:
         yield f"Along {listed(axes)}, a size n comes out of {found.output} as {formula}."
 
 
-def _scope_of_rules(found: "InputSizes", nearest: Sequence[int]) -> Iterator[str]:
+def _scope_of_rules(found: InputSizes, nearest: Sequence[int]) -> Iterator[str]:
     """For which sizes the rules hold, and how the axes depend on each other."""
     start = printable(listed(f"{a.axis} = {n}" for a, n in zip(found.axes, nearest, strict=True)))
     if found.largest and not found.independent:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from convplan.diagnostics import CallError
-from convplan.interop.python_source import framework_of, is_python_file
-from convplan.interop.watcher import MOST_REAL_BYTES, NEEDS_VALUES, TRAINS, too_many_weights
+from convplan.readers.python_source import framework_of, is_python_file
+from convplan.readers.watcher import MOST_REAL_BYTES, NEEDS_VALUES, TRAINS, too_many_weights
 from convplan.runner import failures
 from convplan.runner.choosing import likeliest, models_made
 from convplan.runner.effects import Effects

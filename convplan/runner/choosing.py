@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from convplan.interop.making import Workshop
-from convplan.interop.python_source import framework_of
-from convplan.interop.watcher import Watcher
+from convplan.readers.making import Workshop
+from convplan.readers.python_source import framework_of
+from convplan.readers.watcher import Watcher
 
 _ONLY_WRAP = ("DataParallel", "DistributedDataParallel")
 

@@ -17,7 +17,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from convplan.graph.code import is_users_file
-from convplan.interop.python_source import framework_of
+from convplan.readers.python_source import framework_of
 from convplan.runner.imports import Texts
 
 Key = Hashable

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from convplan.diagnostics import CallError
 from convplan.graph.code import Place, Raised, Stack
-from convplan.interop.extras import require
+from convplan.readers.extras import require
 from convplan.runner.messages import Broken
 from convplan.runner.stage import Stop
 from convplan.text import described, listed, nearest

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from convplan.graph.code import Place
-from convplan.interop.making import Workshop
-from convplan.interop.python_source import framework_of
+from convplan.readers.making import Workshop
+from convplan.readers.python_source import framework_of
 from convplan.runner.effects import Effects, Key, Scope, Values
 from convplan.runner.imports import Texts
 from convplan.runner.stage import Running, Stop

@@ -6,7 +6,7 @@ from inspect import signature
 from typing import Any
 
 from convplan.diagnostics import CallError
-from convplan.interop.python_source import framework_of
+from convplan.readers.python_source import framework_of
 from convplan.runner.effects import Effects
 from convplan.runner.failures import NoModel
 from convplan.runner.left_out import Cause

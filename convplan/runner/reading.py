@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from convplan.graph.code import Trace
 from convplan.graph.graph import Graph
-from convplan.interop.inputs import GivenInputs
-from convplan.interop.making import Workshop
-from convplan.interop.python_source import framework_of
+from convplan.readers.inputs import GivenInputs
+from convplan.readers.making import Workshop
+from convplan.readers.python_source import framework_of
 
 
 class Question(NamedTuple):
@@ -29,13 +29,13 @@ def _read(model: Any, name: str | None, workshop: Workshop, question: Question) 
     """The model's operators at one input."""
     given, training = question.given, question.training
     if framework_of(model) == "keras":
-        from convplan.interop.keras.places import read_with_places
+        from convplan.readers.keras.places import read_with_places
 
         return Trace(read_with_places(model, given, workshop, training))
-    from convplan.interop.torch.read import read_torch
+    from convplan.readers.torch.read import read_torch
 
     if question.with_formulas and not training:
-        from convplan.interop.torch.other_sizes import read_with_formulas
+        from convplan.readers.torch.other_sizes import read_with_formulas
 
         return Trace(read_with_formulas(model, given, name))
     reading = read_torch(

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from convplan.interop.watcher import TRAINS
+from convplan.readers.watcher import TRAINS
 from convplan.runner.effects import FILES, Effects, Key, Scope
 from convplan.runner.imports import give_up_unfinished_imports
 from convplan.runner.left_out import Cause, Doubts, Piece, pieces_of

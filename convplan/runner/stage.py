@@ -14,8 +14,8 @@ from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
 from convplan.graph.code import Place, Stack, place_in
-from convplan.interop.making import owner_of
-from convplan.interop.python_source import framework_of
+from convplan.readers.making import owner_of
+from convplan.readers.python_source import framework_of
 from convplan.runner.callers import frames_from, is_users
 from convplan.runner.overlay import WOULD
 from convplan.text import described

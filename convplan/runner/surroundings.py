@@ -14,9 +14,9 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from convplan.graph.code import place_in
-from convplan.interop.making import Workshop
-from convplan.interop.watcher import Watcher
 from convplan.patches import Patches
+from convplan.readers.making import Workshop
+from convplan.readers.watcher import Watcher
 from convplan.runner import imports, kernel
 from convplan.runner.file_calls import WRITING, is_path, real_path
 from convplan.runner.guard import LIBRARIES, Guard
@@ -26,7 +26,7 @@ from convplan.runner.stage import Stage, Stop
 from convplan.text import printable
 
 if TYPE_CHECKING:
-    from convplan.interop.torch.scripts import TorchScripts
+    from convplan.readers.torch.scripts import TorchScripts
 
 _CHANGING_EVENTS = {"open": 1, "os.remove": 1, "os.rmdir": 1, "os.truncate": 1, "os.rename": 2}
 """Python's audit events, each with the number of paths that come first among its arguments."""
@@ -86,7 +86,7 @@ class Surroundings:
     # The frameworks
 
     def _watch_torch(self) -> None:
-        from convplan.interop.torch.scripts import TorchScripts
+        from convplan.readers.torch.scripts import TorchScripts
 
         self.workshop.watch_torch(self.for_building)
         self._torch = TorchScripts(self.for_building, self.watcher, self._seen)
@@ -101,7 +101,7 @@ class Surroundings:
             self._torch.mode.__enter__()  # type: ignore[no-untyped-call]
 
     def _watch_keras(self) -> None:
-        from convplan.interop.keras.scripts import put_off_weights
+        from convplan.readers.keras.scripts import put_off_weights
 
         self._watch_training("keras")
         if hasattr(sys.modules["keras"], "Variable"):  # Keras 2 has none of these
@@ -111,12 +111,12 @@ class Surroundings:
                 self._torch.mode.leaves_values = True
 
     def _watch_tensorflow(self) -> None:
-        from convplan.interop.keras.scripts import watch_gradients
+        from convplan.readers.keras.scripts import watch_gradients
 
         watch_gradients(self.for_building, self.watcher)
 
     def _watch_training(self, package: str) -> None:
-        from convplan.interop.keras.scripts import watch_training
+        from convplan.readers.keras.scripts import watch_training
 
         watch_training(self.for_building, self.watcher, package)
 

@@ -6,9 +6,9 @@ import sys
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
-from convplan import __version__
 from convplan.server.completion import complete, with_cursor
 from convplan.server.session import Session
+from convplan.version import __version__
 
 _SERVER = LanguageServer(
     "convplan",

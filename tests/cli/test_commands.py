@@ -12,8 +12,8 @@ import pytest
 import tomli
 from tabulate import tabulate_formats
 
-from convplan import __version__
 from convplan.cli import COMMANDS
+from convplan.version import __version__
 from tests.helpers import ROOT, SPECS
 
 INPUT = 'input = { shape = [11, 1], layout = "LC" }\n'

@@ -7,9 +7,9 @@ import numpy as np
 from hypothesis import assume
 
 import convplan
-from convplan.interop import lowering
-from convplan.rewrite.lower_placement import describes_one_sample, takes_any_batch
-from convplan.rewrite.lower_types import token_inputs
+from convplan.passes.lower.placement import describes_one_sample, takes_any_batch
+from convplan.passes.lower.types import token_inputs
+from convplan.writers import lowering
 from tests.frameworks.weights import run_weights
 
 REFUSALS = {
@@ -170,7 +170,7 @@ def check_torch(case):
     import torch
     from torch.nn.modules import module
 
-    from convplan.interop.torch.write import TARGET
+    from convplan.writers.torch.write import TARGET
 
     # Tensors are made in the order of the layers, which pairs them with the spec's arrays.
     made = {}
@@ -220,8 +220,8 @@ def check_onnx(case):
     import onnx
     import onnxruntime
 
-    from convplan.interop.onnx.write import TARGET
     from convplan.text import printable
+    from convplan.writers.onnx.write import TARGET
 
     model = onnx.load_from_string(case.export("onnx"))
     onnx.checker.check_model(model, full_check=True)
@@ -262,7 +262,7 @@ def check_keras(case):
     import keras
     import torch
 
-    from convplan.interop.keras.write import target
+    from convplan.writers.keras.write import target
 
     made, add_weight = [], keras.Layer.add_weight
 

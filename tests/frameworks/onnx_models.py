@@ -9,9 +9,9 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 import convplan
-from convplan.interop.onnx.read import read_onnx
 from convplan.network.models import ModelNetwork, recognised
 from convplan.network.options import Choices
+from convplan.readers.onnx.read import read_onnx
 from tests.frameworks.weights import run_weights
 
 COMMON_OPERATORS = """

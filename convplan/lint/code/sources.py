@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from convplan.diagnostics import Diagnostic, Edit, Related
 from convplan.graph.code import Place
-from convplan.interop.python_source import decoded
 from convplan.lines import Lines
+from convplan.readers.python_source import decoded
 
 _IGNORE = re.compile(r"#\s*convplan:\s*ignore\b([\w\s,-]*)")
 Function = ast.FunctionDef | ast.AsyncFunctionDef

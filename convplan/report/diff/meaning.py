@@ -18,7 +18,7 @@ from convplan.layers.reshape import Flatten, Permute, Reshape, Slice
 from convplan.layers.resize import Crop, Pad, Resize
 from convplan.layers.sliding import Sliding
 from convplan.layers.tensors import Held
-from convplan.rewrite import lower_pads
+from convplan.passes.lower.pads import is_padded, margins, pool_margins, transposed_margins
 
 
 class Setting(NamedTuple):
@@ -101,17 +101,17 @@ def _window_effects(layer: Sliding, x: Shape) -> dict[str, Any]:
     spread = tuple(d if k > 1 else 1 for k, d in zip(kernels, dilations, strict=True))
     effects: dict[str, Any] = {"kernel": kernels, "stride": strides, "dilation": spread}
     if isinstance(layer, ConvTranspose):
-        cuts = tuple(lower_pads.transposed_margins(layer, x))
+        cuts = tuple(transposed_margins(layer, x))
         return effects | dict.fromkeys(("padding", "output_padding"), cuts)
     if isinstance(layer, Pool):
-        edges = tuple(map(tuple, lower_pads.pool_margins(layer, x)))
+        edges = tuple(map(tuple, pool_margins(layer, x)))
         return effects | dict.fromkeys(("padding", "ceil_mode", "count_include_pad"), edges)
-    pads = tuple(lower_pads.margins(layer, x))
+    pads = tuple(margins(layer, x))
     if not isinstance(layer, Convolution):
         return effects | {"padding": pads}
     return effects | {
         "padding": pads,
-        "padding_mode": lower_pads.is_padded(pads) and layer.padding_mode,
+        "padding_mode": is_padded(pads) and layer.padding_mode,
     }
 
 

@@ -8,7 +8,6 @@ from functools import partial
 
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
-from convplan.interop import lowering
 from convplan.layers.activation import FLOPS_PER_VALUE, Activated, Prelu
 from convplan.layers.base import axis_position
 from convplan.layers.conv import Projection
@@ -16,12 +15,13 @@ from convplan.layers.norm import Rescale
 from convplan.layers.pool import Pool
 from convplan.layers.reshape import Slice
 from convplan.layers.resize import Crop, Pad
+from convplan.passes.lower import pads
+from convplan.passes.recognise import Recogniser
+from convplan.passes.recognise.activations import has_default_settings
+from convplan.passes.recognise.letters import in_place_of
+from convplan.passes.rewriter import Replacement, Rewriter, Rule, settings_of
 from convplan.report.diff.meaning import extent, only_lays_out, rounded, sliced
-from convplan.rewrite import lower_pads
-from convplan.rewrite.activations import has_default_settings
-from convplan.rewrite.letters import in_place_of
-from convplan.rewrite.recognise import Recogniser
-from convplan.rewrite.rewriter import Replacement, Rewriter, Rule, settings_of
+from convplan.writers import lowering
 
 _MOST_PARTS = 128  # keeps a long chain of concats from taking quadratic time
 _ASSOCIATIVE = ("add", "multiply", "maximum")
@@ -75,7 +75,7 @@ def _plainest_pool(rewriter: Rewriter, node: Node) -> Replacement:
     type = node.type.removeprefix("adaptive_")
     if isinstance(layer, Pool):
         kernel = tuple(window.kernel for window in layer.windows(x))
-        if kernel != x.spatial or any(map(lower_pads.is_padded, lower_pads.pool_margins(layer, x))):
+        if kernel != x.spatial or any(map(pads.is_padded, pads.pool_margins(layer, x))):
             return None
     if set(y.spatial) == {1}:
         return rewriter.instead(node, f"global_{type}", node.inputs, keep_dims=True).output

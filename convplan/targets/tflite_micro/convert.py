@@ -14,12 +14,18 @@ from convplan.layers.base import Layer, as_tuple
 from convplan.layers.indexing import Split
 from convplan.layers.reductions import Reduce
 from convplan.layers.sliding import Sliding
-from convplan.rewrite.lower import NodeTest, fix_sizes, name_weights, shape_of, split_activations
-from convplan.rewrite.lower_devices import SHUFFLES, finite_pool_pads, in_device_kinds
-from convplan.rewrite.lower_layout import move_channels
-from convplan.rewrite.lower_pads import explicit_pads, is_padded, margins, pool_margins
-from convplan.rewrite.lower_pads import transposed_margins as cut_margins
-from convplan.rewrite.lower_weights import reads_its_weights, separate_weights
+from convplan.passes.lower.basics import (
+    NodeTest,
+    fix_sizes,
+    name_weights,
+    shape_of,
+    split_activations,
+)
+from convplan.passes.lower.devices import SHUFFLES, finite_pool_pads, in_device_kinds
+from convplan.passes.lower.layout import move_channels
+from convplan.passes.lower.pads import explicit_pads, is_padded, margins, pool_margins
+from convplan.passes.lower.pads import transposed_margins as cut_margins
+from convplan.passes.lower.weights import reads_its_weights, separate_weights
 from convplan.targets import Unfit, refusal
 from convplan.targets.tflite_micro.emitter import Draft, Emitter
 from convplan.targets.tflite_micro.program import Tensor

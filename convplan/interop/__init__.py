@@ -1,1 +1,0 @@
-"""Reading and writing the frameworks' models. Each framework is imported only when used."""

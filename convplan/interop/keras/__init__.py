@@ -1,1 +1,0 @@
-"""Keras models, in and out."""

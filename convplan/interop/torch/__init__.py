@@ -1,1 +1,0 @@
-"""PyTorch modules, in and out."""

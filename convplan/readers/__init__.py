@@ -1,0 +1,1 @@
+"""Reading the frameworks' models. Each framework is imported only when used."""

@@ -1,0 +1,456 @@
+"""TensorFlow Lite's operators as layers. Its maps have their channels last."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from convplan.dtypes import has_fractions
+from convplan.geometry import Dims
+from convplan.graph.builder import Weight
+from convplan.graph.formulas import Size
+from convplan.graph.nodes import Value
+from convplan.graph.stored import Arrangement, Stored
+from convplan.readers.tflite.decode import Damaged, FileOperator, FileTensor
+from convplan.readers.translator import Translator
+from convplan.targets.tflite_micro.program import Operator, Tensor
+
+_PADDINGS = ("same", "valid")
+_FUSED = {1: "relu", 3: "relu6", 4: "tanh"}
+_RELU_N1_TO_1 = 2
+_FILTERS_LAST = Arrangement(order=(1, 2, 3, 0))
+
+
+class NoRule(Exception):
+    """The operator, or this use of it, has no layers. It becomes an opaque one."""
+
+
+def _integers(x: FileTensor) -> tuple[int, ...]:
+    if x.integers is None:
+        raise NoRule
+    return x.integers
+
+
+class FileTranslator(Translator):
+    def __init__(self, name: str, dtype: str) -> None:
+        super().__init__(name, dtype)
+        self.values: dict[Tensor, Value] = {}
+        self._counts: Counter[str] = Counter()
+        self.stored_as: dict[Tensor, Tensor] = {}
+        """Weights that the file unpacks before it uses them, and how they are stored."""
+
+    def operand(self, x: Tensor) -> Stored | Value:
+        x = self.stored_as.get(x, x)
+        if x in self.values:
+            return self.values[x]
+        if not x.is_constant and not getattr(x, "is_variable", False):
+            raise Damaged("it reads a tensor that nothing computes")
+        is_learned = x.is_constant and (has_fractions(x.dtype) or x.scales > 0)
+        return Stored(key=x, name="", dims=x.dims, dtype=x.dtype, learned=is_learned)
+
+    def value(self, x: Tensor) -> Value:
+        found = self.operand(x)
+        return self.tensor(found) if isinstance(found, Stored) else found
+
+    def image(self, x: Tensor) -> Value:
+        return self.as_map(self.value(x), channels_first=False)
+
+    def numbered(self, stem: str) -> str:
+        """A name that stays when the layer is recognised as another kind."""
+        self._counts[stem] += 1
+        return f"{stem}{self._counts[stem]}"
+
+    def fix_size(self) -> None:
+        self.graph.conditions.fixed = True
+
+    def opaque(self, operator: Operator, inputs: Sequence[Tensor]) -> Sequence[Value]:
+        self.fix_size()
+        name = getattr(operator, "custom_name", "") or operator.code
+        node = self.add(
+            "opaque",
+            [self.value(x) for x in inputs if x.size],
+            operator=name,
+            shapes=[y.dims for y in operator.outputs] or [()],
+            dtypes=[y.dtype for y in operator.outputs] or None,
+            more_params=name in ("WHILE", "IF", "CALL_ONCE") or None,
+            known_macs=0 if name in _WITHOUT_PRODUCTS else None,
+        )
+        operator.node = node
+        return node.outputs
+
+    def activated(self, op: FileOperator, y: Value) -> Value:
+        op.node = y.producer  # the activation will become a key of that layer
+        number = op.options.FusedActivationFunction() if op.options else 0
+        if number == _RELU_N1_TO_1:
+            return self.layer("clip", [y], min=-1.0, max=1.0)
+        return self.layer(_FUSED[number], [y]) if number in _FUSED else y
+
+    def weights(
+        self, kernel: Tensor, bias: Tensor | None, arrangement: Arrangement
+    ) -> dict[str, Weight]:
+        weights = {"kernel": Weight(self.operand(kernel), arrangement)}
+        return weights | {"bias": Weight(self.operand(bias))} if bias else weights
+
+
+# Not SPACE_TO_BATCH_ND: with a free batch size, the file gives all that follows it a batch of 1.
+_WITHOUT_PRODUCTS = ("BATCH_TO_SPACE_ND", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
+Translation = Callable[..., Value | Sequence[Value]]
+TRANSLATIONS: dict[str, Translation] = {}
+"""Each takes the translator, the operator, and then the operator's inputs."""
+
+
+def reads(*codes: str) -> Callable[[Translation], Translation]:
+    def enter(translation: Translation) -> Translation:
+        TRANSLATIONS.update(dict.fromkeys(codes, translation))
+        return translation
+
+    return enter
+
+
+# Windows and weights
+
+
+def _window(options: Any) -> dict[str, Any]:
+    return {"stride": _pair(options.StrideH(), options.StrideW())}
+
+
+def _pair(height: int, width: int) -> int | Dims:
+    return height if height == width else (height, width)
+
+
+@reads("CONV_2D", "DEPTHWISE_CONV_2D")
+def _convolution(
+    t: FileTranslator, op: FileOperator, x: Tensor, kernel: Tensor, bias: Tensor | None = None
+) -> Value:
+    options, channels = op.options, x.dims[3]
+    filters, height, width, depth = kernel.dims
+    if 0 in (channels, depth):
+        raise Damaged("one of its convolutions has no channels")
+    dilation = _pair(options.DilationHFactor(), options.DilationWFactor())
+    keys: dict[str, Any] = _window(options) | {
+        "kernel": _pair(height, width),
+        "padding": _PADDINGS[options.Padding()],
+        "dilation": None if dilation == 1 else dilation,
+        "bias": bias is not None,
+    }
+    if op.code == "CONV_2D":
+        kind, arrangement = "conv", _FILTERS_LAST
+        keys |= {"filters": filters, "groups": None if depth == channels else channels // depth}
+    else:
+        kind, arrangement = "depthwise_conv", Arrangement(order=(1, 2, 0, 3))
+        keys["multiplier"] = None if depth == channels else depth // channels
+    weights = t.weights(kernel, bias, arrangement)
+    return t.activated(op, t.layer(kind, [t.image(x)], weights=weights, **keys))
+
+
+@reads("TRANSPOSE_CONV")
+def _transposed(
+    t: FileTranslator,
+    op: FileOperator,
+    shape: Tensor,
+    kernel: Tensor,
+    x: Tensor,
+    bias: Tensor | None = None,
+) -> Value:
+    strides = op.options.StrideH(), op.options.StrideW()
+    cuts, extras = [], []
+    for axis, stride in enumerate(strides, 1):
+        surplus = (x.dims[axis] - 1) * stride + kernel.dims[axis] - op.outputs[0].dims[axis]
+        before = max(surplus, 0) // 2 if _PADDINGS[op.options.Padding()] == "same" else 0
+        cuts.append((before, max(surplus - before, 0)))
+        extras.append(max(-surplus, 0))
+    y = t.layer(
+        "conv_transpose",
+        [t.image(x)],
+        weights=t.weights(kernel, bias, _FILTERS_LAST),
+        filters=kernel.dims[0],
+        kernel=_pair(*kernel.dims[1:3]),
+        padding=cuts,
+        output_padding=extras if any(extras) else None,
+        bias=bias is not None,
+        **_window(op.options),
+    )
+    return t.activated(op, y)
+
+
+@reads("FULLY_CONNECTED")
+def _dense(
+    t: FileTranslator, op: FileOperator, x: Tensor, kernel: Tensor, bias: Tensor | None = None
+) -> Value:
+    rows, result = t.value(x), op.outputs[0].dims
+    if x.dims != (*result[:-1], kernel.dims[1]):
+        rows = _reshaped(t, x, (*result[:-1], kernel.dims[1]))
+    offsets = t.operand(bias) if bias else None
+    return t.activated(op, t.dense(rows, t.operand(kernel), offsets, units_first=True))
+
+
+@reads("MAX_POOL_2D", "AVERAGE_POOL_2D")
+def _pool(t: FileTranslator, op: FileOperator, x: Tensor) -> Value:
+    options = op.options
+    keys: dict[str, Any] = _window(options) | {
+        "kernel": _pair(options.FilterHeight(), options.FilterWidth()),
+        "padding": _PADDINGS[options.Padding()],
+    }
+    kind = "max_pool" if op.code == "MAX_POOL_2D" else "avg_pool"
+    return t.activated(op, t.layer(kind, [t.image(x)], **keys))
+
+
+@reads("BATCH_MATMUL")
+def _product(t: FileTranslator, op: FileOperator, a: Tensor, b: Tensor) -> Value:
+    sides = []
+    for x, is_turned in ((a, op.options.AdjX()), (b, op.options.AdjY())):
+        side, rank = t.without_letters(t.value(x)), len(x.dims)
+        if is_turned:
+            side = t.layer("transpose", [side], order=(*range(rank - 2), rank - 1, rank - 2))
+        sides.append(side)
+    return t.layer("matmul", sides)
+
+
+@reads("PRELU")
+def _prelu(t: FileTranslator, op: FileOperator, x: Tensor, slopes: Tensor) -> Value:
+    which = {x.size // x.dims[0]: "value", x.dims[-1]: "channel", 1: "one"}.get(slopes.size)
+    if which is None or not 2 <= len(x.dims) <= 5:
+        raise NoRule
+    return t.layer(
+        "prelu", [t.image(x)], weights={"slope": Weight(t.operand(slopes))}, slopes=which
+    )
+
+
+# Functions
+
+_FUNCTIONS = {
+    "ABS": "abs", "CEIL": "ceil", "COS": "cos", "ELU": "elu", "EXP": "exp", "FLOOR": "floor",
+    "HARD_SWISH": "hardswish", "LOG": "log", "LOGISTIC": "sigmoid", "NEG": "negative",
+    "RELU": "relu", "RELU6": "relu6", "ROUND": "round", "RSQRT": "rsqrt", "SIN": "sin",
+    "SQRT": "sqrt", "SQUARE": "square", "TANH": "tanh",
+}  # fmt: skip
+_ARITHMETIC = {"ADD": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide"}
+_PAIRWISE = {
+    "MAXIMUM": "maximum", "MINIMUM": "minimum", "POW": "power", "EQUAL": "equal",
+    "NOT_EQUAL": "not_equal", "LESS": "less", "LESS_EQUAL": "less_equal", "GREATER": "greater",
+    "GREATER_EQUAL": "greater_equal",
+}  # fmt: skip
+_REDUCTIONS = {
+    "MEAN": "reduce_mean", "SUM": "reduce_sum", "REDUCE_MAX": "reduce_max",
+    "REDUCE_MIN": "reduce_min",
+}  # fmt: skip
+
+
+@reads(*_FUNCTIONS)
+def _function(t: FileTranslator, op: FileOperator, x: Tensor) -> Value:
+    return t.layer(_FUNCTIONS[op.code], [t.value(x)])
+
+
+@reads("LEAKY_RELU")
+def _leaky_relu(t: FileTranslator, op: FileOperator, x: Tensor) -> Value:
+    return t.layer("leaky_relu", [t.value(x)], slope=float(f"{op.options.Alpha():.7g}"))
+
+
+@reads("GELU")
+def _gelu(t: FileTranslator, op: FileOperator, x: Tensor) -> Value:
+    return t.layer("gelu", [t.value(x)], approximate=bool(op.options and op.options.Approximate()))
+
+
+@reads("RELU_N1_TO_1", "RELU_0_TO_1")
+def _clip(t: FileTranslator, op: FileOperator, x: Tensor) -> Value:
+    return t.layer("clip", [t.value(x)], min=0.0 if op.code == "RELU_0_TO_1" else -1.0, max=1.0)
+
+
+@reads("SOFTMAX", "LOG_SOFTMAX")
+def _softmax(t: FileTranslator, op: FileOperator, x: Tensor) -> Value:
+    scores = t.value(x)
+    if op.code == "SOFTMAX" and op.options and op.options.Beta() != 1:
+        scores = t.layer("rescale", [scores], scale=op.options.Beta())
+    return t.layer(op.code.lower(), [scores], axis=len(x.dims) - 1)
+
+
+@reads("L2_NORMALIZATION")
+def _normalize(t: FileTranslator, op: FileOperator, x: Tensor) -> Value:
+    return t.layer("normalize", [t.value(x)], axis=len(x.dims) - 1)
+
+
+@reads("QUANTIZE", "DEQUANTIZE", "CAST")
+def _cast(t: FileTranslator, op: FileOperator, x: Tensor) -> Value:
+    return t.layer("cast", [t.value(x)], to=op.outputs[0].dtype)
+
+
+def _number_or_value(t: FileTranslator, x: FileTensor) -> Value:
+    if x.number is None:
+        return t.value(x)
+    dtype = None if x.dtype == t.graph.dtype else x.dtype
+    return t.layer("constant", [], shape=x.dims, values=float(x.number), dtype=dtype)
+
+
+@reads(*_ARITHMETIC, *_PAIRWISE)
+def _pairwise(t: FileTranslator, op: FileOperator, a: FileTensor, b: FileTensor) -> Value:
+    operands = [_number_or_value(t, a), _number_or_value(t, b)]
+    if op.code in _PAIRWISE:
+        return t.elementwise(_PAIRWISE[op.code], operands)
+    return t.activated(op, t.elementwise(_ARITHMETIC[op.code], operands))
+
+
+@reads("ADD_N")
+def _sum(t: FileTranslator, op: FileOperator, *inputs: Tensor) -> Value:
+    return t.elementwise("add", [t.value(x) for x in inputs])
+
+
+@reads("SQUARED_DIFFERENCE")
+def _squared_difference(t: FileTranslator, op: FileOperator, a: Tensor, b: Tensor) -> Value:
+    return t.layer("square", [t.elementwise("subtract", [t.value(a), t.value(b)])])
+
+
+@reads(*_REDUCTIONS)
+def _reduction(t: FileTranslator, op: FileOperator, x: Tensor, axes: FileTensor) -> Value:
+    keep_dims = len(op.outputs[0].dims) == len(x.dims)
+    name = t.numbered(op.code.removeprefix("REDUCE_").lower())
+    return t.layer(
+        _REDUCTIONS[op.code], [t.value(x)], name, axis=_integers(axes), keep_dims=keep_dims
+    )
+
+
+@reads("ARG_MAX", "ARG_MIN")
+def _position(t: FileTranslator, op: FileOperator, x: Tensor, axis: FileTensor) -> Value:
+    return t.layer(op.code.replace("_", "").lower(), [t.value(x)], axis=_integers(axis)[0])
+
+
+# Moves
+
+
+def _reshaped(t: FileTranslator, x: Tensor, dims: Dims) -> Value:
+    """A flatten, and adding or dropping axes of size 1, hold at any size. No other reshape does."""
+    value = t.value(x)
+    long_axes = [axis for axis, size in enumerate(x.dims) if axis and size > 1]
+    shape: list[int | Size] = list(dims)
+    if not dims or x.dims[:1] != dims[:1]:
+        t.fix_size()
+    elif len(dims) == 2:
+        shape = [0, -1]
+    elif [x.dims[axis] for axis in long_axes] == [size for size in dims[1:] if size > 1]:
+        sizes = (t.size(value, axis) for axis in long_axes)
+        shape = [0, *(next(sizes) if size > 1 else 1 for size in dims[1:])]
+    else:
+        t.fix_size()
+    return t.layer("view", [value], t.numbered("reshape"), shape=shape)
+
+
+@reads("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+def _reshape(t: FileTranslator, op: FileOperator, x: Tensor, *shape: Tensor) -> Value:
+    return _reshaped(t, x, op.outputs[0].dims)
+
+
+@reads("TRANSPOSE")
+def _transpose(t: FileTranslator, op: FileOperator, x: Tensor, order: FileTensor) -> Value:
+    return t.layer("transpose", [t.without_letters(t.value(x))], order=_integers(order))
+
+
+@reads("CONCATENATION")
+def _concat(t: FileTranslator, op: FileOperator, *inputs: Tensor) -> Value:
+    return t.activated(op, t.concat([t.value(x) for x in inputs], op.options.Axis()))
+
+
+@reads("PACK")
+def _stack(t: FileTranslator, op: FileOperator, *inputs: Tensor) -> Value:
+    parts = [t.without_letters(t.value(x)) for x in inputs]
+    return t.layer("stack", parts, axis=op.options.Axis())
+
+
+@reads("UNPACK")
+def _unstack(t: FileTranslator, op: FileOperator, x: Tensor) -> Sequence[Value]:
+    keys: dict[str, Any] = {"parts": len(op.outputs), "axis": op.options.Axis(), "keep_dims": False}
+    return t.add("split", [t.without_letters(t.value(x))], **keys).outputs
+
+
+@reads("SPLIT")
+def _split(t: FileTranslator, op: FileOperator, axis: FileTensor, x: Tensor) -> Sequence[Value]:
+    return t.add("split", [t.value(x)], parts=len(op.outputs), axis=_integers(axis)[0]).outputs
+
+
+@reads("SPLIT_V")
+def _split_in_sizes(
+    t: FileTranslator, op: FileOperator, x: Tensor, sizes: FileTensor, axis: FileTensor
+) -> Sequence[Value]:
+    return t.add("split", [t.value(x)], sizes=_integers(sizes), axis=_integers(axis)[0]).outputs
+
+
+@reads("GATHER")
+def _gather(t: FileTranslator, op: FileOperator, x: Tensor, positions: Tensor) -> Value:
+    if op.options.BatchDims():
+        raise NoRule
+    inputs = [t.without_letters(t.value(each)) for each in (x, positions)]
+    return t.layer("gather", inputs, axis=op.options.Axis())
+
+
+@reads("PAD", "PADV2", "MIRROR_PAD")
+def _pad(
+    t: FileTranslator,
+    op: FileOperator,
+    x: Tensor,
+    amounts: FileTensor,
+    fill: FileTensor | None = None,
+) -> Value:
+    numbers = _integers(amounts)
+    pairs = list(zip(numbers[::2], numbers[1::2], strict=True))
+    keys: dict[str, Any] = {}
+    if (fill and fill.number is None) or (op.code == "MIRROR_PAD" and op.options.Mode()):
+        raise NoRule
+    if fill:
+        keys["value"] = fill.number
+    if op.code == "MIRROR_PAD":
+        keys["mode"] = "reflect"
+    if 3 <= len(pairs) <= 5 and pairs[0] == pairs[-1] == (0, 0):
+        return t.layer("pad", [t.image(x)], padding=pairs[1:-1], **keys)
+    margins = {axis: pair for axis, pair in enumerate(pairs) if any(pair)}
+    return t.pad(t.without_letters(t.value(x)), margins, **keys)
+
+
+@reads("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
+def _resize(t: FileTranslator, op: FileOperator, x: Tensor, size: Tensor) -> Value:
+    options, sizes = op.options, op.outputs[0].dims[1:3]
+    keys: dict[str, Any] = {"mode": "nearest_exact" if options.HalfPixelCenters() else "nearest"}
+    if op.code == "RESIZE_BILINEAR":
+        keys = {"mode": "linear", "align_corners": options.AlignCorners()}
+    t.fix_size()
+    return t.layer("upsample", [t.image(x)], size=sizes, **keys)
+
+
+@reads("TILE")
+def _tile(t: FileTranslator, op: FileOperator, x: Tensor, times: FileTensor) -> Value:
+    return t.layer("tile", [t.without_letters(t.value(x))], times=_integers(times))
+
+
+def _sliced(t: FileTranslator, x: Tensor, cuts: Sequence[slice]) -> Value:
+    y = t.value(x)
+    for axis, cut in enumerate(cuts):
+        if cut.start or cut.stop is not None or cut.step != 1:
+            y = t.layer("slice", [y], axis=axis, start=cut.start, stop=cut.stop, step=cut.step)
+    return y
+
+
+@reads("SLICE")
+def _slice(
+    t: FileTranslator, op: FileOperator, x: Tensor, starts: FileTensor, sizes: FileTensor
+) -> Value:
+    t.fix_size()
+    pairs = zip(_integers(starts), _integers(sizes), strict=True)
+    return _sliced(t, x, [slice(at, None if size < 0 else at + size, 1) for at, size in pairs])
+
+
+@reads("STRIDED_SLICE")
+def _strided_slice(t: FileTranslator, op: FileOperator, x: Tensor, *bounds: FileTensor) -> Value:
+    options = op.options
+    starts, stops, steps = map(_integers, bounds)
+    if options.EllipsisMask() or options.NewAxisMask() or options.Offset() or min(steps) < 1:
+        raise NoRule
+    cuts, kept = [], list(range(len(x.dims)))
+    for axis, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
+        bit = 1 << axis
+        if options.BeginMask() & bit:
+            start = 0
+        if options.ShrinkAxisMask() & bit:
+            cuts.append(slice(start, start + 1 or None, 1))
+            kept.remove(axis)
+        else:
+            cuts.append(slice(start, None if options.EndMask() & bit else stop, step))
+    y = _sliced(t, x, cuts)
+    if len(kept) == len(x.dims) or y.shape is None:
+        return y
+    return t.layer("view", [y], shape=[t.size(y, axis) for axis in kept])

@@ -1,0 +1,62 @@
+"""Reading a model so that its spec is right at other input sizes too, or else refuses them.
+
+The model is read twice: with plain numbers, and with sizes that remember how they were computed.
+Those only act like an `int`. Where a model fails on them or tells them apart, its spec is fixed.
+"""
+
+from torch import nn
+
+from convplan.diagnostics import CallError
+from convplan.graph.formulas import Size
+from convplan.graph.graph import Graph
+from convplan.layers.reshape import Movement
+from convplan.readers.inputs import GivenInputs
+from convplan.readers.torch.read import read_torch
+from convplan.readers.torch.translate import NOT_IN_THAT_ORDER
+from convplan.spec.arguments import Sized
+
+_SCATTER = ("transpose", "slice", "split", "gather", "expand")
+"""The kinds whose results may not be contiguous."""
+
+
+def read_with_formulas(model: nn.Module, given: GivenInputs, name: str | None) -> Graph:
+    plain = read_torch(model, given, name).graph
+    if plain.errors or any(node.type == "opaque" for node in plain.nodes):
+        return plain
+    try:
+        general = read_torch(model, given, name, keep_formulas=True).graph
+    except CallError:
+        return plain
+    if general.errors or general.conditions.fixed or _outline(general) != _outline(plain):
+        return plain
+    _keep_a_needed_batch_of_one(general, model, given)
+    return general
+
+
+def _keep_a_needed_batch_of_one(graph: Graph, model: nn.Module, given: GivenInputs) -> None:
+    """An axis of size 1 lies anywhere in memory, so a `view` may work only while it is 1."""
+    firsts = [x.shape.dims[0] for x in graph.inputs if x.shape]
+    if set(firsts) != {1} or not any(node.type in _SCATTER for node in graph.nodes):
+        return
+    tensors = {name: given.called_with(sized) for name, sized in given.sizes.items()}
+    doubled = {name: Sized((2, *x.dims[1:]), x.layout or None) for name, x in tensors.items()}
+    errors = read_torch(model, GivenInputs(doubled), stop_at_error=True).graph.errors
+    if errors and errors[0].message.endswith(NOT_IN_THAT_ORDER):
+        Size.of_axis(graph.inputs[0], 0, graph.conditions).pinned()
+
+
+def _outline(graph: Graph) -> list[object]:
+    """What both readings must share.
+
+    They differ in what is computed from sizes alone, and in steps that do nothing at this size.
+    """
+    follow_the_input = set(graph.inputs)
+    steps: list[object] = []
+    for node in graph.nodes:
+        if follow_the_input.isdisjoint(node.reads):
+            continue
+        follow_the_input.update(node.outputs)
+        if not isinstance(node.layer, Movement) and node.type not in ("pad", "rescale"):
+            steps.append((node.type, node.shape and node.shape.dims))
+    outputs = [value.shape and value.shape.dims for value in graph.outputs.values()]
+    return [steps, outputs, graph.unused_params]

@@ -1,0 +1,305 @@
+"""Reading a PyTorch model by running its `forward` on tensors that hold no values.
+
+This is the driver: it calls the model, and turns what comes back, or what is raised, into a graph.
+"""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from inspect import signature
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Distribution
+from torch.nn.parameter import is_lazy
+
+from convplan.diagnostics import CallError
+from convplan.dtypes import NETWORK_DTYPES
+from convplan.graph.code import CodeOrigin, Stack, UnusedWeights
+from convplan.graph.graph import Graph
+from convplan.graph.nodes import Value
+from convplan.patches import Patches, without_warnings
+from convplan.readers.inputs import EmptyResult, GivenInputs
+from convplan.readers.making import Workshop
+from convplan.readers.torch.builder import TorchBuilder
+from convplan.readers.torch.modes import set_mode
+from convplan.readers.torch.modules import (
+    ModuleCalls,
+    is_compiled,
+    left_as_they_are,
+    plain_path,
+    with_own_lazy_layers,
+)
+from convplan.readers.torch.operands import dtype_name
+from convplan.readers.torch.parts import Parts
+from convplan.readers.torch.signals import (
+    Assumptions,
+    CannotGoOn,
+    NeedsValues,
+    ReadAgain,
+    Refusal,
+    Rejected,
+)
+from convplan.readers.torch.tracer import Tracer
+from convplan.readers.torch.unused import drop_unused_layers
+from convplan.text import described, dims
+
+
+class Reading(NamedTuple):
+    graph: Graph
+    arrays: Mapping[str, Tensor]  # by the keys in the layers' claims
+    unused: list[UnusedWeights]
+
+
+def read_torch(
+    model: nn.Module,
+    given: GivenInputs,
+    name: str | None = None,
+    *,
+    training: bool = False,
+    workshop: Workshop | None = None,
+    keep_formulas: bool = False,
+    stop_at_error: bool = False,
+) -> Reading:
+    """The model's operators, one by one. The model is left as it was.
+
+    The graph is fixed to its input, unless `keep_formulas` has sizes followed through `forward`.
+    """
+    if not isinstance(model, nn.Module):
+        raise CallError(f"expected a torch.nn.Module, but got {type(model).__name__}")
+    while is_compiled(model):
+        model = model.get_submodule("_orig_mod")
+    if not given.sizes:
+        raise CallError("a PyTorch model needs its input, as in --input 1x3x224x224")
+
+    def read(stops_at_error: bool) -> Reading:
+        assumptions = Assumptions()
+        while True:
+            one_pass = _Pass(model, name, assumptions, training, workshop or Workshop())
+            one_pass.build.stops_at_error = stops_at_error
+            try:
+                return one_pass.read(given, keep_formulas)
+            except ReadAgain as again:
+                assumptions = again.assumptions
+
+    # The first reading raises as PyTorch would, since the model may catch that and go on.
+    reading = read(stops_at_error=True)
+    return read(stops_at_error=False) if reading.graph.errors and not stop_at_error else reading
+
+
+class _Pass:
+    """One run of `forward`."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        name: str | None,
+        assumptions: Assumptions,
+        training: bool,
+        workshop: Workshop,
+    ) -> None:
+        modules = dict(model.named_modules())
+        if any(isinstance(part, torch.jit.ScriptModule) for part in modules.values()):
+            raise CallError("TorchScript can't be read; give the module that it was made from")
+        self.model = with_own_lazy_layers(model, list(modules.values()))
+        self.modules = modules if self.model is model else dict(self.model.named_modules())
+        self.parameters = _own(self.modules, "_parameters")
+        buffers = _own(self.modules, "_buffers")
+        names = {key: path for key, (path, _) in (buffers | self.parameters).items()}
+        arrays = [x for _, x in (*self.parameters.values(), *buffers.values())]
+        self.dtype = _usual_dtype(arrays)
+        name = name or type(model).__name__
+        self.build = TorchBuilder(name, dtype_name(self.dtype), assumptions, training)
+        self.tracer = Tracer(self.build, names)
+        self.tracer.tensors.lazy = {id(x) for x in arrays if is_lazy(x)}
+        self.parts = Parts(
+            {plain_path(path): part for path, part in self.modules.items()},
+            {plain_path(path): workshop.made(part) for path, part in modules.items()},
+            workshop,
+        )
+        self.calls = ModuleCalls(self.build, self.model, self.parts)
+        self.tracer.before_layers = self.calls.note_call
+
+    def read(self, given: GivenInputs, keep_formulas: bool) -> Reading:
+        build = self.build
+        if keep_formulas:
+            from convplan.readers.torch.varying import VaryingSizes
+
+            build.varying = VaryingSizes(build.graph)
+        else:
+            build.graph.conditions.fixed = True
+        inputs = self._inputs(given)
+        outputs: list[Value] = []
+        unused: list[UnusedWeights] = []
+        try:
+            outputs = self._forward(inputs)
+            unused = self._parameters_not_held()
+            build.graph.unused_params = sum(weights.size for weights in unused)
+        except NeedsValues as need:
+            outputs = [self._rest(need)]
+        except Refusal as refusal:
+            build.graph.errors.append(refusal.found)
+        except CannotGoOn:
+            pass
+        except CallError:
+            raise
+        except (Exception, SystemExit) as error:
+            self._raised(error)
+        finally:
+            self.calls.close_all()
+        # Where an error has ended the pass, the last layer stands for the result.
+        graph = build.finish(outputs or [node.output for node in build.graph.nodes[-1:]])
+        if build.varying and not graph.errors:
+            graph.conditions.assumed[:] = build.varying.needed_conditions()
+        drop_unused_layers(graph)
+        return Reading(graph, build.arrays, unused)
+
+    def _inputs(self, given: GivenInputs) -> dict[str, Tensor]:
+        inputs: dict[str, Tensor] = {}
+        for key, sized in given.sizes.items():
+            name, tensor = key or "input", given.called_with(sized)
+            dtype = torch.int64 if name in self.build.assumptions.integer_inputs else self.dtype
+            value = self.build.model_input(name, tensor, dtype_name(dtype))
+            inputs[name] = self.tracer.tensors.traced(value, tensor.dims, dtype)
+        return inputs
+
+    def _forward(self, inputs: dict[str, Tensor]) -> list[Value]:
+        model, self.parts.outermost = self.model, sys._getframe()
+        parameters = signature(model.forward).parameters.values()
+        by_name = inputs.keys() <= {p.name for p in parameters if p.kind is not p.VAR_POSITIONAL}
+        modules = list(self.modules.values())
+        with (
+            Patches() as patches,
+            left_as_they_are(modules),
+            without_warnings("global hooks on modules"),
+            _uncompiled(),
+            torch.inference_mode(False),
+            torch.no_grad(),
+        ):
+            patches.wrap(Distribution, "__init__", _unchecked_distribution)
+            patches.wrap(Distribution, "_validate_sample", lambda *arguments: None)
+            patches.wrap(torch, "manual_seed", _keep_the_seed)
+            patches.wrap(nn.Module, "register_parameter", self.parts.register_parameter)
+            set_mode(model, modules, self.build.training)
+            try:
+                with self.calls.followed(), self.tracer:
+                    result = model(**inputs) if by_name else model(*inputs.values())
+                return self._outputs(result)
+            finally:
+                self.parts.outermost = None
+                self.tracer.tensors.undo_writes()
+
+    def _outputs(self, result: object) -> list[Value]:
+        if result is None:
+            self.calls.note_definition()
+            why = Rejected("returns None", "end forward with a return of its result")
+            self.build.fail("forward", [], why)
+            raise CannotGoOn
+        tensors = list(_tensors(result))
+        if not tensors:
+            raise CallError(
+                f"the model's forward returned {type(result).__name__}, which holds no tensor"
+            )
+        operands = [self.tracer.up_to_date(x) for x in tensors if x.numel()]
+        if not operands:
+            sizes = dims(tuple(tensors[0].shape))
+            raise EmptyResult(f"the model's result is empty ({sizes}); give a larger input")
+        return [x.value for x in operands]
+
+    def _parameters_not_held(self) -> list[UnusedWeights]:
+        seen = self.tracer.tensors.parameters
+        return [
+            UnusedWeights(path, tuple(x.shape), self.parts.at(path.rpartition(".")[0]))
+            for key, (path, x) in self.parameters.items()
+            if not is_lazy(x) and not (key in seen and self.build.holds(seen[key]))
+        ]
+
+    def _rest(self, need: NeedsValues) -> Value:
+        """One opaque layer for all that the model does once it needs a tensor's values."""
+        graph = self.build.graph
+        self.calls.close_all()
+        self.build.origin = CodeOrigin(Stack.of_error(need))
+        drop_unused_layers(graph, keep_last=True)
+        readers = graph.readers()
+        ends = [node.output for node in graph.nodes if not any(map(readers.get, node.outputs))]
+        ends = ends or graph.inputs
+        last = ends[-1]
+        node = self.build.opaque(
+            "the rest of forward",
+            ends,
+            shapes=[last.shape.dims if last.shape else ()],
+            dtypes=[last.dtype or graph.dtype],
+            macs=None,
+            name="rest",
+            params=sum(weights.size for weights in self._parameters_not_held()) or None,
+            cut_short=f"{need.operator} needs the values of a tensor, at {_place(need)}",
+        )
+        return node.output
+
+    def _raised(self, error: BaseException) -> None:
+        """After an earlier error the model ran on stand-ins, which are the likelier cause."""
+        if not self.build.graph.errors or isinstance(error, NameError | AttributeError):
+            inputs = self.calls.note_error(error)
+            self.build.fail("forward", inputs, Rejected(f"raises {described(error)}"))
+
+
+def _own(modules: Mapping[str, nn.Module], table: str) -> dict[int, tuple[str, Tensor]]:
+    """The modules' parameters or buffers with their paths, by id."""
+    arrays: dict[int, tuple[str, Tensor]] = {}
+    for path, part in modules.items():
+        for name, x in getattr(part, table).items():
+            if x is not None and id(x) not in arrays:
+                arrays[id(x)] = plain_path(f"{path}.{name}" if path else name), x
+    return arrays
+
+
+def _usual_dtype(arrays: list[Tensor]) -> torch.dtype:
+    """The type of the model's first weights, which is taken to be that of its inputs."""
+    for x in arrays:
+        if x.dtype.is_floating_point and dtype_name(x.dtype) in NETWORK_DTYPES:
+            return x.dtype
+    return torch.float32
+
+
+def _uncompiled() -> AbstractContextManager[object]:
+    """Parts that are under `torch.compile` run as they are written."""
+    if "torch._dynamo" not in sys.modules:
+        return nullcontext()
+    return torch.compiler.set_stance("force_eager")  # type: ignore[no-any-return]
+
+
+def _keep_the_seed(manual_seed: object, seed: object) -> torch.Generator:
+    return torch.default_generator
+
+
+def _unchecked_distribution(
+    init: Callable[..., None], /, *args: Any, validate_args: object = None, **kwargs: Any
+) -> None:
+    """PyTorch's distributions check the values of their arguments, which a reading lacks."""
+    own, shapes = args[0], args[1:3]
+    init(own, *shapes, **kwargs, validate_args=False)
+
+
+def _tensors(result: object) -> Iterator[Tensor]:
+    """The tensors in what a model returns."""
+    if isinstance(result, Tensor):
+        yield result
+    elif isinstance(result, Mapping):
+        yield from _tensors(list(result.values()))
+    elif isinstance(result, list | tuple):
+        for item in result:
+            yield from _tensors(item)
+    elif dataclasses.is_dataclass(result):
+        yield from _tensors([getattr(result, f.name, None) for f in dataclasses.fields(result)])
+    elif not isinstance(result, nn.Module) and hasattr(result, "__dict__"):
+        yield from (x for x in vars(result).values() if isinstance(x, Tensor))
+
+
+def _place(error: BaseException) -> str:
+    """The innermost line outside PyTorch that led to an exception."""
+    for place in Stack.of_error(error).places:
+        return f"{Path(place.file).name}:{place.line}"
+    return "the model's forward"

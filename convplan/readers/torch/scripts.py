@@ -1,0 +1,93 @@
+"""Watching a script that uses PyTorch: it builds its model, and is stopped before it trains."""
+
+import inspect
+import os
+import threading
+import warnings
+import zipfile
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.modules import module as hooks
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from convplan.patches import Patches
+from convplan.readers.python_source import framework_of
+from convplan.readers.torch.weightless import Weightless
+from convplan.readers.watcher import Watcher
+
+_MOST_PASSES = 20
+_LARGE_FILE = 2**26
+_Function = Callable[..., Any]
+
+
+class TorchScripts:
+    def __init__(self, patches: Patches, watcher: Watcher, seen: Callable[[Any], Any]) -> None:
+        """`seen` gives the file that the script finds at a path."""
+        self.mode = Weightless(watcher)
+        """To be entered by each thread that runs the script."""
+        self._watcher = watcher
+        self._seen = seen
+        self._depths: Counter[int] = Counter()  # by thread: the modules that are being called
+        for hook in (
+            hooks.register_module_parameter_registration_hook(self.mode.registered),
+            hooks.register_module_module_registration_hook(self._note_holding),
+            register_optimizer_step_pre_hook(watcher.stop_training),
+        ):
+            patches.enter_context(hook)
+        patches.wrap(torch.autograd, "backward", watcher.stop_training)
+        patches.wrap(torch.autograd, "grad", watcher.stop_training)
+        patches.wrap(torch.optim.Optimizer, "add_param_group", self._note_optimised)
+        for name in ("zero_grad", "state_dict", "load_state_dict"):
+            patches.wrap(torch.optim.Optimizer, name, _without_compiler)
+        patches.wrap(nn.Module, "__call__", self._count_passes)
+        patches.wrap(torch, "compile", _uncompiled)
+        patches.wrap(torch, "load", self._load)
+        patches.wrap(torch.utils.data.DataLoader, "__iter__", _in_this_process)
+        warnings.filterwarnings("ignore", ".*copying from a non-meta parameter")
+
+    def _note_holding(self, holder: nn.Module, name: str, module: nn.Module) -> None:
+        self._watcher.once_held.add(id(module))
+
+    def _note_optimised(self, add: _Function, optimiser: Any, param_group: Any) -> None:
+        _without_compiler(add, optimiser, param_group)
+        self._watcher.optimised.update(map(id, optimiser.param_groups[-1]["params"]))
+
+    def _count_passes(self, call: _Function, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Evaluation can take hours. Transforms of images are modules too, but have no weights."""
+        thread = threading.get_ident()
+        is_outermost = self._depths[thread] == 0 and framework_of(module) == "torch"
+        if is_outermost and next(module.parameters(), None) is not None:
+            self._watcher.count("calls a model over and over", _MOST_PASSES, module)
+        self._depths[thread] += 1
+        try:
+            return call(module, *args, **kwargs)
+        finally:
+            self._depths[thread] -= 1
+
+    def _load(self, load: _Function, f: Any, map_location: Any = None, **options: Any) -> Any:
+        """A large checkpoint takes memory only as far as it is used."""
+        if isinstance(f, str | os.PathLike):
+            f = self._seen(f)
+            if os.stat(f).st_size > _LARGE_FILE and zipfile.is_zipfile(f):  # noqa: PTH116
+                options["mmap"] = True
+        return load(f, "meta" if str(map_location) == "meta" else "cpu", **options)
+
+
+def _without_compiler(method: _Function, /, *args: Any, **kwargs: Any) -> Any:
+    """These methods would take a second to import the compiler, only to turn it off."""
+    return inspect.unwrap(method)(*args, **kwargs)
+
+
+def _uncompiled(compile: _Function, model: Any = None, **options: Any) -> Any:
+    if model is None:  # as a decorator with options
+        return lambda function: function
+    return model
+
+
+def _in_this_process(iterate: _Function, loader: Any) -> Any:
+    vars(loader).update(num_workers=0, persistent_workers=False, pin_memory=False, timeout=0)
+    return iterate(loader)

@@ -1,0 +1,277 @@
+"""Turning one call into layers by its entry in the table, and giving the model its result."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from convplan.geometry import Dims
+from convplan.graph.formulas import Size, has_sizes
+from convplan.graph.nodes import Value
+from convplan.readers.torch import oracle
+from convplan.readers.torch.aliases import share_memory, write
+from convplan.readers.torch.builder import Checkpoint
+from convplan.readers.torch.calls import Call, share_values, tensors_in, with_results
+from convplan.readers.torch.operands import DTYPE_NAMES, Array, Operand, dtype_name
+from convplan.readers.torch.operators.sequences import Unread
+from convplan.readers.torch.operators.table import Entry, Result
+from convplan.readers.torch.signals import Lost, NoRule, Refusal, Rejected
+from convplan.readers.torch.stand_ins import stand_ins
+from convplan.readers.torch.tensors import Tensors
+from convplan.text import described
+from convplan.text import dims as spelled_dims
+
+NOT_IN_THAT_ORDER = "views values that do not lie in that order, as after a permute or a slice"
+_TORCH_DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
+_UNEXPECTED_ARGUMENTS = (TypeError, AttributeError, LookupError, ValueError, ArithmeticError)
+
+
+class Translation:
+    """One call, whose tensors have become Operands and whose symbolic numbers Sizes."""
+
+    def __init__(self, tensors: Tensors, entry: Entry, call: Call, given: Sequence[Tensor]) -> None:
+        self.tensors = tensors
+        self.build = tensors.build
+        self.entry = entry
+        self.call = call
+        self.given = given
+        self.operands = [tensors.operand(x) for x in given]
+        self.start: Checkpoint = self.build.checkpoint()
+        self.example: Any = None
+        """PyTorch's own result, without values or in miniature, where it was asked for."""
+
+    def result(self) -> Any:
+        """What the model gets. Raises NoRule, with nothing built, if the entry can't say."""
+        try:
+            return self._result()
+        except NoRule:
+            self.build.roll_back(self.start)
+            raise
+
+    def _result(self) -> Any:
+        refusal = self._ask_for_example()
+        if self.entry.result is Result.VIEW and refusal is None and self._gives_nothing():
+            return self._empty_result()
+        try:
+            built = self._build()
+            if refusal is not None and not self._has_failed():
+                raise _as_rejection(refusal)
+            if self.call.writes:
+                self._need_fit(built)
+        except NoRule:
+            if refusal is None:
+                raise
+            built = self._reject(_as_rejection(refusal))
+        except Rejected as why:
+            built = self._reject(why)
+        except Lost:
+            built = self._lost()
+        if refusal is None and self._has_failed() and self._runs_after_all():
+            raise NoRule
+        if self.build.stops_at_error and self._has_failed():
+            self._raise(refusal)
+        if self.call.writes:
+            return self._write(built)
+        if self.build.graph.errors and not _is_whole(built):
+            return stand_ins(self.tensors, self.call, built)
+        return self._as_tensors(built)
+
+    def _empty_result(self) -> Any:
+        if self.build.varying and not self._always_gives_nothing():
+            self.build.graph.conditions.fixed = True
+        return with_results(self.example, self.tensors.empty_like)
+
+    def _ask_for_example(self) -> Exception | None:
+        kind, operands = self.entry.result, self.operands
+        try:
+            if kind is Result.VIEW:
+                self.example = self._view_on_meta()
+            elif kind is Result.PROBED or (kind is Result.POINTWISE and not self._is_usual()):
+                self.example = oracle.in_miniature(self.call, operands)
+        except Exception as error:
+            return None if kind is Result.PROBED else error
+        return None
+
+    def _view_on_meta(self) -> Any:
+        if self.call.function.name.endswith("dropout"):  # at inference it gives its input back
+            meta = self.operands[0].meta
+            is_training = (
+                self.call.kwargs["train"] if "train" in self.call.kwargs else self.call.args[2]
+            )
+            return torch.empty_like(meta) if is_training else meta
+        return oracle.on_meta(self.call)
+
+    def _is_usual(self) -> bool:
+        dtype = self.operands[0].dtype
+        return (
+            dtype.is_floating_point
+            and all(x.dtype is dtype and x.is_contiguous for x in self.operands)
+            and "memory_format" not in self.call.kwargs
+        )
+
+    def _gives_nothing(self) -> bool:
+        return all(x.numel() == 0 for x in tensors_in(self.example))
+
+    def _always_gives_nothing(self) -> bool:
+        """A slice with plain bounds that is empty at both extremes is empty in between."""
+        if self.call.function.name != "getitem" or has_sizes(self.call.leaves()):
+            return False
+        x = self.operands[0]
+        for extreme in (1, 2**20):
+            sizes = [extreme if isinstance(size, Size) else size for size in x.sizes]
+            try:
+                if torch.empty((), device="meta").expand(sizes)[self.call.args[1]].numel():
+                    return False
+            except (IndexError, RuntimeError):
+                return False
+        return True
+
+    def _build(self) -> Any:
+        args, keywords = self.call.for_entry()
+        try:
+            return self.entry.translate(self.build, *args, **keywords)
+        except _UNEXPECTED_ARGUMENTS as error:
+            raise NoRule from error
+
+    # Errors
+
+    def _has_failed(self) -> bool:
+        return len(self.build.graph.errors) > self.start.errors
+
+    def _runs_after_all(self) -> bool:
+        """Whether PyTorch takes what our rules refuse, such as a result that is empty."""
+        if self.build.graph.errors[-1].rule == "too-large":
+            return False
+        if self.entry.result is Result.RECURRENT:
+            return False  # its kernels leave the checking of sizes to the module
+        if self.entry.result is Result.VIEW:
+            return True
+        return oracle.is_small(self.operands) and oracle.refusal(self.call) is None
+
+    def _raise(self, refusal: Exception | None) -> None:
+        """Let the model see an exception, as PyTorch would. It may catch it, and go another way."""
+        found = self.build.graph.errors[self.start.errors]
+        self.build.roll_back(self.start)
+        raise Refusal(found) from refusal
+
+    def _reject(self, why: Rejected) -> Value:
+        self.build.roll_back(self.start)
+        if any(_is_lost(x) for x in self.operands):
+            return self._lost()  # a stand-in's sizes are a guess, and prove no fault
+        inputs = [x.source for x in self.operands if isinstance(x.source, Value)]
+        return self.build.fail(self.call.function.name.split()[0], inputs, why)
+
+    def _lost(self) -> Value:
+        built = [node.output for node in self.build.graph.nodes[self.start.nodes :]]
+        sources = [x.source for x in self.operands if isinstance(x.source, Value)]
+        lost = [value for value in (*sources, *built) if value.shape is None]
+        if not lost:
+            raise NoRule
+        return lost[-1]
+
+    # Writes in place
+
+    def _need_fit(self, built: Value | Array | Operand) -> None:
+        target = self.operands[0]
+        if not isinstance(built, Value) or built.shape is None or self._moves_axes():
+            return
+        sizes = self.build.sizes(built)
+        if len(sizes) != target.rank or (sizes is not target.sizes and sizes != target.sizes):
+            raise Rejected(
+                f"writes {built.shape} in place over {spelled_dims(target.dims) or 'a scalar'}",
+                "write it as x = x + y, which may give a larger tensor",
+                "join-mismatch",
+            )
+        if target.is_contiguous or self.call.function.name in ("fill", "zero", "setitem"):
+            return
+        axes = zip(target.dims, target.meta.stride(), strict=True)
+        if any(size > 1 and stride == 0 for size, stride in axes):
+            raise Rejected("writes in place into an expanded tensor", "clone() it first")
+
+    def _moves_axes(self) -> bool:
+        return self.entry.result is Result.VIEW and not self.call.function.name.endswith("dropout")
+
+    def _write(self, built: Value | Array | Operand) -> Tensor | None:
+        x, target = self.given[0], self.operands[0]
+        if self._moves_axes() and self.example is not None:  # as unsqueeze_ does
+            self.tensors.replace(x, self._as_tensors(built))
+            return x
+        new = built.source if isinstance(built, Operand) else built
+        write(target, self.build.cast(new, target.dtype) if isinstance(new, Value) else new)
+        return None if self.call.function.name == "setitem" else x
+
+    # Results
+
+    def _as_tensors(self, built: Any) -> Any:
+        if not isinstance(built, tuple) or isinstance(built, Unread):
+            return self._as_tensor(built, self.example)
+        examples = self.example or [None] * len(built)
+        parts = [self._as_tensor(*pair) for pair in zip(built, examples, strict=True)]
+        return type(self.example or built)(parts)
+
+    def _as_tensor(self, part: Value | Array | Operand | Unread | None, example: Any) -> Any:
+        if isinstance(part, Operand):
+            return self.given[0]
+        if isinstance(part, Unread):
+            return self.tensors.traced(self.build.attention_weights, part.dims, part.dtype)
+        if part is None:
+            return None if example is None else self.tensors.empty_like(example)
+        if self.entry.result is Result.VIEW:
+            return self._as_view(part, example)
+        if isinstance(part, Array):
+            dims, dtype = tuple(part.tensor.shape), part.tensor.dtype
+        else:
+            assert part.shape, "a result that is lost gets a stand-in"
+            dims = part.shape.dims
+            dtype = self._dtype(part) if example is None else example.dtype
+            part = self.build.cast(part, dtype)
+        return self.tensors.traced(part, dims, dtype, self._layout(dims, dtype, example))
+
+    def _as_view(self, part: Value | Array, example: Tensor) -> Tensor:
+        base = self.operands[0]
+        if self.build.varying and self.call.function.name in ("view", "view_as"):
+            self.build.varying.keep_in_order(base.path)
+        if example is base.meta and part is base.source:
+            return self.given[0]
+        if isinstance(part, Value) and part.shape and part.shape.dims != example.shape:
+            raise NoRule
+        view = self.tensors.traced(part, tuple(example.shape), example.dtype, example)
+        if share_values(example, base.meta):
+            share_memory(view.operand, base)
+        return view
+
+    def _dtype(self, value: Value) -> torch.dtype:
+        first = self.operands[0].dtype
+        return first if dtype_name(first) == value.dtype else _TORCH_DTYPES[value.dtype]
+
+    def _layout(self, dims: Dims, dtype: torch.dtype, example: Tensor | None) -> Tensor | None:
+        """The result's strides. None is contiguous."""
+        kind, rank = self.entry.result, len(dims)
+        if example is not None:
+            return oracle.laid_out_like(example, dims)
+        if kind is Result.MAP and rank in (4, 5):
+            is_joined = self.call.function.joins
+            decide = all if is_joined else any
+            if decide(map(oracle.has_channels_last, self.operands)):
+                return oracle.in_order(dims, (0, *range(2, rank), 1), dtype)
+        is_batch_first = kind is Result.RECURRENT and self.call.args[-1]
+        if is_batch_first and dims[:2] == self.operands[0].dims[:2]:
+            return oracle.in_order(dims, (1, 0, 2), dtype)
+        return None
+
+
+def _is_lost(x: Operand) -> bool:
+    return isinstance(x.source, Value) and x.source.shape is None
+
+
+def _is_whole(built: Any) -> bool:
+    parts = built if isinstance(built, tuple) else (built,)
+    return not any(isinstance(part, Value) and part.shape is None for part in parts)
+
+
+def _as_rejection(error: Exception) -> Rejected:
+    if "view size is not compatible" in str(error):
+        help = "use reshape in place of view, or call contiguous() first"
+        return Rejected(NOT_IN_THAT_ORDER, help)
+    return Rejected(f"raises {described(error)}")

@@ -1,0 +1,138 @@
+"""Which sizes of a graph follow its input's, and which of those are always equal.
+
+Only such sizes need formulas. The others, such as channels, stay plain numbers in a spec.
+"""
+
+from collections.abc import Sequence
+
+from convplan.diagnostics import LayerError
+from convplan.geometry import Dims, Shape
+from convplan.graph.formulas import Size, Unavailable
+from convplan.graph.graph import Graph
+from convplan.graph.nodes import Node, Role, Value
+from convplan.graph.propagate import output_shapes
+from convplan.readers.torch.signals import Lost
+from convplan.readers.torch.terms import Term, Unknowns, form_of, is_certain
+
+
+class VaryingSizes:
+    """Takes Terms through the kinds' own shape rules, as far as the graph has been built."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._unknowns = Unknowns()
+        self._shapes: dict[Value, Shape] = {}
+        self._sizes: dict[Value, Dims] = {}
+        self.made_contiguous: set[Value] = set()
+        """The views that the model has copied, at the sizes where they have gaps."""
+
+    def sizes(self, x: Value) -> Dims:
+        """A tensor's sizes, with a Size for each that may be another at another input."""
+        if x not in self._sizes:
+            self._sizes[x] = tuple(
+                Size.of_axis(x, axis, self.graph.conditions) if isinstance(size, Term) else size
+                for axis, size in enumerate(self._shape(x).dims)
+            )
+        return self._sizes[x]
+
+    def with_kept_sizes(self, x: Value, sizes: Sequence[int]) -> list[int]:
+        """A new shape for a tensor, in terms of its own sizes where that is the same. 0 keeps."""
+        own = [form_of(size) for size in self._shape(x).dims]
+        result = list(sizes)
+        for position, size in enumerate(sizes):
+            if not isinstance(size, Size):
+                continue
+            term = size.at(self._shape)
+            form = form_of(term)
+            if isinstance(term, int):
+                result[position] = term
+            elif own[position : position + 1] == [form]:
+                result[position] = 0
+            elif form in own:
+                result[position] = self.sizes(x)[own.index(form)]
+        return result
+
+    def keep_in_order(self, views: Sequence[Value]) -> None:
+        """Keep as conditions the accidents of size that let `view` follow these views of a tensor.
+
+        A slice that takes a whole axis leaves no gaps, and an axis of size 1 can be moved anywhere.
+        """
+        batch = [form_of(size) for size in self._shape(self.graph.inputs[0]).dims[:1]]
+        for view in reversed(views):
+            if view in self.made_contiguous:
+                return
+            node = view.producer
+            if node.type == "slice":
+                for before, after in zip(self.sizes(node.inputs[0]), self.sizes(view), strict=True):
+                    if _now(before) == _now(after):
+                        bool(before == after)  # which records it
+            if node.type in ("slice", "transpose"):
+                for size, term in zip(self.sizes(view), self._shape(view).dims, strict=True):
+                    if isinstance(size, Size) and size.now() == 1 and form_of(term) not in batch:
+                        size.pinned()
+
+    def may_differ(self, tensors: Sequence[Value]) -> bool:
+        """Whether tensors with letters could have different shapes."""
+        shapes = [shape for shape in map(self._shape, tensors) if shape.layout]
+        return len({tuple(map(form_of, shape.dims)) for shape in shapes}) > 1
+
+    def needed_conditions(self) -> list[Size]:
+        """The graph's conditions, less those that always hold or that repeat an earlier one."""
+        needed: dict[object, Size] = {}
+        for condition in self.graph.conditions.assumed:
+            left, right = (
+                side.at(self._shape) if isinstance(side, Size) else side
+                for side in condition.operands
+            )
+            if not is_certain(condition.operation, left, right):
+                needed.setdefault((condition.operation, form_of(left), form_of(right)), condition)
+        return list(needed.values())
+
+    def _shape(self, x: Value) -> Shape:
+        """A tensor's shape in Terms."""
+        if x.shape is None:
+            raise Lost
+        if x in self._shapes:
+            return self._shapes[x]
+        if x.role is Role.INPUT:
+            self._shapes[x] = self._unrelated(x)
+        elif x not in x.producer.outputs:  # a layer's weight
+            self._shapes[x] = x.shape
+        else:
+            self._work_out(x.producer)
+        return self._shapes[x]
+
+    def _work_out(self, last: Node) -> None:
+        """Give Terms to a layer and to those before it, oldest first, without recursion."""
+        waiting = []
+        for node in reversed(self.graph.nodes):
+            if node.output in self._shapes:
+                break
+            waiting.append(node)
+        for node in [*reversed(waiting), last]:
+            if node.shape is not None and node.output not in self._shapes:
+                self._shapes.update(zip(node.outputs, self._outputs(node), strict=True))
+
+    def _outputs(self, node: Node) -> list[Shape]:
+        for value in node.operands:
+            self._shape(value)
+        self._unknowns.compared.clear()
+        try:
+            shapes = output_shapes(node, self._shape)
+        except (LayerError, Unavailable):
+            return [self._unrelated(value) for value in node.outputs]
+        # Of two sizes that a join has compared, either may be the 1 that stretches.
+        may_stretch = len(node.inputs) > 1 and node.type not in ("concat", "stack", "overwrite")
+        return [
+            Shape(tuple(self._unknowns.axis(n, may_stretch) for n in shape.dims), shape.layout)
+            for shape in shapes
+        ]
+
+    def _unrelated(self, x: Value) -> Shape:
+        assert x.shape, "checked by the callers"
+        sizes = [self._unknowns.new((x, axis), n, least=1) for axis, n in enumerate(x.shape.dims)]
+        return Shape(tuple(sizes), x.shape.layout)  # type: ignore[arg-type]
+
+
+def _now(size: Size | int) -> float:
+    return size.now() if isinstance(size, Size) else size

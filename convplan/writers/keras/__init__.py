@@ -1,0 +1,1 @@
+"""Writing Keras source."""

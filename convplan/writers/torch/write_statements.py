@@ -1,0 +1,90 @@
+"""Each layer as statements of PyTorch code: a module and its call, a function, or a tensor."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from convplan.dtypes import has_fractions
+from convplan.graph.nodes import Node
+from convplan.layers.attention import Attention
+from convplan.layers.recurrent import Recurrent
+from convplan.layers.tensors import Constant, Held
+from convplan.passes.lower.weights import reads_its_weights
+from convplan.writers import lowering
+from convplan.writers.source import Arg, Call, Code, Placeholder, bare, call
+from convplan.writers.torch.write_functions import function
+from convplan.writers.torch.write_layers import module
+
+BUFFER = "self.register_buffer"
+
+
+class Statement(NamedTuple):
+    call: Call  # a function of the operands, or the constructor of a module or a tensor
+    operands: tuple[Hashable, ...]
+    results: tuple[Hashable, ...]
+    role: str = ""  # what its name adds to the layer's
+    arguments: tuple[Arg, ...] = ()  # of the module's call, where those are not just the operands
+    unpacking: str = ""  # how the results stand in what it returns, such as "{}, _"
+    runs: bool = True  # if not, it stands in `__init__` alone
+
+
+def statements(node: Node) -> list[Statement]:
+    """The first is the layer's own. Any others are left out if nothing reads their result."""
+    layer, operands = node.layer, tuple(lowering.operands(node))
+    if isinstance(layer, Held):
+        return [Statement(_stored(node, layer), (), node.outputs, runs=False)]
+    made = None if reads_its_weights(node) else module(node)
+    own = Statement(made or function(node), operands, node.outputs)
+    if isinstance(layer, Recurrent):
+        return _recurrent(node, layer, own)
+    if isinstance(layer, Attention):
+        memory = Placeholder(len(operands) - 1)
+        arguments = call("", Placeholder(0), memory, memory, Arg("need_weights", False)).args
+        return [own._replace(arguments=arguments, unpacking="{}, _")]
+    return [own]
+
+
+def _stored(node: Node, layer: Held) -> Call:
+    shape, dtype = bare("shape", layer.shape), node.output.dtype
+    typed = Arg("dtype", Code(f"torch.{dtype}"), "torch.float32")
+    if isinstance(layer, Constant) and layer.values is not None:
+        number = float if has_fractions(dtype) else int
+        if isinstance(layer.values, tuple):
+            values = call("torch.tensor", tuple(map(number, layer.values)), typed)
+            tensor = values if len(layer.shape) == 1 else call("torch.reshape", values, shape)
+        else:
+            tensor = call("torch.full", shape, bare("value", number(layer.values)), typed)
+        return call(BUFFER, tensor, Arg("persistent", False))
+    first = lowering.first_values(node, "value")
+    if first.deviation:
+        deviation = bare("deviation", float(f"{first.deviation:.2g}"))
+        tensor = call("{} * {}", deviation, call("torch.randn", shape))
+    elif first.constant:
+        tensor = call("torch.full", shape, bare("value", first.constant))
+    else:
+        tensor = call("torch.zeros", shape, typed)
+    return call("nn.Parameter" if node.type == "parameter" else BUFFER, tensor)
+
+
+def _recurrent(node: Node, layer: Recurrent, own: Statement) -> list[Statement]:
+    """PyTorch stacks the states of the two directions, which a spec has side by side."""
+    sequence, *states = node.outputs
+    stacked = [(node, name) for name in layer.states]
+    starts = [
+        call("by_direction", Placeholder(number), len(layer.directions))
+        for number in range(1, len(own.operands))
+    ]
+    if len(starts) == 2:
+        starts = [call("()", *starts)]
+    own = own._replace(
+        results=(sequence if layer.sequences else (node, "sequence"), *stacked),
+        arguments=call("", Placeholder(0), *starts).args,
+        unpacking="{}, ({}, {})" if len(states) == 2 else "{}, {}",
+    )
+    flat = call("side_by_side", Placeholder(0))
+    others = [
+        Statement(flat, (raw,), (state,), state.port)
+        for raw, state in zip(stacked, states, strict=True)
+    ]
+    if not layer.sequences:
+        others.append(Statement(flat, (stacked[0],), (sequence,), "last"))
+    return [own, *others]

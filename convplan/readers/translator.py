@@ -74,7 +74,7 @@ class Translator(Builder):
             return inputs[0]
         return self.layer("concat", self.aligned(inputs), name, axis=axis, **keys)
 
-    def pad(self, x: Value, margins: Mapping[int, Pair], name: str = "", **keys: Any) -> Value:
+    def padded(self, x: Value, margins: Mapping[int, Pair], name: str = "", **keys: Any) -> Value:
         """`margins` are by axis, and leave out those that get nothing."""
         if not margins:
             return x

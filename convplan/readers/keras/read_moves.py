@@ -178,7 +178,7 @@ def _pad(
     margins = {axis: (pair[0], pair[1]) for axis, pair in enumerate(pairs) if any(pair)}
     if not margins:
         return call.add("identity", x)
-    return call.builder.pad(x, margins, **call.naming("pad", ""), **keys)
+    return call.builder.padded(x, margins, **call.naming("pad", ""), **keys)
 
 
 # Picking

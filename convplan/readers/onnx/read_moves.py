@@ -401,4 +401,4 @@ def _pad(op: Operation) -> Value:
     keys: dict[str, Any] = {"mode": _PAD_MODES[op.get("mode")]}
     if op.get("mode") == "constant":
         keys["value"] = int(value) if isinstance(value, bool) else value
-    return op.builder.pad(y, margins, op.name, class_name=op.place.class_name, **keys)
+    return op.builder.padded(y, margins, op.name, class_name=op.place.class_name, **keys)

@@ -399,7 +399,7 @@ def _pad(
     if 3 <= len(pairs) <= 5 and pairs[0] == pairs[-1] == (0, 0):
         return t.layer("pad", [t.image(x)], padding=pairs[1:-1], **keys)
     margins = {axis: pair for axis, pair in enumerate(pairs) if any(pair)}
-    return t.pad(t.without_letters(t.value(x)), margins, **keys)
+    return t.padded(t.without_letters(t.value(x)), margins, **keys)
 
 
 @reads("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")

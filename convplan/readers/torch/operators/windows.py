@@ -233,7 +233,7 @@ def _pad(
         if not (is_plain(before, 0) and is_plain(after, 0)):
             margins[axis] = (before, after)
     fill = float(fill) if input.is_float else int(fill)
-    return build.pad(x, margins, mode=mode, value=fill or None)
+    return build.padded(x, margins, mode=mode, value=fill or None)
 
 
 @operator("constant_pad_nd", result=Result.MAP)

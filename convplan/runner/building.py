@@ -1,6 +1,5 @@
 """From an order to a model: running the code, finding the model, and saying what is in doubt."""
 
-import ast
 import sys
 from contextlib import suppress
 from functools import partial
@@ -167,7 +166,7 @@ class Builder:
         if cause and cause.stop.is_a_fault and not cause.stop.comes_from("forward"):
             pieces = [piece for stop, piece in script.doubts.left_out if stop is cause.stop]
             effects = Effects(self._around.texts)
-            if pieces and not isinstance(pieces[0].statements[0], ast.For | ast.While):
+            if pieces and not pieces[0].begins_with_loop:
                 pieces[0]._replace(statements=pieces[0].statements[:1]).add_to(effects)
             if not {id(model), *script.names_of(model)}.isdisjoint(effects.changes):
                 raise self._no_model(cause.stop)
@@ -175,9 +174,14 @@ class Builder:
 
     def _later_model(self, model: object) -> Cause | None:
         """Another one of its class that the script would make, as in a sweep over widths."""
+        if type(model).__module__.startswith(("torch.nn", "keras")):
+            return None
+        own_calls = list(map(self._around.texts.call_at, self._around.workshop.made(model).users))
         for stop, piece, effects in self._script.doubts.with_calls_of(type(model), None):
-            if effects.makes and not type(model).__module__.startswith(("torch.nn", "keras")):
-                return Cause(stop, piece.file, effects.makes[0].lineno)
+            for call in effects.makes:
+                # In `train(Net(n))`, the call that is left has been made already.
+                if piece.begins_with_loop or call not in own_calls:
+                    return Cause(stop, piece.file, call.lineno)
         return None
 
     def _made_by_convplan(self, name: str, thing: Any) -> _Found:

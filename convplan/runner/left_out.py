@@ -23,6 +23,10 @@ class Piece(NamedTuple):
     running: Mapping[ast.AST, Values] = {}
     """The function in which its first statement was stopped, and the models that it has."""
 
+    @property
+    def begins_with_loop(self) -> bool:
+        return any(isinstance(one, _LOOPS) for one in self.statements[:1])
+
     def add_to(self, effects: Effects) -> None:
         scope = self.scope._replace(assumed=dict(self.scope.assumed))
         effects.passed_over = dict(self.running)
@@ -59,8 +63,9 @@ def pieces_of(
         else:
             continue  # a lambda or a comprehension, which is part of its caller's statement
         left = _left_of(body, running.place)
-        calls_it_again = any(isinstance(one, _LOOPS) for one in left[:1])
-        pieces.append(Piece(left, running.place.file, scope, {} if calls_it_again else callee))
+        piece = Piece(left, running.place.file, scope)
+        # A loop would call the running function again, from its start.
+        pieces.append(piece if piece.begins_with_loop else piece._replace(running=callee))
         models = [*models, *filter(framework_of, scope.running.values())]
         callee = {function: models} if function else {}
     return pieces

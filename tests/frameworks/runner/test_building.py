@@ -257,7 +257,7 @@ def test_another_thread_notices_nothing_meanwhile(capsys):
         Path("log").write_text("new", encoding="utf-8")
         print("hello")
         with pytest.raises(ValueError, match="scale"):
-            torch.distributions.Normal(0.0, -1.0)
+            torch.distributions.Normal(0.0, -1.0, validate_args=True)
         seen.extend([nn.Linear(4, 2)(torch.ones(4)).device.type, torch.rand(1).item()])
 
     def run_other(module, x):

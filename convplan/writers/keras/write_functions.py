@@ -59,7 +59,10 @@ def function(node: Node, network: lowering.Lowered) -> Call:
             return call(_operation(layer.type), *given)
         case reductions.Reduce():
             keep = Arg("keepdims", layer.keep_dims, False)
-            return call(_operation(layer.type), _X, Arg("axis", layer.axis), keep)
+            keys = [Arg("axis", layer.axis), keep]
+            if layer.type == "reduce_product" and node.output.dtype == "int64":
+                keys.append(Arg("dtype", "int64"))  # Keras would multiply in 32 bits
+            return call(_operation(layer.type), _X, *keys)
         case axes.View() | axes.Transpose() | axes.Expand():
             return _reshaping(node, network)
         case reshape.Movement():

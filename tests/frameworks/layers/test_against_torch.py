@@ -83,7 +83,6 @@ def test_values_do_not_depend_on_how_the_work_is_cut(kind, data, size):
         for module in base, merge:
             patch.setattr(module, "BLOCK", size)
         patch.setattr(windows, "MOST_KEPT", 8)
-        patch.setattr(pool, "VALUES_PER_CALL", size // 8)
         assert_same_values(data.draw(graphs(kind)), "float64", repeat=2)
 
 

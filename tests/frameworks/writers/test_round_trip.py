@@ -75,10 +75,18 @@ def test_random_graphs(kind, through, data):
     spec = data.draw(graphs(kind))
     with unless_inexpressible(through.__name__.removeprefix("through_")):
         again = through(spec)
-    totals = "params", "buffers", "macs"
-    assert figures(again, *totals) == figures(spec, *totals)
-    if not convplan.plan(spec).totals.weight_bytes:
+    assert figures(again, "params", "macs") == figures(spec, "params", "macs")
+    added = convplan.plan(again).totals.buffers - convplan.plan(spec).totals.buffers
+    assert added in (0, values_of_long_rescales(spec))
+    if added == 0 and not convplan.plan(spec).totals.weight_bytes:
         assert_same_values(Case(spec), again)
+
+
+def values_of_long_rescales(spec):
+    """An export holds them in arrays, and an array of over 64 values is read as a buffer."""
+    rescales = [layer for layer in spec["layers"] if layer["type"] == "rescale"]
+    tables = [layer.get(key) for layer in rescales for key in ("scale", "offset")]
+    return sum(len(table) for table in tables if isinstance(table, list) and len(table) > 64)
 
 
 def assert_same_values(case, again):

@@ -18,7 +18,7 @@ from convplan.network.options import (
     Options,
 )
 from convplan.network.specs import SpecNetwork
-from convplan.readers.python_source import split_source
+from convplan.readers.python_source import is_python_file, split_source
 from convplan.spec.includes import read_regular_file, with_includes
 from convplan.spec.source import MAX_BYTES, parse
 
@@ -121,6 +121,6 @@ def _fix_python(source: str, choices: Choices, drafts: Drafts, *, unsafe: bool) 
         return checked
 
     file = split_source(source)[0]
-    if file.endswith(".py") and Path(file).is_file():
+    if is_python_file(file) and Path(file).is_file():
         drafts.text(file)
     return fix_files(check_draft, drafts, unsafe=unsafe)

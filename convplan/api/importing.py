@@ -59,11 +59,8 @@ def from_torch(
     if framework_of(module) != "torch":
         advice = "; use from_keras" if framework_of(module) else ""
         raise CallError(f"expected a torch.nn.Module, but got {type(module).__name__}{advice}")
-    return fold(
-        open_in_memory(
-            module, Choices.of({"input": input, "unguarded": unguarded}), name
-        ).for_any_size()
-    )
+    choices = Choices.of({"input": input, "unguarded": unguarded})
+    return fold(open_in_memory(module, choices, name).for_any_size())
 
 
 def from_keras(model: Any, input: Inputs | None = None, *, unguarded: bool = False) -> Document:

@@ -13,7 +13,7 @@ from convplan.lint.code.sources import Sources
 from convplan.readers.extras import require
 from convplan.readers.inputs import GivenInputs
 from convplan.readers.making import Workshop
-from convplan.readers.python_source import encoded, framework_of, split_source
+from convplan.readers.python_source import encoded, framework_of, is_python_file, split_source
 from convplan.runner.reading import Question, answer
 
 _TORCH = ("torch", "convplan.readers.torch.scripts", "convplan.readers.torch.read")
@@ -69,11 +69,12 @@ class InProcess:
             is_trial=is_trial,
             why_real="code without a guard may save them" if unguarded else "",
         )
-        self.process = Process(_libraries(self.path))
+        libraries = _libraries(self.path)
+        self.process = Process(libraries)
         built = self.process.ask(order, is_trial)
         if isinstance(built, NeedsWeights):
             self.process.end()
-            self.process = Process(_libraries(self.path))
+            self.process = Process(libraries)
             order = order._replace(why_real=built.why, unseen=built.made)
             built = self.process.ask(order, is_trial)
         if isinstance(built, Broken):
@@ -108,7 +109,7 @@ def _pickled(arguments: Mapping[str, Any]) -> bytes:
 
 def _libraries(place: str) -> tuple[str, ...]:
     """Those that the code is sure to import."""
-    if not place.endswith(".py"):
+    if not is_python_file(place):
         text = f"import {place}".encode()
     elif Path(place).is_file():
         text = Path(place).read_bytes()

@@ -57,7 +57,7 @@ class Builder:
             doubt = Doubt(cause.stop.doing, cause.stop.stack, cause.line, cause.file)
         self._tell_of_stop()
         if doubt:
-            place = f"{self._around.shown(doubt.file)}:{doubt.line}"
+            place = self._around.shown(doubt.file, doubt.line)
             self._around.note(f"{place} may have given another model, had everything run")
         self._around.end_building()
         return Built(found.name, framework_of(found.model) == "torch", doubt)

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from convplan.graph.code import is_users_file
 from convplan.readers.python_source import framework_of
-from convplan.runner.imports import Texts
+from convplan.runner.imports import Function, Texts
 
 Key = Hashable
 """A variable as the id of its namespace with its name, the id of an object, the name of an
@@ -53,7 +53,6 @@ _CHANGE_ANY_NAME = {"exec", "eval", "globals"}
 _NEVER_CHANGE = (FunctionType, BuiltinFunctionType, ModuleType, type, logging.Logger, io.IOBase)
 _MOST_TIMES_FOLLOWED = 20
 _MOST_PARTS = 200_000
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 class Scope(NamedTuple):
@@ -74,7 +73,7 @@ class Scope(NamedTuple):
                 stored.add(node.arg)
             elif isinstance(node, ast.alias):
                 stored.add(_imported_as(node))
-            elif isinstance(node, (*_FUNCTIONS, ast.ClassDef)) and node is not function:
+            elif isinstance(node, Function | ast.ClassDef) and node is not function:
                 stored.add(node.name)
             elif isinstance(node, ast.Global):
                 shared.update(node.names)
@@ -85,7 +84,7 @@ class Scope(NamedTuple):
 class _Defined(NamedTuple):
     """A function or a class of the user's."""
 
-    node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+    node: Function | ast.ClassDef
     scope: Scope
 
 
@@ -183,7 +182,7 @@ class Effects:
     def _define(self, node: Any, scope: Scope) -> None:
         """The body of a class runs at once, and so do decorators and default values."""
         if isinstance(node, ast.ClassDef):
-            now = [*node.bases, *(one for one in node.body if not isinstance(one, _FUNCTIONS))]
+            now = [*node.bases, *(one for one in node.body if not isinstance(one, Function))]
         else:
             now = [*node.args.defaults, *filter(None, node.args.kw_defaults)]
         self._each([*node.decorator_list, *now], Scope.of_function(node, *scope[:2]))
@@ -348,7 +347,7 @@ class Effects:
         node, outer = defined
         if isinstance(node, ast.ClassDef):
             for method in node.body:
-                if isinstance(method, _FUNCTIONS):
+                if isinstance(method, Function):
                     self._call_users(_Defined(method, outer), [], {"": given})
             return given
         key = (node, frozenset(map(id, given)))

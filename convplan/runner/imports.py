@@ -51,12 +51,13 @@ class Texts:
         if file not in self._functions:
             nodes = ast.walk(self.tree(file) or ast.Pass())
             functions = [node for node in nodes if isinstance(node, Function)]
-            self._functions[file] = {(_first_line(node), node.name): node for node in functions}
+            self._functions[file] = {(first_line(node), node.name): node for node in functions}
         return self._functions[file].get((code.co_firstlineno, code.co_name))
 
 
-def _first_line(function: Function) -> int:
-    return min(node.lineno for node in (function, *function.decorator_list))
+def first_line(statement: ast.stmt) -> int:
+    """With its decorators, which `lineno` leaves out."""
+    return min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
 
 
 class OwnFiles(MetaPathFinder):

@@ -8,7 +8,7 @@ from convplan.graph.code import Place
 from convplan.readers.making import Workshop
 from convplan.readers.python_source import framework_of
 from convplan.runner.effects import Effects, Key, Scope, Values
-from convplan.runner.imports import Texts
+from convplan.runner.imports import Texts, first_line
 from convplan.runner.stage import Running, Stop
 
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
@@ -97,9 +97,8 @@ def _left_within(statement: ast.stmt, place: Place) -> list[ast.stmt]:
 
 
 def _holds(statement: ast.stmt, place: Place) -> bool:
-    first_line = min(one.lineno for one in (statement, *getattr(statement, "decorator_list", ())))
     end = (statement.end_lineno or 0, statement.end_col_offset or 0)
-    return first_line <= place.line and (place.end_line, place.end_offset or 0) <= end
+    return first_line(statement) <= place.line and (place.end_line, place.end_offset or 0) <= end
 
 
 class Doubts:
@@ -116,13 +115,14 @@ class Doubts:
 
     def leave_out(self, stop: Stop, pieces: Iterable[Piece], earlier: Cause | None = None) -> None:
         """`earlier` is what the stop itself follows from."""
+        if earlier:
+            stop = earlier.stop
         for piece in pieces:
-            self.left_out.append((earlier.stop if earlier else stop, piece))
+            self.left_out.append((stop, piece))
             effects = self._effects()
             piece.add_to(effects)
             for key, statement in effects.changes.items():
-                cause = Cause(earlier.stop if earlier else stop, piece.file, statement.lineno)
-                self._causes.setdefault(key, cause)
+                self._causes.setdefault(key, Cause(stop, piece.file, statement.lineno))
 
     def take_back(self, stop: Stop) -> None:
         self.left_out = [(one, piece) for one, piece in self.left_out if one is not stop]

@@ -150,7 +150,7 @@ class Surroundings:
             return False
         stop = Stop.at(caller, f"would start {command}")
         self.skipped.append(Skipped(stop, len(self.guard.files.looked_at)))
-        self.note(f"{self.shown(place.file)}:{place.line} starts {command}, which is not run")
+        self.note(f"{self.shown(place.file, place.line)} starts {command}, which is not run")
         return True
 
     def has_looked_at_data(self, since: int) -> bool:
@@ -190,10 +190,11 @@ class Surroundings:
         if not stop.calls:
             return "a library's code"
         place = stop.calls[0].place
-        return f"{self.shown(place.file)}:{place.line}"
+        return self.shown(place.file, place.line)
 
-    def shown(self, file: str) -> str:
-        return file.removeprefix(f"{self._folder}{os.sep}")
+    def shown(self, file: str, line: int) -> str:
+        path = file.removeprefix(f"{self._folder}{os.sep}")
+        return f"{path}:{line}"
 
     @contextmanager
     def only_defining(self) -> Iterator[None]:

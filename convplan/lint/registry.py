@@ -11,10 +11,6 @@ from convplan.graph.nodes import Node, Value
 from convplan.layers import Layer
 from convplan.planner.plan import Plan
 
-WORDING_RULES = ("unknown-key", "unknown-type", "unknown-rule", "wrong-value", "text-as-flag")
-"""Their findings are about a spec's words, and so hold whatever shapes arrive."""
-
-
 Label = Callable[[Node], str]
 """What a layer's source calls it. In a Sequential its name is a number, and reads as a figure."""
 

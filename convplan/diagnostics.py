@@ -105,6 +105,14 @@ class Diagnostic(NamedTuple):
     end_column: int | None = None  # the first character after it, in `end_line`
     source_line: str | None = None  # the text of `line`
     fixes: tuple[Fix, ...] = ()  # alternatives, the best first
+    says: str = ""  # the message without the layer's name, where it opens with that
+    facts: object = None  # a record from `graph/code.py` of why a framework refuses the layer
+
+    def naming(self, layer: str) -> "Diagnostic":
+        """The finding, with its layer called by another name."""
+        if not self.says:
+            return self
+        return self._replace(message=f"{layer} {self.says}")
 
     @property
     def place(self) -> str:
@@ -158,7 +166,13 @@ class LayerError(Exception):
     """A layer can't take its input. The message reads on from the layer's name."""
 
     def __init__(
-        self, rule: str, message: str, key: str | None, help: str, axes: Iterable[int] = ()
+        self,
+        rule: str,
+        message: str,
+        key: str | None,
+        help: str,
+        axes: Iterable[int] = (),
+        facts: object = None,
     ) -> None:
         super().__init__(message)
         self.rule = rule
@@ -166,6 +180,7 @@ class LayerError(Exception):
         self.key = key  # the key to point at
         self.help = help  # general advice, until the linter finds a fix that works
         self.axes = tuple(axes)  # the spatial axes at fault
+        self.facts = facts  # for the finding
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LayerError, (self.rule, self.message, self.key, self.help, self.axes)
+        return LayerError, (self.rule, self.message, self.key, self.help, self.axes, self.facts)

@@ -61,19 +61,30 @@ def _letter_pairs(word: str) -> frozenset[str]:
     return frozenset(padded[start : start + 2] for start in range(len(padded) - 1))
 
 
+class DidYouMean(str):
+    """Help that offers other words for a misspelt one. It keeps the words, for the fix."""
+
+    typed: str
+    meant: tuple[str, ...]  # the likeliest first
+
+    def __new__(cls, typed: str, *meant: str) -> "DidYouMean":
+        choices = listed((f'"{word}"' for word in meant), "or")
+        help = super().__new__(cls, f"did you mean {choices}?")
+        help.typed, help.meant = typed, meant
+        return help
+
+    def __getnewargs__(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.typed, *self.meant
+
+
 def suggest(word: str, choices: Iterable[str], what: str) -> str:
     """Help for an unknown word: its nearest match, or else what there is to choose from."""
     known = list(islice(choices, _MOST_CHOICES))
     if match := nearest(word, known):
-        return f'did you mean "{match}"?'
+        return DidYouMean(word, match)
     if not known:
         return f"there are no {what}"
     return f"the {what} are {', '.join(known[:24])}{', …' if len(known) > 24 else ''}"
-
-
-def suggested(help: str) -> list[str]:
-    """The words that a help such as `suggest`'s offers, the likeliest first."""
-    return help.split('"')[1::2] if help.startswith("did you mean ") else []
 
 
 def quoted(value: object, depth: int = 0) -> str:

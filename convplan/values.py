@@ -33,7 +33,7 @@ from pydantic_core import CoreSchema, ErrorDetails, core_schema
 from convplan.diagnostics import Diagnostic, Location, SpecError
 from convplan.dtypes import BYTES_PER_VALUE
 from convplan.geometry import MAX_RANK, MAX_SIZE, SPATIAL, is_layout
-from convplan.text import listed, nearest, quoted, suggest
+from convplan.text import DidYouMean, listed, nearest, quoted, suggest
 
 JsonSchema = dict[str, Any]
 ValueType = Any
@@ -324,7 +324,7 @@ def _help(value_type: ValueType, value: object, details: list[ErrorDetails]) -> 
         for annotation in _annotations(value_type):
             if isinstance(annotation, Words):
                 match = nearest(str(annotation.normalise(value)), annotation.words)
-                return f'did you mean "{match}"?' if match else None
+                return DidYouMean(value, match) if match else None
     if any(detail["type"] == "int_type" and type(detail["input"]) is float for detail in details):
         try:
             _adapter(value_type).validate_python(_rounded_down(value))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from convplan.lint.linter import all_rules
+from convplan.lint.rules import all_rules
 from convplan.spec.write import to_toml
 from tests.helpers import SPECS, cases, chain
 from tests.snapshots import transcript

@@ -92,7 +92,7 @@ def _check_draft(path: str, drafts: Drafts, choices: Choices, *, with_fixes: boo
 def _breaks_another(
     fix: Fix, path: str, others: Sequence[str], drafts: Drafts, choices: Choices
 ) -> bool:
-    """Whether a fix to an included file gives an error to another spec that has none."""
+    """Whether a fix to an included file does harm to another spec."""
     if all(edit.path == path for edit in fix.edits):
         return False
     edited = Drafts(behind=drafts)
@@ -103,9 +103,10 @@ def _breaks_another(
         with suppress(CallError, OSError):  # that spec's own check reports it
             if b"include" not in read_regular_file(other):
                 continue
-            if _check_draft(other, edited, choices, with_fixes=False).ok:
-                continue
-            if _check_draft(other, drafts, choices, with_fixes=False).ok:
+            after = _check_draft(other, edited, choices, with_fixes=False)
+            if not after.ok and after.is_worse_than(
+                _check_draft(other, drafts, choices, with_fixes=False)
+            ):
                 return True
     return False
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple, Unpack
 
 from convplan.diagnostics import CallError, Diagnostic, SpecError
-from convplan.lint.linter import lint_model, lint_spec, unmet_expect
+from convplan.lint.acceptance import Health
+from convplan.lint.linter import Linter, SpecLinter
 from convplan.network.configuration import is_configuration, read_configuration
 from convplan.network.models import ModelNetwork, apply_choices
 from convplan.network.opening import Network, SpecLike, names_python, open_network
@@ -27,6 +28,11 @@ class Checked(NamedTuple):
     @property
     def ok(self) -> bool:
         return all(found.severity != "error" for found in self.diagnostics)
+
+    def is_worse_than(self, before: "Checked") -> bool:
+        """Whether the edit that came between the two checks has done harm."""
+        health = Health.of(self.plan, self.diagnostics)
+        return health.is_worse_than(Health.of(before.plan, before.diagnostics))
 
     def __bool__(self) -> bool:
         return self.ok
@@ -135,7 +141,7 @@ def check_network(network: Network, fixes: bool = False) -> Checked:
 def _check_spec(network: SpecNetwork, fixes: bool) -> Checked:
     graph, source = network.expanded(), network.source
     result = make_plan(graph, source.stem)
-    found = lint_spec(graph, result, source, fixes) + unmet_expect(graph, network.choices.expect)
+    found = SpecLinter(result, source, fixes, network.choices.expect).findings()
     return with_findings(result, locate(found, source))
 
 
@@ -149,9 +155,9 @@ def check_model(model: ModelNetwork) -> Checked:
     result = make_plan(graph, model.stem)
     if model.python:
         from convplan.api.python_checks import subject_of
-        from convplan.lint.code.linter import lint_code
+        from convplan.lint.code.linter import CodeLinter
 
-        found = lint_code(subject_of(model), result, policy)
+        found = CodeLinter(result, policy, subject_of(model)).findings()
     else:
-        found = lint_model(graph, result, policy)
+        found = Linter(result, policy).findings()
     return with_findings(result, (one._replace(path=one.path or model.path) for one in found))

@@ -156,18 +156,5 @@ def _is_better(before: Checked, after: Checked, mended: Diagnostic) -> bool:
     def identity(found: Diagnostic) -> tuple[object, ...]:
         return found.rule, found.layer, found.path, found.line
 
-    if before.plan and not after.plan:
-        return False
-    if before.plan and after.plan and after.plan.totals.in_doubt > before.plan.totals.in_doubt:
-        return False
-    known = {found.layer for found in before.diagnostics if found.severity == "error"}
-    if before.plan:  # a finding may stand for later errors too
-        known |= {found.layer for found in before.plan.graph.errors}
-    sound = {layer.name for layer in before.plan.layers} - known if before.plan else set()
-    for found in after.diagnostics:
-        if identity(found) == identity(mended):
-            return False
-        is_new_error = found.severity == "error" and found.rule != "over-limit"
-        if is_new_error and (before.ok or found.layer in sound):
-            return False
-    return True
+    is_mended = identity(mended) not in map(identity, after.diagnostics)
+    return is_mended and not after.is_worse_than(before)

@@ -1,19 +1,20 @@
 """Checking a spec with all its variants, so that each finding shows once and no fix breaks one."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from convplan.diagnostics import CallError, Diagnostic, Fix, SpecError
 from convplan.geometry import Shape
-from convplan.lint.linter import lint_spec
+from convplan.lint.acceptance import Health
+from convplan.lint.limits import check_limits
+from convplan.lint.linter import SpecLinter, policy_of
 from convplan.network.options import (
     Choices,
 )
 from convplan.network.specs import SpecNetwork
 from convplan.planner.count import make_plan
 from convplan.planner.expand import expand
-from convplan.planner.limits import broken_limits, limits_of
 from convplan.spec.edits import edited_source
 from convplan.spec.positions import locate
 from convplan.spec.source import Source
@@ -79,7 +80,7 @@ def _findings(source: Source, name: str, choices: Choices) -> list[Diagnostic]:
         network = SpecNetwork(source, choices._replace(variant=name))
         variant = network.source
         graph = expand(network.request)
-        found = lint_spec(graph, make_plan(graph, source.stem), variant, with_fixes=True)
+        found = SpecLinter(make_plan(graph, source.stem), variant, with_fixes=True).findings()
     except SpecError as error:
         found = list(error.diagnostics)
     except CallError as error:  # the spec itself took the caller's options, so it is the variant
@@ -94,15 +95,8 @@ def _findings(source: Source, name: str, choices: Choices) -> list[Diagnostic]:
 class _Outcome(NamedTuple):
     """How one variant fares."""
 
-    faulty: Set[str | None]  # the layers with an error; None stands for the rest of the spec
-    sound: Set[str] = frozenset()
+    health: Health
     costs: tuple[int, int, list[Shape | None]] | None = None  # params, MACs and the outputs
-    broken_limits: Set[str] = frozenset()
-
-    def is_worse_than(self, before: "_Outcome") -> bool:
-        if before.faulty:
-            return not self.faulty.isdisjoint(before.sound)
-        return bool(self.faulty or self.broken_limits - before.broken_limits)
 
 
 class _Trial:
@@ -128,7 +122,7 @@ class _Trial:
         edited = edited_source(self.source, fix.edits)
         for name, before in self._before.items():
             after = self._outcome(edited, name)
-            if after.is_worse_than(before):
+            if after.health.is_worse_than(before.health):
                 return None
             if found.severity == "error" and before.costs and after.costs != before.costs:
                 return None  # this one was sound, and must stay the network that it is
@@ -143,15 +137,9 @@ class _Trial:
             request = SpecNetwork(source, self.choices._replace(variant=name)).request
             graph = expand(request)
         except (SpecError, CallError):
-            return _Outcome(faulty={None})
-        faulty = {found.layer for found in graph.errors}
-        sound = {node.name for node in graph.nodes if node.shape} - faulty
-        if faulty:
-            return _Outcome(faulty=faulty, sound=sound)
-        totals = make_plan(graph, "").totals
-        return _Outcome(
-            faulty=faulty,
-            sound=sound,
-            costs=(totals.params, totals.macs, [y.shape for y in graph.outputs.values()]),
-            broken_limits=set(broken_limits(totals, limits_of(request, totals))),
-        )
+            return _Outcome(Health(faulty={None}, sound=set(), is_planned=False))
+        plan = make_plan(graph, "")
+        if not plan.complete:
+            return _Outcome(Health.of(plan, graph.errors))
+        costs = plan.totals.params, plan.totals.macs, [y.shape for y in graph.outputs.values()]
+        return _Outcome(Health.of(plan, check_limits(plan, policy_of(graph))), costs)

@@ -11,7 +11,8 @@ from convplan.calculator.calls import Constructor, ConstructorCall
 from convplan.calculator.typed import TypedLayer
 from convplan.diagnostics import CallError
 from convplan.geometry import Shape
-from convplan.spec.aliases import did_you_mean, nearest_few
+from convplan.spec.aliases import nearest_few
+from convplan.text import DidYouMean
 
 _MAX_LENGTH = 20_000
 _MAX_DEPTH = 40
@@ -140,7 +141,7 @@ def _identify(word: str, node: ast.Call, layer_name: str | None, is_printed: boo
     known = [f for f in frameworks if name in f.constructors]
     if not known:
         near = nearest_few(name, [choice for f in frameworks for choice in f.constructors])
-        help = did_you_mean(near) if near else "convplan import reads a whole model"
+        help = DidYouMean(name, *near) if near else "convplan import reads a whole model"
         raise CallError(f"in {word}, calc knows no constructor {ast.unparse(node.func)}; {help}")
     fitting = [f for f in known if _takes(f.constructors[name], node)]
     return Pasted(

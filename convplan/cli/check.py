@@ -30,7 +30,7 @@ _MOST_NAMED = 5
 
 
 def _note_errors_among(ignored: Sequence[str]) -> None:
-    from convplan.lint.linter import all_rules
+    from convplan.lint.rules import all_rules
 
     for name in ignored:
         rule = all_rules().get(name.lower())

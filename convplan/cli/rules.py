@@ -21,7 +21,7 @@ def command(name: str | None, form: str, output: str | None, force: bool) -> Non
     """
     from convplan.api.calculating import check_chain
     from convplan.calculator.chain import Chain
-    from convplan.lint.linter import all_rules
+    from convplan.lint.rules import all_rules
     from convplan.network.options import Choices
     from convplan.report.findings import render_findings
     from convplan.report.grid import grid

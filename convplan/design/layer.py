@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from convplan.diagnostics import LayerError
 from convplan.geometry import MAX_SIZE, Dims, Shape, Window, one_or_all
 from convplan.layers import KINDS
-from convplan.lint.suspicious import overlaps_unevenly
+from convplan.lint.rules.suspicious import overlaps_unevenly
 from convplan.sizes.limited import last_true
 
 TYPES = ("conv", "depthwise_conv", "conv_transpose", "max_pool", "avg_pool")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from convplan.diagnostics import Diagnostic, SpecError
 from convplan.geometry import Dims, Shape, one_or_all
+from convplan.lint.context import Policy
 from convplan.lint.limits import check_limits
 from convplan.planner.count import make_plan
 from convplan.planner.expand import expand
@@ -124,7 +125,7 @@ class Brief(NamedTuple):
         plan = make_plan(graph, "")
         if plan.refusals:
             raise SpecError(found._replace(location=(), related=()) for found in plan.refusals)
-        return plan, list(check_limits(plan, request.spec.limits, {}))
+        return plan, list(check_limits(plan, Policy(own_limits=request.spec.limits)))
 
     def broken_limits(self, strides: Sequence[Dims], width: int) -> list[Diagnostic]:
         _, broken = self.plan(strides, width)

@@ -8,6 +8,7 @@ import math
 import sysconfig
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path, PurePath
@@ -159,6 +160,20 @@ class Raised(NamedTuple):
         matches = [one for one in sorted(set(known) - {name}) if could_be_slip(name, one)]
         matches.sort(key=lambda one: one[0] != name[0])  # `nn.Conv2D` is not `nn.conv2d`
         return cls(type(error).__name__, str(error).strip(), name, tuple(matches))
+
+
+class MixedDtypes(NamedTuple):
+    """A call gets tensors of two types, and needs them to have one."""
+
+    first: str
+    second: str
+
+
+class Refused(Enum):
+    """Other reasons for which a framework refuses a call, and that the linter has advice for."""
+
+    STRIDED_VIEW = auto()  # the values do not lie in the order in which a view reads them
+    DECLARED_INPUT = auto()  # a nested Keras model gets another shape than its Input says
 
 
 @dataclass(eq=False, slots=True)

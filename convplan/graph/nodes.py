@@ -201,6 +201,7 @@ class Node:
         key: str | None = None,
         help: str | None = None,
         severity: Severity = "error",
+        facts: object = None,
     ) -> Diagnostic:
         """A finding at one of this layer's keys. The message reads on from the layer's name."""
         found = Diagnostic(
@@ -210,6 +211,8 @@ class Node:
             severity=severity,
             layer=self.name,
             related=self.scope.related,
+            says=message,
+            facts=facts,
         )
         return self.origin.placed(found, key)
 

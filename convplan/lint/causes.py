@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
-from convplan.geometry import one_or_all
+from convplan.geometry import Shape, one_or_all
 from convplan.graph.graph import Failure
 from convplan.graph.nodes import Node, Value
 from convplan.layers.sliding import Sliding
+from convplan.lint.context import Names
 from convplan.text import listed
 
 _LONGEST_TRAIL = 14
 _NEARBY = 24
 """How many layers back a look for something close by goes, so that it takes constant time."""
 _WIDTH_KEYS = {"conv": "filters", "conv_transpose": "filters", "dense": "units", "embedding": "dim"}
+PICTURE_CHANNELS = (1, 3, 4)
 RECURRENT = ("lstm", "gru", "rnn")
 REARRANGING = ("view", "reshape", "permute", "transpose")
 COUNTING_RULES = ("features-mismatch", "reshape-mismatch")
@@ -36,6 +38,30 @@ def last_map(tensor: Value) -> Value:
         if layer is None or layer.storage == "new":
             break
     return tensor
+
+
+def before_views(tensor: Value) -> Node:
+    """The layer that computed a tensor's values, whatever only passed them on."""
+    node = tensor.producer
+    while node.layer and node.layer.storage == "view" and node.inputs:
+        node = node.inputs[0].producer
+    return node
+
+
+def swapped(x: Shape) -> Shape:
+    """The same sizes, read with the channels at the other end."""
+    batch = "N" if x.batched else ""
+    if x.channels_first:
+        return Shape(x.dims, f"{batch}{x.axes}C")
+    return Shape(x.dims, f"{batch}C{x.axes}")
+
+
+def looks_swapped(x: Shape) -> bool:
+    """True if the sizes look like an image's when read the other way round, and not as declared."""
+    if x.spatial_rank < 2:
+        return False
+    other = swapped(x)
+    return other.channels in PICTURE_CHANNELS and x.channels >= 16 and min(other.spatial) >= 8
 
 
 def setting_of(node: Node, key: str, default: object = None) -> object:
@@ -96,7 +122,7 @@ def trails(tensor: Value, axes: Sequence[int], then: str = "") -> Iterator[str]:
         yield f"{listed(names)} {'go' if len(names) > 1 else 'goes'} {trail}{then}"
 
 
-def size_trails(failure: Failure) -> Iterator[str]:
+def size_trails(failure: Failure, names: Names) -> Iterator[str]:
     """How the sizes that are at fault came about."""
     node, error, shapes = failure
     if error.rule == "join-mismatch":
@@ -104,7 +130,8 @@ def size_trails(failure: Failure) -> Iterator[str]:
         rank = max(shape.spatial_rank for shape in shapes)
         for source in node.inputs[:4]:
             if source.shape and source.shape.spatial_rank == rank:
-                yield from (f"to {source.name}, {trail}" for trail in trails(source, error.axes))
+                for trail in trails(source, error.axes):
+                    yield f"to {names.tensor(source)}, {trail}"
     elif error.rule in COUNTING_RULES and node.inputs:
         source = last_map(node.inputs[0])
         yield from trails(source, range(source.shape.spatial_rank if source.shape else 0))
@@ -113,7 +140,7 @@ def size_trails(failure: Failure) -> Iterator[str]:
         yield from trails(node.inputs[0], error.axes, then)
 
 
-def roundings(join: Node, axis: int) -> Iterator[str]:
+def roundings(join: Node, axis: int, names: Names) -> Iterator[str]:
     """The strided layers in a join's branches that had to round a size."""
     for node in dict.fromkeys(node for branch in branches(join.inputs) for node in branch):
         if isinstance(node.layer, Sliding) and node.type not in ("conv_transpose", "fold"):
@@ -124,4 +151,4 @@ def roundings(join: Node, axis: int) -> Iterator[str]:
                 if n % window.stride or rounded_up:
                     size = f"the odd size {n}" if n % 2 and window.stride == 2 else f"the size {n}"
                     how = "ceil_mode" if rounded_up else f"stride {window.stride}"
-                    yield f"{node.name} rounds {size} to {out} ({how})"
+                    yield f"{names.layer(node)} rounds {size} to {out} ({how})"

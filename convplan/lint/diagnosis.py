@@ -1,6 +1,6 @@
 """For each shape error of a graph: how it came about, and the remedies that work, best first.
 
-This knows neither the words nor the text in which the network was written.
+Of the text in which the network was written, this knows only what it calls the layers.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,6 +12,7 @@ from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node
 from convplan.lint import causes
 from convplan.lint.changes import Cause, Remedy, SetInput, SetKeys
+from convplan.lint.context import OWN_NAMES, Names
 from convplan.lint.remedies import axes, channels, joins, reshapes, windows
 from convplan.lint.trial import Outcome, Trials
 from convplan.text import count, dims
@@ -65,7 +66,7 @@ class Tried(NamedTuple):
 
 
 class Diagnosis(NamedTuple):
-    notes: list[str]  # about sizes and layers, in words that suit a spec and code alike
+    notes: list[str]  # about sizes and layers
     remedies: list[Tried]  # the best first
     consequences: list[Failure]  # later errors that are no faults of their own
 
@@ -73,8 +74,9 @@ class Diagnosis(NamedTuple):
 class Diagnoser:
     """Diagnoses the failures of one graph, within one budget."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, names: Names = OWN_NAMES) -> None:
         self.graph = graph
+        self.names = names
         self.trials = Trials(graph)
         self.failures: dict[Node, list[Failure]] = {}
         for failure in graph.failures.values():
@@ -104,7 +106,7 @@ class Diagnoser:
             remedies = [*(whole or remedies[:1]), resized] if is_second else [resized, *whole]
         consequences = self._consequences(failure, remedies) if is_thorough else []
         if remedies:
-            notes += _notes_on_cause(remedies[0].remedy, consequences)
+            notes += _notes_on_cause(remedies[0].remedy, consequences, self.names)
         return Diagnosis(notes, remedies, consequences)
 
     def attempt(self, remedy: Remedy, failure: Failure | None = None) -> Tried | None:
@@ -178,7 +180,7 @@ class Diagnoser:
 
     def _trails(self, failure: Failure) -> list[str]:
         if failure.error.rule != "expect-mismatch":
-            return list(causes.size_trails(failure)) if failure.shapes else []
+            return list(causes.size_trails(failure, self.names)) if failure.shapes else []
         expectation = self.graph.expectations.get(failure.node)
         tensor = expectation.tensor if expectation else failure.node.output
         return list(causes.trails(tensor, failure.error.axes))
@@ -216,7 +218,7 @@ class Diagnoser:
             return []
         notes = []
         if error.rule == "join-mismatch":
-            notes += list(causes.roundings(failure.node, error.axes[0]))[-2:]
+            notes += list(causes.roundings(failure.node, error.axes[0], self.names))[-2:]
         # Why axes that are not at fault here have to change too.
         sizes = [
             size if axis.places[0][1] in error.axes else axis.size
@@ -225,13 +227,28 @@ class Diagnoser:
         partly = Remedy(Cause.INPUT_SIZE, working.changes_for(sizes))
         tried = self.attempt(partly, failure) if sizes != working.nearest else None
         if tried and tried.revealed and tried.revealed[0].error.rule != error.rule:
-            hidden = in_words(tried.revealed[0])
+            hidden = in_words(tried.revealed[0], self.names)
             notes.append(f"a second fault hides behind this one: at {dims(sizes)}, {hidden}")
         return notes
 
 
-def in_words(failure: Failure) -> str:
-    return f"{failure.node.name} {failure.error.message}"
+def in_words(failure: Failure, names: Names = OWN_NAMES) -> str:
+    return f"{names.layer(failure.node)} {failure.error.message}"
+
+
+def flattened_from(failure: Failure) -> str:
+    """What the message about a number of features gains: the map that they came from."""
+    if failure.error.rule == "features-mismatch":
+        source = causes.last_map(failure.node.inputs[0]).shape
+        if source and source.spatial_rank:
+            return f" ({source.sample})"
+    return ""
+
+
+def failed_search(error: Exception) -> str:
+    """The note for an exception of our own. The search is an extra, and never costs a finding."""
+    kind = type(error).__name__
+    return f"the search for a cause and a fix failed ({kind}), which is a fault in convplan"
 
 
 def _has_cause(remedies: list[Tried], *wanted: Cause) -> bool:
@@ -254,15 +271,16 @@ def _is_separate(old: Failure, new: Failure, remedy: Remedy) -> bool:
     return remedy.cause is Cause.DECLARED_SIZE or new.error.rule in _DECLARATIONS
 
 
-def _notes_on_cause(best: Remedy, consequences: list[Failure]) -> list[str]:
+def _notes_on_cause(best: Remedy, consequences: list[Failure], names: Names) -> list[str]:
     notes = []
     change = best.changes[0]
     if best.cause is Cause.SWAPPED_AXES and isinstance(change, SetInput):
-        if x := change.tensor.shape:
+        if names.has_layouts and (x := change.tensor.shape):
             reading = f"{count(x.channels, 'channel')} of size {dims(x.spatial)}"
             notes.append(f"as {x.layout}, {x} is {reading}")
     elif best.cause is Cause.TABLE_SIZE and isinstance(change, SetKeys):
         notes.append(f"{change.node.name} is a table of {change.node.shape}, made for another size")
     if consequences:
-        notes.append(f"a later layer fails for the same reason: {in_words(consequences[0])}")
+        later = in_words(consequences[0], names)
+        notes.append(f"a later layer fails for the same reason: {later}")
     return notes

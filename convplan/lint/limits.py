@@ -1,10 +1,10 @@
 """Holding a plan to its limits."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
 from convplan.diagnostics import Diagnostic
-from convplan.lint.registry import Label, own_name
-from convplan.planner.expansion import Ceiling
+from convplan.graph.nodes import Node
+from convplan.lint.context import OWN_NAMES, Policy
 from convplan.planner.limits import binding_ceilings, broken_limits, ceilings_for, total_of
 from convplan.planner.plan import Plan
 from convplan.spec.model import IDEAL_MEMORY, IN_BYTES
@@ -12,14 +12,14 @@ from convplan.targets import DEVICE_FIGURES, TARGETS, Share
 from convplan.text import listed
 from convplan.units import rounded, rounded_bytes
 
+Label = Callable[[Node], str]
+NEEDS_A_TARGET = f'add --target {TARGETS[0]}, or target = "{TARGETS[0]}" in the spec'
+
 
 def amount(figure: str, number: int) -> str:
     """A figure exactly, and rounded where that reads better."""
     short = rounded_bytes(number) if figure in IN_BYTES else rounded(number)
     return f"{number:,} ({short})" if number > 9999 else f"{number:,}"
-
-
-NEEDS_A_TARGET = f'add --target {TARGETS[0]}, or target = "{TARGETS[0]}" in the spec'
 
 
 def in_words(shares: Sequence[Share]) -> str:
@@ -35,13 +35,6 @@ def ideal_figure_note(dtype: str, target: str | None, limits: Container[str]) ->
     message = f"{listed(ideal)} {verb}, not what a device needs"
     help = f"for a microcontroller, limit flash and ram, and {NEEDS_A_TARGET}"
     return Diagnostic("ideal-figure", message, help=help, severity="note")
-
-
-def device_notes(plan: Plan, limits: Container[str], ignore: Iterable[str]) -> list[Diagnostic]:
-    ignored = {name.lower() for name in ignore}
-    ideal = ideal_figure_note(plan.dtype, plan.graph.target, limits)
-    notes = plan.footprint.notes() if plan.footprint else [ideal]
-    return [note for note in notes if note and not {note.rule, "all"} & ignored]
 
 
 def _parts(plan: Plan, figure: str) -> list[str]:
@@ -73,15 +66,12 @@ def _biggest(plan: Plan, figure: str, label: Label) -> str:
 
 
 def check_limits(
-    plan: Plan,
-    own: Mapping[str, int],
-    given: Mapping[str, int],
-    ceilings: Mapping[str, Ceiling] = {},
-    label: Label = own_name,
+    plan: Plan, policy: Policy, label: Label = OWN_NAMES.layer
 ) -> Iterator[Diagnostic]:
-    """Hold a plan to its spec's `own` limits and the project's, or to those `given` instead."""
+    """Hold a plan to its spec's own limits and the project's, or to the caller's instead."""
+    own, given = policy.own_limits, policy.limits
     yield from plan.refusals
-    binding = binding_ceilings(ceilings_for(plan.totals, ceilings), own, given)
+    binding = binding_ceilings(ceilings_for(plan.totals, policy.ceilings), own, given)
     for figure, ceiling in binding.items():
         for found in _broken(plan, {figure: ceiling.amount}, (), label):
             yield found._replace(location=(), related=(ceiling.place,))

@@ -1,156 +1,120 @@
-"""All findings about a planned network: its errors with their causes and fixes, then the rules."""
+"""All findings about a planned network: its errors, its limits, and then the rules."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator
 
-from convplan.diagnostics import Diagnostic, Location
+from convplan.diagnostics import Diagnostic
 from convplan.geometry import Dims
-from convplan.graph.graph import Graph
-from convplan.lint import advice, arguments, errors, suspicious, unused  # noqa: F401  (rules)
-from convplan.lint.code import rules  # noqa: F401
-from convplan.lint.limits import check_limits, device_notes
-from convplan.lint.registry import RULES, Context, Rule
-from convplan.planner.expansion import Ceiling, Expansion, entry_of
-from convplan.planner.limits import limits_of
+from convplan.lint.context import OWN_NAMES, Context, Names, Policy
+from convplan.lint.limits import check_limits
+from convplan.lint.rules import chosen_rules, unknown_rules
+from convplan.lint.rules.registry import Rule
+from convplan.planner.expansion import Expansion
 from convplan.planner.plan import Plan
 from convplan.spec.source import Source
-from convplan.text import count, dims, quoted, suggest
-
-ALL = "all"
-RULES["expect-skipped"] = Rule(
-    "expect-skipped",
-    "note",
-    "`expect` was not checked, because another input was given.\n\n"
-    "It describes the spec at its own input. This note is on without being selected.",
-)
-RULES["ideal-figure"] = Rule(
-    "ideal-figure",
-    "note",
-    "Under int8, a limit on `weight_memory` or `activation_memory` has no target beside it.\n\n"
-    "A device needs more than these figures. This note is on without being selected.",
-)
-RULES["device-note"] = Rule(
-    "device-note",
-    "note",
-    "A target's figure holds only if the model is built or started in a certain way.\n\n"
-    "This note is on without being selected.",
-)
+from convplan.text import dims
 
 
-class Policy(NamedTuple):
-    """What the caller asks of a network, beyond what its spec asks."""
+class Linter:
+    """Lints any graph, such as that of a model file.
 
-    limits: Mapping[str, int]
-    select: tuple[str, ...]
-    ignore: tuple[str, ...]
-    ceilings: Mapping[str, Ceiling]
-    expect: Dims | None = None  # of the first output
+    A spec and a model in Python have a text, so their linters add places and fixes.
+    """
+
+    def __init__(self, plan: Plan, policy: Policy, names: Names = OWN_NAMES) -> None:
+        self.context = Context(plan, policy, names)
+        self.graph = plan.graph
+
+    def findings(self) -> list[Diagnostic]:
+        context = self.context
+        found = self.errors()
+        if context.plan.complete:
+            found += check_limits(context.plan, context.policy, context.label)
+        for rule in chosen_rules(context.policy):
+            # One place in a text may stand for many layers, and is reported once.
+            by_place: dict[object, Diagnostic] = {}
+            for one in self.breaches(rule):
+                by_place.setdefault(_place_of(one), one)
+            found += [
+                one._replace(rule=rule.name, severity=rule.severity) for one in by_place.values()
+            ]
+        return self.with_help(found)
+
+    def errors(self) -> list[Diagnostic]:
+        return list(self.graph.errors) or list(self._unmet_expect())
+
+    def breaches(self, rule: Rule) -> Iterator[Diagnostic]:
+        """The findings of a warning or a note, but for those that are silenced."""
+        for node, found in rule.hits(self.context):
+            if node is None or not rule.is_among(node.scope.ignore):
+                yield found
+
+    def with_help(self, findings: list[Diagnostic]) -> list[Diagnostic]:
+        """The findings with the causes of their shape errors, and the remedies that work."""
+        if not self.graph.failures:
+            return findings
+        from convplan.lint.fixes.mend import with_causes
+
+        return with_causes(findings, self.graph)
+
+    def _unmet_expect(self) -> Iterator[Diagnostic]:
+        """The error, if the first output has another shape than the caller expects."""
+        expected = self.context.policy.expect
+        output = next(iter(self.graph.outputs.values()), None)
+        if expected is not None and output and output.shape and output.shape.dims != expected:
+            message = f"gives {output.shape}, but {dims(expected)} is expected"
+            help = "correct the layers that lead to it, or the expected shape"
+            yield output.producer.finding("expect-mismatch", message, None, help)
 
 
-def all_rules() -> dict[str, Rule]:
-    """Errors, then warnings, then notes, in whatever order their modules were imported."""
-    severities = ("error", "warning", "note")
-
-    def position(rule: Rule) -> tuple[int, bool, str]:
-        module = rule.check.__module__ if rule.check else ""
-        return severities.index(rule.severity), rule.check is None, module
-
-    return {rule.name: rule for rule in sorted(RULES.values(), key=position)}
+def _place_of(found: Diagnostic) -> object:
+    if found.location:
+        return found.location
+    if found.line and found.layer:
+        return found.path, found.line
+    return found.path, found.line, found.message
 
 
-def unknown_rules(lists: Iterable[tuple[Location, tuple[str, ...]]]) -> Iterator[Diagnostic]:
-    for at, names in lists:
-        for index, name in enumerate(names):
-            if name.lower() not in (*RULES, ALL):
-                help = suggest(name, [r.name for r in RULES.values() if r.check], "rules")
-                yield Diagnostic(
-                    "unknown-rule", f"there is no rule {quoted(name)}", (*at, index), help
-                )
+class SpecLinter(Linter):
+    graph: Expansion
+
+    def __init__(
+        self, plan: Plan, source: Source, with_fixes: bool, expect: Dims | None = None
+    ) -> None:
+        assert isinstance(plan.graph, Expansion), "it is the plan of a spec"
+        super().__init__(plan, policy_of(plan.graph)._replace(expect=expect))
+        self.source = source
+        self.with_fixes = with_fixes and source.text is not None
+
+    def errors(self) -> list[Diagnostic]:
+        network = self.graph.request.spec.network
+        lists = {("select",): network.select, ("ignore",): network.ignore, **self.graph.ignores}
+        return [*super().errors(), *unknown_rules(lists.items())]
+
+    def breaches(self, rule: Rule) -> Iterator[Diagnostic]:
+        for found in super().breaches(rule):
+            if rule.name not in ("unused-block", "unused-var") or not self._serves_others(found):
+                yield found
+
+    def with_help(self, findings: list[Diagnostic]) -> list[Diagnostic]:
+        if not (self.graph.failures or (findings and self.with_fixes)):
+            return findings
+        from convplan.lint.fixes.mend import mend_spec
+
+        return mend_spec(findings, self.context, self.source, self.with_fixes)
+
+    def _serves_others(self, found: Diagnostic) -> bool:
+        """An included file serves other specs too, and a variant leaves a var to the others."""
+        source = self.source
+        return source.variant is not None or source.home(found.location).file is not source.main
 
 
-def lint_spec(graph: Expansion, plan: Plan, source: Source, with_fixes: bool) -> list[Diagnostic]:
+def policy_of(graph: Expansion) -> Policy:
+    """What a spec asks of itself, with what its caller and its project ask."""
     request, network = graph.request, graph.request.spec.network
-    found = list(graph.errors)
-    if plan.complete:
-        found += check_limits(plan, request.spec.limits, request.limits, request.ceilings)
-    lists = {("select",): network.select, ("ignore",): network.ignore, **graph.ignores}
-    found += unknown_rules(lists.items())
-    ignored = (*network.ignore, *request.ignore)
-    context = Context(graph, plan)
-    advice_found = _run_rules(context, (*network.select, *request.select), ignored)
-    found += [one for one in advice_found if not _is_used_elsewhere(one, source)]
-    if graph.failures or (found and with_fixes and source.text is not None):
-        from convplan.lint.mend import mend_spec
-
-        found = mend_spec(found, context, source, with_fixes)
-    found += device_notes(plan, limits_of(request), ignored)
-    return found + _skipped_expects(graph, ignored)
-
-
-def _is_used_elsewhere(found: Diagnostic, source: Source) -> bool:
-    """An included file serves other specs too, and a variant leaves a var to the other variants."""
-    if found.rule not in ("unused-block", "unused-var"):
-        return False
-    return source.variant is not None or source.home(found.location).file is not source.main
-
-
-def lint_model(graph: Graph, plan: Plan, policy: Policy) -> list[Diagnostic]:
-    """The findings about a graph that was read from a model, and has no spec."""
-    found = list(graph.errors)
-    if graph.failures:
-        from convplan.lint.mend import explain_model_errors
-
-        found = explain_model_errors(graph)
-    if plan.complete:
-        found += check_limits(plan, {}, policy.limits, policy.ceilings)
-    found += unmet_expect(graph, policy.expect)
-    found += _run_rules(Context(graph, plan), policy.select, policy.ignore)
-    return found + device_notes(plan, {*policy.limits, *policy.ceilings}, policy.ignore)
-
-
-def unmet_expect(graph: Graph, expected: Dims | None) -> list[Diagnostic]:
-    """The error, if the first output has another shape than the caller expects."""
-    output = next(iter(graph.outputs.values()), None)
-    if expected is None or output is None or output.shape is None or graph.errors:
-        return []
-    if output.shape.dims == expected:
-        return []
-    message = f"gives {output.shape}, but {dims(expected)} is expected"
-    help = "correct the layers that lead to it, or the expected shape"
-    return [output.producer.finding("expect-mismatch", message, None, help)]
-
-
-def chosen_rules(select: Iterable[str], ignore: Iterable[str]) -> Iterator[Rule]:
-    """The warnings and notes that are on."""
-    selected = {name.lower() for name in select}
-    ignored = {name.lower() for name in ignore}
-    for rule in RULES.values():
-        is_on = rule.severity == "warning" or {rule.name, ALL} & selected
-        if rule.severity != "error" and is_on and not {rule.name, ALL} & ignored:
-            yield rule
-
-
-def _run_rules(context: Context, select: Iterable[str], ignore: Iterable[str]) -> list[Diagnostic]:
-    """The warnings and notes, each once for a place in the text."""
-    found: dict[object, Diagnostic] = {}
-    for rule in chosen_rules(select, ignore):
-        for node, finding in rule.hits(context):
-            if node and {rule.name, ALL} & node.scope.ignore:
-                continue
-            place = finding.location or (finding.place if finding.line else finding.message)
-            finding = finding._replace(rule=rule.name, severity=rule.severity)
-            found.setdefault((rule.name, place), finding)
-    return list(found.values())
-
-
-def _skipped_expects(graph: Expansion, ignore: Iterable[str]) -> list[Diagnostic]:
-    ignored = {name.lower() for name in ignore}
-    skipped = dict.fromkeys(
-        entry_of(node).locate("expect")
-        for node, _, _ in graph.skipped_expects
-        if not {"expect-skipped", ALL} & (ignored | node.scope.ignore)
+    return Policy(
+        limits=request.limits,
+        own_limits=request.spec.limits,
+        ceilings=request.ceilings,
+        select=(*network.select, *request.select),
+        ignore=(*network.ignore, *request.ignore),
     )
-    if not skipped:
-        return []
-    message = f"{count(len(skipped), 'expect')} skipped: expect describes the spec at its own input"
-    return [Diagnostic("expect-skipped", message, next(iter(skipped)), severity="note")]

@@ -15,8 +15,7 @@ from typing import Annotated, NamedTuple
 from pydantic import Field
 
 from convplan.diagnostics import CallError, Diagnostic, Location, Related, SpecError
-from convplan.lint.linter import ALL, unknown_rules
-from convplan.lint.registry import RULES
+from convplan.lint.rules import ALL, all_rules, unknown_rules
 from convplan.planner.expansion import Ceiling
 from convplan.spec.model import Table, read_limits, table_at
 from convplan.spec.positions import locate
@@ -48,7 +47,9 @@ class Configuration(NamedTuple):
         """`ignore` without the rules that the caller selects by name, as the caller's word wins."""
         named = {name.lower() for name in selected}
         ignored = [name.lower() for name in self.ignore]
-        return tuple(name for name in (RULES if ALL in ignored else ignored) if name not in named)
+        if ALL in ignored and named:
+            ignored = list(all_rules())
+        return tuple(name for name in ignored if name not in named)
 
     def excludes(self, path: Path) -> bool:
         """Whether a pattern matches the path's last name, or all of it from `folder`."""

@@ -6,7 +6,8 @@ from typing import Annotated, Any, NamedTuple, TypedDict
 from convplan.diagnostics import CallError
 from convplan.dtypes import NETWORK_DTYPES
 from convplan.geometry import Dims
-from convplan.lint.linter import Policy, unknown_rules
+from convplan.lint.context import Policy
+from convplan.lint.rules import unknown_rules
 from convplan.network.configuration import configuration_for
 from convplan.network.native import native
 from convplan.planner.limits import binding_ceilings

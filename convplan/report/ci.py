@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import quote
 
 from convplan.diagnostics import Diagnostic, Edit, Fix, Related
-from convplan.lint.linter import all_rules
+from convplan.lint.rules import all_rules
 from convplan.text import printable
 from convplan.version import __version__
 

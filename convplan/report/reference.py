@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 from convplan.layers import KINDS, Layer
 from convplan.layers.activation import ACTIVATION, FLOPS_PER_VALUE
 from convplan.layers.base import Weighted
-from convplan.lint.registry import Rule
+from convplan.lint.rules.registry import Rule
 from convplan.spec.aliases import KEYS, TYPES
 from convplan.spec.write import toml_value
 from convplan.values import Padding, ValueType, keys_of, wording

@@ -10,7 +10,7 @@ from lsprotocol.types import CompletionItemKind as ItemKind
 from pydantic import TypeAdapter
 
 from convplan.layers import KINDS
-from convplan.lint.linter import ALL, all_rules
+from convplan.lint.rules import ALL, all_rules
 from convplan.server.names import TENSOR_KEYS, Names, Written, is_layer, named_key
 from convplan.server.outline import CURSOR, Form, Item
 from convplan.server.texts import Text

@@ -11,7 +11,7 @@ from convplan.layers.activation import SYNONYMS
 from convplan.layers.base import REGISTERED
 from convplan.spec import keras_meanings
 from convplan.spec.source import Document
-from convplan.text import listed
+from convplan.text import DidYouMean
 
 TYPES = {name.replace("_", ""): kind for name, kind in SYNONYMS.items()} | {
     "convolution": "conv",
@@ -174,15 +174,10 @@ def nearest_few(word: str, choices: Iterable[str]) -> list[str]:
     return [name for match in ranked for name in names if name.lower() == match][:4]
 
 
-def did_you_mean(names: Iterable[str]) -> str:
-    choices = listed((f'"{name}"' for name in names), "or")
-    return f"did you mean {choices}?"
-
-
 def unknown_type_help(spelling: str, blocks: Iterable[str]) -> str:
     """The few kinds and blocks that are nearest to an unknown type, under any of their names."""
     meanings = TYPES | {name: name for name in [*KINDS, *islice(blocks, _MOST_COMPARED)]}
     near = nearest_few(_RANK.sub("", spelling.lower(), 1), meanings)
     if near:
-        return did_you_mean(dict.fromkeys(meanings[name] for name in near))
+        return DidYouMean(spelling, *dict.fromkeys(meanings[name] for name in near))
     return "the commonest types are conv, max_pool, flatten and dense; docs/layers.md has them all"

@@ -10,7 +10,7 @@ import convplan
 from convplan.api.drafts import MOST_ROUNDS, Drafts, fix_files
 from convplan.cli.check import command
 from convplan.diagnostics import Diagnostic, Edit, Fix
-from convplan.lint import verify
+from convplan.lint.fixes import verify
 from convplan.spec.write import to_toml
 from tests.helpers import cases, chain
 

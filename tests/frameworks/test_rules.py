@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from convplan.lint.linter import all_rules
+from convplan.lint.rules import all_rules
 from tests.frameworks.bug_reports import REPORTS, TORCH
 from tests.helpers import ROOT
 

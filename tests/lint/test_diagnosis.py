@@ -10,7 +10,7 @@ from convplan.graph.nodes import Node
 from convplan.layers import KINDS
 from convplan.lint.changes import Cause, SetInput
 from convplan.lint.diagnosis import Diagnoser
-from convplan.lint.mend import explain_model_errors
+from convplan.lint.fixes.mend import with_causes
 from convplan.spec.write import to_toml
 from tests.frameworks.networks import chains
 from tests.helpers import ROOT, applied, chain, error, errors, mended, shapes, toml
@@ -170,7 +170,7 @@ def test_a_graph_without_a_spec_gets_causes_and_help_but_no_edits():
     (tried,) = Diagnoser(graph).diagnose(graph.failures[graph.errors[0]]).remedies
     assert tried.remedy.cause is Cause.SWAPPED_AXES
     assert tried.remedy.changes == (SetInput(picture, Shape((40, 40, 3), "HWC")),)
-    (found,) = explain_model_errors(graph)
+    (found,) = with_causes(graph.errors, graph)
     assert (found.help != raised.value.help, found.fixes) == (True, ())
 
 

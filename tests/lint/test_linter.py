@@ -5,7 +5,7 @@ import re
 import pytest
 
 import convplan
-from convplan.lint.linter import all_rules
+from convplan.lint.rules import all_rules
 from tests.helpers import ROOT, cases, chain, error, findings, rules
 
 REPORTS = {case["id"]: case["spec"] for case in cases("field-reports")}

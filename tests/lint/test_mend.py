@@ -2,7 +2,6 @@
 
 import convplan
 from convplan.lint import causes
-from convplan.lint.mend import SEARCH_FAILED
 from tests.helpers import chain, error
 
 
@@ -25,7 +24,7 @@ def test_a_failing_search_leaves_the_finding(monkeypatch):
     monkeypatch.setattr(causes, "trails", lambda *_: 1 / 0)
     found = error(chain("4:L conv:1,k=5"))
     assert found.rule == "empty-output"
-    assert found.notes[0].startswith(SEARCH_FAILED)
+    assert found.notes[0].startswith("the search for a cause and a fix failed")
 
 
 def test_the_name_that_was_meant_among_hundreds():

@@ -68,7 +68,7 @@ def channels_elsewhere(fault: Fault) -> Answer | None:
             return None
         order, back, where = to_last, to_first, "the last axis"
     else:
-        is_picture = rank > 3 and x.dims[1] in (1, 3, 4)
+        is_picture = rank > 3 and x.dims[1] in causes.PICTURE_CHANNELS
         if x.dims[-1] != declared or "conv" in made_by or is_picture:
             return None
         order, back, where = to_first, to_last, "axis 1"

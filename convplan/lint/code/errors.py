@@ -4,7 +4,6 @@ Causes that only code can have are looked for first. Then come the remedies that
 """
 
 import ast
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -17,9 +16,8 @@ from convplan.lint.changes import Cause, Remedy, SetInput, SetKeys
 from convplan.lint.code import axes, batches, constructors, exceptions, inputs, outputs, wiring
 from convplan.lint.code.sources import Site
 from convplan.lint.code.subject import Answer, Fault, Subject, Suggestion
-from convplan.lint.code.wording import source_label, word_remedy
-from convplan.lint.diagnosis import Diagnoser
-from convplan.lint.mend import SEARCH_FAILED, flattened_from
+from convplan.lint.code.wording import word_remedy
+from convplan.lint.diagnosis import Diagnoser, failed_search, flattened_from
 
 _TORCH_ADVISERS: tuple[Callable[[Fault], Answer | None], ...] = (
     axes.squeezed_batch,
@@ -63,7 +61,7 @@ class Adviser:
     def __init__(self, subject: Subject, expected: Dims | None) -> None:
         self.subject = subject
         self.expected = expected
-        self.diagnoser = Diagnoser(subject.graph)
+        self.diagnoser = Diagnoser(subject.graph, subject.names)
         self._explained: set[Node] = set()
 
     def answer(self, fault: Fault) -> Answer | None:
@@ -72,9 +70,8 @@ class Adviser:
             return None
         try:
             return self._answer(fault)
-        except Exception as error:  # the search is an extra, and must never cost a finding
-            note = f"{SEARCH_FAILED} ({type(error).__name__}), which is a fault in convplan"
-            return Answer([], notes=[note])
+        except Exception as error:
+            return Answer([], notes=[failed_search(error)])
 
     def _answer(self, fault: Fault) -> Answer:
         if fault.found.rule == "expect-mismatch" and self.expected:
@@ -115,7 +112,7 @@ class Adviser:
         suggestions = axes.global_pool(fault) + suggestions
         if not suggestions:
             suggestions = [Suggestion(_GENERAL_HELP.get(fault.found.rule) or failure.error.help)]
-        notes = [*self._in_users_names(diagnosis.notes, node), *_recurrent_notes(fault)]
+        notes = [*diagnosis.notes, *_recurrent_notes(fault)]
         message = f"{fault.written.label} {failure.error.message}{flattened_from(failure)}"
         return Answer(suggestions[:_MOST_OFFERED], at, notes, related, message)
 
@@ -168,14 +165,6 @@ class Adviser:
             written = self.subject.written(source.producer)
             if written.made and written.is_editable and source.role is not Role.INPUT:
                 yield written.made.related(f"it reads {written.label}, which is made")
-
-    def _in_users_names(self, notes: list[str], node: Node) -> Iterator[str]:
-        for note in notes:
-            for tensor in node.inputs:
-                label = source_label(self.subject, tensor)
-                note = re.sub(f"^to {re.escape(tensor.name)},", lambda _: f"to {label},", note)  # noqa: B023
-            if not note.startswith("as "):  # which is about a spec's layout
-                yield note
 
 
 @contextmanager

@@ -3,11 +3,11 @@
 import ast
 import re
 
-from convplan.diagnostics import Diagnostic, Fix, Related
-from convplan.graph.code import Raised, Stack, is_users_file
+from convplan.diagnostics import Diagnostic, Related
+from convplan.graph.code import MixedDtypes, Raised, Stack, is_users_file
 from convplan.lint.code.inputs import size_that_works
 from convplan.lint.code.sources import Site, Sources
-from convplan.lint.code.subject import Answer, Fault, Suggestion
+from convplan.lint.code.subject import Answer, Fault, Suggestion, with_suggestions
 from convplan.lint.code.views import strided_view
 from convplan.lint.code.wording import opened, set_keys
 from convplan.spelling import could_be_slip, is_slip
@@ -156,10 +156,9 @@ def build_error(doing: str, raised: Raised, stack: Stack, sources: Sources) -> D
     found = Diagnostic(
         rule="model-error",
         message=f"{doing} raises {_summary(raised)}",
-        help=", or ".join(one.words for one in suggestions) or None,
         related=tuple(site.related("called") for site in sites[1:3]),
-        fixes=tuple(Fix(s.words, s.safe, tuple(s.edits)) for s in suggestions if s.edits),
     )
+    found = with_suggestions(found, suggestions)
     return sites[0].holding(found) if sites else found._replace(path=sources.named)
 
 
@@ -249,10 +248,10 @@ def _hidden_state(fault: Fault) -> Answer | None:
 
 
 def _dtypes(fault: Fault) -> Answer | None:
-    match = re.search(r"mixes (\w+) and (\w+)", fault.text)
-    if match is None:
+    mixed = fault.found.facts
+    if not isinstance(mixed, MixedDtypes):
         return None
-    odd = match[2] if match[1] == fault.subject.graph.dtype else match[1]
+    odd = mixed.second if mixed.first == fault.subject.graph.dtype else mixed.first
     method = {"float32": ".float()", "float16": ".half()", "float64": ".double()"}
     words = f"convert the {odd} tensor with {method.get(fault.subject.graph.dtype, '.to(dtype)')}"
     if odd == "float64":

@@ -17,7 +17,6 @@ from convplan.lint.code.subject import Answer, Fault, Subject, Suggestion
 from convplan.lint.code.wording import appended, opened, permutation
 from convplan.text import dims
 
-_PICTURE_CHANNELS = (1, 3, 4)
 _USUAL_SIDES = (28, 32, 48, 64, 96, 112, 128, 150, 160, 192, 224, 227, 256, 299, 384, 448, 512)
 
 
@@ -119,10 +118,10 @@ def _lacks_features(fault: Fault, x: Dims) -> bool:
 
 def _may_have_channels_last(fault: Fault, x: Dims) -> bool:
     if len(x) < 3 or not fault.node.inputs:
-        return len(x) == 4 and x[-1] in _PICTURE_CHANNELS
-    if len(x) > 3 and x[-1] in _PICTURE_CHANNELS and x[1] > 4:
+        return len(x) == 4 and x[-1] in causes.PICTURE_CHANNELS
+    if len(x) > 3 and x[-1] in causes.PICTURE_CHANNELS and x[1] > 4:
         return True
-    is_picture = len(x) > 3 and x[1] in _PICTURE_CHANNELS
+    is_picture = len(x) > 3 and x[1] in causes.PICTURE_CHANNELS
     comes_from_input = causes.channel_source(fault.node.inputs[0]).role is Role.INPUT
     return comes_from_input and fault.declared == x[-1] and not is_picture
 

@@ -1,100 +1,112 @@
 """All findings about a model in Python, at their places in the user's own code."""
 
 from collections.abc import Iterator
-from functools import cached_property
-from typing import TYPE_CHECKING
 
-from convplan.diagnostics import Diagnostic, Fix, Related
+from convplan.diagnostics import Diagnostic, Related
 from convplan.graph.nodes import Node
+from convplan.lint.changes import Cause, SetKeys
+from convplan.lint.code.mixing import softmaxes_over_batch
+from convplan.lint.code.rules import CODE_CHECKS, PARTLY_RUN, CodeContext
+from convplan.lint.code.shared_lines import others_without_need
 from convplan.lint.code.sources import Site
-from convplan.lint.code.subject import Answer, Fault, Subject, Warned
-from convplan.lint.code.warnings import find_warnings
-from convplan.lint.limits import check_limits, device_notes
-from convplan.lint.linter import ALL, Policy, chosen_rules, unmet_expect
-from convplan.lint.registry import Context
+from convplan.lint.code.subject import Answer, Fault, Subject, Suggestion, Warned, with_suggestions
+from convplan.lint.code.wording import on_a_line_of_its_own, word_remedy
+from convplan.lint.context import Policy
+from convplan.lint.linter import Linter
+from convplan.lint.rules.registry import Rule
 from convplan.planner.plan import Plan
 
-if TYPE_CHECKING:
-    from convplan.lint.code.errors import Adviser
 
+class CodeLinter(Linter):
+    """The fixes that its findings carry are yet to be verified on the edited code."""
 
-def lint_code(subject: Subject, plan: Plan, policy: Policy) -> list[Diagnostic]:
-    """The fixes that the findings carry are yet to be verified on the edited code."""
-    linter = _Linter(subject, policy)
-    found = list(linter.errors())
-    if plan.complete:
-        found += check_limits(plan, {}, policy.limits, policy.ceilings, subject.label)
-    found += linter.warnings(Context(subject.graph, plan, subject.label))
-    return found + device_notes(plan, {*policy.limits, *policy.ceilings}, policy.ignore)
-
-
-class _Linter:
-    def __init__(self, subject: Subject, policy: Policy) -> None:
+    def __init__(self, plan: Plan, policy: Policy, subject: Subject) -> None:
+        super().__init__(plan, policy, subject.names)
         self.subject = subject
-        self.policy = policy
 
-    @cached_property
-    def adviser(self) -> "Adviser":
+    def errors(self) -> list[Diagnostic]:
+        """In the order in which the code runs. A line that fails in a loop is shown once."""
+        errors, graph = super().errors(), self.graph
+        if not errors:
+            return []
         from convplan.lint.code.errors import Adviser
 
-        return Adviser(self.subject, self.policy.expect)
-
-    def errors(self) -> Iterator[Diagnostic]:
-        """In the order in which the code runs. A line that fails in a loop is shown once."""
-        graph = self.subject.graph
-        errors = graph.errors or unmet_expect(graph, self.policy.expect)
-        if not errors:
-            return
+        adviser = Adviser(self.subject, self.context.policy.expect)
         nodes = {node.name: node for node in [*(x.producer for x in graph.inputs), *graph.nodes]}
         order = {name: position for position, name in enumerate(nodes)}
-        shown: set[object] = set()
+        shown: dict[object, Diagnostic] = {}
         for found in sorted(errors, key=lambda found: order.get(found.layer or "", len(order))):
             node = nodes.get(found.layer or "")
             if node is None:
-                yield found._replace(location=())
-                continue
-            answer = self.adviser.answer(
+                shown[found] = found._replace(location=())
+            elif answer := adviser.answer(
                 Fault(self.subject, found, node, graph.failures.get(found))
-            )
-            if answer is None:
-                continue
-            found = self._finding(found, node, answer)
-            if not found.line or (found.rule, found.place) not in shown:
-                shown.add((found.rule, found.place))
-                yield found
-            if answer.explains_the_rest:
-                return
-
-    def warnings(self, context: Context) -> Iterator[Diagnostic]:
-        """Each once for a line. Those about installed code are shown only if they are selected."""
-        selected = {name.lower() for name in self.policy.select}
-        shown: set[object] = set()
-        for rule in chosen_rules(self.policy.select, self.policy.ignore):
-            stopped = self.subject.partly_run
-            if stopped and rule.name == stopped.rule and not self._is_silenced(stopped):
-                yield stopped
-            with_libraries = bool({rule.name, ALL} & selected)
-            for warned in find_warnings(
-                rule, self.subject, context, self.policy.expect, with_libraries
             ):
-                found = warned.found._replace(rule=rule.name, severity=rule.severity)
-                found = self._finding(found, warned.node, warned.answer)
-                key = (
-                    rule.name,
-                    found.path,
-                    found.line,
-                    "" if _has_site(warned, self.subject) else found.message,
-                )
-                if key not in shown and not self._is_silenced(found):
-                    shown.add(key)
-                    yield found
+                placed = self._finding(found, node, answer)
+                shown.setdefault((placed.rule, placed.place) if placed.line else found, placed)
+                if answer.explains_the_rest:
+                    break
+        return list(shown.values())
 
-    def _is_silenced(self, found: Diagnostic) -> bool:
+    def breaches(self, rule: Rule) -> Iterator[Diagnostic]:
+        findings = [self._finding(*warned) for warned in self._warned(rule)]
+        if rule is PARTLY_RUN and self.subject.partly_run:
+            findings.append(self.subject.partly_run)
+        return (found for found in findings if not self._is_silenced(found, rule))
+
+    def with_help(self, findings: list[Diagnostic]) -> list[Diagnostic]:
+        return findings  # each got its help with its place, since that is where the cause is
+
+    def _warned(self, rule: Rule) -> Iterator[Warned]:
+        subject, policy = self.subject, self.context.policy
+        code = CodeContext(subject, policy.expect, with_libraries=rule.is_among(policy.select))
+        if rule.name in CODE_CHECKS:
+            if subject.is_torch and not self.graph.errors:
+                yield from CODE_CHECKS[rule.name](code)
+            return
+        hits = list(rule.hits(self.context))
+        in_need = {node for node, _ in hits if node}
+        for node, found in hits:
+            if node is None or (code.is_shown(node) and self._holds_for_code(rule, node)):
+                yield Warned(found, node, Answer(self._suggestions(rule, node, found, in_need)))
+
+    def _holds_for_code(self, rule: Rule, node: Node) -> bool:
+        subject = self.subject
+        if rule.name == "unread-input":
+            return not self.graph.errors  # mending those may change the sizes
+        if rule.name == "softmax-one-unit" and subject.is_torch:
+            over_batch = softmaxes_over_batch(subject.trace, subject.samples)
+            return all(other.origin is not node.origin for other in over_batch)
+        return True
+
+    def _suggestions(
+        self, rule: Rule, node: Node | None, found: Diagnostic, in_need: set[Node]
+    ) -> list[Suggestion]:
+        """For a rule that holds for any graph. `in_need` are all the layers that break it."""
+        subject = self.subject
+        if rule.name == "softmax-one-unit" and subject.is_torch:
+            return [Suggestion("use nn.Sigmoid for one unit, or give each class a unit")]
+        general = Suggestion(rule.code_help or found.help or "")
+        if node is None or rule.remedies is None:
+            return [general]
+        suggestions = []
+        for remedy in rule.remedies(node):
+            change = remedy.changes[0]
+            if isinstance(change, SetKeys) and others_without_need(subject, remedy, in_need):
+                written = subject.written(change.node)
+                suggestions.append(on_a_line_of_its_own(written, change.values))
+            elif suggestion := word_remedy(subject, remedy._replace(cause=Cause.NEEDLESS), node):
+                suggestions.append(suggestion)
+        if not suggestions or rule.name == "unread-input":  # there the data is as likely to change
+            suggestions.append(general)
+        return suggestions
+
+    def _is_silenced(self, found: Diagnostic, rule: Rule) -> bool:
         """A comment counts where the layer is made, and where it is called."""
         places = [(place.path, place.line) for place in found.related]
         places += [(found.path, found.line), (found.path, found.end_line)]
         return any(
-            self.subject.sources.file(path).silences(line, found.rule)
+            self.subject.sources.file(path).silences(line, rule.name)
             for path, line in places
             if line
         )
@@ -102,28 +114,20 @@ class _Linter:
     def _finding(self, found: Diagnostic, node: Node | None, answer: Answer) -> Diagnostic:
         """A finding in the framework's words, at the place of its cause."""
         related: list[Related] = []
-        site, message = answer.at, found.message
+        site = answer.at
         if node is not None:
             written = self.subject.written(node)
             key = str(found.location[0]) if found.location else ""
             site = site or written.argument(key) or written.made or written.called
             related = written.places()
-            if message.startswith(f"{node.name} "):
-                message = written.label + message.removeprefix(node.name)
-        site = site or self._nearest(node)
-        suggestions = answer.suggestions
-        found = found._replace(
-            message=answer.message or message,
+            found = found.naming(written.label)
+        found = with_suggestions(found, answer.suggestions)._replace(
+            message=answer.message or found.message,
             location=(),
-            help=", or ".join(one.words for one in suggestions) or None,
             notes=(*found.notes, *answer.notes),
-            fixes=tuple(
-                Fix(title=one.words, safe=one.safe, edits=tuple(one.edits))
-                for one in suggestions
-                if one.edits
-            ),
         )
-        found = site.holding(found) if site else found
+        if site := site or self._nearest(node):
+            found = site.holding(found)
         return found._replace(related=_apart_from(found, [*related, *answer.related]))
 
     def _nearest(self, node: Node | None) -> Site | None:
@@ -135,11 +139,6 @@ class _Linter:
             if not places and origin.part and origin.part.constructor and not origin.part.is_stock:
                 places = (origin.part.constructor,)
         return self.subject.sources.at(places[0]) if places else None
-
-
-def _has_site(warned: Warned, subject: Subject) -> bool:
-    written = subject.written(warned.node) if warned.node else None
-    return bool(warned.answer.at or (written and (written.made or written.called)))
 
 
 def _apart_from(found: Diagnostic, related: list[Related]) -> tuple[Related, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from convplan.diagnostics import Related
 from convplan.geometry import Dims, Shape, one_or_all
+from convplan.graph.code import Refused
 from convplan.graph.nodes import Value
 from convplan.layers.conv import ConvTranspose
 from convplan.lint import causes
@@ -106,7 +107,7 @@ def _size_that_comes_back(subject: Subject, y: Shape, expected: Dims) -> list[Su
 def declared_input(fault: Fault) -> Answer | None:
     """A nested Keras model gets another shape than its Input says."""
     x = fault.x
-    if "declares an input of" not in fault.found.message or x is None:
+    if fault.found.facts is not Refused.DECLARED_INPUT or x is None:
         return None
     related: list[Related] = []
     for tensor in causes.lineage(fault.node.inputs[0]):

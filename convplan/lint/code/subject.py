@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from convplan.diagnostics import Diagnostic, Edit, Related
+from convplan.diagnostics import Diagnostic, Edit, Fix, Related
 from convplan.geometry import Dims, Shape
-from convplan.graph.code import CodeOrigin, Stack, Trace
+from convplan.graph.code import Raised, Stack, Trace
 from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node, Origin, Value
+from convplan.lint.causes import nearby
 from convplan.lint.code.samples import Samples, follow_samples
 from convplan.lint.code.sources import Site, Sources
 from convplan.lint.code.written import Line, Written
+from convplan.lint.context import Names
 
 _BUDGET = 20_000
 """Layers to read again in all, so that help stays quick."""
@@ -38,6 +40,18 @@ class Subject:
 
     def label(self, node: Node) -> str:
         return self.written(node).label
+
+    def source_label(self, tensor: Value) -> str:
+        """The layer that a tensor comes from, as the user knows it."""
+        for source in nearby(tensor):
+            written = self.written(source.producer)
+            if written.module or not source.producer.inputs:
+                return written.label
+        return self.label(tensor.producer)
+
+    @property
+    def names(self) -> Names:
+        return Names(layer=self.label, tensor=self.source_label, has_layouts=False)
 
     @cached_property
     def _by_line(self) -> dict[Line | None, list[Node]]:
@@ -86,6 +100,14 @@ class Suggestion(NamedTuple):
     safe: bool = False
 
 
+def with_suggestions(found: Diagnostic, suggestions: Sequence[Suggestion]) -> Diagnostic:
+    """The finding with these as its help, and as its fixes where they have edits."""
+    return found._replace(
+        help=", or ".join(one.words for one in suggestions) or None,
+        fixes=tuple(Fix(one.words, one.safe, tuple(one.edits)) for one in suggestions if one.edits),
+    )
+
+
 class Answer(NamedTuple):
     """What is said about a fault, beyond its first message."""
 
@@ -128,11 +150,11 @@ class Fault(NamedTuple):
 
     @property
     def text(self) -> str:
-        """All that the framework said."""
-        origin = self.node.origin
-        if isinstance(origin, CodeOrigin) and origin.raised:
-            return origin.raised.text
-        return self.found.message
+        """What the framework said, where it raised an exception."""
+        raised = self.written.origin.raised or self.found.facts
+        if isinstance(raised, Raised):
+            return raised.text
+        return ""
 
 
 class Warned(NamedTuple):

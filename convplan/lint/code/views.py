@@ -3,13 +3,14 @@
 import ast
 from collections.abc import Iterator
 
+from convplan.graph.code import Refused
 from convplan.lint.code.sources import Site
 from convplan.lint.code.subject import Answer, Fault, Suggestion
 
 
 def strided_view(fault: Fault) -> Answer | None:
     call = fault.written.own_call
-    if "do not lie in that order" not in fault.text or call is None or call.callee != "view":
+    if fault.found.facts is not Refused.STRIDED_VIEW or call is None or call.callee != "view":
         return None
     assert isinstance(call.node, ast.Call), "only a call has a callee"
     if _is_written_through(call):

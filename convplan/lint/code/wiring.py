@@ -12,7 +12,7 @@ from convplan.layers.base import axis_position
 from convplan.lint import causes
 from convplan.lint.code.sources import Site
 from convplan.lint.code.subject import Answer, Fault, Suggestion
-from convplan.lint.code.wording import on_operand, opened, set_keys, source_label
+from convplan.lint.code.wording import on_operand, opened, set_keys
 from convplan.lint.code.written import label_of
 
 
@@ -85,7 +85,7 @@ def wrong_variable(fault: Fault) -> Answer | None:
             readers[tensor] or tensor in graph.outputs.values() for tensor in node.outputs
         )
         if y and is_unread and len(y.dims) == len(x.dims) and y.channels == fault.declared:
-            name = source_label(subject, node.output)
+            name = subject.source_label(node.output)
             words = (
                 f"the wrong tensor is read: pass it the {y} result of {name}, which nothing uses"
             )

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from convplan.geometry import Dims, Shape, one_or_all
-from convplan.graph.nodes import Node, Value
+from convplan.graph.nodes import Node
 from convplan.layers.base import axis_position
 from convplan.layers.sliding import Sliding
 from convplan.lint import causes
@@ -161,15 +161,6 @@ def opened(opening: str, suggestion: Suggestion) -> Suggestion:
     return suggestion._replace(words=opening + suggestion.words)
 
 
-def source_label(subject: Subject, tensor: Value) -> str:
-    """The layer that a tensor comes from, as the user knows it."""
-    for source in causes.nearby(tensor):
-        written = subject.written(source.producer)
-        if written.module or not source.producer.inputs:
-            return written.label
-    return subject.written(tensor.producer).label
-
-
 def word_remedy(subject: Subject, remedy: Remedy, at: Node) -> Suggestion | None:
     """None for a remedy that code has no words for, or that would spoil another layer."""
     if remedy.cause is Cause.INPUT_SIZE:
@@ -197,8 +188,8 @@ def _word_change(subject: Subject, cause: Cause, change: Change, at: Node) -> Su
     if isinstance(change, Rewire):
         old, new = change.node.inputs[change.position], change.source
         return Suggestion(
-            f"take the {new.shape} output of {source_label(subject, new)} "
-            f"in place of that of {source_label(subject, old)}"
+            f"take the {new.shape} output of {subject.source_label(new)} "
+            f"in place of that of {subject.source_label(old)}"
         )
     if isinstance(change, Remove):
         return Suggestion(f"remove {subject.written(change.node).label}")

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from convplan.geometry import Dims, Shape, layout_for, one_or_all
 from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node, Role
-from convplan.lint.causes import REARRANGING, RECURRENT, channel_source, nearby
+from convplan.lint.causes import (
+    PICTURE_CHANNELS,
+    REARRANGING,
+    RECURRENT,
+    channel_source,
+    looks_swapped,
+    nearby,
+    swapped,
+)
 from convplan.lint.changes import Cause, Remedy, SetInput, Settings, inserting, setting
-from convplan.lint.suspicious import looks_swapped, swapped_layout
-
-_PICTURE_CHANNELS = (1, 3, 4)
-
-
-def swapped(x: Shape) -> Shape:
-    """The same sizes, read with the channels at the other end."""
-    return Shape(x.dims, swapped_layout(x))
 
 
 def transposition(rank: int, first: int, second: int) -> Settings:
@@ -28,8 +28,8 @@ def _has_declared_channels_elsewhere(x: Shape, declared: int | None) -> bool:
     """True if the other end has the channels that a layer declares, and not by chance."""
     if not x.spatial_rank or declared != swapped(x).channels or declared == x.channels:
         return False
-    is_picture = x.spatial_rank > 1 and x.channels in _PICTURE_CHANNELS
-    return declared in _PICTURE_CHANNELS or not is_picture
+    is_picture = x.spatial_rank > 1 and x.channels in PICTURE_CHANNELS
+    return declared in PICTURE_CHANNELS or not is_picture
 
 
 def swapped_inputs(graph: Graph, failure: Failure) -> Iterator[Remedy]:
@@ -150,7 +150,7 @@ def _inputs_of_other_rank(node: Node, x: Shape) -> Iterator[Remedy]:
     if x.spatial_rank == 3 and not x.batched:
         for layout in ("NCHW", "NHWC"):
             pictures = Shape(x.dims, layout)
-            if pictures.channels in _PICTURE_CHANNELS:
+            if pictures.channels in PICTURE_CHANNELS:
                 yield Remedy(Cause.MISSING_AXIS, (SetInput(source, pictures),))
 
 

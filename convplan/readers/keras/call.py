@@ -292,9 +292,11 @@ def rank_of(x: Value) -> int:
     return len(shape_of(x).dims)
 
 
-def rejected(rule: str, message: str) -> LayerError:
+def rejected(rule: str, message: str, facts: object = None) -> LayerError:
     """For a call that Keras raises an error on, and that no layer of ours would."""
-    return LayerError(rule, message, None, "change the layer, or the shape that reaches it")
+    return LayerError(
+        rule, message, None, "change the layer, or the shape that reaches it", facts=facts
+    )
 
 
 def need_rank(x: Value, rank: int) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from convplan.diagnostics import CallError, Diagnostic, LayerError, SpecError
 from convplan.geometry import Dims
+from convplan.graph.code import Refused
 from convplan.graph.formulas import Unavailable
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value, failed_value
@@ -289,7 +290,7 @@ class _Walk:
             return x
         shape = dims("?" if size is None else size for size in wanted[1:])
         message = f"declares an input of {shape}, but gets {dims(arriving.dims[1:])}"
-        raise rejected("join-mismatch", message)
+        raise rejected("join-mismatch", message, Refused.DECLARED_INPUT)
 
     def stand_in(self, call: Call, recorded: dict[int, Declared], reason: str) -> dict[int, Value]:
         """An opaque layer where the config tells the shapes; else the layer is refused."""
@@ -313,6 +314,6 @@ class _Walk:
         self.builder.append(node)
         if error:
             self.builder.graph.errors.append(
-                node.finding(error.rule, error.message, None, error.help)
+                node.finding(error.rule, error.message, None, error.help, facts=error.facts)
             )
         return node.output

@@ -218,7 +218,9 @@ class TorchBuilder(Translator):
         name = self._unique("", operator)
         node = Node(name, operator, None, tuple(inputs), scope=self.scope, origin=self.origin)
         self.append(node)
-        self.graph.errors.append(node.finding(why.rule, why.message, None, why.help))
+        self.graph.errors.append(
+            node.finding(why.rule, why.message, None, why.help, facts=why.facts)
+        )
         return node.output
 
     def need_integers(self, indices: Operand) -> None:

@@ -14,11 +14,14 @@ class NoRule(Exception):
 class Rejected(Exception):
     """PyTorch raises on these arguments. The message reads on from the layer's name."""
 
-    def __init__(self, message: str, help: str | None = None, rule: str = MODEL_ERROR) -> None:
+    def __init__(
+        self, message: str, help: str | None = None, rule: str = MODEL_ERROR, facts: object = None
+    ) -> None:
         super().__init__(message)
         self.message = message
         self.help = help
         self.rule = rule
+        self.facts = facts
 
 
 class Refusal(RuntimeError):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from convplan.geometry import Dims
+from convplan.graph.code import Raised, Refused
 from convplan.graph.formulas import Size, has_sizes
 from convplan.graph.nodes import Value
 from convplan.readers.torch import oracle
@@ -22,7 +23,6 @@ from convplan.readers.torch.tensors import Tensors
 from convplan.text import described
 from convplan.text import dims as spelled_dims
 
-NOT_IN_THAT_ORDER = "views values that do not lie in that order, as after a permute or a slice"
 _TORCH_DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 _UNEXPECTED_ARGUMENTS = (TypeError, AttributeError, LookupError, ValueError, ArithmeticError)
 
@@ -273,5 +273,8 @@ def _is_whole(built: Any) -> bool:
 def _as_rejection(error: Exception) -> Rejected:
     if "view size is not compatible" in str(error):
         help = "use reshape in place of view, or call contiguous() first"
-        return Rejected(NOT_IN_THAT_ORDER, help)
-    return Rejected(f"raises {described(error)}")
+        message = "views values that do not lie in that order, as after a permute or a slice"
+        return Rejected(message, help, facts=Refused.STRIDED_VIEW)
+    return Rejected(
+        f"raises {described(error)}", facts=Raised(type(error).__name__, str(error).strip())
+    )

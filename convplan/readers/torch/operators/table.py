@@ -14,6 +14,7 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from convplan.graph.code import MixedDtypes
 from convplan.readers.torch.operands import Operand, dtype_name
 from convplan.readers.torch.signals import NoRule, Rejected
 from convplan.text import count, dims
@@ -115,9 +116,11 @@ def need_rank(x: Operand, *ranks: int) -> None:
 def need_one_dtype(x: Operand, *others: Operand | None) -> None:
     for other in others:
         if other is not None and other.dtype is not x.dtype:
+            mixed = MixedDtypes(dtype_name(x.dtype), dtype_name(other.dtype))
             raise Rejected(
-                f"mixes {dtype_name(x.dtype)} and {dtype_name(other.dtype)}",
+                f"mixes {mixed.first} and {mixed.second}",
                 "convert one of them with .to(), so that both have one type",
+                facts=mixed,
             )
 
 

@@ -11,8 +11,8 @@ from convplan.diagnostics import Diagnostic, Location
 from convplan.geometry import Shape
 from convplan.graph.nodes import Node, Value
 from convplan.lint.changes import Change, Insert, Remedy, Remove, Rewire, SetInput, SetKeys
-from convplan.lint.variables import Assigner, NotEditable
-from convplan.lint.wording import word_layers, word_remedy
+from convplan.lint.fixes.variables import Assigner, NotEditable
+from convplan.lint.fixes.wording import word_layers, word_remedy
 from convplan.planner.expansion import Expansion, entry_of
 from convplan.spec.edits import AddLayer, Delete, Operation, SetValue, value_at
 from convplan.spec.expressions import is_expression, names_in

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from convplan.diagnostics import Diagnostic, Location
-from convplan.lint.registry import Context, Hit, rule
+from convplan.lint.context import Context
+from convplan.lint.rules.registry import Hit, rule
 from convplan.planner.expansion import Expansion
 from convplan.text import quoted
 

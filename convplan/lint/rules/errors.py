@@ -1,6 +1,6 @@
 """What each error means. The planner finds these, and no `ignore` silences them."""
 
-from convplan.lint.registry import RULES, Rule
+from convplan.lint.rules.registry import RULES, Rule
 
 _ERRORS: dict[str, tuple[str, str | None]] = {
     "syntax": ("The file is not TOML in UTF-8.", None),

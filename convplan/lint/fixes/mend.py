@@ -10,18 +10,17 @@ from typing import NamedTuple
 from convplan.diagnostics import Diagnostic, Fix, Location
 from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node, Origin
-from convplan.lint import causes
 from convplan.lint.changes import Cause
-from convplan.lint.diagnosis import Diagnoser, Tried, in_words
-from convplan.lint.proposals import Proposal, Proposer
-from convplan.lint.registry import RULES, Context
-from convplan.lint.variables import NotEditable
-from convplan.lint.verify import Verifier
-from convplan.lint.wording import word_remedy
+from convplan.lint.context import Context
+from convplan.lint.diagnosis import Diagnoser, Tried, failed_search, flattened_from, in_words
+from convplan.lint.fixes.proposals import Proposal, Proposer
+from convplan.lint.fixes.slips import proposals_for_words
+from convplan.lint.fixes.variables import NotEditable
+from convplan.lint.fixes.verify import Verifier
+from convplan.lint.fixes.wording import word_remedy
+from convplan.lint.rules.registry import RULES
 from convplan.planner.expansion import Expansion, entry_of
 from convplan.spec.source import ZOO_PREFIX, Source
-
-SEARCH_FAILED = "the search for a cause and a fix failed"
 
 
 class _Option(NamedTuple):
@@ -38,9 +37,9 @@ class _Case(NamedTuple):
     options: list[_Option]
 
 
-def explain_model_errors(graph: Graph) -> list[Diagnostic]:
-    """A model's errors with their causes and help. It has no text, and so gets no fixes."""
-    return [_with_help(case) for case in _diagnosed(Diagnoser(graph), graph.errors, None)]
+def with_causes(findings: Sequence[Diagnostic], graph: Graph) -> list[Diagnostic]:
+    """A model file's findings with causes and help. It has no text, and so gets no fixes."""
+    return [_with_help(case) for case in _diagnosed(Diagnoser(graph), findings, None)]
 
 
 def mend_spec(
@@ -52,12 +51,11 @@ def mend_spec(
     """
     mender = _SpecMender(context, source)
     cases = list(_diagnosed(mender.diagnoser, findings, mender.proposer))
-    with_fixes = with_fixes and source.text is not None
     try:
         if with_fixes:
             cases = [mender.with_other_options(case) for case in cases]
         cases = mender.verified(cases)
-    except Exception as error:  # the search is an extra, and must never cost a finding
+    except Exception as error:
         return [_failed_search(case.finding, error) for case in cases]
     if not with_fixes:
         return [_with_help(case) for case in cases]
@@ -73,8 +71,7 @@ def _fixes(case: _Case, source: Source) -> Iterator[Fix]:
 
 
 def _failed_search(found: Diagnostic, error: Exception) -> Diagnostic:
-    note = f"{SEARCH_FAILED} ({type(error).__name__}), which is a fault in convplan"
-    return found._replace(notes=(*found.notes, note))
+    return found._replace(notes=(*found.notes, failed_search(error)))
 
 
 def _diagnosed(
@@ -90,20 +87,13 @@ def _diagnosed(
             try:
                 diagnosis = diagnoser.diagnose(failure)
                 options = [_option(found, failure.node, t, proposer) for t in diagnosis.remedies]
-            except Exception as error:  # as above
+            except Exception as error:
                 yield _Case(_failed_search(found, error), [])
                 continue
             consequences.update(diagnosis.consequences)
             message = found.message + flattened_from(failure)
             notes = (*found.notes, *diagnosis.notes)
             yield _Case(found._replace(message=message, notes=notes), options)
-
-
-def flattened_from(failure: Failure) -> str:
-    if failure.error.rule != "features-mismatch":
-        return ""
-    source = causes.last_map(failure.node.inputs[0]).shape
-    return f" ({source.sample})" if source and source.spatial_rank else ""
 
 
 def _option(found: Diagnostic, node: Node, tried: Tried, proposer: Proposer | None) -> _Option:
@@ -150,13 +140,11 @@ class _SpecMender:
 
     def with_other_options(self, case: _Case) -> _Case:
         """The options for a finding that is not a shape error."""
-        from convplan.lint.remedies.warnings import WARNING_REMEDIES
-        from convplan.lint.slips import proposals_for_words
-
         found = case.finding
         if case.options:
             return case
-        if found.rule not in WARNING_REMEDIES:
+        remedies = RULES[found.rule].remedies
+        if remedies is None:
             proposals = proposals_for_words(found, self.source.data)
             return _Case(found, [_Option(p.title, proposal=p) for p in proposals])
         nodes = self._nodes_with(found)
@@ -164,7 +152,7 @@ class _SpecMender:
         if not nodes or len(set(nodes)) < self._copies.get(nodes[0].origin, 1):
             return case
         options = []
-        for remedy in WARNING_REMEDIES[found.rule](nodes[0]):
+        for remedy in remedies(nodes[0]):
             if tried := self.diagnoser.attempt(remedy):
                 options.append(_option(found, nodes[0], tried, self.proposer))
         return _Case(found, options)

@@ -5,19 +5,21 @@ from collections.abc import Iterator
 from typing import NamedTuple, cast
 
 from convplan.diagnostics import Diagnostic
-from convplan.geometry import Shape, Window
+from convplan.geometry import Shape, Window, one_or_all
 from convplan.graph.nodes import Node, Value
 from convplan.layers import Layer
 from convplan.layers.activation import Activated, Activation, Clip, activation_of
-from convplan.layers.base import axis_position
+from convplan.layers.base import axis_position, per_axis
 from convplan.layers.conv import Conv, ConvTranspose, DepthwiseConv, Projection
 from convplan.layers.dense import Dense
 from convplan.layers.norm import BatchNorm, InstanceNorm
 from convplan.layers.pool import Pool
 from convplan.layers.resize import Crop
 from convplan.layers.sliding import Sliding
-from convplan.lint.causes import RECURRENT, nearby
-from convplan.lint.registry import Context, Hit, Step, hit, rule
+from convplan.lint.causes import RECURRENT, before_views, looks_swapped, nearby, swapped
+from convplan.lint.changes import Cause, Remedy, Remove, SetInput, inserting, setting
+from convplan.lint.context import Context, Step
+from convplan.lint.rules.registry import Hit, hit, rule
 from convplan.text import count, listed
 
 
@@ -50,7 +52,20 @@ def _cuts_every_end(step: Step | None) -> bool:
     return all(after for _, after in step.layer.margins(step.x, step.y))
 
 
-@rule("unread-input", "warning", "11x11x1:HWC max_pool:2")
+def _read_to_the_end(node: Node) -> Iterator[Remedy]:
+    if isinstance(node.layer, Pool):
+        yield setting(Cause.ROUNDING, node, ceil_mode=True)
+    else:
+        yield setting(Cause.MISSING_PADDING, node, padding="same")
+
+
+@rule(
+    "unread-input",
+    "warning",
+    "11x11x1:HWC max_pool:2",
+    remedies=_read_to_the_end,
+    code_help="choose an input size that the strides divide",
+)
 def unread_input(context: Context) -> Iterator[Hit]:
     """No window reads some rows of a tensor.
 
@@ -82,14 +97,6 @@ def unread_input(context: Context) -> Iterator[Hit]:
             yield hit(node, message, "stride", help)
 
 
-def before_views(tensor: Value) -> Node:
-    """The layer that computed a tensor's values, whatever only passed them on."""
-    node = tensor.producer
-    while node.layer and node.layer.storage == "view" and node.inputs:
-        node = node.inputs[0].producer
-    return node
-
-
 def _is_meant_by_position(dense: Node) -> bool:
     """True if, since the last window, the map was rearranged for this or treated as a sequence."""
     for tensor in nearby(dense.inputs[0]):
@@ -100,7 +107,12 @@ def _is_meant_by_position(dense: Node) -> bool:
     return False
 
 
-@rule("dense-on-map", "warning", "28x28x1:HWC conv:8,k=3 dense:10")
+def _flatten_or_pool(node: Node) -> Iterator[Remedy]:
+    yield inserting(Cause.MISSING_FLATTEN, node, {"type": "flatten"})
+    yield inserting(Cause.MISSING_FLATTEN, node, {"type": "global_avg_pool"})
+
+
+@rule("dense-on-map", "warning", "28x28x1:HWC conv:8,k=3 dense:10", remedies=_flatten_or_pool)
 def dense_on_map(context: Context) -> Iterator[Hit]:
     """The last dense layer sits on a map that was never flattened.
 
@@ -136,7 +148,20 @@ def _has_scores(tensor: Value) -> bool:
     return False
 
 
-@rule("softmax-one-unit", "warning", "64:C dense:1,activation=softmax")
+def _use_sigmoid(node: Node) -> Iterator[Remedy]:
+    if node.type == "softmax":
+        yield setting(Cause.WRONG_SETTING, node, type="sigmoid")
+    elif getattr(node.layer, "activation", None) == "softmax":
+        yield setting(Cause.WRONG_SETTING, node, activation="sigmoid")
+
+
+@rule(
+    "softmax-one-unit",
+    "warning",
+    "64:C dense:1,activation=softmax",
+    remedies=_use_sigmoid,
+    code_help="use a sigmoid for one unit, or give each class a unit",
+)
 def softmax_one_unit(context: Context) -> Iterator[Hit]:
     """A softmax runs over a single value.
 
@@ -151,21 +176,18 @@ def softmax_one_unit(context: Context) -> Iterator[Hit]:
                 yield hit(node, message, "activation", 'use "sigmoid", or a unit for each class')
 
 
-def swapped_layout(x: Shape) -> str:
-    """The layout with the channel axis at the other end."""
-    sample = x.axes + "C" if x.channels_first else "C" + x.axes
-    return "N" + sample if x.batched else sample
+def _swap_layout(node: Node) -> Iterator[Remedy]:
+    if node.shape:
+        yield Remedy(Cause.SWAPPED_AXES, (SetInput(node.output, swapped(node.shape)),))
 
 
-def looks_swapped(x: Shape) -> bool:
-    """True if the sizes look like an image's when read the other way round, and not as declared."""
-    if x.spatial_rank < 2:
-        return False
-    other = Shape(x.dims, swapped_layout(x))
-    return other.channels in (1, 3, 4) and x.channels >= 16 and min(other.spatial) >= 8
-
-
-@rule("layout-swapped", "warning", "150x150x3:CHW conv:32,k=3")
+@rule(
+    "layout-swapped",
+    "warning",
+    "150x150x3:CHW conv:32,k=3",
+    remedies=_swap_layout,
+    code_help="the channels look to be at the wrong end; permute the input",
+)
 def layout_swapped(context: Context) -> Iterator[Hit]:
     """An input's layout seems to have the channels at the wrong end.
 
@@ -175,7 +197,7 @@ def layout_swapped(context: Context) -> Iterator[Hit]:
     for tensor in context.graph.inputs:
         if (x := tensor.shape) and looks_swapped(x) and not context.graph.failures:
             message = f"{tensor.name} is {x}, which as {x.layout} has {x.channels} channels"
-            help = f'the layout looks swapped: write layout = "{swapped_layout(x)}"'
+            help = f'the layout looks swapped: write layout = "{swapped(x).layout}"'
             yield None, tensor.producer.origin.placed(Diagnostic("", message, help=help), "layout")
 
 
@@ -184,7 +206,31 @@ def overlaps_unevenly(window: Window) -> bool:
     return window.kernel % window.stride != 0 or math.gcd(window.stride, window.dilation) > 1
 
 
-@rule("checkerboard", "warning", "8x8x4:HWC conv_transpose:4,k=3,s=2")
+def _widen_kernel(node: Node) -> Iterator[Remedy]:
+    """The next kernel that is a multiple of the stride, with the padding that keeps the size."""
+    layer, x = node.layer, node.inputs[0].shape
+    if not isinstance(layer, ConvTranspose) or x is None or layer.dilation != 1:
+        return
+    windows = layer.windows(x)
+    kernels = [-(-window.kernel // window.stride) * window.stride for window in windows]
+    values: dict[str, object] = {"kernel": one_or_all(kernels)}
+    if layer.padding != "same":
+        extras = per_axis(layer.output_padding, x, "output_padding")
+        trimmed = [
+            kernel - window.kernel + sum(window.pads(0)) - extra
+            for kernel, window, extra in zip(kernels, windows, extras, strict=True)
+        ]
+        # An odd number of rows is trimmed as one more, of which output_padding gives one back.
+        padding = one_or_all((rows + 1) // 2 for rows in trimmed)
+        output_padding = one_or_all(rows % 2 for rows in trimmed)
+        if padding != layer.padding:
+            values["padding"] = padding
+        if output_padding != layer.output_padding:
+            values["output_padding"] = output_padding
+    yield setting(Cause.WRONG_SETTING, node, **values)
+
+
+@rule("checkerboard", "warning", "8x8x4:HWC conv_transpose:4,k=3,s=2", remedies=_widen_kernel)
 def checkerboard(context: Context) -> Iterator[Hit]:
     """A transposed convolution's kernel is not a multiple of its stride.
 
@@ -203,7 +249,11 @@ def checkerboard(context: Context) -> Iterator[Hit]:
                 break
 
 
-@rule("cancelled-bias", "warning", "8x8x3:HWC conv:8,k=3 batch_norm")
+def _drop_bias(node: Node) -> Iterator[Remedy]:
+    yield setting(Cause.NEEDLESS, node, bias=False)
+
+
+@rule("cancelled-bias", "warning", "8x8x3:HWC conv:8,k=3 batch_norm", remedies=_drop_bias)
 def cancelled_bias(context: Context) -> Iterator[Hit]:
     """A bias goes straight into a batch norm or an instance norm.
 
@@ -248,7 +298,20 @@ def _are_other_clips(first: Layer | None, second: Layer | None) -> bool:
     return (first.min, first.max) != (second.min, second.max)
 
 
-@rule("double-activation", "warning", "64:C dense:10,activation=softmax softmax")
+def _drop_second(node: Node) -> Iterator[Remedy]:
+    """Which of two different activations was meant, nothing tells."""
+    first = before_views(node.inputs[0]).layer
+    if first and isinstance(node.layer, Activation) and activation_of(first) == node.type:
+        yield Remedy(Cause.NEEDLESS, (Remove(node),))
+
+
+@rule(
+    "double-activation",
+    "warning",
+    "64:C dense:10,activation=softmax softmax",
+    remedies=_drop_second,
+    code_help="keep only one of the two",
+)
 def double_activation(context: Context) -> Iterator[Hit]:
     """An activation is applied to values that have just been through it.
 

@@ -8,8 +8,11 @@ from functools import cached_property
 from convplan.diagnostics import CallError, Diagnostic, Fix, Location, SpecError
 from convplan.graph.nodes import Node
 from convplan.lines import compatible
-from convplan.lint.proposals import Proposal
-from convplan.lint.registry import RULES, Context
+from convplan.lint.acceptance import Health
+from convplan.lint.context import Context
+from convplan.lint.fixes.proposals import Proposal
+from convplan.lint.limits import check_limits
+from convplan.lint.rules.registry import RULES
 from convplan.planner.count import make_plan
 from convplan.planner.expand import expand
 from convplan.planner.expansion import Expansion, entry_of
@@ -116,21 +119,19 @@ class Verifier:
             edited = expand(self.graph.request._replace(spec=spec))
         except (SpecError, CallError):
             return False
-        return (
-            self._errors_are_mended(proposals, edited)
-            and self._warnings_are_mended(proposals, edited)
-            and self._keeps_other_shapes(proposals, edited)
-        )
-
-    def _errors_are_mended(self, proposals: list[Proposal], edited: Expansion) -> bool:
-        """One line of a block stands for many layers: it must suit all, and break none."""
         shift = _Shift(op for proposal in proposals for op in proposal.operations)
+        sites = {error: tuple(map(shift.earlier, _site(error))) for error in _all_errors(edited)}
         mended = {self._identity(p.finding, _table(p.finding.location)) for p in proposals}
-        for error in _all_errors(edited):
-            site = tuple(map(shift.earlier, _site(error)))
-            if self._identity(error, site[0], edited) in mended or site in self._sound_sites:
+        if any(self._identity(error, site[0], edited) in mended for error, site in sites.items()):
+            return False
+        # One line of a block stands for many layers: it must suit all, and break none.
+        after = Health(faulty=set(sites.values()), sound=set())
+        if any(proposal.finding.severity != "error" for proposal in proposals):
+            context = Context(make_plan(edited, ""), self.context.policy)
+            if not self._warnings_are_mended(proposals, context):
                 return False
-        return True
+            after = after._replace(broken_limits=_broken_limits(context))
+        return not after.is_worse_than(self._health) and self._keeps_other_shapes(proposals, edited)
 
     def _identity(
         self, found: Diagnostic, table: Location, graph: Expansion | None = None
@@ -140,24 +141,18 @@ class Verifier:
         return found.rule, table, "" if is_shape_error else found.message
 
     @cached_property
-    def _sound_sites(self) -> set[Site]:
+    def _health(self) -> Health:
+        """By site, since an edit may change the names that layers get by their number."""
         graph = self.graph
         tensors = {node: node.output for node in graph.nodes}
         tensors |= {node: expectation.tensor for node, expectation in graph.expectations.items()}
-        unsound = {_site_of_node(node) for node, tensor in tensors.items() if not tensor.shape}
-        unsound.update(map(_site, _all_errors(graph)))
-        sites = {_site_of_node(node) for node in tensors}
-        if not graph.errors:
-            sites |= {(("outputs",),), (("conditions",),)}
-        return sites - unsound
+        faulty = set(map(_site, _all_errors(graph)))
+        unknown = {_site_of_node(node) for node, tensor in tensors.items() if not tensor.shape}
+        sound = set(map(_site_of_node, tensors)) - faulty - unknown
+        return Health(faulty, sound, _broken_limits(self.context))
 
-    def _warnings_are_mended(self, proposals: list[Proposal], edited: Expansion) -> bool:
+    def _warnings_are_mended(self, proposals: list[Proposal], context: Context) -> bool:
         rules = Counter(p.finding.rule for p in proposals if p.finding.severity != "error")
-        if not rules:
-            return True
-        if edited.errors and not self.graph.errors:
-            return False
-        context = Context(edited, make_plan(edited, ""))
         for rule, mended in rules.items():
             if rule not in self._hits:
                 self._hits[rule] = _count_hits(rule, self.context)
@@ -176,6 +171,12 @@ class Verifier:
             for tensor in self.graph.values()
             if tensor.shape
         )
+
+
+def _broken_limits(context: Context) -> int:
+    if not context.plan.complete:
+        return 0
+    return Health.of(context.plan, check_limits(context.plan, context.policy)).broken_limits
 
 
 def _count_hits(rule: str, context: Context) -> int:

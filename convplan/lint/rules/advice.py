@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from convplan.layers.activation import activation_of
 from convplan.layers.conv import Conv, Projection
 from convplan.layers.resize import Upsample
-from convplan.lint.registry import Context, Hit, hit, rule
+from convplan.lint.context import Context
+from convplan.lint.rules.registry import Hit, hit, rule
 from convplan.text import dims
 
 
@@ -35,7 +36,7 @@ def growing_size(context: Context) -> Iterator[Hit]:
             yield hit(node, message, "padding", "sizes usually shrink with depth")
 
 
-@rule("linear-stack", "note", "64:C dense:32 dense:10")
+@rule("linear-stack", "note", "64:C dense:32 dense:10", code_help="put an activation between them")
 def linear_stack(context: Context) -> Iterator[Hit]:
     """Two linear layers follow each other with no activation between.
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from convplan.diagnostics import Diagnostic, Location
-from convplan.lint.registry import Context, Hit, hit, rule
+from convplan.lint.context import Context
+from convplan.lint.rules.registry import Hit, hit, rule
 from convplan.planner.expansion import Expansion
 from convplan.spec.expressions import is_expression, names_in
 

@@ -1,0 +1,86 @@
+"""Finding the layers that mix the samples of a batch, in a model that runs."""
+
+from collections.abc import Callable, Iterator
+
+from convplan.graph.code import Trace
+from convplan.graph.nodes import Node, Value
+from convplan.layers.base import axis_position
+from convplan.lint import causes
+from convplan.lint.code import batches
+from convplan.lint.code.samples import Samples, follow_samples, keeps_features
+from convplan.lint.code.subject import Subject
+
+SOFTMAXES = ("softmax", "log_softmax")
+Finder = Callable[[Trace, dict[Value, Samples]], Iterator[Node]]
+
+
+def confirmed(subject: Subject, find: Finder, is_shown: Callable[[Node], bool]) -> list[Node]:
+    """An axis of size 1 can't be told from another, so a batch of one is read again as two."""
+    nodes = [node for node in find(subject.trace, subject.samples) if is_shown(node)]
+    if not nodes or subject.inputs[0][0] > 1:
+        return nodes
+    trace = subject.at(subject.with_batch(2))
+    if trace is None or trace.graph.errors:
+        return []
+    places = {
+        subject.written(n).origin.stack.places for n in find(trace, follow_samples(trace.graph))
+    }
+    return [node for node in nodes if subject.written(node).origin.stack.places in places]
+
+
+def _over_batch(trace: Trace, samples: dict[Value, Samples]) -> list[Node]:
+    """The sequence layers whose steps are the input's first axis."""
+    return [
+        node
+        for node in trace.graph.nodes
+        if node.type in batches.SEQUENCE_LAYERS
+        and (own := samples.get(node.inputs[0]))
+        and own.axis == 1
+        and own.are_apart
+    ]
+
+
+def _has_steps_first(trace: Trace, samples: dict[Value, Samples]) -> bool:
+    """True where the input's first axis is meant as the steps, as PyTorch's default has it.
+
+    Only a convolution says for sure which axis the batch is. Otherwise it is the shorter one.
+    """
+    layers = _over_batch(trace, samples)
+    x = layers[0].inputs[0].shape if layers else None
+    if x is None or any(t.producer.type == "conv" for t in causes.nearby(layers[0].inputs[0])):
+        return False
+    takes_last_of_batch = any(
+        node.type == "gather" and getattr(node.layer, "axis", None) == 1
+        and node.inputs[0].producer.inputs[:1] == (layers[-1].output,)
+        for node in trace.graph.nodes
+    )  # fmt: skip
+    return x.dims[1] >= x.dims[0] and not takes_last_of_batch
+
+
+def changed_batches(trace: Trace, samples: dict[Value, Samples]) -> Iterator[Node]:
+    for position, output in enumerate(trace.graph.outputs.values()):
+        own, y = samples.get(output), output.shape
+        if own is None or own.since is None or y is None or not y.dims:
+            continue
+        is_summary = own.since.type not in ("view", "concat") and (position > 0 or y.size == 1)
+        if y.dims[0] == own.batch or is_summary or keeps_features(own.since):
+            continue
+        if not _has_steps_first(trace, samples):
+            yield own.since
+
+
+def softmaxes_over_batch(trace: Trace, samples: dict[Value, Samples]) -> Iterator[Node]:
+    for node in trace.graph.nodes:
+        if node.type in SOFTMAXES and node.shape and node.shape.dims:
+            own = samples.get(node.inputs[0])
+            axis = axis_position(getattr(node.layer, "axis", "C"), node.shape)
+            if own and own.are_apart and own.axis == axis and not _has_steps_first(trace, samples):
+                yield node
+
+
+def sequences_over_batch(trace: Trace, samples: dict[Value, Samples]) -> Iterator[Node]:
+    layers = _over_batch(trace, samples)
+    if not layers or _has_steps_first(trace, samples):
+        return
+    if set(layers).isdisjoint(changed_batches(trace, samples)):
+        yield from layers

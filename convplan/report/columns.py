@@ -27,7 +27,9 @@ def _sum(figure: str) -> Callable[[Row, Plan], int]:
 def _share(figure: str) -> Callable[[Row, Plan], float | None]:
     def share(row: Row, plan: Plan) -> float | None:
         total: int = getattr(plan.totals, figure)
-        return _sum(figure)(row, plan) / total if total and plan.complete else None
+        if not total or not plan.complete:
+            return None
+        return _sum(figure)(row, plan) / total
 
     return share
 
@@ -39,7 +41,9 @@ def _count(number: int) -> str:
 def _percent(share: float) -> str:
     if not share:
         return ""
-    return "<0.1%" if share < 0.0005 else f"{share:.1%}"
+    if share < 0.0005:
+        return "<0.1%"
+    return f"{share:.1%}"
 
 
 def _sources(row: Row, plan: Plan) -> str:
@@ -60,8 +64,10 @@ def _weights(row: Row, plan: Plan) -> str | None:
         return f"as {layer.weights_from}"
     words = []
     for name, sizes in layer.weights.items():
-        lender = layer.node.borrowed.get(name)
-        words.append(f"as {lender.name}" if lender else dims(sizes) or "scalar")
+        if lender := layer.node.borrowed.get(name):
+            words.append(f"as {lender.name}")
+        else:
+            words.append(dims(sizes) or "scalar")
     return ", ".join(words)
 
 
@@ -83,7 +89,9 @@ def _stride(row: Row, plan: Plan) -> str | None:
 
 def _live_bytes(row: Row, plan: Plan) -> int | None:
     """Unknown while a layer is missing, since what it reads would have to be kept for it."""
-    return None if plan.unplanned else max(layer.live_bytes for layer in row.layers)
+    if plan.unplanned:
+        return None
+    return max(layer.live_bytes for layer in row.layers)
 
 
 COLUMNS = {
@@ -135,10 +143,15 @@ def choose_columns(names: Iterable[str]) -> list[str]:
     chosen: list[str] = []
     for name in filter(None, (name.strip().lower().replace("-", "_") for name in names)):
         name = _SPELLINGS.get(name, name)
-        if name not in COLUMNS and name != "all":
+        if name == "all":
+            chosen += COLUMNS
+        elif name in COLUMNS:
+            chosen.append(name)
+        else:
             raise CallError(f'there is no column "{name}"; {suggest(name, COLUMNS, "columns")}')
-        chosen += COLUMNS if name == "all" else [name]
-    return list(dict.fromkeys(chosen if "name" in chosen else ["name", *chosen]))
+    if "name" not in chosen:
+        chosen.insert(0, "name")
+    return list(dict.fromkeys(chosen))
 
 
 def bound(column: Column, row: Row, plan: Plan, show: Callable[[Any], str]) -> str | None:
@@ -147,7 +160,9 @@ def bound(column: Column, row: Row, plan: Plan, show: Callable[[Any], str]) -> s
         return None
     value = column.value(row, plan)
     if any(column.figure in layer.at_least for layer in row.layers):
-        return UNKNOWN if column.is_share else at_least(value, show)
+        if column.is_share:
+            return UNKNOWN
+        return at_least(value, show)
     if column.is_share and value:
         return f"at most {show(value)}"
     return None

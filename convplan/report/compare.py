@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from convplan.geometry import Dims
 from convplan.planner.plan import Plan
 from convplan.report.grid import as_text, grid, to_csv
 from convplan.report.incomplete import total_text
@@ -24,24 +23,25 @@ _DEVICE_FIGURES = {"flash_bytes": "Flash bytes", "ram_bytes": "RAM bytes"}
 
 def figures_of(plans: Sequence[Plan]) -> dict[str, str]:
     """FIGURES, and those of a target where any of the plans has one."""
-    return FIGURES | _DEVICE_FIGURES if any(plan.footprint for plan in plans) else FIGURES
-
-
-def figure_cell(value: int | Dims | None) -> str:
-    return f"{value:,}" if isinstance(value, int) else dims(value or ())
+    if any(plan.footprint for plan in plans):
+        return FIGURES | _DEVICE_FIGURES
+    return FIGURES
 
 
 def total_cell(plan: Plan, key: str) -> str:
     """One of FIGURES for a table, with "at least" where it is incomplete."""
-    if key in plan.totals.at_least:
+    value = getattr(plan.totals, key)
+    if isinstance(value, int):
         return total_text(plan.totals, key)
-    return figure_cell(getattr(plan.totals, key))
+    return dims(value or ())
 
 
 def _csv_value(plan: Plan, key: str) -> str:
     if key == "receptive_field":
         return dims(plan.totals.receptive_field or ()).replace("×", "x")
-    return "" if getattr(plan.totals, key) is None else total_text(plan.totals, key, str)
+    if getattr(plan.totals, key) is None:
+        return ""
+    return total_text(plan.totals, key, str)
 
 
 def _outputs(plan: Plan) -> str:
@@ -52,7 +52,9 @@ def growth(old: int, new: int) -> str:
     if not old:
         return ""
     share = (new - old) / old
-    return f"{share:+,.1%}" if abs(share) >= 0.0005 else "<0.1%"
+    if abs(share) < 0.0005:
+        return "<0.1%"
+    return f"{share:+,.1%}"
 
 
 def render_comparison(plans: Sequence[Plan], names: Sequence[str], table_format: str) -> str:

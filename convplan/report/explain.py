@@ -1,7 +1,10 @@
 """Each layer's arithmetic, worked as a textbook would."""
 
+from collections.abc import Iterable
+
 from click import style
 
+from convplan.graph.nodes import Value
 from convplan.planner.plan import Plan, PlannedLayer
 from convplan.report.fold import describe_layer, with_class
 from convplan.text import count, listed, printable
@@ -10,11 +13,15 @@ _LEGEND = "n: input size, f: kernel size, s: stride, p: padding, c: input channe
 _LABELS = {"macs": "MACs", "flops": "FLOPs", "params": "parameters"}
 
 
+def joined_shapes(values: Iterable[Value]) -> str:
+    return " and ".join(str(value.shape) for value in values)
+
+
 def _title(layer: PlannedLayer) -> str:
     node = layer.node
-    shapes = " and ".join(str(value.shape) for value in node.outputs)
+    shapes = joined_shapes(node.outputs)
     if node.inputs:
-        shapes = f"{' and '.join(str(value.shape) for value in node.inputs)} → {shapes}"
+        shapes = f"{joined_shapes(node.inputs)} → {shapes}"
     name = printable(with_class(node.name, node.class_name, node.type))
     what = printable(describe_layer(layer.settings, layer.input_shapes))
     return f"{style(name, bold=True)} ({what}): {shapes}"

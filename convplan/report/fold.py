@@ -23,9 +23,9 @@ class Row(NamedTuple):
     layers: Sequence[PlannedLayer]
     last: PlannedLayer | None  # the layer that gives its output; None where an input passes through
     output: Shape
+    results: Sequence[Value]  # its output, and then those of its other tensors that are read
     group: Group | None = None
     is_open: bool = False  # its children follow as rows of their own
-    results: Sequence[Value] = ()  # its output, and then those of its other tensors that are read
 
     @property
     def type(self) -> str:
@@ -59,6 +59,10 @@ class Gap(NamedTuple):
     def is_reached(self) -> bool:
         """Whether any of it was tried."""
         return any(isinstance(one, PlannedLayer) or one.reached for one in self.layers)
+
+
+def is_repeat(row: Row | Gap) -> bool:
+    return row.group is not None and row.group.copies is not None
 
 
 def _in_order(plan: Plan) -> list[PlannedLayer | UnplannedLayer]:
@@ -153,8 +157,10 @@ def open_rows(plan: Plan, opens: Callable[[Group, int], bool]) -> list[Row]:
     return [row for row in outline(plan, is_open) if isinstance(row, Row)]
 
 
-def fitting_depth(plan: Plan) -> int:
-    """How many levels of blocks can be opened within one screen."""
+def levels_to_open(plan: Plan, asked: int | None) -> int:
+    """How many levels of blocks to open: those asked for, or else as many as fit one screen."""
+    if asked is not None:
+        return asked
     deepest = max((len(layer.parents) for layer in plan.layers), default=0)
 
     def fits(depth: int) -> bool:
@@ -169,14 +175,16 @@ def fitting_depth(plan: Plan) -> int:
 
 def fold(plan: Plan, depth: int | None = None) -> list[Row]:
     """The rows with `depth` levels of blocks opened; by default, as many as fit one screen."""
-    levels = fitting_depth(plan) if depth is None else depth
+    levels = levels_to_open(plan, depth)
     return open_rows(plan, lambda group, level: level < levels)
 
 
 def given_name(name: str, type: str) -> str:
     """A path without its last part, where that is only the type and a count."""
     parent, _, own = name.rpartition(".")
-    return parent if own.startswith(type) and own[len(type) :].isdigit() else name
+    if own.startswith(type) and own[len(type) :].isdigit():
+        return parent
+    return name
 
 
 def name_within(name: str, block: Group) -> str:
@@ -200,7 +208,7 @@ def with_class(name: str, class_name: str, type: str) -> str:
 
 def describe_results(row: Row) -> str:
     """The shapes that a row gives."""
-    return describe_shapes(row.results) if len(row.results) > 1 else str(row.output)
+    return describe_shapes(row.results)
 
 
 def describe_shapes(values: Sequence[Value]) -> str:
@@ -216,7 +224,9 @@ def describe_shapes(values: Sequence[Value]) -> str:
 
 
 def describe_group(group: Group) -> str:
-    return f"{group.type} ×{group.copies}" if (group.copies or 1) > 1 else group.type
+    if group.copies and group.copies > 1:
+        return f"{group.type} ×{group.copies}"
+    return group.type
 
 
 def describe(row: Row) -> str:
@@ -228,5 +238,5 @@ def describe(row: Row) -> str:
 
 def describe_layer(layer: Layer, inputs: Sequence[Shape]) -> str:
     activation = getattr(layer, "activation", "identity")
-    words = [layer.type, layer.summary(inputs)]
-    return " ".join(filter(None, [*words, activation.removeprefix("identity")]))
+    words = [layer.type, layer.summary(inputs), activation.removeprefix("identity")]
+    return " ".join(filter(None, words))

@@ -23,6 +23,7 @@ _TERMINAL = TableFormat(
     padding=0,
     with_header_hide=None,
 )
+_IN_TABULATE: dict[str, str | TableFormat] = {"markdown": "pipe", "text": _TERMINAL}
 # An underscore inside a word is plain text in every markup, and most layer names have one.
 _MARKUP = re.compile(r"""[\\`*|<>\[\]{}&~^$!#'"+=@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)""")
 _FILLER = "\N{ZERO WIDTH SPACE}"
@@ -40,7 +41,9 @@ def _entities(text: str) -> str:
 
 def _no_formula(text: str) -> str:
     """A spreadsheet runs a cell that starts like a formula."""
-    return f"'{text}" if text.lstrip().startswith(tuple("=+-@")) else text
+    if text.lstrip().startswith(tuple("=+-@")):
+        return f"'{text}"
+    return text
 
 
 _ESCAPES: dict[str, Callable[[str], str]] = {
@@ -75,11 +78,10 @@ def grid(
 ) -> str:
     """A table; the format "text" is the one for terminals."""
     cells = [[_with_fillers(as_text(text, table_format)) for text in row] for row in rows]
-    spelled = "pipe" if table_format == "markdown" else table_format
     table = tabulate(
         cells,
         list(map(_with_fillers, headers)),
-        _TERMINAL if spelled == "text" else spelled,
+        _IN_TABULATE.get(table_format, table_format),
         colalign=aligns if cells else None,
         disable_numparse=True,
         preserve_whitespace=True,

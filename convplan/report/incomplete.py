@@ -16,7 +16,9 @@ def at_least(known: int, show: Callable[[int], str] = "{:,}".format) -> str:
 def total_text(totals: Totals, figure: str, show: Callable[[int], str] = "{:,}".format) -> str:
     """One of the totals, marked where it is incomplete."""
     known: int = getattr(totals, figure)
-    return at_least(known, show) if figure in totals.at_least else show(known)
+    if figure in totals.at_least:
+        return at_least(known, show)
+    return show(known)
 
 
 def why_incomplete(plan: Plan, figure: str) -> str:

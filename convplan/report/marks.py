@@ -52,9 +52,11 @@ class Marks:
             for number, found in enumerate(plan.diagnostics, 1)
             if found.layer and found.severity != "note"
         ]
-        marks.sort(key=lambda mark: mark.severity != "error")
-        around = _blocks_around(plan) if marks else {}
         self._within: dict[str, list[Mark]] = {}
+        if not marks:
+            return
+        marks.sort(key=lambda mark: mark.severity != "error")
+        around = _blocks_around(plan)
         for mark in marks:
             layer = _nearest_known(mark.layer, around)
             for name in (layer, *(group.name for group in around.get(layer, ()))):

@@ -10,7 +10,7 @@ from convplan.report.fold import (
     Gap,
     Row,
     describe_group,
-    fitting_depth,
+    levels_to_open,
     name_within,
     outline,
     with_class,
@@ -38,6 +38,10 @@ class TableRow(NamedTuple):
         return [mark for mark in self.marks if mark.layer == self.name]
 
 
+def _cells(known: dict[str, str], columns: Sequence[str]) -> dict[str, str]:
+    return {column: known.get(column, "") for column in columns}
+
+
 def _input_row(x: Value, columns: Sequence[str], marks: Marks) -> TableRow:
     assert x.shape, "only an input with a shape has a row"
     known = {"shape": str(x.shape), "layout": x.shape.layout, "dtype": x.dtype}
@@ -46,14 +50,14 @@ def _input_row(x: Value, columns: Sequence[str], marks: Marks) -> TableRow:
         short_name=x.name,
         type="input",
         level=0,
-        cells={column: known.get(column, "") for column in columns},
+        cells=_cells(known, columns),
         marks=marks.within(x.name),
     )
 
 
 def _unused_row(plan: Plan, columns: Sequence[str]) -> TableRow:
     known = {name: COLUMNS[name].show(value) for name, value in unused_values(plan).items()}
-    cells = {column: known.get(column, "") for column in columns}
+    cells = _cells(known, columns)
     return TableRow(
         name=known["name"], short_name=known["name"], type=known["type"], level=0, cells=cells
     )
@@ -72,14 +76,17 @@ def _state(gap: Gap, marks: Marks) -> str:
         return "error"
     if not gap.is_reached:
         return "not reached"
-    return "incomplete" if gap.group else "error"
+    if gap.group:
+        return "incomplete"
+    return "error"
 
 
 def _gap_cells(gap: Gap, columns: Sequence[str], marks: Marks) -> dict[str, str]:
     """A gap has no figures: the sum over a part of a block would pass for the whole."""
-    kind = describe_group(gap.group) if gap.group else gap.type
-    known = {"type": kind, "class": gap.class_name, "shape": _state(gap, marks)}
-    return {column: known.get(column, "") for column in columns}
+    known = {"type": gap.type, "class": gap.class_name, "shape": _state(gap, marks)}
+    if gap.group:
+        known["type"] = describe_group(gap.group)
+    return _cells(known, columns)
 
 
 def table_rows(
@@ -90,7 +97,7 @@ def table_rows(
     By default as many are open as fit one screen, and so is the way to each error.
     """
     marks = Marks(plan)
-    levels = fitting_depth(plan) if depth is None else depth
+    levels = levels_to_open(plan, depth)
     figures = [column for column in columns if column != "name"]
 
     def is_open(row: Row | Gap) -> bool:
@@ -107,7 +114,9 @@ def table_rows(
     for row in outline(plan, lambda row: with_hidden or is_open(row)):
         is_hidden = row.level > open_levels
         if not is_hidden:
-            open_levels = row.level + 1 if is_open(row) else row.level
+            open_levels = row.level
+            if is_open(row):
+                open_levels += 1
         if isinstance(row, Gap):
             cells = _gap_cells(row, figures, marks)
         else:

@@ -41,19 +41,22 @@ def render_unmet_demands(found: InputSizes, exact: bool, same_size: bool) -> str
 
 
 def _no_solution(found: InputSizes) -> str:
-    blame = "No size gets past" if len(found.conflicts) == 1 else "These layers conflict:"
-    verdict = "No input size works."
+    verdict = "No input size works"
     if not found.proved:
         low, high = found.range
-        others = "; other combinations may work" if len(found.axes) > 1 else ""
-        verdict = f"No size was found from {low} to {high}, changing one axis or all{others}."
-    return f"{verdict} {blame} {listed(found.conflicts)}."
+        verdict = f"No size was found from {low} to {high}, changing one axis or all"
+        if len(found.axes) > 1:
+            verdict += "; other combinations may work"
+    if len(found.conflicts) == 1:
+        return f"{verdict}. No size gets past {found.conflicts[0]}."
+    return f"{verdict}. These layers conflict: {listed(found.conflicts)}."
 
 
 def _rule_table(found: InputSizes) -> str:
     rows = []
     for axis in found.axes:
-        now = f"{axis.present} {'works' if axis.works else 'fails'}"
+        outcome = "works" if axis.works else "fails"
+        now = f"{axis.present} {outcome}"
         rows.append([axis.axis, axis.rule, now, ", ".join(map(str, axis.nearest))])
     return grid(["Axis", "Sizes that work", "Now", "Nearest"], rows, ["left"] * 4)
 
@@ -77,8 +80,10 @@ def _scope_of_rules(found: InputSizes, nearest: Sequence[int]) -> Iterator[str]:
         )
     if not found.proved:
         low, high = found.range
-        held = "" if found.independent else f" Each axis was varied alone, from {start}."
-        yield f"This is not proved for all sizes: only {low} to {high} was searched.{held}"
+        caveat = f"This is not proved for all sizes: only {low} to {high} was searched."
+        if not found.independent:
+            caveat += f" Each axis was varied alone, from {start}."
+        yield caveat
     elif found.combinations:
         total = count(len(found.combinations), "combination")
         yield f"A fixed number of features ties the axes together. Nearest first, the {total}:\n"
@@ -114,7 +119,7 @@ def render_fit(found: Fit) -> str:
             *(total_text(totals, figure) for figure in ("params", "macs", "flops")),
             total_text(totals, "weight_bytes", rounded_bytes),
             rounded_bytes(totals.peak_activation_bytes),
-            compact(totals.receptive_field) if totals.receptive_field else "",
+            compact(totals.receptive_field or ()),
         ]
         for values, totals in found.best
     ]
@@ -128,11 +133,12 @@ def render_fit(found: Fit) -> str:
 
 def fit_summary(found: Fit, objectives: int) -> str:
     fitting = found.tried - found.over_limits - found.invalid
-    lines = [
-        f"{fitting:,} of {count(found.tried, 'candidate')} {'fits' if fitting == 1 else 'fit'}."
-    ]
-    if fitting:
-        lines[0] += " These are the Pareto front." if objectives == 2 else " The best comes first."
+    verb = "fits" if fitting == 1 else "fit"
+    lines = [f"{fitting:,} of {count(found.tried, 'candidate')} {verb}."]
+    if fitting and objectives == 2:
+        lines[0] += " These are the Pareto front."
+    elif fitting:
+        lines[0] += " The best comes first."
     if found.over_limits:
         lines.append(f"{found.over_limits:,} over a limit, most often {found.tightest}.")
     if found.invalid:

@@ -30,7 +30,9 @@ def safe(text: str) -> str:
 
 def shortened(text: str, most: int = 30) -> str:
     text = printable(text)
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
 def _ems(character: str) -> float:
@@ -40,12 +42,17 @@ def _ems(character: str) -> float:
         return 0
     if east_asian_width(character) in "WF":
         return 1.25
-    return 1.05 if character.isupper() else 0.85
+    if character.isupper():
+        return 1.05
+    return 0.85
 
 
 @lru_cache(4096)
 def text_width(text: str, size: float, bold: bool = False) -> float:
-    return sum(map(_ems, text)) * size * (1.08 if bold else 1)
+    width = sum(map(_ems, text)) * size
+    if bold:
+        width *= 1.08
+    return width
 
 
 def number(value: float) -> str:

@@ -38,13 +38,19 @@ class Total(NamedTuple):
     def with_unit(self) -> str:
         return f"{self.exact} {self.unit}".strip()
 
+    @property
+    def aside(self) -> str:
+        return ", ".join(filter(None, [self.rounded, self.remark]))
+
 
 def _count(label: str, plan: Plan, figure: str) -> Total:
-    is_long = getattr(plan.totals, figure) > 999
+    short = ""
+    if getattr(plan.totals, figure) > 999:
+        short = total_text(plan.totals, figure, rounded)
     return Total(
         label=label,
         exact=total_text(plan.totals, figure),
-        rounded=total_text(plan.totals, figure, rounded) if is_long else "",
+        rounded=short,
         remark=why_incomplete(plan, figure),
     )
 
@@ -73,7 +79,9 @@ def total_rows(plan: Plan) -> list[Total]:
     rows = [_count("Parameters", plan, "params")]
     if totals.buffers:
         rows.append(_count("Buffers", plan, "buffers"))
-    peak_place = f"at {_called(plan, totals.peak_layer)}" if totals.peak_layer else ""
+    peak_place = ""
+    if totals.peak_layer:
+        peak_place = f"at {_called(plan, totals.peak_layer)}"
     rows += [
         _count("MACs", plan, "macs"),
         _count("FLOPs", plan, "flops"),
@@ -84,13 +92,16 @@ def total_rows(plan: Plan) -> list[Total]:
     if plan.footprint:
         target, place = plan.graph.target, plan.footprint.peak_layer
         flash, ram = in_words(plan.footprint.flash_shares), in_words(plan.footprint.ram_shares)
+        if place:
+            ram = f"at {place}: {ram}"
         rows.append(_memory("Flash", plan, "flash_bytes", f"on {target}: {flash}"))
-        rows.append(_memory("RAM", plan, "ram_bytes", f"at {place}: {ram}" if place else ram))
+        rows.append(_memory("RAM", plan, "ram_bytes", ram))
     if totals.receptive_field:
         last = next(layer for layer in reversed(plan.layers) if layer.receptive_field)
-        extent = "the whole input, " if last.sees_whole_input else ""
         field = dims(totals.receptive_field)
-        remark = f"{extent}at {_called(plan, last.name)}"
+        remark = f"at {_called(plan, last.name)}"
+        if last.sees_whole_input:
+            remark = f"the whole input, {remark}"
         rows.append(Total(label="Receptive field", exact=field, remark=remark))
     return rows
 
@@ -112,7 +123,7 @@ def heading(plan: Plan) -> str:
     layouts = dict.fromkeys(value.shape.layout for value in tensors if value.shape)
     shapes = ", then ".join(dims(layout) for layout in layouts if layout)
     if "" in layouts:
-        shapes = f"{shapes}, or without letters" if shapes else "without letters"
+        shapes = ", or ".join(filter(None, [shapes, "without letters"]))
     dtypes = list(dict.fromkeys(value.dtype for value in tensors if value.dtype)) or [plan.dtype]
     text = f"{plan.name}: shapes are {shapes}; values are {listed(dtypes)}"
     weight_dtypes = _weight_dtypes(plan)
@@ -136,7 +147,8 @@ def _tree_names(rows: Sequence[TableRow]) -> list[str]:
 
 
 def _cells(row: TableRow, name: str, columns: Sequence[str]) -> list[str]:
-    return [name if column == "name" else row.cells[column] for column in columns]
+    cells = row.cells | {"name": name}
+    return [cells[column] for column in columns]
 
 
 def _grid(cells: list[list[str]], columns: Sequence[str], table_format: str) -> str:
@@ -188,14 +200,14 @@ def render_totals(plan: Plan) -> str:
     lines = []
     for total in totals:
         line = f"{total.label:17}{style(total.exact.rjust(width), bold=True)}"
-        aside = ", ".join(filter(None, [total.rounded, total.remark]))
-        lines.append(f"{line}  ({printable(aside)})" if aside else line)
+        if total.aside:
+            line += f"  ({printable(total.aside)})"
+        lines.append(line)
     return "\n".join(lines)
 
 
-def _unfolded(plan: Plan, depth: int | None) -> list[Row]:
-    """Rows that add up to the totals: every layer, unless a depth is asked for."""
-    return [row for row in fold(plan, ALL_LEVELS if depth is None else depth) if not row.is_open]
+def _or_all_levels(depth: int | None) -> int:
+    return ALL_LEVELS if depth is None else depth
 
 
 def render_table(
@@ -203,7 +215,7 @@ def render_table(
 ) -> str:
     """The table in one of tabulate's formats, with the totals as its last row."""
     columns = columns or default_columns(plan)
-    rows = table_rows(plan, columns, ALL_LEVELS if depth is None else depth)
+    rows = table_rows(plan, columns, _or_all_levels(depth))
     cells = [
         _cells(row, with_class(row.name, row.class_name, row.type), columns)
         for row in rows
@@ -223,7 +235,8 @@ def _csv_value(column: str, row: Row, plan: Plan) -> object:
     if column == "shape":
         found = str(row.output)
     elif column == "receptive_field":
-        found = dims(row.last.receptive_field or ()) if row.last else ""
+        field = row.last and row.last.receptive_field
+        found = dims(field or ())
     elif column in ("weights", "stride"):
         found = COLUMNS[column].value(row, plan) or ""
     else:
@@ -233,7 +246,9 @@ def _csv_value(column: str, row: Row, plan: Plan) -> object:
 
 def render_csv(plan: Plan, columns: Sequence[str] | None, depth: int | None) -> str:
     columns = columns or CSV_COLUMNS
-    records = [[_csv_value(name, row, plan) for name in columns] for row in _unfolded(plan, depth)]
+    # Without the open blocks, the rows add up to the totals.
+    rows = [row for row in fold(plan, _or_all_levels(depth)) if not row.is_open]
+    records = [[_csv_value(name, row, plan) for name in columns] for row in rows]
     if plan.totals.unused_params:
         nothing = dict.fromkeys(("buffers", "macs", "flops", "activation_bytes"), 0)
         unused = {**nothing, **unused_values(plan)}

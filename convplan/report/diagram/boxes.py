@@ -66,12 +66,12 @@ class Box(NamedTuple):
                 side = ("M", x + t, top, "l", d, -d, "v", h, "l", -d, d, "z")
                 parts.append(svg.path(lid, f'fill="{_blend(colour, 255, 0.4)}"'))
                 parts.append(svg.path(side, f'fill="{_blend(colour, 0, 0.1)}"'))
-        if failed := family == "error":
+        classes, stroke, weight = "box", svg.INK, 0.8
+        if family == "error":
+            classes, stroke, weight = "box crossed", svg.RED, 2
             x, y, size = centre - t / 4, middle - t / 4, t / 2
             cross = ("M", x, y, "l", size, size, "m", 0, -size, "l", -size, size)
             parts.append(svg.path(cross, 'fill="none"'))
-        stroke, weight = (svg.RED, 2) if failed else (svg.INK, 0.8)
-        classes = "box crossed" if failed else "box"
         return (
             f'<g class="{classes}" stroke="{stroke}" stroke-width="{weight}" '
             f'stroke-linejoin="round">{"".join(parts)}</g>'

@@ -17,6 +17,7 @@ _MARGIN = 16
 _NARROWEST = 420
 _MAX_INSET_STEPS = 40
 _MAX_ERRORS = 5
+_LEGEND_WORDS = {"other": "norm, activation or other"}
 _FORMS = {
     0: Box(6, 16, rounded=True),
     1: Box(9, 16),
@@ -98,8 +99,9 @@ class Sheet:
 
 def _colour_keys(steps: Sequence[DiagramStep]) -> Iterator[tuple[Box, str, str]]:
     families = {step.family for step in steps}
-    for family in filter(families.__contains__, COLOURS):
-        yield Box(12, 12), family, "norm, activation or other" if family == "other" else family
+    for family in COLOURS:
+        if family in families:
+            yield Box(12, 12), family, _LEGEND_WORDS.get(family, family)
 
 
 def _form_keys(steps: Sequence[DiagramStep]) -> Iterator[tuple[Box, str, str]]:
@@ -121,8 +123,10 @@ def _form_keys(steps: Sequence[DiagramStep]) -> Iterator[tuple[Box, str, str]]:
 def draw_network(sheet: Sheet, plan: Plan, depth: int | None) -> None:
     """All below the title. Unless a depth is given, each kind of folded block is also opened."""
     steps = network_steps(plan, depth)
-    opened = insets(plan, steps) if depth is None and plan.complete else {}
-    opened = {use: inner for use, inner in opened.items() if len(inner) <= _MAX_INSET_STEPS}
+    opened = {}
+    if depth is None and plan.complete:
+        blocks = insets(plan, steps)
+        opened = {use: inner for use, inner in blocks.items() if len(inner) <= _MAX_INSET_STEPS}
     every = [step for panel in (steps, *opened.values()) for step in panel]
     scale = BoxScale.of(step.shape for step in every if step.shape)
 

@@ -18,7 +18,9 @@ def _lines(step: DiagramStep) -> list[str]:
     name, what = step.name, " ".join(step.words)
     if step.row:
         name, what = with_class(name, step.row.class_name, step.row.type), describe(step.row)
-    lines = [name, what, step.gives, "error" if step.failed else ""]
+    lines = [name, what, step.gives]
+    if step.failed:
+        lines.append("error")
     return [printable(line) for line in lines if line]
 
 
@@ -32,7 +34,9 @@ def _paint(step: DiagramStep) -> _Paint:
     fill = COLOURS[step.family]
     if step.failed:
         return _Paint(fill=fill, outline=RED, text=RED)
-    return _Paint(fill=fill, outline=INK, text="#ffffff" if step.family in _DARK else "#000000")
+    if step.family in _DARK:
+        return _Paint(fill=fill, outline=INK, text="#ffffff")
+    return _Paint(fill=fill, outline=INK, text="#000000")
 
 
 def _edges(steps: Sequence[DiagramStep], arrow: str) -> list[str]:

@@ -32,10 +32,14 @@ def _column_of_each(steps: Sequence[DiagramStep]) -> list[int]:
     column: list[int] = []
     for step in steps:
         if step.sources:
-            earliest = 0 if step.like is None else column[step.like]
-            column.append(max(earliest, *(column[source] + 1 for source in step.sources)))
+            earliest = max(column[source] + 1 for source in step.sources)
+            if step.like is not None:
+                earliest = max(earliest, column[step.like])
+            column.append(earliest)
+        elif step.failed and not step.shape:
+            column.append(max(column, default=-1) + 1)
         else:
-            column.append(max(column, default=-1) + 1 if step.failed and not step.shape else 0)
+            column.append(0)
     # An input, and what is made from stored tensors alone, stands just before its first reader.
     is_tied: list[bool] = []
     for step in steps:
@@ -101,7 +105,8 @@ def wrap(grid: Grid, widths: Sequence[float], width: float, stretch: float) -> l
             used += widths[start]
             if used > stretch * width and start < stop - 1:
                 break
-            misfit = (2 if used > width else 0.8) * (used / width - 1) ** 2
+            penalty = 2 if used > width else 0.8  # a long row is worse than a short one
+            misfit = penalty * (used / width - 1) ** 2
             choice = min(choice, (best[start][0] + misfit, start))
         best.append((choice[0] + 0.05 + max(routes - 1, 0) ** 0.5, choice[1]))
     rows, stop = [], len(grid.columns)

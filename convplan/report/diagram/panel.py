@@ -45,13 +45,18 @@ class _Cell(NamedTuple):
 
     @classmethod
     def of(cls, step: DiagramStep, scale: BoxScale) -> "_Cell":
-        box = scale.box(step.shape) if step.shape and not step.failed else CROSSED_OUT
+        box, warning = CROSSED_OUT, ""
+        if step.shape and not step.failed:
+            box = scale.box(step.shape)
+        if step.mark and not step.failed:
+            warning = "warning"
         words = [svg.shortened(word) for word in step.words]
-        has_class = step.row is not None and step.row.class_name != ""
-        shape, caption = step.gives or "error", svg.shortened(step.caption, 44 if has_class else 30)
+        most_letters = 44 if step.row and step.row.class_name else 30
+        shape, caption = step.gives or "error", svg.shortened(step.caption, most_letters)
         widths = [svg.text_width(word, SIZE, bold=line == 0) for line, word in enumerate(words)]
-        arrow = max([20, *widths]) + 14 if step.family != "input" else 0
-        warning = "warning" if step.mark and not step.failed else ""
+        arrow = 0.0
+        if step.family != "input":
+            arrow = max([20, *widths]) + 14
         under = max(
             svg.text_width(shape, SIZE),
             svg.text_width(caption, SMALL),
@@ -124,7 +129,8 @@ class Panel:
     def _row(self, columns: range) -> None:
         lanes = self.grid.lanes
         carried = sorted(self.reached, key=lanes.__getitem__)
-        top = self.bottom + (len(carried) + 2 if carried else 1) * TRACK
+        tracks_above = len(carried) + 2 if carried else 1
+        top = self.bottom + tracks_above * TRACK
         members = [member for column in columns for member in self.grid.columns[column]]
         heights, bottom = self._lane_heights(carried, members, top)
         x = self.left + len(carried) * TRACK
@@ -175,9 +181,11 @@ class Panel:
         for member in members:
             sources, y = self.steps[member].sources, heights[lanes[member]]
             level = [self.reached[source] for source in sources if lanes[source] == lanes[member]]
-            tail = level[0][0] if level else x + gutter
-            # With no gutter in the way, the operation is centred on what shows of its arrow.
-            edge = x + gutter if gutter else max(tail, x - 4 * TRACK)
+            tail = edge = x + gutter
+            if level:
+                tail = level[0][0]
+            if not gutter:  # the operation is then centred on what shows of its arrow
+                edge = max(tail, x - 4 * TRACK)
             self._step(member, tail, edge, (centre, y))
             if self.grid.last_read[member] > column:
                 self.reached[member] = centre + self.cells[member].box.width / 2, y
@@ -190,9 +198,10 @@ class Panel:
         """The arrow from `start`, the operation right of `edge`, the box, its shape and name."""
         step, cell, (x, y) = self.steps[member], self.cells[member], middle
         tip, under = x - cell.box.width / 2 - 1.5, y + cell.box.height / 2 + LINE
-        ink, grey = (svg.RED, svg.RED) if step.failed else (svg.INK, svg.GREY)
-        parts = [f'<g class="{"step failed" if step.failed else "step"}">']
-        parts.append(f"<title>{svg.safe(step.name)}</title>")
+        classes, ink, grey = "step", svg.INK, svg.GREY
+        if step.failed:
+            classes, ink, grey = "step failed", svg.RED, svg.RED
+        parts = [f'<g class="{classes}">', f"<title>{svg.safe(step.name)}</title>"]
         if step.sources:
             parts.append(_route([(start, y), (tip - 5, y)]))
             head = ("M", tip, y, "l", -7, -3.2, "v", 6.4, "z")

@@ -12,7 +12,8 @@ from convplan.report.fold import (
     Row,
     describe_group,
     describe_results,
-    fitting_depth,
+    is_repeat,
+    levels_to_open,
     name_within,
     open_rows,
     outline,
@@ -59,7 +60,9 @@ class DiagramStep(NamedTuple):
     @property
     def gives(self) -> str:
         """The shapes of all its tensors, although its box shows only the first."""
-        return describe_results(self.row) if self.row else str(self.shape or "")
+        if self.row:
+            return describe_results(self.row)
+        return str(self.shape or "")
 
 
 def family_of(layer: PlannedLayer) -> str:
@@ -90,19 +93,22 @@ def _label(row: Row) -> tuple[list[str], str]:
     first = row.layers[0]
     if row.group is None:
         own = _words(first)
-        is_short = len(own.kind + own.settings) < _SHORT_LINE
-        return (own.in_two_lines() if is_short else list(own)), family_of(first)
+        if len(own.kind + own.settings) < _SHORT_LINE:
+            return own.in_two_lines(), family_of(first)
+        return list(own), family_of(first)
     copies = row.group.copies or 1
     title, period = describe_group(row.group), len(row.layers) // copies
     has_branches = any(b.node.inputs != a.node.outputs for a, b in pairwise(row.layers))
     if period > SPELLED_OUT or has_branches:
         return [title], "block"
     words = list(map(_words, row.layers))
-    is_plain = row.group.copies is not None and len(first.parents) == row.level + 1
-    if words != words[:period] * copies:
-        return [title], family_of(first) if is_plain else "block"
-    if is_plain:
-        return [title, words[0].settings, words[0].activation], family_of(first)
+    are_copies_alike = words == words[:period] * copies
+    if is_repeat(row) and len(first.parents) == row.level + 1:  # of a layer, not of a block
+        if are_copies_alike:
+            return [title, words[0].settings, words[0].activation], family_of(first)
+        return [title], family_of(first)
+    if not are_copies_alike:
+        return [title], "block"
     lines = [line for one in words[:period] for line in one.in_two_lines()]
     return [title, *lines], family_of(max(row.layers[:period], key=lambda layer: layer.macs))
 
@@ -133,7 +139,9 @@ def _step(row: Row, positions: Mapping[str, int], within: Group | None) -> Diagr
     if any(map(_is_weight, reads)) or any(layer.weights_from for layer in row.layers):
         lines.append("(shared)")
     name = name_within(row.name, within) if within else row.name
-    like = None if row.group else row.layers[0].node.like
+    like = None
+    if not row.group and (other := row.layers[0].node.like):
+        like = positions.get(other.name)
     return DiagramStep(
         name=row.name,
         caption=with_class(name, row.class_name, row.type),
@@ -141,7 +149,7 @@ def _step(row: Row, positions: Mapping[str, int], within: Group | None) -> Diagr
         family=family,
         shape=row.output,
         sources=tuple(dict.fromkeys(positions[x.name] for x in reads if x.name in positions)),
-        like=positions.get(like.name) if like else None,
+        like=like,
         row=row,
     )
 
@@ -152,9 +160,12 @@ def _connect(
     """The steps of the rows that are not open, and which step gives each tensor."""
     steps = []
     for x in inputs:
-        caption = "" if within and len(inputs) == 1 else x.name
-        step = DiagramStep(name=x.name, caption=caption, words=(), family="input", shape=x.shape)
-        steps.append(step if within else _marked(step, marks.within(x.name)))
+        step = DiagramStep(name=x.name, caption=x.name, words=(), family="input", shape=x.shape)
+        if not within:
+            step = _marked(step, marks.within(x.name))
+        elif len(inputs) == 1:
+            step = step._replace(caption="")
+        steps.append(step)
     positions = {x.name: position for position, x in enumerate(inputs)}
     for row in rows:
         if row.is_open:
@@ -187,7 +198,7 @@ def _failed_steps(plan: Plan, marks: Marks, positions: Mapping[str, int]) -> Ite
 
 def network_steps(plan: Plan, depth: int | None) -> list[DiagramStep]:
     """The whole network. By default it is folded as the table is, but repeats stay closed."""
-    levels = fitting_depth(plan) if depth is None else depth
+    levels = levels_to_open(plan, depth)
     marks = Marks(plan)
 
     def opens(group: Group, level: int) -> bool:
@@ -218,8 +229,9 @@ def _fullest_use(rows: Sequence[Row]) -> tuple[Group, ...]:
     """The path to the use of a block that has the most layers, and so skips the fewest."""
     sizes: dict[tuple[Group, ...], int] = {}
     for row in rows:
-        is_repeat = row.group is not None and row.group.copies is not None
-        level = row.level + 1 if is_repeat else row.level
+        level = row.level
+        if is_repeat(row):
+            level += 1
         for layer in row.layers:
             if len(layer.parents) > level:
                 path = layer.parents[: level + 1]

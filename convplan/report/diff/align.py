@@ -77,7 +77,8 @@ def _moves(old: Sequence[_Key], new: Sequence[_Key]) -> list[int]:
     for i, key in enumerate(old, 1):
         first, last = max(i - below, 1), min(i + above, m)
         diagonal = costs[first - 1]
-        left = costs[first - 1] = _GAP * i if i <= below else never
+        left = _GAP * i if i <= below else never
+        costs[first - 1] = left
         moves = bytearray()
         for j, other in enumerate(new[first - 1 : last], first):
             if key.kind == other.kind:

@@ -76,8 +76,10 @@ class _Reading:
         ]
 
     def _difference(self, old: Node | None, new: Node | None) -> _Difference | None:
-        if old is None or new is None:
-            return _Difference("added" if new else "removed", old, new, {})
+        if new is None:
+            return _Difference("removed", old, new, {})
+        if old is None:
+            return _Difference("added", old, new, {})
         assert old.shape
         assert new.shape
         settings = self._settings(old, new) | self._wiring(old, new)
@@ -85,7 +87,9 @@ class _Reading:
             return _Difference("changed", old, new, settings)
         if old.shape == new.shape or extent(old.shape) == extent(new.shape):
             return None
-        return _Difference("reshaped" if new.inputs else "changed", old, new, {})
+        if not new.inputs:  # no layer before it can be the cause
+            return _Difference("changed", old, new, {})
+        return _Difference("reshaped", old, new, {})
 
     def _settings(self, old: Node, new: Node) -> dict[str, tuple[Any, Any]]:
         before, after = self._old.meanings[old], self._new.meanings[new]
@@ -127,18 +131,26 @@ class _Reading:
 
 def _as_change(found: _Difference, old: Graph, new: Graph) -> Change:
     """A difference in the words of the graphs as they were written."""
-    node, graph = (found.new, new) if found.new else (found.old, old)
+    old_name, old_shape, new_shape = None, None, None
+    node, graph = found.old, old
+    if found.old:
+        old_name, old_shape = found.old.name, found.old.shape
+    if found.new:
+        node, graph, new_shape = found.new, new, found.new.shape
     assert node
     if (value := graph.names.get(node.name)) and value.producer.name == node.name:
         node = value.producer
+    description = "input"
+    if node.layer:
+        description = describe_layer(node.layer, node.input_shapes)
     return Change(
         change=found.verb,
         name=node.name,
-        old_name=found.old.name if found.old else None,
+        old_name=old_name,
         type=node.type,
-        description=describe_layer(node.layer, node.input_shapes) if node.layer else "input",
-        old_shape=found.old.shape if found.old else None,
-        new_shape=found.new.shape if found.new else None,
+        description=description,
+        old_shape=old_shape,
+        new_shape=new_shape,
         settings=found.settings,
     )
 

@@ -61,7 +61,9 @@ def extent(x: Shape) -> tuple[Dims, int]:
     """A shape apart from its layout and its batch. A 1×1 map counts as flat."""
     if not x.layout:
         return _without_leading_ones(x.dims[:-1]), x.channels
-    return () if set(x.spatial) == {1} else x.spatial, x.channels
+    if set(x.spatial) == {1}:
+        return (), x.channels
+    return x.spatial, x.channels
 
 
 def sliced(layer: Slice, x: Shape) -> range:
@@ -72,7 +74,9 @@ def rounded(value: Any) -> Any:
     """A model file keeps its constants as float32, and one for all channels may be spread out."""
     if isinstance(value, tuple) and value and isinstance(value[0], float):
         return one_or_all(map(rounded, value))
-    return float(f"{value:.5g}") if isinstance(value, float) else value
+    if isinstance(value, float):
+        return float(f"{value:.5g}")
+    return value
 
 
 def only_lays_out(node: Node) -> bool:
@@ -107,12 +111,9 @@ def _window_effects(layer: Sliding, x: Shape) -> dict[str, Any]:
         edges = tuple(map(tuple, pool_margins(layer, x)))
         return effects | dict.fromkeys(("padding", "ceil_mode", "count_include_pad"), edges)
     pads = tuple(margins(layer, x))
-    if not isinstance(layer, Convolution):
-        return effects | {"padding": pads}
-    return effects | {
-        "padding": pads,
-        "padding_mode": is_padded(pads) and layer.padding_mode,
-    }
+    if isinstance(layer, Convolution):
+        effects["padding_mode"] = is_padded(pads) and layer.padding_mode
+    return effects | {"padding": pads}
 
 
 def _axis_effect(position: int, x: Shape) -> int:
@@ -130,11 +131,15 @@ def _axis_setting(node: Node, x: Shape) -> Setting:
         assert node.shape
         x = node.shape
     axes = vars(layer)["axis"]
-    positions = axis_positions("C" if axes is None else axes, x)
+    if axes is None:
+        axes = "C"
+    positions = axis_positions(axes, x)
     if isinstance(layer, Reduce | LayerNorm):  # their order does not matter
         positions = tuple(sorted(positions, key=lambda position: _axis_effect(position, x)))
-    names = [x.layout[position] if x.layout else position - len(x.dims) for position in positions]
-    return Setting(one_or_all(names), tuple(_axis_effect(position, x) for position in positions))
+    effects = tuple(_axis_effect(position, x) for position in positions)
+    if not x.layout:
+        return Setting(one_or_all(effects), effects)
+    return Setting(one_or_all(x.layout[position] for position in positions), effects)
 
 
 def _pad_effect(layer: Pad, x: Shape, y: Shape) -> object:
@@ -205,8 +210,9 @@ def _written(node: Node, network_dtype: str) -> dict[str, Any]:
 
 def _channels_at(x: Shape) -> str:
     """Where a tensor has its channels. Last stands in where that makes no difference."""
-    matters = x.channels > 1 and extent(x)[0]
-    return "first" if matters and x.channels_first else "last"
+    if x.channels > 1 and extent(x)[0] and x.channels_first:
+        return "first"
+    return "last"
 
 
 def _channel_order(node: Node, arriving: Shape) -> str:
@@ -217,7 +223,9 @@ def _channel_order(node: Node, arriving: Shape) -> str:
     ends = _channels_at(arriving), _channels_at(node.shape)
     keeps_channels = arriving.channels == node.shape.channels and ends[0] == ends[1]
     is_from_features = bool(arriving.layout) and not extent(arriving)[0]
-    return "any" if keeps_channels or is_from_features else " to ".join(ends)
+    if keeps_channels or is_from_features:
+        return "any"
+    return " to ".join(ends)
 
 
 def _group_settings(layer: Layer, x: Shape) -> dict[str, Setting]:
@@ -255,5 +263,7 @@ def meaning(node: Node, arriving: Value | None, network_dtype: str) -> Meaning:
 
 def input_meaning(x: Value, graph: Graph) -> Meaning:
     """A type that follows the network's agrees with any other that does."""
-    is_own = x in graph.input_dtypes and x.dtype != graph.dtype
-    return Meaning("input", {"dtype": Setting(x.dtype, x.dtype if is_own else None)})
+    own_dtype = None
+    if x in graph.input_dtypes and x.dtype != graph.dtype:
+        own_dtype = x.dtype
+    return Meaning("input", {"dtype": Setting(x.dtype, own_dtype)})

@@ -38,7 +38,9 @@ def _bare_source(rewriter: Rewriter, node: Node) -> Node | None:
     x = node.inputs[0]
     while rewriter.is_read_once(x) and only_lays_out(x.producer):
         x = x.producer.inputs[0]
-    return x.producer if rewriter.is_read_once(x) and _is_bare(x.producer) else None
+    if rewriter.is_read_once(x) and _is_bare(x.producer):
+        return x.producer
+    return None
 
 
 def _pass_on(rewriter: Rewriter, node: Node) -> Replacement:
@@ -61,11 +63,15 @@ def _fold_norm(rewriter: Rewriter, node: Node) -> Replacement:
 def with_folded_norms(graph: Graph) -> Graph | None:
     """Each batch norm in the layer before it, as exporters have it. None if there is none such."""
     folded = Rewriter(graph, [Rule(("batch_norm",), _fold_norm)]).run()
-    return folded if len(folded.nodes) < len(graph.nodes) else None
+    if len(folded.nodes) < len(graph.nodes):
+        return folded
+    return None
 
 
 def _drop_idle(rewriter: Rewriter, node: Node) -> Replacement:
-    return node.inputs[0] if only_lays_out(node) and node.inputs[0].shape == node.shape else None
+    if only_lays_out(node) and node.inputs[0].shape == node.shape:
+        return node.inputs[0]
+    return None
 
 
 def _plainest_pool(rewriter: Rewriter, node: Node) -> Replacement:
@@ -92,8 +98,10 @@ def _plainest_reshape(rewriter: Rewriter, node: Node) -> Replacement:
     assert y
     if not x.layout or only_lays_out(node):
         return None
-    is_flat = y.dims == (*x.dims[:1], x.sample.size) if x.batched else y.dims == (x.size,)
-    if is_flat and not y.spatial_rank:
+    flat = [x.sample.size]
+    if x.batched:
+        flat.insert(0, x.batch)
+    if list(y.dims) == flat and not y.spatial_rank:
         return in_place_of(rewriter, node, rewriter.instead(node, "flatten", node.inputs))
     if node.type == "view" and y.layout and (x.batched, x.batch) == (y.batched, y.batch):
         sample = y.sample
@@ -112,9 +120,9 @@ def _slice_as_crop(rewriter: Rewriter, node: Node) -> Replacement:
     letter, kept = x.layout[axis_position(layer.axis, x)], sliced(layer, x)
     if letter not in x.axes:
         return None
-    sizes = zip(x.axes, x.spatial, strict=True)
-    margin = tuple((kept.start, n - kept.stop) if axis == letter else (0, 0) for axis, n in sizes)
-    return rewriter.instead(node, "crop", node.inputs, margin=margin).output
+    margin, axis = [(0, 0)] * x.spatial_rank, x.axes.index(letter)
+    margin[axis] = kept.start, x.spatial[axis] - kept.stop
+    return rewriter.instead(node, "crop", node.inputs, margin=tuple(margin)).output
 
 
 def _margins_in_numbers(rewriter: Rewriter, node: Node) -> Replacement:
@@ -200,8 +208,10 @@ def _merge_concats(rewriter: Rewriter, node: Node) -> Replacement:
     parts: list[Value] = []
     for x in node.inputs:
         source = x.producer
-        is_alike = source.type == "concat" and _is_bare(source) and along(source) == along(node)
-        parts += source.inputs if is_alike else [x]
+        if source.type == "concat" and _is_bare(source) and along(source) == along(node):
+            parts += source.inputs
+        else:
+            parts.append(x)
     if not len(node.inputs) < len(parts) <= _MOST_PARTS:
         return None
     return rewriter.instead(node, "concat", parts, **settings_of(node)).output

@@ -49,8 +49,12 @@ class NetworkChange(NamedTuple):
 
     @property
     def title(self) -> str:
-        path = f"{self.old_path} → {self.path}" if self.old_path else self.path
-        return path if self.variant is None else f"{path} (variant {self.variant})"
+        title = self.path
+        if self.old_path:
+            title = f"{self.old_path} → {title}"
+        if self.variant is not None:
+            title += f" (variant {self.variant})"
+        return title
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -160,12 +164,15 @@ def _cell(network: NetworkChange, key: str) -> str:
     """Today's total and its growth; for a removed network, the total that it had."""
     old, new = network.old, network.new
     if new is None:
-        return total_cell(old, key) if old and network.status == "removed" else "?"
+        if old and network.status == "removed":
+            return total_cell(old, key)
+        return "?"
     if old is None or key in (*old.totals.at_least, *new.totals.at_least):
         return total_cell(new, key)
     before, after = getattr(old.totals, key), getattr(new.totals, key)
-    change = growth(before, after) if before != after else ""
-    return f"{after:,} ({change})" if change else f"{after:,}"
+    if before != after and (change := growth(before, after)):
+        return f"{after:,} ({change})"
+    return f"{after:,}"
 
 
 def _details(title: str, diff: Diff) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from click import style
 
@@ -19,10 +19,12 @@ _MARKS = {"added": "+", "removed": "-", "changed": "~", "reshaped": " "}
 _COLOURS = {"added": "green", "removed": "red", "changed": "yellow", "reshaped": None}
 
 
-def _value(value: Any) -> str:
+def _value(value: object) -> str:
     if isinstance(value, tuple) and all(isinstance(item, int) for item in value):
         return dims(value)
-    return (value if isinstance(value, str) else quoted(value)).replace('"', "")
+    if not isinstance(value, str):
+        value = quoted(value)
+    return value.replace('"', "")
 
 
 def _settings(values: Values) -> str:
@@ -32,10 +34,14 @@ def _settings(values: Values) -> str:
 def _cells(change: Change) -> list[str]:
     """The layer, what it is or what became of it, and its output."""
     old, new = change.old_shape, change.new_shape
-    output = f"{old} → {new}" if old and new and extent(old) != extent(new) else str(new or old)
-    what = f"{change.type}: {_settings(change.settings)}" if change.settings else change.description
-    was = f" (was {change.old_name})" if change.settings and change.old_name != change.name else ""
-    return [change.name + was, what, output]
+    name, what, output = change.name, change.description, str(new or old)
+    if old and new and extent(old) != extent(new):
+        output = f"{old} → {new}"
+    if change.settings:
+        what = f"{change.type}: {_settings(change.settings)}"
+        if change.old_name != name:
+            name += f" (was {change.old_name})"
+    return [name, what, output]
 
 
 def _totals(diff: Diff, table_format: str) -> str:
@@ -56,8 +62,10 @@ def _totals(diff: Diff, table_format: str) -> str:
 
 
 def _remarks(diff: Diff) -> list[str]:
-    changed = [f"changed: {_settings(diff.network)}"] if diff.network else []
-    return changed + [f"note: {note}" for note in diff.notes]
+    remarks = [f"note: {note}" for note in diff.notes]
+    if diff.network:
+        remarks.insert(0, f"changed: {_settings(diff.network)}")
+    return remarks
 
 
 def render_text(diff: Diff) -> str:

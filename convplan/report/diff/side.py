@@ -72,7 +72,9 @@ class Side:
             checksum = crc32(repr([self.meanings[node].effect, before]).encode())
             marks[node] = max(before, default=(0, 0))[0] + 1, checksum
             sources[node] = read + [x.producer for x in self.meant(node.borrowed.values())]
-        ends = [x.producer for x in self.outputs] + (self.layers if with_unread else [])
+        ends = [x.producer for x in self.outputs]
+        if with_unread:
+            ends += self.layers
         seen, ordered = set(self.inputs), []
         stack = [(node, False) for node in reversed(ends)]
         while stack:
@@ -90,4 +92,6 @@ def _before_flatten(node: Node) -> Value | None:
     if not node.inputs:
         return None
     x = node.inputs[0]
-    return x.producer.inputs[0] if x.producer.type == "flatten" else x
+    if x.producer.type == "flatten":
+        return x.producer.inputs[0]
+    return x

@@ -104,10 +104,12 @@ def _bars(layers: Sequence[PlannedLayer], chart: Chart) -> list[_Bar]:
         if not values[start]:
             continue
         largest = max(run, key=chart.figure)
-        is_alone = chart.figure(largest) == values[start]
+        name = largest.name
+        if chart.figure(largest) != values[start]:
+            name = f"{run[0].name} to {run[-1].name}"
         bars.append(
             _Bar(
-                name=largest.name if is_alone else f"{run[0].name} to {run[-1].name}",
+                name=name,
                 value=values[start],
                 colour=COLOURS[family_of(largest)],
                 centre=(start + len(run) / 2) / len(layers),
@@ -140,6 +142,7 @@ def _axis_names(spans: Iterable[_Span], pixels: float) -> Iterator[str]:
 def _label(bar: _Bar, words: str, is_peak: bool, taken: list[_Area], pixels: float) -> str:
     """A label on a line up from its bar, at the lowest free place. It adds itself to `taken`."""
     x, width = bar.centre * pixels, svg.text_width(words, _SIZE, is_peak) + 4
+    classes = "label peak" if is_peak else "label"
     lefts = {"middle": x - width / 2, "start": x, "end": x - width}
     for base, anchor in product(range(int(bar.top) - 9, _SIZE - 1, -_LINE), lefts):
         left = lefts[anchor]
@@ -148,7 +151,7 @@ def _label(bar: _Bar, words: str, is_peak: bool, taken: list[_Area], pixels: flo
         is_inside = label.left >= 0 and label.right <= pixels
         if is_inside and not any(label.meets(area) or line.meets(area) for area in taken):
             taken += [label, line]
-            classes, at = "label peak" if is_peak else "label", _percent(bar.centre)
+            at = _percent(bar.centre)
             return (
                 f'<g class="{classes}"><line x1="{at}" x2="{at}" y1="{base + 3}" '
                 f'y2="{svg.number(bar.top)}"/>'
@@ -163,13 +166,18 @@ def _wordings(bar: _Bar, chart: Chart) -> Iterator[str]:
     value = chart.show(bar.value)
     for letters in (48, 32, 20, 10):
         name = svg.shortened(bar.name, letters)
-        yield f"peak {value} at {name}" if chart.has_peak else f"{value} in {name}"
+        if chart.has_peak:
+            yield f"peak {value} at {name}"
+        else:
+            yield f"{value} in {name}"
     yield value
 
 
 def _labels(bars: Sequence[_Bar], chart: Chart, pixels: float) -> Iterator[str]:
     """The peak, or the tallest bars down to the first whose label has no room."""
-    most = 1 if chart.has_peak else min(int(pixels / _ROOM_PER_LABEL), 5)
+    most = min(int(pixels / _ROOM_PER_LABEL), 5)
+    if chart.has_peak:
+        most = 1
     taken = [bar.area(pixels) for bar in bars]
     for rank, bar in enumerate(sorted(bars, key=lambda bar: -bar.value)[:most]):
         wordings = list(_wordings(bar, chart))

@@ -26,7 +26,9 @@ def _resource(name: str) -> str:
 
 
 def _total(total: Total) -> str:
-    details = [total.with_unit, total.remark] if total.rounded else [total.remark]
+    details = [total.remark]
+    if total.rounded:
+        details.insert(0, total.with_unit)
     small = "".join(f"<small>{safe(detail)}</small>" for detail in details if detail)
     figure = (total.rounded or total.exact).replace("×", "×<wbr>")  # never break inside a number
     return f"<div><dt>{total.label}</dt><dd><b>{figure}</b>{small}</dd></div>"

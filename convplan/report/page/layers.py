@@ -33,8 +33,10 @@ def _head(columns: Sequence[str]) -> str:
     cells = []
     for column in columns:
         header, align = COLUMNS[column].header, COLUMNS[column].align
-        title = f' title="{safe(TERMS[header])}"' if header in TERMS else ""
-        cells.append(f'<th style="text-align:{align}"{title}>{header}</th>')
+        attributes = f'style="text-align:{align}"'
+        if header in TERMS:
+            attributes += f' title="{safe(TERMS[header])}"'
+        cells.append(f"<th {attributes}>{header}</th>")
     return f"<thead><tr>{''.join(cells)}</tr></thead>"
 
 
@@ -44,7 +46,8 @@ def _table(columns: Sequence[str], lines: Sequence[str]) -> str:
 
 def _cells(row: TableRow, name: str, columns: Sequence[str]) -> Mapping[str, str]:
     """Each column's content as HTML; `name` is HTML already."""
-    return {column: name if column == "name" else safe(row.cells[column]) for column in columns}
+    cells = {column: safe(text) for column, text in row.cells.items()} | {"name": name}
+    return {column: cells[column] for column in columns}
 
 
 def plain_table(rows: Sequence[TableRow], columns: Sequence[str]) -> str:

@@ -12,11 +12,10 @@ MAX_ROWS = 500
 
 
 def _total(total: Total) -> str:
-    aside = ", ".join(filter(None, [total.rounded, total.remark]))
     return (
         f'<tr><td style="text-align:left">{total.label}</td>'
         f'<td style="text-align:right">{total.with_unit}</td>'
-        f'<td style="text-align:left">{safe(aside)}</td></tr>'
+        f'<td style="text-align:left">{safe(total.aside)}</td></tr>'
     )
 
 

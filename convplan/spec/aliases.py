@@ -107,7 +107,8 @@ class Kind(NamedTuple):
         """A layer's keys, with those that the spelling of its type implies."""
         if self.keras_meaning is None:
             return keys
-        return self.keras_meaning(keys, self.ranks[0] if self.ranks else 0)
+        rank = self.ranks[0] if self.ranks else 0
+        return self.keras_meaning(keys, rank)
 
 
 @cache

@@ -26,11 +26,16 @@ class Sized(NamedTuple):
 def parse_shape(shape: str | int | Sequence[int]) -> Sized:
     """Read `39x39x3`, `39x39x3:HWC` or a sequence of sizes."""
     layout = ""
-    sizes: Any = [shape] if isinstance(shape, int) else shape
-    if isinstance(shape, str):
+    sizes: Any = []
+    if isinstance(shape, int):
+        sizes = [shape]
+    elif isinstance(shape, str):
         spelled, _, layout = shape.partition(":")
         spelled = spelled.strip(" ()[]")
-        sizes = list(map(int, re.findall(r"\d+", spelled))) if _SIZES.fullmatch(spelled) else []
+        if _SIZES.fullmatch(spelled):
+            sizes = list(map(int, re.findall(r"\d+", spelled)))
+    else:
+        sizes = shape
     try:
         dims = parse(Dimensions, sizes)
     except WrongValue:

@@ -38,7 +38,10 @@ def describe_network(graph: Graph, layers: list[Document], name_of: NameOf) -> D
     if graph.dtype != "float32":
         document["dtype"] = graph.dtype
     inputs = {value.name: _input(graph, value) for value in graph.inputs}
-    document |= inputs if list(inputs) == ["input"] else {"inputs": inputs}
+    if list(inputs) == ["input"]:
+        document |= inputs
+    else:
+        document["inputs"] = inputs
     if graph.conditions.fixed or any(node.type == "opaque" for node in graph.nodes):
         document["fixed_input"] = True
     elif graph.conditions.assumed:
@@ -63,9 +66,11 @@ def describe_layer(node: Node, name_of: NameOf) -> Document:
     """A layer's entry, without its name."""
     assert node.layer, "only a layer with valid settings can be described"
     entry: Document = {"type": node.type}
+    x = None
     if node.inputs:
         entry["from"] = sources_value(list(map(name_of, node.inputs)))
-    entry |= tidy_settings(node.layer, node.inputs[0].shape if node.inputs else None)
+        x = node.inputs[0].shape
+    entry |= tidy_settings(node.layer, x)
     if node.like:
         entry["like"] = name_of(node.like)
     if node.computed:
@@ -92,4 +97,6 @@ def _expression(size: Size, name_of: NameOf) -> str:
 
 
 def _as_lists(setting: Any) -> Any:
-    return list(map(_as_lists, setting)) if isinstance(setting, tuple) else setting
+    if isinstance(setting, tuple):
+        return list(map(_as_lists, setting))
+    return setting

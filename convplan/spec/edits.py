@@ -100,7 +100,9 @@ def edited_source(source: Source, edits: Iterable[Edit]) -> Source:
     result = edited(source.main)
     if source.included:
         result = joined(result, [edited(file) for file in source.included])
-    return result if source.variant is None else with_variant(result, source.variant)
+    if source.variant is not None:
+        result = with_variant(result, source.variant)
+    return result
 
 
 class _FileEditor:
@@ -116,7 +118,9 @@ class _FileEditor:
 
     def _keys(self, location: Location) -> list[Location]:
         table = value_at(self.source.data, location)
-        return [(*location, key) for key in table] if isinstance(table, dict) else []
+        if not isinstance(table, dict):
+            return []
+        return [(*location, key) for key in table]
 
     def edits(self, operations: Iterable[Operation]) -> tuple[Edit, ...]:
         splices = [splice for operation in operations for splice in self._splices(operation)]

@@ -26,7 +26,10 @@ class Entry(Origin):
         for key, value in zip(map(str, raw), raw.values(), strict=True):
             if key not in WIRING and key.lower() in WIRING and key.lower() not in raw:
                 key = key.lower()
-            (self.wiring if key in WIRING else self.settings)[key] = value
+            if key in WIRING:
+                self.wiring[key] = value
+            else:
+                self.settings[key] = value
             if type(value) is not int and (formula := compile_value(value)):
                 self.formulas[key] = formula
 
@@ -46,7 +49,9 @@ class Entry(Origin):
         if key is None:
             return self.location
         key = self.written(key)
-        return (*self.location, key if key in self.settings or key in self.wiring else "type")
+        if key not in self.settings and key not in self.wiring:
+            key = "type"
+        return (*self.location, key)
 
     def build(self, kind: Kind, values: Document, name: str) -> Layer:
         """Validate evaluated settings as a layer of this kind, or raise SpecError."""
@@ -62,13 +67,14 @@ class Entry(Origin):
         try:
             return validate(kind.model, kind.completed(data), self.location, name, tuple(WIRING))
         except SpecError as error:
-            at_key = len(self.location)
-            raise SpecError(
-                d._replace(location=(*self.location, spelled.get(str(d.location[at_key]), "")))
-                if len(d.location) > at_key
-                else d
-                for d in error.diagnostics
-            ) from None
+            raise SpecError(self._as_spelled(d, spelled) for d in error.diagnostics) from None
+
+    def _as_spelled(self, found: Diagnostic, spelled: Mapping[str, str]) -> Diagnostic:
+        """A finding about a key, moved to the spelling that this entry has for it."""
+        inside = found.location[len(self.location) :]
+        if not inside:
+            return found
+        return found._replace(location=(*self.location, spelled.get(str(inside[0]), "")))
 
 
 def read_entries(raws: Sequence[Any], owner: Location) -> list[Entry]:

@@ -34,7 +34,9 @@ class ExpressionError(Exception):
 def divisible(x: float, by: int) -> int:
     """The nearest multiple of `by`, but never more than 10% below x."""
     nearest: int = _extreme("max", by, math.floor(x / by + 0.5) * by)
-    return nearest + by if nearest < 0.9 * x else nearest
+    if nearest < 0.9 * x:
+        return nearest + by
+    return nearest
 
 
 def _extreme(function: str, *values: Any) -> Any:
@@ -43,7 +45,9 @@ def _extreme(function: str, *values: Any) -> Any:
         values = tuple(values[0])
     if not all(isinstance(value, int | float | Size) for value in values):
         raise TypeError
-    return computed(function, *values) if len(values) != 1 else values[0]
+    if len(values) == 1:
+        return values[0]
+    return computed(function, *values)
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -101,8 +105,8 @@ def is_expression(value: object) -> bool:
 
 def compile_value(value: Any, depth: int = 0) -> Formula | None:
     """A function that computes the value, or None where the value holds no expression."""
-    if isinstance(value, str):
-        return _compile(value) if is_expression(value) else None
+    if is_expression(value):
+        return _compile(value)
     if not isinstance(value, list | tuple) or depth > MAX_NESTING:
         return None
     formulas = [compile_value(item, depth + 1) for item in value]
@@ -142,8 +146,10 @@ def _parse(text: str) -> ast.expr:
         with without_warnings():
             return ast.parse(body, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        nested = "write one ${…} around the whole expression" if "${" in body else _GRAMMAR
-        raise ExpressionError("can't be read as an expression", nested) from None
+        help = _GRAMMAR
+        if "${" in body:
+            help = "write one ${…} around the whole expression"
+        raise ExpressionError("can't be read as an expression", help) from None
 
 
 @lru_cache(4096)

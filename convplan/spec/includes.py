@@ -61,11 +61,15 @@ def included_path(includer: str, written: str) -> str:
     path = Path(includer).parent / written.replace("\\", "/")
     short = os.path.normpath(path)
     # Behind a linked folder, ".." does not undo the step before it.
-    return short if os.path.realpath(short) == os.path.realpath(path) else str(path)
+    if os.path.realpath(short) != os.path.realpath(path):
+        return str(path)
+    return short
 
 
 def _identity(path: str) -> str:
-    return path.lower() if path.startswith(ZOO_PREFIX) else os.path.realpath(path)
+    if path.startswith(ZOO_PREFIX):
+        return path.lower()
+    return os.path.realpath(path)
 
 
 def _error(file: Source, *found: Diagnostic) -> SpecError:
@@ -153,11 +157,8 @@ def _convplan_file(path: str, content: bytes) -> Source:
     try:
         file = decode(path, content)
     except SpecError:
-        if (
-            path.lower().endswith(".toml")
-            and _BLOCK_HEADER.search(content)
-            and b"layers" in content
-        ):
+        has_words_of_blocks = _BLOCK_HEADER.search(content) and b"layers" in content
+        if path.lower().endswith(".toml") and has_words_of_blocks:
             raise
         raise refusal from None
     if not (has_blocks(file.data) or is_block_file(file.data) or is_spec(file.data)):

@@ -27,7 +27,9 @@ def _margins(key: str, default: int | None = None) -> Meaning:
 
 
 def _upsampling(keys: Document, rank: int) -> Document:
-    return keys if keys.keys() & {"size", "like"} else {"scale": 2} | keys
+    if keys.keys() & {"size", "like"}:
+        return keys
+    return {"scale": 2} | keys
 
 
 def transposed_keys(windows: Sequence[Window], padding: str, extras: Dims | None) -> Document:
@@ -45,9 +47,10 @@ def transposed_keys(windows: Sequence[Window], padding: str, extras: Dims | None
     }
 
 
-def _per_axis(value: Any, rank: int) -> Dims | None:
+def _per_axis(values: Any, rank: int) -> Dims | None:
     """None for a value that is wrong, which is left for validation to report."""
-    values = value if isinstance(value, list | tuple) else [value] * rank
+    if not isinstance(values, list | tuple):
+        values = [values] * rank
     if len(values) != rank or not all(isinstance(v, int | float) and v % 1 == 0 for v in values):
         return None
     return tuple(map(int, values))

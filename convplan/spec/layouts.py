@@ -153,10 +153,12 @@ def _is_picture(reading: Reading) -> bool:
 
 def _expected(readings: list[Reading], clues: Clues) -> list[Reading]:
     """The readings that the first layer speaks for; none where it says nothing."""
+    if clues.channels is None and clues.channels_first is None:
+        return []
     if clues.channels is not None:
         readings = [reading for reading in readings if reading.shape.channels == clues.channels]
     if clues.channels_first is None:
-        return readings if clues.channels is not None else []
+        return readings
     ordered = [
         reading
         for reading in readings

@@ -57,10 +57,13 @@ def _parse_items(items: list[Any], depth: int = 1) -> list[Any]:
     """The items of a var that is a list. A recursive type could not limit their nesting."""
     if items and depth > MAX_NESTING:
         raise WrongValue(f"nested at most {MAX_NESTING} deep")
-    return [
-        _parse_items(list(item), depth + 1) if isinstance(item, list | tuple) else parse(Var, item)
-        for item in items
-    ]
+    parsed = []
+    for item in items:
+        if isinstance(item, list | tuple):
+            parsed.append(_parse_items(list(item), depth + 1))
+        else:
+            parsed.append(parse(Var, item))
+    return parsed
 
 
 Table = Annotated[
@@ -193,7 +196,9 @@ class Spec:
         return Network.model_validate(rest)
 
     def block_named(self, spelling: str) -> str | None:
-        return spelling if spelling in self.blocks else self._block_names.get(spelling.lower())
+        if spelling in self.blocks:
+            return spelling
+        return self._block_names.get(spelling.lower())
 
     def _blocks(self) -> dict[str, Block]:
         blocks = {}
@@ -245,8 +250,9 @@ def read_limits(table: Document, at: Location) -> tuple[dict[str, int], list[Dia
 
 def limit_amount(figure: str, raw: object) -> int:
     """A limit as a number. Raises ValueError, which says what is expected."""
-    spelled = raw if isinstance(raw, str) else quoted(raw).replace("e+", "e")
-    return parse_amount(spelled, in_bytes=figure in IN_BYTES)
+    if not isinstance(raw, str):
+        raw = quoted(raw).replace("e+", "e")
+    return parse_amount(raw, in_bytes=figure in IN_BYTES)
 
 
 def table_at(raw: Any, at: Location) -> Document:
@@ -262,7 +268,9 @@ def misplaced_layers(data: Document) -> Location | None:
     if isinstance(data.get("inputs"), dict):
         tables += [(("inputs", key), value) for key, value in data["inputs"].items()]
     for at, table in tables:
-        layers = table.get("layers") if isinstance(table, dict) else None
+        if not isinstance(table, dict):
+            continue
+        layers = table.get("layers")
         if isinstance(layers, list) and any(isinstance(x, dict) and "type" in x for x in layers):
             return at
     return None

@@ -10,10 +10,8 @@ from convplan.diagnostics import Diagnostic, Location, Related
 from convplan.lines import Lines
 from convplan.spec.source import MAX_NESTING, Home, Source
 
-_STRING = (
-    r'"""(?:[^"\\]++|\\.|""?(?!"))*+"{3,5}|\'\'\'(?:[^\']++|\'\'?(?!\'))*+\'{3,5}'
-    r'|"(?:[^"\\]++|\\.)*+"|\'[^\']*+\''
-)
+LONG_STRING = r'"""(?:[^"\\]++|\\[\s\S]|""?(?!"))*+"{3,5}' r"|'''(?:[^']++|''?(?!'))*+'{3,5}"
+_STRING = rf"""{LONG_STRING}|"(?:[^"\\]++|\\.)*+"|'[^']*+'"""
 _GAP = re.compile(r"(?:[\s,]++|#[^\n]*+)*+")
 _KEY = re.compile(rf"\s*+({_STRING}|[\w-]++)\s*+(\.?)", re.DOTALL)
 _SCALAR = re.compile(rf"{_STRING}|[^,\]}}#\n]*[^,\]}}#\s]", re.DOTALL)
@@ -61,7 +59,9 @@ class _Scanner:
         parts = []
         while True:
             match = self._match(_KEY)
-            word = tomli.loads(f"k = {match[1]}")["k"] if match[1][0] in "\"'" else match[1]
+            word = match[1]
+            if word[0] in "\"'":
+                word = tomli.loads(f"k = {word}")["k"]
             parts.append((word, match.span(1)))
             if not match[2]:
                 return parts
@@ -109,7 +109,10 @@ class _Scanner:
         else:
             self.at, depth = self.at + 1, 1
             while depth:
-                depth += 1 if self._match(_BRACKET)[1] in "[{" else -1
+                if self._match(_BRACKET)[1] in "[{":
+                    depth += 1
+                else:
+                    depth -= 1
         self._note(location, key or (start, self.at), (start, self.at))
 
 

@@ -44,10 +44,9 @@ class Source(NamedTuple):
 
     def home(self, location: Location) -> "Home":
         """Where a location of `data` is written."""
-        moved = self.assembly.homes.get(location[:2]) if self.assembly else None
-        if moved is None:
-            return Home(self.main, location)
-        return Home(moved.file, (*moved.location, *location[2:]))
+        if self.assembly and (moved := self.assembly.homes.get(location[:2])):
+            return Home(moved.file, (*moved.location, *location[2:]))
+        return Home(self.main, location)
 
     @property
     def stem(self) -> str:
@@ -75,7 +74,9 @@ class Assembly(NamedTuple):
 def zoo_paths() -> dict[str, Path]:
     package = Path(__file__).parents[1]
     # The wheel carries specs/ inside the package; a checkout has it alongside.
-    folder = package / "specs" if (package / "specs").is_dir() else package.parent / "specs"
+    folder = package / "specs"
+    if not folder.is_dir():
+        folder = package.parent / "specs"
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 
@@ -143,6 +144,7 @@ def parse(path: str, text: str) -> Source:
 def _syntax_error(path: str, text: str, error: tomli.TOMLDecodeError) -> Diagnostic:
     line = text.split("\n")[error.lineno - 1]
     rest, problem = line[error.colno - 1 :], error.msg
+    is_unit = rest[:1].isalpha() and line[: error.colno - 1].rstrip()[-1:].isdigit()  # as in 50k
     if rest[:1] in tuple("“”‘’"):
         help = 'use straight quotes ("), not typographic ones'
     elif rest[:1].isspace() and not rest[:1].isascii():
@@ -155,9 +157,7 @@ def _syntax_error(path: str, text: str, error: tomli.TOMLDecodeError) -> Diagnos
         help = "write true and false in lower case"
     elif rest.startswith("("):
         help = "write a list in square brackets: [3, 3]"
-    elif problem == "Invalid value" or (
-        rest[:1].isalpha() and line[: error.colno - 1].rstrip()[-1:].isdigit()
-    ):
+    elif problem == "Invalid value" or is_unit:
         help = 'put words, units and expressions in quotes: "relu", "50k", "${2 * width}"'
     elif problem.startswith("Unclosed"):
         help = "look for a missing comma or closing bracket just before this point"

@@ -48,7 +48,9 @@ def _length(layer: Layer, x: Shape) -> int:
         return x.channels
     if layer.type == "pad" and isinstance(axes := getattr(layer, "axis", None), tuple):
         return len(axes)
-    return 2 if layer.type == "fold" else x.spatial_rank
+    if layer.type == "fold":
+        return 2
+    return x.spatial_rank
 
 
 def _tidy_pool(layer: Pool, values: Document) -> None:
@@ -56,7 +58,9 @@ def _tidy_pool(layer: Pool, values: Document) -> None:
         values["stride"] = None
     # A pool may pad further by a pair than by a number.
     if isinstance(layer.padding, tuple):
-        kernels = layer.kernel if isinstance(layer.kernel, tuple) else [layer.kernel] * 3
+        kernels = layer.kernel
+        if not isinstance(kernels, tuple):
+            kernels = (kernels,) * 3
         pairs = zip(layer.padding, kernels, strict=False)
         if any(isinstance(pad, tuple) and max(pad) > kernel // 2 for pad, kernel in pairs):
             values["padding"] = layer.padding
@@ -75,12 +79,21 @@ def unpadded(padding: Any) -> bool:
 def _once(value: Any, length: int) -> Any:
     if not isinstance(value, tuple) or len(value) != length:
         return value
-    items = tuple(v[0] if isinstance(v, tuple) and v[0] == v[1] else v for v in value)
-    return items[0] if len(set(items)) == 1 and not isinstance(items[0], tuple) else items
+    items = tuple(map(_pair_once, value))
+    if len(set(items)) == 1 and not isinstance(items[0], tuple):
+        return items[0]
+    return items
+
+
+def _pair_once(item: Any) -> Any:
+    if isinstance(item, tuple) and item[0] == item[1]:
+        return item[0]
+    return item
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return list(map(_plain, value))
-    is_whole = isinstance(value, float) and value.is_integer() and abs(value) <= MAX_SIZE
-    return int(value) if is_whole else value
+    if isinstance(value, float) and value.is_integer() and abs(value) <= MAX_SIZE:
+        return int(value)
+    return value

@@ -11,7 +11,9 @@ from convplan.values import validate
 
 def variant_names(source: Source) -> list[str]:
     variants = source.data.get("variants")
-    return list(variants) if isinstance(variants, Mapping) else []
+    if not isinstance(variants, Mapping):
+        return []
+    return list(variants)
 
 
 def read_variant(source: Source, name: str) -> Variant:
@@ -50,7 +52,9 @@ def with_variant(source: Source, name: str) -> Source:
     data = {key: value for key, value in source.data.items() if key != "variants"}
     data |= {"vars": variables | variant.vars, "limits": limits | variant.limits}
 
-    homes: dict[Location, Home] = dict(source.assembly.homes) if source.assembly else {}
+    homes: dict[Location, Home] = {}
+    if source.assembly:
+        homes.update(source.assembly.homes)
     for var in variant.vars:
         homes["vars", var] = Home(source.main, ("variants", name, "vars", var))
     for figure in variant.limits:

@@ -20,7 +20,9 @@ def toml_value(value: Any) -> str:
 
 
 def _key(key: str) -> str:
-    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else toml_value(key)
+    if re.fullmatch(r"[A-Za-z0-9_-]+", key):
+        return key
+    return toml_value(key)
 
 
 def toml_pairs(table: Mapping[str, Any], separator: str = ", ") -> str:
@@ -52,7 +54,10 @@ def with_values(source: Source, values: Mapping[Location, Any]) -> str:
     """
     import tomlrt  # only writing needs it
 
-    document = tomlrt.loads(to_toml(source.data) if source.text is None else source.text)
+    written = source.text
+    if written is None:
+        written = to_toml(source.data)
+    document = tomlrt.loads(written)
     for (*path, key), value in values.items():
         if path and path[0] not in document:
             document[str(path[0])] = tomlrt.Table.section()

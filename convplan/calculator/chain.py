@@ -83,9 +83,10 @@ class Chain:
     def point_at_words(self, found: Diagnostic) -> Diagnostic:
         """A finding about the spec, as one about what was typed."""
         match found.location:
-            case ("layers", int(index), *keys):
-                spans = self._spans[index]
-                start, end = spans.get(str(keys[0]), spans["type"]) if keys else spans["type"]
+            case ("layers", int(index), str(key), *_) if key in self._spans[index]:
+                start, end = self._spans[index][key]
+            case ("layers", int(index), *_):
+                start, end = self._spans[index]["type"]
             case _:
                 start, end = self._shape_span
         return found._replace(

@@ -22,7 +22,9 @@ def layer_clues(layer: Document, channels_first: bool | None) -> Clues | None:
         return Clues(token_ids=True)
     if kind.name == "dense":
         features = keys.get("in_features")
-        return Clues(ranks=(0,) if features else None, channels=features, features=True)
+        if features:
+            return Clues(ranks=(0,), channels=features, features=True)
+        return Clues(channels=features, features=True)
     ranks = kind.ranks or _ranks(kind, [keys.get("kernel"), keys.get("stride")])
     if ranks is None and "in_channels" not in keys:
         channels_first = None  # a flatten takes any layout

@@ -57,8 +57,9 @@ def read_common(call: ConstructorCall) -> None:
     if data_format and x.spatial_rank and x.channels_first != (data_format == "channels_first"):
         raise call.error(f"data_format is {data_format}, but the input is {x} ({x.layout})")
     if declared is not None and not _fits(declared, x.sample.dims):
-        said = dims(declared) if isinstance(declared, list) else declared
-        raise call.error(f"the input is declared as {said}, but {x.sample} arrives")
+        if isinstance(declared, list):
+            declared = dims(declared)
+        raise call.error(f"the input is declared as {declared}, but {x.sample} arrives")
 
 
 def _fits(declared: Any, sizes: tuple[int, ...]) -> bool:
@@ -145,9 +146,11 @@ def _global_pool(kind: str, call: ConstructorCall) -> list[TypedLayer]:
 def _axis(call: ConstructorCall) -> Given:
     """The letter of the axis that `axis` names."""
     position, x = call.get("axis", -1), call.find_input()
+    if x is None:
+        return Given("C", "axis")
     if isinstance(position, list) and len(position) == 1:
         position = position[0]
-    return Given(axis_letter(call, "axis", position, x.sample.layout) if x else "C", "axis")
+    return Given(axis_letter(call, "axis", position, x.sample.layout), "axis")
 
 
 def _norm(call: ConstructorCall) -> list[TypedLayer]:
@@ -178,9 +181,13 @@ def _relu(call: ConstructorCall) -> list[TypedLayer]:
     call.need("threshold", 0)
     most, slope = call.optional("max_value"), call.optional("negative_slope")
     if most.value is None:
-        return [call.layer("leaky_relu", slope=slope) if slope.value else call.layer("relu")]
+        if slope.value:
+            return [call.layer("leaky_relu", slope=slope)]
+        return [call.layer("relu")]
     call.need("negative_slope", 0)
-    return [call.layer("relu6") if most.value == 6 else call.layer("clip", min=0, max=most)]
+    if most.value == 6:
+        return [call.layer("relu6")]
+    return [call.layer("clip", min=0, max=most)]
 
 
 def _leaky_relu(call: ConstructorCall) -> list[TypedLayer]:
@@ -197,7 +204,8 @@ def _prelu(call: ConstructorCall) -> list[TypedLayer]:
     shared = {axis_letter(call, "shared_axes", p, x.sample.layout) for p in positions}
     if not shared >= set(x.axes):
         raise call.error("convplan can count PReLU only with all spatial axes shared, or none")
-    return [call.layer("prelu", slopes="one" if "C" in shared else "channel")]
+    slopes = "one" if "C" in shared else "channel"
+    return [call.layer("prelu", slopes=slopes)]
 
 
 def _activation(call: ConstructorCall) -> list[TypedLayer]:

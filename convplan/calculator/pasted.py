@@ -75,9 +75,10 @@ def find_constructors(word: str) -> list[Pasted]:
     """The constructors in one line: there are several in a `Sequential`."""
     if len(word) > _MAX_LENGTH:
         raise CallError(f"a constructor may have at most {_MAX_LENGTH:,} characters")
-    printed = _PRINTED_NAME.match(word)
-    name = printed[1] if printed else None
-    statement = _parse(word, printed.end() if printed else 0)
+    name, start = None, 0
+    if printed := _PRINTED_NAME.match(word):
+        name, start = printed[1], printed.end()
+    statement = _parse(word, start)
     match statement:
         case ast.Assign(targets=[ast.Attribute(attr=attribute)]):  # self.conv1 = …
             name = attribute
@@ -89,7 +90,9 @@ def find_constructors(word: str) -> list[Pasted]:
 
 def _parse(word: str, start: int) -> ast.Expr | ast.Assign:
     # An empty statement as long as the printed name keeps the tree's columns those of the word.
-    filler = "0;".ljust(len(word[:start].encode(errors="replace"))) if start else ""
+    filler = ""
+    if start:
+        filler = "0;".ljust(len(word[:start].encode(errors="replace")))
     try:
         with warnings.catch_warnings(action="ignore"):
             statements = ast.parse(filler + word[start:]).body

@@ -40,13 +40,15 @@ def read_short_form(word: str) -> TypedLayer:
     word = _TUPLE.sub(r"[\1]", word)
     spelling, _, rest = word.partition(":")
     is_plain_pool = spelling.strip().lower() == "pool"
-    table: Document = {"type": "max_pool" if is_plain_pool else spelling}
+    table: Document = {"type": spelling}
+    if is_plain_pool:
+        table["type"] = "max_pool"
     spans = {"type": (0, len(spelling))}
     kind = find_kind(table["type"])
     items = split_items(rest)
     if kind is None:  # the planner names the unknown type, and needs no bare value for that
         items = [item for item in items if "=" in item]
-        keys = [item.partition("=")[0].strip() for item in items]
+        keys = list(map(_typed_key, items))
     else:
         keys = _keys(word, items, kind)
     end = len(spelling) + 1
@@ -62,18 +64,22 @@ def read_short_form(word: str) -> TypedLayer:
     return TypedLayer(table, spans)
 
 
+def _typed_key(item: str) -> str:
+    return item.partition("=")[0].strip()
+
+
 def _keys(word: str, items: list[str], kind: Kind) -> list[str]:
     """The key that each item gives."""
-    typed = [item.partition("=")[0].strip() if "=" in item else None for item in items]
-    named = {key: _long_key(key, kind) for key in typed if key is not None}
+    typed = [_typed_key(item) for item in items if "=" in item]
+    named = {key: _long_key(key, kind) for key in typed}
     if "K" in named and "F" in named and "filters" in kind.keys:
         named["K"] = "filters"  # a common notation: K filters of size F
     taken = {kind.keys.get(key.lower()) for key in named.values()}
     free = [key for key in _bare_keys(kind) if key not in taken]
     keys = []
-    for key, item in zip(typed, items, strict=True):
-        if key is not None:
-            keys.append(named[key])
+    for item in items:
+        if "=" in item:
+            keys.append(named[_typed_key(item)])
         elif free:
             keys.append(free.pop(0))
         else:

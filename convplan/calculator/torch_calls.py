@@ -17,7 +17,9 @@ def read_common(call: ConstructorCall) -> None:
 
 def _declared(call: ConstructorCall, parameter: str) -> Given | None:
     """The size of the input, which a lazy class leaves out."""
-    return None if call.name.startswith("Lazy") else call.required(parameter)
+    if call.name.startswith("Lazy"):
+        return None
+    return call.required(parameter)
 
 
 def _conv(kind: str, call: ConstructorCall) -> list[TypedLayer]:
@@ -75,7 +77,9 @@ def _adaptive_pool(kind: str, call: ConstructorCall) -> list[TypedLayer]:
     size = call.required("output_size")
     if isinstance(size.value, list) and None in size.value:  # None keeps an axis as it is
         x = call.find_input()
-        kept = x.spatial if x and x.spatial_rank == len(size.value) else [1] * len(size.value)
+        kept = (1,) * len(size.value)
+        if x and x.spatial_rank == len(size.value):
+            kept = x.spatial
         sizes = [n if asked is None else asked for asked, n in zip(size.value, kept, strict=True)]
         size = size._replace(value=sizes)
     return [call.layer(f"{kind}{call.rank}d", size=size)]
@@ -125,11 +129,8 @@ def _unflatten(call: ConstructorCall) -> list[TypedLayer]:
     call.required("dim")
     call.need("dim", 1, -1)
     shape, x = call.required("unflattened_size"), call.find_input()
-    if (
-        (x and x.spatial_rank)
-        or not isinstance(shape.value, list)
-        or not 1 <= len(shape.value) <= 4
-    ):
+    has_few_axes = isinstance(shape.value, list) and 1 <= len(shape.value) <= 4
+    if (x and x.spatial_rank) or not has_few_axes:
         raise call.error("convplan can count Unflatten only from flat features to up to four axes")
     return [call.layer("reshape", shape=shape, layout=layout_for(len(shape.value), first=True))]
 

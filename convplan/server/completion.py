@@ -52,8 +52,11 @@ def complete(text: Text, names: Names) -> list[types.CompletionItem]:
 
 
 def _item(choice: Choice, order: int, place: types.Range, new: str) -> types.CompletionItem:
+    label = choice.value
+    if not isinstance(label, str):
+        label = toml_value(label)
     return types.CompletionItem(
-        label=choice.value if isinstance(choice.value, str) else toml_value(choice.value),
+        label=label,
         kind=choice.kind,
         detail=choice.detail or None,
         sort_text=f"{order:05}",
@@ -97,15 +100,18 @@ def _key_wordings(table: Item, names: Names) -> dict[str, str]:
 
 def _vars_of(owner: Item) -> dict[str, str]:
     """The vars of the network or of a block, each with its default if that is short."""
-    variables = owner.members("vars")
-    return {str(var.key): f"by default {var.written}" if var.written else "" for var in variables}
+    return {str(var.key): _default_of(var) for var in owner.members("vars")}
+
+
+def _default_of(var: Item) -> str:
+    return f"by default {var.written}" if var.written else ""
 
 
 def _key_types(table: Item, names: Names) -> dict[str, ValueType]:
     if is_layer(table):
         spelling = table.word_at("type")
-        kind = None if names.block(spelling) else find_kind(spelling)
-        if kind is None:
+        kind = find_kind(spelling)
+        if kind is None or names.block(spelling):
             return WIRING
         own = keys_of(kind.model)
         required = [key for key, field in kind.model.model_fields.items() if field.is_required()]
@@ -128,9 +134,10 @@ def _values(text: Text, item: Item, names: Names) -> list[types.CompletionItem]:
     if quote not in "\"'":
         place = _place(text, item.start, item.end)
         return [_item(x, order, place, toml_value(x.value)) for order, x in enumerate(choices)]
-    is_closed = item.written.endswith(quote)
-    place = _place(text, item.start + 1, item.end - 1 if is_closed else item.end)
-    closing = "" if is_closed else quote
+    end, closing = item.end, quote
+    if item.written.endswith(quote):
+        end, closing = item.end - 1, ""
+    place = _place(text, item.start + 1, end)
     return [
         _item(choice, order, place, _within_quotes(choice.value, quote) + closing)
         for order, choice in enumerate(choices)
@@ -147,7 +154,8 @@ def _value_choices(item: Item, names: Names) -> Iterable[Choice]:
     table, name = key.parent, str(key.key).lower()
     assert table, "a key stands in a table"
     takes = _key_types(table, names)
-    name = name if name in takes else KEYS.get(name, name)
+    if name not in takes:
+        name = KEYS.get(name, name)
     if name not in takes:
         return _argument_choices(table, str(key.key), names)
     if name == "type":
@@ -156,7 +164,12 @@ def _value_choices(item: Item, names: Names) -> Iterable[Choice]:
         return _tensors(item.word.partition(CURSOR)[0], names.visible_from(key), names)
     if name in ("select", "ignore"):
         return _rules()
-    words = _LAYOUTS if name == "layout" else _words(TypeAdapter(takes[name]).json_schema())
+    if name == "layout":
+        return _word_choices(_LAYOUTS)
+    return _word_choices(_words(TypeAdapter(takes[name]).json_schema()))
+
+
+def _word_choices(words: Iterable[str | bool]) -> list[Choice]:
     return [Choice(word, ItemKind.EnumMember) for word in dict.fromkeys(words)]
 
 
@@ -169,11 +182,11 @@ def _words(schema: JsonSchema) -> Iterator[str | bool]:
         yield from _words(option)
 
 
-def _argument_choices(table: Item, key: str, names: Names) -> Iterator[Choice]:
+def _argument_choices(table: Item, key: str, names: Names) -> list[Choice]:
     """For a block's argument: what the keys take that the block passes it on to."""
-    block = names.block(table.word_at("type")) if is_layer(table) else None
-    if block is None:
-        return
+    block = names.block(table.word_at("type"))
+    if block is None or not is_layer(table):
+        return []
     words: list[str | bool] = []
     for var in block.item.members("vars"):
         if var.key == key and var.written in ("true", "false"):
@@ -182,7 +195,7 @@ def _argument_choices(table: Item, key: str, names: Names) -> Iterator[Choice]:
         for name, takes in _key_types(layer, names).items():
             if layer.word_at(name) == f"${{{key}}}":
                 words += _words(TypeAdapter(takes).json_schema())
-    yield from (Choice(word, ItemKind.EnumMember) for word in dict.fromkeys(words))
+    return _word_choices(words)
 
 
 def _types(layer: Item, names: Names) -> Iterator[Choice]:
@@ -205,9 +218,8 @@ def _rules() -> Iterator[Choice]:
 def _tensors(typed: str, visible: dict[str, Written], names: Names) -> Iterator[Choice]:
     """The earlier layers, the nearest first. After a dot, also what is inside the one named."""
     outer = typed.rpartition(".")[0]
-    layer = names.resolve(outer, visible) if outer else None
     paths = dict(reversed(visible.items()))
-    if layer:
+    if layer := names.resolve(outer, visible):
         inside = names.inside(layer)
         last = outer.rpartition(".")[2]
         if layer.item.get("repeat") and last != "*" and not last.isdigit():
@@ -220,7 +232,9 @@ def _tensors(typed: str, visible: dict[str, Written], names: Names) -> Iterator[
 
 def _copies(layer: Item) -> list[str]:
     written = layer.word_at("repeat")
-    copies = int(written) if re.fullmatch("[0-9]{1,9}", written) else 1
+    copies = 1
+    if re.fullmatch("[0-9]{1,9}", written):
+        copies = int(written)
     return ["*", *map(str, range(min(copies, _MOST_COPIES)))]
 
 

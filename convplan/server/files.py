@@ -58,11 +58,15 @@ class Files:
         return self.open.get(key_of(path_of(uri)))
 
     def uri(self, key: str) -> str:
-        return self.open[key].uri if key in self.open else Path(key).absolute().as_uri()
+        if key in self.open:
+            return self.open[key].uri
+        return Path(key).absolute().as_uri()
 
     def text(self, key: str) -> Text:
         """A file that can't be read is empty here. A check says what is wrong with it."""
-        return self.open[key].text if key in self.open else self.saved_text(key)
+        if key in self.open:
+            return self.open[key].text
+        return self.saved_text(key)
 
     def saved_text(self, key: str) -> Text:
         try:

@@ -52,8 +52,8 @@ class Findings:
 
     def _echo(self, found: Diagnostic) -> Diagnostic:
         """A finding in another file, at the place in the checked one that leads to it."""
-        here = [place for place in found.related if self._key_of(place.path) == self._key]
-        leading = here[0] if here else Related("")
+        here = (place for place in found.related if self._key_of(place.path) == self._key)
+        leading = next(here, Related(""))
         there = Related("found here", found.path, found.line, found.column)
         return found._replace(
             path="",

@@ -125,8 +125,8 @@ def _hover(params: types.HoverParams) -> types.Hover | None:
 def _as_text(text: str) -> types.MarkupContent:
     """In Markdown it is a block of code, with a fence that nothing in the text can close."""
     documents = _SERVER.client_capabilities.text_document
-    formats = documents.hover.content_format if documents and documents.hover else None
-    if types.MarkupKind.Markdown not in (formats or ()):
+    hover = documents.hover if documents else None
+    if hover is None or types.MarkupKind.Markdown not in (hover.content_format or ()):
         return types.MarkupContent(kind=types.MarkupKind.PlainText, value=text)
     fence = "`" + max(["``", *re.findall("`+", text)], key=len)
     return types.MarkupContent(
@@ -152,7 +152,9 @@ def _definition(params: types.DefinitionParams) -> types.Location | None:
     if spec is None:
         return None
     names = spec.names(spec.file.text.content)
-    target = names.definition(spec.file.text.offset(params.position)) if names else None
+    if names is None:
+        return None
+    target = names.definition(spec.file.text.offset(params.position))
     if target is None:
         return None
     place = _SESSION.files.text(target.path).range_between(*target.item.name_span)

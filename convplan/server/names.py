@@ -70,7 +70,9 @@ class Names:
         copy, _, after_copy = rest.partition(".")
         if layer.item.get("repeat") and (copy == "*" or copy.isdigit()):
             rest = after_copy
-        return (self.resolve(rest, self.inside(layer)) if rest else None) or layer
+        if not rest:
+            return layer
+        return self.resolve(rest, self.inside(layer)) or layer
 
     def definition(self, offset: int) -> Written | None:
         """Where the block or the layer that is named at an offset is written."""
@@ -109,8 +111,9 @@ class Names:
     def _stem(self, spelling: str) -> str:
         if block := self.block(spelling):
             return str(block.item.key)
-        kind = find_kind(spelling)
-        return kind.name if kind else spelling or "layer"
+        if kind := find_kind(spelling):
+            return kind.name
+        return spelling or "layer"
 
 
 def _inputs(owner: Written) -> Iterator[tuple[str, Written]]:

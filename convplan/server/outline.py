@@ -12,16 +12,16 @@ from enum import Enum
 import tomli
 
 from convplan.diagnostics import Location
+from convplan.spec.positions import LONG_STRING
 from convplan.spec.source import MAX_NESTING
 
 CURSOR = "\ue000"
 """A character with no meaning of its own, which is read as a part of any word."""
 
-_LONG_STRING = r'"""(?:[^"\\]++|\\[\s\S]|""?(?!"))*+"{3,5}' r"|'''(?:[^']++|''?(?!'))*+'{3,5}"
 # A quote with a word right after it opens the next string, and does not close this one.
 _STRING = r"""(?:"(?:[^"\\\r\n]++|\\.)*+"|'[^'\r\n]*+')(?![\w$"'])"""
 _OPEN_STRING = r"""["'](?:\$\{[^}\r\n]*+\}?|[^\s,\]}]*+)"""
-_SCALAR = re.compile(rf"{_LONG_STRING}|{_STRING}|{_OPEN_STRING}|[^\s,\[\]{{}}#]++")
+_SCALAR = re.compile(rf"{LONG_STRING}|{_STRING}|{_OPEN_STRING}|[^\s,\[\]{{}}#]++")
 _KEY_PART = rf"{_STRING}|[\w{CURSOR}-]++"
 _KEY = re.compile(rf"[ \t]*+({_KEY_PART})(?:[ \t]*+(\.))?")
 _EQUALS = re.compile(r"[ \t]*+=[ \t]*+")
@@ -80,7 +80,9 @@ class Item:
         child = self.get(key)
         if child is None:
             return []
-        return [child] if child.form is Form.SCALAR else list(child.children.values())
+        if child.form is Form.SCALAR:
+            return [child]
+        return list(child.children.values())
 
     def word_at(self, key: str) -> str:
         child = self.get(key)
@@ -188,9 +190,9 @@ class _Reader:
         elif opening == "[" and depth < MAX_NESTING:
             self._list(item, depth + 1)
         else:
-            scalar = self._take(_SCALAR)
-            item.written = scalar[0] if scalar else ""
+            self._take(_SCALAR)
             item.end = self.at
+            item.written = self.text[item.start : item.end]
 
     def _inline_table(self, table: Item, depth: int) -> None:
         table.form, table.is_inline = Form.TABLE, True

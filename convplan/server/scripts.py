@@ -81,7 +81,10 @@ class Scripts:
 
     def checked_files(self) -> list[str]:
         """The open files that have been checked, or are being checked."""
-        return [*self.results, *([self._running] if self._running else [])]
+        keys = list(self.results)
+        if self._running:
+            keys.append(self._running)
+        return keys
 
     def shown(self, file: OpenFile) -> list[Shown]:
         """The shapes from the file's own marks, or else from an open file that imports it."""
@@ -111,7 +114,9 @@ class Scripts:
             key = self._running = next(iter(self._waiting))
             del self._waiting[key]
             file = self._files.open.get(key)
-            answer = await self._answer(file) if file else None
+            answer = None
+            if file:
+                answer = await self._answer(file)
             self._running = None
             if file is None or answer is None:
                 self.forget(key)

@@ -107,8 +107,10 @@ class Session:
         self.changed_on_disk(uri)
         if file and self._scripts and (file.is_python or _is_configuration(file.path)):
             # Only running a file would tell whether it imports this one.
-            own = [file.key] if file.is_python else []
-            self._scripts.check_soon([*own, *self._scripts.checked_files()])
+            keys = self._scripts.checked_files()
+            if file.is_python:
+                keys.insert(0, file.key)
+            self._scripts.check_soon(keys)
 
     def changed_on_disk(self, uri: str) -> None:
         path = path_of(uri)
@@ -120,10 +122,10 @@ class Session:
         file = self.files.at(uri)
         if file is None:
             return
-        spec = self._specs.pop(file.key, None)
         if timer := self._waiting.pop(file.key, None):
             timer.cancel()
-        self._replace(spec.findings if spec else None, None)
+        if spec := self._specs.pop(file.key, None):
+            self._replace(spec.findings, None)
         if self._scripts:
             self._scripts.forget(file.key)
         del self.files.open[file.key]

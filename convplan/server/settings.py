@@ -20,6 +20,6 @@ def read_settings(options: object, warn: Callable[[str], None]) -> Settings:
         return validate(Settings, given, (), "initializationOptions")
     except SpecError as error:
         for found in error.diagnostics:
-            warn(f"{found.message}; {found.help}" if found.help else found.message)
+            warn("; ".join(filter(None, [found.message, found.help])))
             del given[found.location[0]]
     return Settings.model_validate(given)

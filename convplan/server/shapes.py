@@ -8,8 +8,8 @@ from convplan.graph.nodes import Origin
 from convplan.planner.expansion import entry_of
 from convplan.planner.plan import Plan, PlannedLayer
 from convplan.report.columns import cell
-from convplan.report.explain import working
-from convplan.report.fold import Gap, Row, describe, describe_results, outline
+from convplan.report.explain import joined_shapes, working
+from convplan.report.fold import Gap, Row, describe, describe_results, is_repeat, outline
 from convplan.text import printable
 
 _MOST_LABELS = 3
@@ -37,16 +37,12 @@ def rows_by_location(plan: Plan) -> dict[Location, list[Row]]:
     for row in outline(plan, lambda row: True):
         around[row.level :] = [row]
         # A repeat stands for its copies, and is written where they are.
-        if row.level and _is_repeat(around[-2]):
+        if row.level and is_repeat(around[-2]):
             if isinstance(repeat := around[-2], Row) and repeat.layers[0] is row.layers[0]:
                 rows.setdefault(locations[row.name], []).append(repeat)
-        elif isinstance(row, Row) and not _is_repeat(row):
+        elif isinstance(row, Row) and not is_repeat(row):
             rows.setdefault(locations[row.name], []).append(row)
     return rows
-
-
-def _is_repeat(row: Row | Gap) -> bool:
-    return row.group is not None and row.group.copies is not None
 
 
 def label_of(shapes: Iterable[str]) -> str:
@@ -77,7 +73,7 @@ def details_of(rows: Sequence[Row], plan: Plan) -> str:
 def _figures(row: Row, plan: Plan) -> str:
     shapes = describe_results(row)
     if not row.group and (inputs := row.layers[0].node.inputs):
-        shapes = f"{' and '.join(str(value.shape) for value in inputs)} → {shapes}"
+        shapes = f"{joined_shapes(inputs)} → {shapes}"
     if row.output.layout and len(row.results) == 1:
         shapes += f", {row.output.layout}"
     figures: Mapping[str, str] = {

@@ -84,7 +84,7 @@ class SpecFile:
 
     def check(self) -> None:
         texts = {self.file.key: self.file.text}
-        found = None if is_excluded(Path(self.file.path)) else self._check(texts)
+        found = self._check(texts)
         self.included = texts.keys() - {self.file.key}
         if found is None:
             self.findings = self._latest = self._complete = None
@@ -93,11 +93,15 @@ class SpecFile:
 
     def _check(self, texts: dict[str, Text]) -> tuple[Diagnostic, ...] | None:
         """The findings, if the file is convplan's. Each file that is read is added to `texts`."""
+        if is_excluded(Path(self.file.path)):
+            return None
 
         def read(path: str) -> bytes:
             key = key_of(path)
             texts[key] = self.files.text(key)
-            return texts[key].encoded() if key in self.files.open else read_regular_file(path)
+            if key in self.files.open:
+                return texts[key].encoded()
+            return read_regular_file(path)
 
         was_ours = self.findings is not None
         try:

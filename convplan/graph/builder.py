@@ -55,7 +55,7 @@ class Builder:
         self._tensors: dict[Hashable, Value] = {}
 
     def input(self, name: str, shape: Shape, dtype: str | None = None) -> Value:
-        own_dtype = None if dtype == self.graph.dtype else dtype
+        own_dtype = self._own_dtype(dtype)
         return self.graph.add_input(self._unique(name, "input"), shape, own_dtype, self.origin)
 
     @contextmanager
@@ -108,7 +108,8 @@ class Builder:
         node = Node(name, type, layer, tuple(inputs), scope=self.scope, origin=self.origin)
         node.like = like
         node.class_name = class_name
-        node.computed = Computed(formulas) if formulas else None
+        if formulas:
+            node.computed = Computed(formulas)
         node.borrowed = borrowed or {}
         if weights and layer:
             self._give_weights(node, layer, weights)
@@ -155,19 +156,29 @@ class Builder:
         """Let the next layer have the name of one that it replaces."""
         self._taken.discard(name)
 
+    def _own_dtype(self, dtype: str | None) -> str | None:
+        """None for the network's type, which a tensor need not state."""
+        return None if dtype == self.graph.dtype else dtype
+
     def _unique(self, wanted: str, type: str) -> str:
         """A free name that a spec would not take for an expression or a pattern."""
         name = wanted[:_LONGEST_NAME].replace("${", "$_{").replace("*", "_")
-        if not name or name in self._taken:
-            prefix = f"{self.scope.groups[-1].name}." if self.scope.groups else ""
-            stem = f"{name}_" if name else prefix[:_LONGEST_NAME] + type
-            number = self._numbers.get(stem, 2 if name else 1)
-            while f"{stem}{number}" in self._taken:
-                number += 1
-            self._numbers[stem] = number + 1
-            name = f"{stem}{number}"
+        if not name:
+            prefix = ""
+            if self.scope.groups:
+                prefix = f"{self.scope.groups[-1].name}."
+            name = self._numbered(prefix[:_LONGEST_NAME] + type, first=1)
+        elif name in self._taken:
+            name = self._numbered(f"{name}_", first=2)
         self._taken.add(name)
         return name
+
+    def _numbered(self, stem: str, first: int) -> str:
+        number = self._numbers.get(stem, first)
+        while f"{stem}{number}" in self._taken:
+            number += 1
+        self._numbers[stem] = number + 1
+        return f"{stem}{number}"
 
     def _validated(self, type: str, settings: dict[str, Any], name: str) -> Layer | None:
         key = f"{type}{settings}"
@@ -189,7 +200,7 @@ class Builder:
         dtypes = {}
         for name, weight in weights.items():
             if isinstance(weight.source, Stored):
-                dtypes[_dtype_key(name)] = weight.source.dtype
+                dtypes[dtype_key(name)] = weight.source.dtype
         usual = dtypes.get("weight_dtype", self.graph.dtype)
         for key in ("bias_dtype", "statistics_dtype"):
             if dtypes.get(key) == usual:
@@ -220,9 +231,8 @@ class Builder:
         node.claims, node.borrowed = claims, borrowed
 
     def _held(self, stored: Stored) -> Value:
-        dtype = None if stored.dtype == self.graph.dtype else stored.dtype
-        kind = "parameter" if stored.learned else "constant"
-        node = self.add(kind, [], stored.name, shape=stored.dims, dtype=dtype)
+        dtype = self._own_dtype(stored.dtype)
+        node = self.add(stored.kind, [], stored.name, shape=stored.dims, dtype=dtype)
         node.claims = {"value": Claim(stored, AS_IT_IS)}
         return node.output
 
@@ -271,11 +281,13 @@ def _as_tuples(setting: Any) -> Any:
     return map_sizes(setting, lambda size: size)
 
 
-def _dtype_key(weight: str) -> str:
+def dtype_key(weight: str) -> str:
     """The key that gives the type of one of a layer's arrays."""
     if weight in ("mean", "variance"):
         return "statistics_dtype"
-    return "bias_dtype" if weight.endswith("bias") else "weight_dtype"
+    if weight.endswith("bias"):
+        return "bias_dtype"
+    return "weight_dtype"
 
 
 def _check_claims(node: Node) -> None:

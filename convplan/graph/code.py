@@ -188,13 +188,19 @@ class CodeOrigin(Origin):
     def placed(self, found: Diagnostic, key: str | None) -> Diagnostic:
         """The line of the call. The linter narrows it down, by the key in `location`."""
         found = found._replace(location=(key,) if key else ())
-        places = self.stack.users or (self.part.made.users if self.part else ())
-        return found._replace(path=places[0].file, line=places[0].line) if places else found
+        places = self.stack.users
+        if not places and self.part:
+            places = self.part.made.users
+        if not places:
+            return found
+        return found._replace(path=places[0].file, line=places[0].line)
 
 
 def calls_of(node: Node) -> tuple[Place, ...]:
     """The calls in the user's own code that led to a layer, innermost first."""
-    return node.origin.stack.users if isinstance(node.origin, CodeOrigin) else ()
+    if isinstance(node.origin, CodeOrigin):
+        return node.origin.stack.users
+    return ()
 
 
 class UnusedWeights(NamedTuple):

@@ -88,7 +88,8 @@ class Size:
         if tensor.shape is None:
             raise Unavailable
         size = tensor.shape.dims[axis]
-        return cls("axis", (tensor, axis), size if isinstance(size, int) else None, conditions)
+        value = size if isinstance(size, int) else None
+        return cls("axis", (tensor, axis), value, conditions)
 
     def at(self, shape_of: Callable[[Value], Shape]) -> Any:
         """Its value where the tensors have other shapes, whose sizes may be symbolic."""
@@ -122,9 +123,11 @@ class Size:
             arguments = [_spelled(part, name_of, 0) for part in self.operands]
             return f"{self.operation}({', '.join(arguments)})"
         binding = _BINDING.get(self.operation, 0)
-        groups_from_left = binding in (1, 2)
-        left = _spelled(self.operands[0], name_of, binding if groups_from_left else binding + 1)
-        right = _spelled(self.operands[1], name_of, binding + 1)
+        right_binding = left_binding = binding + 1
+        if binding in (1, 2):  # sums and products group from the left
+            left_binding = binding
+        left = _spelled(self.operands[0], name_of, left_binding)
+        right = _spelled(self.operands[1], name_of, right_binding)
         return f"{left} {self.operation} {right}"
 
     def now(self) -> Number:
@@ -155,8 +158,9 @@ class Size:
         return operator.index(self.pinned())  # type: ignore[arg-type]
 
     def __int__(self) -> int:
-        whole = math.floor(self) if self >= 0 else math.ceil(self)
-        return operator.index(whole)
+        if self >= 0:
+            return operator.index(math.floor(self))
+        return operator.index(math.ceil(self))
 
     def __float__(self) -> float:
         return float(self.pinned())
@@ -176,14 +180,19 @@ class Size:
     def __abs__(self) -> Any:
         return computed("abs", self)
 
+    def _rounded(self, operation: str) -> Any:
+        if isinstance(self.value, int):
+            return self
+        return computed(operation, self)
+
     def __floor__(self) -> Any:
-        return self if isinstance(self.value, int) else computed("floor", self)
+        return self._rounded("floor")
 
     def __ceil__(self) -> Any:
-        return self if isinstance(self.value, int) else computed("ceil", self)
+        return self._rounded("ceil")
 
     def __round__(self) -> Any:
-        return self if isinstance(self.value, int) else computed("round", self)
+        return self._rounded("round")
 
     def __add__(self, other: object) -> Any:
         return computed("+", self, other)
@@ -296,10 +305,13 @@ def _left_unchanged(operation: str, operands: tuple[Any, ...]) -> Size | None:
 
 def _spelled(part: Size | Number, name_of: Callable[[Value], str], binding: int) -> str:
     """An operand, in brackets if it holds together less tightly than `binding`."""
-    if not isinstance(part, Size):
-        return f"({part!r})" if part < 0 and binding > 2 else repr(part)
-    is_loose = part.operation in _SIGNS and _BINDING.get(part.operation, 0) < binding
-    return f"({part.text(name_of)})" if is_loose else part.text(name_of)
+    if isinstance(part, Size):
+        text = part.text(name_of)
+        is_loose = part.operation in _SIGNS and _BINDING.get(part.operation, 0) < binding
+    else:
+        text = repr(part)
+        is_loose = part < 0 and binding > 2
+    return f"({text})" if is_loose else text
 
 
 def map_sizes(setting: object, change: Callable[[Size], Any]) -> Any:
@@ -339,6 +351,13 @@ class Computed(NamedTuple):
 
     settings: Mapping[str, Any]
 
+    @classmethod
+    def among(cls, settings: Mapping[str, Any]) -> "Computed | None":
+        """None if no setting holds a Size."""
+        if formulas := {key: value for key, value in settings.items() if has_sizes(value)}:
+            return cls(formulas)
+        return None
+
     def tensors(self) -> Iterator[Value]:
         for size in sizes_in(tuple(self.settings.values())):
             yield from size.tensors()
@@ -364,8 +383,9 @@ class Computed(NamedTuple):
             valid = type(layer).model_validate(given | examples)
         except ValidationError as error:
             raise _invalid(str(error.errors()[0]["loc"][0])) from None
-        symbolic = {key: setting for key, setting in settings.items() if _is_symbolic(setting)}
-        return valid.model_copy(update=symbolic) if symbolic else valid
+        if symbolic := {key: value for key, value in settings.items() if _is_symbolic(value)}:
+            return valid.model_copy(update=symbolic)
+        return valid
 
 
 def _is_symbolic(setting: object) -> bool:

@@ -156,7 +156,9 @@ class Node:
     @property
     def reads(self) -> tuple[Value, ...]:
         """The tensors whose values it needs."""
-        return (*self.inputs, *self.borrowed.values()) if self.borrowed else self.inputs
+        if self.borrowed:
+            return (*self.inputs, *self.borrowed.values())
+        return self.inputs
 
     @property
     def input_shapes(self) -> tuple[Shape, ...]:
@@ -173,8 +175,9 @@ class Node:
         if len(owners) > 1 or not names_agree:
             return None
         owner = owners.pop()
-        has_all = self.borrowed.keys() == self.arrays().keys() == owner.arrays().keys()
-        return owner if has_all else None
+        if self.borrowed.keys() == self.arrays().keys() == owner.arrays().keys():
+            return owner
+        return None
 
     def arrays(self) -> Weights:
         """The shapes of its weights and buffers, whoever owns them."""
@@ -189,7 +192,8 @@ class Node:
         if name not in self.weights_in_use:
             assert self.layer, "only a layer has arrays"
             is_learned = name in self.layer.weights(self.input_shapes)
-            value = Value(self, name, Role.PARAMETER if is_learned else Role.BUFFER)
+            role = Role.PARAMETER if is_learned else Role.BUFFER
+            value = Value(self, name, role)
             value.shape = Shape(self.arrays()[name], "")
             self.weights_in_use[name] = value
         return self.weights_in_use[name]

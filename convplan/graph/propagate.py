@@ -19,7 +19,9 @@ ShapeOf = Callable[[Value], Shape]
 def settings_at(node: Node, shape_of: ShapeOf) -> Layer:
     """A layer's settings, with those that follow other tensors' sizes computed anew."""
     assert node.layer, "a layer with wrong settings is never worked out"
-    return node.computed.layer_at(node.layer, shape_of) if node.computed else node.layer
+    if node.computed:
+        return node.computed.layer_at(node.layer, shape_of)
+    return node.layer
 
 
 def output_shapes(node: Node, shape_of: ShapeOf) -> tuple[Shape, ...]:
@@ -50,7 +52,9 @@ def check_borrowed(needed: Weights, borrowed: Mapping[str, Value], shape_of: Sha
     """Raise LayerError unless each tensor has the shape of the weight that it stands for."""
     for name, value in borrowed.items():
         if name not in needed:
-            help = f"its weights are {listed(needed)}" if needed else "leave out weights_from"
+            help = "leave out weights_from"
+            if needed:
+                help = f"its weights are {listed(needed)}"
             message = f"has no weight called {name}"
             raise LayerError("weights-mismatch", message, "weights_from", help)
         given = shape_of(value).dims

@@ -15,6 +15,11 @@ class Stored(NamedTuple):
     dtype: str
     learned: bool
 
+    @property
+    def kind(self) -> str:
+        """The type of the layer that holds it as a tensor of its own."""
+        return "parameter" if self.learned else "constant"
+
 
 class Arrangement(NamedTuple):
     """From a framework's array to a layer's weight: reshape, transpose, and reshape to fit."""

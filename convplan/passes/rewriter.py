@@ -42,6 +42,10 @@ class Rule(NamedTuple):
     """If not, it also sees layers that have failed, and those behind them."""
 
 
+def as_values(made: Value | Sequence[Value]) -> Sequence[Value]:
+    return [made] if isinstance(made, Value) else made
+
+
 def has_cost(node: Node) -> bool:
     """Whether a layer holds weights or does multiply-adds, which count even if nothing reads it."""
     if node.layer is None or node.shape is None:
@@ -147,14 +151,16 @@ class Rewriter(Builder):
     def sole_source(self, value: Value, *types: str) -> Node | None:
         """The sound layer of one of these types that makes a tensor for one reader alone."""
         node = value.producer
-        if node.type in types and value is node.output and self.is_read_once(value):
-            return node if self.is_sound(node) else None
+        is_source = node.type in types and value is node.output
+        if is_source and self.is_read_once(value) and self.is_sound(node):
+            return node
         return None
 
     def replaceable(self, value: Value, *types: str) -> Node | None:
         """As `sole_source`, if nothing follows the tensor's shape either, so it can go."""
-        node = self.sole_source(value, *types)
-        return None if node is None or self.is_measured(value) else node
+        if self.is_measured(value):
+            return None
+        return self.sole_source(value, *types)
 
     def instead(self, node: Node, type: str, inputs: Sequence[Value], **settings: Any) -> Node:
         """Add the layer that inherits a layer's name, place and weights. That one is dropped."""
@@ -285,8 +291,7 @@ class Rewriter(Builder):
         if node.computed:
             settings = node.computed.settings.items()
             moved = {key: map_sizes(setting, self.moved_size) for key, setting in settings}
-            formulas = {key: setting for key, setting in moved.items() if has_sizes(setting)}
-            node.computed = Computed(formulas) if formulas else None
+            node.computed = Computed.among(moved)
 
     def _work_out(self, node: Node) -> None:
         try:
@@ -302,9 +307,9 @@ class Rewriter(Builder):
 
     def _amend_formulas(self, node: Node, changes: dict[str, Any]) -> None:
         before = list(measured_by(node))
-        settings = dict(node.computed.settings) if node.computed else {}
-        formulas = {key: value for key, value in (settings | changes).items() if has_sizes(value)}
-        node.computed = Computed(formulas) if formulas else None
+        if node.computed:
+            changes = {**node.computed.settings, **changes}
+        node.computed = Computed.among(changes)
         self._remeasure(before, measured_by(node))
 
     def _remeasure(self, before: Sequence[Value], after: Iterable[Value]) -> None:
@@ -331,8 +336,7 @@ class Rewriter(Builder):
         self._placed.append(node)
 
     def _replace(self, node: Node, replacement: Value | Sequence[Value]) -> None:
-        values = [replacement] if isinstance(replacement, Value) else replacement
-        for before, after in zip(node.outputs, values, strict=True):
+        for before, after in zip(node.outputs, as_values(replacement), strict=True):
             self._succeed(before, after)
         self._drop_unused(self._drop(node))
         self._visit_added()
@@ -399,8 +403,11 @@ class Rewriter(Builder):
     def _carry_condition(self, old: Size) -> None:
         moved = self.moved_size(old)
         final = self.final_condition(moved)
-        self._remeasure(list(moved.tensors()), () if final is None else final.tensors())
-        if final is not None:
+        before = list(moved.tensors())
+        if final is None:
+            self._remeasure(before, ())
+        else:
+            self._remeasure(before, final.tensors())
             self.graph.conditions.assumed.append(final)
 
     def _carry_names(self) -> None:

@@ -1,5 +1,6 @@
 """Plainer formulas: numbers for those that never change, and no detour to read a size."""
 
+from functools import partial
 from typing import Any
 
 from convplan.graph.formulas import Size, computed, map_sizes
@@ -16,9 +17,7 @@ def simplified(rewriter: Rewriter, size: Size) -> Any:
     if sizes.is_constant(size) or sizes.of_formula(size).is_constant:
         return size.now()
     if size.operation != "axis":
-        return computed(
-            size.operation, *map_sizes(size.operands, lambda s: simplified(rewriter, s))
-        )
+        return computed(size.operation, *map_sizes(size.operands, partial(simplified, rewriter)))
     tensor, axis = size.operands
     product = sizes.of_formula(size)
     while _is_detour(rewriter, tensor) and product in sizes.of(source := tensor.producer.inputs[0]):
@@ -52,7 +51,7 @@ def always_holds(rewriter: Rewriter, condition: Size) -> bool:
 def _simplify_settings(rewriter: Rewriter, node: Node) -> None:
     if node.computed:
         changes = {
-            key: map_sizes(formula, lambda size: simplified(rewriter, size))
+            key: map_sizes(formula, partial(simplified, rewriter))
             for key, formula in node.computed.settings.items()
         }
         rewriter.amend(node, **changes)

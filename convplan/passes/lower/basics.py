@@ -34,6 +34,16 @@ def shape_of(value: Value) -> Shape:
     return value.shape
 
 
+def rank_of(value: Value) -> int:
+    return len(shape_of(value).dims)
+
+
+def expand_pattern(dims: Dims, wanted: Sequence[int]) -> Dims:
+    """The shape for an `expand` from these sizes to the wanted ones: -1 where an axis is kept."""
+    arriving = (None,) * (len(wanted) - len(dims)) + dims
+    return tuple(-1 if had == size else size for had, size in zip(arriving, wanted, strict=True))
+
+
 def unlabelled(value: Value) -> Value:
     """The tensor that this one is, but for its letters."""
     while only_relabels(value.producer):
@@ -58,9 +68,11 @@ class Parts:
         self.node = node
 
     def named(self, role: str, type: str, inputs: Sequence[Value], **settings: Any) -> Node:
+        name = self.node.name
         if role == MAIN:
-            self.builder.free(self.node.name)
-        name = f"{self.node.name}/{role}" if role else self.node.name
+            self.builder.free(name)
+        else:
+            name += f"/{role}"
         return self.builder.add(type, inputs, name, **settings)
 
     def add(self, type: str, *inputs: Value, **settings: Any) -> Value:
@@ -157,10 +169,10 @@ def fix_sizes(graph: Graph) -> Graph:
     """
     rewriter = Rewriter(graph, [])
     graph = rewriter.run()
-    doubled = {
-        name: x.with_size(0, 2 * x.batch) if x.batched else x
-        for name, x in graph.input_shapes().items()
-    }
+    doubled = graph.input_shapes()
+    for name, x in doubled.items():
+        if x.batched:
+            doubled[name] = x.with_size(0, 2 * x.batch)
     other = propagate(graph, doubled).shapes
     graph.conditions.assumed = []
     for node in graph.nodes:
@@ -187,8 +199,10 @@ def _pattern_for_any_batch(view: Node, other: Mapping[Value, Shape]) -> Dims:
             pattern.append(sizes[0])
         elif arriving[position : position + 1] == [sizes]:
             pattern.append(0)
+        elif -1 not in pattern:
+            pattern.append(-1)
         else:
-            pattern.append(sizes[0] if -1 in pattern else -1)
+            pattern.append(sizes[0])
     return tuple(pattern)
 
 
@@ -197,11 +211,10 @@ def _batch_sizes_only(formulas: Computed, other: Mapping[Value, Shape]) -> Compu
     for size in formulas.settings["shape"]:
         if isinstance(size, Size):
             follows_batch = size.operation == "axis" and size.at(other.__getitem__) != size.now()
-            size = size if follows_batch else size.now()
+            if not follows_batch:
+                size = size.now()
         shape.append(size)
-    if any(isinstance(size, Size) for size in shape):
-        return Computed({"shape": tuple(shape)})
-    return None
+    return Computed.among({"shape": tuple(shape)})
 
 
 def split_activations(graph: Graph, stays_fused: NodeTest = never) -> Graph:

@@ -12,10 +12,10 @@ from convplan.graph.graph import Graph
 from convplan.graph.nodes import Value
 from convplan.layers import activation, attention, norm, recurrent, reductions
 from convplan.layers.base import Layer, as_tuple
-from convplan.passes.lower.basics import MAIN, NodeTest, Parts, rewritten, shape_of
+from convplan.passes.lower.basics import MAIN, NodeTest, Parts, rank_of, rewritten, shape_of
 from convplan.passes.lower.moves import MOVES
 from convplan.passes.lower.weights import reads_its_weights
-from convplan.passes.rewriter import Replacement, settings_of
+from convplan.passes.rewriter import Replacement, as_values, settings_of
 
 
 def decompose(graph: Graph, lacks: NodeTest) -> Graph:
@@ -29,7 +29,7 @@ def decompose(graph: Graph, lacks: NodeTest) -> Graph:
         if not reads_its_weights(node) and not lacks(node):
             return None
         made = _RULES[node.type](parts, node.layer, *node.inputs)
-        pairs = zip(node.outputs, [made] if isinstance(made, Value) else made, strict=True)
+        pairs = zip(node.outputs, as_values(made), strict=True)
         return [parts.labelled(new, shape_of(old).layout) for old, new in pairs]
 
     return rewritten(graph, tuple(_RULES), spell_out)
@@ -133,15 +133,11 @@ def _dot_product_attention(
         allowed.append(parts.add("less_equal", columns, rows))
     for mask in allowed:
         scores = parts.add("where", mask, scores, parts.add("constant", shape=(), values=-math.inf))
-    shares = parts.add("softmax", scores, axis=_rank(scores) - 1)
+    shares = parts.add("softmax", scores, axis=rank_of(scores) - 1)
     if masks:  # a query that may look nowhere gives zeros, as in PyTorch
         is_hidden = parts.add("equal", scores, value=-math.inf)
         shares = parts.add("where", is_hidden, parts.add("constant", shape=(), values=0.0), shares)
     return parts.add("matmul", shares, values)
-
-
-def _rank(x: Value) -> int:
-    return len(shape_of(x).dims)
 
 
 # Recurrent layers
@@ -168,8 +164,9 @@ class _Unrolled:
         """The outputs at all steps, and the last states."""
         given = self.projected(x, "")
         steps = range(shape_of(x).dims[1])
+        order = steps[::-1] if self.direction else steps
         outputs = {}
-        for step in reversed(steps) if self.direction else steps:
+        for step in order:
             states = self.step(self.parts.add("gather", given, axis=1, index=step), states)
             outputs[step] = states[0]
         return self.parts.add("stack", *(outputs[step] for step in steps), axis=1), states
@@ -207,11 +204,15 @@ def _recurrent(parts: Parts, layer: recurrent.Recurrent, x: Value, *starts: Valu
         if not states:
             states = [parts.add("constant", shape=(1, units), values=0.0)] * len(layer.states)
         states = [parts.labelled(state, "") for state in states]
-        sequence, last = _Unrolled(parts, layer, direction).run(x, states)
-        runs.append([sequence if layer.sequences else last[0], *last])
+        output, last = _Unrolled(parts, layer, direction).run(x, states)
+        if not layer.sequences:
+            output = last[0]
+        runs.append([output, *last])
     if len(runs) == 1:
         return runs[0]
-    return [parts.add("concat", *both, axis=_rank(both[0]) - 1) for both in zip(*runs, strict=True)]
+    return [
+        parts.add("concat", *both, axis=rank_of(both[0]) - 1) for both in zip(*runs, strict=True)
+    ]
 
 
 # Arithmetic

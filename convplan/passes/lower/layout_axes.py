@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from convplan.geometry import Dims, Shape
+from convplan.geometry import Shape, one_or_all
 from convplan.graph.formulas import Size
 from convplan.graph.nodes import Node
 from convplan.layers import (
@@ -12,8 +12,9 @@ from convplan.layers import (
     tensors,
 )
 from convplan.layers.base import Layer, as_tuple, axis_positions
-from convplan.passes.lower.basics import MAIN, shape_of
-from convplan.passes.lower.placement import Placement, batched_layout
+from convplan.passes.axis_sizes import axis_order
+from convplan.passes.lower.basics import MAIN, expand_pattern, rank_of, shape_of
+from convplan.passes.lower.placement import Placement, batched_layout, map_dims
 from convplan.passes.rewriter import settings_of
 
 
@@ -33,7 +34,7 @@ def along_axes(placement: Placement, node: Node, layer: Any) -> None:
     else:
         new = placement.as_written(old)
         positions = tuple(placement.position(old, p) for p in positions)
-    heir = placement.again(node, [new], axis=positions if len(positions) > 1 else positions[0])
+    heir = placement.again(node, [new], axis=one_or_all(positions))
     for before, after in zip(node.outputs, heir.outputs, strict=True):
         if stays_map:
             placement.held[before] = after
@@ -50,7 +51,7 @@ def reshape_layer(placement: Placement, node: Node, layer: Layer) -> None:
         first = placement.is_held_first(old)
     elif x.channels > 1 and math.prod(x.spatial) > 1:
         new = placement.as_map(old, x.channels_first)
-    dims = (y.channels, *y.spatial) if first else (*y.spatial, y.channels)
+    dims = map_dims(y.channels, y.spatial, first)
     if dims != shape_of(new).dims[1:]:
         new = placement.parts.named(MAIN, "view", [new], shape=(0, *dims)).output
     placement.hold_map(node.output, new, first)
@@ -58,11 +59,8 @@ def reshape_layer(placement: Placement, node: Node, layer: Layer) -> None:
 
 def permute(placement: Placement, node: Node, layer: reshape.Permute) -> None:
     x, y = node.input_shapes[0], shape_of(node.output)
-    order = layer.permutation(x)
-    if x.batched:
-        order = (0, *(position + 1 for position in order))
     if len(x.dims) == len(y.dims):
-        _reorder(placement, node, order)
+        transpose(placement, node, layer)
         return
     # A layout without C has added a channel axis of size 1.
     new = placement.as_map(node.inputs[0], x.channels_first)
@@ -72,12 +70,9 @@ def permute(placement: Placement, node: Node, layer: reshape.Permute) -> None:
     )
 
 
-def transpose(placement: Placement, node: Node, layer: axes.Transpose) -> None:
-    _reorder(placement, node, layer.permutation(node.input_shapes[0]))
-
-
-def _reorder(placement: Placement, node: Node, order: Dims) -> None:
+def transpose(placement: Placement, node: Node, layer: Layer) -> None:
     old, x, y = node.inputs[0], node.input_shapes[0], shape_of(node.output)
+    order = axis_order(node)
     are_maps = bool(x.layout and y.layout) and x.batched == y.batched
     # Channels that are moved to the end are wanted there, by dense layers or attention.
     to_last = x.channels_first and not y.channels_first
@@ -110,25 +105,26 @@ def view(placement: Placement, node: Node, layer: axes.View) -> None:
 
 def expand(placement: Placement, node: Node, layer: axes.Expand) -> None:
     old, y = node.inputs[0], shape_of(node.output)
-    arriving = (None,) * (len(y.dims) - len(shape_of(old).dims)) + shape_of(old).dims
-    shape: list[int | Size] = []
-    for had, size, given in zip(arriving, y.dims, settings_of(node)["shape"], strict=True):
+    shape: list[int | Size] = list(expand_pattern(shape_of(old).dims, y.dims))
+    for position, given in enumerate(settings_of(node)["shape"]):
         if isinstance(given, Size):
-            tensor, axis = given.operands
-            is_batch = shape_of(tensor).batched and axis % len(shape_of(tensor).dims) == 0
-            new = placement.held[tensor] if is_batch else placement.as_written(tensor)
-            shape.append(placement.builder.size(new, 0 if is_batch else axis))
-        else:
-            shape.append(-1 if had == size else size)
+            shape[position] = _moved_size(placement, given)
     if placement.gains_batch(old):
         shape.insert(0, -1)
-    heir = placement.again(node, [placement.aligned(old, len(y.dims))], shape=tuple(shape))
-    placement.hold_written(node.output, heir.output)
+    placement.again_written(node, [placement.aligned(old, len(y.dims))], shape=tuple(shape))
+
+
+def _moved_size(placement: Placement, size: Size) -> Size:
+    """The size of an old tensor's axis, read from the new graph."""
+    tensor, axis = size.operands
+    if shape_of(tensor).batched and axis % rank_of(tensor) == 0:
+        return placement.builder.size(placement.held[tensor], 0)
+    return placement.builder.size(placement.as_written(tensor), axis)
 
 
 def tile(placement: Placement, node: Node, layer: axes.Tile) -> None:
     new = placement.aligned(node.inputs[0], len(layer.times))
-    placement.hold_written(node.output, placement.again(node, [new]).output)
+    placement.again_written(node, [new])
 
 
 def stored(placement: Placement, node: Node, layer: tensors.Held) -> None:

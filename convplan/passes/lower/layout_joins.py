@@ -12,16 +12,18 @@ from convplan.layers import (
     products,
 )
 from convplan.layers.base import Layer, axis_position, axis_positions
-from convplan.passes.lower.basics import shape_of
+from convplan.passes.lower.basics import rank_of, shape_of
 from convplan.passes.lower.layout_axes import along_axes, anywhere
-from convplan.passes.lower.placement import Placement, batched_layout
+from convplan.passes.lower.placement import Placement, batched_layout, map_dims
 
 
 def _common_side(placement: Placement, olds: Sequence[Value]) -> bool:
     """Whether to join maps with their channels first: as they come, or else as the target's."""
     maps = [old for old in olds if shape_of(old).spatial_rank]
     sides = {placement.is_held_first(old) for old in maps if placement.has_samples(old)}
-    return sides.pop() if len(sides) == 1 else placement.channels_first
+    if len(sides) == 1:
+        return sides.pop()
+    return placement.channels_first
 
 
 def elementwise(placement: Placement, node: Node, layer: Layer) -> None:
@@ -41,7 +43,7 @@ def elementwise(placement: Placement, node: Node, layer: Layer) -> None:
         placement.hold_map(node.output, placement.again(node, inputs, None, **keys).output, first)
     else:
         inputs = [placement.aligned(old, len(y.dims)) for old in node.inputs]
-        placement.hold_written(node.output, placement.again(node, inputs, None, **keys).output)
+        placement.again_written(node, inputs, **keys)
 
 
 def _stretching_over(placement: Placement, old: Value, y: Shape, channels_first: bool) -> Value:
@@ -50,8 +52,7 @@ def _stretching_over(placement: Placement, old: Value, y: Shape, channels_first:
         return placement.held[old]
     if x.spatial_rank == y.spatial_rank:
         return placement.as_map(old, channels_first)
-    ones = (1,) * y.spatial_rank
-    dims = (x.channels, *ones) if channels_first else (*ones, x.channels)
+    dims = map_dims(x.channels, (1,) * y.spatial_rank, channels_first)
     return placement.parts.viewed(
         placement.held[old], (0, *dims), batched_layout(y, channels_first)
     )
@@ -74,22 +75,19 @@ def concat(placement: Placement, node: Node, layer: merge.Concat) -> None:
                 lead = next(old for old in node.inputs if shape_of(old).batched)
                 shared = placement.parts.viewed(inputs[number], (1, *x.dims))
                 inputs[number] = placement.for_each_sample(shared, lead)
-        heir = placement.again(node, inputs, axis=placement.position(node.output, position))
-        placement.hold_written(node.output, heir.output)
+        placement.again_written(node, inputs, axis=placement.position(node.output, position))
 
 
 def stack(placement: Placement, node: Node, layer: indexing.Stack) -> None:
     y = shape_of(node.output)
     axis = placement.position(node.output, axis_position(layer.axis, y))
-    heir = placement.again(node, placement.in_one_batch(node.inputs, len(y.dims) - 1), axis=axis)
-    placement.hold_written(node.output, heir.output)
+    placement.again_written(node, placement.in_one_batch(node.inputs, len(y.dims) - 1), axis=axis)
 
 
 def overwrite(placement: Placement, node: Node, layer: indexing.Overwrite) -> None:
     x = node.input_shapes[0]
     positions = tuple(placement.position(node.output, p) for p in axis_positions(layer.axis, x))
-    heir = placement.again(node, placement.in_one_batch(node.inputs, len(x.dims)), axis=positions)
-    placement.hold_written(node.output, heir.output)
+    placement.again_written(node, placement.in_one_batch(node.inputs, len(x.dims)), axis=positions)
 
 
 def gather(placement: Placement, node: Node, layer: indexing.Gather) -> None:
@@ -102,20 +100,20 @@ def gather(placement: Placement, node: Node, layer: indexing.Gather) -> None:
     else:
         inputs = [placement.as_written(old) for old in node.inputs]
     axis = placement.position(node.inputs[0], axis_position(layer.axis, x))
-    placement.hold_written(node.output, placement.again(node, inputs, axis=axis).output)
+    placement.again_written(node, inputs, axis=axis)
 
 
 def matmul(placement: Placement, node: Node, layer: Layer) -> None:
     (a, b), y = node.inputs, node.output
     left, right = shape_of(a).dims, shape_of(b).dims
     if not placement.gains_batch(y) or (not placement.gains_batch(b) and len(right) <= 2):
-        placement.hold_written(
-            y, placement.again(node, [placement.as_written(a), placement.as_written(b)]).output
-        )
+        placement.again_written(node, [placement.as_written(a), placement.as_written(b)])
         return
     # Behind a batch axis a vector would be taken for a matrix, so it is made one.
-    left = left if len(left) > 1 else (1, *left)
-    right = right if len(right) > 1 else (*right, 1)
+    if len(left) < 2:
+        left = (1, *left)
+    if len(right) < 2:
+        right = (*right, 1)
     inputs = []
     for old, dims in ((a, left), (b, right)):
         if placement.gains_batch(old):
@@ -134,12 +132,8 @@ def einsum(placement: Placement, node: Node, layer: products.Einsum) -> None:
     if placement.gains_batch(node.output):
         result = batch + result
     inputs = [placement.as_written(old) for old in node.inputs]
-    heir = placement.again(node, inputs, equation=f"{','.join(terms)}->{result}")
-    placement.hold_written(node.output, heir.output)
+    placement.again_written(node, inputs, equation=f"{','.join(terms)}->{result}")
 
 
 def dot_product_attention(placement: Placement, node: Node, layer: Layer) -> None:
-    rank = len(shape_of(node.output).dims)
-    placement.hold_written(
-        node.output, placement.again(node, placement.in_one_batch(node.inputs, rank)).output
-    )
+    placement.again_written(node, placement.in_one_batch(node.inputs, rank_of(node.output)))

@@ -14,7 +14,7 @@ from convplan.layers import (
     resize,
 )
 from convplan.layers.base import Layer, axis_position, axis_positions
-from convplan.passes.lower.basics import shape_of
+from convplan.passes.lower.basics import rank_of, shape_of
 from convplan.passes.lower.layout_axes import along_axes, anywhere
 from convplan.passes.lower.placement import Placement, batched_layout
 
@@ -61,15 +61,16 @@ def _on_rows(
     x = placement.held[node.inputs[0]]
     dims, result = shape_of(x).dims, shape_of(node.output).dims
     if len(dims) == 2 and dims[1] == width:
-        y = placement.again(node, [placement.parts.labelled(x, "NC")], arrange, **keys).output
-        placement.hold_written(node.output, y)
+        placement.again_written(node, [placement.parts.labelled(x, "NC")], arrange=arrange, **keys)
         return
     y = placement.again(
         node, [placement.parts.viewed(x, (-1, width), "NC")], arrange, **keys
     ).output
     if placement.gains_batch(node.output):
         result = (1, *result)
-    placement.held[node.output] = placement.parts.viewed(y, (-1, *result[1:]) if result else ())
+    if result:
+        result = (-1, *result[1:])
+    placement.held[node.output] = placement.parts.viewed(y, result)
 
 
 def prelu(placement: Placement, node: Node, layer: activation.Prelu) -> None:
@@ -104,7 +105,7 @@ def dense_layer(placement: Placement, node: Node, layer: dense.Dense) -> None:
     x, arrange = node.input_shapes[0], None
     if x.channels_first:
         arrange = Arrangement(order=(1, 0))
-    if len(shape_of(placement.held[node.inputs[0]]).dims) == 1:
+    if rank_of(placement.held[node.inputs[0]]) == 1:
         _on_rows(placement, node, x.channels)
     else:
         _on_last_axes(placement, node, [axis_position(layer.axis or "C", x)], arrange, axis=None)
@@ -132,7 +133,7 @@ def _on_last_axes(
         placement.hold_map(node.output, y, channels_first=False)
         return
     new = placement.as_written(old)
-    order = to_end([placement.position(old, p) for p in positions], len(shape_of(new).dims))
+    order = to_end([placement.position(old, p) for p in positions], rank_of(new))
     y = placement.again(node, [placement.parts.transposed(new, order)], arrange, **keys).output
     placement.hold_written(node.output, placement.parts.transposed(y, inverse(order)))
 
@@ -161,7 +162,9 @@ def recurrent_layer(placement: Placement, node: Node, layer: Layer) -> None:
     for old in node.inputs[1:]:
         state = placement.as_written(old)
         dims = shape_of(state).dims
-        inputs.append(placement.parts.viewed(state, dims if len(dims) == 2 else (1, *dims), "NC"))
+        if len(dims) != 2:
+            dims = (1, *dims)
+        inputs.append(placement.parts.viewed(state, dims, "NC"))
     for number, old in enumerate(node.inputs):
         if lead and not placement.gains_batch(old):
             inputs[number] = placement.for_each_sample(inputs[number], lead)

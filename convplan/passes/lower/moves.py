@@ -1,6 +1,6 @@
 """The kinds that only move values, spelled out in views, transposes, slices and pads.
 
-These are rules of `lower_kinds.decompose`.
+These are rules of `kinds.decompose`.
 """
 
 import math
@@ -10,7 +10,7 @@ from convplan.geometry import Pair, Window, inverse
 from convplan.graph.nodes import Value
 from convplan.layers import indexing, patches, reshape, resize
 from convplan.layers.base import as_tuple, axis_positions
-from convplan.passes.lower.basics import Parts, shape_of
+from convplan.passes.lower.basics import Parts, expand_pattern, rank_of, shape_of
 
 Axes = Mapping[str, int]
 """The sizes of a sample's axes, by names that a rule makes up."""
@@ -63,7 +63,7 @@ def _unfold(parts: Parts, layer: patches.Unfold, x: Value) -> Value:
         position = shape.layout.index(axis)
         x = _padded(parts, x, position, window.pads(n))
         x = parts.add("frames", x, axis=position, size=window.span, step=window.stride)
-        x = parts.sliced(x, len(shape_of(x).dims) - 1, 0, window.span, window.dilation)
+        x = parts.sliced(x, rank_of(x) - 1, 0, window.span, window.dilation)
         positions[axis], taps[f"tap {axis}"] = window.output(n), window.kernel
     before = {**_in_layout(parts, {"C": shape.channels}, positions), **taps}
     after = _in_layout(parts, {"C": shape.channels, **taps}, positions)
@@ -83,7 +83,9 @@ def _fold(parts: Parts, layer: patches.Fold, x: Value) -> Value:
     x = parts.viewed(x, (0, y.channels, down.kernel, across.kernel, *counts))
     x = _overlapped(parts, parts.transposed(x, (0, 1, 2, 4, 3, 5)), across, width)
     x = _overlapped(parts, parts.transposed(x, (0, 1, 4, 2, 3)), down, height)
-    return parts.transposed(x, (0, 1, 3, 2) if y.channels_first else (0, 3, 2, 1))
+    if y.channels_first:
+        return parts.transposed(x, (0, 1, 3, 2))
+    return parts.transposed(x, (0, 3, 2, 1))
 
 
 def _overlapped(parts: Parts, x: Value, window: Window, size: int) -> Value:
@@ -125,11 +127,12 @@ def _overwrite(parts: Parts, layer: indexing.Overwrite, x: Value, update: Value)
     rows = {p: range(dims[p])[cut] for p, cut in layer.region(shape_of(x)).items()}
     if not all(rows.values()):
         return x
-    part = [len(rows[p]) if p in rows else size for p, size in enumerate(dims)]
-    given = (None,) * (len(dims) - len(shape_of(update).dims)) + shape_of(update).dims
+    part = list(dims)
+    for position, written in rows.items():
+        part[position] = len(written)
+    given = shape_of(update).dims
     if list(given) != part:
-        shape = tuple(-1 if had == size else size for had, size in zip(given, part, strict=True))
-        update = parts.add("expand", update, shape=shape)
+        update = parts.add("expand", update, shape=expand_pattern(given, part))
     return _written(parts, x, update, list(rows.items()))
 
 
@@ -142,12 +145,17 @@ def _written(parts: Parts, x: Value, update: Value, region: Sequence[tuple[int, 
         inner = parts.sliced(x, position, rows.start, rows.stop, rows.step)
         update = _written(parts, inner, update, region[1:])
     if rows.step > 1:
-        index = tuple(n + rows.index(row) if row in rows else row for row in range(n))
+        index = list(range(n))
+        for new_row, row in enumerate(rows, start=n):
+            index[row] = new_row
         both = _joined(parts, [x, update], position)
-        return parts.add("gather", both, axis=position, index=index)
-    before = [parts.sliced(x, position, 0, rows.start)] if rows.start else []
-    after = [parts.sliced(x, position, rows.stop, n)] if rows.stop < n else []
-    return _joined(parts, [*before, update, *after], position)
+        return parts.add("gather", both, axis=position, index=tuple(index))
+    pieces = [update]
+    if rows.start:
+        pieces.insert(0, parts.sliced(x, position, 0, rows.start))
+    if rows.stop < n:
+        pieces.append(parts.sliced(x, position, rows.stop, n))
+    return _joined(parts, pieces, position)
 
 
 def _pad_with_own_rows(parts: Parts, layer: resize.Pad, x: Value) -> Value:
@@ -173,7 +181,9 @@ def _row_for(row: int, n: int, mode: str) -> int:
     if mode == "circular":
         return row % n
     edge = min(max(row, 0), n - 1)
-    return edge if mode == "replicate" else 2 * edge - row
+    if mode == "replicate":
+        return edge
+    return 2 * edge - row
 
 
 def _upsample_each_axis(parts: Parts, layer: resize.Upsample, x: Value) -> Value:
@@ -186,11 +196,11 @@ def _upsample_each_axis(parts: Parts, layer: resize.Upsample, x: Value) -> Value
         order.remove(position)
         x = parts.transposed(x, order)
         others = shape_of(x).dims[1:-1]
+        target = {"scale": (1.0, factor)} if layer.scale else {"size": (1, size)}
         x = parts.add(
             "upsample",
             parts.viewed(x, (0, math.prod(others), 1, dims[position]), "NCHW"),
-            scale=(1.0, factor) if layer.scale else None,
-            size=None if layer.scale else (1, size),
+            **target,
             mode=layer.mode,
             align_corners=layer.align_corners,
             antialias=layer.antialias,

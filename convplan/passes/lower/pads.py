@@ -39,8 +39,12 @@ def pool_margins(layer: Pool, x: Shape) -> PoolMargins:
     for window, n in zip(layer.windows(x), x.spatial, strict=True):
         before, after = window.pads(n)
         beyond = max((window.output(n) - 1) * window.stride + window.span - before - n, 0)
-        zeros.append((before, after) if counts else (0, 0))
-        ignored.append((0, max(beyond - after, 0)) if counts else (before, max(beyond, after)))
+        if counts:
+            zeros.append((before, after))
+            ignored.append((0, max(beyond - after, 0)))
+        else:
+            zeros.append((0, 0))
+            ignored.append((before, max(beyond, after)))
     return PoolMargins(zeros, ignored)
 
 
@@ -75,7 +79,7 @@ def explicit_pads(graph: Graph, pads_itself: NodeTest) -> Graph:
         pads = margins(layer, node.input_shapes[0])
         if not is_padded(pads):
             return None
-        mode = layer.padding_mode if isinstance(layer, Convolution) else None
+        mode = getattr(layer, "padding_mode", None)  # an unfold has none
         x = parts.add("pad", node.inputs[0], padding=tuple(pads), mode=mode)
         return parts.again([x], padding=None, padding_mode=None).output
 

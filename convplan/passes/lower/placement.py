@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from convplan.geometry import Shape
+from convplan.geometry import Dims, Shape
 from convplan.graph.builder import Builder
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Group, Node, Value
 from convplan.graph.stored import Arrangement
 from convplan.layers.base import axis_position
 from convplan.layers.indexing import Gather
-from convplan.passes.lower.basics import MAIN, Parts, following_inputs, shape_of
+from convplan.passes.lower.basics import MAIN, Parts, following_inputs, rank_of, shape_of
 from convplan.passes.rewriter import settings_of
 
 
@@ -39,6 +39,10 @@ def takes_any_batch(graph: Graph) -> bool:
 
 def batched_layout(x: Shape, channels_first: bool) -> str:
     return f"NC{x.axes}" if channels_first else f"N{x.axes}C"
+
+
+def map_dims(channels: int, spatial: Dims, channels_first: bool) -> Dims:
+    return (channels, *spatial) if channels_first else (*spatial, channels)
 
 
 class Placement:
@@ -110,7 +114,7 @@ class Placement:
     def for_each_sample(self, new: Value, like: Value) -> Value:
         """A tensor whose batch axis has size 1, stretched to the batch of an old tensor."""
         batch = self.builder.size(self.held[like], 0)
-        return self.parts.add("expand", new, shape=(batch, *[-1] * (len(shape_of(new).dims) - 1)))
+        return self.parts.add("expand", new, shape=(batch, *[-1] * (rank_of(new) - 1)))
 
     def in_one_batch(self, olds: Sequence[Value], rank: int) -> list[Value]:
         """All as `aligned`. If one gains a batch axis, the others are stretched to it."""
@@ -169,3 +173,7 @@ class Placement:
         heir = self.parts.named(MAIN, node.type, inputs, borrowed=borrowed, **settings)
         heir.claims, self._heirs[node] = claims, heir
         return heir
+
+    def again_written(self, node: Node, inputs: Sequence[Value], **keys: Any) -> None:
+        """Add the layer `again`, and hold its output, whose axes are in the spec's order."""
+        self.hold_written(node.output, self.again(node, inputs, **keys).output)

@@ -43,7 +43,8 @@ def in_float32(graph: Graph, id_dtype: str) -> Graph:
     graph.dtype = "float32"
     tokens = token_inputs(graph)
     for x in graph.inputs:
-        graph.input_dtypes.setdefault(x, id_dtype if x in tokens else graph.dtype)
+        dtype = id_dtype if x in tokens else graph.dtype
+        graph.input_dtypes.setdefault(x, dtype)
     for node in graph.nodes:
         layer = node.layer
         if isinstance(layer, Weighted) and (layer.weight_dtype or layer.bias_dtype):
@@ -82,7 +83,9 @@ def _operand_dtypes(node: Node) -> list[str]:
     if node.type in _TAKE_ANY_TYPE:
         return given
     if node.type == "embedding":
-        return ["int32" if given[0] == "int32" else "int64"]
+        if given[0] == "int32":
+            return ["int32"]
+        return ["int64"]
     if node.type in _JOIN:
         return [node.output.dtype] * len(given)
     if node.type in _LOGIC:
@@ -97,4 +100,6 @@ def _operand_dtypes(node: Node) -> list[str]:
 def _working_dtype(node: Node, given: list[str]) -> str:
     number = float(getattr(node.layer, "value", None) or 0)
     is_whole = not has_fractions(promoted(given)) and number.is_integer()
-    return "int64" if is_whole and node.type in _EXACT_ON_INTEGERS else "float32"
+    if is_whole and node.type in _EXACT_ON_INTEGERS:
+        return "int64"
+    return "float32"

@@ -36,8 +36,7 @@ def separate_weights(graph: Graph, can_share: PairTest, must_separate: NodeTest 
             if name in borrowed:
                 continue
             claim = node.claims[name]
-            kind = "parameter" if claim.stored.learned else "constant"
-            held = rewriter.add(kind, [], f"{node.name}/{name}", shape=dims)
+            held = rewriter.add(claim.stored.kind, [], f"{node.name}/{name}", shape=dims)
             held.claims = {"value": claim}
             borrowed[name] = held.output
             if weight := node.weights_in_use.pop(name, None):
@@ -79,11 +78,11 @@ def _is_arranged_alike(node: Node, owner: Node) -> bool:
     if node.type != owner.type or isinstance(node.layer, Held):
         return False
     layer, model = node.layer, owner.layer
-    if isinstance(layer, ConvTranspose) and isinstance(model, ConvTranspose):
-        is_same_side = node.input_shapes[0].channels_first == owner.input_shapes[0].channels_first
-        return is_same_side and layer.groups == model.groups
     x, other = node.input_shapes[0], owner.input_shapes[0]
+    is_same_side = x.channels_first == other.channels_first
+    if isinstance(layer, ConvTranspose) and isinstance(model, ConvTranspose):
+        return is_same_side and layer.groups == model.groups
     if node.type == "prelu" and bool(x.layout) != bool(other.layout):
         return False
     has_order = any(len(dims) > 1 for dims in node.arrays().values())
-    return not has_order or x.channels_first == other.channels_first
+    return not has_order or is_same_side

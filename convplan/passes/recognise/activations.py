@@ -14,8 +14,8 @@ from convplan.dtypes import BYTES_PER_VALUE, has_fractions
 from convplan.graph.nodes import Node, Value
 from convplan.layers import KINDS
 from convplan.layers.activation import FLOPS_PER_VALUE, Activated, Clip
-from convplan.passes.recognise.arithmetic import constant_values
-from convplan.passes.recognise.letters import in_place_of
+from convplan.passes.recognise.arithmetic import constant_values, ends_in
+from convplan.passes.recognise.letters import replaced_by
 from convplan.passes.rewriter import Replacement, Rewriter, Rule, only_relabels
 
 _PROBES = (-1e4, -7.0, -4.0, -2.5, -1.0, -0.3, 0.4, 1.5, 2.7, 4.0, 8.0, 1e4)
@@ -36,7 +36,11 @@ def _softplus(x: float) -> float:
 
 
 def _clip(x: float, low: float | None, high: float | None) -> float:
-    return min(max(x, -math.inf if low is None else low), math.inf if high is None else high)
+    if low is not None:
+        x = max(x, low)
+    if high is not None:
+        x = min(x, high)
+    return x
 
 
 def _hardsigmoid(x: float, slope: float = 1 / 6) -> float:
@@ -99,10 +103,11 @@ def _function_of(node: Node) -> Callable[[Sequence[float]], float] | None:
         return lambda given: given[0] * keys["scale"] + keys["offset"]
     if node.type in _OF_ONE:
         return lambda given: _OF_ONE[node.type](given[0])
-    if node.type in _OF_TWO:
-        number = [] if keys.get("value") is None else [keys["value"]]
-        return lambda given: reduce(_OF_TWO[node.type], [*given, *number])
-    return None
+    if node.type not in _OF_TWO:
+        return None
+    if keys.get("value") is None:
+        return lambda given: reduce(_OF_TWO[node.type], given)
+    return lambda given: reduce(_OF_TWO[node.type], [*given, keys["value"]])
 
 
 def _curve(value: Value, known: dict[Value, Sequence[float]], depth: int) -> Sequence[float] | None:
@@ -112,7 +117,7 @@ def _curve(value: Value, known: dict[Value, Sequence[float]], depth: int) -> Seq
     if (numbers := constant_values(value)) and len(numbers) == 1:
         return numbers * len(_PROBES)
     node = value.producer
-    function, last = _function_of(node), _OF_ONE.get(getattr(node.layer, "activation", "identity"))
+    function, last = _function_of(node), _OF_ONE.get(ends_in(node))
     if function is None or last is None or depth == 0:
         return None
     columns = []
@@ -129,7 +134,7 @@ def _curve(value: Value, known: dict[Value, Sequence[float]], depth: int) -> Seq
 
 @cache
 def _closest(curve: tuple[float, ...]) -> tuple[float, _Spelled]:
-    """The activation that is most like a curve, after its largest relative error."""
+    """The largest relative error of the activation that is most like a curve, and that one."""
 
     def error(spelled: _Spelled) -> float:
         pairs = zip(map(spelled.function, _PROBES), curve, strict=True)
@@ -155,8 +160,7 @@ def _spelled_activation(rewriter: Rewriter, node: Node) -> Replacement:
             continue
         error, spelled = _closest(tuple(curve))
         if error < tolerance:
-            heir = rewriter.instead(node, spelled.type, [root], **spelled.settings)
-            return in_place_of(rewriter, node, heir)
+            return replaced_by(rewriter, node, spelled.type, [root], **spelled.settings)
     return None
 
 
@@ -178,7 +182,7 @@ def _cap_relu(rewriter: Rewriter, node: Node) -> Replacement:
     x = node.inputs[0]
     if node.computed or (node.layer.min, node.layer.max) != (None, 6):
         return None
-    if getattr(x.producer.layer, "activation", None) != "relu" or not rewriter.is_read_once(x):
+    if ends_in(x.producer) != "relu" or not rewriter.is_read_once(x):
         return None
     rewriter.amend(x.producer, activation="relu6")
     return x

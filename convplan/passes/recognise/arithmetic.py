@@ -11,7 +11,7 @@ from convplan.layers.merge import Elementwise
 from convplan.layers.norm import Rescale
 from convplan.layers.tensors import Constant
 from convplan.passes.axis_sizes import ONE
-from convplan.passes.recognise.letters import before_relabelling, in_place_of, layout_of
+from convplan.passes.recognise.letters import before_relabelling, layout_of, replaced_by
 from convplan.passes.rewriter import Replacement, Rewriter, Rule, settings_of
 
 Numbers = tuple[float, ...]
@@ -27,13 +27,20 @@ def constant_values(value: Value) -> Numbers | None:
     return None
 
 
+def ends_in(node: Node) -> str:
+    """A layer's key `activation`, or "identity" if it has no such key."""
+    return getattr(node.layer, "activation", "identity")
+
+
 def is_per_channel(operand: Shape, x: Shape) -> bool:
     """Whether a tensor has one value for each channel of x, when the two are joined."""
     if not x.dims or len(operand.dims) > len(x.dims) or operand.size != x.channels:
         return False
     if operand.layout and x.layout:
         return operand.channels == x.channels
-    from_end = x.layout.index("C") - len(x.dims) if x.layout else -1
+    from_end = -1
+    if x.layout:
+        from_end = x.layout.index("C") - len(x.dims)
     return len(operand.dims) >= -from_end and operand.dims[from_end] == x.channels
 
 
@@ -54,13 +61,12 @@ def _constant_operand(node: Node) -> tuple[Value, Numbers] | None:
 
 def _with_constant(rewriter: Rewriter, node: Node) -> Replacement:
     """Arithmetic with a constant is a rescale, and a bound is a clip."""
-    found = None if node.computed else _constant_operand(node)
-    if found is None:
+    if node.computed or (found := _constant_operand(node)) is None:
         return None
     x, numbers = found
     if x.dtype != node.output.dtype or not has_fractions(x.dtype):
         return None
-    activation = getattr(node.layer, "activation", "identity")
+    activation = ends_in(node)
     if node.type in ("maximum", "minimum"):
         if len(numbers) > 1 or not _are_ordinary(numbers) or activation != "identity":
             return None
@@ -79,9 +85,13 @@ def _as_line(type: str, numbers: Numbers, x_is_first: bool) -> tuple[Numbers, Nu
         return (1.0,), numbers
     if type == "multiply":
         return numbers, (0.0,)
+    if type == "subtract" and x_is_first:
+        return (1.0,), tuple(0.0 - n for n in numbers)
     if type == "subtract":
-        return ((1.0,), tuple(0.0 - n for n in numbers)) if x_is_first else ((-1.0,), numbers)
-    return tuple(1 / n if n and x_is_first else math.inf for n in numbers), (0.0,)
+        return (-1.0,), numbers
+    if x_is_first and all(numbers):
+        return tuple(1 / n for n in numbers), (0.0,)
+    return (math.inf,), (0.0,)
 
 
 def _are_ordinary(numbers: Sequence[float]) -> bool:
@@ -97,8 +107,9 @@ def _merge_rescales(rewriter: Rewriter, node: Node) -> Replacement:
     # A model's own layer stays: it may stand for constants that were not read.
     is_idle = {*as_tuple(second.scale)} == {1} and {*as_tuple(second.offset)} == {0}
     if is_idle and not node.class_name and second.activation != "prelu":
-        is_bare = second.activation == "identity"
-        return x if is_bare else rewriter.instead(node, second.activation, [x]).output
+        if second.activation == "identity":
+            return x
+        return rewriter.instead(node, second.activation, [x]).output
     source = rewriter.sole_source(x, "rescale")
     if source is None or source.computed or not isinstance(first := source.layer, Rescale):
         return None
@@ -106,7 +117,8 @@ def _merge_rescales(rewriter: Rewriter, node: Node) -> Replacement:
         return None
     columns = [as_tuple(v) for v in (first.scale, first.offset, second.scale, second.offset)]
     channels = max(map(len, columns))
-    rows = list(zip(*(c if len(c) > 1 else c * channels for c in columns), strict=True))
+    columns = [column * channels if len(column) == 1 else column for column in columns]
+    rows = list(zip(*columns, strict=True))
     scale, offset = [a * c for a, _, c, _ in rows], [b * c + d for _, b, c, d in rows]
     if not _are_ordinary(scale + offset):
         return None
@@ -120,9 +132,8 @@ def _merge_clips(rewriter: Rewriter, node: Node) -> Replacement:
     first = rewriter.sole_source(node.inputs[0], "clip", "relu")
     if first is None or first.computed or node.computed:
         return None
-    before, after = (
-        {"min": 0.0} if clip.type == "relu" else settings_of(clip) for clip in (first, node)
-    )
+    before = {"min": 0.0} if first.type == "relu" else settings_of(first)
+    after = settings_of(node)
     bounds = before | after
     if len(before) != 1 or len(after) != 1 or len(bounds) != 2 or bounds["min"] > bounds["max"]:
         return None
@@ -137,11 +148,10 @@ def _stretch_in_join(rewriter: Rewriter, node: Node) -> Replacement:
     for position, other in enumerate(node.inputs[::-1]):
         gate = _unstretched(rewriter, node.inputs[position], other)
         if gate is not node.inputs[position]:
-            inputs = [gate, other] if position == 0 else [other, gate]
+            inputs = list(node.inputs)
+            inputs[position] = gate
             settings = settings_of(node) | {"broadcast": True}
-            return in_place_of(
-                rewriter, node, rewriter.instead(node, node.type, inputs, **settings)
-            )
+            return replaced_by(rewriter, node, node.type, inputs, **settings)
     return None
 
 
@@ -153,8 +163,9 @@ def _unstretched(rewriter: Rewriter, gate: Value, other: Value) -> Value:
     if not layout.startswith("N") or layout_of(gate) not in ("", layout):
         return gate
     if node.type == "expand" and sizes.of(gate) == sizes.of(other):
-        return node.inputs[0] if layout_of(node.inputs[0]) in ("", layout) else gate
-    if node.type in ("view", "reshape") and len(layout) > 2:
+        if layout_of(node.inputs[0]) in ("", layout):
+            return node.inputs[0]
+    elif node.type in ("view", "reshape") and len(layout) > 2:
         flat = before_relabelling(node.inputs[0])
         if layout_of(flat) == "NC":
             by_letter = dict(zip("NC", sizes.of(flat), strict=True))

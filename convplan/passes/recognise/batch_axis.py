@@ -1,4 +1,4 @@
-"""Taking off the batch axis of one that a model was given only because its framework needs one."""
+"""Taking off a batch axis of size 1, which a model has only because its framework needs one."""
 
 from typing import Any
 
@@ -27,9 +27,12 @@ def without_batch_axis(graph: Graph) -> Graph:
     except _NeedsBatchAxis:
         return graph
     for before, after in zip(batched.values(), result.values(), strict=True):
-        if after.shape != (before.shape.sample if before.shape else None):
+        expected = before.shape.sample if before.shape else None
+        if after.shape != expected:
             return graph
-    return result if len(result.errors) == len(graph.errors) else graph
+    if len(result.errors) != len(graph.errors):
+        return graph
+    return result
 
 
 def _squeezes(node: Node) -> bool:
@@ -47,9 +50,11 @@ class _Unsqueezer(Rewriter):
     def outputs(self) -> dict[str, Value]:
         outputs = {}
         for value in super().outputs().values():
-            source = value.producer.inputs[0] if _squeezes(value.producer) else value
-            if source.producer.layer is None or not self.is_read_once(source):
-                source = value
+            source = value
+            if _squeezes(value.producer):
+                batched = value.producer.inputs[0]
+                if batched.producer.layer is not None and self.is_read_once(batched):
+                    source = batched
             self.hold(source)
             self.release(value)
             outputs[source.name] = source

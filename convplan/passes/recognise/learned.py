@@ -3,17 +3,19 @@
 from typing import Any, NamedTuple
 
 from convplan.geometry import Dims
+from convplan.graph.builder import dtype_key
 from convplan.graph.nodes import Node, Role, Value
 from convplan.graph.stored import Arrangement, Claim
 from convplan.layers.base import Weighted
 from convplan.layers.norm import LayerNorm, Norm, Rescale
 from convplan.layers.reductions import Reduce
 from convplan.passes.axis_sizes import axis_order
-from convplan.passes.recognise.arithmetic import constant_values, is_per_channel
+from convplan.passes.recognise.arithmetic import constant_values, ends_in, is_per_channel
 from convplan.passes.recognise.letters import (
     before_relabelling,
     in_place_of,
     layout_of,
+    replaced_by,
     with_its_letters,
 )
 from convplan.passes.rewriter import Replacement, Rewriter, Rule, settings_of
@@ -57,7 +59,7 @@ def _give(rewriter: Rewriter, host: Node, weight: str, parameter: Node) -> None:
     assert isinstance(host.layer, Weighted)
     dtype = parameter.output.dtype
     if host.layer.dtype_of_weight(weight, rewriter.graph.dtype) != dtype:
-        rewriter.amend(host, **{"bias_dtype" if weight == "bias" else "weight_dtype": dtype})
+        rewriter.amend(host, **{dtype_key(weight): dtype})
     if claim := parameter.claims.get("value"):
         host.claims = {**host.claims, weight: claim}
     rewriter.absorb(parameter)
@@ -70,8 +72,9 @@ def _bare_host(rewriter: Rewriter, x: Value) -> Node | None:
         return None
     keys = vars(host.layer)
     is_on_channels = keys.get("axis") in (None, "C") or (keys["axis"] == -1 and _is_last(x))
-    is_open = keys["activation"] == "identity" and not keys[_BIAS_KEYS[host.type]]
-    return host if is_on_channels and is_open else None
+    if not is_on_channels or ends_in(host) != "identity" or keys[_BIAS_KEYS[host.type]]:
+        return None
+    return host
 
 
 def _is_last(x: Value) -> bool:
@@ -83,25 +86,21 @@ def _learned_factor(rewriter: Rewriter, node: Node) -> Replacement:
     if found is None:
         return None
     x, parameter = found
-    assert x.shape
-    activation = vars(node.layer)["activation"]
+    activation = ends_in(node)
     if activation == "prelu":
         return None
     host = _bare_host(rewriter, x)
+    settings: dict[str, Any] = {"activation": activation}
+    if not rewriter.sizes.has_fixed_channels(x):
+        # A parameter fits one number of channels, where a layer's weights would follow them.
+        assert x.shape
+        settings["in_channels"] = x.shape.channels
     if host and isinstance(host.layer, Norm) and not host.layer.scale:
-        rewriter.amend(host, scale=True, activation=activation, **_size_check(rewriter, x))
+        rewriter.amend(host, scale=True, **settings)
     else:
-        host = rewriter.instead(
-            node, "scale", [x], activation=activation, **_size_check(rewriter, x)
-        )
+        host = rewriter.instead(node, "scale", [x], **settings)
     _give(rewriter, host, "scale", parameter)
     return host.output
-
-
-def _size_check(rewriter: Rewriter, x: Value) -> dict[str, Any]:
-    """A parameter fits one number of channels, where a layer's weights would follow them."""
-    assert x.shape
-    return {} if rewriter.sizes.has_fixed_channels(x) else {"in_channels": x.shape.channels}
 
 
 def _learned_bias(rewriter: Rewriter, node: Node) -> Replacement:
@@ -109,7 +108,7 @@ def _learned_bias(rewriter: Rewriter, node: Node) -> Replacement:
     if found is None:
         return None
     x, parameter = found
-    host, activation = _bare_host(rewriter, x), vars(node.layer)["activation"]
+    host, activation = _bare_host(rewriter, x), ends_in(node)
     if host is None or activation == "prelu":
         return None
     is_checked = getattr(host.layer, "in_channels", None) is not None
@@ -153,7 +152,9 @@ def _per_sample_parameter(rewriter: Rewriter, join: Node, x: Value, lead: Value)
     elif x.shape.dims[1:] != lead.shape.dims[1:] or 1 in x.shape.dims[1:]:
         return None
     parameter = _free_parameter(rewriter, source)
-    return parameter if parameter and parameter.shape and parameter.shape.dims[0] == 1 else None
+    if parameter and parameter.shape and parameter.shape.dims[0] == 1:
+        return parameter
+    return None
 
 
 def _matmul_as_dense(rewriter: Rewriter, node: Node) -> Replacement:
@@ -162,8 +163,9 @@ def _matmul_as_dense(rewriter: Rewriter, node: Node) -> Replacement:
     sizes = node.input_shapes[1].dims
     if len(sizes) != 2 or not _is_last(x) or x.is_stored or x.dtype != node.output.dtype:
         return None
-    transpose = rewriter.replaceable(matrix, "transpose")
-    parameter = _free_parameter(rewriter, transpose.inputs[0] if transpose else matrix)
+    if transpose := rewriter.replaceable(matrix, "transpose"):
+        matrix = transpose.inputs[0]
+    parameter = _free_parameter(rewriter, matrix)
     if parameter is None:
         return None
     dense = rewriter.instead(node, "dense", [x], units=sizes[1], in_features=sizes[0], bias=False)
@@ -176,8 +178,9 @@ def _matmul_as_dense(rewriter: Rewriter, node: Node) -> Replacement:
 def _made_by(value: Value, type: str) -> Node | None:
     """The layer that makes a tensor, if it is of this type and has no formula or activation."""
     node = before_relabelling(value).producer
-    is_plain = not node.computed and getattr(node.layer, "activation", "identity") == "identity"
-    return node if node.type == type and is_plain else None
+    if node.type != type or node.computed or ends_in(node) != "identity":
+        return None
+    return node
 
 
 def _squared(value: Value) -> Value | None:
@@ -188,9 +191,11 @@ def _squared(value: Value) -> Value | None:
             is_square = constant_values(node.inputs[1]) == (2,)
         else:
             is_square = vars(node.layer)["value"] == 2
-        return node.inputs[0] if is_square else None
-    node = _made_by(value, "multiply")
-    return node.inputs[0] if node and node.inputs == (node.inputs[0],) * 2 else None
+        if is_square:
+            return node.inputs[0]
+    if (node := _made_by(value, "multiply")) and node.inputs == (node.inputs[0],) * 2:
+        return node.inputs[0]
+    return None
 
 
 class _Reduction(NamedTuple):
@@ -214,30 +219,46 @@ def _along(value: Value, type: str) -> _Reduction | None:
 def _centred(value: Value) -> _Reduction | None:
     """For x − mean(x): x, and the axes of the mean."""
     node = _made_by(value, "subtract")
-    mean = _along(node.inputs[1], "reduce_mean") if node else None
-    return mean if node and mean and mean.source is before_relabelling(node.inputs[0]) else None
+    if node is None:
+        return None
+    mean = _along(node.inputs[1], "reduce_mean")
+    if mean and mean.source is before_relabelling(node.inputs[0]):
+        return mean
+    return None
+
+
+def _mean_square(value: Value) -> _Reduction | None:
+    """For mean(x²): x, and the axes."""
+    mean = _along(value, "reduce_mean")
+    if mean and (base := _squared(mean.source)):
+        return _Reduction(before_relabelling(base), mean.axes)
+    return None
 
 
 def _variance(value: Value) -> _Reduction | None:
     """For a variance, or the mean of (x − mean(x))²: x, and the axes."""
-    mean = _along(value, "reduce_mean")
+    mean = _mean_square(value)
     if mean is None:
         return _along(value, "variance")
-    base = _squared(mean.source)
-    centred = _centred(base) if base else None
-    return centred if centred and centred.axes == mean.axes else None
+    centred = _centred(mean.source)
+    if centred and centred.axes == mean.axes:
+        return centred
+    return None
 
 
 def _divided_by_root(node: Node) -> tuple[Value, Value] | None:
     """For a / sqrt(b) or a × rsqrt(b): a and b."""
-    if len(node.inputs) != 2 or getattr(node.layer, "activation", "identity") != "identity":
+    if len(node.inputs) != 2 or ends_in(node) != "identity":
         return None
     if node.type == "divide":
-        root = _made_by(node.inputs[1], "sqrt")
-        return (node.inputs[0], root.inputs[0]) if root else None
+        if root := _made_by(node.inputs[1], "sqrt"):
+            return node.inputs[0], root.inputs[0]
+        return None
     for numerator, other in (node.inputs, node.inputs[::-1]):
-        inverse = _made_by(other, "reciprocal")
-        root = _made_by(inverse.inputs[0], "sqrt") if inverse else _made_by(other, "rsqrt")
+        if inverse := _made_by(other, "reciprocal"):
+            root = _made_by(inverse.inputs[0], "sqrt")
+        else:
+            root = _made_by(other, "rsqrt")
         if root:
             return numerator, root.inputs[0]
     return None
@@ -255,16 +276,15 @@ def _spelled_norm(rewriter: Rewriter, node: Node) -> Replacement:
     if line.scale != 1 or isinstance(line.offset, tuple) or line.offset <= 0:
         return None
     numerator, spread = before_relabelling(dividend), shift.inputs[0]
-    centred, mean = _centred(numerator), _along(spread, "reduce_mean")
-    base = _squared(mean.source) if mean else None
+    centred, mean = _centred(numerator), _mean_square(spread)
     if centred and centred == _variance(spread):
         type, x, axes = "layer_norm", centred.source, centred.axes
-    elif mean and base and before_relabelling(base) is numerator:
+    elif mean and mean.source is numerator:
         type, x, axes = "rms_norm", numerator, mean.axes
     else:
         return None
     settings = {"axis": axes, "epsilon": line.offset, "scale": False, "center": False}
-    return in_place_of(rewriter, node, rewriter.instead(node, type, [x], **settings))
+    return replaced_by(rewriter, node, type, [x], **settings)
 
 
 def _last_axis_by_default(rewriter: Rewriter, node: Node) -> None:
@@ -278,7 +298,9 @@ def _last_axis_by_default(rewriter: Rewriter, node: Node) -> None:
 def _drop_needless_checks(rewriter: Rewriter, node: Node) -> None:
     """`in_channels` and `sizes` only repeat the layer before, unless the channels can change."""
     keys = vars(node.layer)
-    checks = ["in_channels"] if keys.get("in_channels") else []
+    checks = []
+    if keys.get("in_channels"):
+        checks.append("in_channels")
     if isinstance(node.layer, LayerNorm) and node.layer.sizes and node.layer.axis == "C":
         checks.append("sizes")
     if not checks or node.inputs[0].role is Role.INPUT:

@@ -6,6 +6,7 @@ same with letters, until it meets the view that would have put them on.
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from convplan.geometry import inverse, is_layout, layout_for
 from convplan.graph.graph import Graph
@@ -43,6 +44,13 @@ def in_place_of(rewriter: Rewriter, node: Node, heir: Node) -> list[Value]:
     """The outputs of `heir`, with the letters that those of `node` have."""
     pairs = zip(node.outputs, heir.outputs, strict=True)
     return [relabelled(rewriter, new, layout_of(old)) for old, new in pairs]
+
+
+def replaced_by(
+    rewriter: Rewriter, node: Node, type: str, inputs: Sequence[Value], **settings: Any
+) -> list[Value]:
+    """Add a layer `instead` of this one, and return its outputs with the old letters."""
+    return in_place_of(rewriter, node, rewriter.instead(node, type, inputs, **settings))
 
 
 def before_relabelling(value: Value) -> Value:
@@ -121,8 +129,8 @@ def name_axes(wanted: Mapping[str, str], rewriter: Rewriter, node: Node) -> Repl
     layout = wanted.get(node.name) or _regrouped_positions(rewriter, node)
     if not layout:
         return None
-    heir = rewriter.instead(node, node.type, node.inputs, **settings_of(node) | {"layout": layout})
-    return in_place_of(rewriter, node, heir)
+    settings = settings_of(node) | {"layout": layout}
+    return replaced_by(rewriter, node, node.type, node.inputs, **settings)
 
 
 def _regrouped_positions(rewriter: Rewriter, node: Node) -> str:
@@ -148,23 +156,33 @@ def _keep_letters(rewriter: Rewriter, node: Node) -> Replacement:
         return None
     settings = settings_of(node)
     if node.type in _ALONG_AN_AXIS and not any(map(layout_of, node.inputs)):
-        axes = vars(node.layer)["axis"]
-        positions = tuple(-1 if axis == "C" else axis for axis in as_tuple(axes))
-        settings["axis"] = positions if isinstance(axes, tuple) else positions[0]
+        settings["axis"] = _by_position(vars(node.layer)["axis"])
     if isinstance(node.layer, Elementwise) and _stretches(rewriter, inputs):
         settings["broadcast"] = True
-    return in_place_of(rewriter, node, rewriter.instead(node, node.type, inputs, **settings))
+    return replaced_by(rewriter, node, node.type, inputs, **settings)
+
+
+def _by_position(axes: object) -> object:
+    """An `axis` of a tensor without letters, with -1 for C, so that letters can't change it."""
+    if isinstance(axes, tuple):
+        return tuple(map(_by_position, axes))
+    return -1 if axes == "C" else axes
 
 
 def _in_one_layout(node: Node, candidates: Sequence[Value]) -> list[Value]:
     """Those of the tensors with letters that the layer can read in place of its own inputs."""
-    own = [layout_of(x) for x in node.inputs if layout_of(x)]
-    layout = own[0] if own else max(map(layout_of, candidates), key=len)
+    if own := [layout_of(x) for x in node.inputs if layout_of(x)]:
+        layout = own[0]
+    else:
+        layout = max(map(layout_of, candidates), key=len)
     rank = max((len(x.dims) for x in node.input_shapes), default=0)
     if not layout or len(layout) != rank or not means_the_same(node, layout):
         return list(node.inputs)
-    pairs = zip(node.inputs, candidates, strict=True)
-    return [new if layout_of(new) == layout else old for old, new in pairs]
+    inputs = list(node.inputs)
+    for position, candidate in enumerate(candidates):
+        if layout_of(candidate) == layout:
+            inputs[position] = candidate
+    return inputs
 
 
 def _stretches(rewriter: Rewriter, inputs: Sequence[Value]) -> bool:
@@ -181,9 +199,12 @@ def _axes_as_letters(rewriter: Rewriter, node: Node) -> None:
     if axes is None or x is None or not x.layout or is_computed(node, "axis"):
         return
     letters = tuple(x.layout[axis_position(axis, x)] for axis in as_tuple(axes))
-    if "N" not in letters:
-        is_listed = len(letters) > 1 or (node.type == "pad" and isinstance(axes, tuple))
-        rewriter.amend(node, axis=letters if is_listed else letters[0])
+    if "N" in letters:
+        return
+    if len(letters) > 1 or (node.type == "pad" and isinstance(axes, tuple)):
+        rewriter.amend(node, axis=letters)
+    else:
+        rewriter.amend(node, axis=letters[0])
 
 
 def _embed_ids(rewriter: Rewriter, node: Node) -> Replacement:
@@ -194,8 +215,7 @@ def _embed_ids(rewriter: Rewriter, node: Node) -> Replacement:
     declared = view.input_shapes[0]
     if declared.dims != (*ids.dims, 1) or not declared.layout.endswith("C"):
         return None
-    heir = rewriter.instead(node, "embedding", view.inputs, **settings_of(node))
-    return in_place_of(rewriter, node, heir)
+    return replaced_by(rewriter, node, "embedding", view.inputs, **settings_of(node))
 
 
 RULES = (

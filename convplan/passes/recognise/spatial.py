@@ -14,7 +14,7 @@ from convplan.layers.reshape import Slice
 from convplan.layers.resize import Crop, Pad
 from convplan.layers.sliding import pairs
 from convplan.passes.axis_sizes import is_computed, setting
-from convplan.passes.recognise.letters import before_relabelling, in_place_of
+from convplan.passes.recognise.letters import before_relabelling, replaced_by
 from convplan.passes.rewriter import Replacement, Rewriter, Rule, settings_of
 
 _GLOBAL_POOLS = {
@@ -93,8 +93,9 @@ def _pad_spatial_axes(rewriter: Rewriter, node: Node) -> None:
     if node.layer.axis is None or not x.spatial_rank:
         return
     letters = [x.layout[position] for position in axis_positions(node.layer.axis, x)]
-    given = setting(node, "padding")
-    margins = given if isinstance(given, tuple) else (given,) * len(letters)
+    margins = setting(node, "padding")
+    if not isinstance(margins, tuple):
+        margins = (margins,) * len(letters)
     by_letter = dict(zip(letters, margins, strict=True))
     if by_letter.keys() <= set(x.axes):
         rewriter.amend(node, axis=None, padding=tuple(by_letter.get(a, 0) for a in x.axes))
@@ -108,9 +109,9 @@ def _fixed_pad(rewriter: Rewriter, node: Node) -> Pad | None:
     pad = rewriter.replaceable(node.inputs[0], "pad")
     if pad is None or pad.computed or node.computed or not isinstance(pad.layer, Pad):
         return None
-    if pad.class_name:
+    if pad.class_name or pad.layer.padding is None or pad.layer.axis is not None:
         return None
-    return pad.layer if pad.layer.padding is not None and pad.layer.axis is None else None
+    return pad.layer
 
 
 def _own_margins(node: Node) -> list[Pair] | None:
@@ -177,8 +178,8 @@ def _slice_as_crop(rewriter: Rewriter, node: Node) -> Replacement:
         return None
     if layer.start < 0 or (layer.stop is not None and layer.stop >= 0):
         return None
-    cut = (layer.start, -(layer.stop or 0))
-    margin = tuple(cut if letter == layer.axis else (0, 0) for letter in x.axes)
+    cuts = {layer.axis: (layer.start, -(layer.stop or 0))}
+    margin = tuple(cuts.get(letter, (0, 0)) for letter in x.axes)
     return rewriter.instead(node, "crop", node.inputs, margin=margin).output
 
 
@@ -203,8 +204,7 @@ def _size_as_like_or_scale(rewriter: Rewriter, node: Node) -> Replacement:
     settings = settings_of(node) | {"size": None}
     for other in measured_maps(setting(node, "size")):
         if other is not x and sizes.spatial(other) == target:
-            heir = rewriter.instead(node, node.type, [x], like=other, **settings)
-            return in_place_of(rewriter, node, heir)
+            return replaced_by(rewriter, node, node.type, [x], like=other, **settings)
     factors = [new.over(old) for new, old in zip(target, sizes.spatial(x), strict=True)]
     scale = tuple(factor.factor for factor in factors if factor and factor.is_constant)
     if node.type == "upsample" and len(scale) == len(target):

@@ -14,7 +14,7 @@ from convplan.layers.dense import Dense
 from convplan.layers.norm import Channelwise
 from convplan.layers.reshape import Reshape
 from convplan.passes.axis_sizes import ONE, Product, Products, axis_order, multiplied, setting
-from convplan.passes.recognise.letters import before_relabelling, in_place_of, layout_of, relabelled
+from convplan.passes.recognise.letters import before_relabelling, layout_of, relabelled, replaced_by
 from convplan.passes.rewriter import Replacement, Rewriter, Rule, only_relabels, settings_of
 
 RESHAPES = ("view", "reshape", "flatten")
@@ -28,9 +28,18 @@ def _pattern(wanted: Products, given: Products = ()) -> Dims | None:
     for position, size in enumerate(wanted):
         if size.is_constant:
             pattern.append(size.factor)
+        elif given[position : position + 1] == (size,):
+            pattern.append(0)
+        elif -1 in pattern:
+            return None
         else:
-            pattern.append(0 if given[position : position + 1] == (size,) else -1)
-    return tuple(pattern) if pattern.count(-1) <= 1 else None
+            pattern.append(-1)
+    return tuple(pattern)
+
+
+def _kept_axes(pattern: Sequence[Any]) -> list[int]:
+    """Where a view's shape has a 0. Comparing a formula with 0 would record a condition."""
+    return [axis for axis, size in enumerate(pattern) if type(size) is int and size == 0]
 
 
 def _simplify_shape(rewriter: Rewriter, node: Node) -> None:
@@ -52,8 +61,9 @@ def _drop_idle_view(rewriter: Rewriter, node: Node) -> Replacement:
     """A view that changes no size only changes the letters, if that."""
     x, layout = node.inputs[0], layout_of(node.output)
     if not only_relabels(node):
-        is_idle = rewriter.sizes.of(x) == rewriter.sizes.of(node.output)
-        return relabelled(rewriter, x, layout) if is_idle else None
+        if rewriter.sizes.of(x) == rewriter.sizes.of(node.output):
+            return relabelled(rewriter, x, layout)
+        return None
     source = before_relabelling(x)
     if source is not x or layout_of(x) == layout:
         return relabelled(rewriter, source, layout)
@@ -86,7 +96,7 @@ def _merge_views(rewriter: Rewriter, node: Node) -> Replacement:
             return None
         if sizes.always_fits(node):
             pattern = _pattern(sizes.of(node.output), sizes.of(first.inputs[0]))
-        elif any(type(size) is int and size == 0 for size in pattern):
+        elif _kept_axes(pattern):
             return None
     if pattern is None:
         return None
@@ -117,20 +127,23 @@ def _as_flatten_or_reshape(rewriter: Rewriter, node: Node) -> Replacement:
     if pattern is None:
         return None
     if pattern == (-1,):
-        return in_place_of(rewriter, node, rewriter.instead(node, "flatten", node.inputs))
-    layout = None if is_flat or y.layout == x.layout else y.sample.layout
-    heir = rewriter.instead(node, "reshape", node.inputs, shape=pattern, layout=layout)
-    return in_place_of(rewriter, node, heir)
+        return replaced_by(rewriter, node, "flatten", node.inputs)
+    layout = None
+    if not is_flat and y.layout != x.layout:
+        layout = y.sample.layout
+    return replaced_by(rewriter, node, "reshape", node.inputs, shape=pattern, layout=layout)
 
 
 def _as_reshape_by_formulas(rewriter: Rewriter, node: Node) -> Replacement:
     """A view that keeps the batch axis, as a reshape that spells out the other sizes it keeps."""
     x, y = node.inputs[0], node.shape
     pattern = setting(node, "shape") or ()
-    kept = [type(size) is int and size == 0 for size in pattern]
-    if not (y and y.batched and node.input_shapes[0].batched and kept and kept[0]):
+    kept = _kept_axes(pattern)
+    if not (y and y.batched and node.input_shapes[0].batched and 0 in kept):
         return None
-    sizes = [rewriter.size(x, axis) if kept[axis] else size for axis, size in enumerate(pattern)]
+    sizes = list(pattern)
+    for axis in kept:
+        sizes[axis] = rewriter.size(x, axis)
     shape, layout = tuple(sizes[1:]), y.sample.layout
     return rewriter.instead(node, "reshape", [x], shape=shape, layout=layout).output
 
@@ -200,8 +213,7 @@ def _merge_transposes(rewriter: Rewriter, node: Node) -> Replacement:
     given = node.inputs[0]
     if x is given or (layout_of(given) and x is before_relabelling(given)):
         return None
-    heir = rewriter.instead(node, "transpose", [x], order=order, layout=layout or None)
-    return in_place_of(rewriter, node, heir)
+    return replaced_by(rewriter, node, "transpose", [x], order=order, layout=layout or None)
 
 
 def _as_permute(rewriter: Rewriter, node: Node) -> Replacement:
@@ -209,9 +221,12 @@ def _as_permute(rewriter: Rewriter, node: Node) -> Replacement:
     if not (y and x.batched and y.batched and order[0] == 0):
         return None
     moved = "".join(x.layout[position] for position in order[1:])
-    settings = {"order": moved, "layout": y.sample.layout}
-    if moved == y.sample.layout:
-        del settings["order" if x.axes == y.axes else "layout"]
+    if moved != y.sample.layout:
+        settings = {"order": moved, "layout": y.sample.layout}
+    elif x.axes == y.axes:
+        settings = {"layout": moved}
+    else:
+        settings = {"order": moved}
     return rewriter.instead(node, "permute", node.inputs, **settings).output
 
 
@@ -290,7 +305,7 @@ def _as_shuffle(rewriter: Rewriter, node: Node) -> Replacement:
         type, settings = "pixel_unshuffle", {"scale": split[-1].factor}
     else:
         return None
-    return in_place_of(rewriter, node, rewriter.instead(node, type, [x], **settings))
+    return replaced_by(rewriter, node, type, [x], **settings)
 
 
 def _shuffles_channels(given: Products, split: Products, order: Dims, at: int) -> bool:

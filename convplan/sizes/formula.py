@@ -21,7 +21,7 @@ def output_formula(pieces: Sequence[tuple[range, object]]) -> str | None:
     if cycle > _LONGEST_CYCLE:
         return None
     samples = [
-        (n, out.at(k) if isinstance(out, Stairs) else int(str(out)))
+        (n, _output_at(out, k))
         for run, out in pieces
         for k, n in enumerate(run[: 2 * cycle // run.step])
     ]
@@ -40,7 +40,13 @@ def output_formula(pieces: Sequence[tuple[range, object]]) -> str | None:
     return _staircase(samples, height, width.numerator)
 
 
-def _plus(term: str, number: int) -> str:
+def _output_at(out: object, k: int) -> int:
+    if isinstance(out, Stairs):
+        return out.at(k)
+    return int(str(out))
+
+
+def plus(term: str, number: int) -> str:
     if number > 0:
         return f"{term} + {number}"
     if number < 0:
@@ -53,12 +59,14 @@ def _times(factor: int, term: str) -> str:
 
 
 def _over(term: str, divisor: int) -> str:
-    return f"({term}) / {divisor}" if " " in term else f"{term} / {divisor}"
+    if " " in term:
+        term = f"({term})"
+    return f"{term} / {divisor}"
 
 
 def _line(slope: Fraction, rest: Fraction) -> str:
     divisor = math.lcm(slope.denominator, rest.denominator)
-    line = _plus(_times(int(slope * divisor), "n"), int(rest * divisor))
+    line = plus(_times(int(slope * divisor), "n"), int(rest * divisor))
     return line if divisor == 1 else _over(line, divisor)
 
 
@@ -70,9 +78,9 @@ def _staircase(samples: Sequence[tuple[int, int]], height: int, width: int) -> s
     else:
         return None
     if offset == width - 1:
-        return _plus(_times(height, f"⌈n / {width}⌉"), base)
-    stairs = _plus(_times(height, f"⌊{_over(_plus('n', offset), width)}⌋"), base)
+        return plus(_times(height, f"⌈n / {width}⌉"), base)
+    stairs = plus(_times(height, f"⌊{_over(plus('n', offset), width)}⌋"), base)
     if height != width:
         return stairs
-    sizes = _plus(f"{width}k", -offset % width)
-    return f"{stairs}, which is {_plus('n', offset + base)} where n = {sizes}"
+    sizes = plus(f"{width}k", -offset % width)
+    return f"{stairs}, which is {plus('n', offset + base)} where n = {sizes}"

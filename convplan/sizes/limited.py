@@ -17,7 +17,7 @@ from convplan.sizes.trial import Demands, Inputs, try_shapes
 
 
 def last_true(holds: Callable[[int], bool], guess: int) -> int:
-    """The last size, up to MAX_SIZE, for which a test holds that holds from 0 up to some point.
+    """The last size, up to MAX_SIZE, at which a test holds. It must hold at all smaller ones.
 
     The steps double away from `guess`, so a good guess needs few tests.
     """
@@ -78,7 +78,9 @@ class _Search:
     def start(self, sets: Sequence[SizeSet]) -> list[int]:
         """The sizes nearest to the present ones, scaled down if they are over a limit."""
         nearest = [sizes.closest(size) for sizes, size in zip(sets, self.present, strict=True)]
-        return self.in_proportion(sets) if self.broken(nearest) else nearest
+        if self.broken(nearest):
+            return self.in_proportion(sets)
+        return nearest
 
     def along(self, axis: int, sizes: SizeSet, start: Sequence[int]) -> SizeSet:
         """One axis's sizes within the limits, with the other axes at `start`."""
@@ -86,7 +88,9 @@ class _Search:
         def fits(size: int) -> bool:
             return not self.broken(varied(start, axis, sizes.round_down(size)))
 
-        return sizes if fits(MAX_SIZE) else sizes.up_to(last_true(fits, start[axis]))
+        if fits(MAX_SIZE):
+            return sizes
+        return sizes.up_to(last_true(fits, start[axis]))
 
     def together(self, sets: list[SizeSet]) -> list[SizeSet]:
         """Sizes that are within the limits in every combination."""
@@ -126,5 +130,6 @@ def within_limits(found: Found, request: Request, inputs: Inputs) -> Found | Non
     )
     if found.combinations:
         found = found._replace(combinations=[search.together(way) for way in possible])
-    # The formulas are those of the first combination.
-    return found if best is ways[0] else found._replace(formulas=())
+    if best is not ways[0]:  # the formulas are those of the first combination
+        found = found._replace(formulas=())
+    return found

@@ -6,8 +6,9 @@ it falls apart into a question about each. Anything else raises Unprovable.
 """
 
 import math
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable
+from itertools import chain
+from typing import Any, NamedTuple, NoReturn
 
 from convplan.sizes.stairs import NeedsSplit, SizeRun, Stairs, Unprovable
 
@@ -56,7 +57,10 @@ def _terms(size: object) -> Terms | None:
         return size.terms
     if isinstance(size, Stairs):
         floor = Floor(size.run, size.width, size.offset)
-        return {(floor,): size.height, (): size.base} if size.base else {(floor,): size.height}
+        terms: Terms = {(floor,): size.height}
+        if size.base:
+            terms[()] = size.base
+        return terms
     if isinstance(size, int):
         return {(): size} if size else {}
     return None
@@ -95,13 +99,20 @@ def _product(first: Terms, second: Terms) -> Terms:
     total: Terms = {}
     for left, a in first.items():
         for right, b in second.items():
-            monomial = tuple(sorted(left + right, key=_order)) if left and right else left + right
+            monomial = left + right
+            if left and right:
+                monomial = tuple(sorted(monomial, key=_order))
             total[monomial] = total.get(monomial, 0) + a * b
     return {monomial: coefficient for monomial, coefficient in total.items() if coefficient}
 
 
-def _floors(terms: Terms) -> set[Floor]:
-    return {variable for monomial in terms for variable in monomial if isinstance(variable, Floor)}
+def _split_or_give_up(monomials: Iterable[Monomial]) -> NoReturn:
+    """Floors of different widths may turn out alike once each takes every so-many-th size."""
+    variables = chain.from_iterable(monomials)
+    width = math.lcm(*(variable.width for variable in variables if isinstance(variable, Floor)))
+    if width > 1:
+        raise NeedsSplit(width)
+    raise Unprovable
 
 
 def _is_open(terms: Terms) -> bool:
@@ -110,7 +121,7 @@ def _is_open(terms: Terms) -> bool:
 
 
 def _axes(terms: Terms) -> OpenAxes:
-    variables = (variable for monomial in terms for variable in monomial)
+    variables = chain.from_iterable(terms)
     return next(variable.axes for variable in variables if isinstance(variable, Open))
 
 
@@ -123,13 +134,18 @@ def _spelled(terms: Terms) -> Hashable:
     )
 
 
+def _spelled_operand(operand: object) -> Hashable:
+    if isinstance(operand, Polynomial):
+        return _spelled(operand.terms)
+    return repr(operand)
+
+
 def _derived(operation: str, *operands: object, least: int | None = None) -> "Polynomial":
     """A new open size for arithmetic on open sizes that gives no polynomial."""
     if not all(_is_open(_terms(operand) or {}) for operand in operands):
         raise Unprovable
     axes = next(_axes(x.terms) for x in operands if isinstance(x, Polynomial))
-    spelled = [_spelled(x.terms) if isinstance(x, Polynomial) else repr(x) for x in operands]
-    name = hash((operation, *spelled))
+    name = hash((operation, *map(_spelled_operand, operands)))
     return Polynomial({(axes.derived.setdefault(name, Open(axes, name, least)),): 1})
 
 
@@ -182,7 +198,9 @@ def _factored(terms: Terms) -> _Factored:
     parts = list(by_open_part.values())
     lead = max(parts[0], key=len) if parts else ()
     if lead:
-        common = math.gcd(*parts[0].values()) * (1 if parts[0][lead] > 0 else -1)
+        common = math.gcd(*parts[0].values())
+        if parts[0][lead] < 0:
+            common = -common
         unit = {monomial: coefficient // common for monomial, coefficient in parts[0].items()}
         multiples = [part.get(lead, 0) // unit[lead] for part in (*parts, alone)]
         *rests, rest = (
@@ -197,9 +215,7 @@ def _factored(terms: Terms) -> _Factored:
                 open={monomial: multiple // scale for monomial, multiple in pairs if multiple},
                 rest=rest.get((), 0),
             )
-    # Floors of different widths may turn out alike once each takes every so-many-th size.
-    width = math.lcm(*(floor.width for floor in _floors(terms)))
-    raise NeedsSplit(width) if width > 1 else Unprovable
+    _split_or_give_up(terms)
 
 
 def _is_zero(terms: Terms) -> bool:
@@ -212,7 +228,8 @@ def _is_zero(terms: Terms) -> bool:
         _leave_to_open_axes("==", terms)
         return terms.get((), 0) % math.gcd(*(c for monomial, c in terms.items() if monomial)) == 0
     searched, open_part, rest = _factored(terms)
-    _leave_to_open_axes("==" if rest == 0 else f"tied to {rest}", open_part)
+    relation = "==" if rest == 0 else f"tied to {rest}"
+    _leave_to_open_axes(relation, open_part)
     factor = _size(searched)
     if isinstance(factor, Stairs) and factor == 0:
         return rest == 0
@@ -254,8 +271,7 @@ def exact_quotient(dividend: object, divisor: object) -> Any:
         return _size(quotient)
     if _is_open(top) and _is_open(bottom):
         return _derived("//", dividend, divisor)
-    width = math.lcm(*(floor.width for floor in _floors(top) | _floors(bottom)))
-    raise NeedsSplit(width) if width > 1 else Unprovable
+    _split_or_give_up([*top, *bottom])
 
 
 def _divided(top: Terms, bottom: Terms) -> Terms | None:
@@ -307,7 +323,9 @@ class Polynomial:
 
     def __add__(self, other: object) -> Any:
         terms = _terms(other)
-        return _derived("+", self, other) if terms is None else _size(_sum(self.terms, terms))
+        if terms is None:
+            return _derived("+", self, other)
+        return _size(_sum(self.terms, terms))
 
     __radd__ = __add__
 
@@ -335,8 +353,9 @@ class Polynomial:
         if not _is_open(left):
             return exact_quotient(self, divisor)
         least = _least(left)
-        lowest = None if least is None else least // divisor
-        return _size(whole) + _derived("//", Polynomial(left), divisor, least=lowest)
+        if least is not None:
+            least //= divisor
+        return _size(whole) + _derived("//", Polynomial(left), divisor, least=least)
 
     def __rfloordiv__(self, dividend: object) -> Any:
         return exact_quotient(dividend, self)
@@ -363,7 +382,9 @@ class Polynomial:
         if _is_at_least(_negated(difference), 0):
             return self
         own_least, other_least = _least(self.terms), _least(_terms(other) or {})
-        least = None if own_least is None or other_least is None else min(own_least, other_least)
+        least = None
+        if own_least is not None and other_least is not None:
+            least = min(own_least, other_least)
         return _derived("min", self, other, least=least)
 
     def _minus(self, other: object) -> Terms:
@@ -399,4 +420,5 @@ class Polynomial:
         slope = self.terms[(variable,)]
         if isinstance(variable, Open) and slope > 0:
             least = -((self.terms.get((), 0) - 1) // slope)
-            variable.least = least if variable.least is None else max(variable.least, least)
+            if variable.least is None or variable.least < least:
+                variable.least = least

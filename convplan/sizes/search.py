@@ -89,7 +89,9 @@ class _Proof:
                 continue
             self._spend(len(shapes), period)
             stop = min(first + period * run.length, ENDLESS)
-            output = shapes[self.output].spatial[index] if self.output and not failed else None
+            output = None
+            if self.output and not failed:
+                output = shapes[self.output].spatial[index]
             yield _Piece(
                 sizes=range(first, stop, period),
                 failed=failed,
@@ -139,11 +141,12 @@ class _Proof:
         if len(ways) > 1 and not self.tied:
             raise Unprovable  # the ways may overlap, so no one of them gives an axis's whole rule
         best = ways[0]
+        combinations = [way.sets for way in ways] if self.tied else ()
         return Found(
             nearest=best.nearest,
             sets=best.sets,
             independent=not self.tied,
-            combinations=[way.sets for way in ways] if self.tied else (),
+            combinations=combinations,
             output=self.output.name if self.output else None,
             formulas=[
                 output_formula([(p.sizes, p.output) for p in pieces]) for pieces in best.pieces
@@ -179,7 +182,9 @@ def find_sizes(request: Request, inputs: Inputs, demands: Demands, budget: int) 
         raise SpecError(faults)
     if graph.errors:
         return Found.nothing(inputs, dict.fromkeys(str(found.layer) for found in graph.errors))
+    if graph.lost_values:
+        return None
     try:
-        return None if graph.lost_values else _Proof(graph, inputs, demands, budget).result()
+        return _Proof(graph, inputs, demands, budget).result()
     except (Unprovable, Unavailable):
         return None

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from convplan.geometry import length
+from convplan.sizes.formula import plus
 from convplan.sizes.stairs import ENDLESS
 from convplan.text import listed
 
@@ -53,7 +54,9 @@ class SizeSet:
         return nearest
 
     def closest(self, size: int) -> int:
-        return size if size in self else min(self.around(size), key=lambda n: abs(n - size))
+        if size in self:
+            return size
+        return min(self.around(size), key=lambda n: abs(n - size))
 
     def round_down(self, size: int) -> int:
         """The largest member up to this size, or the least member if all are larger."""
@@ -74,12 +77,13 @@ class SizeSet:
     @property
     def rule(self) -> str:
         if not (tails := self._tails):
-            return _finite_rule(self.runs) or "no size"
+            return _finite_rule(self.runs)
         period, residues = _pattern(tails)
         start = self._pattern_start(period, residues)
-        head = _finite_rule(self.between(1, start - 1))
         endless = _endless_rule(period, residues, start)
-        return f"{head}; or {endless}" if head else endless
+        if head := self.between(1, start - 1):
+            return f"{_finite_rule(head)}; or {endless}"
+        return endless
 
     def _pattern_start(self, period: int, residues: list[int]) -> int:
         """The least size from which membership is the endless pattern and nothing else."""
@@ -87,7 +91,9 @@ class SizeSet:
         tops: dict[int, dict[int, int]] = {}  # by residue: each stretch's last size, to its first
         for run in self.runs:
             for first in run[: cycle // run.step]:
-                last = ENDLESS if run.stop >= ENDLESS else range(first, run.stop, cycle)[-1]
+                last = ENDLESS
+                if run.stop < ENDLESS:
+                    last = range(first, run.stop, cycle)[-1]
                 tops.setdefault(first % cycle, {})[last] = first
         misfit = 0  # the largest size that breaks the pattern
         for stretches in tops.values():
@@ -116,12 +122,15 @@ def _endless_rule(period: int, residues: list[int], start: int) -> str:
     if period == 1:
         return "any size" if start == 1 else f"at least {start}"
     if residues == [0]:
-        return f"multiples of {period}" + (f", at least {start}" if start > period else "")
-    if len(residues) <= 3:
-        forms = listed((f"{period}k + {r}" if r else f"{period}k" for r in residues), "or")
+        forms = f"multiples of {period}"
+    elif len(residues) <= 3:
+        forms = listed((plus(f"{period}k", residue) for residue in residues), "or")
     else:
         forms = f"{period}k + ({', '.join(map(_run_rule, _progressions(residues)))})"
-    return forms if start == (residues[0] or residues[1]) else f"{forms}, at least {start}"
+    smallest = min(residue or period for residue in residues)
+    if start == smallest:
+        return forms
+    return f"{forms}, at least {start}"
 
 
 def _progressions(sizes: Sequence[int]) -> list[range]:
@@ -141,13 +150,18 @@ def _progressions(sizes: Sequence[int]) -> list[range]:
 def _run_rule(run: range) -> str:
     if length(run) == 1:
         return str(run[0])
-    return f"{run[0]} to {run[-1]}" + (f" in steps of {run.step}" if run.step > 1 else "")
+    rule = f"{run[0]} to {run[-1]}"
+    if run.step > 1:
+        rule += f" in steps of {run.step}"
+    return rule
 
 
 def _finite_rule(runs: Sequence[range]) -> str:
+    if not runs:
+        return "no size"
     if len(runs) > 1 and sum(map(length, runs)) <= _MOST_LISTED:
         runs = _progressions(sorted(chain(*runs)))
     words = list(map(_run_rule, runs[:_MOST_RUNS]))
     if len(runs) > _MOST_RUNS:
         words.append(f"some others up to {max(run[-1] for run in runs)}")
-    return listed(words, "or") if words else ""
+    return listed(words, "or")

@@ -146,12 +146,16 @@ class Stairs:
         if isinstance(other, Stairs) and self._never_below(other):
             return False
         difference = self - other
-        return difference._is_negative() if isinstance(difference, Stairs) else difference < 0
+        if isinstance(difference, Stairs):
+            return difference._is_negative()
+        return difference < 0
 
     def __gt__(self, other: Any) -> Any:
         if isinstance(other, int):
             return not self < other + 1
-        return other < self if isinstance(other, Stairs) else NotImplemented
+        if isinstance(other, Stairs):
+            return other < self
+        return NotImplemented
 
     def __le__(self, other: Any) -> Any:
         return self < other + 1
@@ -168,7 +172,9 @@ class Stairs:
         if not isinstance(other, int | Stairs):
             return NotImplemented
         difference = self - other
-        return difference._is_zero() if isinstance(difference, Stairs) else difference == 0
+        if isinstance(difference, Stairs):
+            return difference._is_zero()
+        return difference == 0
 
     def divides(self, number: int) -> bool:
         if self.height < 0 or self.base < 1:

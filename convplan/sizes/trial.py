@@ -34,13 +34,16 @@ class Inputs:
         self.shapes = shapes
         places: dict[tuple[str, int, str], list[tuple[str, int]]] = {}
         for name, shape in shapes.items():
+            owner = "" if linked else name
             for index, (letter, size) in enumerate(zip(shape.axes, shape.spatial, strict=True)):
-                places.setdefault((letter, size, "" if linked else name), []).append((name, index))
+                places.setdefault((letter, size, owner), []).append((name, index))
         letters = [letter for letter, _, _ in places]
         self.axes: list[SearchAxis] = []
         for (letter, size, _), at in places.items():
-            first_input, _ = at[0]
-            label = letter if letters.count(letter) == 1 else f"{first_input}.{letter}"
+            label = letter
+            if letters.count(letter) > 1:
+                first_input, _ = at[0]
+                label = f"{first_input}.{letter}"
             self.axes.append(SearchAxis(label=label, size=size, places=tuple(at)))
 
     @classmethod
@@ -64,7 +67,8 @@ class Inputs:
 
 def try_shapes(graph: Graph, inputs: Mapping[str, Shape], demands: Demands) -> Pass:
     """Take sizes through a graph. A layer also fails where it does not meet the demands."""
-    result = propagate(graph, inputs, _is_exact if demands.exact else None)
+    accepts = _is_exact if demands.exact else None
+    result = propagate(graph, inputs, accepts)
     if demands.same_size and result.failed is None:
         wanted = next(shape for shape in inputs.values() if shape.spatial_rank).spatial
         for output in graph.outputs.values():

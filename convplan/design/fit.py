@@ -26,6 +26,11 @@ class Objective(NamedTuple):
     name: str  # a figure, or a var that is varied
     maximize: bool
 
+    @property
+    def sign(self) -> int:
+        """The factor that makes a cost of it, of which less is better."""
+        return -1 if self.maximize else 1
+
 
 class Candidate(NamedTuple):
     vars: Mapping[str, Any]
@@ -70,9 +75,10 @@ class _Score:
         self.faults += other.faults
         self.examples = other.examples | self.examples
 
-    def fault(self, rule: str, layer: str | None, message: str) -> None:
-        self.faults[rule, layer] += 1
-        self.examples.setdefault((rule, layer), message)
+    def fault(self, found: Diagnostic) -> None:
+        key = found.rule, found.layer
+        self.faults[key] += 1
+        self.examples.setdefault(key, found.message)
 
 
 class _Job(NamedTuple):
@@ -102,27 +108,27 @@ class _Job(NamedTuple):
                 if graph.errors:
                     raise SpecError(graph.errors)
             except SpecError as error:
-                first = error.diagnostics[0]
-                score.fault(first.rule, first.layer, first.message)
+                score.fault(error.diagnostics[0])
                 continue
             tally = Tally(graph, needed)
             if tally.refusals:
-                first = tally.refusals[0]
-                score.fault(first.rule, first.layer, first.message)
+                score.fault(tally.refusals[0])
                 continue
             totals = tally.totals()
             limits = limits_of(self.request, totals)
             figures: dict[str, Any] = {name: totals.figure(name) for name in limits}
             for name in objectives:
-                if name not in figures:
-                    figures[name] = values[name] if name in values else totals.figure(name)
+                if name in values:
+                    figures.setdefault(name, values[name])
+                else:
+                    figures[name] = totals.figure(name)
             if missing := [name for name, value in figures.items() if value is None]:
-                score.fault("over-limit", None, f"the network has no {missing[0]}")
+                score.fault(Diagnostic("over-limit", f"the network has no {missing[0]}"))
             elif broken := broken_limits(totals, limits):
                 score.over_limits += 1
                 score.broken_limits.update(broken)
             else:
-                cost = tuple(figures[o.name] * (-1 if o.maximize else 1) for o in self.objectives)
+                cost = tuple(figures[o.name] * o.sign for o in self.objectives)
                 score.ranked.append(_Ranked(cost, position, values))
         return score
 
@@ -155,8 +161,14 @@ def _scores(job: _Job, total: int, workers: int) -> Iterator[tuple[int, _Score]]
         yield from zip(sizes, pool.imap(job.run, chunks), strict=True)
 
 
+def _count(values: Sequence[Any]) -> int:
+    if isinstance(values, range):
+        return length(values)
+    return len(values)
+
+
 def count_candidates(grid: Mapping[str, Sequence[Any]]) -> int:
-    total = math.prod(length(v) if isinstance(v, range) else len(v) for v in grid.values())
+    total = math.prod(map(_count, grid.values()))
     if total > MAX_CANDIDATES:
         message = f"that is {total:,} candidates, and a search takes at most 10 million"
         raise SpecError(
@@ -181,7 +193,10 @@ def fit(
     for size, part in _scores(job, total, workers):
         score.add(part)
         score.ranked.sort(key=lambda item: (item.cost, item.position))
-        score.ranked = _pareto(score.ranked) if len(objectives) == 2 else score.ranked[:top]
+        if len(objectives) == 2:
+            score.ranked = _pareto(score.ranked)
+        else:
+            score.ranked = score.ranked[:top]
         done += size
         if progress:
             progress(done / total)

@@ -41,4 +41,6 @@ def parse_values(name: str, text: str) -> Sequence[Any]:
     if step < 1 or low > high:
         raise CallError(f"{name}={text} holds no value; it must rise from LO to HI")
     units = range(low, high + 1, step)[: sys.maxsize]
-    return _Decimals(units, 10**places) if places else units
+    if places:
+        return _Decimals(units, 10**places)
+    return units

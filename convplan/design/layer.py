@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from convplan.diagnostics import LayerError
-from convplan.geometry import MAX_SIZE, Dims, Shape, Window, one_or_all
+from convplan.geometry import MAX_SIZE, Dims, Pair, Shape, Window, one_or_all
 from convplan.layers import KINDS
 from convplan.lint.rules.suspicious import overlaps_unevenly
 from convplan.sizes.limited import last_true
@@ -64,8 +64,9 @@ class _AxisChoice(NamedTuple):
 
     @property
     def window(self) -> Window:
-        padding = self.padding if isinstance(self.padding, str) else (self.padding, self.padding)
-        return Window(self.kernel, self.stride, self.dilation, padding)
+        if isinstance(self.padding, str):
+            return Window(self.kernel, self.stride, self.dilation, self.padding)
+        return Window(self.kernel, self.stride, self.dilation, (self.padding, self.padding))
 
 
 class _AxisSearch:
@@ -75,13 +76,20 @@ class _AxisSearch:
         self.kind, self.n, self.out = kind, n, out
         self.transposed = kind == "conv_transpose"
         self.ways = set(self._small(dilation or 1))
-        needs_dilation = not self.ways and dilation is None and kind != "avg_pool"
-        self.ways |= set(self._large(dilation or 1, needs_dilation))
+        keys_to_widen = ["kernel"]
+        if not self.ways and dilation is None and kind != "avg_pool":
+            keys_to_widen.append("dilation")
+        self.ways |= set(self._large(dilation or 1, keys_to_widen))
 
     def size(self, way: _AxisChoice) -> int:
         if self.transposed:
             return way.window.transposed_output(self.n, way.output_padding)
         return way.window.output(self.n)
+
+    def _margins(self, window: Window) -> Pair:
+        if self.transposed:
+            return window.trims()
+        return window.pads(self.n)
 
     def _strides(self) -> set[int]:
         windows = self.n if self.transposed else self.out
@@ -103,14 +111,14 @@ class _AxisSearch:
                         yield way
                 # "same" is news only where it pads unevenly.
                 way = _AxisChoice(kernel, stride, "same", dilation)
-                before, after = way.window.trims() if self.transposed else way.window.pads(self.n)
+                before, after = self._margins(way.window)
                 if before != after and self.works(way):
                     yield way
 
-    def _large(self, dilation: int, needs_dilation: bool) -> Iterator[_AxisChoice]:
+    def _large(self, dilation: int, keys: Sequence[str]) -> Iterator[_AxisChoice]:
         """The one unpadded kernel that fits exactly at each stride, however wide it is."""
         for stride in self._strides():
-            for key in ("kernel", "dilation") if needs_dilation else ("kernel",):
+            for key in keys:
                 way = self._widest(
                     _AxisChoice(kernel=3, stride=stride, padding=0, dilation=dilation), key
                 )
@@ -121,12 +129,15 @@ class _AxisSearch:
         def widened(width: Any) -> _AxisChoice:
             return way._replace(**{key: width})
 
-        def overshoots(width: int) -> bool:
+        def fits(width: int) -> bool:
             size = self.size(widened(width))
-            return size > self.out if self.transposed else size < self.out
+            if self.transposed:
+                return size <= self.out
+            return size >= self.out
 
-        width = last_true(lambda width: not overshoots(width), guess=1)
-        return widened(width) if width else None
+        if width := last_true(fits, guess=1):
+            return widened(width)
+        return None
 
     def ranked(self) -> list[_AxisChoice]:
         return sorted(self.ways, key=lambda way: (self.oddness(way), str(way)))
@@ -147,9 +158,13 @@ class _AxisSearch:
     def flaws(self, way: _AxisChoice) -> list[str]:
         window = way.window
         if self.transposed:
-            return ["makes checkerboards"] if self.n > 1 and overlaps_unevenly(window) else []
+            if self.n > 1 and overlaps_unevenly(window):
+                return ["makes checkerboards"]
+            return []
         skips = window.stride > window.span and self.out > 1
-        return ["drops rows"] if skips or window.unread(self.n) > 0 else []
+        if skips or window.unread(self.n) > 0:
+            return ["drops rows"]
+        return []
 
     def oddness(self, way: _AxisChoice) -> float:
         """How far a way is from common practice; 0 is textbook."""
@@ -173,10 +188,14 @@ class _AxisSearch:
 
     def _padding_oddness(self, way: _AxisChoice) -> int:
         span = way.window.span
-        centring = max(span - way.stride, 0) if self.transposed else span - 1
+        centring = span - 1
+        if self.transposed:
+            centring = max(span - way.stride, 0)
         if way.padding in (0, centring / 2):
             return 0
-        return 3 if way.padding == "same" else 5
+        if way.padding == "same":
+            return 3
+        return 5
 
 
 def _combined(kind: str, ways: Sequence[_AxisChoice], flaws: Iterable[str]) -> Choice:

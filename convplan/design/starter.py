@@ -95,8 +95,9 @@ class Brief(NamedTuple):
         lines += ["layers = [", *(f"  {toml_value(one)}," for one in self._layers(strides)), "]"]
         if self.limits:
             lines += ["", "[limits]", toml_pairs(self.limits, "\n")]
-        has_stages = any(max(stride) > 1 for stride in strides[1:])
-        blocks = STYLES[self.style] + _UNIT if has_stages else _UNIT
+        blocks = _UNIT
+        if any(max(stride) > 1 for stride in strides[1:]):
+            blocks = STYLES[self.style] + blocks
         if self.target:  # a device copies a tensor to pad it in any other way
             blocks = blocks.replace('padding = "half"', 'padding = "same"')
         return "\n".join([*lines, blocks])
@@ -106,12 +107,15 @@ class Brief(NamedTuple):
         for number, stride in enumerate(strides):
             # The channels grow evenly from an eighth of the width to all of it.
             part = round(min(8, 2**stages) ** (1 - number / stages), 1)
-            yield {
-                "type": "stage" if number and max(stride) > 1 else "unit",
-                "name": f"stage{number}" if number else "stem",
-                "filters": "${width}" if part == 1 else f"${{ceil(width / {part:g})}}",
-                "stride": one_or_all(stride),
-            }
+            filters = "${width}"
+            if part != 1:
+                filters = f"${{ceil(width / {part:g})}}"
+            type, name = "unit", f"stage{number}"
+            if number == 0:
+                name = "stem"
+            elif max(stride) > 1:
+                type = "stage"
+            yield {"type": type, "name": name, "filters": filters, "stride": one_or_all(stride)}
         yield {"type": "global_avg_pool"}
         head = "sigmoid" if self.classes == 1 else "softmax"
         yield {"type": "dense", "name": "head", "units": self.classes, "activation": head}
@@ -132,22 +136,29 @@ class Brief(NamedTuple):
         return broken
 
 
+def _halving(sizes: Dims, bounds: Sequence[int]) -> Dims:
+    """A stride of 2 for each axis that is larger than its bound, and of 1 for the others."""
+    return tuple(2 if size > bound else 1 for size, bound in zip(sizes, bounds, strict=True))
+
+
 def _strides(brief: Brief) -> list[Dims]:
     """Halve each axis, stage by stage, until the receptive field covers it."""
     sizes = Shape.of(brief.input["shape"], brief.input["layout"]).spatial
-    stem = tuple(2 if n > 32 else 1 for n in sizes)
-    first_stage = tuple(2 if n > 1 else 1 for n in sizes)
+    ones = (1,) * len(sizes)
+    stem = _halving(sizes, (32,) * len(sizes))
+    first_stage = _halving(sizes, ones)
     strides = [stem, first_stage]
     while True:
         plan, _ = brief.plan(strides, 1)
-        field = plan.totals.receptive_field or ()
-        stride = tuple(2 if seen < n else 1 for seen, n in zip(field, sizes, strict=True))
+        stride = _halving(sizes, plan.totals.receptive_field or ())
         if max(stride) == 1:
             return strides
         # A stage doubles the field. Near a limit on that, single units creep up instead.
         broken = brief.broken_limits([*strides, stride], 1)
         overshoots = any(found.location[-1] == "receptive_field" for found in broken)
-        strides.append((1,) * len(sizes) if overshoots and len(strides) < 64 else stride)
+        if overshoots and len(strides) < 64:
+            stride = ones
+        strides.append(stride)
 
 
 def draft(brief: Brief) -> str:

@@ -38,9 +38,11 @@ class FileArray:
     def __init__(self, path: Path, opener: Callable[[], IO[bytes]]) -> None:
         self._path, self._opener = path, opener
         with opener() as stream:
-            is_first_version = npy.read_magic(stream) == (1, 0)
-            read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-            self.shape, _, self.dtype = read(stream)
+            if npy.read_magic(stream) == (1, 0):
+                header = npy.read_array_header_1_0(stream)
+            else:
+                header = npy.read_array_header_2_0(stream)
+        self.shape, _, self.dtype = header
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         with _reading(self._path), self._opener() as stream:

@@ -29,9 +29,10 @@ def _opened(value: Any, files: ExitStack) -> Any:
 
 
 def _numbers(value: Any, what: str) -> "Array | FileArray":
+    array: Array | FileArray = value
     try:
-        is_ready = isinstance(getattr(value, "dtype", None), np.dtype)
-        array: Array | FileArray = value if is_ready else np.asarray(value)
+        if not isinstance(getattr(value, "dtype", None), np.dtype):
+            array = np.asarray(value)
     except ValueError:
         raise CallError(f"{what} is not an array: its rows differ in length") from None
     if array.dtype.kind not in "biuf":
@@ -42,10 +43,12 @@ def _numbers(value: Any, what: str) -> "Array | FileArray":
 def _need_names(given: Collection[str], wanted: Collection[str], what: str) -> None:
     unknown = [str(name) for name in given if name not in wanted]
     if missing := [name for name in wanted if name not in given]:
-        more = f" and {len(missing) - 1:,} more" if len(missing) > 1 else ""
-        other = nearest(missing[0], unknown) or next(iter(unknown), None)
-        hint = f"; {quoted(other)} is given, but is no name of the spec's" if other else ""
-        raise CallError(f"no array is given for the {what} {quoted(missing[0])}{more}{hint}")
+        message = f"no array is given for the {what} {quoted(missing[0])}"
+        if len(missing) > 1:
+            message += f" and {len(missing) - 1:,} more"
+        if other := nearest(missing[0], unknown) or next(iter(unknown), None):
+            message += f"; {quoted(other)} is given, but is no name of the spec's"
+        raise CallError(message)
     if unknown:
         hint = suggest(unknown[0], wanted, what + "s")
         raise CallError(f"the spec has no {what} {quoted(unknown[0])}; {hint}")
@@ -76,7 +79,9 @@ def given_data(plan: Plan, data: Any, files: ExitStack) -> Given:
                 help = "transpose it"
             else:
                 help = "change it, or the spec's input with --input"
-            takes = f"{x} ({x.layout})" if x.layout else str(x)
+            takes = str(x)
+            if x.layout:
+                takes += f" ({x.layout})"
             raise CallError(
                 f"{what} is {_spelled(array.shape)}, but the spec takes {takes}; {help}"
             )
@@ -104,10 +109,11 @@ def given_weights(plan: Plan, weights: Any, files: ExitStack) -> Given:
     for name, shape in shapes.items():
         array = arrays[name] = _numbers(weights[name], f"the weight {quoted(name)}")
         if array.shape != shape:
-            is_transposed = sorted(array.shape) == sorted(shape)
-            order = "; its axes may be in another order" if is_transposed else ""
-            raise CallError(
+            message = (
                 f"the weight {quoted(name)} is {_spelled(array.shape)}, "
-                f"but the layer takes {_spelled(shape)}{order}"
+                f"but the layer takes {_spelled(shape)}"
             )
+            if sorted(array.shape) == sorted(shape):
+                message += "; its axes may be in another order"
+            raise CallError(message)
     return arrays

@@ -65,8 +65,10 @@ class Executor:
             self.seconds.append(row.seconds)
             if row.actual is None:
                 return {}
-            # Where a view has to reorder values, the copy takes its source's place.
-            replaced = ending & {*layer.node.inputs} if layer.settings.storage == "view" else set()
+            replaced: set[Value] = set()
+            if layer.settings.storage == "view":
+                # Where a view has to reorder values, the copy takes its source's place.
+                replaced = ending.intersection(layer.node.inputs)
             tensors.drop(replaced)
             self.peak_bytes = max(self.peak_bytes, tensors.bytes)
             tensors.drop(ending - replaced)

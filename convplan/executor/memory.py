@@ -60,7 +60,9 @@ def _scratch(node: Node) -> int:
     if copies := kernel_of(node.type).copies:
         values += copies * largest + 32 * max((*x.spatial, *y.spatial), default=0)  # and indices
     if isinstance(settings, Convolution | Pool):
-        moving, read = (x, y) if isinstance(settings, ConvTranspose) else (y, x)
+        moving, read = y, x
+        if isinstance(settings, ConvTranspose):
+            moving, read = x, y
         window = math.prod(per_axis(settings.kernel, x, "kernel")) * read.channels
         tile = max(4 * TILE, window, 2 * total_size(node.arrays()))
         values += 4 * min(tile, window * moving.size // moving.channels)
@@ -84,10 +86,10 @@ def _conversions(node: Node, graph: Graph) -> int:
 def estimate(graph: Graph, has_data: bool, has_weights: bool, keeps_weights: bool) -> Need:
     """Given arrays count twice for a moment: as they are read, and as they are held."""
     inputs = {value.name: _bytes(value, graph) for value in graph.inputs}
-    needs = [
-        Need(tensors=sum(inputs.values()), weights=0, scratch=size if has_data else 0, layer=name)
-        for name, size in inputs.items()
-    ]
+    needs = []
+    for name, size in inputs.items():
+        scratch = size if has_data else 0
+        needs.append(Need(tensors=sum(inputs.values()), weights=0, scratch=scratch, layer=name))
     sizes = [total_size(node.arrays()) * _width(node.output, graph) for node in graph.nodes]
     read_later = [value for value in graph.values() if value.is_stored]
     read_later += [value for node in graph.nodes for value in node.weights_in_use.values()]
@@ -95,13 +97,10 @@ def estimate(graph: Graph, has_data: bool, has_weights: bool, keeps_weights: boo
     for node, size, live in zip(graph.nodes, sizes, planned_bytes(graph), strict=True):
         width = max(4, _width(node.output, graph))
         scratch = _scratch(node) * width + _conversions(node, graph)
-        need = Need(
-            tensors=live,
-            weights=stored + (kept if keeps_weights else size),
-            scratch=max(scratch, size) if has_weights else scratch,
-            layer=node.name,
-        )
-        needs.append(need)
+        if has_weights:
+            scratch = max(scratch, size)
+        own = kept if keeps_weights else size
+        needs.append(Need(tensors=live, weights=stored + own, scratch=scratch, layer=node.name))
     return max(needs, key=lambda need: need.total)
 
 

@@ -57,7 +57,7 @@ class Prepared:
         self._input_dtypes = [x.dtype for x in taken]
         self._output_dtypes = [held_dtype(value.dtype, network_dtype) for value in node.outputs]
         self._step = kernel.build(node.layer, taken, weights)
-        self.layouts = [self._step.layout] if isinstance(self._step, Step) else self._step.layouts
+        self.layouts = self._step.layouts
         self._finish = None
         if isinstance(node.layer, Activated) and node.layer.activation != "identity":
             self._finish = activation(node.layer.activation, weights)

@@ -21,6 +21,7 @@ class RunLayer(NamedTuple):
         return self.problem is None
 
     def to_json(self) -> dict[str, Any]:
-        actual = None if self.actual is None else list(self.actual)
-        shapes = {"predicted": list(self.predicted), "actual": actual}
-        return self._asdict() | shapes | {"ok": self.ok}
+        fields = self._asdict() | {"predicted": list(self.predicted), "ok": self.ok}
+        if self.actual is not None:
+            fields["actual"] = list(self.actual)
+        return fields

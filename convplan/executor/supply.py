@@ -57,7 +57,9 @@ class Supply:
         """One of a layer's own arrays, which the caller gives transposed by `axes`."""
         name = f"{node.name}.{key}"
         if self._weights is None:
-            limit = None if node.inputs else self._index_limits.get(node.output)
+            limit = None
+            if not node.inputs:  # a parameter or a constant, which may serve as indices
+                limit = self._index_limits.get(node.output)
             return self._random(name, wanted, limit)
         needed = tuple(wanted.shape[axis] for axis in axes)
         if name not in self._weights or self._weights[name].shape != needed:
@@ -96,13 +98,16 @@ def _whole_numbers(dtype: np.dtype[Any], index_limit: int | None) -> range | Non
     if dtype.kind == "b":
         return range(min(index_limit or 2, 2))
     if index_limit is not None:
-        most = _MOST_RANDOM_IDS if dtype.kind == "f" else int(np.iinfo(dtype).max) + 1
-        return range(min(index_limit, most, _MOST_RANDOM_IDS))
+        if dtype.kind != "f":
+            index_limit = min(index_limit, int(np.iinfo(dtype).max) + 1)
+        return range(min(index_limit, _MOST_RANDOM_IDS))
     if dtype.kind == "f":
         return None
     if dtype.itemsize > 2:  # a mask, a count or a divisor, for all of which 1 is safe
         return range(1, 2)
-    return range(256) if dtype.kind == "u" else range(-127, 128)
+    if dtype.kind == "u":
+        return range(256)
+    return range(-127, 128)
 
 
 def _need_exact(array: Array, dtype: np.dtype[Any], what: str) -> None:

@@ -175,8 +175,10 @@ def prelu(layer: Prelu, inputs: Sequence[Operand], weights: Weights) -> Step:
     if layer.slopes == "value":
         axes = [x.axis(letter) - 1 for letter in x.layout.lstrip("N")]
         slopes = weights("slope", x.shape[1:], 0.1, 0.4, axes).ravel()
+    elif layer.slopes == "channel":
+        slopes = weights("slope", (x.channels,), 0.1, 0.4)
     else:
-        slopes = weights("slope", (x.channels if layer.slopes == "channel" else 1,), 0.1, 0.4)
+        slopes = weights("slope", (1,), 0.1, 0.4)
     return overwriting(x, _leaky(slopes))
 
 

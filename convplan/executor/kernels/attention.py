@@ -47,7 +47,9 @@ def _projection(
 ) -> Callable[[Array], Array]:
     bound = math.sqrt(3 / reads)
     matrix = weights(f"{name}_kernel", (reads, width), -bound, bound)
-    bias = weights(f"{name}_bias", (width,), -0.1, 0.1) if layer.bias else None
+    bias = None
+    if layer.bias:
+        bias = weights(f"{name}_bias", (width,), -0.1, 0.1)
 
     def project(array: Array) -> Array:
         result: Array = array.reshape(-1, reads) @ matrix
@@ -84,7 +86,9 @@ def dot_product_attention(
     layer: DotProductAttention, inputs: Sequence[Operand], weights: Weights
 ) -> Step:
     def attend(queries: Array, keys: Array, values: Array, mask: Array | None = None) -> Array:
-        scale = queries.shape[-1] ** -0.5 if layer.scale is None else layer.scale
+        scale = layer.scale
+        if scale is None:
+            scale = queries.shape[-1] ** -0.5
         front = np.broadcast_shapes(queries.shape[:-2], keys.shape[:-2], values.shape[:-2])
         out = np.empty((*front, queries.shape[-2], values.shape[-1]), queries.dtype)
         _attend(queries * scale, keys, values, out, mask, layer.causal)

@@ -34,10 +34,11 @@ def view(layer: View, inputs: Sequence[Operand], weights: Weights) -> Step:
 def transpose(layer: Transpose, inputs: Sequence[Operand], weights: Weights) -> Step:
     x = inputs[0]
     order, layout = x.positions(layer.order), layer.layout
-    if layout is None:
-        letters = "".join(x.layout[position] for position in order) if x.layout else ""
-        layout = letters if is_layout(letters) else ""
-    return on_shown(inputs, lambda array: array.transpose(order), layout)
+    if layout is None and x.layout:
+        letters = "".join(x.layout[position] for position in order)
+        if is_layout(letters):
+            layout = letters
+    return on_shown(inputs, lambda array: array.transpose(order), layout or "")
 
 
 @kernel("expand")
@@ -45,11 +46,14 @@ def expand(layer: Expand, inputs: Sequence[Operand], weights: Weights) -> Step:
     x = inputs[0]
 
     def stretched(array: Array) -> Array:
-        from_end = enumerate(layer.shape, -len(layer.shape))
-        sizes = [array.shape[position] if size == -1 else size for position, size in from_end]
+        sizes = list(layer.shape)
+        for position in range(-len(sizes), 0):
+            if sizes[position] == -1:
+                sizes[position] = array.shape[position]
         return np.broadcast_to(array, sizes)
 
-    return on_shown(inputs, stretched, x.layout if len(layer.shape) == x.rank else "")
+    layout = x.layout if len(layer.shape) == x.rank else ""
+    return on_shown(inputs, stretched, layout)
 
 
 @kernel("tile", copies=2)

@@ -32,7 +32,9 @@ def shown(array: Array, layout: str) -> Array:
     """A view of a held array in the spec's layout."""
     if is_channels_first(layout):
         array = array.transpose(0, -1, *range(1, array.ndim - 1))
-    return array if layout.startswith("N") else array[0, ...]
+    if not layout.startswith("N"):
+        array = array[0, ...]
+    return array
 
 
 def held(array: Array, layout: str) -> Array:
@@ -42,6 +44,11 @@ def held(array: Array, layout: str) -> Array:
     if is_channels_first(layout):
         array = array.transpose(0, *range(2, array.ndim), 1)
     return array
+
+
+def for_each_axis(value: T | tuple[T, ...], axes: int) -> tuple[T, ...]:
+    """A setting that may be given once for all of so many axes."""
+    return value if isinstance(value, tuple) else (value,) * axes
 
 
 class Operand(NamedTuple):
@@ -78,10 +85,14 @@ class Operand(NamedTuple):
         """Where an axis stands in the shown array."""
         if isinstance(name, int):
             return range(self.rank)[name]
-        return self.layout.index(name) if self.layout else self.rank - 1
+        if not self.layout:
+            return self.rank - 1
+        return self.layout.index(name)
 
     def positions(self, names: str | int | tuple[str | int, ...]) -> Dims:
-        return tuple(map(self.position, names if isinstance(names, tuple) else [names]))
+        if isinstance(names, tuple):
+            return tuple(map(self.position, names))
+        return (self.position(names),)
 
     def axis(self, name: str | int) -> int:
         """Where an axis stands in the held array."""
@@ -97,11 +108,19 @@ class Operand(NamedTuple):
     def layout_without(self, positions: Collection[int]) -> str:
         """The letters that are left when some axes go, if they still make a layout."""
         left = "".join(name for p, name in enumerate(self.layout) if p not in positions)
-        return left if "C" in left and is_layout(left) else ""
+        if "C" in left and is_layout(left):
+            return left
+        return ""
+
+    def layout_with(self, spatial: str) -> str:
+        """A layout with these spatial letters, whose batch and channels stand as they do here."""
+        if self.channels_first:
+            return self.behind_batch("C" + spatial)
+        return self.behind_batch(spatial + "C")
 
     def each(self, value: T | tuple[T, ...]) -> tuple[T, ...]:
         """A setting for each spatial axis."""
-        return value if isinstance(value, tuple) else (value,) * len(self.spatial)
+        return for_each_axis(value, len(self.spatial))
 
 
 class Weights(Protocol):
@@ -124,6 +143,10 @@ class Step(NamedTuple):
 
     apply: Callable[..., Array]  # takes the arrays that `from` names
     layout: str
+
+    @property
+    def layouts(self) -> Sequence[str]:
+        return [self.layout]
 
 
 class Fork(NamedTuple):
@@ -185,7 +208,9 @@ def as_indices(values: Array, source: Operand, allowed: range, what: str) -> Arr
     if source.is_random:
         # Arithmetic can take made-up values anywhere, and that is no fault of the network's.
         indices %= allowed.stop
-        wrong = values != np.trunc(values) if values.dtype.kind == "f" else np.False_
+        if values.dtype.kind != "f":
+            return indices
+        wrong = values != np.trunc(values)
     else:
         wrong = (indices != values) | (indices < allowed.start) | (indices >= allowed.stop)
     if wrong.any():

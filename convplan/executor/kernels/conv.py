@@ -25,7 +25,9 @@ Product = Callable[[Array, Array], object]
 def kernel_weights(x: Operand, weights: Weights, shape: Dims, terms: float) -> Array:
     """A kernel with its filters last. Each output is a sum of `terms` products."""
     bound, last = math.sqrt(6 / terms), len(shape) - 1  # He's scale, which a ReLU halves again
-    axes = (last, last - 1, *range(last - 1)) if x.channels_first else None
+    axes = None
+    if x.channels_first:
+        axes = (last, last - 1, *range(last - 1))
     return weights("kernel", shape, -bound, bound, axes)
 
 

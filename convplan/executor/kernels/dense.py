@@ -20,7 +20,9 @@ def dense(layer: Dense, inputs: Sequence[Operand], weights: Weights) -> Step:
     if inner == 1:
         step = Step(lambda array: (array.reshape(-1, features) @ matrix).reshape(shape), x.layout)
         return with_bias(layer, step, weights, shape[: axis + 1])
-    bias = weights("bias", (layer.units,), -0.1, 0.1) if layer.bias else None
+    bias = None
+    if layer.bias:
+        bias = weights("bias", (layer.units,), -0.1, 0.1)
 
     def apply(array: Array) -> Array:
         result: Array = matrix.T @ array.reshape(-1, features, inner)

@@ -106,7 +106,9 @@ def _dividing(function: np.ufunc, a: Array, b: Array, out: Array) -> None:
     for box in boxes(out.shape, BLOCK // 2):
         wide, divisor = a[box].astype(np.float64), b[box].astype(np.float64)
         quotient = np.floor(wide / divisor)
-        result = wide - quotient * divisor if function is np.remainder else quotient
+        result = quotient
+        if function is np.remainder:
+            result = wide - quotient * divisor
         doubtful = ~(np.abs(quotient) < 2**24) | np.isinf(b[box])
         result[doubtful] = function(wide[doubtful], divisor[doubtful])
         out[box] = result
@@ -122,17 +124,24 @@ _BINARY: dict[str, Callable[..., object]] = {
 }
 
 
+def _constant_terms(layer: Unary | Binary) -> list[float]:
+    """The number that stands for a second input, if there is one."""
+    if isinstance(layer, Binary) and layer.value is not None:
+        return [layer.value]
+    return []
+
+
 @kernel(*_BINARY, copies=3)
 def binary(layer: Binary, inputs: Sequence[Operand], weights: Weights) -> Step:
     function = _BINARY[layer.type]
-    value = [] if layer.value is None else [np.array(layer.value).astype(weights.dtype)]
+    value = [np.array(number).astype(weights.dtype) for number in _constant_terms(layer)]
     return joining(inputs, weights.dtype, lambda terms, out: function(*terms, *value, out=out))
 
 
 @kernel(*_TESTS, own_types=[0, 1])
 def condition(layer: Unary | Binary, inputs: Sequence[Operand], weights: Weights) -> Step:
     function = _TESTS[layer.type]
-    value = [layer.value] if isinstance(layer, Binary) and layer.value is not None else []
+    value = _constant_terms(layer)
     return joining(inputs, weights.dtype, lambda terms, out: function(*terms, *value, out=out))
 
 

@@ -11,6 +11,7 @@ from convplan.executor.kernels.base import (
     Step,
     Weights,
     as_indices,
+    for_each_axis,
     held_apart,
     kernel,
     on_shown,
@@ -23,7 +24,9 @@ from convplan.layers.indexing import Flip, Gather, Overwrite, Roll, Split, Stack
 def split(layer: Split, inputs: Sequence[Operand], weights: Weights) -> Fork:
     x = inputs[0]
     position = x.position(layer.axis)
-    layout = x.layout if layer.keep_dims else x.layout_without([position])
+    layout = x.layout
+    if not layer.keep_dims:
+        layout = x.layout_without([position])
     cuts: int | Array = layer.parts or 1
     if layer.sizes is not None:
         rest = x.shape[x.axis(layer.axis)] - sum(size for size in layer.sizes if size != -1)
@@ -47,8 +50,10 @@ def stack(layer: Stack, inputs: Sequence[Operand], weights: Weights) -> Step:
 def gather(layer: Gather, inputs: Sequence[Operand], weights: Weights) -> Step:
     x = inputs[0]
     position, size = x.position(layer.axis), x.shape[x.axis(layer.axis)]
+    layout = x.layout
     if (index := layer.index) is not None:
-        layout = x.layout if isinstance(index, tuple) else x.layout_without([position])
+        if not isinstance(index, tuple):
+            layout = x.layout_without([position])
         return on_shown(inputs, lambda array: array.take(index, position), layout)
 
     def picked(array: Array, values: Array) -> Array:
@@ -59,7 +64,9 @@ def gather(layer: Gather, inputs: Sequence[Operand], weights: Weights) -> Step:
         part[position] = slice(None)
         return np.take_along_axis(array[*part], indices, position)
 
-    return on_shown(inputs, picked, x.layout if layer.elementwise or inputs[1].rank == 1 else "")
+    if not layer.elementwise and inputs[1].rank != 1:
+        layout = ""
+    return on_shown(inputs, picked, layout)
 
 
 @kernel("overwrite")
@@ -67,8 +74,7 @@ def overwrite(layer: Overwrite, inputs: Sequence[Operand], weights: Weights) -> 
     x, update = inputs
     positions, part = x.positions(layer.axis), [slice(None)] * x.rank
     starts, stops, steps = (
-        value if isinstance(value, tuple) else (value,) * len(positions)
-        for value in (layer.start, layer.stop, layer.step)
+        for_each_axis(value, len(positions)) for value in (layer.start, layer.stop, layer.step)
     )
     for position, start, stop, step in zip(positions, starts, stops, steps, strict=True):
         part[position] = slice(start, stop, step)

@@ -30,14 +30,18 @@ def _aligned(arrays: Sequence[Array], inputs: Sequence[Operand]) -> tuple[list[A
     for array, x in zip(arrays[1:], inputs[1:], strict=True):
         if layout and x.layout:
             ndim = max(terms[0].ndim, array.ndim)
-            letters = (layout if terms[0].ndim == ndim else x.layout).removeprefix("N")
-            layout = "N" + letters if layout.startswith("N") else x.behind_batch(letters)
+            is_batched = layout.startswith("N") or x.batched
+            if terms[0].ndim < ndim:
+                layout = x.layout
+            if is_batched:
+                layout = "N" + layout.removeprefix("N")
             terms = [_over_map(term, ndim) for term in (*terms, array)]
         else:
             views = [*(shown(term, layout) for term in terms), shown(array, x.layout)]
             rank = max(view.ndim for view in views)
-            letters = layout or x.layout
-            layout = letters if len(letters) == rank else ""
+            layout = layout or x.layout
+            if len(layout) != rank:
+                layout = ""
             terms = [held(view[*[None] * (rank - view.ndim), ...], layout) for view in views]
     return terms, layout
 
@@ -91,7 +95,8 @@ def elementwise(layer: Elementwise, inputs: Sequence[Operand], weights: Weights)
 @kernel("concat")
 def concat(layer: Concat, inputs: Sequence[Operand], weights: Weights) -> Step:
     lettered = [x for x in inputs if x.layout]
-    lead = ([x for x in lettered if x.batched] or lettered or inputs)[0]
+    batched = [x for x in lettered if x.batched]
+    lead = (batched or lettered or inputs)[0]
     axis = lead.axis(layer.axis)
 
     def like_lead(array: Array, x: Operand) -> Array:

@@ -20,6 +20,7 @@ from convplan.executor.kernels.base import (
 )
 from convplan.executor.kernels.rows import mean
 from convplan.executor.kernels.windows import boxes
+from convplan.geometry import Dims
 from convplan.layers.norm import (
     BatchNorm,
     GroupNorm,
@@ -31,17 +32,20 @@ from convplan.layers.norm import (
 )
 
 
-def _scale(x: Operand, weights: Weights) -> Array:
-    return weights("scale", (x.channels,), 0.5, 1.2)
-
-
-def _bias(x: Operand, weights: Weights) -> Array:
-    return weights("bias", (x.channels,), -0.1, 0.1)
-
-
-def _learned(layer: Norm, x: Operand, weights: Weights) -> tuple[Array | None, Array | None]:
-    scale = _scale(x, weights) if layer.scale else None
-    return scale, _bias(x, weights) if layer.center else None
+def _learned(
+    weights: Weights,
+    shape: Dims,
+    has_scale: bool,
+    has_bias: bool,
+    axes: Sequence[int] | None = None,
+) -> tuple[Array | None, Array | None]:
+    """A layer's scale and its bias."""
+    scale = bias = None
+    if has_scale:
+        scale = weights("scale", shape, 0.5, 1.2, axes)
+    if has_bias:
+        bias = weights("bias", shape, -0.1, 0.1, axes)
+    return scale, bias
 
 
 def _affine(x: Operand, scale: Array | None, shift: Array | None) -> list[Update]:
@@ -56,11 +60,15 @@ def _affine(x: Operand, scale: Array | None, shift: Array | None) -> list[Update
 @kernel("batch_norm")
 def batch_norm(layer: BatchNorm, inputs: Sequence[Operand], weights: Weights) -> Step:
     x = inputs[0]
-    scale, bias = _learned(layer, x, weights)
+    scale, bias = _learned(weights, (x.channels,), layer.scale, layer.center)
     centre = weights("mean", (x.channels,), -0.1, 0.1)
     deviation = np.sqrt(weights("variance", (x.channels,), 0.8, 1.2) + layer.epsilon)
-    factor = (1 if scale is None else scale) / deviation
-    return overwriting(x, *_affine(x, factor, (0 if bias is None else bias) - centre * factor))
+    if scale is None:
+        scale = np.ones_like(centre)
+    if bias is None:
+        bias = np.zeros_like(centre)
+    factor = scale / deviation
+    return overwriting(x, *_affine(x, factor, bias - centre * factor))
 
 
 @kernel("layer_norm", "rms_norm")
@@ -69,8 +77,7 @@ def layer_norm(layer: LayerNorm, inputs: Sequence[Operand], weights: Weights) ->
     in_spec_order = [x.axis(position) for position in sorted(x.positions(layer.axis))]
     axes = tuple(sorted(in_spec_order))
     sizes, order = tuple(x.shape[a] for a in axes), [axes.index(a) for a in in_spec_order]
-    scale = weights("scale", sizes, 0.5, 1.2, order) if layer.scale else None
-    bias = weights("bias", sizes, -0.1, 0.1, order) if layer.center else None
+    scale, bias = _learned(weights, sizes, layer.scale, layer.center, order)
     width, subtracts_mean = math.prod(sizes), layer.type == "layer_norm"
 
     def normalise_rows(rows: Array) -> None:
@@ -108,7 +115,8 @@ def group_norm(layer: Norm, inputs: Sequence[Operand], weights: Weights) -> Step
         rows -= group_mean(rows)
         rows *= (group_mean(rows * rows) + layer.epsilon) ** -0.5
 
-    return overwriting(x, normalise, *_affine(x, *_learned(layer, x, weights)))
+    scale, bias = _learned(weights, (x.channels,), layer.scale, layer.center)
+    return overwriting(x, normalise, *_affine(x, scale, bias))
 
 
 @kernel("lrn")
@@ -128,8 +136,7 @@ def lrn(layer: LocalResponseNorm, inputs: Sequence[Operand], weights: Weights) -
 @kernel("scale")
 def scale(layer: Scale, inputs: Sequence[Operand], weights: Weights) -> Step:
     x = inputs[0]
-    factors = _scale(x, weights)
-    bias = _bias(x, weights) if layer.bias else None
+    factors, bias = _learned(weights, (x.channels,), has_scale=True, has_bias=layer.bias)
     return overwriting(x, *_affine(x, factors, bias))
 
 

@@ -7,7 +7,16 @@ from itertools import product
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from convplan.executor.kernels.base import Array, Operand, Step, Weights, along, kernel, on_shown
+from convplan.executor.kernels.base import (
+    Array,
+    Operand,
+    Step,
+    Weights,
+    along,
+    for_each_axis,
+    kernel,
+    on_shown,
+)
 from convplan.executor.kernels.conv import landings
 from convplan.executor.kernels.windows import TILE, axes_of, output_shape, tiles
 from convplan.layers.patches import Fold, Frames, Unfold
@@ -27,14 +36,14 @@ def unfold(layer: Unfold, inputs: Sequence[Operand], weights: Weights) -> Step:
             result[box] = np.moveaxis(windows(array), -1, len(box))
         return result.reshape(len(array), -1, depth)
 
-    return Step(apply, x.behind_batch("CL" if x.channels_first else "LC"))
+    return Step(apply, x.layout_with("L"))
 
 
 @kernel("fold")
 def fold(layer: Fold, inputs: Sequence[Operand], weights: Weights) -> Step:
     x = inputs[0]
-    size = layer.size if isinstance(layer.size, tuple) else (layer.size, layer.size)
-    layout = x.behind_batch("CHW" if x.channels_first else "HWC")
+    size = for_each_axis(layer.size, 2)
+    layout = x.layout_with("HW")
     target = Operand((x.shape[0], *size, 1), layout, x.dtype)
     axes = axes_of(target, layer.kernel, layer.stride, layer.dilation, layer.padding)
     reached = [landings(axis, axis.size, slice(0, len(axis.starts))) for axis in axes]

@@ -8,6 +8,7 @@ import numpy as np
 from convplan.executor.kernels.base import Array, Operand, Step, Weights, along, kernel, spread
 from convplan.executor.kernels.rows import mean, reduced
 from convplan.executor.kernels.windows import TILE, AxisWindows, axes_of, output_shape, tiles
+from convplan.geometry import Dims
 from convplan.layers.pool import AdaptivePool, AvgPool, GlobalPool, MaxPool
 
 FEW_TAPS = 32
@@ -49,12 +50,16 @@ def max_pool(layer: MaxPool, inputs: Sequence[Operand], weights: Weights) -> Ste
     axes = axes_of(x, layer.kernel, stride, layer.dilation, layer.padding, layer.ceil_mode)
     if x.dtype.kind == "f":
         return _sliding(x, axes, np.maximum, -math.inf)
-    return _sliding(x, axes, np.maximum, 0 if x.dtype == bool else np.iinfo(x.dtype).min)
+    if x.dtype == bool:
+        return _sliding(x, axes, np.maximum, 0)
+    return _sliding(x, axes, np.maximum, np.iinfo(x.dtype).min)
 
 
 def _counted(axis: AxisWindows, with_padding: bool, dtype: np.dtype[np.floating]) -> Array:
     """How many values each window averages. An overhang never counts."""
-    low, high = (-axis.before, axis.size + axis.after) if with_padding else (0, axis.size)
+    low, high = 0, axis.size
+    if with_padding:
+        low, high = -axis.before, axis.size + axis.after
     starts = np.arange(axis.starts.start, axis.starts.stop, axis.stride)
     return (np.minimum(starts + axis.kernel, high) - np.maximum(starts, low)).astype(dtype)
 
@@ -77,37 +82,42 @@ def avg_pool(layer: AvgPool, inputs: Sequence[Operand], weights: Weights) -> Ste
     return Step(apply, x.layout)
 
 
+def _pooled(layer: GlobalPool | AdaptivePool, array: Array, axes: Dims) -> Array:
+    if "avg" in layer.type:
+        return mean(array, axes)
+    return reduced(np.maximum, array, axes)
+
+
 @kernel("global_avg_pool", "global_max_pool", copies=1)
 def global_pool(layer: GlobalPool, inputs: Sequence[Operand], weights: Weights) -> Step:
     x = inputs[0]
     axes = tuple(range(1, len(x.shape) - 1))
-
-    def apply(array: Array) -> Array:
-        pooled = mean(array, axes) if "avg" in layer.type else reduced(np.maximum, array, axes)
-        return pooled if layer.keep_dims else pooled.squeeze(axes)
-
-    return Step(apply, x.layout if layer.keep_dims else x.behind_batch("C"))
+    if layer.keep_dims:
+        return Step(lambda array: _pooled(layer, array, axes), x.layout)
+    return Step(lambda array: _pooled(layer, array, axes).squeeze(axes), x.behind_batch("C"))
 
 
-def _pool_along(array: Array, axis: int, size: int, averages: bool) -> Array:
+def _pool_along(layer: AdaptivePool, array: Array, axis: int, size: int) -> Array:
     """An adaptive pool along one axis, a window at a time."""
     n, pooled = array.shape[axis], []
     for index in range(size):
         window = array[along(axis, slice(index * n // size, -(-(index + 1) * n // size)))]
-        pooled.append(mean(window, (axis,)) if averages else reduced(np.maximum, window, (axis,)))
+        pooled.append(_pooled(layer, window, (axis,)))
     return np.concatenate(pooled, axis)
 
 
 @kernel("adaptive_avg_pool", "adaptive_max_pool", copies=3)
 def adaptive_pool(layer: AdaptivePool, inputs: Sequence[Operand], weights: Weights) -> Step:
-    x, averages = inputs[0], layer.type == "adaptive_avg_pool"
+    x = inputs[0]
 
     def apply(array: Array) -> Array:
         result = array
         for axis, size in shrinking_first(x, x.each(layer.size)):
             if size != x.shape[axis]:
-                result = _pool_along(result, axis, size, averages)
-        return array.copy() if result is array else np.ascontiguousarray(result)
+                result = _pool_along(layer, result, axis, size)
+        if result is array:
+            return array.copy()
+        return np.ascontiguousarray(result)
 
     return Step(apply, x.layout)
 

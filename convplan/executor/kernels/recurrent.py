@@ -10,6 +10,7 @@ from convplan.executor.kernels.windows import TILE
 from convplan.layers.recurrent import Gru, Recurrent, Rnn
 
 _GATES = {"lstm": 4, "gru": 3, "rnn": 1}
+_STATES = {"lstm": 2, "gru": 1, "rnn": 1}
 
 
 class Direction(NamedTuple):
@@ -27,14 +28,13 @@ def _direction(layer: Recurrent, channels: int, weights: Weights, prefix: str) -
     def array(name: str, *shape: int) -> Array:
         return weights(prefix + name, shape, -bound, bound)
 
-    zeros = np.zeros(width, weights.dtype)
-    has_two_biases = layer.bias and not layer.single_bias
-    return Direction(
-        kernel=array("kernel", channels, width),
-        recurrent_kernel=array("recurrent_kernel", layer.units, width),
-        bias=array("bias", width) if layer.bias else zeros,
-        recurrent_bias=array("recurrent_bias", width) if has_two_biases else zeros,
-    )
+    matrices = array("kernel", channels, width), array("recurrent_kernel", layer.units, width)
+    bias = recurrent_bias = np.zeros(width, weights.dtype)
+    if layer.bias:
+        bias = array("bias", width)
+        if not layer.single_bias:
+            recurrent_bias = array("recurrent_bias", width)
+    return Direction(*matrices, bias, recurrent_bias)
 
 
 def _sigmoid(x: Array) -> Array:
@@ -57,8 +57,10 @@ def _gru_step(layer: Gru, own: Direction, given: Array, hidden: Array) -> list[A
     gates, new = slice(2 * layer.units), slice(2 * layer.units, None)
     opened = _sigmoid(given[:, gates] + recalled(hidden, gates))
     reset, update = opened[:, : layer.units], opened[:, layer.units :]
-    past = reset * recalled(hidden, new) if layer.reset_after else recalled(reset * hidden, new)
-    candidate = np.tanh(given[:, new] + past)
+    if layer.reset_after:
+        candidate = np.tanh(given[:, new] + reset * recalled(hidden, new))
+    else:
+        candidate = np.tanh(given[:, new] + recalled(reset * hidden, new))
     return [candidate + update * (hidden - candidate)]
 
 
@@ -68,7 +70,9 @@ def _step(layer: Recurrent, own: Direction, given: Array, states: list[Array]) -
         return _gru_step(layer, own, given, *states)
     if isinstance(layer, Rnn):
         total = given + states[0] @ own.recurrent_kernel + own.recurrent_bias
-        return [np.tanh(total) if layer.nonlinearity == "tanh" else np.maximum(total, 0)]
+        if layer.nonlinearity == "tanh":
+            return [np.tanh(total)]
+        return [np.maximum(total, 0)]
     return _lstm_step(own, given, *states)
 
 
@@ -90,23 +94,29 @@ def _scan(
 
 @kernel(*_GATES, copies=1)
 def recurrent(layer: Recurrent, inputs: Sequence[Operand], weights: Weights) -> Fork:
-    x, state_count = inputs[0], 2 if layer.type == "lstm" else 1
-    prefixes = ["", "backward_"] if layer.bidirectional else [""]
-    directions = [_direction(layer, x.channels, weights, prefix) for prefix in prefixes]
+    x, state_count = inputs[0], _STATES[layer.type]
+    directions = [(_direction(layer, x.channels, weights, ""), slice(None))]
+    if layer.bidirectional:
+        backward = _direction(layer, x.channels, weights, "backward_")
+        directions.append((backward, slice(None, None, -1)))
     (batch, length, _), width = x.shape, len(directions) * layer.units
 
     def apply(array: Array, *starts: Array) -> list[Array]:
         states = [start.reshape(batch, width).copy() for start in starts]
         states = states or [np.zeros((batch, width), x.dtype) for _ in range(state_count)]
-        result = np.empty((batch, length, width), x.dtype) if layer.sequences else None
-        for side, own in enumerate(directions):
+        result = None
+        if layer.sequences:
+            result = np.empty((batch, length, width), x.dtype)
+        for side, (own, order) in enumerate(directions):
             units = slice(side * layer.units, (side + 1) * layer.units)
-            order = slice(None, None, 1 if side == 0 else -1)
             out = None if result is None else result[:, order, units]
             ends = _scan(layer, own, array[:, order], [state[:, units] for state in states], out)
             for state, end in zip(states, ends, strict=True):
                 state[:, units] = end
-        return [states[0].copy() if result is None else result, *states]
+        if result is None:
+            result = states[0].copy()
+        return [result, *states]
 
     flat = x.behind_batch("C")
-    return Fork(apply, [x.layout if layer.sequences else flat, *[flat] * state_count])
+    layout = x.layout if layer.sequences else flat
+    return Fork(apply, [layout, *[flat] * state_count])

@@ -31,6 +31,7 @@ _REDUCTIONS: dict[str, Reduction] = {
     "reduce_all": partial(reduced, np.logical_and),
     "logsumexp": _logsumexp,
 }
+_FINDERS = {"argmax": np.argmax, "argmin": np.argmin}
 
 
 def _reducing(layer: Reduce, x: Operand, function: Reduction) -> Step:
@@ -59,9 +60,9 @@ def variance(layer: Variance, inputs: Sequence[Operand], weights: Weights) -> St
     return _reducing(layer, inputs[0], spread)
 
 
-@kernel("argmax", "argmin", copies=2, own_types=[0])
+@kernel(*_FINDERS, copies=2, own_types=[0])
 def arg_extreme(layer: ArgExtreme, inputs: Sequence[Operand], weights: Weights) -> Step:
-    find = np.argmax if layer.type == "argmax" else np.argmin
+    find = _FINDERS[layer.type]
     return _reducing(layer, inputs[0], lambda array, axes: find(array, axes[0], keepdims=True))
 
 

@@ -34,14 +34,18 @@ def identity(layer: Identity, inputs: Sequence[Operand], weights: Weights) -> St
 def _rearranged(x: Operand, layout: str, change: Callable[[Array], Array], copy: bool) -> Step:
     """A step that changes the array as the spec shows it, but always with a batch axis."""
     old, letters = "N" + x.layout.lstrip("N"), layout.lstrip("N")
-    new = "N" + letters if "C" in letters else f"N{letters}C"
+    lacks_channels = "C" not in letters
+    if lacks_channels:
+        letters += "C"
 
     def apply(array: Array) -> Array:
         result = change(shown(array, old))
-        result = held(result if "C" in letters else result[..., None], new)
+        if lacks_channels:
+            result = result[..., None]
+        result = held(result, "N" + letters)
         return result.copy() if copy else np.ascontiguousarray(result)
 
-    return Step(apply, x.behind_batch(new[1:]))
+    return Step(apply, x.behind_batch(letters))
 
 
 @kernel("flatten", copies=1)
@@ -52,7 +56,8 @@ def flatten(layer: Identity, inputs: Sequence[Operand], weights: Weights) -> Ste
 @kernel("reshape", copies=2)
 def reshape(layer: Reshape, inputs: Sequence[Operand], weights: Weights) -> Step:
     x = inputs[0]
-    layout = layer.layout or ("C" if len(layer.shape) == 1 else x.layout)
+    usual = "C" if len(layer.shape) == 1 else x.layout
+    layout = layer.layout or usual
     return _rearranged(x, layout, lambda array: array.reshape(len(array), *layer.shape), copy=False)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,18 @@ from convplan.executor.kernels.windows import margins
 from convplan.geometry import Dims, Pair
 from convplan.layers.resize import Crop, Pad, Resize, Upsample
 
+_PAD_MODES: dict[str, Literal["reflect", "wrap", "edge"]] = {
+    "reflect": "reflect",
+    "circular": "wrap",
+    "replicate": "edge",
+}
+_FILTER_RADII = {"linear": 1, "cubic": 2}
+
 
 def _target(layer: Resize, inputs: Sequence[Operand]) -> Dims:
-    return inputs[0].each(layer.size) if layer.size else inputs[1].spatial
+    if layer.size:
+        return inputs[0].each(layer.size)
+    return inputs[1].spatial
 
 
 def _halves(inner: Dims, outer: Dims) -> list[Pair]:
@@ -30,10 +39,9 @@ def _pad_widths(layer: Pad, inputs: Sequence[Operand]) -> list[Pair]:
     if layer.padding is None:
         return [(0, 0), *_halves(x.spatial, _target(layer, inputs)), (0, 0)]
     if layer.axis is None:
-        return [(0, 0), *margins(layer.padding, x), (0, 0)]
+        return [(0, 0), *margins(layer.padding, len(x.spatial)), (0, 0)]
     positions, widths = x.positions(layer.axis), [(0, 0)] * len(x.shape)
-    sides = layer.padding if isinstance(layer.padding, tuple) else (layer.padding,) * len(positions)
-    for position, pair in zip(positions, margins(sides, x), strict=True):
+    for position, pair in zip(positions, margins(layer.padding, len(positions)), strict=True):
         widths[x.axis(position)] = pair
     return widths
 
@@ -45,9 +53,7 @@ def pad(layer: Pad, inputs: Sequence[Operand], weights: Weights) -> Step:
     def apply(array: Array) -> Array:
         if layer.mode == "zeros":
             return np.pad(array, widths, constant_values=layer.value)
-        if layer.mode == "reflect":
-            return np.pad(array, widths, "reflect")
-        return np.pad(array, widths, "wrap" if layer.mode == "circular" else "edge")
+        return np.pad(array, widths, _PAD_MODES[layer.mode])
 
     return Step(lambda array: np.ascontiguousarray(apply(array)), x.layout)
 
@@ -58,7 +64,7 @@ def crop(layer: Crop, inputs: Sequence[Operand], weights: Weights) -> Step:
     if layer.margin is None:
         cuts = _halves(_target(layer, inputs), x.spatial)
     else:
-        cuts = margins(layer.margin, x)
+        cuts = margins(layer.margin, len(x.spatial))
     kept = [slice(before, -after or None) for before, after in cuts]
     return Step(lambda array: array[:, *kept].copy(), x.layout)
 
@@ -80,7 +86,7 @@ def _cubic(distance: Array, a: float) -> Array:
 def _antialiased(mode: str, centres: Array, ratio: float, n: int) -> Taps:
     """The filter is widened by `ratio`, cut off at the edges, and scaled to add up to 1."""
     widening = max(ratio, 1)
-    support = widening if mode == "linear" else 2 * widening
+    support = _FILTER_RADII[mode] * widening
     first = np.floor(centres - support + 0.5).clip(0, None)
     rows = first + np.arange(min(2 * math.ceil(support) + 1, n), dtype=centres.dtype)[:, None]
     distance = abs(rows + 0.5 - centres) / widening
@@ -92,7 +98,9 @@ def _antialiased(mode: str, centres: Array, ratio: float, n: int) -> Taps:
 def _taps(layer: Upsample, n: int, size: int, factor: float | None, real: type[Any]) -> Taps:
     """Positions are worked out in the array's own precision, as PyTorch does."""
     index = np.arange(size, dtype=real)
-    ratio = real(1 / factor) if factor else real(n) / real(size)
+    ratio = real(n) / real(size)
+    if factor:
+        ratio = real(1 / factor)
     if layer.mode in ("nearest", "nearest_exact"):
         if layer.mode == "nearest_exact":
             index += 0.5
@@ -100,10 +108,14 @@ def _taps(layer: Upsample, n: int, size: int, factor: float | None, real: type[A
     if size == n and (layer.mode == "linear" or layer.antialias):  # whatever the factor
         return Taps(index[None], None)
     if layer.align_corners:
-        ratio = real(n - 1) / real(size - 1) if size > 1 else real(0)
+        ratio = real(0)
+        if size > 1:
+            ratio = real(n - 1) / real(size - 1)
     if layer.antialias:
         return _antialiased(layer.mode, (index + 0.5) * ratio, ratio, n)
-    positions = index * ratio if layer.align_corners else (index + 0.5) * ratio - 0.5
+    positions = (index + 0.5) * ratio - 0.5
+    if layer.align_corners:
+        positions = index * ratio
     if layer.mode == "linear":
         share, row = np.modf(np.maximum(positions, 0))
         return Taps(np.stack([row, row + 1]), np.stack([1 - share, share]))

@@ -40,9 +40,11 @@ class AxisWindows(NamedTuple):
         return range(-self.before, last + 1, self.stride)
 
 
-def margins(padding: Margins, x: Operand) -> list[Pair]:
-    sides = padding if isinstance(padding, tuple) else x.each(padding)
-    return [side if isinstance(side, tuple) else (side, side) for side in sides]
+def margins(padding: Margins, axes: int) -> list[Pair]:
+    """What is added before and after each of so many axes."""
+    if not isinstance(padding, tuple):
+        return [(padding, padding)] * axes
+    return [side if isinstance(side, tuple) else (side, side) for side in padding]
 
 
 def _named_margin(word: str, size: int, reach: int, stride: int) -> Pair:
@@ -70,7 +72,7 @@ def axes_of(
     if isinstance(padding, str):
         pads = [_named_margin(padding, n, (k - 1) * d, s) for n, k, s, d in bare]
     else:
-        pads = margins(padding, x)
+        pads = margins(padding, len(bare))
     return [AxisWindows(*axis, *pad, overhang) for axis, pad in zip(bare, pads, strict=True)]
 
 
@@ -118,7 +120,9 @@ def tiles(
         return ((box, _viewer(x, axes, box, mode, fill)) for box in boxes(sizes, most))
 
     kept = list(islice(each(), MOST_KEPT + 1))
-    return each if len(kept) > MOST_KEPT else lambda: kept
+    if len(kept) > MOST_KEPT:
+        return each
+    return lambda: kept
 
 
 def _viewer(

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 from convplan.diagnostics import Diagnostic
-from convplan.dtypes import COMPLEX
+from convplan.dtypes import COMPLEX, has_fractions
 from convplan.geometry import Dims, Pair, Shape
 from convplan.graph.formulas import Size
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.layers.conv import ConvTranspose
-from convplan.layers.resize import Upsample
+from convplan.layers.resize import Pad, Upsample
+from convplan.layers.sliding import Sliding
 from convplan.layers.tensors import Opaque
 from convplan.passes.lower.basics import (
     NodeTest,
@@ -84,10 +85,12 @@ class Lowered(NamedTuple):
     def outputs(self) -> dict[str, Value]:
         return {name: unlabelled(y) for name, y in self.graph.outputs.items()}
 
-    def sizes(self, tensor: Value) -> tuple[int | None, ...]:
-        """A tensor's shape, with None for a batch size that is free."""
+    def sizes(self, tensor: Value, free: str | None = None) -> tuple[int | str | None, ...]:
+        """A tensor's shape, with `free` for a batch size that is free."""
         dims = shape_of(tensor).dims
-        return (None, *dims[1:]) if tensor in self.batched else dims
+        if tensor in self.batched:
+            return (free, *dims[1:])
+        return dims
 
 
 def lower(plan: Plan, target: Target) -> Lowered:
@@ -104,7 +107,9 @@ def lower(plan: Plan, target: Target) -> Lowered:
     if target.for_device:
         graph = in_device_kinds(graph)
     graph = decompose(graph, target.lacks)
-    return Lowered(plan, graph, following_inputs(graph) if any_batch else set())
+    if not any_batch:
+        return Lowered(plan, graph, batched=set())
+    return Lowered(plan, graph, batched=following_inputs(graph))
 
 
 def _need_known_values(node: Node) -> None:
@@ -142,7 +147,9 @@ def operands(node: Node) -> list[Value]:
 
 def followed_sizes(node: Node) -> Iterator[tuple[int, Size]]:
     """For an expand: each position of its shape that holds the size of another tensor's axis."""
-    for position, size in enumerate(node.computed.settings["shape"] if node.computed else ()):
+    if not node.computed:
+        return
+    for position, size in enumerate(node.computed.settings["shape"]):
         if isinstance(size, Size):
             yield position, size
 
@@ -154,6 +161,20 @@ def are_set_alike(node: Node, other: Node) -> bool:
 def number_for(x: Value, number: float) -> float:
     """A layer's constant, as a whole number where it meets integers."""
     return int(number) if x.dtype == "int64" else number
+
+
+def typed_values(values: float | tuple[float, ...], dtype: str) -> float | tuple[float, ...]:
+    """The values of a constant, as whole numbers where its type has no fractions."""
+    number = float if has_fractions(dtype) else int
+    if isinstance(values, tuple):
+        return tuple(map(number, values))
+    return number(values)
+
+
+def pad_widths(layer: Pad, x: Shape, y: Shape) -> tuple[Pair, ...]:
+    """What a pad adds before and after every axis."""
+    pads = layer.margins_by_position(x, y)
+    return tuple(pads.get(position, (0, 0)) for position in range(len(x.dims)))
 
 
 class FirstValues(NamedTuple):
@@ -182,6 +203,12 @@ def first_values(node: Node, weight: str) -> FirstValues:
 # Windows
 
 
+def window_sizes(layer: Sliding, x: Shape) -> tuple[Dims, Dims, Dims]:
+    """The kernel, the strides and the dilations, each with a size for every spatial axis."""
+    kernel, strides, dilations, _, _ = zip(*layer.windows(x), strict=True)
+    return kernel, strides, dilations
+
+
 def extends_past_stride(layer: ConvTranspose, x: Shape) -> bool:
     """PyTorch allows that where the dilation is larger; Keras and onnxruntime do not."""
     extras = cuts_and_extras(layer, x)[1]
@@ -200,7 +227,9 @@ def whole_factors(layer: Upsample, x: Shape, y: Shape) -> Dims | None:
     """An upsample's factors, where each is a whole number."""
     factors = tuple(out // n for n, out in zip(x.spatial, y.spatial, strict=True))
     exact = all(n * f == out for n, f, out in zip(x.spatial, factors, y.spatial, strict=True))
-    return factors if exact and follows_sizes(layer, x, y) else None
+    if exact and follows_sizes(layer, x, y):
+        return factors
+    return None
 
 
 def follows_sizes(layer: Upsample, x: Shape, y: Shape) -> bool:

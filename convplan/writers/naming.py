@@ -12,8 +12,9 @@ def _words(text: str) -> list[str]:
 
 def _legal(name: str, stem: str) -> str:
     # Linters object to l, I and O, which read as digits.
-    fine = name[:1].isalpha() and not keyword.iskeyword(name) and name not in ("l", "I", "O")
-    return name if fine else stem + name
+    if not name[:1].isalpha() or keyword.iskeyword(name) or name in ("l", "I", "O"):
+        return stem + name
+    return name
 
 
 def identifier(text: str) -> str:

@@ -35,6 +35,11 @@ class Arg(NamedTuple):
     default: Any = REQUIRED  # an argument that has this value is left out
     positional: bool = False
 
+    @property
+    def prefix(self) -> str:
+        """What is written before its value."""
+        return "" if self.positional else f"{self.key}="
+
 
 class Call(NamedTuple):
     """`head(args)`; or, where the head holds `{}`, the arguments filled into it.
@@ -58,7 +63,10 @@ class Call(NamedTuple):
 
     def leaves(self) -> Iterator[Arg]:
         for arg in self.args:
-            yield from arg.value.leaves() if isinstance(arg.value, Call) else [arg]
+            if isinstance(arg.value, Call):
+                yield from arg.value.leaves()
+            else:
+                yield arg
 
     @property
     def is_function(self) -> bool:
@@ -67,15 +75,20 @@ class Call(NamedTuple):
 
     def on(self, operands: Sequence[str]) -> "Call":
         def fill(arg: Arg) -> Arg:
-            known = isinstance(arg.value, Placeholder)
-            return arg._replace(value=Code(operands[arg.value.number])) if known else arg
+            if isinstance(arg.value, Placeholder):
+                return arg._replace(value=Code(operands[arg.value.number]))
+            return arg
 
         return self.mapped(fill)
 
 
 def call(head: str, *args: object) -> Call:
     """A value that is not an Arg is positional."""
-    return Call(head, tuple(a if isinstance(a, Arg) else bare("", a) for a in args))
+    return Call(head, tuple(map(_as_arg, args)))
+
+
+def _as_arg(value: object) -> Arg:
+    return value if isinstance(value, Arg) else bare("", value)
 
 
 def bare(key: str, value: object) -> Arg:
@@ -87,9 +100,10 @@ def as_list(items: Iterable[object]) -> Call:
 
 
 def _shown(node: Call) -> list[tuple[str, Any]]:
-    args = node.args[1:] if node.head.startswith(".") else node.args
-    given = [arg for arg in args if arg.value != arg.default]
-    return [("" if arg.positional else f"{arg.key}=", arg.value) for arg in given]
+    args = node.args
+    if node.head.startswith("."):
+        args = args[1:]
+    return [(arg.prefix, arg.value) for arg in args if arg.value != arg.default]
 
 
 def _brackets(node: Call) -> tuple[str, str]:
@@ -107,7 +121,9 @@ def flat(value: object) -> str:
         if "{}" not in value.head:
             return ", ".join(items).join(_brackets(value))
         text = value.head.replace("\n", " ").format(*items)
-        return f"*({text[1:]})" if text.startswith("*") else text
+        if text.startswith("*"):
+            return f"*({text[1:]})"
+        return text
     if isinstance(value, Code):
         return value
     if isinstance(value, tuple):
@@ -115,7 +131,9 @@ def flat(value: object) -> str:
         return f"({', '.join(map(flat, value))}{comma})"
     if isinstance(value, float) and not math.isfinite(value):
         return f'float("{value}")'
-    return json.dumps(value) if isinstance(value, str) else repr(value).replace("e+", "e")
+    if isinstance(value, str):
+        return json.dumps(value)
+    return repr(value).replace("e+", "e")
 
 
 def lines(before: str, value: object, after: str = "", force: bool = False) -> list[str]:
@@ -165,7 +183,8 @@ def variables(
     names = dict(inputs)
     x_until = max((last.get(tensor, 0) for tensor in inputs if inputs[tensor] == "x"), default=0)
     for index, step in enumerate(steps):
-        names |= {tensor: name if tensor in last else "_" for tensor, name in step.results.items()}
+        for tensor, name in step.results.items():
+            names[tensor] = name if tensor in last else "_"
         passed_on = [t for t in step.results if readers[t] == 1 and last[t] == index + 1]
         if len(passed_on) == 1:
             names[passed_on[0]] = "x" if x_until <= index else "out"
@@ -174,10 +193,10 @@ def variables(
 
 def assigned(targets: str, value: object, indent: str) -> list[str]:
     """`targets = value`. Where the targets leave no room for the value, they get brackets."""
-    if ", " in targets and len(indent + targets) > WIDTH - 24:
+    is_flat_list = ", " in targets and "(" not in targets
+    if is_flat_list and len(indent + targets) > WIDTH - 24:
         listed = [f"{indent}{INDENT}{name}," for name in targets.split(", ")]
-        if "(" not in targets:
-            return [f"{indent}(", *listed, *lines(f"{indent}) = ", value)]
+        return [f"{indent}(", *listed, *lines(f"{indent}) = ", value)]
     return lines(f"{indent}{targets} = ", value)
 
 
@@ -189,18 +208,23 @@ def _docstring(network: Lowered, channels_first: bool) -> str:
     plan, tokens = network.plan, {x.name for x in token_inputs(network.plan.graph)}
 
     def described(x: Value, is_tokens: bool = False) -> str:
-        shape = flat(tuple(Code("N") if n is None else n for n in network.sizes(x)))
+        shape = flat(network.sizes(x, free=Code("N")))
         if is_tokens:
             return f"{shape}, token ids"
-        return shape if x.dtype == "float32" else f"{shape}, {x.dtype}"
+        if x.dtype != "float32":
+            return f"{shape}, {x.dtype}"
+        return shape
 
     facts = [
         *(f"Input {x.name}: {described(x, x.name in tokens)}" for x in network.graph.inputs),
         *(f"Output {name}: {described(y)}" for name, y in network.outputs().items()),
         f"Parameters: {plan.totals.params - plan.totals.unused_params:,}",
     ]
-    title = f"{plan.name}: {plan.description}" if plan.description else plan.name
-    note = f"Exported by convplan, with channels {'first' if channels_first else 'last'}."
+    title = plan.name
+    if plan.description:
+        title += f": {plan.description}"
+    place = "first" if channels_first else "last"
+    note = f"Exported by convplan, with channels {place}."
     paragraphs = [[title.strip() or "network"], [note, *facts]]
     text = "\n\n".join(
         "\n".join(_escaped(line) for part in parts for line in textwrap.wrap(part, WIDTH - 8))

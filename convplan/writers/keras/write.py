@@ -103,7 +103,8 @@ def write_keras(plan: Plan) -> str:
         outputs[0] = kept.results[0]
     assignments = [Assignment(_result_names(step, names), step.operands) for step in steps]
     variables = source.variables({}, assignments, outputs)
-    variables |= {tensor: "inputs" if name == "input" else name for tensor, name in inputs.items()}
+    for tensor, name in inputs.items():
+        variables[tensor] = "inputs" if name == "input" else name
     text = ["def build():"]
     for x in network.graph.inputs:
         text += lines(f"{INDENT}{variables[x]} = ", _declared(network, x, inputs[x]))
@@ -147,7 +148,9 @@ def _declared(network: Lowered, x: Value, name: str) -> Call:
 
 
 def _one_or_list(variables: Sequence[str]) -> Code | Call:
-    return as_list(map(Code, variables)) if len(variables) > 1 else Code(variables[0])
+    if len(variables) > 1:
+        return as_list(map(Code, variables))
+    return Code(variables[0])
 
 
 def _leading_to(network: Lowered, ends: Iterable[Value]) -> tuple[list[Node], set[Value]]:
@@ -162,8 +165,9 @@ def _leading_to(network: Lowered, ends: Iterable[Value]) -> tuple[list[Node], se
 
 def _in_use(graph: Graph) -> set[str]:
     """The names of the inputs and layers that lead to an output of the network or of a block."""
-    offered = graph.offered if isinstance(graph, Expansion) else set()
-    used = {y.producer for y in (*graph.outputs.values(), *offered)}
+    used = {y.producer for y in graph.outputs.values()}
+    if isinstance(graph, Expansion):
+        used.update(y.producer for y in graph.offered)
     for node in reversed(graph.nodes):
         if node in used:
             used.update(x.producer for x in node.reads)
@@ -205,8 +209,11 @@ def _steps(
         operands: Sequence[Hashable] = lowering.operands(node) or [anchor]
         if isinstance(node.layer, Attention):
             operands = [operands[0], operands[-1]]
+        owner: Node | None = node.shares or node
         for number, part in enumerate(own, 1):
-            results: Sequence[Hashable] = node.outputs if number == len(own) else [(node, number)]
+            results: Sequence[Hashable] = node.outputs
+            if number < len(own):
+                results = [(node, number)]
             if isinstance(node.layer, Recurrent) and part.call.head not in HELPERS:
                 results = results[:1]
             yield _Step(
@@ -215,17 +222,17 @@ def _steps(
                 operands=operands,
                 results=results,
                 takes_list=not isinstance(node.layer, Attention | Recurrent),
-                owner=(node.shares or node) if number == 1 else None,
+                owner=owner,
             )
-            operands = results
+            operands, owner = results, None  # only the first part has weights
 
 
 def _result_names(step: _Step, names: _LayerNames) -> dict[Hashable, str]:
-    ports = [y.port if isinstance(y, Value) else "" for y in step.results]
-    return {
-        y: names.for_layer(f"{step.name}_{port}") if port else step.name
-        for y, port in zip(step.results, ports, strict=True)
-    }
+    named = dict.fromkeys(step.results, step.name)
+    for y in step.results:
+        if isinstance(y, Value) and y.port:
+            named[y] = names.for_layer(f"{step.name}_{y.port}")
+    return named
 
 
 def _statements(
@@ -240,7 +247,9 @@ def _statements(
             yield from source.assigned(targets, step.call.on(operands), INDENT)
             continue
         layer = call(step.call.head, *step.call.args, Arg("name", step.name))
-        given = [_one_or_list(operands)] if step.takes_list else list(map(Code, operands))
+        given: Sequence[Code | Call] = list(map(Code, operands))
+        if step.takes_list:
+            given = [_one_or_list(operands)]
         if step.owner and uses[step.owner] > 1:
             if step.owner not in shared:
                 shared[step.owner] = names.take(f"shared_{step.name}")

@@ -5,7 +5,6 @@ from functools import reduce
 from itertools import accumulate
 from typing import Any
 
-from convplan.dtypes import has_fractions
 from convplan.geometry import Shape
 from convplan.graph.nodes import Node
 from convplan.layers import (
@@ -35,6 +34,11 @@ _OPERATIONS = {
 
 def dtype_name(dtype: str) -> str:
     return "float8_e4m3fn" if dtype == "float8" else dtype
+
+
+def keras_axis(axis: str | int, x: Shape) -> str | int:
+    """Keras's usual name for the last axis is -1."""
+    return -1 if axis == len(x.dims) - 1 else axis
 
 
 def _operation(type: str) -> str:
@@ -83,8 +87,7 @@ def _other(node: Node, given: Sequence[Placeholder]) -> Call:
             keys = Arg("axis", layer.axis), Arg("largest", layer.largest, True)
             return call("TopK", layer.k, *keys)
         case resize.Pad():
-            pads = layer.margins_by_position(x, shape_of(node.output))
-            widths = tuple(pads.get(position, (0, 0)) for position in range(len(x.dims)))
+            widths = lowering.pad_widths(layer, x, shape_of(node.output))
             value = lowering.number_for(node.output, layer.value)
             return call("ops.pad", _X, widths, Arg("constant_values", value, 0))
     raise lowering.no_mapping(node)
@@ -93,9 +96,7 @@ def _other(node: Node, given: Sequence[Placeholder]) -> Call:
 def _stored(node: Node, layer: tensors.Held) -> Call:
     dtype = Arg("dtype", node.output.dtype, "float32")
     if isinstance(layer, tensors.Constant) and layer.values is not None:
-        number = float if has_fractions(node.output.dtype) else int
-        values = layer.values
-        values = tuple(map(number, values)) if isinstance(values, tuple) else number(values)
+        values = lowering.typed_values(layer.values, node.output.dtype)
         return call("Constant", layer.shape, Arg("values", values), dtype)
     first = lowering.first_values(node, "value")
     start = Arg("start", first.constant, 0)
@@ -119,7 +120,7 @@ def _merge(node: Node, network: lowering.Lowered, given: Sequence[Any]) -> Call:
         len(x.dims) == len(y.dims) for x in node.input_shapes
     )
     if isinstance(layer, merge.Concat):
-        axis = -1 if layer.axis == len(y.dims) - 1 else layer.axis
+        axis = keras_axis(layer.axis, y)
         if fits:
             return call("layers.Concatenate", Arg("axis", axis, -1))
         return call("ops.concatenate", as_list(given), Arg("axis", axis))
@@ -143,7 +144,9 @@ def _reshaping(node: Node, network: lowering.Lowered) -> Call:
     if isinstance(layer, axes.View):
         # Where the batch is free, a view that does not keep it with a 0 has merged other axes in.
         if fits and layer.shape and (layer.shape[0] == 0 or node.output not in network.batched):
-            return call("layers.Reshape", y.dims[1:]) if len(y.dims) > 2 else call("layers.Flatten")
+            if len(y.dims) > 2:
+                return call("layers.Reshape", y.dims[1:])
+            return call("layers.Flatten")
         return call("ops.reshape", _X, tuple(n or -1 for n in network.sizes(node.output)))
     if node.output not in network.batched:
         return call("ops.broadcast_to", _X, y.dims)
@@ -155,8 +158,18 @@ def _reshaping(node: Node, network: lowering.Lowered) -> Call:
 def _indexed(position: int, x: Shape, index: str) -> Call:
     if position == 0:  # Keras takes a slice only in a tuple
         return call(f"{{}}[{index}, ...]", _X)
-    before = "..., " if position == len(x.dims) - 1 else ":, " * position
-    return call(f"{{}}[{before}{index}]", _X)
+    if position == len(x.dims) - 1:
+        return call(f"{{}}[..., {index}]", _X)
+    return call(f"{{}}[{':, ' * position}{index}]", _X)
+
+
+def _slice_text(layer: reshape.Slice) -> str:
+    text = f"{layer.start or ''}:"
+    if layer.stop is not None:
+        text += str(layer.stop)
+    if layer.step > 1:
+        text += f":{layer.step}"
+    return text
 
 
 def _movement(node: Node, given: Sequence[Placeholder]) -> Call:
@@ -165,9 +178,7 @@ def _movement(node: Node, given: Sequence[Placeholder]) -> Call:
         case reshape.Identity():
             return call("layers.Identity")
         case reshape.Slice():
-            stop = "" if layer.stop is None else layer.stop
-            step = f":{layer.step}" if layer.step > 1 else ""
-            return _indexed(axis_position(layer.axis, x), x, f"{layer.start or ''}:{stop}{step}")
+            return _indexed(axis_position(layer.axis, x), x, _slice_text(layer))
         case axes.Tile():
             return call("ops.tile", _X, (1,) * (len(y.dims) - len(layer.times)) + layer.times)
         case indexing.Split():
@@ -188,8 +199,10 @@ def _movement(node: Node, given: Sequence[Placeholder]) -> Call:
 
 def _split(layer: indexing.Split, x: Shape) -> Call:
     lengths, axis = layer.lengths(x), Arg("axis", layer.axis)
+    if len(lengths) == 1 and layer.keep_dims:
+        return call("{}", _X)
     if len(lengths) == 1:
-        return call("{}", _X) if layer.keep_dims else call("ops.squeeze", _X, axis)
+        return call("ops.squeeze", _X, axis)
     if not layer.keep_dims:
         return call("ops.unstack", _X, axis)
     if layer.parts:

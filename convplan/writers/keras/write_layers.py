@@ -31,7 +31,7 @@ from convplan.passes.lower.pads import (
 )
 from convplan.passes.lower.weights import reads_its_weights
 from convplan.writers import lowering
-from convplan.writers.keras.write_functions import function
+from convplan.writers.keras.write_functions import function, keras_axis
 from convplan.writers.source import Arg, Call, Placeholder, call
 
 # Keras knows these by name, with the same settings. Its "leaky_relu" has another slope.
@@ -94,10 +94,8 @@ def must_separate(node: Node) -> bool:
 def can_share(node: Node, owner: Node) -> bool:
     """Keras shares whole layers, each of which is built for one rank."""
     x, other = node.input_shapes[0], owner.input_shapes[0]
-    is_same_rank = (x.spatial_rank, len(x.sample.dims)) == (
-        other.spatial_rank,
-        len(other.sample.dims),
-    )
+    has_as_many_axes = len(x.sample.dims) == len(other.sample.dims)
+    is_same_rank = has_as_many_axes and x.spatial_rank == other.spatial_rank
     is_alike = lowering.are_set_alike(node, owner) and (is_same_rank or node.type == "dense")
     return is_alike and not must_separate(node)
 
@@ -120,8 +118,9 @@ def parts(node: Node, network: lowering.Lowered, has_states: bool) -> list[Part]
     """`has_states` says of a recurrent layer whether its states are given or read."""
     if not network.plan.graph.target:
         return _parts(node, network, has_states)
-    made = _for_device(node)
-    found = [Part(made)] if made else _parts(node, network, has_states)
+    if made := _for_device(node):
+        return [Part(made)]
+    found = _parts(node, network, has_states)
     if help := _NOT_FOR_DEVICES.get(found[0].call.head):
         message = "has settings that Keras's own layers lack, so TFLite Micro could not run it"
         raise lowering.Inexpressible(message, None, help)
@@ -132,9 +131,7 @@ def _for_device(node: Node) -> Call | None:
     """Where the usual layer is converted to an operator that the runtime has no kernel for."""
     layer = node.layer
     if isinstance(layer, resize.Pad) and layer.mode == "reflect":
-        x, y = node.input_shapes[0], shape_of(node.output)
-        pads = layer.margins_by_position(x, y)
-        widths = tuple(pads.get(position, (0, 0)) for position in range(len(x.dims)))
+        widths = lowering.pad_widths(layer, node.input_shapes[0], shape_of(node.output))
         return call("ops.pad", Placeholder(0), widths, Arg("mode", "reflect"))
     if isinstance(layer, resize.Upsample) and layer.mode.startswith("nearest"):
         x, y = node.input_shapes[0], shape_of(node.output)
@@ -152,11 +149,12 @@ def _parts(node: Node, network: lowering.Lowered, has_states: bool) -> list[Part
         return _convolution(layer, node.input_shapes[0])
     if isinstance(layer, recurrent.Recurrent):
         return [Part(_recurrent(layer, has_states))]
-    made = _layer(node) if node.inputs else None
-    return [Part(made or function(node, network))]
+    return [Part(_layer(node) or function(node, network))]
 
 
 def _layer(node: Node) -> Call | None:
+    if not node.inputs:
+        return None
     layer, x, y = node.layer, node.input_shapes[0], shape_of(node.output)
     match layer:
         case activation.Activation():
@@ -226,7 +224,9 @@ def _recurrent(layer: recurrent.Recurrent, has_states: bool) -> Call:
     """Keras's own layers have one bias, except for a GRU that resets after the product."""
     own, biases = [], 1
     if isinstance(layer, recurrent.Gru):
-        own, biases = [Arg("reset_after", layer.reset_after, True)], 2 if layer.reset_after else 1
+        own = [Arg("reset_after", layer.reset_after, True)]
+        if layer.reset_after:
+            biases = 2
     if isinstance(layer, recurrent.Rnn):
         own = [Arg("nonlinearity", layer.nonlinearity, "tanh")]
     if has_states or len(layer.biases) not in (0, biases):
@@ -244,12 +244,13 @@ def _recurrent(layer: recurrent.Recurrent, has_states: bool) -> Call:
         head, own = "layers.SimpleRNN", [own[0]._replace(key="activation")]
     keys = Arg("use_bias", layer.bias, True), Arg("return_sequences", layer.sequences, False)
     made = call(head, layer.units, *own, *keys)
-    return call("layers.Bidirectional", made) if layer.bidirectional else made
+    if layer.bidirectional:
+        return call("layers.Bidirectional", made)
+    return made
 
 
 def _axis(axis: str | int, x: Shape) -> Arg:
-    position = axis_position(axis, x)
-    return Arg("axis", -1 if position == len(x.dims) - 1 else position, -1)
+    return Arg("axis", keras_axis(axis_position(axis, x), x), -1)
 
 
 def _activation(layer: activation.Activation, x: Shape) -> Call:
@@ -260,9 +261,8 @@ def _activation(layer: activation.Activation, x: Shape) -> Call:
             return call("ops.log_softmax", Placeholder(0), _axis(layer.axis, x))
         case activation.Clip():
             low = -math.inf if layer.min is None else layer.min
-            return call(
-                "ops.clip", Placeholder(0), low, math.inf if layer.max is None else layer.max
-            )
+            high = math.inf if layer.max is None else layer.max
+            return call("ops.clip", Placeholder(0), low, high)
         case activation.LeakyRelu() if layer.slope < 0:  # which the layer refuses
             return call("ops.leaky_relu", Placeholder(0), layer.slope)
         case activation.LeakyRelu():
@@ -272,10 +272,9 @@ def _activation(layer: activation.Activation, x: Shape) -> Call:
         case activation.Gelu(approximate=True):
             return call("ops.gelu", Placeholder(0), Arg("approximate", True))
         case activation.Prelu():
-            shared = {"one": x.spatial_rank + 1, "channel": x.spatial_rank, "value": 0}[
-                layer.slopes
-            ]
-            return call("layers.PReLU", Arg("shared_axes", tuple(range(1, shared + 1)), ()))
+            counts = {"one": x.spatial_rank + 1, "channel": x.spatial_rank, "value": 0}
+            shared = tuple(range(1, counts[layer.slopes] + 1))
+            return call("layers.PReLU", Arg("shared_axes", shared, ()))
         case activation.Activation(type="abs"):
             return call("ops.absolute", Placeholder(0))
         case activation.Activation(type="relu"):
@@ -289,9 +288,10 @@ def _norm(layer: norm.Norm) -> Call:
         Arg("center", layer.center, True),
         Arg("scale", layer.scale, True),
     )
-    if isinstance(layer, norm.GroupNorm | norm.InstanceNorm):
-        groups = layer.groups if isinstance(layer, norm.GroupNorm) else -1
-        return call("layers.GroupNormalization", Arg("groups", groups), *keys)
+    if isinstance(layer, norm.GroupNorm):
+        return call("layers.GroupNormalization", Arg("groups", layer.groups), *keys)
+    if isinstance(layer, norm.InstanceNorm):
+        return call("layers.GroupNormalization", Arg("groups", -1), *keys)
     if isinstance(layer, norm.LayerNorm):
         return call("layers.LayerNormalization", Arg("axis", layer.axis, (-1,)), *keys)
     return call("layers.BatchNormalization", *keys)
@@ -300,7 +300,9 @@ def _norm(layer: norm.Norm) -> Call:
 def _margins(pads: Sequence[Pair]) -> object:
     if len({side for pair in pads for side in pair}) == 1:
         return pads[0][0]
-    return tuple(pads) if pads[1:] else pads[0]
+    if len(pads) == 1:
+        return pads[0]
+    return tuple(pads)
 
 
 def _crop(cuts: Sequence[Pair]) -> Call:
@@ -319,17 +321,20 @@ def _upsample(layer: resize.Upsample, x: Shape, y: Shape) -> Call:
                 "layers.UpSampling2D", one_or_all(factors), Arg("interpolation", "bilinear")
             )
         return call("layers.Resizing", *y.spatial)
+    target = Arg("size", y.spatial)
+    if layer.scale:
+        target = Arg("scale", layer.factors(x))
     return call(
         "Interpolate",
         Arg("mode", layer.mode),
-        Arg("scale", layer.factors(x)) if layer.scale else Arg("size", y.spatial),
+        target,
         Arg("align_corners", layer.align_corners, False),
         Arg("antialias", layer.antialias, False),
     )
 
 
 def _is_beyond_keras(layer: conv.Convolution, x: Shape) -> bool:
-    _, strides, dilations, _, _ = zip(*layer.windows(x), strict=True)
+    _, strides, dilations = lowering.window_sizes(layer, x)
     if isinstance(layer, conv.ConvTranspose):
         if layer.groups > 1 or lowering.extends_past_stride(layer, x):
             return True
@@ -341,7 +346,7 @@ def _is_beyond_keras(layer: conv.Convolution, x: Shape) -> bool:
 
 
 def _own_convolution(layer: conv.Convolution, x: Shape) -> Call:
-    kernel, strides, dilations, _, _ = zip(*layer.windows(x), strict=True)
+    kernel, strides, dilations = lowering.window_sizes(layer, x)
     filters, groups = layer.grouping(x)
     keys = {"kernel": kernel, "stride": strides, "dilation": dilations, "groups": groups}
     args = filters, *starmap(Arg, keys.items()), Arg("bias", layer.bias)
@@ -351,7 +356,7 @@ def _own_convolution(layer: conv.Convolution, x: Shape) -> Call:
 
 
 def _steps(layer: conv.Convolution, x: Shape) -> list[Arg]:
-    _, strides, dilations, _, _ = zip(*layer.windows(x), strict=True)
+    _, strides, dilations = lowering.window_sizes(layer, x)
     return [Arg("strides", one_or_all(strides), 1), Arg("dilation_rate", one_or_all(dilations), 1)]
 
 
@@ -373,7 +378,9 @@ def _convolution(layer: conv.Convolution, x: Shape) -> list[Part]:
 
 
 def _cropped(cuts: Sequence[Pair]) -> list[Part]:
-    return [Part(_crop(cuts), "crop")] if is_padded(cuts) else []
+    if not is_padded(cuts):
+        return []
+    return [Part(_crop(cuts), "crop")]
 
 
 def _activated(layer: conv.Convolution) -> list[Part]:
@@ -412,9 +419,13 @@ def _padding_word(
         other = window._replace(padding=padding, ceil_mode=False)
         return other.pads(n)[0], other.output(n)
 
+    if not is_padded(pads):
+        return "valid"
     axes = list(zip(windows, x.spatial, pads, strict=True))
-    words = ["same", "causal"] if causal and x.spatial_rank == 1 else ["same"]
-    for word in words if is_padded(pads) else ():
+    words = ["same"]
+    if causal and x.spatial_rank == 1:
+        words.append("causal")
+    for word in words:
         if all(placed(w, n, word) == placed(w, n, pair) for w, n, pair in axes):
             return word
     return "valid"
@@ -446,7 +457,8 @@ def _unasked_rows(layer: conv.ConvTranspose, x: Shape) -> list[int]:
 
 
 def _pooling(layer: Layer, x: Shape) -> str:
-    return f"{'Average' if 'avg' in layer.type else 'Max'}Pooling{x.spatial_rank}D"
+    kind = "Average" if "avg" in layer.type else "Max"
+    return f"{kind}Pooling{x.spatial_rank}D"
 
 
 def _pool_call(layer: Layer, x: Shape, windows: Sequence[Window], word: str) -> Call:
@@ -476,7 +488,7 @@ def _pool(layer: pool.Pool | pool.GlobalPool | pool.AdaptivePool, x: Shape, y: S
         # Keras has layers for this only from 3.13.
         head = "AdaptiveMean" if layer.type == "adaptive_avg_pool" else "AdaptiveMax"
         return call(head, Arg("size", y.spatial))
-    kernel, strides, dilations, _, _ = zip(*layer.windows(x), strict=True)
+    kernel, strides, dilations = lowering.window_sizes(layer, x)
     keys = Arg("kernel", kernel), Arg("stride", strides)
     word, ignored = _pool_word(layer, x), pool_margins(layer, x).ignored
     if max(dilations) > 1:

@@ -33,7 +33,7 @@ def write_onnx(plan: Plan) -> bytes:
     writer = GraphWriter(graph, network)
 
     def declared(name: str, x: Value) -> onnx.ValueInfoProto:
-        dims = ["N" if size is None else size for size in network.sizes(x)]
+        dims = network.sizes(x, free="N")
         return helper.make_tensor_value_info(name, element_type(x.dtype), dims)
 
     graph.input.extend(declared(writer.tensors[x], x) for x in network.graph.inputs)

@@ -51,7 +51,7 @@ def write_function(g: GraphWriter, node: Node, inputs: Sequence[str]) -> None:
             _unary(g, layer.type, inputs[0])
         case functions.Binary():
             dtype = node.inputs[0].dtype
-            other = inputs[1] if layer.value is None else g.constant(layer.value, dtype)
+            other = _second_operand(g, inputs, layer.value, dtype)
             _binary(g, layer.type, inputs[0], other, dtype)
         case merge.Elementwise():
             for number, operand in enumerate(inputs[1:], 2):
@@ -61,13 +61,20 @@ def write_function(g: GraphWriter, node: Node, inputs: Sequence[str]) -> None:
         case indexing.Split():
             _split(g, node, layer)
         case indexing.Gather():
-            index = inputs[1] if layer.index is None else g.constant(layer.index, "int64")
+            index = _second_operand(g, inputs, layer.index, "int64")
             op = "GatherElements" if layer.elementwise else "Gather"
             g.then(op, index, axis=layer.axis, main=True)
         case reshape.Movement():
             _movement(g, node, inputs)
         case _:
             _other(g, node, inputs)
+
+
+def _second_operand(g: GraphWriter, inputs: Sequence[str], setting: object, dtype: str) -> str:
+    """The second input, or the setting that stands for it."""
+    if setting is None:
+        return inputs[1]
+    return g.constant(setting, dtype)
 
 
 def _other(g: GraphWriter, node: Node, inputs: Sequence[str]) -> None:
@@ -85,8 +92,11 @@ def _other(g: GraphWriter, node: Node, inputs: Sequence[str]) -> None:
             g.then("CumSum", g.constant(layer.axis, "int64"), main=True)
         case reductions.TopK():
             given = [inputs[0], g.integers([layer.k])]
-            both = g.several("TopK", given, 2, True, axis=layer.axis, largest=int(layer.largest))
-            for g.last, result in zip(both, node.outputs, strict=True):
+            both = g.several(
+                "TopK", given, 2, main=True, axis=layer.axis, largest=int(layer.largest)
+            )
+            for made, result in zip(both, node.outputs, strict=True):
+                g.last = made
                 g.end(result)
         case _:
             raise lowering.no_mapping(node)
@@ -131,11 +141,13 @@ def _binary(g: GraphWriter, type: str, x: str, other: str, dtype: str) -> None:
         case "floor_divide" if dtype == "int64":
             g.node("Sub", x, g.then("Mod", other))
             g.then("Div", other, main=True)
-        case "floor_divide" | "remainder":
+        case "floor_divide":
             g.then("Div", other)
-            g.then("Floor", main=type == "floor_divide")
-            if type == "remainder":
-                g.node("Sub", x, g.then("Mul", other), main=True)
+            g.then("Floor", main=True)
+        case "remainder":
+            g.then("Div", other)
+            g.then("Floor")
+            g.node("Sub", x, g.then("Mul", other), main=True)
         case "atan2":
             _atan2(g, x, other)
         case _:
@@ -167,8 +179,11 @@ def _reduce(g: GraphWriter, layer: reductions.Reduce, x: Shape) -> None:
 def _split(g: GraphWriter, node: Node, layer: indexing.Split) -> None:
     x = node.input_shapes[0]
     lengths, position = layer.lengths(x), axis_position(layer.axis, x)
-    parts = g.several("Split", [g.last, g.integers(lengths)], len(lengths), True, axis=position)
-    for g.last, result in zip(parts, node.outputs, strict=True):
+    parts = g.several(
+        "Split", [g.last, g.integers(lengths)], len(lengths), main=True, axis=position
+    )
+    for part, result in zip(parts, node.outputs, strict=True):
+        g.last = part
         if not layer.keep_dims:
             g.then("Squeeze", g.integers([position]))
         g.end(result)

@@ -38,10 +38,10 @@ class GraphWriter:
         self.tensors = {x: self.names.take(printable(x.name)) for x in network.graph.inputs}
         self.output_names = {}
         for name, y in network.outputs().items():
-            is_own_input = y in network.graph.inputs and y.name == name
-            self.output_names[name] = (
-                self.tensors[y] if is_own_input else self.names.take(printable(name))
-            )
+            if y in network.graph.inputs and y.name == name:
+                self.output_names[name] = self.tensors[y]
+            else:
+                self.output_names[name] = self.names.take(printable(name))
             self.tensors.setdefault(y, self.output_names[name])
         self.weights: dict[tuple[Node, str], Initializer] = {}
         self.layer = network.graph.inputs[0].producer
@@ -92,7 +92,9 @@ class GraphWriter:
 
     def constant(self, values: Any, dtype: str, shape: Dims | None = None) -> str:
         array = np.array(values).astype(dtype)
-        return self._constant(array if shape is None else array.reshape(shape))
+        if shape is not None:
+            array = array.reshape(shape)
+        return self._constant(array)
 
     def integers(self, values: Iterable[int]) -> str:
         return self.constant(list(values), "int64")

@@ -128,18 +128,19 @@ def _channelwise(g: GraphWriter, layer: norm.Channelwise, x: Shape) -> None:
 
 
 def _number_or_per_channel(g: GraphWriter, value: float | tuple[float, ...], x: Shape) -> str:
-    return g.floats(value, _per_channel(x) if isinstance(value, tuple) else None)
+    if isinstance(value, tuple):
+        return g.floats(value, _per_channel(x))
+    return g.floats(value)
 
 
 def _resize(g: GraphWriter, node: Node) -> None:
     layer, x, y = node.layer, node.input_shapes[0], shape_of(node.output)
     match layer:
         case resize.Pad():
-            pads = layer.margins_by_position(x, y)
-            sides = g.integers(_sides([pads.get(p, (0, 0)) for p in range(len(x.dims))]))
-            is_filled = layer.mode == "zeros" and layer.value
-            fill = [g.constant(layer.value, node.output.dtype)] if is_filled else []
-            g.then("Pad", sides, *fill, mode=_PADS[layer.mode], main=True)
+            settings = [g.integers(_sides(lowering.pad_widths(layer, x, y)))]
+            if layer.mode == "zeros" and layer.value:
+                settings.append(g.constant(layer.value, node.output.dtype))
+            g.then("Pad", *settings, mode=_PADS[layer.mode], main=True)
         case resize.Crop():
             starts = [before for before, _ in layer.margins(x, y)]
             stops = [start + n for start, n in zip(starts, y.spatial, strict=True)]
@@ -175,7 +176,8 @@ def _activation(g: GraphWriter, layer: activation.Activation, x: Shape) -> None:
         case activation.Elu():
             g.then("Elu", alpha=layer.alpha, main=True)
         case activation.Gelu():
-            g.then("Gelu", approximate="tanh" if layer.approximate else "none", main=True)
+            approximation = "tanh" if layer.approximate else "none"
+            g.then("Gelu", approximate=approximation, main=True)
         case activation.Hardsigmoid():
             g.then("HardSigmoid", alpha=layer.slope, main=True)
         case activation.Prelu():
@@ -190,7 +192,7 @@ def _activation(g: GraphWriter, layer: activation.Activation, x: Shape) -> None:
 
 
 def _convolution(g: GraphWriter, layer: conv.Convolution, x: Shape) -> None:
-    kernel, strides, dilations, _, _ = zip(*layer.windows(x), strict=True)
+    kernel, strides, dilations = lowering.window_sizes(layer, x)
     filters, groups = layer.grouping(x)
     keys = {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "group": groups}
     if isinstance(layer, conv.ConvTranspose):
@@ -225,7 +227,9 @@ def _as_transposed_kernel(g: GraphWriter, tensor: str, groups: int, each: int, k
 
 def _dense(g: GraphWriter, layer: dense.Dense, x: Shape) -> None:
     kernel = g.weight("kernel", (x.dims[-1], layer.units))
-    bias = [g.weight("bias", (layer.units,))] if layer.bias else []
+    bias = []
+    if layer.bias:
+        bias.append(g.weight("bias", (layer.units,)))
     if len(x.dims) == 2:
         g.then("Gemm", kernel, *bias, main=True)
         return
@@ -235,7 +239,7 @@ def _dense(g: GraphWriter, layer: dense.Dense, x: Shape) -> None:
 
 
 def _pool(g: GraphWriter, layer: pool.Pool, x: Shape) -> None:
-    kernel, strides, dilations, _, _ = zip(*layer.windows(x), strict=True)
+    kernel, strides, dilations = lowering.window_sizes(layer, x)
     keys = {"kernel_shape": kernel, "strides": strides}
     zeros, ignored = pool_margins(layer, x)
     if isinstance(layer, pool.MaxPool):
@@ -267,7 +271,8 @@ def _adaptive(g: GraphWriter, op: str, x: Shape, y: Shape) -> None:
         for i in range(out):
             start, stop = i * n // out, -(-(i + 1) * n // out)
             g.node("Slice", whole, *(g.integers([value]) for value in (start, stop, axis + 2)))
-            kernel = [stop - start if a == axis else 1 for a in range(x.spatial_rank)]
+            kernel = [1] * x.spatial_rank
+            kernel[axis] = stop - start
             pooled.append(g.then(op, kernel_shape=kernel))
         g.node("Concat", *pooled, axis=axis + 2)
     if any(windows):
@@ -279,7 +284,9 @@ def _norm(g: GraphWriter, layer: norm.Norm, x: Shape) -> None:
     shape = layer.weight_shape(x)
 
     def array(key: str, learned: bool, value: float) -> str:
-        return g.weight(key, shape) if learned else g.filled(shape, value)
+        if learned:
+            return g.weight(key, shape)
+        return g.filled(shape, value)
 
     arrays = [array("scale", layer.scale, 1)]
     if layer.center or layer.type != "layer_norm":

@@ -19,7 +19,8 @@ def recurrent(g: GraphWriter, node: Node, layer: Recurrent, inputs: Sequence[str
     given = [steps, *weights, "", *starts]
     while not given[-1]:
         given.pop()
-    results = g.several(layer.type.upper(), given, len(node.outputs), True, **_attributes(layer))
+    op = layer.type.upper()
+    results = g.several(op, given, len(node.outputs), main=True, **_attributes(layer))
     for number, result in enumerate(node.outputs):
         if number == 0 and layer.sequences:
             g.node("Transpose", results[0], perm=(2, 0, 1, 3))
@@ -34,7 +35,9 @@ def _weights(g: GraphWriter, layer: Recurrent, channels: int) -> list[str]:
     directions, width = len(layer.directions), layer.gates * layer.units
     kernel = g.weight("kernel", (directions, width, channels))
     recurrent_kernel = g.weight("recurrent_kernel", (directions, width, layer.units))
-    bias = g.weight("bias", (directions, len(layer.biases) * width)) if layer.bias else ""
+    bias = ""
+    if layer.bias:
+        bias = g.weight("bias", (directions, len(layer.biases) * width))
     if len(layer.biases) == 1:
         bias = g.node("Pad", bias, g.integers([0, 0, 0, width]))
     return [kernel, recurrent_kernel, bias]

@@ -35,8 +35,11 @@ def upsample(g: GraphWriter, layer: Upsample, x: Shape, y: Shape) -> None:
         return
     by_sizes = lowering.follows_sizes(layer, x, y)
     ratios = tuple(out / n for n, out in zip(x.spatial, y.spatial, strict=True))
-    factors = layer.factors(x) if layer.scale else ratios
-    scales = ratios if by_sizes else tuple(map(_scale, x.spatial, factors, y.spatial))
+    factors = scales = ratios
+    if layer.scale:
+        factors = layer.factors(x)
+    if not by_sizes:
+        scales = tuple(map(_scale, x.spatial, factors, y.spatial))
     if mode == "nearest" and max(y.spatial) <= _MOST_LISTED_ROWS:
         axes = list(zip(x.spatial, y.spatial, factors, scales, strict=True))
         wanted, given = zip(*(_nearest_rows(layer, *axis) for axis in axes), strict=True)

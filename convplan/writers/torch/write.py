@@ -7,7 +7,7 @@ from convplan.planner.plan import Plan
 from convplan.unique_names import UniqueNames
 from convplan.writers import lowering, source
 from convplan.writers.naming import class_name
-from convplan.writers.source import INDENT, REQUIRED, Arg, Assignment, Call, Code, bare, call, lines
+from convplan.writers.source import INDENT, Assignment, Call, Code, bare, call, lines
 from convplan.writers.torch import write_layers
 from convplan.writers.torch.write_blocks import (
     BLOCK,
@@ -102,8 +102,10 @@ def _filled(body: ClassBody, made: dict[ClassBody, Call]) -> ClassBody:
         items: list[Call] = []
         for item, run in groupby(fill(arg.value) for arg in node.args):
             copies = len(list(run))
-            loop = call("*{}\nfor _ in range({})", item, bare("copies", copies))
-            items += [loop] if copies > 2 else [item] * copies
+            if copies > 2:
+                items.append(call("*{}\nfor _ in range({})", item, bare("copies", copies)))
+            else:
+                items += [item] * copies
         return call(node.head, *items)
 
     return body._replace(steps=tuple(step._replace(call=fill(step.call)) for step in body.steps))
@@ -116,23 +118,24 @@ def _ties(holders: Sequence[Holder]) -> Iterator[str]:
         if holder.owns:
             continue
         owner = owners[holder.owner]
-        tails = [""] if holder.call == owner.call else [f".{array}" for array in holder.arrays]
-        for tail in tails:
-            yield f"{_METHOD}self{holder.path}{tail} = self{owner.path}{tail}"
+        if holder.call == owner.call:
+            yield f"{_METHOD}self{holder.path} = self{owner.path}"
+            continue
+        for array in holder.arrays:
+            yield f"{_METHOD}self{holder.path}.{array} = self{owner.path}.{array}"
 
 
 def _class(name: str, template: ClassTemplate, ties: Sequence[str] = ()) -> str:
-    parameters = (
-        Code(p.name) if p.default is REQUIRED else Arg(p.name, p.default)
-        for p in template.parameters
-    )
+    parameters = (parameter.declared() for parameter in template.parameters)
+    if ties:
+        ties = [f"{_METHOD}# Shared weights", *ties]
     inputs = map(Code, template.body.inputs)
     text = [
         f"class {name}(nn.Module):",
         *lines(f"{INDENT}def ", call("__init__", Code("self"), *parameters), ":"),
         f"{_METHOD}super().__init__()",
         *_attributes(template),
-        *([f"{_METHOD}# Shared weights", *ties] if ties else []),
+        *ties,
         "",
         *lines(f"{INDENT}def ", call("forward", Code("self"), *inputs), ":"),
         *_forward(template),

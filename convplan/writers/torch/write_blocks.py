@@ -186,8 +186,9 @@ class _Tree:
 
 
 def _channels(tensors: Sequence[Hashable]) -> int:
-    first = tensors[0] if tensors else None
-    return shape_of(first).channels if isinstance(first, Value) else 0
+    if tensors and isinstance(first := tensors[0], Value):
+        return shape_of(first).channels
+    return 0
 
 
 def _result_names(name: str, results: Sequence[Hashable], names: UniqueNames) -> list[str]:
@@ -196,8 +197,12 @@ def _result_names(name: str, results: Sequence[Hashable], names: UniqueNames) ->
         return [name]
     wanted = []
     for tensor in results:
-        own = tensor.name.rpartition(".")[2] if isinstance(tensor, Value) else "state"
-        wanted.append(identifier(f"{name}_{'output' if own == name else own}"))
+        own = "state"
+        if isinstance(tensor, Value):
+            own = tensor.name.rpartition(".")[2]
+        if own == name:
+            own = "output"
+        wanted.append(identifier(f"{name}_{own}"))
     return [names.take(one) for one in wanted]
 
 
@@ -205,9 +210,9 @@ def _body(
     block: str, inputs: Mapping[Any, str], items: Sequence[_Item], outputs: Sequence[Hashable]
 ) -> tuple[ClassBody, list[Holder]]:
     names = UniqueNames(RESERVED)
-    local = {
-        tensor: names.take(name) if len(inputs) > 1 else "x" for tensor, name in inputs.items()
-    }
+    local = dict.fromkeys(inputs, "x")
+    if len(inputs) > 1:
+        local = {tensor: names.take(name) for tensor, name in inputs.items()}
     steps, holders, last_list = [], [], ""
     modules: dict[Hashable, str] = {}
     for item in items:

@@ -27,6 +27,12 @@ class Parameter(NamedTuple):
     values: tuple[Any, ...]  # for each use
     default: Any
 
+    def declared(self) -> Code | Arg:
+        """As it stands in the signature of `__init__`."""
+        if self.default is REQUIRED:
+            return Code(self.name)
+        return Arg(self.name, self.default)
+
 
 class ClassTemplate(NamedTuple):
     """A class. Its steps' calls mention its parameters."""
@@ -65,11 +71,14 @@ def _align(use: ClassBody, full: ClassBody) -> Calls | None:
             step = next(steps, None)
         elif wanted.can_be_skipped:
             meant[wanted.results[0]] = operands[0]
-            calls.append(_IDENTITY if wanted.call.head == FACTORY else None)
+            stand_in = _IDENTITY if wanted.call.head == FACTORY else None
+            calls.append(stand_in)
         else:
             return None
     outputs = tuple(meant[tensor] for tensor in full.outputs)
-    return calls if step is None and (use.inputs, use.outputs) == (full.inputs, outputs) else None
+    if step is None and use.inputs == full.inputs and use.outputs == outputs:
+        return calls
+    return None
 
 
 def templates(uses: Sequence[ClassBody]) -> Iterator[tuple[ClassTemplate, list[ClassBody]]]:
@@ -151,7 +160,8 @@ class _Signature:
         ins, outs = zip(*(use.channels for use in self.uses), strict=True)
         same = all(value in (n, _ABSENT) for value, n in zip(values, ins, strict=True))
         if same and arg.key.endswith("channels") and all(p.values != ins for p in self.parameters):
-            self.add("channels" if ins == outs else "in_channels", arg.key, ins, REQUIRED)
+            name = "channels" if ins == outs else "in_channels"
+            self.add(name, arg.key, ins, REQUIRED)
             self.parameters.insert(0, self.parameters.pop())
 
     def derive(self, arg: Arg, values: Sequence[Any]) -> str | None:
@@ -178,8 +188,12 @@ class _Signature:
             name = "out_channels" if is_output else f"{step.name}_channels"
         elif any(parameter.name == name for parameter in self.parameters):
             name = f"{step.name}_{name}"
-        unset = None if _ABSENT in values else REQUIRED
-        return self.add(name, arg.key, values, arg.default if arg.default in values else unset)
+        default = REQUIRED
+        if arg.default in values:
+            default = arg.default
+        elif _ABSENT in values:
+            default = None
+        return self.add(name, arg.key, values, default)
 
     def add(self, name: str, key: str, values: tuple[Any, ...], default: Any) -> str:
         self.parameters.append(Parameter(self.names.take(name), key, values, default))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from convplan.geometry import Pair, Shape
+from convplan.geometry import Shape
 from convplan.graph.nodes import Node
 from convplan.layers import (
     attention,
@@ -23,7 +23,7 @@ from convplan.passes.lower.basics import shape_of
 from convplan.passes.lower.pads import margins
 from convplan.writers import lowering
 from convplan.writers.source import Arg, Call, Code, Placeholder, as_list, bare, call
-from convplan.writers.torch.write_layers import upsample_args, window_args
+from convplan.writers.torch.write_layers import sides, upsample_args, window_args
 
 _X = Placeholder(0)
 _SIGNS = {
@@ -87,16 +87,11 @@ def _other(node: Node, given: Sequence[Placeholder]) -> Call:
         case resize.Upsample():
             return call("F.interpolate", _X, *upsample_args(layer, x, y), Arg("antialias", True))
         case resize.Pad():
-            pads = layer.margins_by_position(x, y)
-            sides = _sides([pads.get(p, (0, 0)) for p in range(min(pads), len(x.dims))])
+            first = min(layer.margins_by_position(x, y))
+            widths = bare("margins", sides(lowering.pad_widths(layer, x, y)[first:]))
             value = lowering.number_for(node.output, layer.value)
-            return call("F.pad", _X, sides, Arg("value", value, 0))
+            return call("F.pad", _X, widths, Arg("value", value, 0))
     raise lowering.no_mapping(node)
-
-
-def _sides(pads: Sequence[Pair]) -> Arg:
-    """PyTorch lists the last axis first."""
-    return bare("margins", tuple(side for pair in reversed(pads) for side in pair))
 
 
 def _combined(type: str, given: Sequence[Any]) -> Call:
@@ -141,8 +136,10 @@ def _gather(layer: indexing.Gather, inputs: Sequence[Shape]) -> Call:
         size = bare("size", inputs[0].dims[position])
         return call(".gather", _X, position, call("{} % {}", Placeholder(1), size))
     index: Any = Placeholder(1)
-    if layer.index is not None:
-        index = as_list(layer.index) if isinstance(layer.index, tuple) else layer.index
+    if isinstance(layer.index, tuple):
+        index = as_list(layer.index)
+    elif layer.index is not None:
+        index = layer.index
     return call(f"{{}}[{':, ' * position}{{}}]", _X, index)
 
 
@@ -194,8 +191,10 @@ def _reshape(pattern: Sequence[int]) -> Call:
 
 def _split(layer: indexing.Split, x: Shape) -> Call:
     lengths = layer.lengths(x)
+    if len(lengths) == 1 and layer.keep_dims:
+        return call("{}", _X)
     if len(lengths) == 1:
-        return call("{}", _X) if layer.keep_dims else call(".squeeze", _X, layer.axis)
+        return call(".squeeze", _X, layer.axis)
     if not layer.keep_dims:
         return call(".unbind", _X, layer.axis)
     if layer.parts:
@@ -215,7 +214,8 @@ def _convolution(node: Node, layer: conv.Convolution) -> Call:
         grouped = call(".unflatten", weights["kernel"], 0, (groups, -1))
         weights["kernel"] = call(".flatten", call(".transpose", grouped, 1, 2), 0, 1)
     elif layer.padding_mode != "zeros":
-        given = call("F.pad", _X, _sides(margins(layer, x)), Arg("mode", layer.padding_mode))
+        widths = bare("margins", sides(margins(layer, x)))
+        given = call("F.pad", _X, widths, Arg("mode", layer.padding_mode))
         keys = [key for key in keys if key.key != "padding"]
     arrays = [weights[name] for name in ("kernel", "bias") if name in weights]
     return call(head, given, *arrays, *keys, Arg("groups", groups, 1))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from convplan.geometry import Pair, Shape, Window, one_or_all
+from convplan.geometry import Dims, Pair, Shape, Window, one_or_all
 from convplan.graph.nodes import Node
 from convplan.layers import (
     Layer,
@@ -21,6 +21,7 @@ from convplan.layers import (
 )
 from convplan.passes.lower.basics import shape_of
 from convplan.passes.lower.pads import is_padded, margins, transposed_margins
+from convplan.passes.lower.weights import reads_its_weights
 from convplan.writers import lowering
 from convplan.writers.source import Arg, Call, Code, bare, call
 
@@ -44,6 +45,8 @@ _ACTIVATIONS = {
     "elu": "nn.ELU",
     "gelu": "nn.GELU",
     "abs": "Abs",
+    "softmax": "nn.Softmax",
+    "log_softmax": "nn.LogSoftmax",
 }
 _PADS = {
     "zeros": "Zero",
@@ -112,7 +115,7 @@ def lacks(node: Node) -> bool:
 
 def module(node: Node) -> Call | None:
     """The constructor of a layer's module. None for a layer that is written as a function."""
-    if not node.inputs:
+    if not node.inputs or reads_its_weights(node):
         return None
     layer, x, y = node.layer, node.input_shapes[0], shape_of(node.output)
     assert layer
@@ -138,7 +141,8 @@ def _other(layer: Layer, inputs: Sequence[Shape], y: Shape) -> Call | None:
     x = inputs[0]
     match layer:
         case pool.GlobalPool() | pool.AdaptivePool():
-            head = f"nn.Adaptive{'Avg' if 'avg' in layer.type else 'Max'}Pool{x.spatial_rank}d"
+            kind = "Avg" if "avg" in layer.type else "Max"
+            head = f"nn.Adaptive{kind}Pool{x.spatial_rank}d"
             return call(head, bare("output_size", one_or_all(y.spatial)))
         case dense.Embedding():
             table = bare("vocabulary", layer.vocabulary), bare("out_channels", layer.dim)
@@ -147,7 +151,9 @@ def _other(layer: Layer, inputs: Sequence[Shape], y: Shape) -> Call | None:
             sizes = bare("in_channels", x.dims[-1]), bare("out_channels", layer.units)
             return call("nn.Linear", *sizes, Arg("bias", layer.bias, True))
         case attention.Attention():
-            memory = None if inputs[-1].channels == x.channels else inputs[-1].channels
+            memory = None
+            if inputs[-1].channels != x.channels:
+                memory = inputs[-1].channels
             return call(
                 "nn.MultiheadAttention",
                 bare("channels", x.channels),
@@ -213,27 +219,27 @@ def _recurrent(layer: recurrent.Recurrent, x: Shape) -> Call:
     head = f"nn.{layer.type.upper()}"
     if isinstance(layer, recurrent.Gru) and not layer.reset_after:
         head = "ResetBeforeGRU"
+    own = []
+    if isinstance(layer, recurrent.Rnn):
+        own = [Arg("nonlinearity", layer.nonlinearity, "tanh")]
     made = call(
         head,
         bare("in_channels", x.channels),
         bare("units", layer.units),
-        *(
-            [Arg("nonlinearity", layer.nonlinearity, "tanh")]
-            if isinstance(layer, recurrent.Rnn)
-            else []
-        ),
+        *own,
         Arg("bias", layer.bias, True),
         Arg("batch_first", True),
         Arg("bidirectional", layer.bidirectional, False),
     )
-    return call("with_single_bias", made) if len(layer.biases) == 1 else made
+    if len(layer.biases) == 1:
+        return call("with_single_bias", made)
+    return made
 
 
 def _activation(layer: activation.Activation, x: Shape) -> Call:
     match layer:
         case activation.Softmax():
-            head = "nn.Softmax" if layer.type == "softmax" else "nn.LogSoftmax"
-            return call(head, Arg("dim", layer.axis))
+            return call(_ACTIVATIONS[layer.type], Arg("dim", layer.axis))
         case activation.Clip():
             return call("Clamp", Arg("low", layer.min, None), Arg("high", layer.max, None))
         case activation.LeakyRelu() if layer.slope != 0.01:
@@ -266,7 +272,8 @@ def _channelwise(layer: norm.Channelwise, x: Shape) -> Call:
     made = _norm(layer, x)
     if layer.scale == layer.center or isinstance(layer, norm.RmsNorm):
         return made
-    return call("without", bare("unlearned", "bias" if layer.scale else "weight"), made)
+    unlearned = "bias" if layer.scale else "weight"
+    return call("without", bare("unlearned", unlearned), made)
 
 
 def _norm(layer: norm.Norm, x: Shape) -> Call:
@@ -274,7 +281,9 @@ def _norm(layer: norm.Norm, x: Shape) -> Call:
     learns = layer.scale or layer.center
     if isinstance(layer, norm.LayerNorm):
         shape = layer.weight_shape(x)
-        sizes = bare("shape", shape) if len(shape) > 1 else bare("channels", shape[0])
+        sizes = bare("channels", shape[0])
+        if len(shape) > 1:
+            sizes = bare("shape", shape)
         affine = Arg("elementwise_affine", learns, True)
         if isinstance(layer, norm.RmsNorm):
             return call("nn.RMSNorm", sizes, Arg("eps", layer.epsilon), affine)
@@ -282,20 +291,28 @@ def _norm(layer: norm.Norm, x: Shape) -> Call:
     if isinstance(layer, norm.BatchNorm):
         head = f"nn.BatchNorm{x.spatial_rank or 1}d"
         return call(head, channels, epsilon, Arg("affine", learns, True))
-    is_grouped = isinstance(layer, norm.GroupNorm)
-    together = x.size // layer.groups if isinstance(layer, norm.GroupNorm) else math.prod(x.spatial)
-    if together == 1:
+    if isinstance(layer, norm.GroupNorm):
+        _need_several_values(x.size // layer.groups)
+        groups = bare("norm_groups", layer.groups)
+        return call("nn.GroupNorm", groups, channels, epsilon, Arg("affine", learns, True))
+    _need_several_values(math.prod(x.spatial))
+    head = f"nn.InstanceNorm{x.spatial_rank}d"
+    return call(head, channels, epsilon, Arg("affine", learns, False))
+
+
+def _need_several_values(normalised_together: int) -> None:
+    if normalised_together == 1:
         message = "normalises single values, which PyTorch refuses"
         raise lowering.Inexpressible(message, "type", "remove it: its result is constant")
-    affine = Arg("affine", learns, is_grouped)
-    if isinstance(layer, norm.GroupNorm):
-        return call("nn.GroupNorm", bare("norm_groups", layer.groups), channels, epsilon, affine)
-    return call(f"nn.InstanceNorm{x.spatial_rank}d", channels, epsilon, affine)
+
+
+def sides(pads: Sequence[Pair]) -> Dims:
+    """PyTorch lists the last axis first."""
+    return tuple(side for pair in reversed(pads) for side in pair)
 
 
 def _pad(pads: Sequence[Pair], mode: str = "zeros", value: float = 0) -> Call:
-    # PyTorch lists the last axis first.
-    margins = bare("margins", one_or_all(side for pair in reversed(pads) for side in pair))
+    margins = bare("margins", one_or_all(sides(pads)))
     if mode == "zeros" and value:
         return call(f"nn.ConstantPad{len(pads)}d", margins, bare("value", value))
     return call(f"nn.{_PADS[mode]}Pad{len(pads)}d", margins)
@@ -303,7 +320,7 @@ def _pad(pads: Sequence[Pair], mode: str = "zeros", value: float = 0) -> Call:
 
 def window_args(layer: conv.Convolution | patches.Unfold | patches.Fold, x: Shape) -> list[Arg]:
     """The kernel, and then the arguments that PyTorch's functions take too."""
-    kernels, strides, dilations, _, _ = zip(*layer.windows(x), strict=True)
+    kernels, strides, dilations = lowering.window_sizes(layer, x)
     pads, extra = margins(layer, x), []
     if isinstance(layer, conv.ConvTranspose):
         pads = transposed_margins(layer, x)
@@ -319,9 +336,9 @@ def window_args(layer: conv.Convolution | patches.Unfold | patches.Fold, x: Shap
 
 def _convolution(layer: conv.Convolution, x: Shape) -> Call:
     filters, groups = layer.grouping(x)
-    is_transposed = isinstance(layer, conv.ConvTranspose)
+    kind = "ConvTranspose" if isinstance(layer, conv.ConvTranspose) else "Conv"
     return call(
-        f"nn.{'ConvTranspose' if is_transposed else 'Conv'}{x.spatial_rank}d",
+        f"nn.{kind}{x.spatial_rank}d",
         bare("in_channels", x.channels),
         bare("out_channels", filters),
         *window_args(layer, x),

@@ -3,12 +3,10 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from convplan.dtypes import has_fractions
 from convplan.graph.nodes import Node
 from convplan.layers.attention import Attention
 from convplan.layers.recurrent import Recurrent
 from convplan.layers.tensors import Constant, Held
-from convplan.passes.lower.weights import reads_its_weights
 from convplan.writers import lowering
 from convplan.writers.source import Arg, Call, Code, Placeholder, bare, call
 from convplan.writers.torch.write_functions import function
@@ -32,8 +30,7 @@ def statements(node: Node) -> list[Statement]:
     layer, operands = node.layer, tuple(lowering.operands(node))
     if isinstance(layer, Held):
         return [Statement(_stored(node, layer), (), node.outputs, runs=False)]
-    made = None if reads_its_weights(node) else module(node)
-    own = Statement(made or function(node), operands, node.outputs)
+    own = Statement(module(node) or function(node), operands, node.outputs)
     if isinstance(layer, Recurrent):
         return _recurrent(node, layer, own)
     if isinstance(layer, Attention):
@@ -47,12 +44,13 @@ def _stored(node: Node, layer: Held) -> Call:
     shape, dtype = bare("shape", layer.shape), node.output.dtype
     typed = Arg("dtype", Code(f"torch.{dtype}"), "torch.float32")
     if isinstance(layer, Constant) and layer.values is not None:
-        number = float if has_fractions(dtype) else int
-        if isinstance(layer.values, tuple):
-            values = call("torch.tensor", tuple(map(number, layer.values)), typed)
-            tensor = values if len(layer.shape) == 1 else call("torch.reshape", values, shape)
+        values = lowering.typed_values(layer.values, dtype)
+        if isinstance(values, tuple):
+            tensor = call("torch.tensor", values, typed)
+            if len(layer.shape) != 1:
+                tensor = call("torch.reshape", tensor, shape)
         else:
-            tensor = call("torch.full", shape, bare("value", number(layer.values)), typed)
+            tensor = call("torch.full", shape, bare("value", values), typed)
         return call(BUFFER, tensor, Arg("persistent", False))
     first = lowering.first_values(node, "value")
     if first.deviation:
@@ -62,7 +60,9 @@ def _stored(node: Node, layer: Held) -> Call:
         tensor = call("torch.full", shape, bare("value", first.constant))
     else:
         tensor = call("torch.zeros", shape, typed)
-    return call("nn.Parameter" if node.type == "parameter" else BUFFER, tensor)
+    if node.type == "parameter":
+        return call("nn.Parameter", tensor)
+    return call(BUFFER, tensor)
 
 
 def _recurrent(node: Node, layer: Recurrent, own: Statement) -> list[Statement]:
@@ -75,10 +75,12 @@ def _recurrent(node: Node, layer: Recurrent, own: Statement) -> list[Statement]:
     ]
     if len(starts) == 2:
         starts = [call("()", *starts)]
+    every_step: Hashable = sequence if layer.sequences else (node, "sequence")
+    unpacking = "{}, ({}, {})" if len(states) == 2 else "{}, {}"
     own = own._replace(
-        results=(sequence if layer.sequences else (node, "sequence"), *stacked),
+        results=(every_step, *stacked),
         arguments=call("", Placeholder(0), *starts).args,
-        unpacking="{}, ({}, {})" if len(states) == 2 else "{}, {}",
+        unpacking=unpacking,
     )
     flat = call("side_by_side", Placeholder(0))
     others = [

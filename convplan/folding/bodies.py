@@ -74,19 +74,16 @@ class Body:
         members = list(map(self._member, self._parts, self._member_names()))
         self.values: Hashable = hash(tuple((member.name, member.values) for member in members))
         """Equal for two calls where all their settings are."""
-        found = list(runs(members) if folding.allows_repeats else alone(members))
+        into_runs = runs if folding.allows_repeats else alone
+        found = list(into_runs(members))
         self._lengths = {run.name: len(run.members) for run in found if run.is_repeat}
-        self._places = {
-            member.part: Reference(run.name, str(index) if run.is_repeat else "")
-            for run in found
-            for index, member in enumerate(run.members)
-        }
+        self._places = dict(_places(found))
         self.entries = {run.name: self._entry(run) for run in found}
         self.result_reference = self.reference(self.result)
 
     def structure(self) -> Hashable:
         entries = tuple(entry.structure() for entry in self.entries.values())
-        return self.call.group.type, len(self.inputs), entries, self.result_reference
+        return self.call.type, len(self.inputs), entries, self.result_reference
 
     def _member_names(self) -> Sequence[str]:
         """Their own names, unless each call of the class has new ones, as Keras gives them."""
@@ -94,12 +91,13 @@ class Body:
         own = [unique.take(local_name(part.name, self.call)) for part in self._parts]
         if 2 * sum(map(self._tree.has_rare_name, self._parts)) <= len(own):
             return own
-        types = tuple(
-            self._folding.template_of[part] if isinstance(part, ModuleCall) else part.type
-            for part in self._parts
-        )
-        contents = (self.call.group.type, len(self.inputs), types)
+        contents = (self.call.type, len(self.inputs), tuple(map(self._type_of, self._parts)))
         return self._folding.first_names.setdefault(contents, own)
+
+    def _type_of(self, part: Part) -> str | Template:
+        if isinstance(part, ModuleCall):
+            return self._folding.template_of[part]
+        return part.type
 
     def _named_inputs(self) -> dict[Value, str]:
         if self.call is self._tree.root:
@@ -109,7 +107,8 @@ class Body:
         needed = [x for node in nodes for x in node.inputs if not x.is_stored]
         needed += [x for node in nodes for x in self._needs(node)]
         outer = dict.fromkeys(x for x in needed if not self._tree.holds(self.call, x.producer))
-        return {x: "input" if n == 1 else f"input{n}" for n, x in enumerate(outer, 1)}
+        names = ["input", *(f"input{n}" for n in range(2, len(outer) + 1))]
+        return dict(zip(outer, names, strict=False))
 
     def _needs(self, node: Node) -> Iterator[Value]:
         yield from node.operands
@@ -144,55 +143,50 @@ class Body:
         )
 
     def _entry(self, run: MemberRun) -> FoldedEntry:
-        first, outline = run.members[0].part, self._folding.outline
-        copies = [member.part for member in run.members]
+        first = run.members[0].part
+        forms: tuple[tuple[str, Form], ...] = ()
         if isinstance(first, ModuleCall):
             wiring = EntryWiring(sources=tuple(map(self.reference, run.members[0].inputs)))
-            if first in outline.twins:
-                wiring = wiring._replace(lender=self._places[outline.twins[first]])
-            template = self._folding.template_of[first]
-            return FoldedEntry(
-                name=run.name,
-                type=template,
-                forms=(),
-                wiring=wiring,
-                is_repeat=run.is_repeat,
-                copies=copies,
-            )
-        form = self._folding.forms[first]
-        wiring = EntryWiring(
-            sources=tuple(self._sources(first)),
-            like=self.reference(first.like) if first.like else None,
-            measured=tuple(map(self.reference, form.measured)),
-        )
-        if first.shares is None:
-            borrowed = tuple((name, self.reference(x)) for name, x in first.borrowed.items())
-            wiring = wiring._replace(borrowed=borrowed)
-        elif first not in outline.in_twins:
-            wiring = wiring._replace(lender=self._layer_reference(first.shares))
+            if twin := self._folding.outline.twins.get(first):
+                wiring = wiring._replace(lender=self._places[twin])
+        else:
+            forms, wiring = self._folding.forms[first].forms, self._layer_wiring(first)
         return FoldedEntry(
             name=run.name,
-            type=first.type,
-            forms=form.forms,
+            type=self._type_of(first),
+            forms=forms,
             wiring=wiring,
             is_repeat=run.is_repeat,
-            copies=copies,
+            copies=[member.part for member in run.members],
         )
+
+    def _layer_wiring(self, node: Node) -> EntryWiring:
+        wiring = EntryWiring(
+            sources=tuple(self._sources(node)),
+            measured=tuple(map(self.reference, self._folding.forms[node].measured)),
+        )
+        if node.like:
+            wiring = wiring._replace(like=self.reference(node.like))
+        if node.shares is None:
+            borrowed = tuple((name, self.reference(x)) for name, x in node.borrowed.items())
+            return wiring._replace(borrowed=borrowed)
+        if node in self._folding.outline.in_twins:
+            return wiring
+        return wiring._replace(lender=self._layer_reference(node.shares))
 
     def _sources(self, node: Node) -> Iterator[Reference]:
         """A layer's inputs, with a `*` where it takes the same tensor from each copy in turn."""
         numbered = [self._numbered_reference(value) for value in node.inputs]
-        if (
-            self.call is not self._tree.root
-            and is_symmetric(node)
-            and node.inputs[0] in self.inputs
-        ):
+        is_in_block = self.call is not self._tree.root
+        if is_in_block and is_symmetric(node) and node.inputs[0] in self.inputs:
             # With the branch first, a use that has no shortcut can pass the branch on.
             numbered.reverse()
         position = 0
         while position < len(numbered):
             first = numbered[position]
-            copies = self._lengths[first.head] if first.copy == "0" else 0
+            copies = 0
+            if first.copy == "0":
+                copies = self._lengths[first.head]
             may_gather = copies > 1 or (copies == 1 and node.type in _GATHERING_KINDS)
             if may_gather and _counts_up(numbered[position : position + copies], copies):
                 yield first._replace(copy=EVERY_COPY)
@@ -209,12 +203,15 @@ class Body:
         """The name of a tensor by way of the very layer that makes it."""
         if value in self.inputs:
             return self.inputs[value]
-        return _joined([str(self._layer_reference(value.producer)), value.port])
+        layer = str(self._layer_reference(value.producer))
+        return str(Reference(layer, tail=value.port))
 
     def _shortened(self, reference: Reference) -> Reference:
         """A repeat's name alone means the result of its last copy."""
         is_last = reference.copy == str(self._lengths.get(reference.head, 0) - 1)
-        return reference._replace(copy="") if is_last and not reference.tail else reference
+        if is_last and not reference.tail:
+            return reference._replace(copy="")
+        return reference
 
     def _numbered_reference(self, value: Value) -> Reference:
         if value in self.inputs:
@@ -242,13 +239,16 @@ class Body:
         return self._parts[bisect_right(self._starts, self._tree.position(node)) - 1]
 
 
+def _places(found: Iterable[MemberRun]) -> Iterator[tuple[Part, Reference]]:
+    for run in found:
+        for index, member in enumerate(run.members):
+            copy = str(index) if run.is_repeat else ""
+            yield member.part, Reference(run.name, copy)
+
+
 def _counts_up(references: Sequence[Reference], copies: int) -> bool:
     """Whether these are the same tensor of each of a repeat's copies, in order."""
     first = references[0]
     return len(references) == copies and all(
         reference == first._replace(copy=str(index)) for index, reference in enumerate(references)
     )
-
-
-def _joined(parts: Iterable[str]) -> str:
-    return ".".join(part for part in parts if part)

@@ -27,6 +27,10 @@ class ModuleCall:
     def name(self) -> str:
         return self.group.name
 
+    @property
+    def type(self) -> str:
+        return self.group.type
+
 
 Part = ModuleCall | Node
 
@@ -100,16 +104,12 @@ class CallTree:
         lengths: dict[str, set[int]] = {}
         for call in self.calls():
             if concat := _leading_concat(call):
-                lengths.setdefault(call.group.type, set()).add(len(concat.inputs))
+                lengths.setdefault(call.type, set()).add(len(concat.inputs))
         growing = {type for type, seen in lengths.items() if len(seen) > 2}
         for parent in list(self.calls()):
             parts: list[Part] = []
             for part in parent.children:
-                if (
-                    isinstance(part, ModuleCall)
-                    and part.group.type in growing
-                    and _leading_concat(part)
-                ):
+                if isinstance(part, ModuleCall) and part.type in growing and _leading_concat(part):
                     parts.append(part.children.pop(0))
                     part.start += 1
                 parts.append(part)
@@ -158,9 +158,7 @@ def containers(tree: CallTree) -> set[ModuleCall]:
 
 
 def _contents(call: ModuleCall) -> tuple[str, ...]:
-    return tuple(
-        one.group.type if isinstance(one, ModuleCall) else one.type for one in call.children
-    )
+    return tuple(child.type for child in call.children)
 
 
 def _holds_a_list(call: ModuleCall) -> bool:

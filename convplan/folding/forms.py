@@ -52,7 +52,8 @@ class LayerForm:
         self.measured: list[Value] = []
         """The tensors whose sizes its formulas ask for."""
         self.defaults = default_settings(node.layer)
-        stated = tidy_settings(node.layer, node.inputs[0].shape if node.inputs else None)
+        first_input = node.inputs[0].shape if node.inputs else None
+        stated = tidy_settings(node.layer, first_input)
         computed = node.computed.settings if node.computed else {}
         forms: list[tuple[str, Form]] = []
         for key in keys_in_order(node.layer):
@@ -84,7 +85,7 @@ class LayerForm:
             if tensor:
                 return f"shape({{tensors[{tensor}]!r}}){axis}"
             blanks.append(self._next_blank(key))
-            self.values[blanks[-1]] = int(match[0]) if match[0].isdigit() else float(match[0])
+            self.values[blanks[-1]] = _number(match[0])
             return "{}"
 
         text = _SIZE_OR_NUMBER.sub(cut_out, setting.text(self._number_of))
@@ -94,6 +95,10 @@ class LayerForm:
         if tensor not in self.measured:
             self.measured.append(tensor)
         return str(self.measured.index(tensor))
+
+
+def _number(text: str) -> int | float:
+    return int(text) if text.isdigit() else float(text)
 
 
 def _fits_a_var(value: Setting) -> bool:

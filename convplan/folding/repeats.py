@@ -40,8 +40,9 @@ class _Numbering(NamedTuple):
 
 
 def _numbering(name: str) -> _Numbering | None:
-    match = _NUMBERED.fullmatch(name)
-    return _Numbering(match[1], match[2]) if match else None
+    if match := _NUMBERED.fullmatch(name):
+        return _Numbering(match[1], match[2])
+    return None
 
 
 def _paths_above(name: str) -> Iterator[str]:

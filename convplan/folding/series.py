@@ -34,16 +34,18 @@ def series_term(uses: Sequence[Column], variables: Variables, purpose: Purpose) 
     if not present:
         return None
     if all(map(_is_constant, present)):
-        return term(lambda series: series[0])
+        return term(_first)
     if all(_is_constant(series[1:]) for series in present):
-        first = term(lambda series: series[0])
-        later = term(lambda series: series[1] if series[1:] else None, f"later_{purpose.name}")
+        first = term(_first)
+        later = term(_second, f"later_{purpose.name}")
         return _first_and_later(first, later)
     if all(map(_doubles, present)):
-        first = term(lambda series: series[0])
-        return Expression("2 ** index" if first == 1 else f"{operand(first)} * 2 ** index")
+        first = term(_first)
+        if first == 1:
+            return Expression("2 ** index")
+        return Expression(f"{operand(first)} * 2 ** index")
     if all(map(_grows_evenly, present)):
-        first = term(lambda series: series[0])
+        first = term(_first)
         step = term(_step, f"{purpose.name}_step")
         return Expression(f"{spelled(first)} + {operand(step)} * index")
     if period := _period(present):
@@ -63,6 +65,14 @@ def _filled(values: Column) -> Series:
             latest = value
         series.append(latest)
     return series
+
+
+def _first(series: Series) -> Setting:
+    return series[0]
+
+
+def _second(series: Series) -> Setting | None:
+    return series[1] if len(series) > 1 else None
 
 
 def _first_and_later(first: Term, later: Term) -> Expression:
@@ -90,7 +100,9 @@ def _is_constant(series: Series) -> bool:
 def _whole_numbers(series: Series) -> list[int]:
     """The series if it has only whole numbers, and else nothing."""
     numbers = [value for value in series if type(value) is int]
-    return numbers if len(numbers) == len(series) else []
+    if len(numbers) < len(series):
+        return []
+    return numbers
 
 
 def _doubles(series: Series) -> bool:
@@ -100,7 +112,9 @@ def _doubles(series: Series) -> bool:
 
 def _step(series: Series) -> int | None:
     numbers = _whole_numbers(series)
-    return numbers[1] - numbers[0] if len(numbers) > 1 else None
+    if len(numbers) < 2:
+        return None
+    return numbers[1] - numbers[0]
 
 
 def _grows_evenly(series: Series) -> bool:

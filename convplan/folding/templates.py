@@ -41,14 +41,14 @@ class Templates:
         if template is None:
             template = Template(uses=[])
             self.all.append(template)
-            self._by_class.setdefault(body.call.group.type, []).append(template)
+            self._by_class.setdefault(body.call.type, []).append(template)
         self._by_structure[structure] = template
         template.uses.append(body)
         return template
 
     def _fuller(self, body: "Body") -> Template | None:
         if self._allows_when:
-            for template in self._by_class.get(body.call.group.type, [])[-_MOST_TRIED:]:
+            for template in self._by_class.get(body.call.type, [])[-_MOST_TRIED:]:
                 if _is_part_of(body, template.fullest):
                     return template
         return None
@@ -65,7 +65,9 @@ def _is_part_of(body: "Body", full: "Body") -> bool:
     def followed(reference: Reference) -> Reference:
         if reference.head not in passed_on:
             return reference
-        return _NOTHING if reference.copy or reference.tail else passed_on[reference.head]
+        if reference.copy or reference.tail:
+            return _NOTHING
+        return passed_on[reference.head]
 
     for name, entry in full.entries.items():
         wiring = entry.wiring.changed(followed)

@@ -42,7 +42,9 @@ def spelled(term: Term) -> str:
 def operand(term: Term) -> str:
     """A term beside a sign, in brackets unless it is one word."""
     text = spelled(term)
-    return f"({text})" if isinstance(term, Expression) and not text.isidentifier() else text
+    if isinstance(term, Expression) and not text.isidentifier():
+        return f"({text})"
+    return text
 
 
 def is_same(a: Term | None, b: Term | None) -> bool:
@@ -110,8 +112,9 @@ def _formula(column: Column, key: str, variable: Variable) -> str | None:
     """How a column follows from a var, if it does so in a way that is no accident."""
     pairs = [pair for pair in zip(column, variable.column, strict=True) if pair[0] is not None]
     if key == "padding" and variable.key == "kernel":
-        is_half = all(_is_half(padding, kernel) for padding, kernel in pairs)
-        return f"{variable.name} // 2" if is_half else None
+        if all(_is_half(padding, kernel) for padding, kernel in pairs):
+            return f"{variable.name} // 2"
+        return None
     are_widths = key in _WIDTHS and variable.key in _WIDTHS
     if (are_widths or key == variable.key) and all(is_same(a, b) for a, b in pairs):
         return variable.name
@@ -125,7 +128,9 @@ def _formula(column: Column, key: str, variable: Variable) -> str | None:
 
 
 def _is_half(padding: Setting | None, kernel: Setting | None) -> bool:
-    return isinstance(kernel, int) and (0 if padding == "valid" else padding) == kernel // 2
+    if padding == "valid":
+        padding = 0
+    return isinstance(kernel, int) and padding == kernel // 2
 
 
 def _factor(pairs: Sequence[tuple[Setting | None, Setting | None]]) -> int | None:
@@ -135,4 +140,6 @@ def _factor(pairs: Sequence[tuple[Setting | None, Setting | None]]) -> int | Non
         if not (isinstance(large, int) and isinstance(small, int)) or small < 1 or large % small:
             return None
         factors.add(large // small)
-    return factors.pop() if len(factors) == 1 else None
+    if len(factors) != 1:
+        return None
+    return factors.pop()

@@ -25,10 +25,13 @@ class EntryWiring(NamedTuple):
     measured: tuple[Reference, ...] = ()  # what its formulas ask the sizes of
 
     def changed(self, change: Callable[[Reference], Reference]) -> "EntryWiring":
+        def if_given(reference: Reference | None) -> Reference | None:
+            return change(reference) if reference else None
+
         return EntryWiring(
             sources=tuple(map(change, self.sources)),
-            like=change(self.like) if self.like else None,
-            lender=change(self.lender) if self.lender else None,
+            like=if_given(self.like),
+            lender=if_given(self.lender),
             borrowed=tuple((weight, change(tensor)) for weight, tensor in self.borrowed),
             measured=tuple(map(change, self.measured)),
         )

@@ -52,7 +52,7 @@ def _block_names(templates: Sequence[Template], kinds: set[str]) -> dict[Templat
     taken = UniqueNames(kinds)
     names = {}
     for template in sorted(templates, key=lambda template: -len(template.uses)):
-        wanted = identifier(template.fullest.call.group.type)
+        wanted = identifier(template.fullest.call.type)
         if wanted.lower() in kinds:
             wanted += "_block" if wanted.islower() else "Block"
         suffix = taken.take(wanted.lower())[len(wanted) :]
@@ -130,8 +130,10 @@ class _BlockWriter:
         length = len(entry.copies)
         if length > _MOST_UNROLLED or any(len(parts) not in (0, length) for parts in copies):
             return False
-        if length == 1 or isinstance(entry.type, str):
-            return length == 1
+        if length == 1:
+            return True
+        if isinstance(entry.type, str):
+            return False
         inner = self._writers[entry.type]
         changing = [
             variable
@@ -143,10 +145,7 @@ class _BlockWriter:
     def _add_table(
         self, name: Reference, entry: FoldedEntry, wiring: EntryWiring, copies: Copies
     ) -> None:
-        table: Document = {
-            "type": entry.type if isinstance(entry.type, str) else self._names[entry.type],
-            "name": str(name),
-        }
+        table: Document = {"type": self._type_name(entry), "name": str(name)}
         if wiring.sources and wiring.sources != (self._previous,):
             table["from"] = sources_value(list(map(str, wiring.sources)))
         if entry.is_repeat and not name.copy:
@@ -168,6 +167,11 @@ class _BlockWriter:
             table["when"] = _value(self._variables.term(list(map(bool, copies)), purpose))
         self.layers.append(table)
         self._previous = name
+
+    def _type_name(self, entry: FoldedEntry) -> str:
+        if isinstance(entry.type, Template):
+            return self._names[entry.type]
+        return entry.type
 
     def _flag_name(self, entry_name: str) -> str:
         """`has_downsample` for `downsample.0`, where some use has none of that module."""
@@ -217,7 +221,9 @@ class _BlockWriter:
 
 
 def _copies_in(body: Body, name: str) -> Sequence[Part]:
-    return body.entries[name].copies if name in body.entries else ()
+    if name not in body.entries:
+        return ()
+    return body.entries[name].copies
 
 
 def _changes_often(values: Column) -> bool:

@@ -4,11 +4,11 @@ Each module or package in this folder is a target, which `--target` names with h
 underscores. It has the two functions that end this file, and gets only sound graphs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from convplan.diagnostics import Diagnostic
 from convplan.graph.graph import Graph
@@ -22,6 +22,7 @@ TARGETS = tuple(
     )
 )
 DEVICE_FIGURES = ("flash", "ram")
+T = TypeVar("T")
 
 
 class Share(NamedTuple):
@@ -62,6 +63,18 @@ def refusal(node: Node | None, rule: str, message: str, help: str) -> Unfit:
     if node is None:
         return Unfit(Diagnostic(rule, f"the network {message}", help=help))
     return Unfit(node.finding(rule, message, "type", help))
+
+
+def check_each(items: Iterable[T], check: Callable[[T], None]) -> None:
+    """Raise Unfit, with the findings of every item that fails the check."""
+    findings: list[Diagnostic] = []
+    for item in items:
+        try:
+            check(item)
+        except Unfit as unfit:
+            findings += unfit.findings
+    if findings:
+        raise Unfit(*dict.fromkeys(findings))
 
 
 def _module(graph: Graph) -> ModuleType:

@@ -6,21 +6,21 @@ from convplan.diagnostics import Diagnostic
 from convplan.dtypes import BYTES_PER_VALUE
 from convplan.graph.dtypes import assign_dtypes
 from convplan.graph.graph import Graph
-from convplan.targets import Footprint, Share, Unfit, refusal
+from convplan.targets import Footprint, Share, Unfit, check_each, refusal
 from convplan.targets.tflite_micro.arena import ALIGNMENT, Head, lay_out_head, lay_out_tail
 from convplan.targets.tflite_micro.flash import file_shares, flash_shares
 from convplan.targets.tflite_micro.kernels import check_kernel
 from convplan.targets.tflite_micro.program import Compiled, Operator, Program, Tensor
 
 _COPIES = {
-    "PAD": 'is a padded copy; use padding = "same" or "valid", which need none',
-    "PADV2": 'is a padded copy; use padding = "same" or "valid", which need none',
-    "MIRROR_PAD": 'is a padded copy; use padding = "same" or "valid", which need none',
-    "HARD_SWISH": "needs a tensor of its own; relu and relu6 are fused, and need none",
-    "LEAKY_RELU": "needs a tensor of its own; relu and relu6 are fused, and need none",
-    "PRELU": "needs a tensor of its own; relu and relu6 are fused, and need none",
-    "LOGISTIC": "needs a tensor of its own; relu and relu6 are fused, and need none",
-    "TANH": "needs a tensor of its own; relu and relu6 are fused, and need none",
+    **dict.fromkeys(
+        ("PAD", "PADV2", "MIRROR_PAD"),
+        'is a padded copy; use padding = "same" or "valid", which need none',
+    ),
+    **dict.fromkeys(
+        ("HARD_SWISH", "LEAKY_RELU", "PRELU", "LOGISTIC", "TANH"),
+        "needs a tensor of its own; relu and relu6 are fused, and need none",
+    ),
     "TRANSPOSE": "is a transposed copy; a channels-last network needs none",
     "TRANSPOSE_CONV": "sums in 32 bits; an upsample and a conv need no such scratch space",
 }
@@ -50,7 +50,7 @@ def least_ram(graph: Graph) -> int:
 
 def _of_file(compiled: Compiled) -> Footprint:
     program = compiled.program
-    _check_kernels(program)
+    check_each(program.operators, check_kernel)
     if compiled.has_own_layout:
         message = "has a layout of the arena in its metadata, which convplan does not read"
         raise refusal(None, "no-device-figure", message, "check the file from before that step")
@@ -70,7 +70,7 @@ def _of_layers(graph: Graph) -> Footprint:
 
     check_layers(graph)
     orders = list(exported_programs(convert(graph)))
-    _check_kernels(orders[0])
+    check_each(orders[0].operators, check_kernel)
     found = _of_worst(orders)
     return found._replace(notes=lambda: _notes_by_hand(graph, found.ram))
 
@@ -100,17 +100,6 @@ def _of_worst(orders: Iterable[Program]) -> Footprint:
     return _with_room_to_start(_footprint(program, head, flash_shares(program)))
 
 
-def _check_kernels(program: Program) -> None:
-    findings: list[Diagnostic] = []
-    for operator in program.operators:
-        try:
-            check_kernel(operator)
-        except Unfit as unfit:
-            findings += unfit.findings
-    if findings:
-        raise Unfit(*dict.fromkeys(findings))
-
-
 def _footprint(program: Program, head: Head, flash: tuple[Share, ...]) -> Footprint:
     tail = lay_out_tail(program)
     makers = {y: operator for operator in program.operators for y in operator.outputs}
@@ -124,7 +113,7 @@ def _footprint(program: Program, head: Head, flash: tuple[Share, ...]) -> Footpr
         ram=head.bytes + tail.bytes,
         flash_shares=tuple(share for share in flash if share.bytes),
         ram_shares=tuple(share for share in ram if share.bytes),
-        peak_layer=head.peak.node.name if head.peak and head.peak.node else None,
+        peak_layer=head.peak_layer,
         ram_advice=_advice(tensors, makers, is_mostly_tail=tail.bytes > head.bytes),
         starting_ram=tail.starting_bytes,
     )

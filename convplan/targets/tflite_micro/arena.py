@@ -33,7 +33,7 @@ class Buffer(NamedTuple):
 
 class Head(NamedTuple):
     bytes: int
-    peak: Operator | None  # where the most bytes are alive
+    peak_layer: str | None  # where the most bytes are alive
     alive: Sequence[Buffer]  # there
 
 
@@ -79,7 +79,10 @@ def lay_out_head(program: Program) -> Head:
             alive[step].append(buffer)
         top = max(top, offset + buffer.bytes)
     peak = max(steps[1:], key=lambda step: sum(b.bytes for b in alive[step]), default=0)
-    return Head(bytes=top, peak=program.operators[peak - 1] if peak else None, alive=alive[peak])
+    peak_layer = None
+    if peak and (node := program.operators[peak - 1].node):
+        peak_layer = node.name
+    return Head(bytes=top, peak_layer=peak_layer, alive=alive[peak])
 
 
 def lay_out_tail(program: Program) -> Tail:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from convplan.diagnostics import Diagnostic
 from convplan.geometry import Dims, Pair, Shape
 from convplan.graph.dtypes import assign_dtypes
 from convplan.graph.graph import Graph
@@ -26,7 +25,7 @@ from convplan.passes.lower.layout import move_channels
 from convplan.passes.lower.pads import explicit_pads, is_padded, margins, pool_margins
 from convplan.passes.lower.pads import transposed_margins as cut_margins
 from convplan.passes.lower.weights import reads_its_weights, separate_weights
-from convplan.targets import Unfit, refusal
+from convplan.targets import Unfit, check_each, refusal
 from convplan.targets.tflite_micro.emitter import Draft, Emitter
 from convplan.targets.tflite_micro.program import Tensor
 
@@ -85,14 +84,7 @@ def check_layers(graph: Graph) -> None:
     """Raise Unfit, with every layer that can't be converted."""
     if graph.dtype not in _DTYPES:
         raise no_figure(None, f"is {graph.dtype}", "use --dtype int8 or --dtype float32")
-    findings: list[Diagnostic] = []
-    for node in (*(x.producer for x in graph.inputs), *graph.nodes):
-        try:
-            _check_layer(node)
-        except Unfit as unfit:
-            findings += unfit.findings
-    if findings:
-        raise Unfit(*findings)
+    check_each((*(x.producer for x in graph.inputs), *graph.nodes), _check_layer)
 
 
 def _check_layer(node: Node) -> None:
@@ -248,9 +240,11 @@ class _Converter(Emitter):
         is_whole = layer.dtype_of_weight("kernel", self.graph.dtype) in ("int8", "uint8")
         if len(dims) == 3:
             dims = (1, *dims)
-        kernel = self.weights(dims, "int8" if is_whole else x.dtype, channels)
-        # A shared kernel may be quantised anew for each use, or take in a factor of its input.
-        if not is_whole and self.without_scaling(x, is_padded=False)[0] is x:
+        if is_whole:  # a shared kernel may be quantised anew for each use
+            return self.weights(dims, "int8", channels)
+        kernel = self.weights(dims, x.dtype, channels)
+        # It is shared only if it takes in no factor of its input.
+        if self.without_scaling(x, is_padded=False)[0] is x:
             kernel.made_of = [self.node.shares or self.node]
         return kernel
 
@@ -285,11 +279,13 @@ class _Converter(Emitter):
 
     def scale(self, layer: norm.Scale, x: Tensor) -> Tensor:
         y = self.by_constant("MUL", x, x.dims[-1])
-        return self.by_constant("ADD", y, x.dims[-1]) if layer.bias else y
+        if layer.bias:
+            y = self.by_constant("ADD", y, x.dims[-1])
+        return y
 
     def rescale(self, layer: norm.Rescale, x: Tensor) -> Tensor:
         for code, constants, neutral in (("MUL", layer.scale, 1), ("ADD", layer.offset, 0)):
-            numbers = constants if isinstance(constants, tuple) else (constants,)
+            numbers = as_tuple(constants)
             if any(number != neutral for number in numbers):
                 x = self.by_constant(code, x, len(numbers))
         return x
@@ -335,10 +331,10 @@ class _Converter(Emitter):
         return self.bounded(x, layer.min)
 
     def bounded(self, x: Tensor, least: float | None) -> Tensor:
-        y = self.add("MINIMUM", [x, self.tensor((), x.dtype, is_constant=True)], x.dims)
+        y = self.add("MINIMUM", [x, self.scalar(x.dtype)], x.dims)
         if least == 0:
             return self.add("RELU", [y], x.dims)
-        return self.add("MAXIMUM", [y, self.tensor((), x.dtype, is_constant=True)], x.dims)
+        return self.add("MAXIMUM", [y, self.scalar(x.dtype)], x.dims)
 
     def prelu(self, layer: Layer, x: Tensor) -> Tensor:
         source = self.node.inputs[0]
@@ -368,15 +364,20 @@ class _Converter(Emitter):
     def in_type(self, x: Tensor, dtype: str) -> Tensor:
         if x.dtype == dtype:
             return x
-        return self.add("QUANTIZE" if dtype == "int8" else "DEQUANTIZE", [x], x.dims, dtype)
+        code = "QUANTIZE" if dtype == "int8" else "DEQUANTIZE"
+        return self.add(code, [x], x.dims, dtype)
 
     # Joins
 
     def elementwise(self, layer: merge.Elementwise, *inputs: Tensor) -> Tensor:
-        y, *others = self.in_one_scale(inputs) if layer.type == "maximum" else inputs
+        y, *others = inputs
+        if layer.type == "maximum":
+            y, *others = self.in_one_scale(inputs)
         for other in others:
             y = self.join(_JOINS[layer.type], y, other, self.dims)
-        return self.by_constant("MUL", y, 1) if layer.type == "average" else y
+        if layer.type == "average":
+            y = self.by_constant("MUL", y, 1)
+        return y
 
     def concat(self, layer: merge.Concat, *inputs: Tensor) -> Tensor:
         return self.add("CONCATENATION", self.in_one_scale(inputs), self.dims)
@@ -431,21 +432,20 @@ class _Converter(Emitter):
             return self.add("MIRROR_PAD", [x, amounts], self.dims)
         if layer.value == 0:
             return self.add("PAD", [x, amounts], self.dims)
-        return self.add(
-            "PADV2", [x, amounts, self.tensor((), x.dtype, is_constant=True)], self.dims
-        )
+        return self.add("PADV2", [x, amounts, self.scalar(x.dtype)], self.dims)
 
     def cut(self, layer: resize.Crop | reshape.Slice, x: Tensor) -> Tensor:
         rank = len(x.dims)
         begin, end = (self.tensor((rank,), "int32", is_constant=True) for _ in range(2))
-        steps = self.settings([layer.step if isinstance(layer, reshape.Slice) else 1] * rank)
+        step = layer.step if isinstance(layer, reshape.Slice) else 1
+        steps = self.settings([step] * rank)
         return self.add("STRIDED_SLICE", [x, begin, end, steps], self.dims)
 
     def split(self, layer: Split, x: Tensor) -> list[Tensor]:
         shapes = [shape_of(y).dims for y in self.node.outputs]
         if len(shapes) == 1:
             return [self.view(layer, x)]
-        axis = self.tensor((), "int32", is_constant=True)
+        axis = self.scalar("int32")
         if not layer.keep_dims:
             return self.add_with_outputs("UNPACK", [x], shapes, x.dtype)
         if layer.parts:
@@ -462,7 +462,9 @@ class _Converter(Emitter):
         return self.add(_RESIZES[layer.mode], [x, size], self.dims, names=2)
 
     def view(self, layer: Layer, x: Tensor) -> Tensor:
-        return x if x.dims == self.dims else self.reshape(x, self.dims)
+        if x.dims == self.dims:
+            return x
+        return self.reshape(x, self.dims)
 
     def transpose(self, layer: axes.Transpose, x: Tensor) -> Tensor:
         order = layer.permutation(self.node.input_shapes[0])
@@ -479,12 +481,15 @@ def _source_of_scale(value: Value) -> Value:
 
 
 def _image(dims: Dims) -> Dims:
-    return (dims[0], 1, *dims[1:]) if len(dims) == 3 else dims
+    if len(dims) == 3:
+        return (dims[0], 1, *dims[1:])
+    return dims
 
 
 def _flat(padding: int | Sequence[int | Pair] | None) -> list[int]:
-    entries = padding if isinstance(padding, Sequence) else [padding or 0]
-    return [amount for entry in entries for amount in as_tuple(entry)]
+    if not isinstance(padding, Sequence):
+        return [padding or 0]
+    return [amount for entry in padding for amount in as_tuple(entry)]
 
 
 _FUNCTIONS = {

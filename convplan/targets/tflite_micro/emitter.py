@@ -38,11 +38,16 @@ class Emitter:
         scales = 1 if dtype == "int8" else 0
         return Tensor(self.node.name, dims, dtype, is_constant=is_constant, scales=scales)
 
+    def scalar(self, dtype: str) -> Tensor:
+        return self.tensor((), dtype, is_constant=True)
+
     def settings(self, values: Sequence[int], dims: Dims | None = None) -> Tensor:
         """A constant list of whole numbers. Operators share equal ones."""
-        key = (tuple(values), (len(values),) if dims is None else dims)
+        if dims is None:
+            dims = (len(values),)
+        key = (tuple(values), dims)
         if key not in self._settings:
-            self._settings[key] = self.tensor(key[1], "int32", is_constant=True)
+            self._settings[key] = self.tensor(dims, "int32", is_constant=True)
         return self._settings[key]
 
     def weights(self, dims: Dims, dtype: str, channels: int) -> Tensor:
@@ -52,7 +57,8 @@ class Emitter:
 
     def bias(self, y: Tensor) -> Tensor:
         channels = y.dims[-1]
-        return self.weights((channels,), "int32" if y.dtype == "int8" else y.dtype, channels)
+        dtype = "int32" if y.dtype == "int8" else y.dtype
+        return self.weights((channels,), dtype, channels)
 
     def add(
         self, code: str, inputs: Sequence[Tensor], dims: Dims, dtype: str = "", names: int = 1
@@ -73,11 +79,15 @@ class Emitter:
 
     def made_by(self, x: Tensor, *codes: str) -> Draft | None:
         operator = self.producers.get(x)
-        return operator if operator and operator.code in codes else None
+        if operator and operator.code in codes:
+            return operator
+        return None
 
     def made_for_one(self, x: Tensor, *codes: str) -> Draft | None:
         """The operator that makes a tensor which has no other reader."""
-        return self.made_by(x, *codes) if self.readers.get(x, 1) == 1 else None
+        if self.readers.get(x, 1) != 1:
+            return None
+        return self.made_by(x, *codes)
 
     def reshape(self, x: Tensor, dims: Dims) -> Tensor:
         if earlier := self.made_by(x, "RESHAPE"):
@@ -146,8 +156,10 @@ class Emitter:
 
         An offset goes into the bias only where no padding would miss it.
         """
-        name_bytes = 0
-        while scaling := self.made_by(x, *(["MUL"] if is_padded else ["MUL", "ADD"])):
+        name_bytes, codes = 0, ["MUL"]
+        if not is_padded:
+            codes.append("ADD")
+        while scaling := self.made_by(x, *codes):
             if not scaling.is_by_one_number or scaling.activation:
                 break
             x, name_bytes = scaling.inputs[0], name_bytes + scaling.name_bytes

@@ -21,7 +21,10 @@ _SETTINGS_NAME = 64
 
 def _tensor_bytes(x: Tensor, name_bytes: int) -> int:
     size = _TENSOR + INT * len(x.dims) + aligned(name_bytes, INT)
-    return size + (_QUANTISATION if x.scales else INT) + (_DATA if x.is_constant else 0)
+    size += _QUANTISATION if x.scales else INT
+    if x.is_constant:
+        size += _DATA
+    return size
 
 
 def _name_bytes(program: Program) -> dict[Tensor, int]:
@@ -32,8 +35,9 @@ def _name_bytes(program: Program) -> dict[Tensor, int]:
         names.update(dict.fromkeys(operator.outputs, operator.name_bytes))
         for x in operator.inputs:
             if x.is_constant and (x.dtype != "int32" or x.scales):
-                is_kernel = operator.code in WEIGHTED and x is operator.inputs[1]
-                names[x] = operator.name_bytes // 2 if is_kernel else operator.name_bytes
+                names[x] = operator.name_bytes
+                if operator.code in WEIGHTED and x is operator.inputs[1]:
+                    names[x] //= 2
     return names
 
 
@@ -59,4 +63,6 @@ def shares(program: Program, structure: int) -> tuple[Share, ...]:
 def file_shares(program: Program, file_bytes: int) -> tuple[Share, ...]:
     """Of a real file. Where its tensors share their data, the parts can't be told apart."""
     structure = file_bytes - sum(share.bytes for share in shares(program, 0))
-    return shares(program, structure) if structure > 0 else (Share("the file", file_bytes),)
+    if structure <= 0:
+        return (Share("the file", file_bytes),)
+    return shares(program, structure)

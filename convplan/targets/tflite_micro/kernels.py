@@ -4,6 +4,7 @@ The sizes are those of its structs, as the runtime asks its allocator for them.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from convplan.targets import Unfit, refusal
@@ -40,7 +41,9 @@ def _channel_tables(operator: Operator) -> Sequence[int]:
 
 
 def _dense_tables(operator: Operator) -> Sequence[int]:
-    return _channel_tables(operator) if operator.inputs[1].scales > 1 else ()
+    if operator.inputs[1].scales > 1:
+        return _channel_tables(operator)
+    return ()
 
 
 def _output_shape(operator: Operator) -> Sequence[int]:
@@ -48,22 +51,22 @@ def _output_shape(operator: Operator) -> Sequence[int]:
     return [INT * (1 + len(operator.outputs[0].dims))]
 
 
-def _is_quantised(operator: Operator) -> bool:
-    return operator.outputs[0].dtype in _QUANTISED
-
-
-def _if_quantised(size: int) -> Sizes:
-    return lambda operator: [size] if _is_quantised(operator) else []
+def _if_quantised(size: int, operator: Operator) -> list[int]:
+    if operator.outputs[0].dtype in _QUANTISED:
+        return [size]
+    return []
 
 
 def _softmax_tables(operator: Operator) -> Sequence[int]:
     """For int16, two look-up tables of 513 values."""
-    return [2 * 513] * 2 if operator.inputs[0].dtype == "int16" else ()
+    if operator.inputs[0].dtype == "int16":
+        return [2 * 513] * 2
+    return ()
 
 
 def _product_tables(operator: Operator) -> Sequence[int]:
     """At most: a transposed copy of each side, with its tensor and its shape."""
-    tables = [28] if _is_quantised(operator) else []
+    tables = _if_quantised(28, operator)
     for side in operator.inputs:
         tables += [24, INT * (1 + len(side.dims)), side.bytes]
     return [*tables, *_output_shape(operator)]
@@ -75,14 +78,13 @@ def _axis_lists(operator: Operator) -> Sequence[int]:
 
 
 def _sums(operator: Operator) -> Sequence[int]:
-    sums = [INT * operator.outputs[0].size] if _is_quantised(operator) else []
+    sums = _if_quantised(INT * operator.outputs[0].size, operator)
     return [*sums, *_axis_lists(operator)]
 
 
 def _accumulators(operator: Operator) -> Sequence[int]:
     """A quantised transposed convolution adds up its whole output in wider numbers."""
-    y = operator.outputs[0]
-    return [4 * y.bytes] if _is_quantised(operator) else ()
+    return _if_quantised(4 * operator.outputs[0].bytes, operator)
 
 
 def _positions(operator: Operator) -> Sequence[int]:
@@ -96,7 +98,7 @@ def _addresses(operator: Operator) -> Sequence[int]:
 _TABLE = {
     "ABS RSQRT RELU": Kernel(state=28),
     "ADD": Kernel(options=8, state=60, dtypes=_WITH_INT32),
-    "ADD_N": Kernel(dtypes=_FLOAT_OR_INT8, tables=_if_quantised(40), scratch=_addresses),
+    "ADD_N": Kernel(dtypes=_FLOAT_OR_INT8, tables=partial(_if_quantised, 40), scratch=_addresses),
     "ARG_MAX ARG_MIN": Kernel(options=4, dtypes=_FLOAT_OR_INT8),
     "AVERAGE_POOL_2D MAX_POOL_2D": Kernel(options=40, state=32),
     "BATCH_MATMUL": Kernel(options=3, state=32, tables=_product_tables),
@@ -119,7 +121,7 @@ _TABLE = {
     "L2_NORMALIZATION": Kernel(options=4, state=4, dtypes=_FLOAT_OR_INT8),
     "LEAKY_RELU": Kernel(options=4, state=24),
     "LOGISTIC TANH": Kernel(state=16),
-    "LOG_SOFTMAX": Kernel(dtypes=_FLOAT_OR_INT8, tables=_if_quantised(40)),
+    "LOG_SOFTMAX": Kernel(dtypes=_FLOAT_OR_INT8, tables=partial(_if_quantised, 40)),
     "MAXIMUM MINIMUM SLICE": Kernel(dtypes=_WITH_INT32),
     "MEAN SUM": Kernel(options=1, state=44, scratch=_sums, options_alignment=1),
     "MIRROR_PAD": Kernel(options=4, state=20, dtypes=_FLOAT_OR_INT8, scratch=_positions),

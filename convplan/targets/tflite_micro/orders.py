@@ -40,7 +40,9 @@ def exported_programs(converted: Converted) -> Iterator[Program]:
     if not forks:
         return _programs(converted, [walk.order(list)])
     has_one_input = len(converted.inputs) == 1
-    ways: list[Way] = [0] if has_one_input and all(map(_are_named, forks)) else _ways(walk)
+    ways: list[Way] = [0]
+    if not has_one_input or not all(map(_are_named, forks)):
+        ways = _ways(walk)
     orders = [
         walk.order(_by_name(ending, way), starts)
         for ending in _NAME_ENDINGS
@@ -158,7 +160,9 @@ class _Walk:
 
         def visit(operator: Draft | None) -> tuple[Draft | None, list[Draft]]:
             branches = list(self.branches.get(operator, ()))
-            return operator, arrange(branches) if len(branches) > 1 else branches
+            if len(branches) > 1:
+                branches = arrange(branches)
+            return operator, branches
 
         _, from_inputs = visit(None)
         stack: list[tuple[Draft | None, list[Draft]]] = [(None, [*from_inputs, *starts])]
@@ -167,7 +171,8 @@ class _Walk:
             if not waiting:
                 stack.pop()
                 finished += reversed(self.followers.get(operator, []))
-                finished += [operator] if operator else []
+                if operator:
+                    finished.append(operator)
             elif (branch := waiting.pop()) not in seen:
                 seen.add(branch)
                 stack.append(visit(branch))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from convplan.diagnostics import LayerError
 from convplan.dtypes import FLOATS, has_fractions
@@ -17,11 +17,12 @@ from convplan.graph.builder import Weight
 from convplan.graph.formulas import Size, SizesOf, Unavailable
 from convplan.graph.nodes import Node, Value
 from convplan.graph.stored import Stored
-from convplan.layers.base import AxisName, axis_position
+from convplan.layers.base import AxisName, axis_position, axis_positions
 from convplan.layers.tensors import MAX_VALUES
 from convplan.readers.keras.config import Config
 from convplan.readers.translator import Translator
 
+T = TypeVar("T")
 Mask = Callable[[], Value]
 """Gives the tensor that says which steps count. Its layers are added only if something asks."""
 Constant = float | list[Any]
@@ -161,7 +162,9 @@ class Call:
         built = shapes[number] if number < len(shapes) else ()
         if -len(built) <= axis < len(built) and built[axis]:
             return built[axis]
-        return x.shape.dims[axis] if x.shape else None
+        if x.shape is None:
+            return None
+        return x.shape.dims[axis]
 
     def needed_size(self, x: Value, axis: int) -> int:
         """As `built_size`, for a layer that can't be written down without it."""
@@ -169,6 +172,12 @@ class Call:
         if size is None:
             raise Unavailable
         return size
+
+    def weight_sizes(self, x: Value, axes: Sequence[int], start: int) -> list[int]:
+        """The sizes, from the axis `start` on, of a weight that varies only along these axes."""
+        return [
+            self.needed_size(x, axis) if axis in axes else 1 for axis in range(start, rank_of(x))
+        ]
 
     def array(self, name: str, sizes: Sequence[int], learned: bool = True) -> Stored:
         """One of the layer's own arrays."""
@@ -202,8 +211,11 @@ class Call:
             kept = float(values[0])
         elif len(values) > MAX_VALUES:
             kept = None
-        own_dtype = None if dtype == self.builder.graph.dtype else dtype
-        return self.step("constant", shape=sizes, values=kept, dtype=own_dtype)
+        return self.step("constant", shape=sizes, values=kept, dtype=self.own_dtype(dtype))
+
+    def own_dtype(self, dtype: str | None) -> str | None:
+        """A type as a layer's key, which is left out where it is the network's."""
+        return None if dtype == self.builder.graph.dtype else dtype
 
     # Axes
 
@@ -263,7 +275,13 @@ class Call:
         """The mask that the call names, or else the one that Keras carries along with `x`."""
         if given is not None:
             return given
-        return self.state.masks[x]() if x in self.state.masks else None
+        if x in self.state.masks:
+            return self.state.masks[x]()
+        return None
+
+    def has_mask(self, x: Value, given: Value | None = None) -> bool:
+        """Whether `mask` would give one. Asking this adds no layers."""
+        return given is not None or x in self.state.masks
 
     def set_mask(self, x: Value, mask: Mask) -> None:
         self.state.masks[x] = cache(mask)
@@ -279,7 +297,9 @@ def as_plain_text(name: object) -> str:
 
 def default_layout(rank: int, channels_first: bool) -> str:
     """The letters for so many axes, the batch axis among them; none if no layout has as many."""
-    return "N" + layout_for(rank - 1, channels_first) if 2 <= rank <= 5 else ""
+    if not 2 <= rank <= 5:
+        return ""
+    return "N" + layout_for(rank - 1, channels_first)
 
 
 def shape_of(x: Value) -> Shape:
@@ -292,6 +312,10 @@ def rank_of(x: Value) -> int:
     return len(shape_of(x).dims)
 
 
+def positions_of(x: Value, axes: int | Sequence[int]) -> list[int]:
+    return list(axis_positions(tuple(listed(axes)), shape_of(x)))
+
+
 def rejected(rule: str, message: str, facts: object = None) -> LayerError:
     """For a call that Keras raises an error on, and that no layer of ours would."""
     return LayerError(
@@ -300,7 +324,7 @@ def rejected(rule: str, message: str, facts: object = None) -> LayerError:
 
 
 def need_rank(x: Value, rank: int) -> None:
-    if x.shape is not None and len(x.shape.dims) != rank:
+    if x.shape is not None and rank_of(x) != rank:
         message = f"needs an input of {rank} axes, with the batch axis, but gets {x.shape}"
         raise rejected("rank-mismatch", message)
 
@@ -315,12 +339,19 @@ def axis_name(x: Value, axis: int) -> AxisName:
 
 def axis_names(x: Value, axes: int | Sequence[int] | None) -> AxisName | list[AxisName]:
     """As `axis_name`, for one axis, for several, or under None for all."""
-    names = [axis_name(x, axis) for axis in (range(rank_of(x)) if axes is None else listed(axes))]
+    if axes is None:
+        axes = range(rank_of(x))
+    names = [axis_name(x, axis) for axis in listed(axes)]
     return names[0] if len(names) == 1 else names
 
 
-def listed(axes: int | Sequence[int]) -> list[int]:
-    return [axes] if isinstance(axes, int) else list(axes)
+def listed(setting: int | Sequence[T]) -> list[int | T]:
+    return list(spread(setting, 1))
+
+
+def spread(setting: int | Sequence[T], rank: int) -> tuple[int | T, ...]:
+    """A setting for each of so many axes. One number stands for all of them."""
+    return (setting,) * rank if isinstance(setting, int) else tuple(setting)
 
 
 def swapped(rank: int, first: int, second: int) -> list[int]:

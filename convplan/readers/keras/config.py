@@ -91,7 +91,9 @@ def _parse_limited(text: str | bytes) -> Any:
 
 def _with_version(config: Any, version: Any) -> Any:
     """Say in the config which Keras wrote it, as Keras 2's `to_json` does."""
-    return config | {"keras_version": version} if version and isinstance(config, dict) else config
+    if version and isinstance(config, dict):
+        return config | {"keras_version": version}
+    return config
 
 
 def _from_archive(archive: zipfile.ZipFile) -> Any:
@@ -99,7 +101,9 @@ def _from_archive(archive: zipfile.ZipFile) -> Any:
         raise Malformed(f"the archive has no {_MEMBER}")
     config = _member(archive, _MEMBER)
     mark_first_uses(config)
-    match _member(archive, "metadata.json") if "metadata.json" in archive.namelist() else None:
+    if "metadata.json" not in archive.namelist():
+        return config
+    match _member(archive, "metadata.json"):
         case {"keras_version": version}:
             return _with_version(config, version)
     return config

@@ -11,7 +11,7 @@ from typing import Any
 from convplan.diagnostics import CallError
 from convplan.readers.inputs import GivenInputs
 from convplan.readers.keras.config import EXPORTED, Config, Malformed, is_built_in, parse
-from convplan.readers.keras.wiring import leaves
+from convplan.readers.keras.wiring import leaves, unwrapped
 
 
 class FailedCall(CallError):
@@ -71,7 +71,9 @@ def _with_layers(entry: Config, layer: Any) -> Iterator[tuple[Config, Any]]:
         if is_built_in(entry) and key in entry["config"] and hasattr(layer, key):
             yield from _with_layers(entry["config"][key], getattr(layer, key))
     layers = {inner.name: inner for inner in getattr(layer, "layers", ())}
-    for inner in entry["config"].get("layers", ()) if layers else ():
+    if not layers:
+        return
+    for inner in entry["config"].get("layers", ()):
         if (name := inner.get("name") or inner["config"].get("name")) in layers:
             yield from _with_layers(inner, layers[name])
 
@@ -96,7 +98,9 @@ def _body(entry: Config, layer: Any) -> Config | None:
         inputs = list(leaves(arguments, keras.KerasTensor))
         keywords = {"training": False} if "training" in parameters else {}
         functional = keras.Model(inputs, layer.call(*arguments, **keywords))
-        return None if _weights_left_out(layer, functional) else config_of(functional)
+        if _weights_left_out(layer, functional):
+            return None
+        return config_of(functional)
     except Exception:  # it is the user's code, which may raise anything on symbolic tensors
         return None
 
@@ -150,12 +154,12 @@ def as_functional(model: Any, given: GivenInputs, training: bool = False) -> Any
         call = partial(call, training=True)
     try:
         if is_model and not model.built and type(model).build is not keras.Model.build:
-            shapes = [x.shape for x in inputs]
-            model.build(shapes if shapes[1:] else shapes[0])
+            model.build(unwrapped([x.shape for x in inputs]))
         if named.keys() <= parameters.keys():
             outputs = call(**named)
         else:
-            outputs = call(inputs if inputs[1:] else inputs[0])
+            argument = unwrapped(inputs)
+            outputs = call(argument)
         functional = keras.Model(inputs, outputs, name=type(model).__name__)
     except Exception as error:  # it is the user's code, which may raise anything
         is_about_symbols = "KerasTensor" in str(error).partition("Arguments received")[0]

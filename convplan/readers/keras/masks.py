@@ -44,7 +44,8 @@ def _merge_masks(call: Call, y: Value, masks: list[Mask]) -> None:
         call.set_mask(y, partial(_unknown, call, y))
     elif call.state.is_keras_2 or len(masks) == len(call.inputs):
         distinct = list(dict.fromkeys(masks))
-        join = partial(call.step, "logical_and" if call.state.is_keras_2 else "logical_or")
+        kind = "logical_and" if call.state.is_keras_2 else "logical_or"
+        join = partial(call.step, kind)
         if len(distinct) == 1:
             call.state.masks[y] = distinct[0]
         else:

@@ -84,11 +84,11 @@ def _trusting(what: str) -> Iterator[None]:
 
 def _as_model(entry: Any) -> Config:
     match entry:
-        case {"layers": [*_]}:  # what `get_config` gives
-            return {
-                "class_name": "Model" if "input_layers" in entry else "Sequential",
-                "config": entry,
-            }
+        # The first two are what `get_config` gives.
+        case {"layers": [*_], "input_layers": _}:
+            return {"class_name": "Model", "config": entry}
+        case {"layers": [*_]}:
+            return {"class_name": "Sequential", "config": entry}
         case {"class_name": "Sequential", "config": [*layers]}:  # before Keras 2.2.3
             return dict(entry, config={"layers": layers})
         case {"class_name": str(), "config": {"layers": [*_]}}:
@@ -122,7 +122,10 @@ def _all_layers(model: Config, depth: int = 0) -> Iterator[Config]:
     if depth > MAX_NESTING:
         raise Malformed(f"its models are nested more than {MAX_NESTING} deep")
     for layer in model["config"]["layers"]:
-        yield from _all_layers(layer, depth + 1) if is_model(layer) else [layer]
+        if is_model(layer):
+            yield from _all_layers(layer, depth + 1)
+        else:
+            yield layer
 
 
 class _Model:
@@ -173,12 +176,14 @@ class _Walk:
         self.calls = 0
         entry = model.entry
         self.builder = Translator(str(entry["config"].get("name") or ""), model.policy.weights)
-        data_format = entry.get("image_data_format")
+        rescales_first = model.channels_first
+        if data_format := entry.get("image_data_format"):
+            rescales_first = data_format == "channels_first"
         self.state = ModelState(
             builder=self.builder,
             read=self.call,
             channels_first=model.channels_first,
-            rescales_first=data_format == "channels_first" if data_format else model.channels_first,
+            rescales_first=rescales_first,
             is_keras_2=model.is_keras_2,
             built_for=model.built_for,
         )
@@ -207,10 +212,11 @@ class _Walk:
 
         for (name, number), node in wiring.nodes.items():
             args, kwargs = replaced([node.args, node.kwargs], TensorReference, tensor)
+            path = f"{model.name}.{name}" if model.name else name
+            inputs = list(leaves([args, kwargs], Value))
             call = replace(
-                model, name=f"{model.name}.{name}" if model.name else name, entry=node.entry,
-                args=args, kwargs=kwargs, inputs=list(leaves([args, kwargs], Value)),
-            )  # fmt: skip
+                model, name=path, entry=node.entry, args=args, kwargs=kwargs, inputs=inputs
+            )
             with _trusting(f"the layer {quoted(call.name)}"):
                 recorded = wiring.recorded.get((name, number), {})
                 results[name, number] = self.results(call, number, recorded)
@@ -243,7 +249,9 @@ class _Walk:
         if "body" in call.entry and not self.is_resized and not call.training:
             self.builder.graph.conditions.fixed = True  # its code may have computed with the sizes
             return self.nested(replace(call, entry=call.entry["body"]))
-        return self.nested(call) if is_model(call.entry) else read_call(call)
+        if is_model(call.entry):
+            return self.nested(call)
+        return read_call(call)
 
     def note_first_call(self, call: Call) -> None:
         if call.key in self.model.built_for:
@@ -252,7 +260,9 @@ class _Walk:
         match built_shape(call.entry):
             case [*sizes] if len(call.inputs) == 1 and not any(isinstance(n, list) for n in sizes):
                 # The layer may have been built before the model was.
-                given = shapes[0] if shapes and len(shapes[0]) == len(sizes) else [0] * len(sizes)
+                given = (0,) * len(sizes)
+                if shapes and len(shapes[0]) == len(sizes):
+                    given = shapes[0]
                 built = tuple(int(size or n) for size, n in zip(sizes, given, strict=True))
                 self.model.built_for[call.key] = [built]
             case _ if len(shapes) == len(call.inputs):
@@ -282,8 +292,9 @@ class _Walk:
             x = call.with_letters(call.view(x, rank - 1))
         elif rank == len(wanted) - 1 and wanted[-1] == 1:
             x = call.with_letters(call.view(x, rank, 1))
-        # Where the model's own input has open sizes, these comparisons become its conditions.
-        sizes: Sequence[object] = call.sizes(x) if self.has_open_sizes else shape_of(x).dims
+        sizes: Sequence[object] = shape_of(x).dims
+        if self.has_open_sizes:
+            sizes = call.sizes(x)  # so that the comparisons become the model's conditions
         pairs = zip(sizes[1:], wanted[1:], strict=False)
         has_rank = len(sizes) == len(wanted)
         if has_rank and (self.is_resized or all(size == n for size, n in pairs if n is not None)):
@@ -299,12 +310,10 @@ class _Walk:
         if not self.is_resized and (results := as_opaque(call, recorded)):
             return results
         message = f"can't express {operator_name(call.entry)} at {call.name}"
+        if reason:
+            message += f": {reason}"
         help = "its output's shape is not recorded at this input, so it can't be an opaque layer"
-        self.refusals.append(
-            Diagnostic(
-                "unsupported-operator", f"{message}: {reason}" if reason else message, help=help
-            )
-        )
+        self.refusals.append(Diagnostic("unsupported-operator", message, help=help))
         return {0: failed_value(call.name)}
 
     def failed(self, call: Call, error: LayerError | None) -> Value:

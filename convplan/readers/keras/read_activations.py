@@ -5,8 +5,17 @@ from dataclasses import replace
 from functools import partial
 
 from convplan.graph.nodes import Value
-from convplan.readers.keras.call import Call, Unsupported, axis_name, axis_names, listed, shape_of
+from convplan.readers.keras.call import (
+    Call,
+    Unsupported,
+    axis_name,
+    axis_names,
+    listed,
+    rank_of,
+    shape_of,
+)
 from convplan.readers.keras.config import Config
+from convplan.readers.keras.read_operations import unary
 from convplan.readers.keras.table import LAYERS, OPERATIONS, layer, operation
 
 Activation = str | Config | None
@@ -55,13 +64,9 @@ def _named(call: Call, x: Value, name: str) -> Value:
     raise Unsupported("its activation is a custom function")
 
 
-def _plain(kind: str, call: Call, x: Value) -> Value:
-    return call.add(kind, x)
-
-
-OPERATIONS.update({name.capitalize(): partial(_plain, name) for name in _SAME_NAME})
-OPERATIONS["HardSilu"] = partial(_plain, "hardswish")
-OPERATIONS["Mish"] = partial(_plain, "mish")
+OPERATIONS.update({name.capitalize(): partial(unary, name) for name in _SAME_NAME})
+OPERATIONS["HardSilu"] = partial(unary, "hardswish")
+OPERATIONS["Mish"] = partial(unary, "mish")
 
 
 @layer("ReLU")
@@ -84,7 +89,9 @@ def _relu(
         return call.combine("add", above, scaled)
     if negative_slope:
         leaky = call.add("leaky_relu", x, slope=negative_slope)
-        return leaky if max_value is None else call.add("clip", leaky, role="max", max=max_value)
+        if max_value is None:
+            return leaky
+        return call.add("clip", leaky, role="max", max=max_value)
     if max_value is None:
         return call.add("relu", x)
     if max_value == 6:
@@ -108,7 +115,9 @@ def _leaky_relu(
     call: Call, x: Value, negative_slope: float = 0.2, alpha: float | None = None
 ) -> Value:
     """Keras 2 calls the slope `alpha`."""
-    return call.add("leaky_relu", x, slope=negative_slope if alpha is None else alpha)
+    if alpha is not None:
+        negative_slope = alpha
+    return call.add("leaky_relu", x, slope=negative_slope)
 
 
 LAYERS["LeakyReLU"] = partial(_leaky_relu, negative_slope=0.3)
@@ -134,7 +143,9 @@ def _gelu(call: Call, x: Value, approximate: bool = False) -> Value:
 
 @operation("HardSigmoid")
 def _hard_sigmoid(call: Call, x: Value) -> Value:
-    return call.add("hardsigmoid", x, slope=0.2 if call.state.is_keras_2 else None)
+    if call.state.is_keras_2:
+        return call.add("hardsigmoid", x, slope=0.2)
+    return call.add("hardsigmoid", x)
 
 
 @operation("HardTanh")
@@ -217,7 +228,9 @@ def masked_softmax(call: Call, x: Value, mask: Value | None, axis: int | list[in
 def _softmax_layer(
     call: Call, x: Value, mask: Value | None = None, *, axis: int | list[int] | None = -1
 ) -> Value:
-    mask = call.mask(x, None if mask is None else call.tensor(mask))
+    if mask is not None:
+        mask = call.tensor(mask)
+    mask = call.mask(x, mask)
     if mask is not None and mask.dtype != "bool":
         mask = call.step("greater", mask, value=0.5)
     return masked_softmax(call, x, mask, axis)
@@ -225,10 +238,10 @@ def _softmax_layer(
 
 @layer("PReLU")
 def _prelu(call: Call, x: Value, *, shared_axes: int | list[int] | None = None) -> Value:
-    rank = len(shape_of(x).dims)
+    rank = rank_of(x)
     shared = {axis % rank for axis in listed(shared_axes or [])}
     own = [axis for axis in range(1, rank) if axis not in shared]
-    sizes = [call.needed_size(x, axis) if axis in own else 1 for axis in range(1, rank)]
+    sizes = call.weight_sizes(x, own, start=1)
 
     def prelu(slopes: str, x: Value) -> Value:
         return call.add("prelu", x, slopes=slopes, weights={"slope": call.weight("alpha", *sizes)})
@@ -245,7 +258,7 @@ def _prelu(call: Call, x: Value, *, shared_axes: int | list[int] | None = None) 
 
 
 _FUNCTIONS: dict[str, Callable[[Call, Value], Value]] = {
-    "linear": partial(_plain, "identity"),
+    "linear": partial(unary, "identity"),
     "relu": _relu,
     "leaky_relu": _leaky_relu,
     "elu": _elu,

@@ -8,15 +8,14 @@ from typing import NamedTuple
 from convplan.geometry import inverse
 from convplan.graph.nodes import Value
 from convplan.layers.attention import PROJECTIONS
-from convplan.layers.base import axis_positions
 from convplan.readers.keras.call import (
     Call,
     Unsupported,
     default_layout,
     listed,
     need_rank,
+    positions_of,
     rank_of,
-    shape_of,
 )
 from convplan.readers.keras.read_activations import masked_softmax
 from convplan.readers.keras.read_layers import project
@@ -80,13 +79,13 @@ def _multi_head(
     positions = list(range(1, rank_of(query) - 1))
     axes = positions
     if attention_axes is not None:
-        axes = list(axis_positions(tuple(listed(attention_axes)), shape_of(query)))
+        axes = positions_of(query, attention_axes)
     channels = call.needed_size(query, -1)
     units = listed(output_shape or channels)
     is_masked = (
         use_causal_mask
         or any((query_mask, value_mask, key_mask, attention_mask))
-        or any(x in call.state.masks for x in (query, value, key))
+        or any(map(call.has_mask, (query, value, key)))
     )
     if not axes or (len(axes) > 1 and is_masked):
         raise Unsupported("it attends along no axis, or along several under a mask")
@@ -107,7 +106,9 @@ def _multi_head(
             mixed, shares = _mix(inside, scores, values, mask, use_causal_mask)
             extras = [_with_positions(inside, shares, axes, query, key)]
         else:
-            operands = [queries, keys, values, mask] if mask else [queries, keys, values]
+            operands = [queries, keys, values]
+            if mask:
+                operands.append(mask)
             causal = bool(use_causal_mask)
             mixed = inside.add("dot_product_attention", *operands, role="attend", causal=causal)
             extras = []
@@ -180,7 +181,9 @@ def _split_heads(call: Call, x: Value, size: int, copies: int, axes: list[int]) 
     if copies > 1:
         x = call.repeat(x, -2, copies)
     x = call.step("transpose", x, order=_heads_first(rank, axes))
-    return x if len(axes) == 1 else call.view(x, rank - 1 - len(axes), -1, size)
+    if len(axes) == 1:
+        return x
+    return call.view(x, rank - 1 - len(axes), -1, size)
 
 
 def _join_heads(call: Call, x: Value, axes: list[int], query: Value) -> Value:
@@ -227,8 +230,10 @@ def _mix(
         *_, queries, keys = call.sizes(scores)
         rows = call.step("cumsum", call.step("constant", shape=[queries, 1], values=1), axis=0)
         columns = call.step("cumsum", call.step("constant", shape=[keys], values=1), axis=0)
-        earlier = call.combine("greater_equal", rows, columns, role="causal")
-        mask = earlier if mask is None else call.combine("logical_and", mask, earlier)
+        allowed = call.combine("greater_equal", rows, columns, role="causal")
+        if mask is not None:
+            allowed = call.combine("logical_and", mask, allowed)
+        mask = allowed
     shares = masked_softmax(replace(call, inputs=[scores]), scores, mask, axis=-1)
     return call.add("matmul", shares, values, role="mix"), shares
 
@@ -256,13 +261,17 @@ def _single_head(
             scores = _additive_scores(inside, query, key, use_scale is not False)
         else:
             scores = _luong_scores(inside, query, key, bool(use_scale), score_mode)
-        allowed = inside.new_axis(inside.as_bool(value_mask), -2) if value_mask else None
+        allowed = None
+        if value_mask:
+            allowed = inside.new_axis(inside.as_bool(value_mask), -2)
         y, shares = _mix(inside, scores, value, allowed, use_causal_mask or causal)
         if query_mask:
             is_asked = inside.new_axis(inside.as_bool(query_mask), -1)
             y = inside.combine("where", is_asked, y, inside.tensor(0.0))
         y = inside.as_map(y, channels_first=False)
-    return [y, shares] if return_attention_scores else [y]
+    if return_attention_scores:
+        return [y, shares]
+    return [y]
 
 
 def _pair_sums(call: Call, query: Value, key: Value) -> Value:
@@ -280,9 +289,12 @@ def _additive_scores(call: Call, query: Value, key: Value, use_scale: bool) -> V
 
 
 def _luong_scores(call: Call, query: Value, key: Value, use_scale: bool, mode: str) -> Value:
-    if mode not in ("dot", "concat"):
+    if mode == "dot":
+        scores = _products(call, query, key)
+    elif mode == "concat":
+        scores = _pair_sums(call, query, key)
+    else:
         raise Unsupported(f"it scores by the {mode} method")
-    scores = _products(call, query, key) if mode == "dot" else _pair_sums(call, query, key)
     if use_scale:
         scores = call.combine("multiply", scores, call.parameter("scale", []))
     if mode == "dot":

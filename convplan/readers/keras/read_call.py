@@ -60,7 +60,7 @@ def read_call(call: Call) -> list[Value]:
     if isinstance(config.get("dtype"), dict) and "mode" in config["dtype"]["config"]:
         raise Unsupported("it is quantised")
     call = replace(call, policy=policy_of(config) or call.policy)
-    results = _read_layer(call if call.class_name in _KEEP_INPUT_TYPE else _autocast(call))
+    results = _read_layer(_autocast(call))
     if call.policy.weights != call.policy.compute:
         results = [_in_compute_type(call, y) for y in results]
     pass_on_mask(call, results[0])
@@ -91,6 +91,8 @@ def _read_operation(call: Call) -> list[Value]:
 
 def _autocast(call: Call) -> Call:
     """A layer converts the floating-point tensors that it gets to the type that it computes in."""
+    if call.class_name in _KEEP_INPUT_TYPE:
+        return call
     casts = {x: _in_compute_type(call, x) for x in dict.fromkeys(call.inputs)}
     if all(x is cast for x, cast in casts.items()):
         return call
@@ -102,7 +104,7 @@ def _in_compute_type(call: Call, x: Value) -> Value:
     wanted = call.policy.compute
     if x.dtype not in FLOATS or x.dtype == wanted:
         return x
-    y = call.step("cast", x, to=None if wanted == call.builder.graph.dtype else wanted)
+    y = call.step("cast", x, to=call.own_dtype(wanted))
     if x in call.state.masks:
         call.state.masks[y] = call.state.masks[x]
     return y
@@ -126,11 +128,12 @@ def as_opaque(call: Call, recorded: dict[int, Declared]) -> dict[int, Value] | N
     has_no_weights = is_operation(call.entry) or (
         is_built_in(call.entry) and _WITHOUT_WEIGHTS.fullmatch(call.class_name)
     )
+    are_usual = set(dtypes) == {call.builder.graph.dtype}
     results = call.opaque(
         call.inputs,
         shapes,
         operator=operator_name(call.entry),
-        dtypes=None if set(dtypes) == {call.builder.graph.dtype} else dtypes,
+        dtypes=None if are_usual else dtypes,
         params=params,
         more_params=params is None and not has_no_weights,
     )
@@ -149,7 +152,9 @@ def _at_this_batch(call: Call, recorded: list[int | None] | None) -> Dims | None
             return None
         sizes[0] = shape_of(x).dims[0]
     known = tuple(size for size in sizes if isinstance(size, int))
-    return known if len(known) == len(sizes) else None
+    if len(known) < len(sizes):
+        return None
+    return known
 
 
 def _keeps_batch(call: Call) -> bool:

@@ -1,14 +1,12 @@
 """The layers that `export` defines where Keras has none. Their configs hold their kinds' keys."""
 
-from convplan.geometry import Window
 from convplan.graph.builder import Weight
 from convplan.graph.nodes import Value
 from convplan.layers import KINDS
-from convplan.readers.keras.call import Call, Unsupported, rank_of, shape_of
+from convplan.readers.keras.call import Call, Unsupported, rank_of, shape_of, spread
 from convplan.readers.keras.config import Config
-from convplan.readers.keras.read_spatial import spread
+from convplan.readers.keras.read_spatial import transposed_padding
 from convplan.readers.keras.wiring import leaves
-from convplan.spec.keras_meanings import transposed_keys
 
 _HOLD_A_TENSOR = ("parameter", "constant")
 _NOT_SETTINGS = ("name", "trainable", "dtype", "start", "deviation")
@@ -40,12 +38,15 @@ def exported(call: Call, kind: str) -> list[Value]:
             return [owner.output]
         inputs = []  # its input only ties it into the model
         dtype = config.get("dtype")
-        dtype = dtype["config"]["name"] if isinstance(dtype, dict) else dtype
-        settings["dtype"] = None if dtype == call.builder.graph.dtype else dtype
+        if isinstance(dtype, dict):
+            dtype = dtype["config"]["name"]
+        settings["dtype"] = call.own_dtype(dtype)
     else:
         x, *others = leaves([call.args, call.kwargs.get("hidden"), call.kwargs.get("cell")], Value)
         inputs = [call.as_map(x, channels_first=False), *others]
-    borrowed = {name: owner.weight(name) for name in owner.arrays()} if owner else {}
+    borrowed = {}
+    if owner:
+        borrowed = {name: owner.weight(name) for name in owner.arrays()}
     node = call.builder.add(kind, inputs, **call.naming(kind, ""), borrowed=borrowed, **settings)
     call.state.owners.setdefault(call.key, node)
     return list(node.outputs)
@@ -54,13 +55,15 @@ def exported(call: Call, kind: str) -> list[Value]:
 def _transposed_conv_with(call: Call) -> Value:
     """A transposed convolution whose weights are its other inputs, in convplan's order of axes."""
     x, *arrays = call.inputs
-    weights = {"bias" if rank_of(array) == 1 else "kernel": array for array in arrays}
+    weights = {}
+    for array in arrays:
+        name = "bias" if rank_of(array) == 1 else "kernel"
+        weights[name] = array
     *kernel, _, filters = shape_of(weights["kernel"]).dims
     config, rank = call.entry["config"], len(kernel)
     strides = spread(config.get("strides", 1), rank)
     dilations = spread(config.get("dilation_rate", 1), rank)
     extra = config.get("output_padding")
-    windows = list(map(Window, kernel, strides, dilations))
     return call.add(
         "conv_transpose",
         call.as_map(x, channels_first=False),
@@ -70,5 +73,5 @@ def _transposed_conv_with(call: Call) -> Value:
         dilation=dilations,
         bias="bias" in weights,
         weights={name: Weight(array) for name, array in weights.items()},
-        **transposed_keys(windows, "valid", None if extra is None else spread(extra, rank)),
+        **transposed_padding(kernel, strides, dilations, "valid", extra, rank),
     )

@@ -73,7 +73,9 @@ def _first_class(entry: Config) -> str:
     """The class of a layer; for a Sequential model, that of its first layer."""
     if is_model(entry) and entry["class_name"] == "Sequential":
         layers = [one for one in entry["config"]["layers"] if one["class_name"] != "InputLayer"]
-        return _first_class(layers[0]) if layers else ""
+        if not layers:
+            return ""
+        return _first_class(layers[0])
     return str(entry["class_name"])
 
 
@@ -82,33 +84,42 @@ def _checked(name: str, declared: Declared) -> list[int | None] | None:
     if dtype is not None and dtype not in BYTES_PER_VALUE:
         message = f"can't express the input {quoted(name)}: its type is {quoted(dtype)}"
         raise SpecError([Diagnostic("unsupported-operator", message)])
-    if shape is not None and (
-        len(shape) > MAX_RANK
-        or not all(n is None or (type(n) is int and 0 < n <= MAX_SIZE) for n in shape)
-    ):
+    if shape is not None and not _is_shape(shape):
         raise Malformed(f"the input {quoted(name)} has {quoted(shape)}, which is not a shape")
     return shape
+
+
+def _is_shape(sizes: list[int | None]) -> bool:
+    if len(sizes) > MAX_RANK:
+        return False
+    return all(type(n) is int and 0 < n <= MAX_SIZE for n in sizes if n is not None)
 
 
 def _open_shape(size: Sized | None, readers: set[str]) -> list[int | None]:
     """For a model that was never built: as many open sizes as the caller's tensor has axes."""
     if size is None:
         raise CallError("the model has no input shape; give one, as in --input 1x28x28x1")
+    rank = len(size.dims)
     if size.layout:
         lacks_batch = not size.layout.startswith("N")
     else:
         # 28×28×1 can only be one picture. 8×28×28 or 32×100 may be a batch that lacks its
         # channel axis, so it stays as it is given, and the first layer reports it.
-        is_one_sample = len(size.dims) == 1 or (len(size.dims) > 2 and size.dims[-1] <= 4)
+        is_one_sample = rank == 1 or (rank > 2 and size.dims[-1] <= 4)
         least = max(map(_least_rank, readers), default=2)
-        lacks_batch = len(size.dims) + 1 == least and is_one_sample
-    return [None] * (len(size.dims) + 1 if lacks_batch else len(size.dims))
+        lacks_batch = rank + 1 == least and is_one_sample
+    if lacks_batch:
+        rank += 1
+    return [None] * rank
 
 
 def _least_rank(class_name: str) -> int:
     """The fewest axes that a layer can take, the batch axis among them."""
     if found := re.search(r"([123])D", class_name):
-        return int(found[1]) + (3 if class_name.startswith("ConvLSTM") else 2)
+        rank = int(found[1]) + 2  # with the batch and the channels
+        if class_name.startswith("ConvLSTM"):
+            rank += 1  # the steps
+        return rank
     return 3 if class_name in _RECURRENT else 2
 
 

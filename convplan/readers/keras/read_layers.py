@@ -13,9 +13,11 @@ from convplan.readers.keras.call import (
     Call,
     Unsupported,
     axis_name,
+    listed,
     need_rank,
     rank_of,
     shape_of,
+    spread,
 )
 from convplan.readers.keras.read_activations import Activation, activate
 from convplan.readers.keras.read_moves import concatenate
@@ -73,7 +75,9 @@ def project(
         return call.add("dense", x, role=role, units=units, bias=bool(use_bias))
     prefix = f"{role}." if role else ""
     kernel = call.array(f"{prefix}kernel", (features, units))
-    bias = call.array(f"{prefix}bias", (units,)) if use_bias else None
+    bias = None
+    if use_bias:
+        bias = call.array(f"{prefix}bias", (units,))
     return call.builder.dense(x, kernel, bias, units_first=False, **call.naming("dense", role))
 
 
@@ -97,7 +101,7 @@ def _einsum_dense(
     bias_axes: str | None = None,
 ) -> Value:
     read, own, result = re.split(",|->", equation.replace(" ", ""))
-    wanted = [output_shape] if isinstance(output_shape, int) else output_shape
+    wanted = listed(output_shape)
     # The shape leaves out the batch axis and whatever the dots stand for.
     sizes = dict(zip(reversed(result.replace("...", "")), reversed(wanted), strict=False))
     (read, own), result = spelled_out([read, own], result, [rank_of(x), len(own)])
@@ -108,7 +112,8 @@ def _einsum_dense(
     y = einsum(call, x, kernel, subscripts=f"{read},{own}->{result}")
     if bias_axes:
         letters = result[min(map(result.index, bias_axes)) :]
-        bias = [sizes[letter] or 0 if letter in bias_axes else 1 for letter in letters]
+        varying = {letter: sizes[letter] or 0 for letter in letters if letter in bias_axes}
+        bias = [varying.get(letter, 1) for letter in letters]
         y = call.combine("add", y, call.parameter("bias", bias), role="bias")
     return activate(call, call.with_letters(y), activation)
 
@@ -152,7 +157,7 @@ def _scaled_sum(call: Call, inputs: list[Value], *, scale: float) -> Value:
 
 def _merge(kind: str, call: Call, inputs: Value | list[Value]) -> Value:
     operands = list(leaves(inputs, Value))
-    is_masked = any(x in call.state.masks for x in operands)
+    is_masked = any(map(call.has_mask, operands))
     if kind == "multiply" and is_masked and not call.state.is_keras_2:
         raise Unsupported("it leaves masked steps out of its product")
     if len(operands) == 1:
@@ -190,7 +195,7 @@ def _dot(
     call: Call, inputs: list[Value], *, axes: int | list[int], normalize: bool = False
 ) -> Value:
     a, b = inputs
-    first, second = (axes, axes) if isinstance(axes, int) else axes
+    first, second = spread(axes, 2)
     first, second = axis_position(first, shape_of(a)), axis_position(second, shape_of(b))
     if 0 in (first, second) or shape_of(a).dims[first] != shape_of(b).dims[second]:
         message = f"multiplies axis {first} of {a.shape} by axis {second} of {b.shape}"
@@ -204,7 +209,9 @@ def _dot(
     right[second] = left[first]
     result = (left + "".join(right[1:])).replace(left[first], "")
     y = einsum(call, a, b, subscripts=f"{left},{''.join(right)}->{result}")
-    return call.with_letters(call.view(y, 1, 1) if len(result) == 1 else y)
+    if len(result) == 1:
+        y = call.view(y, 1, 1)
+    return call.with_letters(y)
 
 
 # Rearrangements
@@ -238,9 +245,9 @@ def _reshape(call: Call, x: Value, *, target_shape: list[int]) -> Value:
         return call.add("view", x, shape=[0, *target_shape], layout=layout)
     if target_shape == [-1]:
         return call.add("flatten", x)
-    return call.add(
-        "reshape", x, shape=target_shape, layout=layout[1:] if target_shape[1:] else None
-    )
+    if len(target_shape) == 1:
+        return call.add("reshape", x, shape=target_shape)
+    return call.add("reshape", x, shape=target_shape, layout=layout[1:])
 
 
 @layer("Permute")

@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import Any
 
 from convplan.graph.nodes import Value
-from convplan.layers.base import axis_positions
 from convplan.layers.indexing import MAX_PARTS
 from convplan.readers.keras.call import (
     Call,
@@ -15,21 +14,24 @@ from convplan.readers.keras.call import (
     axis_names,
     flattened,
     listed,
+    positions_of,
     rank_of,
     rejected,
-    shape_of,
+    spread,
     swapped,
 )
 from convplan.readers.keras.read_operations import Axes, Operand
 from convplan.readers.keras.table import operation
-from convplan.readers.keras.wiring import leaves
+from convplan.readers.keras.wiring import leaves, unwrapped
 
 # Rearrangements
 
 
 @operation("Concatenate")
 def concatenate(call: Call, xs: Value | list[Operand], *, axis: int = 0) -> Value:
-    parts = [call.tensor(x) for x in (xs if isinstance(xs, list) else [xs])]
+    if not isinstance(xs, list):
+        xs = [xs]
+    parts = [call.tensor(x) for x in xs]
     if len(parts) == 1:
         return call.add("identity", parts[0])
     parts = call.builder.aligned(parts)
@@ -44,11 +46,10 @@ def _stack(call: Call, xs: list[Operand], *, axis: int = 0) -> Value:
 
 @operation("Reshape")
 def _reshape(call: Call, x: Value, *, newshape: int | list[int | None]) -> Value:
-    sizes = [newshape] if isinstance(newshape, int) else newshape
+    sizes = listed(newshape)
     if not all(size is None or (isinstance(size, int) and size) for size in sizes):
         raise Unsupported("its shape is computed")
-    pattern = [-1 if size is None else size for size in sizes]
-    return _lettered_view(call, x, pattern)
+    return _lettered_view(call, x, [size or -1 for size in sizes])
 
 
 def _lettered_view(call: Call, x: Value, pattern: Sequence[Any]) -> Value:
@@ -88,7 +89,7 @@ def _squeeze(call: Call, x: Value, *, axis: Axes = None) -> Value:
     if axis is None:
         gone = [position for position, size in enumerate(sizes) if size == 1]
     else:
-        gone = sorted(axis_positions(tuple(listed(axis)), shape_of(x)))
+        gone = sorted(positions_of(x, axis))
         if not all(sizes[position] == 1 for position in gone):
             raise rejected("reshape-mismatch", f"drops an axis of {x.shape} whose size is not 1")
     if not gone:
@@ -111,8 +112,7 @@ def _swapaxes(call: Call, x: Value, *, axis1: int, axis2: int) -> Value:
 def _moveaxis(
     call: Call, x: Value, *, source: int | list[int], destination: int | list[int]
 ) -> Value:
-    moved = axis_positions(tuple(listed(source)), shape_of(x))
-    places = axis_positions(tuple(listed(destination)), shape_of(x))
+    moved, places = positions_of(x, source), positions_of(x, destination)
     order = [axis for axis in range(rank_of(x)) if axis not in moved]
     for place, axis in sorted(zip(places, moved, strict=True)):
         order.insert(place, axis)
@@ -128,8 +128,8 @@ def _flip(call: Call, x: Value, *, axis: Axes = None) -> Value:
 def _roll(call: Call, x: Value, *, shift: int | list[int], axis: Axes = None) -> Value:
     if axis is None:
         raise Unsupported("it rolls the whole batch")
-    shifts = [shift] * len(listed(axis)) if isinstance(shift, int) else shift
-    return call.add("roll", x, shift=shifts if shifts[1:] else shifts[0], axis=axis_names(x, axis))
+    shifts = list(spread(shift, len(listed(axis))))
+    return call.add("roll", x, shift=unwrapped(shifts), axis=axis_names(x, axis))
 
 
 @operation("Tile")
@@ -186,9 +186,10 @@ def _pad(
 
 @operation("GetItem")
 def _get_item(call: Call, x: Value, key: Any) -> Value:
-    items = _index_for_each_axis(x, key if isinstance(key, list) else [key])
+    if not isinstance(key, list):
+        key = [key]
     y, axis = x, 0
-    for item in items:
+    for item in _index_for_each_axis(x, key):
         if item is None:
             y = _expand_dims(call, y, axis=axis)
         elif isinstance(item, int):
@@ -211,7 +212,9 @@ def _index_for_each_axis(x: Value, key: list[Any]) -> list[int | slice | None]:
     missing = rank_of(x) - sum(1 for item in items if item is not None and item is not ...)
     if missing < 0:
         raise rejected("rank-mismatch", f"has more indices than its input ({x.shape}) has axes")
-    gap = items.index(...) if ... in items else len(items)
+    if ... not in items:
+        items.append(...)
+    gap = items.index(...)
     return [*items[:gap], *[slice(None)] * missing, *items[gap + 1 :]]
 
 
@@ -220,8 +223,10 @@ def _slice(call: Call, x: Value, axis: int, part: slice) -> Value:
     if step < 0:
         # In the reversed axis, the place that was i is -1 - i.
         x = call.step("flip", x, axis=axis_name(x, axis))
-        start = None if start is None else -1 - start
-        stop = None if stop is None else -1 - stop
+        if start is not None:
+            start = -1 - start
+        if stop is not None:
+            stop = -1 - stop
         step = -step
     return call.add("slice", x, start=start, stop=stop, step=step, axis=axis_name(x, axis))
 
@@ -231,10 +236,10 @@ def _take(call: Call, x: Operand, indices: Operand, *, axis: int | None = None) 
     source = call.tensor(x)
     if axis is None:
         source, axis = call.step("view", source, shape=[-1]), 0
-    if not isinstance(indices, Value) and len(flattened(indices)[0]) <= 1:
-        return call.add("gather", source, axis=axis_name(source, axis), index=indices)
     if not isinstance(indices, Value):
         sizes, values = flattened(indices)
+        if len(sizes) <= 1:
+            return call.add("gather", source, axis=axis_name(source, axis), index=indices)
         indices = call.step("constant", shape=sizes, values=values, dtype="int32")
     return call.add(
         "gather", source, call.builder.without_letters(indices), axis=axis_name(source, axis)
@@ -251,10 +256,12 @@ def _split(
     axis: int = 0,
 ) -> list[Value]:
     """Keras lists the places of the cuts, and TensorFlow the sizes of the parts."""
-    cuts = _numbers(num_or_size_splits if indices_or_sections is None else indices_or_sections)
+    gives_sizes = indices_or_sections is None
+    setting = num_or_size_splits if gives_sizes else indices_or_sections
+    cuts = _numbers(setting)
     if isinstance(cuts, int):
         return _parts(call, x, axis, parts=cuts)
-    if indices_or_sections is None:
+    if gives_sizes:
         return _parts(call, x, axis, sizes=cuts)
     sizes = [stop - start for start, stop in pairwise([0, *cuts])]
     if all(size > 0 for size in sizes):

@@ -6,7 +6,7 @@ from functools import partial
 
 from convplan.graph.builder import Weight
 from convplan.graph.nodes import Value
-from convplan.layers.base import axis_position, axis_positions
+from convplan.layers.base import axis_position
 from convplan.readers.keras.call import (
     Call,
     Constant,
@@ -14,6 +14,7 @@ from convplan.readers.keras.call import (
     axis_names,
     flattened,
     listed,
+    positions_of,
     rank_of,
     shape_of,
 )
@@ -54,7 +55,7 @@ def _batch_norm(
     channels = call.built_size(x, position)
     keys = _norm_keys(call, [channels], scale, center)
     if call.training and call.entry["config"].get("trainable", True):
-        if mask is not None or x in call.state.masks:
+        if call.has_mask(x, mask):
             raise Unsupported("it is called with training=True and a mask")
         return _by_batch_statistics(call, x, position, epsilon, keys["weights"])
     if channels:
@@ -74,7 +75,7 @@ def _by_batch_statistics(
     position = axis_position(axis, shape_of(x))
     others = [other for other in range(rank_of(x)) if other != position]
     y = call.add("layer_norm", x, axis=others, scale=False, center=False, epsilon=epsilon)
-    sizes = [call.needed_size(x, axis)] + [1] * (rank_of(x) - 1 - position)
+    sizes = call.weight_sizes(x, [position], start=position)
     if "scale" in weights:
         y = call.combine("multiply", y, call.parameter("gamma", sizes), role="scale")
     if "bias" in weights:
@@ -86,7 +87,7 @@ def _built_sizes(call: Call, x: Value, axes: int | list[int]) -> list[int | None
     """The sizes of these axes in the tensor's order."""
     positions = listed(axes)
     if x.shape is not None:
-        positions = sorted(axis_positions(tuple(positions), x.shape))
+        positions = sorted(positions_of(x, axes))
     return [call.built_size(x, position) for position in positions]
 
 
@@ -108,18 +109,16 @@ def _layer_norm(
     # Despite the key's name, Keras divides by the standard deviation.
     variance = call.step("variance", x, axis=axes, keep_dims=True)
     factor = call.step("rsqrt", call.step("rescale", variance, offset=epsilon))
-    positions = axis_positions(tuple(listed(axis)), shape_of(x))
-    sizes = [
-        call.needed_size(x, position) if position in positions else 1
-        for position in range(min(positions), rank_of(x))
-    ]
+    positions = positions_of(x, axis)
+    sizes = call.weight_sizes(x, positions, start=min(positions))
     return call.combine("multiply", x, factor, call.parameter("gamma", sizes))
 
 
 @layer("RMSNormalization")
 def _rms_norm(call: Call, x: Value, *, axis: int | list[int] = -1, epsilon: float = 1e-6) -> Value:
-    sizes = [size for size in _built_sizes(call, x, axis) if size]
-    weights = {"scale": call.weight("scale", *sizes)} if sizes else {}
+    weights = {}
+    if sizes := [size for size in _built_sizes(call, x, axis) if size]:
+        weights["scale"] = call.weight("scale", *sizes)
     return call.add("rms_norm", x, axis=axis_names(x, axis), epsilon=epsilon, weights=weights)
 
 
@@ -199,8 +198,12 @@ def _normalization(
         return call.add("rescale", x, scale=scales[0], offset=offsets[0])
     if max(sizes) != len(means):
         raise Unsupported("its constants vary along several axes")
-    kept = sorted(axis_positions(tuple(listed(-1 if axis is None else axis)), shape_of(x)))
-    position = kept[sizes.index(len(means)) - len(sizes)] if len(kept) > 1 else kept[0]
+    if axis is None:
+        axis = -1
+    kept = sorted(positions_of(x, axis))
+    position = kept[0]
+    if len(kept) > 1:
+        position = kept[sizes.index(len(means)) - len(sizes)]
     return call.on_channels(x, position, partial(call.add, "rescale", scale=scales, offset=offsets))
 
 

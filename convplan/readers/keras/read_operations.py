@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from string import ascii_letters
@@ -53,7 +53,7 @@ _BINARY = {
 } | {"TrueDivide": "divide", "Mod": "remainder", "Arctan2": "atan2"}  # fmt: skip
 
 
-def _unary(kind: str, call: Call, x: Value) -> Value:
+def unary(kind: str, call: Call, x: Value) -> Value:
     return call.add(kind, x)
 
 
@@ -79,26 +79,26 @@ def _with_constant(
     if kind == "multiply":
         return rescale(call, x, constant, 0)
     if kind == "subtract" and is_first:
-        return rescale(call, x, 1, _negated(constant))
+        return rescale(call, x, 1, _mapped(lambda n: -n, constant))
     if kind == "subtract":
         return rescale(call, x, -1, constant)
     if kind == "divide" and is_first and all(values):
-        return rescale(call, x, _inverted(constant), 0)
+        return rescale(call, x, _mapped(lambda n: 1 / n, constant), 0)
     if sizes:
         return None
     if kind == "maximum":
         return call.add("clip", x, min=float(values[0]))
     if kind == "minimum":
         return call.add("clip", x, max=float(values[0]))
-    return call.add(kind, x, value=float(values[0])) if is_first else None
+    if is_first:
+        return call.add(kind, x, value=float(values[0]))
+    return None
 
 
-def _negated(constant: Constant) -> Constant:
-    return list(map(_negated, constant)) if isinstance(constant, list) else -constant
-
-
-def _inverted(constant: Constant) -> Constant:
-    return list(map(_inverted, constant)) if isinstance(constant, list) else 1 / constant
+def _mapped(change: Callable[[float], float], constant: Constant) -> Constant:
+    if isinstance(constant, list):
+        return [_mapped(change, item) for item in constant]
+    return change(constant)
 
 
 def rescale(call: Call, x: Value, scale: Constant, offset: Constant) -> Value:
@@ -106,9 +106,11 @@ def rescale(call: Call, x: Value, scale: Constant, offset: Constant) -> Value:
     scales, offsets = _per_channel(x, scale), _per_channel(x, offset)
     if scales is not None and offsets is not None:
         return call.add("rescale", x, scale=scales, offset=offsets)
+    if offset == 0:
+        return call.combine("multiply", x, call.tensor(scale))
     if scale != 1:
-        x = call.combine("multiply", x, call.tensor(scale), role="" if offset == 0 else "scale")
-    return x if offset == 0 else call.combine("add", x, call.tensor(offset))
+        x = call.combine("multiply", x, call.tensor(scale), role="scale")
+    return call.combine("add", x, call.tensor(offset))
 
 
 def _per_channel(x: Value, constant: Constant) -> float | list[float] | None:
@@ -122,12 +124,12 @@ def _per_channel(x: Value, constant: Constant) -> float | list[float] | None:
         return float(values[0])
     from_end = axis_position("C", x.shape) - rank_of(x)
     is_along_channels = -from_end <= len(sizes) and sizes[from_end] == len(values)
-    return (
-        list(map(float, values)) if is_along_channels and x.shape.channels == len(values) else None
-    )
+    if is_along_channels and x.shape.channels == len(values):
+        return list(map(float, values))
+    return None
 
 
-OPERATIONS.update({name: partial(_unary, kind) for name, kind in _UNARY.items()})
+OPERATIONS.update({name: partial(unary, kind) for name, kind in _UNARY.items()})
 OPERATIONS.update({name: partial(_binary, kind) for name, kind in _BINARY.items()})
 
 
@@ -142,11 +144,13 @@ def _round(call: Call, x: Value, *, decimals: int = 0) -> Value:
 def _clip(call: Call, x: Value, *, x_min: Operand | None, x_max: Operand | None) -> Value:
     if isinstance(x_min, Value | list) or isinstance(x_max, Value | list):
         raise Unsupported("its bounds are tensors")
-    low = None if x_min == -math.inf else x_min
-    high = None if x_max == math.inf else x_max
-    if low is None and high is None:
+    if x_min == -math.inf:
+        x_min = None
+    if x_max == math.inf:
+        x_max = None
+    if x_min is None and x_max is None:
         return call.add("identity", x)
-    return call.add("clip", x, min=low, max=high)
+    return call.add("clip", x, min=x_min, max=x_max)
 
 
 @operation("Where")
@@ -167,13 +171,11 @@ def _cast(call: Call, x: Value, *, dtype: str | None = None) -> Value:
         return x
     if dtype not in BYTES_PER_VALUE:
         raise Unsupported(f"it converts to {dtype}")
-    return call.add("cast", x, to=None if dtype == call.builder.graph.dtype else dtype)
+    return call.add("cast", x, to=call.own_dtype(dtype))
 
 
 def _filled(value: float, call: Call, x: Value, *, dtype: str | None = None) -> Value:
-    dtype = dtype or x.dtype
-    own_dtype = None if dtype == call.builder.graph.dtype else dtype
-    filler = call.step("constant", shape=[], values=value, dtype=own_dtype)
+    filler = call.step("constant", shape=[], values=value, dtype=call.own_dtype(dtype or x.dtype))
     return call.add("expand", filler, shape=call.sizes(x))
 
 
@@ -202,12 +204,14 @@ def _reduce(
     if dtype not in (None, x.dtype):
         raise Unsupported("it sets dtype")
     y = call.add(kind, x, axis=axis_names(x, axis), keep_dims=bool(keepdims))
-    return _as_int32(call, y) if x.dtype != "int64" else y
+    return _as_int32(call, y, source=x)
 
 
-def _as_int32(call: Call, y: Value) -> Value:
-    """Keras counts in int32 where our kinds, like PyTorch, use int64."""
-    return call.step("cast", y, to="int32") if y.dtype == "int64" else y
+def _as_int32(call: Call, y: Value, source: Value | None = None) -> Value:
+    """Keras counts in int32 where our kinds use int64, unless it reduces a `source` of int64."""
+    if y.dtype != "int64" or (source and source.dtype == "int64"):
+        return y
+    return call.step("cast", y, to="int32")
 
 
 OPERATIONS.update({name: partial(_reduce, kind) for name, kind in _REDUCTIONS.items()})
@@ -232,7 +236,7 @@ def _cumsum(call: Call, x: Value, *, axis: int | None = None, dtype: str | None 
     if axis is None or dtype not in (None, x.dtype):
         raise Unsupported("it sums over the whole batch, or in another type")
     y = call.add("cumsum", x, axis=axis_name(x, axis))
-    return _as_int32(call, y) if x.dtype != "int64" else y
+    return _as_int32(call, y, source=x)
 
 
 @operation("TopK")
@@ -268,16 +272,19 @@ def transposed_matrices(call: Call, x: Value) -> Value:
 def spelled_out(terms: Sequence[str], result: str, ranks: Sequence[int]) -> tuple[list[str], str]:
     """An einsum's terms and result, with a letter for each axis that dots stand for."""
     spare = "".join(letter for letter in ascii_letters if letter not in "".join(terms) + result)
-    hidden = [
-        max(rank - len(term.replace("...", "")), 0) if "..." in term else 0
-        for term, rank in zip(terms, ranks, strict=True)
-    ]
+    hidden = [_dotted_axes(term, rank) for term, rank in zip(terms, ranks, strict=True)]
     letters = spare[: max(hidden)]
     spelled = [
         term.replace("...", letters[len(letters) - number :])
         for term, number in zip(terms, hidden, strict=True)
     ]
     return spelled, result.replace("...", letters)
+
+
+def _dotted_axes(term: str, rank: int) -> int:
+    if "..." not in term:
+        return 0
+    return max(rank - len(term.replace("...", "")), 0)
 
 
 @operation("Einsum")

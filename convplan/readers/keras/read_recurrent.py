@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from convplan.geometry import Window
+from convplan.geometry import Dims, Window
 from convplan.graph.builder import Weight
 from convplan.graph.nodes import Value
 from convplan.readers.keras.call import (
@@ -48,6 +48,18 @@ def _sequence_and_states(inputs: Value | list[Value], initial_state: States) -> 
     return list(leaves([inputs, initial_state], Value))
 
 
+def _result_shapes(
+    x: Value, state: Dims, states: int, return_sequences: bool, return_state: bool
+) -> list[Dims]:
+    """For a layer that keeps so many states, each of the shape `state` for one sample."""
+    batch, steps, *_ = shape_of(x).dims
+    last = (batch, *state)
+    result = (batch, steps, *state) if return_sequences else last
+    if return_state:
+        return [result] + [last] * states
+    return [result]
+
+
 @layer(*_CELLS)
 def _recurrent(
     call: Call,
@@ -80,7 +92,7 @@ def _recurrent(
     if backward:
         weights |= _weights(backward, "backward_", features, units, use_bias, two_biases)
 
-    is_masked = mask is not None or x in call.state.masks
+    is_masked = call.has_mask(x, mask)
     is_random = call.training and bool(dropout or recurrent_dropout)
     if is_masked or is_random or not _has_kind(cell, activation, recurrent_activation):
         batch, steps, _ = shape_of(x).dims
@@ -89,28 +101,34 @@ def _recurrent(
         biases = 0
         if use_bias:
             biases = 2 if two_biases else 1
-        result = (batch, steps, units) if return_sequences else (batch, units)
+        operator = call.class_name
+        if is_masked:
+            operator += " with a mask"
         return call.opaque(
             [x, *states, *leaves(mask, Value)],
-            [result] + [(batch, units)] * (cell.states if return_state else 0),
-            operator=f"{call.class_name} with a mask" if is_masked else call.class_name,
+            _result_shapes(x, (units,), cell.states, return_sequences, return_state),
+            operator=operator,
             params=cell.gates * units * (width + biases),
             known_macs=batch * steps * cell.gates * units * width,
         )
 
     sequence = call.as_map(x, channels_first=False)
     if go_backwards:
-        sequence = call.step(
-            "flip", sequence, axis="L" if sequence.shape is None else sequence.shape.axes
-        )
+        axis = sequence.shape.axes if sequence.shape else "L"
+        sequence = call.step("flip", sequence, axis=axis)
+    keys: Config = {}
+    if cell.kind == "gru":
+        keys["reset_after"] = bool(reset_after)
+    elif cell.kind == "rnn":
+        keys["nonlinearity"] = activation
     node = call.builder.add(
         cell.kind, [sequence, *states], **call.naming("", ""), units=units, weights=weights,
         sequences=bool(return_sequences), bias=bool(use_bias), in_channels=features,
-        single_bias=bool(use_bias) and not two_biases, bidirectional=backward is not None,
-        reset_after=bool(reset_after) if cell.kind == "gru" else None,
-        nonlinearity=activation if cell.kind == "rnn" else None,
+        single_bias=bool(use_bias) and not two_biases, bidirectional=backward is not None, **keys,
     )  # fmt: skip
-    return list(node.outputs) if return_state else [node.output]
+    if return_state:
+        return list(node.outputs)
+    return [node.output]
 
 
 def _has_kind(cell: Cell, activation: Activation, recurrent_activation: Activation) -> bool:
@@ -155,8 +173,10 @@ def _cells(
 ) -> list[Value]:
     """One of Keras's own cells, or a stack of them, each of which reads the one before."""
     x, *states = _sequence_and_states(inputs, initial_state)
-    stack = cell["config"]["cells"] if cell["class_name"] == "StackedRNNCells" else [cell]
-    if len(stack) > 1 and (mask is not None or x in call.state.masks):
+    stack = [cell]
+    if cell["class_name"] == "StackedRNNCells":
+        stack = cell["config"]["cells"]
+    if len(stack) > 1 and call.has_mask(x, mask):
         raise Unsupported("it runs a stack of cells under a mask")
     last_states = []
     for number, entry in enumerate(stack, 1):
@@ -172,7 +192,9 @@ def _cells(
         key = entry.get("shared_object_id", (call.key, number))
         own = {"class_name": name, "config": config, "shared_object_id": key}
         starts, states = states[: _CELLS[name].states], states[_CELLS[name].states :]
-        role = entry["config"].get("name", str(number)) if len(stack) > 1 else ""
+        role = ""
+        if len(stack) > 1:
+            role = entry["config"].get("name", str(number))
         x, *ends = call.inner(own, role, x, initial_state=starts, mask=mask)
         last_states += ends
     return [x, *last_states]
@@ -194,7 +216,7 @@ def _bidirectional(
     if backward_layer is None:
         turned = config | {"go_backwards": not config.get("go_backwards")}
         backward_layer = layer | {"config": turned, "shared_object_id": (call.key, "backward")}
-    is_plain = not states and mask is None and x not in call.state.masks and not call.training
+    is_plain = not states and not call.has_mask(x, mask) and not call.training
     if is_plain and merge_mode == "concat" and _are_one_layer(layer, backward_layer):
         return _both_directions(call, x, layer, backward_layer)
     half = len(states) // 2
@@ -227,10 +249,10 @@ def _are_one_layer(forward: Config, backward: Config) -> bool:
     differing = {
         key for key in config | backward["config"] if config.get(key) != backward["config"].get(key)
     }
+    if differing - {"name", "go_backwards", "dtype", "seed"}:
+        return False
     activations = config.get("activation", "tanh"), config.get("recurrent_activation", "sigmoid")
-    return differing <= {"name", "go_backwards", "dtype", "seed"} and _has_kind(
-        _CELLS[name], *activations
-    )
+    return _has_kind(_CELLS[name], *activations)
 
 
 def _both_directions(call: Call, x: Value, forward: Config, backward: Config) -> list[Value]:
@@ -250,7 +272,7 @@ def _time_distributed(call: Call, x: Value, mask: Value | None = None, *, layer:
         need_rank(x, 3)
     if layer["class_name"] == "Dense" and is_built_in(layer):
         return call.inner(layer, "", x)[0]
-    has_extras = call.training or mask is not None or x in call.state.masks
+    has_extras = call.training or call.has_mask(x, mask)
     if has_extras and not _IGNORE_MASK_AND_BATCH.fullmatch(layer["class_name"]):
         raise Unsupported("it is called with a mask, or with training=True")
     batch, steps, *sample = call.sizes(x)
@@ -291,11 +313,13 @@ def _conv_lstm(
 ) -> list[Value]:
     """No kind computes it, but its shapes, parameters and MACs are known."""
     x, *states = _sequence_and_states(inputs, initial_state)
-    need_rank(x, (spatial_rank(call) or 0) + 3)
+    need_rank(x, spatial_rank(call) + 3)
     is_first = data_format == "channels_first"
-    _need_built_for(call, x, 2 if is_first else -1)
-    batch, steps, *frame = shape_of(x).dims
-    channels = frame.pop(0 if is_first else -1)
+    channel_axis = 2 if is_first else -1
+    _need_built_for(call, x, channel_axis)
+    dims = list(shape_of(x).dims)
+    channels = dims.pop(channel_axis)
+    batch, steps, *frame = dims
     kernel = per_axis(call, kernel_size)
     settings = zip(
         frame, kernel, per_axis(call, strides), per_axis(call, dilation_rate), strict=True
@@ -304,11 +328,12 @@ def _conv_lstm(
     if min(sizes) < 1:
         raise rejected("empty-output", f"has a window that does not fit its input ({x.shape})")
     state = (filters, *sizes) if is_first else (*sizes, filters)
-    result = (batch, steps, *state) if return_sequences else (batch, *state)
-    kernels = math.prod(kernel) * (channels + filters) * 4 * filters
+    params = kernels = math.prod(kernel) * (channels + filters) * 4 * filters
+    if use_bias:
+        params += 4 * filters
     return call.opaque(
         [x, *states, *leaves(mask, Value)],
-        [result] + [(batch, *state)] * (2 if return_state else 0),
-        params=kernels + (4 * filters if use_bias else 0),
+        _result_shapes(x, state, _CELLS["LSTM"].states, return_sequences, return_state),
+        params=params,
         known_macs=batch * steps * math.prod(sizes) * kernels,
     )

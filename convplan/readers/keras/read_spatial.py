@@ -10,7 +10,15 @@ from convplan.graph.builder import Weight
 from convplan.graph.formulas import Size, computed
 from convplan.graph.nodes import Value
 from convplan.graph.stored import Arrangement
-from convplan.readers.keras.call import Call, Constant, Unsupported, need_rank, rank_of, shape_of
+from convplan.readers.keras.call import (
+    Call,
+    Constant,
+    Unsupported,
+    need_rank,
+    rank_of,
+    shape_of,
+    spread,
+)
 from convplan.readers.keras.read_activations import Activation, activate
 from convplan.readers.keras.table import LAYERS, OPERATIONS, layer, operation
 from convplan.spec.keras_meanings import transposed_keys
@@ -21,33 +29,31 @@ _MODES = {"nearest": "nearest_exact", "bilinear": "linear", "bicubic": "cubic"}
 """Keras samples at the centres of the pixels."""
 
 
-def spatial_rank(call: Call) -> int | None:
-    """The 2 in Conv2D. An operation takes any number of axes."""
+def spatial_rank(call: Call) -> int:
+    """The 2 in Conv2D. It is 0 for an operation, which takes any number of axes."""
     found = re.search(r"([123])D", call.class_name)
-    return int(found[1]) if found else None
+    return int(found[1]) if found else 0
 
 
 def _as_map(call: Call, x: Value, data_format: str | None) -> Value:
     if rank := spatial_rank(call):
         need_rank(x, rank + 2)
-        return call.as_map(x, data_format == _FIRST)
-    is_first = call.state.channels_first if data_format is None else data_format == _FIRST
-    return call.as_map(x, is_first)
+    elif data_format is None:
+        return call.as_map(x, call.state.channels_first)
+    return call.as_map(x, data_format == _FIRST)
 
 
 def per_axis(call: Call, value: PerAxis) -> Dims:
     return spread(value, spatial_rank(call) or 1)
 
 
-def spread(value: PerAxis, rank: int) -> Dims:
-    return (value,) * rank if isinstance(value, int) else tuple(value)
-
-
 # Convolutions
 
 
 def _channels(call: Call, x: Value, data_format: str | None) -> int | None:
-    return call.built_size(x, 1 if data_format == _FIRST else -1)
+    if data_format == _FIRST:
+        return call.built_size(x, 1)
+    return call.built_size(x, -1)
 
 
 def _kernel(
@@ -64,7 +70,9 @@ def _kernel_order(rank: int, channels_first: bool, swap: bool) -> Dims | None:
         inputs, filters = filters, inputs
     if channels_first:
         return (filters, inputs, *range(rank))
-    return (*range(rank), inputs, filters) if swap else None
+    if swap:
+        return (*range(rank), inputs, filters)
+    return None
 
 
 def _convolve(
@@ -126,21 +134,40 @@ def _depthwise(
     image, channels = _as_map(call, x, data_format), _channels(call, x, data_format)
     is_separable = call.class_name.startswith("Separable")
     window, width = per_axis(call, kernel_size), (channels or 0) * depth_multiplier
-    name = "depthwise_kernel" if is_separable else "kernel"
-    kernel = _kernel(call, name, (*window, 1, width), data_format) if channels else None
+    name, role = "kernel", ""
+    if is_separable:
+        name, role = "depthwise_kernel", "depthwise"
+    kernel = None
+    if channels:
+        kernel = _kernel(call, name, (*window, 1, width), data_format)
     y = _convolve(
         call, "depthwise_conv", image, kernel, width, kernel=kernel_size, stride=strides,
         padding=padding, dilation=dilation_rate, multiplier=depth_multiplier, in_channels=channels,
-        bias=bool(use_bias) and not is_separable, role="depthwise" if is_separable else "",
+        bias=bool(use_bias) and not is_separable, role=role,
     )  # fmt: skip
     if is_separable:
         units = filters or 0
-        sizes = (*[1] * len(window), width, units)
-        kernel = _kernel(call, "pointwise_kernel", sizes, data_format) if channels else None
+        if channels:
+            sizes = (*[1] * len(window), width, units)
+            kernel = _kernel(call, "pointwise_kernel", sizes, data_format)
         y = _convolve(
             call, "conv", y, kernel, units, filters=filters, kernel=1, bias=bool(use_bias)
         )
     return activate(call, y, activation)
+
+
+def transposed_padding(
+    kernel: Sequence[int],
+    strides: PerAxis,
+    dilations: PerAxis,
+    padding: str,
+    output_padding: PerAxis | None,
+    rank: int,
+) -> dict[str, Any]:
+    """As `transposed_keys`, for settings as a config writes them."""
+    windows = list(map(Window, kernel, spread(strides, rank), spread(dilations, rank)))
+    extras = None if output_padding is None else spread(output_padding, rank)
+    return transposed_keys(windows, padding, extras)
 
 
 @layer("Conv{}DTranspose")
@@ -159,10 +186,9 @@ def _transposed(
     use_bias: bool = True,
 ) -> Value:
     image, channels = _as_map(call, x, data_format), _channels(call, x, data_format)
-    window = per_axis(call, kernel_size)
-    windows = list(map(Window, window, per_axis(call, strides), per_axis(call, dilation_rate)))
-    extras = None if output_padding is None else per_axis(call, output_padding)
-    pads = {"padding": padding} | transposed_keys(windows, padding, extras)
+    window, rank = per_axis(call, kernel_size), spatial_rank(call)
+    pads = {"padding": padding}
+    pads |= transposed_padding(window, strides, dilation_rate, padding, output_padding, rank)
     kernel = None
     if channels:
         kernel = _kernel(call, "kernel", (*window, filters, channels), data_format, swap=True)
@@ -189,17 +215,15 @@ def _with_given_kernel(
     image, array = _as_map(call, x, data_format), call.tensor(kernel)
     *window, reads, filters = shape_of(array).dims
     is_transposed = call.class_name == "ConvTranspose"
+    kind = "conv"
     keys: dict[str, Any] = {"padding": padding}
     if is_transposed:
-        filters, rank = reads, len(window)
-        windows = map(Window, window, spread(strides, rank), spread(dilation_rate, rank))
-        extras = None if output_padding is None else spread(output_padding, rank)
-        keys |= transposed_keys(list(windows), padding, extras)
+        kind, filters, rank = "conv_transpose", reads, len(window)
+        keys |= transposed_padding(window, strides, dilation_rate, padding, output_padding, rank)
     order = _kernel_order(len(window), shape_of(image).channels_first, swap=is_transposed)
     return call.add(
-        "conv_transpose" if is_transposed else "conv", image, filters=filters, kernel=window,
-        stride=strides, dilation=dilation_rate, bias=False,
-        weights={"kernel": Weight(array, Arrangement(order=order))}, **keys,
+        kind, image, filters=filters, kernel=window, stride=strides, dilation=dilation_rate,
+        bias=False, weights={"kernel": Weight(array, Arrangement(order=order))}, **keys,
     )  # fmt: skip
 
 
@@ -252,7 +276,9 @@ def _mean_of_steps(
     mask = call.mask(x, mask)
     if mask is None:
         return _global_pool("global_avg_pool", call, x, data_format=data_format, keepdims=keepdims)
-    steps, channels = (2, 1) if data_format == _FIRST else (1, 2)
+    steps, channels = 1, 2
+    if data_format == _FIRST:
+        steps, channels = 2, 1
     counted = call.step("cast", call.new_axis(call.as_bool(mask), channels))
     kept = call.combine("multiply", _as_map(call, x, data_format), counted, role="kept")
     total = call.add("reduce_sum", kept, role="total", axis=steps, keep_dims=bool(keepdims))
@@ -268,7 +294,9 @@ LAYERS["GlobalAveragePooling1D"] = _mean_of_steps
 
 def _margins(call: Call, value: Any) -> Any:
     """A 1D layer gives its one pair without a list around it."""
-    return [value] if spatial_rank(call) == 1 and isinstance(value, list) else value
+    if spatial_rank(call) == 1 and isinstance(value, list):
+        return [value]
+    return value
 
 
 @layer("ZeroPadding{}D")
@@ -291,8 +319,10 @@ def _as_image(call: Call, x: Value, data_format: str | None) -> Value:
 
 
 def _height_and_width(call: Call, image: Value) -> list[Size]:
-    start = 2 if image.shape and image.shape.channels_first else 1
-    return list(call.sizes(image)[start : start + 2])
+    sizes = list(call.sizes(image))
+    if shape_of(image).channels_first:
+        return sizes[2:4]
+    return sizes[1:3]
 
 
 @layer("CenterCrop")
@@ -341,8 +371,10 @@ def _upsampling(
     data_format: str | None = None,
     interpolation: str = "nearest",
 ) -> Value:
-    # Under a whole factor it makes no difference where in a pixel the nearest one is sought.
-    mode = "nearest" if interpolation == "nearest" else _mode(call, interpolation)
+    mode = _mode(call, interpolation)
+    if interpolation == "nearest":
+        # Under a whole factor it makes no difference where in a pixel the nearest one is sought.
+        mode = "nearest"
     return call.add("upsample", _as_map(call, x, data_format), scale=size, mode=mode)
 
 
@@ -389,14 +421,19 @@ def _resize(
     return call.add("upsample", image, size=target, mode=mode, antialias=antialias)
 
 
+def _channels_last_image(call: Call, x: Value, data_format: str) -> Value:
+    """For an operation that is read only with its channels last."""
+    if data_format not in ("channels_last", "NHWC"):
+        raise Unsupported("its channels come first")
+    return _as_image(call, x, "channels_last")
+
+
 @operation("DepthToSpace")
 def _depth_to_space(
     call: Call, x: Value, *, block_size: int, data_format: str = "channels_last"
 ) -> Value:
     """Among the channels, the place in the block counts slowest; `pixel_shuffle` has it last."""
-    if data_format not in ("channels_last", "NHWC"):
-        raise Unsupported("its channels come first")
-    image = _as_image(call, x, "channels_last")
+    image = _channels_last_image(call, x, data_format)
     reordered = call.step("channel_shuffle", image, groups=block_size**2)
     return call.add("pixel_shuffle", reordered, scale=block_size)
 
@@ -405,8 +442,6 @@ def _depth_to_space(
 def _space_to_depth(
     call: Call, x: Value, *, block_size: int, data_format: str = "channels_last"
 ) -> Value:
-    if data_format not in ("channels_last", "NHWC"):
-        raise Unsupported("its channels come first")
-    image = _as_image(call, x, "channels_last")
+    image = _channels_last_image(call, x, data_format)
     cells = call.step("pixel_unshuffle", image, scale=block_size)
     return call.add("channel_shuffle", cells, groups=call.sizes(image)[-1])

@@ -15,7 +15,8 @@ _Function = Callable[..., Any]
 
 def watch_training(patches: Patches, watcher: Watcher, package: str) -> None:
     def stop_fitting(fit: _Function, model: Any, /, *args: Any, **kwargs: Any) -> None:
-        watcher.optimised.update(map(id, model.weights if model.built else ()))
+        if model.built:
+            watcher.optimised.update(map(id, model.weights))
         watcher.stop_training()
 
     keras = sys.modules[package]

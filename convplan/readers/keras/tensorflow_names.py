@@ -31,6 +31,8 @@ _TENSORFLOW_KEYS = {
 
 def tensorflow_keys(name: str, kwargs: dict[str, Any]) -> dict[str, Any]:
     """A TensorFlow function's arguments by Keras's names. One that is None has its default."""
-    names = _TENSORFLOW_KEYS | ({"shape": "newshape"} if name == "Reshape" else {})
+    names = dict(_TENSORFLOW_KEYS)
+    if name == "Reshape":
+        names["shape"] = "newshape"
     given = {names.get(key, key): value for key, value in kwargs.items() if value is not None}
     return {key: value for key, value in given.items() if (key, value) != ("conjugate", False)}

@@ -45,9 +45,17 @@ def leaves(value: Any, cls: type[T]) -> Iterator[T]:
     """What is of this class in nested lists and tables. As in Keras, keys are taken in order."""
     if isinstance(value, cls):
         yield value
-    elif isinstance(value, list | dict):
-        for item in value if isinstance(value, list) else map(value.get, sorted(value)):
+    elif isinstance(value, list):
+        for item in value:
             yield from leaves(item, cls)
+    elif isinstance(value, dict):
+        for key in sorted(value):
+            yield from leaves(value[key], cls)
+
+
+def unwrapped(items: list[T]) -> T | list[T]:
+    """Keras passes a sole item without a list around it."""
+    return items if len(items) > 1 else items[0]
 
 
 def replaced(value: Any, cls: type[T], change: Callable[[T], Any]) -> Any:
@@ -86,18 +94,28 @@ def _node(entry: Config, call: Any) -> RecordedCall:
         args, kwargs = call["args"], call["kwargs"]
     else:
         # Keras 2 lists the first argument's tensors, each followed by all the other arguments.
-        item = call
-        while not isinstance(item, list) or not isinstance(item[0], str):
-            item = item[0] if isinstance(item, list) else next(iter(item.values()), None)
-        args = [call[0] if isinstance(call, list) and len(call) == 1 else call]
-        kwargs = item[3] if item[3:] else {}
+        kwargs = _other_arguments(call)
+        if isinstance(call, list):
+            call = unwrapped(call)
+        args = [call]
     return RecordedCall(entry, *_with_references([args, kwargs]))
+
+
+def _other_arguments(item: Any) -> Any:
+    """Those behind the first of the tensors, which may lie in nested lists and tables."""
+    if not isinstance(item, list):
+        return _other_arguments(next(iter(item.values()), None))
+    if not isinstance(item[0], str):
+        return _other_arguments(item[0])
+    return item[3] if len(item) > 3 else {}
 
 
 def _declared_input(config: Config) -> Declared:
     shape = config.get("batch_shape") or config.get("batch_input_shape")
     dtype = config.get("dtype")
-    return Declared(shape, dtype if shape and isinstance(dtype, str) else None)
+    if shape and isinstance(dtype, str):
+        return Declared(shape, dtype)
+    return Declared(shape, None)
 
 
 def built_shape(entry: Config) -> Any:
@@ -111,8 +129,11 @@ def _recorded(value: Any) -> Iterator[tuple[TensorReference, Declared]]:
         case {"class_name": "__keras_tensor__", "config": dict(config)}:
             declared = Declared(config.get("shape"), config.get("dtype"))
             yield TensorReference(*config["keras_history"]), declared
-        case list() | dict():
-            for item in value if isinstance(value, list) else value.values():
+        case list():
+            for item in value:
+                yield from _recorded(item)
+        case dict():
+            for item in value.values():
                 yield from _recorded(item)
 
 
@@ -132,7 +153,10 @@ class ModelWiring:
         if not self.inputs or not self.outputs:
             raise Malformed("it names no input, or no output")
         for reference, shape in zip(self.outputs, model.get("output_shapes", ()), strict=False):
-            self.recorded.setdefault(reference[:2], {})[reference.tensor] = Declared(*shape)
+            self._record(reference, Declared(*shape))
+
+    def _record(self, reference: TensorReference, declared: Declared) -> None:
+        self.recorded.setdefault(reference[:2], {})[reference.tensor] = declared
 
     def _chain(self, model: Config) -> None:
         layers = model["config"]["layers"]
@@ -150,7 +174,7 @@ class ModelWiring:
         last = TensorReference(name, 0, 0)
         for number, entry in enumerate(layers, 1):
             if shape := built_shape(entry):
-                self.recorded[last[:2]] = {0: Declared(shape, None)}
+                self._record(last, Declared(shape, None))
             key = entry["config"].get("name", ""), number
             self.nodes[key] = RecordedCall(entry, [last], {})
             last = TensorReference(*key, 0)
@@ -166,10 +190,9 @@ class ModelWiring:
             # Keras 2 records only what a layer was built for, which tells if it has one input.
             sources = [source for node in own for source in node.sources]
             if len(sources) == 1 and (shape := built_shape(entries[name])):
-                (source,) = sources
-                self.recorded.setdefault(source[:2], {})[source.tensor] = Declared(shape, None)
+                self._record(sources[0], Declared(shape, None))
         for reference, declared in _recorded(calls):
-            self.recorded.setdefault(reference[:2], {})[reference.tensor] = declared
+            self._record(reference, declared)
         self.outputs = _references(config["output_layers"])
         # A nested model's own construction can count as its call 0. In Keras 3 it does so only
         # among the outputs, and only for a functional model; in Keras 2, wherever it had inputs.

@@ -43,7 +43,9 @@ def type_name(element_type: int) -> str:
 def dtype_of(element_type: int) -> str:
     """A spec's word for one of ONNX's types."""
     name = type_name(element_type)
-    dtype = "float8" if name.startswith("float8") else _RENAMED_TYPES.get(name, name)
+    if name.startswith("float8"):
+        return "float8"
+    dtype = _RENAMED_TYPES.get(name, name)
     if dtype not in BYTES_PER_VALUE:
         raise Unsupported(f"convplan has no type for its {name} values")
     return dtype
@@ -138,6 +140,11 @@ def as_typed(number: float) -> float:
 def present(number: Any) -> Any:
     """A number that may be a Size as it is now, with nothing assumed."""
     return number.now() if isinstance(number, Size) else number
+
+
+def as_number(value: Any) -> Any:
+    """True and False as 1 and 0, which is how a layer's keys take them."""
+    return int(value) if isinstance(value, bool) else value
 
 
 def check_dims(name: str, dims: Dims) -> None:

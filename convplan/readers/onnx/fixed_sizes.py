@@ -63,9 +63,11 @@ class FixedSizes:
 
     def finish(self, graph: Graph) -> None:
         """Make conditions of what is relied on. Raises CallError where the caller changed it."""
-        needed = list(self._positions) if self._needs_positions else []
+        needed = []
         if self._batch and self._needs_batch:
-            needed.insert(0, self._batch)
+            needed.append(self._batch)
+        if self._needs_positions:
+            needed += self._positions
         for size, declared in needed:
             if size.pinned() != declared and not graph.errors:
                 raise CallError(

@@ -29,14 +29,16 @@ def folded(op: Operation) -> Constant | None:
     """The operator's one output, or None where it has to become a layer."""
     given = [operand for operand in op.inputs if operand is not None]
     constants = [operand for operand in given if isinstance(operand, Constant)]
-    if op.full_name != op.operator or not constants or len(constants) < len(given):
+    if not op.is_standard or not constants or len(constants) < len(given):
         return None
     if op.operator in _REARRANGING:
         return _rearranged(op, constants)
     if op.operator not in _FOLDS or not all(constant.is_known for constant in constants):
         return None
     result = _FOLDS[op.operator](op, [constant.array for constant in constants])
-    return None if result is None else Constant.of(result, op.output_types[0])
+    if result is None:
+        return None
+    return Constant.of(result, op.output_types[0])
 
 
 # Sizes
@@ -66,7 +68,9 @@ def is_exact_factor(number: float) -> bool:
 
 def _whole_quotient(a: Number, b: Number) -> Number:
     """ONNX divides whole numbers towards zero."""
-    return a // b if is_negative(a) == is_negative(b) else -(-a // b)
+    if is_negative(a) == is_negative(b):
+        return a // b
+    return -(-a // b)
 
 
 def _equal(a: Number, b: Number) -> bool:
@@ -158,10 +162,13 @@ def _elementwise(op: Operation, arrays: list[Array]) -> Array | None:
         return None
     if op.operator == "Div" and not is_float(op.output_types[0]):
         return _each(_whole_quotient, arrays)
-    if op.operator in _ON_SIZES and not op.get("fmod") and _follows_exactly(arrays):
-        is_single = op.operator in ("Max", "Min") and len(arrays) == 1
-        return arrays[0] if is_single else _each(_ON_SIZES[op.operator], arrays)
-    function = np.fmod if op.get("fmod") else _ON_NUMBERS[op.operator]
+    function = _ON_NUMBERS[op.operator]
+    if op.get("fmod"):
+        function = np.fmod
+    elif op.operator in _ON_SIZES and _follows_exactly(arrays):
+        if op.operator in ("Max", "Min") and len(arrays) == 1:
+            return arrays[0]
+        return _each(_ON_SIZES[op.operator], arrays)
     return np.asarray(function(*map(_pinned, arrays, op.input_types)))
 
 
@@ -179,9 +186,11 @@ def _cast(op: Operation, arrays: list[Array]) -> Array | None:
         return None  # further attributes say how these round
     if x.dtype != object or target in (TensorProto.FLOAT, TensorProto.DOUBLE):
         return x
-    if target in (TensorProto.INT32, TensorProto.INT64):
-        return _each(_truncated, [x]) if is_float(op.input_types[0]) else x
-    return _pinned(x, op.input_types[0])
+    if target not in (TensorProto.INT32, TensorProto.INT64):
+        return _pinned(x, op.input_types[0])
+    if is_float(op.input_types[0]):
+        return _each(_truncated, [x])
+    return x
 
 
 def _concat(op: Operation, arrays: list[Array]) -> Array | None:
@@ -193,7 +202,9 @@ def _concat(op: Operation, arrays: list[Array]) -> Array | None:
 def _gather(op: Operation, arrays: list[Array]) -> Array | None:
     x, indices, axis = arrays[0], _pinned(arrays[1], TensorProto.INT64), op.axis()
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-    return x.take(indices.ravel(), axis).reshape(shape) if _fits(shape) else None
+    if not _fits(shape):
+        return None
+    return x.take(indices.ravel(), axis).reshape(shape)
 
 
 def slices_of(op: Operation) -> dict[int, slice]:
@@ -205,9 +216,9 @@ def slices_of(op: Operation) -> dict[int, slice]:
         raise Invalid("it needs a start, an end and a step other than 0 for each axis")
     slices = {}
     for axis, start, end, step in zip(axes, starts, ends, map(int, steps), strict=True):
-        # To onnxruntime, no end is no end in either direction.
-        is_endless = step < 0 and present(end) >= END_OF_AXIS
-        slices[axis] = slice(start, -end - 1 if is_endless else end, step)
+        if step < 0 and present(end) >= END_OF_AXIS:
+            end = -end - 1  # onnxruntime takes it for "no end" when it steps back, too
+        slices[axis] = slice(start, end, step)
     return slices
 
 
@@ -234,7 +245,9 @@ def filling_of(op: Operation) -> Constant:
 
 def _constant_of_shape(op: Operation, arrays: list[Array]) -> Array | None:
     shape = op.numbers(0) or []
-    return np.full(shape, filling_of(op).array.reshape(())) if _fits(shape) else None
+    if not _fits(shape):
+        return None
+    return np.full(shape, filling_of(op).array.reshape(()))
 
 
 def _scatter(op: Operation, arrays: list[Array]) -> Array | None:
@@ -260,7 +273,9 @@ def _reduce(combine: Callable[..., Number], op: Operation, arrays: list[Array]) 
     if op.get("noop_with_empty_axes"):
         return None
     total = _objects([combine(arrays[0].tolist())])
-    return total if op.get("keepdims") else total.reshape(())
+    if op.get("keepdims"):
+        return total
+    return total.reshape(())
 
 
 _FOLDS: dict[str, Callable[[Operation, list[Array]], Array | None]] = {

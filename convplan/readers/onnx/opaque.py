@@ -19,7 +19,7 @@ from convplan.readers.onnx.constants import (
 )
 from convplan.readers.onnx.operation import Operation, Tensor, shape_of
 from convplan.readers.onnx.read_resize import scaled_dims
-from convplan.readers.onnx.survey import STANDARD_DOMAINS, subgraphs
+from convplan.readers.onnx.survey import WEIGHT_POSITIONS, subgraphs
 
 _WITH_PRODUCTS = ("Conv", "MatMul", "Gemm", "Einsum", "Attention", "LSTM", "GRU", "RNN", "Affine")
 """An operator of the standard domain has MACs only if its name holds one of these."""
@@ -34,8 +34,7 @@ def opaque(op: Operation, declared: Mapping[str, TensorType], reason: str) -> li
     """Raises Unsupported, with the `reason`, where not even the outputs' shapes are known."""
     if subgraphs(op.node) or any(isinstance(operand, list) for operand in op.inputs):
         raise Unsupported(reason)
-    is_standard = op.node.domain in STANDARD_DOMAINS
-    inferred = _inferred(op) if is_standard else {}
+    inferred = _inferred(op)
     shapes, dtypes = [], []
     positions = [at for at in range(len(op.node.output)) if op.gives(at)] or [0]
     for position in positions:
@@ -57,8 +56,8 @@ def opaque(op: Operation, declared: Mapping[str, TensorType], reason: str) -> li
         operator=op.full_name,
         shapes=shapes,
         dtypes=None if set(dtypes) == {builder.graph.dtype} else dtypes,
-        more_params=not is_standard and any(map(_may_pack_weights, tensors)),
-        known_macs=_macs(op, shapes[0]) if is_standard else None,
+        more_params=not op.is_standard and any(map(_may_pack_weights, tensors)),
+        known_macs=_macs(op, shapes[0]),
     )
     builder.graph.conditions.fixed = True
     outputs: dict[int, Value] = dict(zip(positions, node.outputs, strict=False))
@@ -73,15 +72,21 @@ def _may_pack_weights(tensor: Tensor) -> bool:
 
 
 def _macs(op: Operation, result: Dims) -> int | None:
+    if not op.is_standard:
+        return None
     if op.operator in ("MatMulInteger", "QLinearMatMul"):
         return math.prod(result) * op.dims()[-1]
     if op.operator in ("ConvInteger", "QLinearConv"):
-        kernel = op.dims(1 if op.operator == "ConvInteger" else 3)
+        kernel = op.dims(WEIGHT_POSITIONS[op.operator][0])
         return math.prod(result) * math.prod(kernel[1:])
-    return None if any(word in op.operator for word in _WITH_PRODUCTS) else 0
+    if any(word in op.operator for word in _WITH_PRODUCTS):
+        return None
+    return 0
 
 
 def _inferred(op: Operation) -> dict[str, TensorType]:
+    if not op.is_standard:
+        return {}
     types, values = {}, {}
     for position, name in enumerate(op.node.input):
         if not name:

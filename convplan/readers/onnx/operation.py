@@ -22,7 +22,7 @@ from convplan.readers.onnx.constants import (
 from convplan.readers.onnx.fixed_sizes import FixedSizes
 from convplan.readers.onnx.scopes import Place
 from convplan.readers.onnx.survey import STANDARD_DOMAINS, Survey
-from convplan.readers.translator import Translator, dims_of
+from convplan.readers.translator import Translator
 from convplan.text import count
 
 Tensor = Value | Constant
@@ -60,7 +60,7 @@ class OnnxBuilder(Translator):
         if constant.stored is None or constant.is_known:
             numbers = constant.numbers
             if not constant.has_sizes and len(set(numbers)) == 1:
-                return self.filled(constant.dims, numbers[0], dtype_of(constant.element_type))
+                numbers = numbers[0]
             return self.filled(constant.dims, numbers, dtype_of(constant.element_type))
         value = self.tensor(constant.stored)
         split, order = constant.arrangement
@@ -70,10 +70,16 @@ class OnnxBuilder(Translator):
 
     def filled(self, shape: Sequence[Number], values: Any, dtype: str, name: str = "") -> Value:
         """A constant layer that has one number for all its values, or a list of them."""
-        if dtype == "bool":
-            values = list(map(int, values)) if isinstance(values, list) else int(values)
-        own_dtype = None if dtype == self.graph.dtype else dtype
+        if dtype == "bool" and isinstance(values, list):
+            values = list(map(int, values))
+        elif dtype == "bool":
+            values = int(values)
+        own_dtype = self._own_dtype(dtype)
         return self.layer("constant", [], name, shape=shape, values=values, dtype=own_dtype)
+
+    def _own_dtype(self, dtype: str) -> str | None:
+        """A type as a layer's key, which is left out where it is the network's."""
+        return None if dtype == self.graph.dtype else dtype
 
     def placeholder(self, type: str, inputs: Sequence[Value], name: str) -> Node:
         """A layer with no settings and no shape, which keeps an operator's place in the tables."""
@@ -84,7 +90,7 @@ class OnnxBuilder(Translator):
     def cast(self, x: Value, dtype: str, name: str = "") -> Value:
         if x.dtype == dtype or x.shape is None:
             return x
-        return self.layer("cast", [x], name, to=None if dtype == self.graph.dtype else dtype)
+        return self.layer("cast", [x], name, to=self._own_dtype(dtype))
 
     def sizes(self, x: Tensor) -> list[Number]:
         """The tensor's shape, for settings that follow it."""
@@ -103,7 +109,7 @@ def shape_of(tensor: Tensor) -> Dims:
         return tensor.dims
     if tensor.shape is None:
         raise Lost
-    return dims_of(tensor)
+    return tensor.shape.dims
 
 
 def is_axis(size: Number, x: Value, axis: int) -> bool:
@@ -139,10 +145,15 @@ class Operation:
     output_types: list[int]
 
     @property
+    def is_standard(self) -> bool:
+        return self.node.domain in STANDARD_DOMAINS
+
+    @property
     def full_name(self) -> str:
         """The operator, behind its domain where that is not the standard one."""
-        domain = self.node.domain
-        return self.operator if domain in STANDARD_DOMAINS else f"{domain}.{self.operator}"
+        if self.is_standard:
+            return self.operator
+        return f"{self.node.domain}.{self.operator}"
 
     @property
     def name(self) -> str:
@@ -201,7 +212,9 @@ class Operation:
         """A setting: an input's values, or else the attribute that held them in earlier opsets."""
         if not self.has(position):
             given = self.get(attribute)
-            return given if given is None or isinstance(given, list) else [given]
+            if given is None or isinstance(given, list):
+                return given
+            return [given]
         tensor = self.tensor(position)
         if isinstance(tensor, Value):
             raise Unsupported("its settings depend on the values of a tensor")
@@ -209,9 +222,11 @@ class Operation:
 
     def number(self, position: int, attribute: str = "") -> Number:
         numbers = self.numbers(position, attribute)
-        if numbers and len(numbers) > 1:
+        if not numbers:
+            return None
+        if len(numbers) > 1:
             raise Invalid("it has a list where it needs one number")
-        return numbers[0] if numbers else None
+        return numbers[0]
 
     def scalar(self, position: int) -> Number:
         """An input that is one fixed number, or else None."""
@@ -229,12 +244,12 @@ class Operation:
         """An input as a layer's weight. `arrangement` starts from the shape that it arrives in."""
         tensor = self.tensor(position)
         if isinstance(tensor, Value) or tensor.stored is None:
-            return Weight(self.builder.placed(tensor), arrangement)
+            return Weight(self.value(position), arrangement)
         stored = tensor.stored
         if arrangement.order is None:
             return Weight(stored, tensor.arrangement)
         if tensor.arrangement.order is not None:
-            return Weight(self.builder.placed(tensor), arrangement)
+            return Weight(self.value(position), arrangement)
         if arrangement.split is None and tensor.dims != stored.dims:
             return Weight(stored, arrangement._replace(split=tensor.dims))
         return Weight(stored, arrangement)

@@ -3,7 +3,7 @@
 Of its weights only the shapes are needed, and no other file is opened.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -20,6 +20,7 @@ from onnx import (
 
 from convplan.diagnostics import CallError
 from convplan.dtypes import NETWORK_DTYPES
+from convplan.geometry import Dims
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value, failed_value
 from convplan.graph.stored import Stored
@@ -147,10 +148,9 @@ class _Reader:
         """True for an input that has a value in the file, or that only stands for a weight."""
         if info.name in self.operands:
             return True
-        sizes = declared_sizes(info, {})
-        if not sizes or None in sizes or not self.survey.is_only_a_weight(info.name):
+        dims = _fixed_dims(info, {})
+        if not dims or not self.survey.is_only_a_weight(info.name):
             return False
-        dims = tuple(size or 0 for size in sizes)
         self._add_array(info.name, Constant(dims, info.type.tensor_type.elem_type))
         return True
 
@@ -186,9 +186,9 @@ class _Reader:
             self.types[info.name] = element_type
             builder.fixed.add_input(builder.graph, declared_sizes(info, {}) or [])
         for info in (*self.graph.value_info, *self.graph.output):
-            sizes = declared_sizes(info, reader.named_sizes)
-            is_known = reader.are_as_declared and sizes is not None and None not in sizes
-            dims = tuple(size or 0 for size in sizes or ()) if is_known else None
+            dims = None
+            if reader.are_as_declared:
+                dims = _fixed_dims(info, reader.named_sizes)
             if info.type.tensor_type.elem_type:
                 self.declared[info.name] = TensorType(info.type.tensor_type.elem_type, dims)
 
@@ -217,7 +217,8 @@ class _Reader:
                 self.unread.add(node)
                 continue
             op = self._operation(node)
-            if self._makes_layers(op):
+            # Exporters move shape arithmetic about, so it tells no scope.
+            if self.survey.makes_activation(node):
                 self._enter(op.place.groups)
             results = self._results(op)
             for name, result, kind in zip(node.output, results, op.output_types, strict=False):
@@ -261,10 +262,6 @@ class _Reader:
             output_types=[UNKNOWN_TYPE] * len(node.output),
         )
 
-    def _makes_layers(self, op: Operation) -> bool:
-        """False for shape arithmetic, which exporters move about, and which so tells no scope."""
-        return not self.survey.activations.isdisjoint(op.node.output)
-
     def _enter(self, groups: Sequence[Module]) -> None:
         """Leave the groups that an operator is not in, and open those that it is."""
         graph = self.builder.graph
@@ -280,7 +277,7 @@ class _Reader:
 
     def _checked_results(self, op: Operation) -> Sequence[Operand | None]:
         given, defaults = op.attributes, {}
-        if op.node.domain in STANDARD_DOMAINS:
+        if op.is_standard:
             signature = signature_of(op.operator, op.opset)
             signature.check(op.node)
             defaults = signature.defaults
@@ -369,7 +366,7 @@ class _Reader:
         return self.builder.placeholder(op.full_name, sources, op.name)
 
     def _unreached(self, op: Operation) -> list[Value]:
-        if not self._makes_layers(op):
+        if not self.survey.makes_activation(op.node):
             raise Lost
         return [self._placeholder(op).output] * len(op.node.output)
 
@@ -396,6 +393,14 @@ def _standard_opset(model: ModelProto) -> int:
             "try: pip install --upgrade onnx"
         )
     return opset
+
+
+def _fixed_dims(info: ValueInfoProto, named: Mapping[str, int]) -> Dims | None:
+    """A declared shape, unless any of its sizes is left open."""
+    sizes = declared_sizes(info, named)
+    if sizes is None or None in sizes:
+        return None
+    return tuple(size or 0 for size in sizes)
 
 
 def _dense_shape(sparse: SparseTensorProto) -> Constant:

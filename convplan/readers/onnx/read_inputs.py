@@ -32,10 +32,13 @@ def declared_sizes(info: ValueInfoProto, named: Mapping[str, int]) -> list[int |
     tensor = info.type.tensor_type
     if not tensor.HasField("shape"):
         return None
-    return [
-        axis.dim_value if axis.dim_value > 0 else named.get(axis.dim_param)
-        for axis in tensor.shape.dim
-    ]
+    sizes: list[int | None] = []
+    for axis in tensor.shape.dim:
+        if axis.dim_value > 0:
+            sizes.append(axis.dim_value)
+        else:
+            sizes.append(named.get(axis.dim_param))
+    return sizes
 
 
 class InputReader:
@@ -114,8 +117,12 @@ class InputReader:
             return None
         if len(node.input) > 1 and node.input[1] in self.constants:
             added = self.constants[node.input[1]]
-            listed = added.numbers if added.is_known else []
+            if not added.is_known:
+                return None
+            listed = added.numbers
+        if not listed:
+            return None
         widened = list(axes)
         for axis in sorted(int(axis) % (len(axes) + len(listed)) for axis in listed):
             widened.insert(axis, None)
-        return tuple(widened) if listed else None
+        return tuple(widened)

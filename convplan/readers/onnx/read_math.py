@@ -6,13 +6,12 @@ from functools import reduce
 from convplan.geometry import MAX_SIZE
 from convplan.graph.formulas import Size
 from convplan.graph.nodes import Value
-from convplan.readers.onnx.constants import Invalid, Unsupported, is_float, present
+from convplan.readers.onnx.constants import Invalid, Unsupported, as_number, is_float, present
 from convplan.readers.onnx.operation import (
     Number,
     Operation,
     Tensor,
     position_of,
-    positions_of,
     reads,
 )
 from convplan.text import quoted
@@ -31,6 +30,7 @@ _BINARY = {
     "And": "logical_and", "Or": "logical_or", "Xor": "logical_xor",
 }  # fmt: skip
 _JOINING = {"Sum": "add", "Mean": "average", "Max": "maximum"}
+_SOFTMAXES = {"Softmax": "softmax", "LogSoftmax": "log_softmax"}
 _REDUCING = {
     "ReduceSum": "reduce_sum", "ReduceMean": "reduce_mean", "ReduceMax": "reduce_max",
     "ReduceMin": "reduce_min", "ReduceProd": "reduce_product", "ReduceLogSumExp": "logsumexp",
@@ -94,8 +94,9 @@ def _hard_sigmoid(op: Operation) -> Value:
     if offset != 0.5:
         x = op.builder.layer("rescale", [op.value()], scale=slope, offset=offset)
         return op.layer("clip", [x], min=0, max=1)
-    is_usual = math.isclose(slope, 1 / 6, rel_tol=1e-5)
-    return op.layer("hardsigmoid", [op.value()], slope=None if is_usual else slope)
+    if math.isclose(slope, 1 / 6, rel_tol=1e-5):
+        slope = None  # the layer's default
+    return op.layer("hardsigmoid", [op.value()], slope=slope)
 
 
 @reads("ThresholdedRelu", attributes="alpha")
@@ -113,8 +114,10 @@ def _clip(op: Operation) -> Value:
     if all(op.scalar(position) is not None for position in bounds):
         low, high = op.number(1, "min"), op.number(2, "max")
         # Exporters write the end of the type's range for no bound.
-        low = None if low is None or present(low) < -1e38 else low
-        high = None if high is None or present(high) > 1e38 else high
+        if low is not None and present(low) < -1e38:
+            low = None
+        if high is not None and present(high) > 1e38:
+            high = None
         given = [bound for bound in (low, high) if bound is not None]
         if not given:
             return op.layer("identity", [op.value()])
@@ -134,9 +137,9 @@ def _is_plain(number: Number) -> bool:
     return number is not None and not isinstance(number, Size) and abs(number) <= MAX_SIZE
 
 
-@reads("Softmax", "LogSoftmax", attributes="axis")
+@reads(*_SOFTMAXES, attributes="axis")
 def _softmax(op: Operation) -> Value:
-    type = "softmax" if op.operator == "Softmax" else "log_softmax"
+    type = _SOFTMAXES[op.operator]
     x, axis, builder = op.value(), op.axis(), op.builder
     if op.opset >= 13 or all(size == 1 for size in builder.sizes(x)[axis + 1 :]):
         return op.layer(type, [x], axis=op.get("axis"))
@@ -153,15 +156,16 @@ def _dropout(op: Operation) -> list[Value]:
     if op.gives(1) and op.opset < 12:
         raise Unsupported("before opset 12, ONNX does not say what its mask is")
     y = op.layer("dropout", [op.value()], rate=op.number(1, "ratio"))
-    return [y, op.builder.filled(op.builder.sizes(y), 1, "bool")] if op.gives(1) else [y]
+    if op.gives(1):
+        return [y, op.builder.filled(op.builder.sizes(y), 1, "bool")]
+    return [y]
 
 
 def _single_number(op: Operation, position: int) -> Number:
     """One of two operands, if it is a fixed number that leaves the other's shape as it is."""
     if len(op.dims(position)) > len(op.dims(1 - position)):
         return None
-    number = op.scalar(position)
-    return int(number) if isinstance(number, bool) else number
+    return as_number(op.scalar(position))
 
 
 def _joined(op: Operation, type: str) -> Value:
@@ -207,7 +211,9 @@ def _whole_quotient(op: Operation) -> Value:
 
 @reads(*_JOINING)
 def _join(op: Operation) -> Tensor:
-    return op.tensor(0) if len(op.inputs) == 1 else _joined(op, _JOINING[op.operator])
+    if len(op.inputs) == 1:
+        return op.tensor(0)
+    return _joined(op, _JOINING[op.operator])
 
 
 @reads("Min")
@@ -227,11 +233,15 @@ def _reduce(op: Operation) -> Value:
         axes = list(range(op.rank))
     positions = sorted({position_of(axis, op.rank) for axis in axes})
     before, after = _SUMS_OF_FUNCTIONS.get(op.operator, (None, None))
-    y = op.builder.layer(before, [op.value()]) if before else op.value()
+    y = op.value()
+    if before:
+        y = op.builder.layer(before, [y])
     if positions:
         type = _REDUCING.get(op.operator, "reduce_sum")
         y = op.layer(type, [y], axis=positions, keep_dims=bool(op.get("keepdims")))
-    return op.builder.layer(after, [y]) if after else y
+    if after:
+        y = op.builder.layer(after, [y])
+    return y
 
 
 @reads("ArgMax", "ArgMin", attributes="axis keepdims select_last_index")
@@ -247,13 +257,17 @@ def _arg_extreme(op: Operation) -> Value:
 
 @reads("CumSum", attributes="exclusive reverse")
 def _cumsum(op: Operation) -> Value:
-    (axis,) = positions_of([op.number(1)], op.rank)
+    axis = position_of(op.number(1), op.rank)
     builder, x = op.builder, op.value()
-    y = builder.layer("flip", [x], axis=axis) if op.get("reverse") else x
+    y = x
+    if op.get("reverse"):
+        y = builder.layer("flip", [y], axis=axis)
     y = op.layer("cumsum", [y], axis=axis)
     if op.get("reverse"):
         y = builder.layer("flip", [y], axis=axis)
-    return builder.elementwise("subtract", [y, x]) if op.get("exclusive") else y
+    if op.get("exclusive"):
+        y = builder.elementwise("subtract", [y, x])
+    return y
 
 
 # Without `sorted` any order is right, and so the sorted one is.

@@ -16,6 +16,7 @@ from convplan.readers.onnx.constants import (
     Constant,
     Invalid,
     Unsupported,
+    as_number,
     dtype_of,
     is_float,
     present,
@@ -83,8 +84,10 @@ def _range(op: Operation) -> Tensor:
     start, limit, delta = (op.number(position) for position in range(3))
     if is_float(op.output_types[0]):
         length = math.ceil((limit - start) / delta)
+    elif delta == 1:
+        length = limit - start
     else:
-        length = limit - start if delta == 1 else -((start - limit) // delta)
+        length = -((start - limit) // delta)
     if present(length) < 1:
         return _empty(op, [computed("max", length, 0)])
     dtype = dtype_of(op.output_types[0])
@@ -119,8 +122,10 @@ def _cast(op: Operation) -> Tensor:
     if dtype_of(target) == "float8":
         raise Unsupported("it rounds to a float8 type")
     if isinstance(x, Constant) and is_float(source) and is_float(target):
+        if x.is_known:
+            return Constant.of(x.array, target)
         # A weight counts in the type in which the file holds it.
-        return Constant.of(x.array, target) if x.is_known else replace(x, element_type=target)
+        return replace(x, element_type=target)
     return op.builder.cast(op.value(), dtype_of(target), op.name)
 
 
@@ -140,7 +145,9 @@ def _reshape(op: Operation) -> Value:
 @reads("Flatten", attributes="axis")
 def _flatten(op: Operation) -> Value:
     x = op.value()
-    axis = op.rank if op.get("axis") == op.rank else op.axis()
+    axis = op.get("axis")
+    if axis != op.rank:  # unlike other operators, it may name the place behind the last axis
+        axis = op.axis()
     if axis == 1 and x.shape and x.shape.batched:
         return op.layer("flatten", [x])
     return op.builder.reshaped(x, [math.prod(op.builder.sizes(x)[:axis]), -1], op.name)
@@ -173,7 +180,9 @@ def _unsqueeze(op: Operation) -> Value:
 @reads("Transpose", attributes="perm")
 def _transpose(op: Operation) -> Value:
     order = order_of(op)
-    return op.layer("transpose", [op.value()], order=order) if order else op.value()
+    if not order:
+        return op.value()
+    return op.layer("transpose", [op.value()], order=order)
 
 
 @reads("Expand")
@@ -190,7 +199,9 @@ def _expand(op: Operation) -> Tensor:
         else:
             keeps = size == 1
         shape.append(-1 if keeps else size)
-    return op.layer("expand", [x], shape=shape) if shape else x
+    if not shape:
+        return x
+    return op.layer("expand", [x], shape=shape)
 
 
 @reads("Tile")
@@ -200,7 +211,9 @@ def _tile(op: Operation) -> Tensor:
         raise Invalid("it does not have a number of repeats for each axis")
     if 0 in map(present, times):
         raise Unsupported("it makes a tensor with no values")
-    return op.layer("tile", [op.value()], times=times) if times else op.tensor(0)
+    if not times:
+        return op.tensor(0)
+    return op.layer("tile", [op.value()], times=times)
 
 
 @reads("DepthToSpace", attributes="blocksize mode")
@@ -233,8 +246,10 @@ def _has_channels_innermost(op: Operation) -> bool:
 @reads("Concat", attributes="axis")
 def _concat(op: Operation) -> Tensor:
     parts = [tensor for tensor in op.tensors() if 0 not in shape_of(tensor)]
-    if len(parts) <= 1:
-        return parts[0] if parts else op.tensor(0)
+    if not parts:
+        return op.tensor(0)
+    if len(parts) == 1:
+        return parts[0]
     return op.builder.concat(list(map(op.builder.placed, parts)), op.get("axis"), op.name)
 
 
@@ -274,18 +289,20 @@ def _split(op: Operation) -> Sequence[Tensor]:
     parts, sizes, axis = len(op.node.output), op.numbers(1, "split"), op.axis()
     if op.opset >= 18 and bool(sizes) == ("num_outputs" in op.attributes):
         raise Invalid("it needs either split or num_outputs")
-    if (len(sizes) if sizes else op.get("num_outputs", parts)) != parts:
+    wanted = len(sizes) if sizes else op.get("num_outputs", parts)
+    if wanted != parts:
         raise Invalid("it does not have an output for each part")
-    if not sizes and op.opset >= 18 and op.builder.sizes(op.value())[axis] % parts != 0:
+    if sizes:
+        if min(map(present, sizes)) < 0:
+            raise Invalid("it has a part of negative size")
+        return _parts(op, axis, sizes)
+    if op.opset >= 18 and (total := op.builder.sizes(op.value())[axis]) % parts != 0:
         # The last part is then the smaller one.
-        longest = (op.builder.sizes(op.value())[axis] + parts - 1) // parts
+        longest = (total + parts - 1) // parts
         leaves_nothing = present(longest) * (parts - 1) == op.dims()[axis]
-        return _parts(op, axis, [longest] * (parts - 1) + [0 if leaves_nothing else -1])
-    if not sizes:
-        return op.builder.add("split", [op.value()], op.name, axis=axis, parts=parts).outputs
-    if min(map(present, sizes)) < 0:
-        raise Invalid("it has a part of negative size")
-    return _parts(op, axis, sizes)
+        last = 0 if leaves_nothing else -1
+        return _parts(op, axis, [longest] * (parts - 1) + [last])
+    return op.builder.add("split", [op.value()], op.name, axis=axis, parts=parts).outputs
 
 
 def _parts(op: Operation, axis: int, sizes: Sequence[Number]) -> list[Tensor]:
@@ -297,7 +314,13 @@ def _parts(op: Operation, axis: int, sizes: Sequence[Number]) -> list[Tensor]:
         raise Lost
     parts = iter(split.outputs)
     before, after = op.dims()[:axis], op.dims()[axis + 1 :]
-    return [next(parts) if present(size) else _empty(op, [*before, size, *after]) for size in sizes]
+    results: list[Tensor] = []
+    for size in sizes:
+        if present(size):
+            results.append(next(parts))
+        else:
+            results.append(_empty(op, [*before, size, *after]))
+    return results
 
 
 @reads("SplitToSequence", attributes="axis keepdims")
@@ -400,5 +423,5 @@ def _pad(op: Operation) -> Value:
             margins[axis] = (before, after)
     keys: dict[str, Any] = {"mode": _PAD_MODES[op.get("mode")]}
     if op.get("mode") == "constant":
-        keys["value"] = int(value) if isinstance(value, bool) else value
+        keys["value"] = as_number(value)
     return op.builder.padded(y, margins, op.name, class_name=op.place.class_name, **keys)

@@ -48,12 +48,14 @@ def quantised_dtype(survey: Survey, constants: Mapping[str, Constant]) -> str | 
     """The type that most activations of a quantised model have. None for any other model."""
     types: Counter[str] = Counter()
     for node in survey.nodes:
-        if node.op_type != "QuantizeLinear" or survey.activations.isdisjoint(node.output):
+        if node.op_type != "QuantizeLinear" or not survey.makes_activation(node):
             continue
         if not survey.uses[node.output[0]]:
             continue
-        zero_point = constants.get(node.input[2]) if len(node.input) > 2 else None
-        types[type_name(zero_point.element_type if zero_point else TensorProto.UINT8)] += 1
+        element_type: int = TensorProto.UINT8
+        if len(node.input) > 2 and (zero_point := constants.get(node.input[2])):
+            element_type = zero_point.element_type
+        types[type_name(element_type)] += 1
     return next((dtype for dtype, _ in types.most_common() if dtype in NETWORK_DTYPES), None)
 
 
@@ -129,8 +131,10 @@ def _on_whole_numbers(op: Operation) -> Results:
         positions = [position for position in plain.inputs if position in everything]
     if op.has(plain.zero_point):
         op.output_types[0] = op.input_types[plain.zero_point]
+    elif plain.operator == "Gemm":
+        op.output_types[0] = TensorProto.FLOAT
     else:
-        op.output_types[0] = TensorProto.FLOAT if plain.operator == "Gemm" else op.input_types[0]
+        op.output_types[0] = op.input_types[0]
     opset = op.get("opset", op.opset)
     inner = replace(
         op,
@@ -145,5 +149,9 @@ def _on_whole_numbers(op: Operation) -> Results:
 
 def _unscaled(op: Operation, position: int) -> Tensor | None:
     """An input whose values are not to be used, since they mean nothing without their scale."""
-    tensor = op.tensor(position) if op.has(position) else None
-    return replace(tensor, load=None) if isinstance(tensor, Constant) and tensor.stored else tensor
+    if not op.has(position):
+        return None
+    tensor = op.tensor(position)
+    if isinstance(tensor, Constant) and tensor.stored:
+        return replace(tensor, load=None)
+    return tensor

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from convplan.geometry import Dims
 from convplan.graph.builder import Weight
 from convplan.graph.nodes import Value
-from convplan.graph.stored import Arrangement
+from convplan.graph.stored import AS_IT_IS
 from convplan.layers import tensors
 from convplan.readers.onnx.constants import (
     ArrayKey,
@@ -15,6 +15,7 @@ from convplan.readers.onnx.constants import (
     Unsupported,
 )
 from convplan.readers.onnx.operation import Operation, reads
+from convplan.readers.onnx.read_weighted import TRANSPOSED
 from convplan.text import dims, quoted
 
 
@@ -42,8 +43,8 @@ def _recurrent(op: Operation) -> list[Value | None]:
     builder, cell = op.builder, _CELLS[op.operator]
     directions, units = _check(op, cell)
     keys = _cell_keys(op, cell, directions)
-    is_batch_first, is_reversed = bool(op.get("layout")), op.get("direction") == "reverse"
-    if is_batch_first:
+    is_reversed = op.get("direction") == "reverse"
+    if _batch_axis(op) == 0:
         x = builder.as_map(op.value(), channels_first=False)
     else:
         x = builder.layer("transpose", [op.value()], order=(1, 0, 2), layout="NLC")
@@ -63,15 +64,26 @@ def _recurrent(op: Operation) -> list[Value | None]:
     )
     results: list[Value | None] = [None] * len(op.node.output)
     if op.gives(0):
-        y = builder.layer("flip", [node.output], axis=1) if is_reversed else node.output
+        y = node.output
+        if is_reversed:
+            y = builder.layer("flip", [y], axis=1)
         y = builder.reshaped(y, (0, 0, directions, units))
-        results[0] = y if is_batch_first else builder.layer("transpose", [y], order=(1, 2, 0, 3))
+        results[0] = _with_batch_moved(op, y, order=(1, 2, 0, 3))
     for position in filter(op.gives, range(1, len(node.outputs))):
         y = builder.reshaped(node.outputs[position], (0, directions, units))
-        results[position] = (
-            y if is_batch_first else builder.layer("transpose", [y], order=(1, 0, 2))
-        )
+        results[position] = _with_batch_moved(op, y, order=(1, 0, 2))
     return results
+
+
+def _batch_axis(op: Operation) -> int:
+    return 0 if op.get("layout") else 1
+
+
+def _with_batch_moved(op: Operation, x: Value, order: Dims) -> Value:
+    """A layer has its batch first, so nothing moves where the operator has too."""
+    if _batch_axis(op) == 0:
+        return x
+    return op.builder.layer("transpose", [x], order=order)
 
 
 def _check(op: Operation, cell: Cell) -> tuple[int, int]:
@@ -93,7 +105,7 @@ def _check(op: Operation, cell: Cell) -> tuple[int, int]:
     if op.has(_PEEPHOLES):
         raise Unsupported("it has peepholes")
     if op.has(_LENGTHS):
-        steps = op.builder.sizes(op.tensor(0))[1 if op.get("layout") else 0]
+        steps = op.builder.sizes(op.tensor(0))[1 - _batch_axis(op)]
         if any(length != steps for length in op.numbers(_LENGTHS) or ()):
             raise Unsupported("its sequences have lengths of their own")
     return directions, units
@@ -101,7 +113,7 @@ def _check(op: Operation, cell: Cell) -> tuple[int, int]:
 
 def _check_states(op: Operation, directions: int, units: int) -> None:
     """States of zeros become no inputs of the layer, so it is not left to check them."""
-    batch_axis = 0 if op.get("layout") else 1
+    batch_axis = _batch_axis(op)
     for position in filter(op.has, (_HIDDEN, _CELL)):
         sizes = list(op.dims(position))
         batch = sizes.pop(batch_axis)
@@ -119,7 +131,9 @@ def _cell_keys(op: Operation, cell: Cell, directions: int) -> dict[str, Any]:
         return {"nonlinearity": "relu"}
     if given != usual:
         raise Unsupported("it has activations of its own")
-    return {"reset_after": bool(op.get("linear_before_reset"))} if cell.type == "gru" else {}
+    if cell.type == "gru":
+        return {"reset_after": bool(op.get("linear_before_reset"))}
+    return {}
 
 
 def _first_states(op: Operation) -> list[Value]:
@@ -130,9 +144,7 @@ def _first_states(op: Operation) -> list[Value]:
         return []
     states = {}
     for position in given:
-        state = op.value(position)
-        if not op.get("layout"):
-            state = op.builder.layer("transpose", [state], order=(1, 0, 2))
+        state = _with_batch_moved(op, op.value(position), order=(1, 0, 2))
         states[position] = op.builder.reshaped(state, (0, -1))
     if len(states) < len(positions):
         (other,) = states.values()
@@ -171,7 +183,7 @@ def _weights(op: Operation, cell: Cell, directions: int, units: int) -> dict[str
 def _piece(op: Operation, position: int, part: RecurrentPart) -> Weight:
     packed, columns = op.tensor(position), op.dims(position)[2:]
     shape = (len(part.blocks) * part.units, *columns)
-    arrangement = Arrangement(order=(1, 0) if columns else None)
+    arrangement = TRANSPOSED if columns else AS_IT_IS
     if isinstance(packed, Constant) and packed.stored and packed.arrangement.order is None:
         stored = packed.stored
         if stored.dims == packed.dims and isinstance(stored.key, ArrayKey):

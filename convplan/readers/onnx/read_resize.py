@@ -83,15 +83,17 @@ def scaled_dims(op: Operation) -> Dims | None:
     if op.full_name not in ("Resize", "Upsample") or op.has(3) or is_crop:
         return None
     with suppress(Unsupported):
-        targets = _targets(op)
-        dims = tuple(targets[a].after if a in targets else n for a, n in enumerate(op.dims()))
-        return dims if 0 not in dims else None
+        targets, dims = _targets(op), list(op.dims())
+        for axis, target in targets.items():
+            dims[axis] = target.after
+        if 0 not in dims:
+            return tuple(dims)
     return None
 
 
 def _targets(op: Operation) -> dict[int, Target]:
-    scales = op.numbers(1 if op.opset < 11 else 2, "scales")
-    sizes = op.numbers(3)
+    scales_position = 1 if op.opset < 11 else 2
+    scales, sizes = op.numbers(scales_position, "scales"), op.numbers(3)
     axes = positions_of(op.get("axes") or range(op.rank), op.rank)
     if bool(scales) == bool(sizes) or len(scales or sizes or ()) != len(axes):
         raise Invalid("it needs either a scale or a size for each axis")
@@ -114,7 +116,8 @@ def _method(op: Operation, targets: dict[int, Target]) -> Method:
     grid = op.get("coordinate_transformation_mode", "asymmetric")
     # Before opset 11, runtimes round down where a map grows, and up where it shrinks.
     shrinking = {target.scale < 1 for target in targets.values() if target.scale != 1}
-    rounding = op.get("nearest_mode", "ceil" if shrinking == {True} else "floor")
+    early_rounding = "ceil" if shrinking == {True} else "floor"
+    rounding = op.get("nearest_mode", early_rounding)
     if mode not in ("nearest", "linear", "cubic") or rounding not in _ROUNDINGS:
         raise Invalid(f"it has the mode {quoted(mode)}, and the nearest_mode {quoted(rounding)}")
     if mode == "cubic" and op.rank not in (2, 4):
@@ -134,9 +137,9 @@ def _stays(op: Operation, x: Value, axis: int, target: Target) -> bool:
     """True for an axis that is not resized, at this input or at any other."""
     if target.size is None:
         return target.scale == 1
-    if is_axis(target.size, x, axis) or (
-        axis == 0 and op.builder.fixed.is_batch(target.size, op.dims())
-    ):
+    if is_axis(target.size, x, axis):
+        return True
+    if axis == 0 and op.builder.fixed.is_batch(target.size, op.dims()):
         return True
     is_last = axis == op.rank - 1 and x.shape is not None and x.shape.layout.endswith("C")
     if axis < 2 or is_last:
@@ -153,7 +156,9 @@ def _upsample_mode(op: Operation, method: Method, targets: list[Target]) -> str 
     if any(target.before == target.after and target.scale != 1 for target in targets):
         return None
     if method.mode != "nearest":
-        return method.mode if is_centred or method.grid == "align_corners" else None
+        if is_centred or method.grid == "align_corners":
+            return method.mode
+        return None
     if (method.grid, method.rounding) == ("asymmetric", "floor"):
         return "nearest"
     if (method.grid, method.rounding) == ("tf_half_pixel_for_nn", "floor"):
@@ -175,10 +180,11 @@ def _upsample(
     keys = {"mode": mode, "align_corners": method.grid == "align_corners"}
     sizes = [op.builder.size(x, axis) for axis in range(op.rank)]
     if any(target.size is not None for target in changed.values()):
-        size = [changed[axis].size if axis in changed else sizes[axis] for axis in axes]
-        return op.layer("upsample", [x], size=size, **keys)
-    scale = [_factor(op, changed[axis]) if axis in changed else 1 for axis in axes]
-    return op.layer("upsample", [x], scale=scale, **keys)
+        for axis, target in changed.items():
+            sizes[axis] = target.size
+        return op.layer("upsample", [x], size=[sizes[axis] for axis in axes], **keys)
+    factors = {axis: _factor(op, target) for axis, target in changed.items()}
+    return op.layer("upsample", [x], scale=[factors.get(axis, 1) for axis in axes], **keys)
 
 
 def _factor(op: Operation, target: Target) -> float:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from convplan.geometry import Dims, Pair, Window
+from convplan.geometry import Dims, Pair, Window, one_or_all
 from convplan.graph.builder import Weight
 from convplan.graph.formulas import computed
 from convplan.graph.nodes import Value
@@ -16,7 +16,10 @@ from convplan.readers.onnx.operation import Number, Operation, reads, shape_of
 from convplan.readers.translator import transposed_kernel
 from convplan.text import dims, quoted
 
+TRANSPOSED = Arrangement(order=(1, 0))
 _WINDOW = "auto_pad dilations kernel_shape pads strides"
+_GLOBAL_POOLS = {"GlobalAveragePool": "global_avg_pool", "GlobalMaxPool": "global_max_pool"}
+_LAYER_NORMS = {"LayerNormalization": "layer_norm", "RMSNormalization": "rms_norm"}
 
 
 def pairs_of(pads: Sequence[Number]) -> list[Pair]:
@@ -53,7 +56,7 @@ def _padding(op: Operation, x: Value, kernel: Dims) -> Any:
         is_wide = any(max(pair) > size // 2 for size, pair in zip(kernel, pads, strict=True))
         if is_wide and op.operator.endswith("Pool"):
             return pads
-        return [before if before == after else (before, after) for before, after in pads]
+        return [one_or_all(pair) for pair in pads]
     if max(_per_axis(op, "dilations", 1)) > 1:
         raise Invalid("it has auto_pad with dilations, for which runtimes give no right result")
     if automatic == "SAME_UPPER":
@@ -61,7 +64,9 @@ def _padding(op: Operation, x: Value, kernel: Dims) -> Any:
     padding = []
     strides, sizes = _per_axis(op, "strides", 1), op.builder.sizes(x)[2:]
     for span, stride, size in zip(kernel, strides, sizes, strict=True):
-        total = span - 1 if stride == 1 else computed("max", span - 1 - (size - 1) % stride, 0)
+        total = span - 1
+        if stride != 1:
+            total = computed("max", total - (size - 1) % stride, 0)
         padding.append((total - total // 2, total // 2))
     return padding
 
@@ -173,10 +178,9 @@ def _pool(op: Operation) -> Value:
     return op.layer("avg_pool", [x], count_include_pad=bool(op.get("count_include_pad")), **keys)
 
 
-@reads("GlobalAveragePool", "GlobalMaxPool")
+@reads(*_GLOBAL_POOLS)
 def _global_pool(op: Operation) -> Value:
-    type = "global_max_pool" if op.operator == "GlobalMaxPool" else "global_avg_pool"
-    return op.layer(type, [op.map()], keep_dims=True)
+    return op.layer(_GLOBAL_POOLS[op.operator], [op.map()], keep_dims=True)
 
 
 # Products
@@ -191,11 +195,13 @@ def _is_kernel(op: Operation) -> bool:
 def _dense(op: Operation, x: Value, units_first: bool, bias: Weight | None = None) -> Value:
     if units_first:
         units, features = op.dims(1)
+        arrangement = TRANSPOSED
     else:
         features, units = op.dims(1)
+        arrangement = AS_IT_IS
     if x.shape and x.shape.channels_first:
         x = op.builder.without_letters(x)
-    weights = {"kernel": op.weight(1, Arrangement(order=(1, 0)) if units_first else AS_IT_IS)}
+    weights = {"kernel": op.weight(1, arrangement)}
     if bias is not None:
         weights["bias"] = bias
     return op.layer(
@@ -217,7 +223,8 @@ def _gemm(op: Operation) -> Value:
         raise Invalid(f"it multiplies {dims(op.dims())} by {dims(op.dims(1))}, not two matrices")
     builder, x = op.builder, op.value()
     alpha, beta, units_first = op.get("alpha"), op.get("beta"), bool(op.get("transB"))
-    units = op.dims(1)[0 if units_first else 1]
+    rows, columns = op.dims(1)
+    units = rows if units_first else columns
     if op.get("transA") and op.rank > 1:
         x = builder.layer("transpose", [x], order=(*range(op.rank - 2), -1, -2))
     adds = op.has(2) and beta != 0 and not _is_fixed(op, 2, 0)
@@ -233,7 +240,9 @@ def _gemm(op: Operation) -> Value:
         y = builder.layer("rescale", [y], scale=alpha)
     if not adds:
         return y
-    term = op.value(2) if beta == 1 else builder.layer("rescale", [op.value(2)], scale=beta)
+    term = op.value(2)
+    if beta != 1:
+        term = builder.layer("rescale", [term], scale=beta)
     return _keeping_shape(op, "add", y, term)
 
 
@@ -361,7 +370,7 @@ def _group_norm(op: Operation) -> Value:
     return builder.reshaped(y, [0, *builder.sizes(x)[1:]])
 
 
-@reads("LayerNormalization", "RMSNormalization", attributes="axis epsilon stash_type", outputs=3)
+@reads(*_LAYER_NORMS, attributes="axis epsilon stash_type", outputs=3)
 def _layer_norm(op: Operation) -> list[Value | None]:
     """Its further outputs are the mean, and one over the standard deviation."""
     builder, results = op.builder, [_normalised(op), None, None]
@@ -377,7 +386,7 @@ def _layer_norm(op: Operation) -> list[Value | None]:
 
 
 def _normalised(op: Operation) -> Value:
-    type = "layer_norm" if op.operator == "LayerNormalization" else "rms_norm"
+    type = _LAYER_NORMS[op.operator]
     x, normalised = op.value(), op.dims()[op.axis() :]
     axes = tuple(range(-len(normalised), 0))
     on_channels = len(axes) == 1 and x.shape is not None and not x.shape.channels_first
@@ -387,7 +396,9 @@ def _normalised(op: Operation) -> Value:
         return _norm(op, type, x, {}, axis=axis, sizes=arrays[0])
     y = op.layer(type, [x], axis=axis, epsilon=_epsilon(op), scale=False, center=False)
     y = _keeping_shape(op, "multiply", y, op.value(1))
-    return _keeping_shape(op, "add", y, op.value(2)) if op.has(2) else y
+    if op.has(2):
+        y = _keeping_shape(op, "add", y, op.value(2))
+    return y
 
 
 @reads("LRN", attributes="alpha beta bias size")

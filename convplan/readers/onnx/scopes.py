@@ -41,7 +41,7 @@ class Scopes:
         self._work: dict[Module, list[NodeProto]] = defaultdict(list)
         for node in survey.nodes:
             chain = self._modules[_key(node)]
-            if chain and not survey.activations.isdisjoint(node.output):
+            if chain and survey.makes_activation(node):
                 self._work[chain[-1]].append(node)
         self._main = {module: self._main_operator(module) for module in self._work}
 
@@ -73,7 +73,9 @@ class Scopes:
         if len(work) == 1:
             return work[0]
         weighted = [node for node in work if self._has_weights(node)]
-        return weighted[0] if len(weighted) == 1 else None
+        if len(weighted) == 1:
+            return weighted[0]
+        return None
 
     def _has_weights(self, node: NodeProto) -> bool:
         is_stored = not self._survey.activations.issuperset(filter(None, node.input))

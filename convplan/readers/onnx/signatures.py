@@ -109,11 +109,14 @@ def _parameter(formal: defs.OpSchema.FormalParameter) -> Parameter:
 
 
 def attribute_value(attribute: AttributeProto) -> Any:
-    value = helper.get_attribute_value(attribute)
-    return list(map(_plain, value)) if isinstance(value, list) else _plain(value)
+    return _plain(helper.get_attribute_value(attribute))
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_plain, value))
     if isinstance(value, bytes):
         return value.decode(errors="replace")
-    return as_typed(value) if isinstance(value, float) else value
+    if isinstance(value, float):
+        return as_typed(value)
+    return value

@@ -53,7 +53,9 @@ def _merge(message: Any, content: mmap.mmap, start: int, stop: int) -> None:
             run, known = at, message.DESCRIPTOR.fields_by_number.get(number)
             if known and known.message_type:
                 inner = getattr(message, known.name)
-                _merge(inner.add() if hasattr(inner, "add") else inner, content, at - length, at)
+                if hasattr(inner, "add"):  # a repeated field
+                    inner = inner.add()
+                _merge(inner, content, at - length, at)
             elif known and known.name == "raw_data":
                 # From here on it is like an array in another file, of which the length is known.
                 message.data_location = TensorProto.EXTERNAL

@@ -88,6 +88,10 @@ class Survey:
     def is_used(self, name: str) -> bool:
         return bool(name) and (bool(self.uses[name]) or name in self.outputs)
 
+    def makes_activation(self, node: NodeProto) -> bool:
+        """False for shape arithmetic, and for any other work on constants."""
+        return not self.activations.isdisjoint(node.output)
+
     def is_statistic(self, name: str) -> bool:
         """True for a batch norm's mean or variance."""
         return name in self._statistics
@@ -178,9 +182,12 @@ class Survey:
         for node in reversed(self.nodes):
             wanted = positions.get(node.op_type, ())
             found.update(name for position, name in enumerate(node.input) if position in wanted)
-            is_constant = self.activations.isdisjoint(node.output)
+            is_constant = not self.makes_activation(node)
             if node.op_type in through and is_constant and not found.isdisjoint(node.output):
-                found.update(node.input[:1] if node.op_type in _SAME_ARRAY else node.input)
+                if node.op_type in _SAME_ARRAY:
+                    found.update(node.input[:1])  # the others are its settings
+                else:
+                    found.update(node.input)
         return found
 
 

@@ -102,9 +102,10 @@ def _tensor(table: Any, model: Any, data: bytes) -> FileTensor:
     dims = tuple(_listed(table.ShapeAsNumpy(), MAX_RANK))
     if any(size < 0 for size in dims) or table.Buffer() >= max(model.BuffersLength(), 1):
         raise Damaged("one of its tensors has a negative size, or no buffer")
-    values = _values(model.Buffers(table.Buffer()), data) if table.Buffer() else memoryview(b"")
-    quantisation = table.Quantization()
-    scales = quantisation.ScaleLength() if quantisation and quantisation.ZeroPointLength() else 0
+    values = _values(model, table.Buffer(), data)
+    quantisation, scales = table.Quantization(), 0
+    if quantisation and quantisation.ZeroPointLength():
+        scales = quantisation.ScaleLength()
     tensor = FileTensor("", dims, dtype, is_constant=len(values) > 0, scales=scales)
     tensor.is_variable = table.IsVariable()
     if not tensor.is_constant:
@@ -123,13 +124,18 @@ def _tensor(table: Any, model: Any, data: bytes) -> FileTensor:
 _FORMATS = {"int8": "b", "uint8": "B", "int16": "h", "int32": "i", "int64": "q", "float32": "f"}
 
 
-def _values(buffer: Any, data: bytes) -> memoryview:
+def _values(model: Any, number: int, data: bytes) -> memoryview:
     """Without a copy. A large model keeps its values behind the tables, at an offset."""
+    if not number:
+        return memoryview(b"")
+    buffer = model.Buffers(number)
     if buffer.Offset() > 1:
         if buffer.Offset() + buffer.Size() > len(data):
             raise Damaged("its weights lie past its end")
         return memoryview(data)[buffer.Offset() : buffer.Offset() + buffer.Size()]
-    return memoryview(buffer.DataAsNumpy() if buffer.DataLength() else b"")
+    if not buffer.DataLength():
+        return memoryview(b"")
+    return memoryview(buffer.DataAsNumpy())
 
 
 def _operator(table: Any, model: Any, tensors: list[FileTensor]) -> FileOperator:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from convplan.dtypes import has_fractions
-from convplan.geometry import Dims
+from convplan.geometry import Dims, one_or_all
 from convplan.graph.builder import Weight
 from convplan.graph.formulas import Size
 from convplan.graph.nodes import Value
@@ -17,6 +17,7 @@ from convplan.targets.tflite_micro.program import Operator, Tensor
 _PADDINGS = ("same", "valid")
 _FUSED = {1: "relu", 3: "relu6", 4: "tanh"}
 _RELU_N1_TO_1 = 2
+_POOLS = {"MAX_POOL_2D": "max_pool", "AVERAGE_POOL_2D": "avg_pool"}
 _FILTERS_LAST = Arrangement(order=(1, 2, 3, 0))
 
 
@@ -49,10 +50,15 @@ class FileTranslator(Translator):
 
     def value(self, x: Tensor) -> Value:
         found = self.operand(x)
-        return self.tensor(found) if isinstance(found, Stored) else found
+        if isinstance(found, Stored):
+            return self.tensor(found)
+        return found
 
     def image(self, x: Tensor) -> Value:
         return self.as_map(self.value(x), channels_first=False)
+
+    def unlettered(self, x: Tensor) -> Value:
+        return self.without_letters(self.value(x))
 
     def numbered(self, stem: str) -> str:
         """A name that stays when the layer is recognised as another kind."""
@@ -65,6 +71,7 @@ class FileTranslator(Translator):
     def opaque(self, operator: Operator, inputs: Sequence[Tensor]) -> Sequence[Value]:
         self.fix_size()
         name = getattr(operator, "custom_name", "") or operator.code
+        known_macs = 0 if name in _WITHOUT_PRODUCTS else None
         node = self.add(
             "opaque",
             [self.value(x) for x in inputs if x.size],
@@ -72,23 +79,29 @@ class FileTranslator(Translator):
             shapes=[y.dims for y in operator.outputs] or [()],
             dtypes=[y.dtype for y in operator.outputs] or None,
             more_params=name in ("WHILE", "IF", "CALL_ONCE") or None,
-            known_macs=0 if name in _WITHOUT_PRODUCTS else None,
+            known_macs=known_macs,
         )
         operator.node = node
         return node.outputs
 
     def activated(self, op: FileOperator, y: Value) -> Value:
         op.node = y.producer  # the activation will become a key of that layer
-        number = op.options.FusedActivationFunction() if op.options else 0
+        if not op.options:
+            return y
+        number = op.options.FusedActivationFunction()
         if number == _RELU_N1_TO_1:
             return self.layer("clip", [y], min=-1.0, max=1.0)
-        return self.layer(_FUSED[number], [y]) if number in _FUSED else y
+        if number in _FUSED:
+            return self.layer(_FUSED[number], [y])
+        return y
 
     def weights(
         self, kernel: Tensor, bias: Tensor | None, arrangement: Arrangement
     ) -> dict[str, Weight]:
         weights = {"kernel": Weight(self.operand(kernel), arrangement)}
-        return weights | {"bias": Weight(self.operand(bias))} if bias else weights
+        if bias:
+            weights["bias"] = Weight(self.operand(bias))
+        return weights
 
 
 # Not SPACE_TO_BATCH_ND: with a free batch size, the file gives all that follows it a batch of 1.
@@ -109,12 +122,12 @@ def reads(*codes: str) -> Callable[[Translation], Translation]:
 # Windows and weights
 
 
-def _window(options: Any) -> dict[str, Any]:
-    return {"stride": _pair(options.StrideH(), options.StrideW())}
-
-
-def _pair(height: int, width: int) -> int | Dims:
-    return height if height == width else (height, width)
+def _window(options: Any, height: int, width: int) -> dict[str, Any]:
+    return {
+        "stride": one_or_all([options.StrideH(), options.StrideW()]),
+        "kernel": one_or_all([height, width]),
+        "padding": _PADDINGS[options.Padding()],
+    }
 
 
 @reads("CONV_2D", "DEPTHWISE_CONV_2D")
@@ -125,19 +138,20 @@ def _convolution(
     filters, height, width, depth = kernel.dims
     if 0 in (channels, depth):
         raise Damaged("one of its convolutions has no channels")
-    dilation = _pair(options.DilationHFactor(), options.DilationWFactor())
-    keys: dict[str, Any] = _window(options) | {
-        "kernel": _pair(height, width),
-        "padding": _PADDINGS[options.Padding()],
-        "dilation": None if dilation == 1 else dilation,
-        "bias": bias is not None,
-    }
+    dilation = one_or_all([options.DilationHFactor(), options.DilationWFactor()])
+    keys = _window(options, height, width)
+    keys["bias"] = bias is not None
+    if dilation != 1:
+        keys["dilation"] = dilation
     if op.code == "CONV_2D":
         kind, arrangement = "conv", _FILTERS_LAST
-        keys |= {"filters": filters, "groups": None if depth == channels else channels // depth}
+        keys["filters"] = filters
+        if depth != channels:
+            keys["groups"] = channels // depth
     else:
         kind, arrangement = "depthwise_conv", Arrangement(order=(1, 2, 0, 3))
-        keys["multiplier"] = None if depth == channels else depth // channels
+        if depth != channels:
+            keys["multiplier"] = depth // channels
     weights = t.weights(kernel, bias, arrangement)
     return t.activated(op, t.layer(kind, [t.image(x)], weights=weights, **keys))
 
@@ -155,7 +169,9 @@ def _transposed(
     cuts, extras = [], []
     for axis, stride in enumerate(strides, 1):
         surplus = (x.dims[axis] - 1) * stride + kernel.dims[axis] - op.outputs[0].dims[axis]
-        before = max(surplus, 0) // 2 if _PADDINGS[op.options.Padding()] == "same" else 0
+        before = 0
+        if _PADDINGS[op.options.Padding()] == "same":
+            before = max(surplus, 0) // 2
         cuts.append((before, max(surplus - before, 0)))
         extras.append(max(-surplus, 0))
     y = t.layer(
@@ -163,11 +179,11 @@ def _transposed(
         [t.image(x)],
         weights=t.weights(kernel, bias, _FILTERS_LAST),
         filters=kernel.dims[0],
-        kernel=_pair(*kernel.dims[1:3]),
+        kernel=one_or_all(kernel.dims[1:3]),
         padding=cuts,
         output_padding=extras if any(extras) else None,
         bias=bias is not None,
-        **_window(op.options),
+        stride=one_or_all(strides),
     )
     return t.activated(op, y)
 
@@ -176,29 +192,24 @@ def _transposed(
 def _dense(
     t: FileTranslator, op: FileOperator, x: Tensor, kernel: Tensor, bias: Tensor | None = None
 ) -> Value:
-    rows, result = t.value(x), op.outputs[0].dims
-    if x.dims != (*result[:-1], kernel.dims[1]):
-        rows = _reshaped(t, x, (*result[:-1], kernel.dims[1]))
+    rows, wanted = t.value(x), (*op.outputs[0].dims[:-1], kernel.dims[1])
+    if x.dims != wanted:
+        rows = _reshaped(t, x, wanted)
     offsets = t.operand(bias) if bias else None
     return t.activated(op, t.dense(rows, t.operand(kernel), offsets, units_first=True))
 
 
-@reads("MAX_POOL_2D", "AVERAGE_POOL_2D")
+@reads(*_POOLS)
 def _pool(t: FileTranslator, op: FileOperator, x: Tensor) -> Value:
-    options = op.options
-    keys: dict[str, Any] = _window(options) | {
-        "kernel": _pair(options.FilterHeight(), options.FilterWidth()),
-        "padding": _PADDINGS[options.Padding()],
-    }
-    kind = "max_pool" if op.code == "MAX_POOL_2D" else "avg_pool"
-    return t.activated(op, t.layer(kind, [t.image(x)], **keys))
+    keys = _window(op.options, op.options.FilterHeight(), op.options.FilterWidth())
+    return t.activated(op, t.layer(_POOLS[op.code], [t.image(x)], **keys))
 
 
 @reads("BATCH_MATMUL")
 def _product(t: FileTranslator, op: FileOperator, a: Tensor, b: Tensor) -> Value:
     sides = []
     for x, is_turned in ((a, op.options.AdjX()), (b, op.options.AdjY())):
-        side, rank = t.without_letters(t.value(x)), len(x.dims)
+        side, rank = t.unlettered(x), len(x.dims)
         if is_turned:
             side = t.layer("transpose", [side], order=(*range(rank - 2), rank - 1, rank - 2))
         sides.append(side)
@@ -223,6 +234,7 @@ _FUNCTIONS = {
     "RELU": "relu", "RELU6": "relu6", "ROUND": "round", "RSQRT": "rsqrt", "SIN": "sin",
     "SQRT": "sqrt", "SQUARE": "square", "TANH": "tanh",
 }  # fmt: skip
+_LOWER_BOUNDS = {"RELU_N1_TO_1": -1.0, "RELU_0_TO_1": 0.0}
 _ARITHMETIC = {"ADD": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide"}
 _PAIRWISE = {
     "MAXIMUM": "maximum", "MINIMUM": "minimum", "POW": "power", "EQUAL": "equal",
@@ -250,9 +262,9 @@ def _gelu(t: FileTranslator, op: FileOperator, x: Tensor) -> Value:
     return t.layer("gelu", [t.value(x)], approximate=bool(op.options and op.options.Approximate()))
 
 
-@reads("RELU_N1_TO_1", "RELU_0_TO_1")
+@reads(*_LOWER_BOUNDS)
 def _clip(t: FileTranslator, op: FileOperator, x: Tensor) -> Value:
-    return t.layer("clip", [t.value(x)], min=0.0 if op.code == "RELU_0_TO_1" else -1.0, max=1.0)
+    return t.layer("clip", [t.value(x)], min=_LOWER_BOUNDS[op.code], max=1.0)
 
 
 @reads("SOFTMAX", "LOG_SOFTMAX")
@@ -325,8 +337,12 @@ def _reshaped(t: FileTranslator, x: Tensor, dims: Dims) -> Value:
     elif len(dims) == 2:
         shape = [0, -1]
     elif [x.dims[axis] for axis in long_axes] == [size for size in dims[1:] if size > 1]:
-        sizes = (t.size(value, axis) for axis in long_axes)
-        shape = [0, *(next(sizes) if size > 1 else 1 for size in dims[1:])]
+        shape = [0]
+        for size in dims[1:]:
+            if size > 1:
+                shape.append(t.size(value, long_axes.pop(0)))
+            else:
+                shape.append(1)
     else:
         t.fix_size()
     return t.layer("view", [value], t.numbered("reshape"), shape=shape)
@@ -339,7 +355,7 @@ def _reshape(t: FileTranslator, op: FileOperator, x: Tensor, *shape: Tensor) -> 
 
 @reads("TRANSPOSE")
 def _transpose(t: FileTranslator, op: FileOperator, x: Tensor, order: FileTensor) -> Value:
-    return t.layer("transpose", [t.without_letters(t.value(x))], order=_integers(order))
+    return t.layer("transpose", [t.unlettered(x)], order=_integers(order))
 
 
 @reads("CONCATENATION")
@@ -349,14 +365,14 @@ def _concat(t: FileTranslator, op: FileOperator, *inputs: Tensor) -> Value:
 
 @reads("PACK")
 def _stack(t: FileTranslator, op: FileOperator, *inputs: Tensor) -> Value:
-    parts = [t.without_letters(t.value(x)) for x in inputs]
+    parts = [t.unlettered(x) for x in inputs]
     return t.layer("stack", parts, axis=op.options.Axis())
 
 
 @reads("UNPACK")
 def _unstack(t: FileTranslator, op: FileOperator, x: Tensor) -> Sequence[Value]:
     keys: dict[str, Any] = {"parts": len(op.outputs), "axis": op.options.Axis(), "keep_dims": False}
-    return t.add("split", [t.without_letters(t.value(x))], **keys).outputs
+    return t.add("split", [t.unlettered(x)], **keys).outputs
 
 
 @reads("SPLIT")
@@ -375,8 +391,7 @@ def _split_in_sizes(
 def _gather(t: FileTranslator, op: FileOperator, x: Tensor, positions: Tensor) -> Value:
     if op.options.BatchDims():
         raise NoRule
-    inputs = [t.without_letters(t.value(each)) for each in (x, positions)]
-    return t.layer("gather", inputs, axis=op.options.Axis())
+    return t.layer("gather", [t.unlettered(x), t.unlettered(positions)], axis=op.options.Axis())
 
 
 @reads("PAD", "PADV2", "MIRROR_PAD")
@@ -399,13 +414,15 @@ def _pad(
     if 3 <= len(pairs) <= 5 and pairs[0] == pairs[-1] == (0, 0):
         return t.layer("pad", [t.image(x)], padding=pairs[1:-1], **keys)
     margins = {axis: pair for axis, pair in enumerate(pairs) if any(pair)}
-    return t.padded(t.without_letters(t.value(x)), margins, **keys)
+    return t.padded(t.unlettered(x), margins, **keys)
 
 
 @reads("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 def _resize(t: FileTranslator, op: FileOperator, x: Tensor, size: Tensor) -> Value:
     options, sizes = op.options, op.outputs[0].dims[1:3]
-    keys: dict[str, Any] = {"mode": "nearest_exact" if options.HalfPixelCenters() else "nearest"}
+    keys: dict[str, Any] = {"mode": "nearest"}
+    if options.HalfPixelCenters():
+        keys["mode"] = "nearest_exact"
     if op.code == "RESIZE_BILINEAR":
         keys = {"mode": "linear", "align_corners": options.AlignCorners()}
     t.fix_size()
@@ -414,7 +431,7 @@ def _resize(t: FileTranslator, op: FileOperator, x: Tensor, size: Tensor) -> Val
 
 @reads("TILE")
 def _tile(t: FileTranslator, op: FileOperator, x: Tensor, times: FileTensor) -> Value:
-    return t.layer("tile", [t.without_letters(t.value(x))], times=_integers(times))
+    return t.layer("tile", [t.unlettered(x)], times=_integers(times))
 
 
 def _sliced(t: FileTranslator, x: Tensor, cuts: Sequence[slice]) -> Value:
@@ -430,8 +447,13 @@ def _slice(
     t: FileTranslator, op: FileOperator, x: Tensor, starts: FileTensor, sizes: FileTensor
 ) -> Value:
     t.fix_size()
-    pairs = zip(_integers(starts), _integers(sizes), strict=True)
-    return _sliced(t, x, [slice(at, None if size < 0 else at + size, 1) for at, size in pairs])
+    cuts = []
+    for start, size in zip(_integers(starts), _integers(sizes), strict=True):
+        if size < 0:  # all the rest
+            cuts.append(slice(start, None, 1))
+        else:
+            cuts.append(slice(start, start + size, 1))
+    return _sliced(t, x, cuts)
 
 
 @reads("STRIDED_SLICE")
@@ -448,8 +470,10 @@ def _strided_slice(t: FileTranslator, op: FileOperator, x: Tensor, *bounds: File
         if options.ShrinkAxisMask() & bit:
             cuts.append(slice(start, start + 1 or None, 1))
             kept.remove(axis)
+        elif options.EndMask() & bit:
+            cuts.append(slice(start, None, step))
         else:
-            cuts.append(slice(start, None if options.EndMask() & bit else stop, step))
+            cuts.append(slice(start, stop, step))
     y = _sliced(t, x, cuts)
     if len(kept) == len(x.dims) or y.shape is None:
         return y

@@ -59,9 +59,15 @@ def _network_dtype(program: Program) -> str:
     values: Counter[str] = Counter()
     for operator in program.operators:
         for y in operator.outputs:
-            if y.dtype in NETWORK_DTYPES:
-                values[y.dtype] += 0 if operator.code == "DEQUANTIZE" else y.size
-    return values.most_common(1)[0][0] if values else "float32"
+            if y.dtype not in NETWORK_DTYPES:
+                continue
+            if operator.code == "DEQUANTIZE":
+                values.setdefault(y.dtype, 0)  # it is chosen only where nothing else is computed
+            else:
+                values[y.dtype] += y.size
+    if not values:
+        return "float32"
+    return values.most_common(1)[0][0]
 
 
 class _Reading:
@@ -115,7 +121,10 @@ class _Reading:
             if self.is_at_own_size and value.shape and value.shape.dims != y.dims:
                 found = f"{dims(value.shape.dims)}, but it says {dims(y.dims)}"
                 raise Damaged(f"its {operator.code} gives {found}")
-            y.name = operator.node.name if len(results) == 1 else value.name
+            if len(results) == 1:
+                y.name = operator.node.name
+            else:
+                y.name = value.name
             if value.dtype != y.dtype:
                 value = builder.layer("cast", [value], to=y.dtype)
             builder.values[y] = value

@@ -8,7 +8,7 @@ from convplan.graph.nodes import Node, Value
 from convplan.layers.axes import Transpose
 from convplan.layers.indexing import Gather, Split
 from convplan.layers.reshape import Slice
-from convplan.readers.torch.builder import TorchBuilder, shape_of
+from convplan.readers.torch.builder import TorchBuilder, region_at, shape_of
 from convplan.readers.torch.operands import Array, Memory, Operand, Path, dtype_name
 
 
@@ -106,8 +106,7 @@ def _region(build: TorchBuilder, step: Value, size: int, axis: int) -> tuple[int
         stop = size if node.layer.stop is None else _setting(node, "stop")
         return _setting(node, "start"), stop, _setting(node, "step")
     if isinstance(node.layer, Gather):
-        index = _setting(node, "index")
-        return index, size if index == -1 else index + 1, 1
+        return region_at(_setting(node, "index"), size)
     assert isinstance(node.layer, Split), "checked by the caller"
     position = node.outputs.index(step)
     if not node.layer.keep_dims:

@@ -132,7 +132,9 @@ class TorchBuilder(Translator):
             return None
         if tensor.dtype is torch.float32:
             values = list(map(_shortest_float32, values))
-        return float(values[0]) if len(set(values)) == 1 else tuple(map(float, values))
+        if len(set(values)) == 1:
+            return float(values[0])
+        return tuple(map(float, values))
 
     # Layers that many operators need
 
@@ -194,13 +196,15 @@ class TorchBuilder(Translator):
         **keys: Any,
     ) -> Node:
         self.graph.conditions.fixed = True
-        is_usual = all(dtype == self.graph.dtype for dtype in dtypes)
+        own_dtypes = None
+        if any(dtype != self.graph.dtype for dtype in dtypes):
+            own_dtypes = tuple(dtypes)
         return self.add(
             "opaque",
             inputs,
             operator=operator,
             shapes=tuple(shapes),
-            dtypes=None if is_usual else tuple(dtypes),
+            dtypes=own_dtypes,
             known_macs=macs,
             **keys,
         )
@@ -299,8 +303,16 @@ def are_same(first: Sequence[int], second: Sequence[int]) -> bool:
     )
 
 
+def region_at(index: int, size: int) -> tuple[int, int, int]:
+    """The start, stop and step that take one index of an axis of this size."""
+    if index == -1:
+        return index, size, 1
+    return index, index + 1, 1
+
+
 def _shortest_float32(value: float) -> float:
     """0.229 in place of 0.2290000021457672, which is the same in single precision."""
     short = float(f"{value:.7g}")
-    is_same = torch.tensor(short, dtype=torch.float32).item() == value
-    return short if is_same else float(f"{value:.9g}")
+    if torch.tensor(short, dtype=torch.float32).item() == value:
+        return short
+    return float(f"{value:.9g}")

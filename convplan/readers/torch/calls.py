@@ -51,21 +51,30 @@ class Function(NamedTuple):
         return self.name in ("cat", "concat", "concatenate")
 
 
-@lru_cache(4096)
-def identify(run: Any) -> Function:
-    is_python = isinstance(run, FunctionType)
+def _module_and_name(run: Any) -> tuple[str, str]:
+    """Where a function belongs, and how it is spelled. Reading an attribute goes by its name."""
     spelled = getattr(run, "__name__", "")
     module = getattr(run, "__module__", None) or "torch"
     if isinstance(run, torch._ops.OpOverload):
         module = "torch" if run.namespace == "aten" else run.namespace
-        spelled = spelled.partition(".")[0]
-    elif isinstance(run, torch._ops.OpOverloadPacket):
-        module = ""  # it arrives again, with its overload chosen
-    elif spelled in ("__get__", "__set__"):
-        attribute = getattr(run.__self__, "__name__", "")
-        spelled = attribute if spelled == "__get__" else f"set {attribute}"
+        return module, spelled.partition(".")[0]
+    if isinstance(run, torch._ops.OpOverloadPacket):
+        return "", spelled  # it arrives again, with its overload chosen
+    if spelled == "__get__":
+        return module, getattr(run.__self__, "__name__", "")
+    if spelled == "__set__":
+        return module, "set " + getattr(run.__self__, "__name__", "")
+    return module, spelled
+
+
+@lru_cache(4096)
+def identify(run: Any) -> Function:
+    is_python = isinstance(run, FunctionType)
+    module, spelled = _module_and_name(run)
     is_special = spelled.startswith("__")
-    name = spelled[3:-2] if spelled in _ASSIGNING else spelled.strip("_")
+    name = spelled.strip("_")
+    if spelled in _ASSIGNING:
+        name = name.removeprefix("i")  # __iadd__ is add, in place
     if is_python and module == "torch.nn.functional":
         keys = [f"F.{name}"]
     elif module.partition(".")[0] != "torch" or module == "torch.nn.init":
@@ -174,11 +183,13 @@ def share_values(first: Tensor, second: Tensor) -> bool:
     return bool(torch._C._is_alias_of(first, second))  # type: ignore[attr-defined]
 
 
-def with_results(result: Any, change: Callable[[Any], Any]) -> Any:
-    """An operator's result with each part changed. A named tuple keeps its names."""
+def with_results(result: Any, change: Callable[[Tensor], Any]) -> Any:
+    """An operator's result with each tensor changed. A named tuple keeps its names."""
+    if isinstance(result, Tensor):
+        return change(result)
     if isinstance(result, list | tuple) and not hasattr(result, "_fields"):
         return type(result)([with_results(part, change) for part in result])
-    return change(result)
+    return result
 
 
 @lru_cache(1024)

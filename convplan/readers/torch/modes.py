@@ -50,7 +50,9 @@ def _arrays_out_of_reach(modules: list[nn.Module]) -> Iterator[None]:
     ]
     for table, name, x in places:
         twin = torch.empty_like(x, device="meta")
-        table[name] = nn.Parameter(twin, x.requires_grad) if isinstance(x, nn.Parameter) else twin
+        if isinstance(x, nn.Parameter):
+            twin = nn.Parameter(twin, x.requires_grad)
+        table[name] = twin
     try:
         yield
     finally:

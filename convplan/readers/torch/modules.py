@@ -70,9 +70,9 @@ class ModuleCalls:
 
     def note_definition(self) -> None:
         """As `note_call`, for a fault of the model's forward as a whole."""
-        code = getattr(self.model.forward, "__code__", None)
-        line = code.co_firstlineno if code else 0
-        places = (Place(code.co_filename, line, line),) if code else ()
+        places: tuple[Place, ...] = ()
+        if code := getattr(self.model.forward, "__code__", None):
+            places = (Place(code.co_filename, code.co_firstlineno, code.co_firstlineno),)
         self.build.origin = CodeOrigin(Stack([], places), "forward")
 
     def note_error(self, error: BaseException) -> list[Value]:
@@ -107,10 +107,11 @@ class ModuleCalls:
         if threading.get_ident() != self._thread:
             return
         while self.running:
-            call = self.running.pop()  # more than one, if the model caught an exception
-            self._close(call, output if call.module is module else None)
+            call = self.running.pop()
             if call.module is module:
-                break
+                self._close(call, output)
+                return
+            self._close(call, None)  # it raised an exception, which the model caught
 
     def close_all(self) -> None:
         """End the calls that an exception has left open."""
@@ -130,9 +131,10 @@ class ModuleCalls:
             lone.class_name = call.group.type
             build.rename(lone, call.group.name)
             return
-        first = output[0] if isinstance(output, tuple | list) and output else output
-        if isinstance(first, Traced) and isinstance(first.operand.source, Value):
-            build.graph.names[call.group.name] = first.operand.source
+        if isinstance(output, tuple | list) and output:
+            output = output[0]
+        if isinstance(output, Traced) and isinstance(output.operand.source, Value):
+            build.graph.names[call.group.name] = output.operand.source
 
 
 def _leave_width_to_the_layer(module: nn.RNNBase, inputs: tuple[object, ...]) -> None:
@@ -144,7 +146,9 @@ def _leave_width_to_the_layer(module: nn.RNNBase, inputs: tuple[object, ...]) ->
 
 def _class_name(module: nn.Module) -> str:
     name = type(module).__name__
-    return name.removeprefix("Parametrized") if "parametrizations" in module._modules else name
+    if "parametrizations" in module._modules:
+        return name.removeprefix("Parametrized")
+    return name
 
 
 def _lone_layer(part: Part, nodes: list[Node], scope: Scope) -> Node | None:

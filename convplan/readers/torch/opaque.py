@@ -46,9 +46,7 @@ def opaque(tensors: Tensors, call: Call, given: Sequence[Tensor]) -> Any:
                 write(x, next(outputs))
         return _given_back(tensors, call, example, given)
 
-    def as_tensor(x: object) -> object:
-        if not isinstance(x, Tensor):
-            return x
+    def as_tensor(x: Tensor) -> Tensor:
         if not x.numel():
             return tensors.empty_like(x)
         return _traced(tensors, next(outputs, node.output), x, operands)
@@ -65,9 +63,11 @@ def _reshaped_in_place(tensors: Tensors, call: Call, x: Tensor, example: Tensor)
 
 
 def _traced(tensors: Tensors, value: Value, example: Tensor, operands: list[Operand]) -> Tensor:
-    is_strided = example.layout is torch.strided
-    y = tensors.traced(value, tuple(example.shape), example.dtype, example if is_strided else None)
-    if is_strided and operands[0].numel and share_values(example, operands[0].meta):
+    dims = tuple(example.shape)
+    if example.layout is not torch.strided:
+        return tensors.traced(value, dims, example.dtype)
+    y = tensors.traced(value, dims, example.dtype, example)
+    if operands[0].numel and share_values(example, operands[0].meta):
         share_memory(y.operand, operands[0])
     return y
 
@@ -75,12 +75,14 @@ def _traced(tensors: Tensors, value: Value, example: Tensor, operands: list[Oper
 def _given_back(tensors: Tensors, call: Call, example: Any, given: Sequence[Tensor]) -> Any:
     if call.function.in_place and example is not None:
         return given[0]
-    return with_results(example, lambda x: tensors.empty_like(x) if isinstance(x, Tensor) else x)
+    return with_results(example, tensors.empty_like)
 
 
 def _name(operator: Any) -> str:
     name: str = operator.__name__.partition(".")[0].strip("_")
-    return name if operator.namespace == "aten" else f"{operator.namespace}.{name}"
+    if operator.namespace == "aten":
+        return name
+    return f"{operator.namespace}.{name}"
 
 
 def _example(call: Call, operands: Sequence[Operand]) -> Any:
@@ -116,7 +118,7 @@ def _as_on_cpu(call: Call, operands: Sequence[Operand], example: Any) -> Any:
         raise
     if operator.is_view:
         return example
-    return with_results(real, lambda x: x.to("meta") if isinstance(x, Tensor) else x)
+    return with_results(real, lambda x: x.to("meta"))
 
 
 def _changed(call: Call) -> list[Operand]:
@@ -124,8 +126,9 @@ def _changed(call: Call) -> list[Operand]:
     changed: list[object] = []
     for position, parameter in enumerate(call.function.run._schema.arguments):
         if parameter.alias_info and parameter.alias_info.is_write:
-            is_positional = position < len(call.args)
-            argument = call.args[position] if is_positional else call.kwargs.get(parameter.name)
+            argument = call.kwargs.get(parameter.name)
+            if position < len(call.args):
+                argument = call.args[position]
             changed += argument if isinstance(argument, list | tuple) else [argument]
     return [x for x in changed if isinstance(x, Operand)]
 
@@ -140,4 +143,6 @@ def _macs(call: Call, example: Any) -> int | None:
         formula = flop_registry[operator.overloadpacket]
         return int(formula(*plain.args, **plain.kwargs, out_val=example)) // 2
     is_fused = any(word in operator.__name__ for word in _FUSED_PRODUCTS)
-    return None if is_fused or operator.namespace != "aten" else 0
+    if is_fused or operator.namespace != "aten":
+        return None
+    return 0

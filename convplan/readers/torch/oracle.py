@@ -27,7 +27,9 @@ def _with_tensors(call: Call, tensor_for: Callable[[Operand], Tensor]) -> Call:
             if id(argument) not in tensors:
                 tensors[id(argument)] = tensor_for(argument)
             return tensors[id(argument)]
-        return argument.now() if isinstance(argument, Size) else argument
+        if isinstance(argument, Size):
+            return argument.now()
+        return argument
 
     return call.mapped(plain)
 
@@ -38,7 +40,9 @@ def on_meta(call: Call) -> Any:
     def meta(x: Operand) -> Tensor:
         if x.rank == 0 and x.known is not None and not x.is_float and not call.writes:
             return x.known  # it may stand for a size or an index
-        return x.meta.detach() if call.function.in_place else x.meta
+        if call.function.in_place:
+            return x.meta.detach()  # the call may change its sizes
+        return x.meta
 
     call = _with_tensors(call, meta)
     if call.kwargs.get("device") is not None:
@@ -59,7 +63,9 @@ def on_cpu(call: Call) -> Any:
 
     def real(x: Operand) -> Tensor:
         if x.known is not None and not x.known.is_meta and not call.writes:
-            return x.known.clone() if "out" in call.kwargs else x.known
+            if "out" in call.kwargs:
+                return x.known.clone()  # the call may write into it
+            return x.known
         extent = 1 + sum((n - 1) * step for n, step in zip(x.dims, x.meta.stride(), strict=True))
         # Zero is a valid index, and one a valid divisor.
         values = torch.full((max(extent, 1),), int(x.is_float), dtype=x.dtype, device="cpu")

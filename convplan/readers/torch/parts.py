@@ -42,8 +42,9 @@ class Parts:
     def of(self, module: nn.Module) -> Part:
         if id(module) not in self._parts:
             path = self._paths.get(id(module))
-            part = self._unregistered_part(module) if path is None else self.at(path)
-            self._parts[id(module)] = part
+            if path is not None:
+                return self.at(path)
+            self._parts[id(module)] = self._unregistered_part(module)
         return self._parts[id(module)]
 
     def at(self, path: str) -> Part:
@@ -89,7 +90,8 @@ def _modules_in(value: object, path: str, depth: int) -> Iterator[tuple[str, nn.
     if isinstance(value, nn.Module):
         yield path, value
     elif isinstance(value, list | tuple | dict) and depth < _MOST_NESTED:
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        for key, item in items:
             yield from _modules_in(item, f"{path}.{key}", depth + 1)
 
 
@@ -103,11 +105,14 @@ def _described(module: nn.Module, path: str) -> Part:
     parameters, constructor = constructor_of(kind)
     if isinstance(module, nn.RNNBase) and not parameters:
         parameters = _RECURRENT_PARAMETERS  # its constructor takes *args
+    in_channels = None
+    if is_pytorchs:
+        in_channels = vars(module).get("in_channels")
     return Part(
         path=path,
         class_name=kind.__name__,
         is_stock=is_pytorchs,
         parameters=parameters,
         constructor=constructor,
-        in_channels=vars(module).get("in_channels") if is_pytorchs else None,
+        in_channels=in_channels,
     )

@@ -87,7 +87,9 @@ def read_torch(
 
     # The first reading raises as PyTorch would, since the model may catch that and go on.
     reading = read(stops_at_error=True)
-    return read(stops_at_error=False) if reading.graph.errors and not stop_at_error else reading
+    if reading.graph.errors and not stop_at_error:
+        return read(stops_at_error=False)
+    return reading
 
 
 class _Pass:
@@ -105,7 +107,9 @@ class _Pass:
         if any(isinstance(part, torch.jit.ScriptModule) for part in modules.values()):
             raise CallError("TorchScript can't be read; give the module that it was made from")
         self.model = with_own_lazy_layers(model, list(modules.values()))
-        self.modules = modules if self.model is model else dict(self.model.named_modules())
+        self.modules = modules
+        if self.model is not model:
+            self.modules = dict(self.model.named_modules())
         self.parameters = _own(self.modules, "_parameters")
         buffers = _own(self.modules, "_buffers")
         names = {key: path for key, (path, _) in (buffers | self.parameters).items()}
@@ -161,7 +165,9 @@ class _Pass:
         inputs: dict[str, Tensor] = {}
         for key, sized in given.sizes.items():
             name, tensor = key or "input", given.called_with(sized)
-            dtype = torch.int64 if name in self.build.assumptions.integer_inputs else self.dtype
+            dtype = self.dtype
+            if name in self.build.assumptions.integer_inputs:
+                dtype = torch.int64
             value = self.build.model_input(name, tensor, dtype_name(dtype))
             inputs[name] = self.tracer.tensors.traced(value, tensor.dims, dtype)
         return inputs
@@ -252,7 +258,7 @@ def _own(modules: Mapping[str, nn.Module], table: str) -> dict[int, tuple[str, T
     for path, part in modules.items():
         for name, x in getattr(part, table).items():
             if x is not None and id(x) not in arrays:
-                arrays[id(x)] = plain_path(f"{path}.{name}" if path else name), x
+                arrays[id(x)] = plain_path(f"{path}.{name}".removeprefix(".")), x
     return arrays
 
 

@@ -74,7 +74,9 @@ class TorchScripts:
             f = self._seen(f)
             if os.stat(f).st_size > _LARGE_FILE and zipfile.is_zipfile(f):  # noqa: PTH116
                 options["mmap"] = True
-        return load(f, "meta" if str(map_location) == "meta" else "cpu", **options)
+        if str(map_location) == "meta":
+            return load(f, "meta", **options)
+        return load(f, "cpu", **options)
 
 
 def _without_compiler(method: _Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -12,15 +12,20 @@ from convplan.readers.torch.signals import CannotGoOn
 from convplan.readers.torch.tensors import Tensors
 
 
+def values_in(built: object) -> list[Value]:
+    """The layers' outputs in what an entry returns."""
+    parts = built if isinstance(built, tuple) else (built,)
+    return [part for part in parts if isinstance(part, Value)]
+
+
 def stand_ins(tensors: Tensors, call: Call, built: Value | tuple[Value | None, ...]) -> Any:
     """The result of a call that failed, or that reads what did. Its layers have no shapes."""
-    values = [part for part in (built if isinstance(built, tuple) else [built]) if part is not None]
-    lost = [value for value in values if isinstance(value, Value)]
+    lost = values_in(built)
 
-    def stand_in(example: object) -> object:
-        if not isinstance(example, torch.Tensor):
-            return example
-        value = lost.pop(0) if len(lost) > 1 else lost[0]
+    def stand_in(example: torch.Tensor) -> torch.Tensor:
+        value = lost[0]
+        if len(lost) > 1:  # the last one serves for all further results
+            del lost[0]
         return tensors.traced(value, tuple(example.shape), example.dtype, example)
 
     for attempt in (
@@ -55,10 +60,10 @@ def _with_agreeing_sizes(call: Call, result: Value) -> Call:
     """A view of a tensor that has as many values as it needs, or a join of tensors that agree."""
     node = result.producer
     operands = [x for x in call.leaves() if isinstance(x, Operand)]
-    if not operands:
+    if not operands or node.type not in ("view", "concat", "add", "multiply"):
         return call
     first, sizes = operands[0], getattr(node.layer, "shape", None)
-    axis = getattr(node.layer, "axis", None) if node.type == "concat" else None
+    axis = getattr(node.layer, "axis", None)
 
     def agreeing(x: object) -> object:
         if not isinstance(x, Operand):
@@ -66,8 +71,8 @@ def _with_agreeing_sizes(call: Call, result: Value) -> Call:
         dims = list(first.dims)
         if node.type == "view" and sizes:
             dims = [size if size > 0 else first.dims[0] for size in sizes]
-        elif isinstance(axis, int) and x.rank == first.rank:
+        elif node.type == "concat" and isinstance(axis, int) and x.rank == first.rank:
             dims[axis] = x.dims[axis]
         return Operand(x.builder, x.source, tuple(dims), x.dtype)
 
-    return call.mapped(agreeing) if node.type in ("view", "concat", "add", "multiply") else call
+    return call.mapped(agreeing)

@@ -55,7 +55,9 @@ class _Symbol:
     def __trunc__(self) -> Any:
         if isinstance(self.formula.value, int):
             return self
-        return as_number(math.floor(self.formula) if self >= 0 else math.ceil(self.formula))  # type: ignore[operator]
+        if self >= 0:  # type: ignore[operator]
+            return as_number(math.floor(self.formula))
+        return as_number(math.ceil(self.formula))
 
     def __round__(self, digits: int | None = None) -> Any:
         if digits is None:
@@ -124,7 +126,9 @@ def as_number(size: Any) -> Any:
         return size
     if isinstance(size.value, bool):
         return bool(size)
-    return SymbolicInt(size) if isinstance(size.value, int) else SymbolicFloat(size)
+    if isinstance(size.value, int):
+        return SymbolicInt(size)
+    return SymbolicFloat(size)
 
 
 def as_size(number: Any) -> Any:
@@ -150,7 +154,9 @@ def _method(function: Callable[..., Any], reflected: bool = False) -> Callable[.
             return NotImplemented
         if not all(isinstance(operand, Size | int | float) for operand in operands):
             operands[0] = self.formula.pinned()  # as in `[1] * n`
-        return as_number(function(*(reversed(operands) if reflected else operands)))
+        if reflected:
+            operands.reverse()
+        return as_number(function(*operands))
 
     return method
 

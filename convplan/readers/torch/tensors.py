@@ -129,9 +129,11 @@ class Tensors:
 
     def compute(self, call: Call, tensors: list[Tensor]) -> Any:
         """Run an operator on constants, on the CPU or else without values."""
-        target = call.kwargs.get("out", tensors[0] if call.writes and tensors else None)
-        if isinstance(target, Tensor):
-            self._before_write(target)
+        if "out" in call.kwargs:
+            if isinstance(call.kwargs["out"], Tensor):
+                self._before_write(call.kwargs["out"])
+        elif call.writes and tensors:
+            self._before_write(tensors[0])
         result = _on_one_device(call, tensors).run_aside()
         entry = call.function.entry
         if entry and entry.result is Result.VIEW and not call.writes:
@@ -163,10 +165,12 @@ class Tensors:
         if id(x) not in self._views or self.is_constant(x):
             return None
         entry = self._operands.get(id(x))
-        return None if entry and entry[1].memory else self._views[id(x)][1]
+        if entry and entry[1].memory:
+            return None
+        return self._views[id(x)][1]
 
-    def link_view(self, x: Tensor, call: Call, repeated: Any) -> None:
-        """Give a constant's view the Operand of the same view in the graph."""
+    def link_view(self, call: Call, repeated: Any) -> None:
+        """Give a constant's views from this call the Operands of the same views in the graph."""
         siblings = [view for view, origin in self._views.values() if origin is call]
         for view, traced in zip(siblings, tensors_in(repeated), strict=False):
             self._operands[id(view)] = view, self.operand(traced)
@@ -180,7 +184,9 @@ class Tensors:
 
 def _on_one_device(call: Call, tensors: list[Tensor]) -> Call:
     """A plan is the same on every device, and this machine may lack the one that is asked for."""
-    device = torch.device("meta") if any(x.is_meta for x in tensors) else _CPU
+    device = _CPU
+    if any(x.is_meta for x in tensors):
+        device = torch.device("meta")
     if any(x.device != device for x in tensors):
         call = call.mapped(lambda x: x.to(device) if isinstance(x, Tensor) else x)
     if call.kwargs.get("device") is not None:

@@ -130,8 +130,9 @@ class Term:
     def __floordiv__(self, other: Any) -> Any:
         if (quotient := self._exactly_divided(other)) is not None:
             return quotient
-        is_positive = self.bounds[0] >= 0 and _bounds_of(other)[0] > 0
-        return self._unknown(operator.floordiv, self, other, least=0 if is_positive else -math.inf)
+        if self.bounds[0] >= 0 and _bounds_of(other)[0] > 0:
+            return self._unknown(operator.floordiv, self, other, least=0)
+        return self._unknown(operator.floordiv, self, other)
 
     def __mod__(self, other: Any) -> Any:
         if self._exactly_divided(other) is not None:
@@ -218,7 +219,9 @@ def form_of(size: Term | Number) -> Hashable:
 
 def is_certain(comparison: str, left: Any, right: Any) -> bool:
     """Whether a comparison holds at every input."""
-    least, most = _bounds_of(0 if form_of(left) == form_of(right) else left - right)
+    if form_of(left) == form_of(right):
+        return comparison in ("==", "<=", ">=")
+    least, most = _bounds_of(left - right)
     return {
         "==": least == most == 0,
         "!=": least > 0 or most < 0,

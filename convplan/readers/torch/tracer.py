@@ -161,7 +161,9 @@ class Tracer(TorchFunctionMode):
         sizes = x.operand.sizes
         if name in ("numel", "nelement"):
             return as_number(math.prod(sizes))
-        axes = [0] if name == "len" else [*call.args[1:], *call.kwargs.values()]
+        if name == "len":
+            return as_number(sizes[0])
+        axes = [*call.args[1:], *call.kwargs.values()]
         if axes and axes[0] is not None:
             return as_number(sizes[axes[0]])
         return torch.Size([as_number(size) for size in sizes])
@@ -177,21 +179,24 @@ class Tracer(TorchFunctionMode):
         return all(map(self.tensors.is_constant, tensors))
 
     def _values(self, call: Call, x: Tensor) -> Any:
-        known = self.tensors.operand(x).known
-        if known is None or known.is_meta:
+        if not self._has_values(x):
             raise NeedsValues(call.function.name)
         return call.function.run(self.tensors.operand(x).values(), *call.args[1:], **call.kwargs)
 
     def _create(self, call: Call, has_symbols: bool) -> Tensor:
         """A tensor that is made from sizes."""
-        is_like = call.function.name.endswith("_like")
-        takes_model = is_like or call.function.name.startswith("new")
-        model = tensors_in(call.leaves())[0] if takes_model else None
-        data = call.args[-1] if call.function.name in ("new", "new_tensor") else None
-        if isinstance(data, Tensor) and data is not model and not self.tensors.is_constant(data):
-            return self._copy_of(data, call.kwargs.get("dtype") or call.args[0].dtype)
-        real = self._real_creation(call, model, is_like)
-        has_formulas = is_like and self._follow_the_input(tensors_in(model))
+        name = call.function.name
+        is_like = name.endswith("_like")
+        template = None  # the tensor whose type it takes, and perhaps whose sizes
+        if is_like or name.startswith("new"):
+            template = tensors_in(call.leaves())[0]
+        if name in ("new", "new_tensor"):
+            data = call.args[-1]
+            is_copy = isinstance(data, Tensor) and data is not template
+            if is_copy and not self.tensors.is_constant(data):
+                return self._copy_of(data, call.kwargs.get("dtype") or call.args[0].dtype)
+        real = self._real_creation(call, template, is_like)
+        has_formulas = is_like and self._follow_the_input(tensors_in(template))
         if not has_symbols and not has_formulas:
             return real
         entry, start = call.function.entry, self.build.checkpoint()
@@ -205,7 +210,7 @@ class Tracer(TorchFunctionMode):
                     made.operand.known = real
                     return made
         self.build.roll_back(start)
-        call.mapped(pinned)
+        call.mapped(pinned)  # which records the present sizes as conditions
         if is_like:
             self.build.graph.conditions.fixed = True
         return real
@@ -214,15 +219,17 @@ class Tracer(TorchFunctionMode):
         with self._reading():
             return x.to(dtype).clone()
 
-    def _real_creation(self, call: Call, model: Tensor | None, is_like: bool) -> Tensor:
+    def _real_creation(self, call: Call, template: Tensor | None, is_like: bool) -> Tensor:
         def plain(argument: Any) -> Any:
-            if model is not None and argument is model:
-                sizes = model.shape if is_like else (0,)
+            if template is not None and argument is template:
+                sizes = template.shape if is_like else (0,)
                 device = "cpu" if math.prod(sizes) <= _MOST_COMPUTED_VALUES else "meta"
-                return torch.empty(sizes, dtype=model.dtype, device=device)
+                return torch.empty(sizes, dtype=template.dtype, device=device)
             if isinstance(argument, Traced):
                 return argument.operand.values()
-            return argument.formula.now() if type(argument) in SYMBOLS else argument
+            if type(argument) in SYMBOLS:
+                return argument.formula.now()
+            return argument
 
         real = call.mapped(plain)
         sizes = tree_leaves(real.args)
@@ -234,7 +241,9 @@ class Tracer(TorchFunctionMode):
     # Calls that become layers
 
     def _as_argument(self, argument: object) -> object:
-        return self.tensors.operand(argument) if isinstance(argument, Tensor) else as_size(argument)
+        if isinstance(argument, Tensor):
+            return self.tensors.operand(argument)
+        return as_size(argument)
 
     def _prepare(self, call: Call, tensors: Sequence[Tensor]) -> Call:
         """The call with Operands for its tensors, each holding all that was written into it."""
@@ -247,7 +256,7 @@ class Tracer(TorchFunctionMode):
     def up_to_date(self, x: Tensor) -> Operand:
         if not isinstance(x, Traced) and (origin := self.tensors.untraced_view(x)):
             repeated = self._add_layers(origin, tensors_in(origin.leaves()), is_aten=False)
-            self.tensors.link_view(x, origin, repeated)
+            self.tensors.link_view(origin, repeated)
         operand = self.tensors.operand(x)
         bring_up_to_date(operand)
         return operand
@@ -302,7 +311,9 @@ class Tracer(TorchFunctionMode):
                 if error.__traceback__ and error.__traceback__.tb_next:
                     raise
                 raise NoRule from None  # the entry has no such parameters
-            return args[0].copy_(result) if call.writes else result
+            if call.writes:
+                return args[0].copy_(result)
+            return result
 
     def _into_out(self, call: Call) -> Tensor:
         keywords = dict(call.kwargs)
@@ -402,7 +413,9 @@ def _plain_index(index: object) -> object:
 def _plain_item(item: Any) -> object:
     if isinstance(item, Tensor):
         is_number = type(item) is Tensor and item.dim() == 0 and item.dtype is torch.int64
-        return int(item) if is_number and not item.is_meta else item
+        if is_number and not item.is_meta:
+            return int(item)
+        return item
     is_sequence = isinstance(item, list | tuple | range) or getattr(item, "ndim", 0) > 0
     if is_sequence and len(item) and not tensors_in(item):
         return torch.as_tensor(mapped(item, pinned), device="cpu")

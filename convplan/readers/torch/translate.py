@@ -18,7 +18,7 @@ from convplan.readers.torch.operands import DTYPE_NAMES, Array, Operand, dtype_n
 from convplan.readers.torch.operators.sequences import Unread
 from convplan.readers.torch.operators.table import Entry, Result
 from convplan.readers.torch.signals import Lost, NoRule, Refusal, Rejected
-from convplan.readers.torch.stand_ins import stand_ins
+from convplan.readers.torch.stand_ins import stand_ins, values_in
 from convplan.readers.torch.tensors import Tensors
 from convplan.text import described
 from convplan.text import dims as spelled_dims
@@ -73,7 +73,7 @@ class Translation:
             self._raise(refusal)
         if self.call.writes:
             return self._write(built)
-        if self.build.graph.errors and not _is_whole(built):
+        if self.build.graph.errors and _any_lost(values_in(built)):
             return stand_ins(self.tensors, self.call, built)
         return self._as_tensors(built)
 
@@ -90,17 +90,19 @@ class Translation:
             elif kind is Result.PROBED or (kind is Result.POINTWISE and not self._is_usual()):
                 self.example = oracle.in_miniature(self.call, operands)
         except Exception as error:
-            return None if kind is Result.PROBED else error
+            if kind is not Result.PROBED:
+                return error
         return None
 
     def _view_on_meta(self) -> Any:
-        if self.call.function.name.endswith("dropout"):  # at inference it gives its input back
-            meta = self.operands[0].meta
-            is_training = (
-                self.call.kwargs["train"] if "train" in self.call.kwargs else self.call.args[2]
-            )
-            return torch.empty_like(meta) if is_training else meta
-        return oracle.on_meta(self.call)
+        call = self.call
+        if not call.function.name.endswith("dropout"):
+            return oracle.on_meta(call)
+        meta = self.operands[0].meta
+        is_training = call.kwargs["train"] if "train" in call.kwargs else call.args[2]
+        if is_training:
+            return torch.empty_like(meta)
+        return meta  # at inference, dropout gives its input back
 
     def _is_usual(self) -> bool:
         dtype = self.operands[0].dtype
@@ -155,17 +157,19 @@ class Translation:
         self.build.roll_back(self.start)
         raise Refusal(found) from refusal
 
+    def _inputs(self) -> list[Value]:
+        return [x.source for x in self.operands if isinstance(x.source, Value)]
+
     def _reject(self, why: Rejected) -> Value:
         self.build.roll_back(self.start)
-        if any(_is_lost(x) for x in self.operands):
+        inputs = self._inputs()
+        if _any_lost(inputs):
             return self._lost()  # a stand-in's sizes are a guess, and prove no fault
-        inputs = [x.source for x in self.operands if isinstance(x.source, Value)]
         return self.build.fail(self.call.function.name.split()[0], inputs, why)
 
     def _lost(self) -> Value:
         built = [node.output for node in self.build.graph.nodes[self.start.nodes :]]
-        sources = [x.source for x in self.operands if isinstance(x.source, Value)]
-        lost = [value for value in (*sources, *built) if value.shape is None]
+        lost = [value for value in self._inputs() + built if value.shape is None]
         if not lost:
             raise NoRule
         return lost[-1]
@@ -197,9 +201,14 @@ class Translation:
         if self._moves_axes() and self.example is not None:  # as unsqueeze_ does
             self.tensors.replace(x, self._as_tensors(built))
             return x
-        new = built.source if isinstance(built, Operand) else built
-        write(target, self.build.cast(new, target.dtype) if isinstance(new, Value) else new)
-        return None if self.call.function.name == "setitem" else x
+        if isinstance(built, Operand):
+            built = built.source
+        if isinstance(built, Value):
+            built = self.build.cast(built, target.dtype)
+        write(target, built)
+        if self.call.function.name == "setitem":
+            return None
+        return x
 
     # Results
 
@@ -216,7 +225,9 @@ class Translation:
         if isinstance(part, Unread):
             return self.tensors.traced(self.build.attention_weights, part.dims, part.dtype)
         if part is None:
-            return None if example is None else self.tensors.empty_like(example)
+            if example is None:
+                return None
+            return self.tensors.empty_like(example)
         if self.entry.result is Result.VIEW:
             return self._as_view(part, example)
         if isinstance(part, Array):
@@ -243,7 +254,9 @@ class Translation:
 
     def _dtype(self, value: Value) -> torch.dtype:
         first = self.operands[0].dtype
-        return first if dtype_name(first) == value.dtype else _TORCH_DTYPES[value.dtype]
+        if dtype_name(first) == value.dtype:
+            return first  # a rare type can't be found by its name
+        return _TORCH_DTYPES[value.dtype]
 
     def _layout(self, dims: Dims, dtype: torch.dtype, example: Tensor | None) -> Tensor | None:
         """The result's strides. None is contiguous."""
@@ -251,8 +264,7 @@ class Translation:
         if example is not None:
             return oracle.laid_out_like(example, dims)
         if kind is Result.MAP and rank in (4, 5):
-            is_joined = self.call.function.joins
-            decide = all if is_joined else any
+            decide = all if self.call.function.joins else any
             if decide(map(oracle.has_channels_last, self.operands)):
                 return oracle.in_order(dims, (0, *range(2, rank), 1), dtype)
         is_batch_first = kind is Result.RECURRENT and self.call.args[-1]
@@ -261,13 +273,8 @@ class Translation:
         return None
 
 
-def _is_lost(x: Operand) -> bool:
-    return isinstance(x.source, Value) and x.source.shape is None
-
-
-def _is_whole(built: Any) -> bool:
-    parts = built if isinstance(built, tuple) else (built,)
-    return not any(isinstance(part, Value) and part.shape is None for part in parts)
+def _any_lost(values: Sequence[Value]) -> bool:
+    return any(value.shape is None for value in values)
 
 
 def _as_rejection(error: Exception) -> Rejected:

@@ -15,8 +15,9 @@ def drop_unused_layers(graph: Graph, keep_last: bool = False) -> None:
     if graph.errors:
         return
     needed: set[Value] = set(graph.outputs.values())
-    for condition in [] if graph.conditions.fixed else graph.conditions.assumed:
-        needed.update(condition.tensors())
+    if not graph.conditions.fixed:
+        for condition in graph.conditions.assumed:
+            needed.update(condition.tensors())
     if keep_last and graph.nodes:
         needed.add(graph.nodes[-1].output)
     kept: list[Node] = []

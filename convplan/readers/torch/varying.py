@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Shape
-from convplan.graph.formulas import Size, Unavailable
+from convplan.graph.formulas import Size, Unavailable, value_at
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Role, Value
 from convplan.graph.propagate import output_shapes
@@ -80,10 +80,7 @@ class VaryingSizes:
         """The graph's conditions, less those that always hold or that repeat an earlier one."""
         needed: dict[object, Size] = {}
         for condition in self.graph.conditions.assumed:
-            left, right = (
-                side.at(self._shape) if isinstance(side, Size) else side
-                for side in condition.operands
-            )
+            left, right = value_at(condition.operands, self._shape)
             if not is_certain(condition.operation, left, right):
                 needed.setdefault((condition.operation, form_of(left), form_of(right)), condition)
         return list(needed.values())

@@ -21,6 +21,8 @@ from convplan.readers.watcher import NEEDS_VALUES, Watcher
 _MOST_VALUES = {"empty": 2**20} | dict.fromkeys(("zeros", "ones", "rand", "randn"), 2**26)
 """A larger array that a module makes for itself is not even reserved."""
 _INITIALISERS = re.compile(r"\w*(normal|uniform)|erfinv|clamp|constant|fill|zero|copy|orthogonal")
+_LACKS_VALUES = re.compile("[Mm]eta|incompatible t")
+"""In PyTorch's errors about a tensor without values."""
 _META, _CPU = torch.device("meta"), torch.device("cpu")
 
 
@@ -53,15 +55,17 @@ class Weightless(TorchFunctionMode):
         if self.leaves_values:
             return call.run()
         if func.__name__ == "__get__":
-            seems_real = call.function.name == "device" and self._is_emptied(args[0])
-            return _CPU if seems_real else call.run()
+            if call.function.name == "device" and self._is_emptied(args[0]):
+                return _CPU
+            return call.run()
         if _asks_for_meta(call):
             result = call.run()
             self._meant_for_meta.update(x.untyped_storage() for x in tensors_in(result))
             return result
         tensors = tensors_in([args, list(call.kwargs.values())])
         if self._watcher.why_real or not any(x.is_meta for x in tensors):
-            return _placed(call, _META if self._is_too_large(call) else _CPU).run()
+            device = _META if self._is_too_large(call) else _CPU
+            return _placed(call, device).run()
         if call.writes and not tensors[0].is_meta:
             self._watcher.stop(NEEDS_VALUES)
         if call.writes and _INITIALISERS.fullmatch(call.function.name):
@@ -69,9 +73,7 @@ class Weightless(TorchFunctionMode):
         try:
             return _placed(call, _META).mapped(_without_values).run()
         except (RuntimeError, TypeError) as error:
-            if isinstance(error, NotImplementedError) or re.search(
-                "[Mm]eta|incompatible t", str(error)
-            ):
+            if isinstance(error, NotImplementedError) or _LACKS_VALUES.search(str(error)):
                 self._watcher.stop(NEEDS_VALUES)
             raise
 
@@ -112,5 +114,7 @@ def _is_device(argument: object) -> bool:
 
 
 def _asks_for_meta(call: Call) -> bool:
-    named = [call.kwargs.get("device"), *(call.args[1:2] if call.function.name == "to" else ())]
+    named = [call.kwargs.get("device")]
+    if call.function.name == "to":
+        named += call.args[1:2]
     return any(_is_device(one) and str(one) == "meta" for one in named)

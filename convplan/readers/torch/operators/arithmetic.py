@@ -35,7 +35,9 @@ _UNARY = {name: name for name in _SAME_NAME} | {
     "neg": "negative", "absolute": "abs", "sgn": "sign", "fix": "trunc", "arcsin": "asin",
     "arccos": "acos", "arctan": "atan", "special_expit": "sigmoid", "special_erf": "erf",
 }  # fmt: skip
-_KEEP_INTEGERS = ("relu", "relu6", "abs", "square", "negative", "sign", "floor", "ceil", "round")
+_KEEP_INTEGERS = (
+    "relu", "relu6", "abs", "square", "negative", "sign", "floor", "ceil", "round", "trunc",
+)  # fmt: skip
 _TESTS = ("logical_not", "isnan", "isinf")
 _COMPARISONS = {
     "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater",
@@ -50,9 +52,16 @@ def _unary(type: str, build: TorchBuilder, input: Operand) -> Value:
         raise NoRule
     if type == "square" and input.dtype is torch.bool:
         return build.cast(input.value, torch.int64)
-    if type in _KEEP_INTEGERS or type == "trunc":
+    if type in _KEEP_INTEGERS:
         return build.layer(type, [input.value])
     return build.layer(type, [build.cast(input.value, torch.get_default_dtype())])
+
+
+def _example(term: Term) -> Any:
+    """A term as PyTorch takes it, to be asked about types."""
+    if isinstance(term, Operand):
+        return term.meta
+    return present_value(term)
 
 
 def common_dtype(first: Term, second: Term) -> torch.dtype:
@@ -63,8 +72,7 @@ def common_dtype(first: Term, second: Term) -> torch.dtype:
     if tensors[0].is_float and tensors[0].dtype is tensors[-1].dtype:
         dtype = tensors[0].dtype
     else:
-        examples = [x.meta if isinstance(x, Operand) else present_value(x) for x in (first, second)]
-        dtype = torch.result_type(*examples)
+        dtype = torch.result_type(_example(first), _example(second))
     if dtype.is_complex or isinstance(first, complex) or isinstance(second, complex):
         raise NoRule
     return dtype
@@ -85,7 +93,9 @@ def as_filling(build: TorchBuilder, term: Term, dtype: torch.dtype) -> Value:
     except (RuntimeError, OverflowError):
         message = f"fills in {term}, which {dtype_name(dtype)} can't hold"
         raise Rejected(message, "take the limit from torch.finfo or torch.iinfo") from None
-    return build.constant(term if dtype.is_floating_point else held, (), dtype)
+    if dtype.is_floating_point:
+        return build.constant(term, (), dtype)
+    return build.constant(held, (), dtype)
 
 
 def _combined(
@@ -257,7 +267,7 @@ def _where_method(build: TorchBuilder, input: Operand, condition: Operand, other
     return where(build, condition, input, other)
 
 
-@operator("masked_fill", result=Result.NEW)
+@operator("masked_fill")
 def masked_fill(build: TorchBuilder, input: Operand, mask: Operand, value: Term) -> Value:
     if mask.dtype is not torch.bool or (isinstance(value, Operand) and value.rank):
         raise NoRule
@@ -373,8 +383,8 @@ def _softmax(
 
 
 for _name in ("softmax", "log_softmax"):
-    variant(_name, _softmax, _name, result=Result.NEW)
-    variant(f"special_{_name}", _softmax, _name, result=Result.NEW)
+    variant(_name, _softmax, _name)
+    variant(f"special_{_name}", _softmax, _name)
 
 
 # Casts and copies
@@ -451,7 +461,7 @@ def _copy_as(
     return result.source if isinstance(result, Operand) else result
 
 
-@operator("copy", result=Result.NEW)
+@operator("copy")
 def copy_into(build: TorchBuilder, input: Operand, src: Term, non_blocking: bool = False) -> Value:
     if input.dtype.is_complex or (isinstance(src, Operand) and src.dtype.is_complex):
         raise NoRule
@@ -460,13 +470,13 @@ def copy_into(build: TorchBuilder, input: Operand, src: Term, non_blocking: bool
     return build.expanded(as_filling(build, src, input.dtype), input.sizes)
 
 
-@operator("fill", result=Result.NEW)
+@operator("fill")
 def _fill(build: TorchBuilder, input: Operand, value: Term) -> Value:
     if isinstance(value, Operand) and value.rank:
         raise NoRule
     return copy_into(build, input, value)
 
 
-@operator("zero", result=Result.NEW)
+@operator("zero")
 def _zero(build: TorchBuilder, input: Operand) -> Value:
     return copy_into(build, input, 0)

@@ -70,7 +70,9 @@ def _addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 
 
 @composite("lerp")
 def _lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
-    _need_floats(input, end, *([weight] if isinstance(weight, Tensor) else []))
+    _need_floats(input, end)
+    if isinstance(weight, Tensor):
+        _need_floats(input, weight)
     return input + (end - input) * weight
 
 
@@ -132,7 +134,9 @@ def _mse_loss(
     errors = (input - target).square()
     if reduction == "none":
         return errors
-    return errors.mean() if reduction == "mean" else errors.sum()
+    if reduction == "mean":
+        return errors.mean()
+    return errors.sum()
 
 
 # Functions of each value
@@ -201,10 +205,11 @@ def _exp2(input: Tensor) -> Tensor:
 @composite("logit")
 def _logit(input: Tensor, eps: float | None = None) -> Tensor:
     _need_floats(input)
-    if eps is not None and not 0 <= eps <= 0.5:
-        raise NoRule
-    held = input if eps is None else input.clamp(eps, 1 - eps)
-    return torch.log(held / (1 - held))
+    if eps is not None:
+        if not 0 <= eps <= 0.5:
+            raise NoRule
+        input = input.clamp(eps, 1 - eps)
+    return torch.log(input / (1 - input))
 
 
 @composite("isfinite")
@@ -219,9 +224,13 @@ def _nan_to_num(
 ) -> Tensor:
     _need_floats(input)
     limits = torch.finfo(input.dtype)
+    if posinf is None:
+        posinf = limits.max
+    if neginf is None:
+        neginf = limits.min
     y = torch.where(input.isnan(), nan or 0.0, input)
-    y = torch.where(input == math.inf, limits.max if posinf is None else posinf, y)
-    return torch.where(input == -math.inf, limits.min if neginf is None else neginf, y)
+    y = torch.where(input == math.inf, posinf, y)
+    return torch.where(input == -math.inf, neginf, y)
 
 
 # Rearranging
@@ -246,7 +255,9 @@ def _triu(input: Tensor, diagonal: int = 0) -> Tensor:
 
 @composite("meshgrid")
 def _meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
-    lines = list(tensors[0] if isinstance(tensors[0], list | tuple) else tensors)
+    lines = list(tensors)
+    if isinstance(tensors[0], list | tuple):
+        lines = list(tensors[0])
     if indexing not in (None, "ij", "xy"):
         raise NoRule
     if any(x.dim() != 1 or x.dtype is not lines[0].dtype for x in lines):
@@ -255,10 +266,12 @@ def _meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])
     sizes = [lines[axis].size(0) for axis in axes]
-    return tuple(
-        line.view([-1 if other == axis else 1 for other in range(len(lines))]).expand(sizes)
-        for line, axis in zip(lines, axes, strict=True)
-    )
+    grids = []
+    for line, axis in zip(lines, axes, strict=True):
+        along_axis = [1] * len(lines)
+        along_axis[axis] = -1
+        grids.append(line.view(along_axis).expand(sizes))
+    return tuple(grids)
 
 
 @composite("one_hot")

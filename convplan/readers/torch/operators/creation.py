@@ -55,7 +55,9 @@ for _name, _fill in _FILLS.items():
 def _in_type(fill: Any, dtype: torch.dtype) -> Any:
     if dtype is torch.bool:
         return bool(fill)
-    return fill if dtype.is_floating_point else math.trunc(fill)
+    if dtype.is_floating_point:
+        return fill
+    return math.trunc(fill)
 
 
 @operator("full", result=Result.CREATED)
@@ -79,9 +81,12 @@ def _new_full(
 
 def _steps(build: TorchBuilder, count: int, first: float, step: float, dtype: torch.dtype) -> Value:
     """first, first + step and so on, as a running sum of ones."""
-    exact = torch.float64 if dtype.is_floating_point else torch.int64
     if dtype is torch.float32:
         exact = dtype
+    elif dtype.is_floating_point:
+        exact = torch.float64
+    else:
+        exact = torch.int64
     counted = build.layer("cumsum", [build.constant(1, (count,), exact)], axis=0)
     if not is_plain(step, 1):
         counted = build.elementwise("multiply", [counted, build.constant(step, (), exact)])
@@ -98,9 +103,10 @@ def _arange(
     if end is None:
         start, end = 0, start
     start, end, step = number(start), number(end), number(step)
-    span = end - start
-    count = math.ceil(span if is_plain(step, 1) else span / step)
-    return _steps(build, count, start, step, dtype)
+    count = end - start
+    if not is_plain(step, 1):
+        count = count / step
+    return _steps(build, math.ceil(count), start, step, dtype)
 
 
 @operator("linspace", result=Result.CREATED)
@@ -110,4 +116,7 @@ def _linspace(
     if not dtype.is_floating_point:
         raise NoRule
     start, end = number(start), number(end)
-    return _steps(build, steps, start, (end - start) / (steps - 1) if steps > 1 else 0, dtype)
+    step: float = 0
+    if steps > 1:
+        step = (end - start) / (steps - 1)
+    return _steps(build, steps, start, step, dtype)

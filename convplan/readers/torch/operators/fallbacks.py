@@ -120,10 +120,15 @@ def _variance(
         raise NoRule
     y = input.var(dim, correction=0, keepdim=keepdim)
     count = input.numel() // y.numel()
-    y = y * (count / (count - correction) if count > correction else math.inf)
+    factor = math.inf
+    if count > correction:
+        factor = count / (count - correction)
+    y = y * factor
     if root:
         y = y.sqrt()
-    return (y, input.mean(dim, keepdim)) if with_mean else y
+    if with_mean:
+        return y, input.mean(dim, keepdim)
+    return y
 
 
 for _name, _root in (("var", False), ("std", True)):
@@ -141,7 +146,10 @@ def _attention_with_dropout(
         raise NoRule
     if enable_gqa:
         key, value = (x.repeat_interleave(query.size(-3) // x.size(-3), -3) for x in (key, value))
-    scores = query @ key.mT * (query.size(-1) ** -0.5 if scale is None else scale)
+    scores = query @ key.mT
+    if scale is None:
+        scale = query.size(-1) ** -0.5
+    scores = scores * scale
     if is_causal:
         is_later = torch.arange(key.size(-2)) > torch.arange(query.size(-2))[:, None]
         scores = scores.masked_fill(is_later, -math.inf)

@@ -11,7 +11,7 @@ from convplan.graph.formulas import Size, present_value
 from convplan.graph.nodes import Node, Value
 from convplan.layers.indexing import MAX_PARTS
 from convplan.layers.reshape import Movement
-from convplan.readers.torch.builder import TorchBuilder, is_plain, shape_of
+from convplan.readers.torch.builder import TorchBuilder, is_plain, region_at, shape_of
 from convplan.readers.torch.operands import Array, Operand
 from convplan.readers.torch.operators.arithmetic import Term, as_filling, masked_fill
 from convplan.readers.torch.operators.table import (
@@ -31,9 +31,13 @@ _WHOLE = slice(None)
 def _bounds(cut: slice) -> tuple[Any, Any, Any]:
     """A slice's start, stop and step. Each is None where it says nothing."""
     start, stop, step = number(cut.start), number(cut.stop), number(cut.step)
+    if is_plain(start, 0):
+        start = None
     if isinstance(stop, int) and stop >= MAX_SIZE:
         stop = None
-    return None if is_plain(start, 0) else start, stop, None if is_plain(step, 1) else step
+    if is_plain(step, 1):
+        step = None
+    return start, stop, step
 
 
 def _is_whole(cut: slice) -> bool:
@@ -106,7 +110,9 @@ def _split(
     build: TorchBuilder, input: Operand, split_size_or_sections: Ints | None = None, dim: int = 0,
     *, split_size: Ints | None = None,
 ) -> Parts:  # fmt: skip
-    sizes = split_size if split_size_or_sections is None else split_size_or_sections
+    sizes = split_size_or_sections
+    if sizes is None:
+        sizes = split_size
     axis = axis_of(dim, input.rank)
     if isinstance(sizes, list | tuple):
         return _parts(build, input, axis, listed(sizes))
@@ -163,6 +169,11 @@ def _adds_a_number(node: Node) -> bool:
     return term.type == "constant" and not term.computed and not shape_of(term.output).dims
 
 
+def _out_of_range(verb: str, index: int, size: int) -> Rejected:
+    message = f"{verb} index {index} of an axis of size {size}"
+    return Rejected(message, "indices count from 0", "index-out-of-range")
+
+
 def _indices(build: TorchBuilder, index: Operand, size: int, lowest: int) -> Value:
     """A tensor of indices into an axis of this size, checked where its values are known."""
     build.need_integers(index)
@@ -173,12 +184,10 @@ def _indices(build: TorchBuilder, index: Operand, size: int, lowest: int) -> Val
         least, most = int(known.min()), int(known.max())
         if build.varying and isinstance(index.source, Value):
             most += _growth(build, index.source)
-        if most >= size or least < lowest:
-            raise Rejected(
-                f"picks index {most if most >= size else least} of an axis of size {size}",
-                "indices count from 0",
-                "index-out-of-range",
-            )
+        if most >= size:
+            raise _out_of_range("picks", most, size)
+        if least < lowest:
+            raise _out_of_range("picks", least, size)
     return index.value
 
 
@@ -226,20 +235,20 @@ def _axes_taken(item: object) -> int:
     return 1
 
 
-def _items(build: TorchBuilder, x: Operand, index: object) -> list[Any]:
+def _items(x: Operand, index: object) -> list[Any]:
     """What stands in the brackets, with an item for each axis and no ellipsis."""
     items = list(index) if isinstance(index, tuple) else [index]
     if any(isinstance(item, bool | str | float | list | tuple) for item in items):
         raise NoRule
-    rest = [_WHOLE] * (x.rank - sum(map(_axes_taken, items)))
+    axes_left = x.rank - sum(map(_axes_taken, items))
     ellipses = [position for position, item in enumerate(items) if item is ...]
     if len(ellipses) > 1:
         raise NoRule
-    if sum(map(_axes_taken, items)) > x.rank:
+    if axes_left < 0:
         message = f"has more indices than its input has axes ({x.rank})"
         raise Rejected(message, "leave one out, or add an axis", "rank-mismatch")
     at = ellipses[0] if ellipses else len(items)
-    items[at : at + 1] = rest
+    items[at : at + 1] = [_WHOLE] * axes_left
     return items
 
 
@@ -269,12 +278,12 @@ def _cut_out(
 
 @operator("getitem", result=Result.VIEW)
 def _getitem(build: TorchBuilder, input: Operand, index: object) -> Value:
-    return _cut_out(build, input, _items(build, input, index))[0]
+    return _cut_out(build, input, _items(input, index))[0]
 
 
 @operator("getitem by tensors")
 def _getitem_by_tensors(build: TorchBuilder, input: Operand, index: object) -> Value:
-    x, tensors = _cut_out(build, input, _items(build, input, index))
+    x, tensors = _cut_out(build, input, _items(input, index))
     sizes = build.sizes(x)
     indices: dict[int, Value] = {}
     for axis, tensor in tensors.items():
@@ -286,7 +295,9 @@ def _getitem_by_tensors(build: TorchBuilder, input: Operand, index: object) -> V
     if len(axes) == 1:
         return build.layer("gather", [x, indices[axes[0]]], axis=axes[0])
     # The axes that are picked from become one. Unless they are neighbours, it comes first.
-    first = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
+    first = 0
+    if axes[-1] - axes[0] == len(axes) - 1:
+        first = axes[0]
     others = [axis for axis in range(len(sizes)) if axis not in axes]
     x = build.transposed(x, [*others[:first], *axes, *others[first:]])
     x = build.reshaped(x, [*[0] * first, -1, *(sizes[axis] for axis in others[first:])])
@@ -319,7 +330,7 @@ def _index(build: TorchBuilder, input: Operand, indices: Sequence[Operand | None
 
 @operator("setitem")
 def _setitem(build: TorchBuilder, input: Operand, index: object, value: Term) -> Value:
-    items = _items(build, input, index)
+    items = _items(input, index)
     if input.dtype.is_complex or isinstance(value, list | tuple | complex):
         raise NoRule
     if any(isinstance(item, Operand) for item in items):
@@ -329,7 +340,9 @@ def _setitem(build: TorchBuilder, input: Operand, index: object, value: Term) ->
     given = list(build.sizes(update))
     sizes: list[int] = []
     for item in reversed(items):
-        size = given.pop() if given and (item is None or isinstance(item, slice)) else 1
+        size = 1
+        if given and (item is None or isinstance(item, slice)):
+            size = given.pop()
         if item is not None:
             sizes.insert(0, size)
         elif size != 1:
@@ -347,16 +360,17 @@ def _overwritten(build: TorchBuilder, x: Operand, items: Sequence[Any], update: 
     for axis, (item, size) in enumerate(zip(items, x.sizes, strict=True)):
         if not isinstance(item, slice):
             if not -size <= item < size:
-                message = f"writes at index {item} of an axis of size {size}"
-                raise Rejected(message, "indices count from 0", "index-out-of-range")
-            region[axis] = (item, size if item == -1 else item + 1, 1)
+                raise _out_of_range("writes at", item, size)
+            region[axis] = region_at(item, size)
         elif not _is_whole(item):
             start, stop, step = _bounds(item)
-            region[axis] = (
-                0 if start is None else start,
-                size if stop is None else stop,
-                1 if step is None else step,
-            )
+            if start is None:
+                start = 0
+            if stop is None:
+                stop = size
+            if step is None:
+                step = 1
+            region[axis] = (start, stop, step)
     if not region:
         return build.expanded(update, x.sizes)
     start, stop, step = zip(*region.values(), strict=True)

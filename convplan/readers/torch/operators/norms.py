@@ -148,7 +148,9 @@ def _over_last_axes(
         if array is not None and array.sizes != sizes:
             message = f"normalises {dims(sizes)}, but has a {name} of {dims(array.dims)}"
             raise Rejected(message, "give both one shape", "weights-mismatch")
-    axis = tuple(range(-len(sizes), 0)) if len(sizes) > 1 else -1
+    axis: Ints = -1
+    if len(sizes) > 1:
+        axis = tuple(range(-len(sizes), 0))
     return _norm(build, type, input.value, input, eps, arrays, axis=axis, sizes=sizes)
 
 

@@ -63,7 +63,7 @@ def _of_ranks(ranks: tuple[int, int], build: TorchBuilder, input: Operand, mat2:
 
 
 for _name, _ranks in {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1)}.items():
-    variant(_name, _of_ranks, _ranks, result=Result.NEW)
+    variant(_name, _of_ranks, _ranks)
 
 
 @operator("vdot")
@@ -73,14 +73,22 @@ def _vdot(build: TorchBuilder, input: Operand, other: Operand) -> Value:
 
 @operator("einsum", result=Result.PROBED)
 def _einsum(build: TorchBuilder, equation: str, *operands: Operand | Sequence[Operand]) -> Value:
-    tensors = operands[0] if isinstance(operands[0], list | tuple) else operands
-    if not isinstance(equation, str) or len(tensors) > 2:
+    if isinstance(operands[0], list | tuple):
+        operands = tuple(operands[0])
+    if not isinstance(equation, str) or len(operands) > 2:
         raise NoRule  # PyTorch chooses the order of several products
-    given = [x for x in tensors if isinstance(x, Operand)]
+    given = [x for x in operands if isinstance(x, Operand)]
     if not given[0].is_float or given[0].dtype is not given[-1].dtype:
         raise NoRule
     spelled_out = _explicit(equation.replace(" ", ""), [x.rank for x in given])
     return build.layer("einsum", [x.value for x in given], equation=spelled_out)
+
+
+def _hidden_axes(term: str, rank: int) -> int:
+    """How many axes the `...` in one operand's letters stands for."""
+    if "..." not in term:
+        return 0
+    return rank - len(term.replace("...", ""))
 
 
 def _explicit(equation: str, ranks: Sequence[int]) -> str:
@@ -92,10 +100,7 @@ def _explicit(equation: str, ranks: Sequence[int]) -> str:
     if not arrow:
         once = [letter for letter in left if letter.isalpha() and left.count(letter) == 1]
         result = "..." + "".join(sorted(once))
-    hidden = [
-        rank - len(term.replace("...", "")) if "..." in term else 0
-        for term, rank in zip(terms, ranks, strict=True)
-    ]
+    hidden = list(map(_hidden_axes, terms, ranks))
     free = [letter for letter in string.ascii_letters if letter not in equation]
     letters = "".join(free[: max(*hidden, 0)])
     terms = [

@@ -44,7 +44,9 @@ def _total(
         raise NoRule
     x = build.cast(input.value, dtype or input.dtype)
     y = _reduced(build, type, x, input, dim, keepdim)
-    return build.cast(y, dtype) if dtype else y
+    if dtype:
+        return build.cast(y, dtype)
+    return y
 
 
 def _plain(
@@ -65,7 +67,9 @@ def _position(
     if dim is not None:
         return _reduced(build, type, input.value, input, dim, keepdim)
     position = build.layer(type, [build.reshaped(input.value, (-1,))], axis=0)
-    return build.reshaped(position, (1,) * input.rank) if keepdim else position
+    if keepdim:
+        return build.reshaped(position, (1,) * input.rank)
+    return position
 
 
 def _extreme(
@@ -73,10 +77,11 @@ def _extreme(
     keepdim: bool = False, *, other: Operand | None = None,
 ) -> Value | tuple[Value, Value]:  # fmt: skip
     """`max` and `min`: of two tensors, of all values, or along an axis with their positions."""
-    second = dim if isinstance(dim, Operand) else other
-    if second is not None:
-        return maximum(build, input, second) if which == "max" else minimum(build, input, second)
-    assert not isinstance(dim, Operand), "handled above"
+    of_two = maximum if which == "max" else minimum
+    if isinstance(dim, Operand):
+        return of_two(build, input, dim)
+    if other is not None:
+        return of_two(build, input, other)
     values = _reduced(build, f"reduce_{which}", input.value, input, dim, keepdim)
     if dim is None:
         return values
@@ -103,16 +108,16 @@ def _spread(
 
 
 for _name, _type in {"sum": "sum", "mean": "mean", "prod": "product"}.items():
-    variant(_name, _total, f"reduce_{_type}", result=Result.NEW)
+    variant(_name, _total, f"reduce_{_type}")
 for _name, _type in {"amax": "max", "amin": "min", "any": "any", "all": "all"}.items():
-    variant(_name, _plain, f"reduce_{_type}", result=Result.NEW)
-variant("logsumexp", _plain, "logsumexp", result=Result.NEW)
+    variant(_name, _plain, f"reduce_{_type}")
+variant("logsumexp", _plain, "logsumexp")
 for _name in ("max", "min"):
     variant(_name, _extreme, _name, result=Result.POINTWISE)
-    variant(f"arg{_name}", _position, f"arg{_name}", result=Result.NEW)
+    variant(f"arg{_name}", _position, f"arg{_name}")
 for _name, _root in (("var", False), ("std", True)):
-    variant(_name, _spread, _root, False, result=Result.NEW)
-    variant(f"{_name}_mean", _spread, _root, True, result=Result.NEW)
+    variant(_name, _spread, _root, False)
+    variant(f"{_name}_mean", _spread, _root, True)
 
 
 @operator("cumsum")
@@ -123,7 +128,9 @@ def _cumsum(
         raise NoRule
     x = build.cast(input.value, dtype or input.dtype)
     y = build.layer("cumsum", [x], axis=axis_of(dim, input.rank))
-    return build.cast(y, dtype) if dtype else y
+    if dtype:
+        return build.cast(y, dtype)
+    return y
 
 
 @operator("topk")

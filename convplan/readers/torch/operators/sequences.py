@@ -142,10 +142,7 @@ def _recurrent(
         node = build.add(
             type,
             [x, *_start_states(build, starts, depth, directions)],
-            weights={
-                name: Weight(array.weight, _UNITS_FIRST if array.rank == 2 else Arrangement())
-                for name, array in zip(names, arrays, strict=True)
-            },
+            weights=dict(zip(names, map(_kernel_or_bias, arrays), strict=True)),
             units=arrays[1].dims[1],
             in_channels=arrays[0].dims[1],
             bias=has_biases,
@@ -160,7 +157,15 @@ def _recurrent(
         _last_states(build, [node.outputs[1 + state] for node in layers], directions)
         for state in range(len(starts))
     ]
-    return x if batch_first else build.transposed(x, _SWAP_BATCH_AND_TIME), *states
+    if not batch_first:
+        x = build.transposed(x, _SWAP_BATCH_AND_TIME)
+    return x, *states
+
+
+def _kernel_or_bias(array: Operand) -> Weight:
+    if array.rank == 2:
+        return Weight(array.weight, _UNITS_FIRST)
+    return Weight(array.weight)
 
 
 def _start_states(

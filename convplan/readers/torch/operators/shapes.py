@@ -52,7 +52,9 @@ def _view(
     build: TorchBuilder, input: Operand, *sizes: Ints, shape: Ints | None = None,
     size: Ints | None = None,
 ) -> Value | Array:  # fmt: skip
-    asked = spread(sizes, size if shape is None else shape)
+    if shape is None:
+        shape = size
+    asked = spread(sizes, shape)
     if any(isinstance(size, torch.dtype) or is_plain(size, 0) for size in asked):
         raise NoRule
     return reshaped(build, input, asked)
@@ -180,7 +182,9 @@ def _repeat_interleave(
     build: TorchBuilder, input: Operand, repeats: int | Operand, dim: int | None = None, *,
     output_size: int | None = None,
 ) -> Value:  # fmt: skip
-    x = input.value if dim is not None else build.reshaped(input.value, (-1,))
+    x = input.value
+    if dim is None:
+        x = build.reshaped(x, (-1,))
     sizes = build.sizes(x)
     axis = axis_of(dim or 0, len(sizes))
     if isinstance(repeats, Operand):

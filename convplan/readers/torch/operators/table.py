@@ -55,7 +55,9 @@ def operator(*names: str, result: Result = Result.NEW) -> Callable[[F], F]:
     return register
 
 
-def variant(name: str, translate: Callable[..., Any], *settings: Any, result: Result) -> None:
+def variant(
+    name: str, translate: Callable[..., Any], *settings: Any, result: Result = Result.NEW
+) -> None:
     """Register one of the operators that a function serves. It takes `settings` first."""
     OPERATORS[name] = Entry(partial(translate, *settings), result)
 
@@ -95,7 +97,9 @@ def spread(given: Sequence[Any], keyword: Any = None) -> tuple[int, ...]:
     """Sizes or axes, which PyTorch takes one by one, as one sequence or by a keyword."""
     if keyword is not None:
         return listed(keyword)
-    return listed(given[0] if len(given) == 1 else given)
+    if len(given) == 1:
+        return listed(given[0])
+    return listed(given)
 
 
 def per_axis(value: Any, rank: int) -> tuple[Any, ...]:

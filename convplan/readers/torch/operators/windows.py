@@ -1,5 +1,6 @@
 """Convolutions, pools, padding and resampling."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,14 +46,17 @@ def _conv(
     if padding == "same" and any(step != 1 for step in strides):
         raise Rejected('has padding="same" with a stride', "give the padding in numbers")
     filters, channels, *kernel = weight.sizes
+    x, weights = as_map(build, input, rank), _weights(Weight(weight.weight), bias)
+    if not isinstance(padding, str):
+        padding = per_axis(padding, rank)
     return build.layer(
         "conv",
-        [as_map(build, input, rank)],
-        weights=_weights(Weight(weight.weight), bias),
+        [x],
+        weights=weights,
         filters=filters,
         kernel=tuple(kernel),
         stride=strides,
-        padding=padding if isinstance(padding, str) else per_axis(padding, rank),
+        padding=padding,
         dilation=per_axis(dilation, rank),
         groups=groups,
         bias=bias is not None,
@@ -101,10 +105,11 @@ def _convolution(
 
 
 def _window(rank: int, kernel: Ints, stride: Ints | None, padding: Ints) -> dict[str, Any]:
-    is_unset = stride is None or not listed(stride)
+    if stride is None or not listed(stride):
+        stride = kernel
     return {
         "kernel": per_axis(kernel, rank),
-        "stride": per_axis(kernel if is_unset else stride, rank),
+        "stride": per_axis(stride, rank),
         "padding": per_axis(padding, rank),
     }
 
@@ -140,9 +145,7 @@ def _avg_pool(
         return build.layer("avg_pool", [x], **window)
     if ceil_mode or divisor_override == 0:
         raise NoRule
-    volume = 1
-    for size in window["kernel"]:
-        volume *= size
+    volume = math.prod(window["kernel"])
     mean = build.layer("avg_pool", [x], **window, count_include_pad=True)
     return build.layer("rescale", [mean], scale=volume / divisor_override)
 
@@ -174,11 +177,16 @@ def _resampled(
     need_rank(input, rank + 2)
     if (output_size is None) == (scale_factors is None):
         raise NoRule
+    x = as_map(build, input, rank)
+    if output_size is not None:
+        output_size = per_axis(output_size, rank)
+    if scale_factors is not None:
+        scale_factors = per_axis(scale_factors, rank)
     return build.layer(
         "upsample",
-        [as_map(build, input, rank)],
-        size=None if output_size is None else per_axis(output_size, rank),
-        scale=None if scale_factors is None else per_axis(scale_factors, rank),
+        [x],
+        size=output_size,
+        scale=scale_factors,
         mode=mode,
         align_corners=bool(align_corners),
         antialias=antialias,
@@ -214,7 +222,9 @@ def _pad(
     build: TorchBuilder, input: Operand, pad: Sequence[int], mode: str = "constant",
     value: float | None = None,
 ) -> Value | Operand:  # fmt: skip
-    pad, fill = listed(pad), number(value) if value is not None else 0
+    pad, fill = listed(pad), 0.0
+    if value is not None:
+        fill = number(value)
     padded = len(pad) // 2
     if len(pad) % 2 or padded > input.rank or input.dtype.is_complex:
         raise NoRule
@@ -227,7 +237,9 @@ def _pad(
         axis = input.rank - 1 - number_from_end
         before, after = pad[2 * number_from_end : 2 * number_from_end + 2]
         if before < 0 or after < 0:
-            start, stop = max(-before, 0), after if after < 0 else None
+            start, stop = max(-before, 0), None
+            if after < 0:
+                stop = after
             x = build.layer("slice", [x], axis=axis, start=start, stop=stop)
             before, after = max(before, 0), max(after, 0)
         if not (is_plain(before, 0) and is_plain(after, 0)):

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from convplan.readers.torch.operators import FALLBACKS, OPERATORS
 from convplan.readers.torch.operators.table import Entry
+from convplan.readers.torch.private import OpOverload, OpOverloadPacket
 
 _ASSIGNING = {
     "__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__ipow__", "__imod__",
@@ -55,10 +56,10 @@ def _module_and_name(run: Any) -> tuple[str, str]:
     """Where a function belongs, and how it is spelled. Reading an attribute goes by its name."""
     spelled = getattr(run, "__name__", "")
     module = getattr(run, "__module__", None) or "torch"
-    if isinstance(run, torch._ops.OpOverload):
+    if isinstance(run, OpOverload):
         module = "torch" if run.namespace == "aten" else run.namespace
         return module, spelled.partition(".")[0]
-    if isinstance(run, torch._ops.OpOverloadPacket):
+    if isinstance(run, OpOverloadPacket):
         return "", spelled  # it arrives again, with its overload chosen
     if spelled == "__get__":
         return module, getattr(run.__self__, "__name__", "")
@@ -176,11 +177,6 @@ def tensors_in(result: Any) -> list[Tensor]:
     found: list[Any] = []
     _collect([result], found)
     return [leaf for leaf in found if isinstance(leaf, Tensor)]
-
-
-def share_values(first: Tensor, second: Tensor) -> bool:
-    """Whether one is a view of the other, or both are of a third."""
-    return bool(torch._C._is_alias_of(first, second))  # type: ignore[attr-defined]
 
 
 def with_results(result: Any, change: Callable[[Tensor], Any]) -> Any:

@@ -10,6 +10,8 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
+from convplan.readers.torch.private import BUFFERS_ATTRIBUTE, PARAMETERS_ATTRIBUTE
+
 
 def set_mode(model: nn.Module, modules: list[nn.Module], training: bool) -> None:
     """A model's own `train` or `eval` may keep its norms frozen, or prepare a table."""
@@ -44,7 +46,7 @@ def _arrays_out_of_reach(modules: list[nn.Module]) -> Iterator[None]:
     places = [
         (table, name, x)
         for part in modules
-        for table in (vars(part)["_parameters"], vars(part)["_buffers"])
+        for table in (vars(part)[PARAMETERS_ATTRIBUTE], vars(part)[BUFFERS_ATTRIBUTE])
         for name, x in table.items()
         if x is not None and not is_lazy(x)
     ]

@@ -16,6 +16,7 @@ from convplan.graph.code import CodeOrigin, Part, Place, Raised, Stack
 from convplan.graph.nodes import Group, Node, Scope, Value
 from convplan.readers.torch.builder import TorchBuilder
 from convplan.readers.torch.parts import Parts
+from convplan.readers.torch.private import class_name, is_compiled
 from convplan.readers.torch.tensors import Traced
 
 _CONTAINERS = {dict, OrderedDict, defaultdict, list, set}
@@ -23,16 +24,6 @@ _HOLD_ARRAYS = ("parameter", "constant")
 _REARRANGE = ("view", "transpose", "concat", "slice")
 _PADDING_ADVICE = "warn_if_padding_and_no_attention_mask"
 """A method of transformers' models. It reads the values of the ids, but only to log a warning."""
-
-
-def is_compiled(module: object) -> bool:
-    """Whether this is the wrapper that `torch.compile` puts around a module."""
-    return type(module).__name__ == "OptimizedModule"
-
-
-def plain_path(path: str) -> str:
-    """A path without the steps that wrappers add."""
-    return path.replace("._orig_mod", "").removeprefix("_orig_mod.")
 
 
 class ModuleCall(NamedTuple):
@@ -100,7 +91,7 @@ class ModuleCalls:
         if hasattr(type(module), _PADDING_ADVICE):
             vars(module)[_PADDING_ADVICE] = lambda *arguments: None  # until the reading ends
         if module is not self.model and not is_compiled(module):
-            group = build.open_group(part.path, _class_name(module))
+            group = build.open_group(part.path, class_name(module))
         self.running.append(ModuleCall(module, group, outer, len(build.graph.nodes), part, inputs))
 
     def _leave(self, module: nn.Module, inputs: object, output: object) -> None:
@@ -142,13 +133,6 @@ def _leave_width_to_the_layer(module: nn.RNNBase, inputs: tuple[object, ...]) ->
     x = inputs[0] if inputs else None
     if isinstance(x, Traced) and x.operand.rank == 3 and x.operand.dims[-1] != module.input_size:
         vars(module)["check_input"] = lambda *arguments: None  # until `left_as_they_are` ends
-
-
-def _class_name(module: nn.Module) -> str:
-    name = type(module).__name__
-    if "parametrizations" in module._modules:
-        return name.removeprefix("Parametrized")
-    return name
 
 
 def _lone_layer(part: Part, nodes: list[Node], scope: Scope) -> Node | None:

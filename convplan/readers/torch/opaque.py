@@ -9,8 +9,9 @@ from torch import Tensor
 from convplan.graph.nodes import Value
 from convplan.readers.torch import oracle
 from convplan.readers.torch.aliases import share_memory, write
-from convplan.readers.torch.calls import Call, share_values, tensors_in, with_results
+from convplan.readers.torch.calls import Call, tensors_in, with_results
 from convplan.readers.torch.operands import Operand, dtype_name
+from convplan.readers.torch.private import share_values, written_parameters
 from convplan.readers.torch.signals import NeedsValues
 from convplan.readers.torch.tensors import Tensors
 
@@ -124,12 +125,11 @@ def _as_on_cpu(call: Call, operands: Sequence[Operand], example: Any) -> Any:
 def _changed(call: Call) -> list[Operand]:
     """The operands that the operator writes into."""
     changed: list[object] = []
-    for position, parameter in enumerate(call.function.run._schema.arguments):
-        if parameter.alias_info and parameter.alias_info.is_write:
-            argument = call.kwargs.get(parameter.name)
-            if position < len(call.args):
-                argument = call.args[position]
-            changed += argument if isinstance(argument, list | tuple) else [argument]
+    for position, name in written_parameters(call.function.run):
+        argument = call.kwargs.get(name)
+        if position < len(call.args):
+            argument = call.args[position]
+        changed += argument if isinstance(argument, list | tuple) else [argument]
     return [x for x in changed if isinstance(x, Operand)]
 
 

@@ -8,6 +8,7 @@ from torch import nn
 
 from convplan.graph.code import NO_CALLS, Part, Stack
 from convplan.readers.making import Workshop, constructor_of
+from convplan.readers.torch.private import CHILDREN_ATTRIBUTE
 
 _RECURRENT_PARAMETERS = (
     "input_size", "hidden_size", "num_layers", "bias", "batch_first", "dropout", "bidirectional",
@@ -79,7 +80,7 @@ class Parts:
         assert self._in_containers is not None
         prefix = self._paths[id(owner)]
         for name, value in vars(owner).items():
-            if name == "_modules" or type(value) not in (list, tuple, dict):
+            if name == CHILDREN_ATTRIBUTE or type(value) not in (list, tuple, dict):
                 continue
             for path, held in _modules_in(value, f"{prefix}.{name}".lstrip("."), depth=0):
                 for inner, module in held.named_modules(prefix=path):

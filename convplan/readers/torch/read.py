@@ -26,15 +26,18 @@ from convplan.readers.inputs import EmptyResult, GivenInputs
 from convplan.readers.making import Workshop
 from convplan.readers.torch.builder import TorchBuilder
 from convplan.readers.torch.modes import set_mode
-from convplan.readers.torch.modules import (
-    ModuleCalls,
-    is_compiled,
-    left_as_they_are,
-    plain_path,
-    with_own_lazy_layers,
-)
+from convplan.readers.torch.modules import ModuleCalls, left_as_they_are, with_own_lazy_layers
 from convplan.readers.torch.operands import dtype_name
 from convplan.readers.torch.parts import Parts
+from convplan.readers.torch.private import (
+    BUFFERS_ATTRIBUTE,
+    PARAMETERS_ATTRIBUTE,
+    SAMPLE_CHECK_METHOD,
+    is_compiled,
+    is_compiler_imported,
+    original_of,
+    plain_path,
+)
 from convplan.readers.torch.signals import (
     Assumptions,
     CannotGoOn,
@@ -71,7 +74,7 @@ def read_torch(
     if not isinstance(model, nn.Module):
         raise CallError(f"expected a torch.nn.Module, but got {type(model).__name__}")
     while is_compiled(model):
-        model = model.get_submodule("_orig_mod")
+        model = original_of(model)
     if not given.sizes:
         raise CallError("a PyTorch model needs its input, as in --input 1x3x224x224")
 
@@ -110,8 +113,8 @@ class _Pass:
         self.modules = modules
         if self.model is not model:
             self.modules = dict(self.model.named_modules())
-        self.parameters = _own(self.modules, "_parameters")
-        buffers = _own(self.modules, "_buffers")
+        self.parameters = _own(self.modules, PARAMETERS_ATTRIBUTE)
+        buffers = _own(self.modules, BUFFERS_ATTRIBUTE)
         names = {key: path for key, (path, _) in (buffers | self.parameters).items()}
         arrays = [x for _, x in (*self.parameters.values(), *buffers.values())]
         self.dtype = _usual_dtype(arrays)
@@ -186,7 +189,7 @@ class _Pass:
             torch.no_grad(),
         ):
             patches.wrap(Distribution, "__init__", _unchecked_distribution)
-            patches.wrap(Distribution, "_validate_sample", lambda *arguments: None)
+            patches.wrap(Distribution, SAMPLE_CHECK_METHOD, lambda *arguments: None)
             patches.wrap(torch, "manual_seed", _keep_the_seed)
             patches.wrap(nn.Module, "register_parameter", self.parts.register_parameter)
             set_mode(model, modules, self.build.training)
@@ -272,7 +275,7 @@ def _usual_dtype(arrays: list[Tensor]) -> torch.dtype:
 
 def _uncompiled() -> AbstractContextManager[object]:
     """Parts that are under `torch.compile` run as they are written."""
-    if "torch._dynamo" not in sys.modules:
+    if not is_compiler_imported():
         return nullcontext()
     return torch.compiler.set_stance("force_eager")  # type: ignore[no-any-return]
 

@@ -14,9 +14,14 @@ from torch import Tensor, nn
 from convplan.geometry import Dims
 from convplan.graph.nodes import Value
 from convplan.readers.torch.builder import TorchBuilder
-from convplan.readers.torch.calls import Call, share_values, tensors_in
+from convplan.readers.torch.calls import Call, tensors_in
 from convplan.readers.torch.operands import Array, Operand, dtype_name
 from convplan.readers.torch.operators.table import Result
+from convplan.readers.torch.private import (
+    disabled_torch_function,
+    make_wrapper_subclass,
+    share_values,
+)
 from convplan.text import dims as spelled_dims
 
 Dispatch = Callable[[Any, Any, Any], Any]
@@ -29,7 +34,7 @@ class Traced(Tensor):
     operand: Operand
     dispatch: Dispatch
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = disabled_torch_function  # type: ignore[assignment]
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
@@ -68,7 +73,7 @@ class Tensors:
         self, source: Value | Array, dims: Dims, dtype: torch.dtype, meta: Tensor | None = None
     ) -> Traced:
         strides = None if meta is None else meta.stride()
-        x: Traced = Tensor._make_wrapper_subclass(Traced, dims, strides, dtype=dtype, device=_CPU)
+        x: Traced = make_wrapper_subclass(Traced, dims, strides, dtype=dtype, device=_CPU)
         x.operand = Operand(self.build, source, dims, dtype, meta)
         x.dispatch = self.dispatch
         return x

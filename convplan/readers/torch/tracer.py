@@ -14,8 +14,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from convplan.graph.formulas import has_sizes
 from convplan.readers.torch import oracle
@@ -26,6 +24,7 @@ from convplan.readers.torch.opaque import opaque
 from convplan.readers.torch.operands import Operand
 from convplan.readers.torch.operators import OPERATORS
 from convplan.readers.torch.operators.table import Entry, Result
+from convplan.readers.torch.private import InAten, OpOverload, tree_leaves
 from convplan.readers.torch.signals import NeedsValues, NoRule
 from convplan.readers.torch.symbols import SYMBOLS, as_number, as_size, pinned
 from convplan.readers.torch.tensors import Tensors, Traced
@@ -140,7 +139,7 @@ class Tracer(TorchFunctionMode):
             return self._follow_python(call)
         if not is_aten:
             return self._follow_into_aten(call)
-        with _InAten(self):
+        with InAten(self.dispatch):
             result = function.run.decompose(*call.args, **call.kwargs)
         if result is not NotImplemented:
             return result
@@ -270,7 +269,7 @@ class Tracer(TorchFunctionMode):
             result = translation.result()
         except NoRule:
             # The meta kernels, which come next, take much that the real ones refuse.
-            is_last_step = isinstance(call.function.run, torch._ops.OpOverload)
+            is_last_step = isinstance(call.function.run, OpOverload)
             can_ask = is_last_step and oracle.is_small(translation.operands)
             if can_ask and (refusal := oracle.refusal(prepared)):
                 raise refusal from None
@@ -355,7 +354,7 @@ class Tracer(TorchFunctionMode):
         if not call.writes and any(isinstance(x, Traced) for x in call.leaves()):
             call = call.mapped(self._on_the_cpu)  # some functions compare their tensors' devices
         try:
-            with _InAten(self):
+            with InAten(self.dispatch):
                 result = call.mapped(pinned).run()
         except RuntimeError as error:
             if re.search("data is not allocated|data pointer", str(error)):
@@ -366,21 +365,6 @@ class Tracer(TorchFunctionMode):
         if is_answer and self._follow_the_input(tensors_in(call.leaves())):
             self.build.graph.conditions.fixed = True
         return result
-
-
-class _InAten(TorchDispatchMode):
-    """Hands the tracer the operators that a function of PyTorch's C++ library calls."""
-
-    def __init__(self, tracer: Tracer) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.tracer = tracer
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or else PyTorch takes a second to import its compiler
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.tracer.dispatch(func, args, kwargs)
 
 
 def _simplified(call: Call) -> Call:

@@ -13,10 +13,11 @@ from convplan.graph.nodes import Value
 from convplan.readers.torch import oracle
 from convplan.readers.torch.aliases import share_memory, write
 from convplan.readers.torch.builder import Checkpoint
-from convplan.readers.torch.calls import Call, share_values, tensors_in, with_results
+from convplan.readers.torch.calls import Call, tensors_in, with_results
 from convplan.readers.torch.operands import DTYPE_NAMES, Array, Operand, dtype_name
 from convplan.readers.torch.operators.sequences import Unread
 from convplan.readers.torch.operators.table import Entry, Result
+from convplan.readers.torch.private import share_values
 from convplan.readers.torch.signals import Lost, NoRule, Refusal, Rejected
 from convplan.readers.torch.stand_ins import stand_ins, values_in
 from convplan.readers.torch.tensors import Tensors

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
 from convplan.readers.making import owner_of
 from convplan.readers.torch.calls import Call, identify, tensors_in
+from convplan.readers.torch.private import tree_leaves
 from convplan.readers.watcher import NEEDS_VALUES, Watcher
 
 _MOST_VALUES = {"empty": 2**20} | dict.fromkeys(("zeros", "ones", "rand", "randn"), 2**26)

@@ -7,14 +7,12 @@ from convplan.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from convplan.api.calculating import calc as calc
-    from convplan.api.drafts import Fixed as Fixed
     from convplan.api.exporting import export as export
     from convplan.api.fixing import fix as fix
     from convplan.api.history import diff_base as diff_base
     from convplan.api.importing import from_keras as from_keras
     from convplan.api.importing import from_torch as from_torch
     from convplan.api.importing import import_model as import_model
-    from convplan.api.planning import Checked as Checked
     from convplan.api.planning import check as check
     from convplan.api.planning import plan as plan
     from convplan.api.planning import zoo as zoo
@@ -26,28 +24,31 @@ if TYPE_CHECKING:
     from convplan.api.viewing import diff as diff
     from convplan.api.viewing import draw as draw
     from convplan.api.viewing import html_report as html_report
+    from convplan.checks.checked import Checked as Checked
+    from convplan.checks.drafts import Fixed as Fixed
     from convplan.diagnostics import CallError as CallError
     from convplan.diagnostics import Diagnostic as Diagnostic
     from convplan.diagnostics import SpecError as SpecError
+    from convplan.diff.project import ProjectDiff as ProjectDiff
+    from convplan.diff.result import Diff as Diff
     from convplan.executor.run import Run as Run
     from convplan.planner.plan import Plan as Plan
-    from convplan.report.diff.project import ProjectDiff as ProjectDiff
-    from convplan.report.diff.result import Diff as Diff
     from convplan.spec.schema import schema as schema
 
 # Each name is imported on first use, so that no command pays for another's dependencies.
 _MODULES = {
     "api.calculating": ("calc",),
-    "api.planning": ("Checked", "check", "plan", "zoo"),
+    "checks.checked": ("Checked",),
+    "api.planning": ("check", "plan", "zoo"),
     "api.fixing": ("fix",),
-    "api.drafts": ("Fixed",),
+    "checks.drafts": ("Fixed",),
     "api.running": ("run",),
     "executor.run": ("Run",),
     "api.importing": ("from_keras", "from_torch", "import_model"),
     "api.exporting": ("export",),
     "api.history": ("diff_base",),
-    "report.diff.project": ("ProjectDiff",),
-    "report.diff.result": ("Diff",),
+    "diff.project": ("ProjectDiff",),
+    "diff.result": ("Diff",),
     "api.viewing": ("diff", "draw", "html_report"),
     "api.solving": ("new", "solve_fit", "solve_input", "solve_layer"),
     "planner.plan": ("Plan",),

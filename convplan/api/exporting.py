@@ -2,7 +2,8 @@
 
 from typing import Literal, Unpack, overload
 
-from convplan.api.planning import check_network, sound_plan
+from convplan.checks.checked import sound_plan
+from convplan.checks.networks import check_network
 from convplan.diagnostics import CallError, SpecError
 from convplan.network.opening import (
     SpecLike,

@@ -45,12 +45,12 @@ def command(
       convplan calc 3x32x32 "nn.Conv2d(3, 16, 5)" "nn.MaxPool2d(2)"
       convplan calc 1x100:CL conv:8,k=3,d=2,p=causal --format toml
     """
-    from convplan.api.calculating import check_chain
-    from convplan.api.planning import sound_plan
-    from convplan.api.rewriting import rewritten
     from convplan.calculator.chain import Chain
+    from convplan.checks.chains import check_chain
+    from convplan.checks.checked import sound_plan
     from convplan.network.options import Choices
     from convplan.network.specs import SpecNetwork
+    from convplan.solve.rewriting import rewritten
 
     form = (form or format_of(output, (*FORMATS, "toml")) or "text").lower()
     if columns is not None and form == "toml":

@@ -22,9 +22,9 @@ from convplan.network.words import rule_names
 from convplan.text import count, printable
 
 if TYPE_CHECKING:
-    from convplan.api.folders import Checker, Listing
-    from convplan.api.planning import Checked
+    from convplan.checks.checked import Checked
     from convplan.network.options import Choices, Options
+    from convplan.project.folders import Checker, Listing
 
 _MOST_NAMED = 5
 
@@ -49,7 +49,7 @@ def _check_all(
     listing: "Listing", choices: "Choices", check: "Checker", only_specs: bool, is_single: bool
 ) -> _Results:
     """Check each file, and print at once why any of them can't be checked."""
-    from convplan.api.folders import check_files
+    from convplan.project.folders import check_files
 
     results = _Results()
     for path, result in check_files(listing, choices, check, only_specs):
@@ -156,8 +156,8 @@ def command(
       convplan check specs/ --strict --limit params=5M --format github
       convplan check specs/ --fix
     """
-    from convplan.api.folders import is_folder, list_files
     from convplan.network.options import Choices
+    from convplan.project.folders import is_folder, list_files
     from convplan.report.columns import choose_columns
     from convplan.report.findings import render_findings
     from convplan.report.table import render_text

@@ -82,7 +82,7 @@ def _diff_two(
     old: str, new: str, form: str | None, options: "Options", output: str | None, force: bool
 ) -> bool:
     from convplan.api.viewing import diff
-    from convplan.report.diff.render import render_text
+    from convplan.diff.render import render_text
 
     result = diff(old, new, **options)
     if form == "json":

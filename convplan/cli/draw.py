@@ -46,8 +46,8 @@ def command(
       convplan draw zoo:unet -o unet.svg
       convplan draw zoo:googlenet --format mermaid --depth 1
     """
-    from convplan.api.planning import check_one
     from convplan.api.viewing import draw
+    from convplan.checks.sources import check_one
     from convplan.network.options import Choices
 
     form = form or format_of(output, FORMATS)

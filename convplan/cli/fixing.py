@@ -8,8 +8,8 @@ from convplan.diagnostics import CallError
 from convplan.text import count, printable
 
 if TYPE_CHECKING:
-    from convplan.api.drafts import Drafts
-    from convplan.api.planning import Checked
+    from convplan.checks.checked import Checked
+    from convplan.checks.drafts import Drafts
     from convplan.network.opening import Network, SpecLike
     from convplan.network.options import Choices
 
@@ -31,14 +31,14 @@ class Fixing:
         self.changed: set[str] = set()  # paths
         self.unwritten: Drafts | None = None
         if diff:
-            from convplan.api import drafts
+            from convplan.checks import drafts
 
             self.unwritten = drafts.Drafts()
         self.applied: list[str] = []  # a line for each fix
 
     def check(self, network: "Network | str") -> "Checked":
         """Python is given by its name."""
-        from convplan.api.planning import check_all, check_with_variants
+        from convplan.checks.sources import check_all, check_with_variants
         from convplan.network.specs import SpecNetwork
 
         spec: SpecLike
@@ -50,7 +50,7 @@ class Fixing:
             spec = network.written
         else:
             return check_with_variants(network, self.shows_edits)
-        from convplan.api.fixing import fix_into
+        from convplan.checks.fixing import fix_into
 
         fixed = fix_into(
             spec, self.choices, unsafe=self.unsafe, unwritten=self.unwritten, others=self.paths

@@ -12,7 +12,7 @@ from typing import IO, TextIO
 
 import click
 
-from convplan.api.files import replacing, unwritable
+from convplan.checks.files import replacing, unwritable
 from convplan.diagnostics import CallError, Diagnostic
 from convplan.files_read import files_read
 from convplan.text import printable, quoted

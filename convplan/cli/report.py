@@ -19,7 +19,7 @@ from convplan.diagnostics import CallError, SpecError
 from convplan.text import suggest
 
 if TYPE_CHECKING:
-    from convplan.api.planning import Checked
+    from convplan.checks.checked import Checked
     from convplan.network.options import Options
     from convplan.planner.plan import Plan
 
@@ -140,7 +140,7 @@ def command(
       convplan report zoo:unet -o unet.html
       convplan report zoo:resnet18 zoo:mobilenet_v2
     """
-    from convplan.api.planning import check_one
+    from convplan.checks.sources import check_one
     from convplan.network.options import Choices
 
     form = form or format_of(output, FORMATS) or "text"
@@ -151,7 +151,7 @@ def command(
         return
     if columns or depth is not None or explain:
         raise CallError("--columns, --depth and --explain go with one spec only")
-    from convplan.api.viewing import plan_each
+    from convplan.checks.several import plan_each
 
     form, plans = _known_format(form), plan_each(specs, choices)
     emit(_side_by_side(specs, plans, form), output, force)

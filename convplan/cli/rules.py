@@ -19,8 +19,8 @@ def command(name: str | None, form: str, output: str | None, force: bool) -> Non
     Example:
       convplan rules checkerboard
     """
-    from convplan.api.calculating import check_chain
     from convplan.calculator.chain import Chain
+    from convplan.checks.chains import check_chain
     from convplan.lint.rules import all_rules
     from convplan.network.options import Choices
     from convplan.report.findings import render_findings

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def _note_ideal_figures(network: "Network") -> None:
-    from convplan.api.solving import ideal_figures
+    from convplan.solve.asking import ideal_figures
 
     if note := ideal_figures(network):
         echo(f"note: {note.message}; {note.help}", err=True)
@@ -67,11 +67,11 @@ def solve_input(
       convplan solve input zoo:lenet5
       convplan solve input zoo:unet --exact --range 100..600
     """
-    from convplan.api.solving import input_sizes_of
     from convplan.network.opening import open_network
     from convplan.network.options import Choices
     from convplan.report.solutions import render_input_sizes, render_unmet_demands
     from convplan.sizes.trial import Demands
+    from convplan.solve.input_sizes import input_sizes_of
 
     bounds = re.fullmatch(r"(\d{1,20})\.\.(\d{1,20})", span or "")
     if span is not None and not bounds:
@@ -190,11 +190,11 @@ def solve_fit(
       convplan solve fit zoo:mobilenet_v2 --vary width=0.25..1:0.05 --vary resolution=96..224:32 \\
         --limit macs=150M --limit activation_memory=1MiB --maximize macs
     """
-    from convplan.api.rewriting import rewritten
-    from convplan.api.solving import fit_of
     from convplan.network.opening import open_as_spec
     from convplan.network.options import Choices
     from convplan.report.solutions import fit_summary, render_fit
+    from convplan.solve.asking import fit_of
+    from convplan.solve.rewriting import rewritten
 
     if output == "-" and form == "json":
         raise CallError("-o - and --format json both need standard output; write -o FILE")

@@ -8,8 +8,8 @@ import numpy as np
 
 from convplan.diagnostics import CallError
 from convplan.executor.dtypes import held_dtype
-from convplan.executor.kernels.base import Array, BadIndex, Operand, held, shown
-from convplan.executor.memory import Tensors
+from convplan.executor.kernels.base import Array, ArraySpec, BadIndex, held, shown
+from convplan.executor.memory import LiveArrays
 from convplan.executor.prepared import LayerWeights, Prepared
 from convplan.executor.result import RunLayer
 from convplan.executor.supply import Supply
@@ -46,7 +46,7 @@ class Executor:
         self.peak_bytes = 0
         self._plan, self._graph, self._supply, self._keep = plan, plan.graph, supply, keep
         self._endings = _endings(plan.graph)
-        self._operands: dict[Value, Operand] = {}
+        self._operands: dict[Value, ArraySpec] = {}
         self._prepared: list[Prepared] = []
         self._lent: dict[Value, Array] = {}  # kept weights that other layers read
         self._follow_data: set[Node] = set()  # layers whose weights are computed in each pass
@@ -54,7 +54,7 @@ class Executor:
     @np.errstate(all="ignore")  # an overflow shows in the outputs, as in any framework
     def check(self, progress: Progress | None = None) -> dict[str, Array]:
         """Run each layer and compare it with the plan. No outputs come where a kernel fails."""
-        tensors = Tensors()
+        tensors = LiveArrays()
         for value, x in zip(self._graph.inputs, self._plan.inputs.values(), strict=True):
             tensors.add(value, self._supply.input(value))
             self._note(value, tensors.arrays[value], x.layout, not self._supply.has_data)
@@ -101,13 +101,15 @@ class Executor:
         return {name: shown(arrays[x], self._operands[x].layout) for name, x in values.items()}
 
     def _note(self, value: Value, array: Array, layout: str, is_random: bool) -> None:
-        self._operands[value] = Operand(array.shape, layout, array.dtype, is_random=is_random)
+        self._operands[value] = ArraySpec(array.shape, layout, array.dtype, is_random=is_random)
 
     def _weights(self, node: Node, arrays: Mapping[Value, Array]) -> LayerWeights:
         dtype = held_dtype(node.output.dtype, self._graph.dtype)
         return LayerWeights(node, dtype, self._supply, self._shown(node.borrowed, arrays))
 
-    def _check_layer(self, layer: PlannedLayer, tensors: Tensors, ending: set[Value]) -> RunLayer:
+    def _check_layer(
+        self, layer: PlannedLayer, tensors: LiveArrays, ending: set[Value]
+    ) -> RunLayer:
         node = layer.node
         free = ending.difference(node.borrowed.values())
         operands = [
@@ -158,7 +160,7 @@ class Executor:
     def _add_results(
         self,
         layer: PlannedLayer,
-        tensors: Tensors,
+        tensors: LiveArrays,
         results: Sequence[tuple[Array, str]],
         weights: LayerWeights,
     ) -> None:

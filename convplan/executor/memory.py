@@ -104,7 +104,7 @@ def estimate(graph: Graph, has_data: bool, has_weights: bool, keeps_weights: boo
     return max(needs, key=lambda need: need.total)
 
 
-class Tensors:
+class LiveArrays:
     """The arrays that are alive. Views of one array count once, and stored tensors not at all."""
 
     def __init__(self) -> None:

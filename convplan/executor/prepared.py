@@ -8,8 +8,8 @@ import numpy as np
 from convplan.executor.dtypes import held_dtype
 from convplan.executor.kernels import kernel_of
 from convplan.executor.kernels.activation import activation
-from convplan.executor.kernels.base import Array, Operand, Step
-from convplan.executor.supply import Supply, Wanted, as_wanted
+from convplan.executor.kernels.base import Array, ArraySpec, Step
+from convplan.executor.supply import Supply, WantedArray, as_wanted
 from convplan.geometry import Dims
 from convplan.graph.nodes import Node
 from convplan.layers.activation import Activated
@@ -37,7 +37,9 @@ class LayerWeights:
             if self._borrowed[name].shape != self.shapes[name]:
                 raise ValueError(f"the tensor that stands for its {name} has another shape")
             return as_wanted(self._borrowed[name], self.dtype, axes)
-        array = self._supply.weight(self._node, name, Wanted(shape, self.dtype, low, high), axes)
+        array = self._supply.weight(
+            self._node, name, WantedArray(shape, self.dtype, low, high), axes
+        )
         if name in self._node.weights_in_use:
             self.lent[name] = array.transpose(axes)
         return array
@@ -47,7 +49,7 @@ class Prepared:
     """A layer as a function of its inputs' arrays. Types follow the plan, and sizes do not."""
 
     def __init__(
-        self, node: Node, operands: Sequence[Operand], weights: LayerWeights, network_dtype: str
+        self, node: Node, operands: Sequence[ArraySpec], weights: LayerWeights, network_dtype: str
     ) -> None:
         kernel, self.operands = kernel_of(node.type), operands
         taken = list(operands)

@@ -24,7 +24,7 @@ _MOST_RANDOM_IDS = 2**16
 """A random value has 16 bits, and float32 holds each of these exactly."""
 
 
-class Wanted(NamedTuple):
+class WantedArray(NamedTuple):
     """An array that a kernel asks for. A random one lies between `low` and `high`."""
 
     shape: Dims
@@ -47,13 +47,13 @@ class Supply:
         assert x, "only a complete plan is run"
         if self._data is None:
             shape = held(np.broadcast_to(0, x.dims), x.layout).shape
-            wanted = Wanted(shape, dtype, low=-1.0, high=1.0)
+            wanted = WantedArray(shape, dtype, low=-1.0, high=1.0)
             return self._random(value.name, wanted, self._index_limits.get(value))
         array = np.asarray(self._data[value.name]).reshape(x.dims)
         _need_exact(array, dtype, f"the data for {quoted(value.name)}")
         return np.array(held(array, x.layout), dtype, order="C")
 
-    def weight(self, node: Node, key: str, wanted: Wanted, axes: Sequence[int]) -> Array:
+    def weight(self, node: Node, key: str, wanted: WantedArray, axes: Sequence[int]) -> Array:
         """One of a layer's own arrays, which the caller gives transposed by `axes`."""
         name = f"{node.name}.{key}"
         if self._weights is None:
@@ -68,7 +68,7 @@ class Supply:
         _need_exact(array, wanted.dtype, f"the weight {quoted(name)}")
         return as_wanted(array, wanted.dtype, axes)
 
-    def _random(self, name: str, wanted: Wanted, index_limit: int | None) -> Array:
+    def _random(self, name: str, wanted: WantedArray, index_limit: int | None) -> Array:
         """The values follow from the seed and the name alone."""
         whole = _whole_numbers(wanted.dtype, index_limit)
         bits = np.random.SFC64([self._seed, zlib.crc32(name.encode(errors="replace"))])

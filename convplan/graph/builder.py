@@ -55,7 +55,7 @@ class Builder:
         self._tensors: dict[Hashable, Value] = {}
 
     def input(self, name: str, shape: Shape, dtype: str | None = None) -> Value:
-        own_dtype = self._own_dtype(dtype)
+        own_dtype = self.own_dtype(dtype)
         return self.graph.add_input(self._unique(name, "input"), shape, own_dtype, self.origin)
 
     @contextmanager
@@ -156,8 +156,8 @@ class Builder:
         """Let the next layer have the name of one that it replaces."""
         self._taken.discard(name)
 
-    def _own_dtype(self, dtype: str | None) -> str | None:
-        """None for the network's type, which a tensor need not state."""
+    def own_dtype(self, dtype: str | None) -> str | None:
+        """None for the network's type, which is left unsaid so that --dtype changes it."""
         return None if dtype == self.graph.dtype else dtype
 
     def _unique(self, wanted: str, type: str) -> str:
@@ -231,7 +231,7 @@ class Builder:
         node.claims, node.borrowed = claims, borrowed
 
     def _held(self, stored: Stored) -> Value:
-        dtype = self._own_dtype(stored.dtype)
+        dtype = self.own_dtype(stored.dtype)
         node = self.add(stored.kind, [], stored.name, shape=stored.dims, dtype=dtype)
         node.claims = {"value": Claim(stored, AS_IT_IS)}
         return node.output

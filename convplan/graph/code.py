@@ -55,7 +55,7 @@ class Place(NamedTuple):
     end_offset: int | None = None
 
 
-class Stack:
+class CallStack:
     """The calls that were running at one moment, innermost first."""
 
     __slots__ = ("_frames", "_places")
@@ -67,7 +67,7 @@ class Stack:
         self._places = places
 
     @classmethod
-    def of(cls, frame: FrameType | None, outermost: FrameType | None = None) -> "Stack":
+    def of(cls, frame: FrameType | None, outermost: FrameType | None = None) -> "CallStack":
         """From a running frame outwards, as far as the one that `outermost` has called."""
         frames = []
         while frame is not None and frame is not outermost:
@@ -76,7 +76,7 @@ class Stack:
         return cls(frames)
 
     @classmethod
-    def of_error(cls, error: BaseException) -> "Stack":
+    def of_error(cls, error: BaseException) -> "CallStack":
         frames, step = [], error.__traceback__
         while step is not None:
             frames.append((step.tb_frame.f_code, step.tb_lasti))
@@ -102,7 +102,7 @@ class Stack:
         return any(running is code for running, _ in self._frames)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stack, ([], self.places)  # code can't be pickled
+        return CallStack, ([], self.places)  # code can't be pickled
 
 
 @lru_cache(4096)
@@ -117,7 +117,7 @@ def place_in(code: CodeType, instruction: int) -> Place:
     return Place(code.co_filename, line, end_line or line, offset, end_offset)
 
 
-NO_CALLS = Stack([])
+NO_CALLS = CallStack([])
 
 
 @dataclass(eq=False)
@@ -128,7 +128,7 @@ class Part:
     class_name: str
     is_stock: bool  # the framework's own code computes it
     parameters: tuple[str, ...]  # of its constructor, in order
-    made: Stack = NO_CALLS  # empty where it was made before convplan was called
+    made: CallStack = NO_CALLS  # empty where it was made before convplan was called
     constructor: Place | None = None  # where its class's `__init__` begins
     in_channels: int | None = None  # what a convolution is made for, known even if its call fails
     parent: "Part | None" = None
@@ -169,7 +169,7 @@ class MixedDtypes(NamedTuple):
     second: str
 
 
-class Refused(Enum):
+class RefusalReason(Enum):
     """Other reasons for which a framework refuses a call, and that the linter has advice for."""
 
     STRIDED_VIEW = auto()  # the values do not lie in the order in which a view reads them
@@ -180,7 +180,7 @@ class Refused(Enum):
 class CodeOrigin(Origin):
     """The call in a model's code from which a layer comes."""
 
-    stack: Stack
+    stack: CallStack
     operator: str = ""  # the framework's name for the function, such as "cat"
     part: Part | None = None  # the innermost module that was running
     raised: Raised | None = field(default=None, kw_only=True)

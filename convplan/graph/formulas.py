@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import MAX_SIZE, Shape, larger, smaller
-from convplan.graph.nodes import Value
+from convplan.graph.nodes import Lost, Value
 from convplan.layers import Layer
 
 Number = int | float
@@ -51,7 +51,7 @@ _BINDING = {"+": 1, "-": 1, "*": 2, "/": 2, "//": 2, "%": 2, "**": 3}
 """How tightly a sign holds its operands. Comparisons hold them least."""
 
 
-class Unavailable(Exception):
+class Unavailable(Lost):
     """A number is needed that is not known: an error has left it open, or it is being searched."""
 
 

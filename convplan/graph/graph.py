@@ -6,7 +6,7 @@ from typing import NamedTuple
 from convplan.diagnostics import Diagnostic, LayerError
 from convplan.geometry import MAX_RANK, MAX_SIZE, Dims, Shape
 from convplan.graph.formulas import Conditions
-from convplan.graph.nodes import NOWHERE, Node, Origin, Role, Value
+from convplan.graph.nodes import NOWHERE, Node, Origin, Role, Value, shape_of
 from convplan.graph.propagate import output_shapes, outputs_despite
 
 
@@ -89,7 +89,7 @@ class Graph:
             else:
                 results = self._known_shapes[key] = _present_outputs(node)
         except LayerError as error:
-            certain = outputs_despite(error, node, _present_shape)
+            certain = outputs_despite(error, node, shape_of)
             for value, shape in zip(node.outputs, certain, strict=False):
                 value.shape = shape
             raise
@@ -121,15 +121,10 @@ class Graph:
 
 
 def _present_outputs(node: Node) -> tuple[Shape, ...]:
-    outputs = output_shapes(node, _present_shape)
+    outputs = output_shapes(node, shape_of)
     for shape in outputs:
         if any(size > MAX_SIZE for size in shape.dims):
             raise LayerError("too-large", "gives a size above 2^40", "type", "use smaller sizes")
         if len(shape.dims) > MAX_RANK:
             raise LayerError("too-large", f"gives over {MAX_RANK} axes", "type", "use fewer")
     return outputs
-
-
-def _present_shape(value: Value) -> Shape:
-    assert value.shape is not None, "a layer is worked out only once all that it reads is"
-    return value.shape

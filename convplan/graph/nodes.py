@@ -140,6 +140,11 @@ class Node:
             self.outputs = tuple([Value(self, port, role) for port in layer.ports()])
 
     @property
+    def kind(self) -> Layer:
+        """Its layer, to be asked about its traits. An input or a failed layer has none of them."""
+        return self.layer or _NO_TRAITS
+
+    @property
     def output(self) -> Value:
         """Its first output, which is what its name alone means."""
         return self.outputs[0]
@@ -159,6 +164,14 @@ class Node:
         if self.borrowed:
             return (*self.inputs, *self.borrowed.values())
         return self.inputs
+
+    @property
+    def needs(self) -> list[Value]:
+        """Every tensor whose shape its own shapes depend on."""
+        tensors = [*self.operands, *self.borrowed.values()]
+        if self.computed:
+            tensors += self.computed.tensors()
+        return tensors
 
     @property
     def input_shapes(self) -> tuple[Shape, ...]:
@@ -224,7 +237,22 @@ class Node:
         return f"<Node {self.name}: {self.type}>"
 
 
+_NO_TRAITS = Layer.model_construct(type="")
 _ROLES = {role.value: role for role in Role}
+
+
+class Lost(Exception):
+    """An error has left a tensor without a shape."""
+
+
+def shape_of(tensor: Value) -> Shape:
+    if tensor.shape is None:
+        raise Lost
+    return tensor.shape
+
+
+def rank_of(tensor: Value) -> int:
+    return len(shape_of(tensor).dims)
 
 
 def failed_value(name: str) -> Value:

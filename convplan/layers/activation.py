@@ -64,6 +64,10 @@ class Activated(Layer):
 
     activation: Annotated[str, ACTIVATION] = "identity"
 
+    @property
+    def ends_in(self) -> str:
+        return self.activation
+
     def own_weights(self, x: Shape) -> Weights:
         return {}
 
@@ -172,6 +176,8 @@ class Clip(Activation):
 class Softmax(Activation):
     """Normalises along `axis`."""
 
+    is_global: ClassVar[bool] = True
+
     axis: AnyAxis = "C"
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
@@ -184,6 +190,6 @@ class Softmax(Activation):
 
 def activation_of(layer: Layer) -> str:
     """The activation that a layer ends in, or "identity"."""
-    if isinstance(layer, Activated):
-        return layer.activation
-    return layer.type if isinstance(layer, Activation) else "identity"
+    if isinstance(layer, Activation):
+        return layer.type
+    return layer.ends_in

@@ -38,6 +38,8 @@ class Attention(Weighted):
     second input. `in_channels` is checked if given.
     """
 
+    grows: ClassVar[bool] = True
+    has_fixed_reach: ClassVar[bool] = True
     arity: ClassVar[tuple[int, float]] = (1, 2)
 
     heads: Count
@@ -118,6 +120,8 @@ class DotProductAttention(Layer):
     bool is true where a query may look, and under `causal` no query looks at a later key.
     """
 
+    grows: ClassVar[bool] = True
+    goes_by_position: ClassVar[bool] = True
     arity: ClassVar[tuple[int, float]] = (3, 4)
 
     scale: Number | None = None

@@ -29,10 +29,15 @@ class View(Movement):
     the letters of `layout`, or none. Without `shape`, only the letters change.
     """
 
+    goes_by_position: ClassVar[bool] = True
     storage: ClassVar[Storage] = "view"
 
     shape: _NewShape | None = None
     layout: AnyLayout = ""
+
+    @property
+    def new_shape(self) -> Dims | None:
+        return self.shape
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
         x = inputs[0]
@@ -87,6 +92,8 @@ class Transpose(Movement):
     names the result's axes anew.
     """
 
+    goes_by_position: ClassVar[bool] = True
+
     order: Annotated[ListOf[AnyAxis], Takes("a list of the input's axes, as letters or positions")]
     layout: AnyLayout | None = None
 
@@ -136,6 +143,8 @@ class Transpose(Movement):
 class Expand(Movement):
     """Stretches axes of size 1 to `shape`, which may add axes in front. -1 keeps a size."""
 
+    goes_by_position: ClassVar[bool] = True
+
     shape: Annotated[
         ListOf[Annotated[int, Field(ge=-1, le=MAX_SIZE), WHOLE]],
         Takes("a list of sizes, in which -1 keeps the input's size"),
@@ -171,6 +180,8 @@ class Expand(Movement):
 @kind("tile")
 class Tile(Movement):
     """Lays `times` copies of its input end to end. The counts pair up from the last axis."""
+
+    goes_by_position: ClassVar[bool] = True
 
     times: Annotated[ListOf[Count], Takes("a list of counts, each at least 1")]
 

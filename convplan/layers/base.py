@@ -47,6 +47,46 @@ class Layer(Model):
     storage: ClassVar[Storage] = "new"
     keeps_integers: ClassVar[bool] = False
     """True where whole numbers in give whole numbers out."""
+    grows: ClassVar[bool] = False
+    """True where its outputs and costs never fall as its inputs grow. Searches then bisect."""
+    has_fixed_reach: ClassVar[bool] = False
+    """True where an output reads the same neighbours at every size, or else a whole axis."""
+    is_global: ClassVar[bool] = False
+    """True where reading a whole axis counts as seeing the whole input, even behind a crop."""
+    cuts: ClassVar[bool] = False
+    """True where it may pass on only some of the positions that it gets."""
+    enlarges: ClassVar[bool] = False
+    """True where it is there to make a map larger."""
+    goes_by_position: ClassVar[bool] = False
+    """True where its result depends on the end at which its inputs have their channels."""
+    is_recurrent: ClassVar[bool] = False
+    width_key: ClassVar[str | None] = None
+    """The key that says how many channels it gives."""
+
+    @property
+    def ends_in(self) -> str:
+        """The activation that its key `activation` names."""
+        return "identity"
+
+    @property
+    def declared_width(self) -> int | None:
+        """The channels or features that it is said to get, which is only a check."""
+        return vars(self).get("in_channels")
+
+    @property
+    def named_axes(self) -> AxisName | tuple[AxisName, ...] | None:
+        """Its key `axis`, if it has that."""
+        return vars(self).get("axis")
+
+    @property
+    def new_shape(self) -> Dims | None:
+        """The sizes that it is to arrange its values in, if it is a reshape or a view."""
+        return None
+
+    @property
+    def runs_one_way(self) -> bool:
+        """True where only its last position has seen the whole sequence."""
+        return False
 
     @property
     def holds(self) -> Holds:
@@ -64,6 +104,10 @@ class Layer(Model):
     def outputs(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
         """The outputs' shapes. Raises LayerError where the layer can't take these inputs."""
         return (self.output(inputs),)
+
+    def stretches(self, inputs: Sequence[Shape]) -> bool:
+        """Whether a size of 1 in one input may stretch to that of another."""
+        return len(inputs) > 1
 
     def output_despite_error(self, inputs: Sequence[Shape]) -> Shape | None:
         """The output where it is certain although `output` failed, so checking can go on."""
@@ -112,8 +156,7 @@ class Layer(Model):
 
     def counts_axes_from_front(self) -> bool:
         """True if it would mean something else once a batch axis is put in front."""
-        axes = as_tuple(getattr(self, "axis", ()))
-        return any(isinstance(axis, int) and axis >= 0 for axis in axes)
+        return any(isinstance(axis, int) and axis >= 0 for axis in as_tuple(self.named_axes))
 
     def is_exact(self, inputs: Sequence[Shape]) -> bool:
         """False where a window drops a row or a crop is uneven."""
@@ -134,6 +177,9 @@ class Layer(Model):
 
 class Pointwise(Layer):
     """A layer whose output at a position depends on its inputs at that position alone."""
+
+    grows: ClassVar[bool] = True
+    has_fixed_reach: ClassVar[bool] = True
 
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return Reads.OWN_POSITION

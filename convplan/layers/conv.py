@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Shape, Window
@@ -58,6 +58,8 @@ class Projection(Weighted, Activated):
 class Convolution(Sliding, Projection):
     """What the three kinds of convolution share."""
 
+    grows: ClassVar[bool] = True
+
     kernel: Sizes
     stride: Sizes = 1
     padding: Padding = "valid"
@@ -110,6 +112,8 @@ class Convolution(Sliding, Projection):
 class Conv(Convolution):
     """A convolution. `in_channels` is checked if given."""
 
+    width_key: ClassVar[str | None] = "filters"
+
     filters: Count
     groups: Count = 1
 
@@ -134,6 +138,9 @@ class DepthwiseConv(Convolution):
 @kind("conv_transpose")
 class ConvTranspose(Conv):
     """A transposed convolution. Padding trims the output, and `"same"` gives n × stride."""
+
+    enlarges: ClassVar[bool] = True
+    slides_over_input: ClassVar[bool] = False
 
     output_padding: Offsets = 0
     padding_mode: Annotated[str, word("zeros")] = "zeros"

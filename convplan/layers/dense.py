@@ -1,6 +1,7 @@
 """Dense layers and embeddings."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Shape
@@ -25,9 +26,18 @@ class Dense(Projection):
     On a tensor without letters it acts on the last axis. `in_features` is checked if given.
     """
 
+    grows: ClassVar[bool] = True
+    has_fixed_reach: ClassVar[bool] = True
+    is_global: ClassVar[bool] = True
+    width_key: ClassVar[str | None] = "units"
+
     units: Count
     in_features: MaybeCount = None
     axis: Axis | None = None
+
+    @property
+    def declared_width(self) -> int | None:
+        return self.in_features
 
     def features(self, x: Shape) -> int:
         return x.dims[axis_position(self.axis or "C", x)]
@@ -80,6 +90,8 @@ class Embedding(Weighted, Pointwise):
 
     A tensor without letters gains a last axis.
     """
+
+    width_key: ClassVar[str | None] = "dim"
 
     vocabulary: Count
     dim: Count

@@ -36,6 +36,8 @@ class Split(Movement):
     them. Without `keep_dims`, each part must have size 1 there, and loses the axis.
     """
 
+    cuts: ClassVar[bool] = True
+
     parts: _Parts | None = None
     sizes: Pattern | None = None
     axis: AnyAxis = "C"
@@ -94,9 +96,13 @@ class Split(Movement):
 class Stack(Movement):
     """Joins tensors of one shape along a new axis, at the position `axis` of the result."""
 
+    goes_by_position: ClassVar[bool] = True
     arity: ClassVar[tuple[int, float]] = (1, math.inf)
 
     axis: Integer
+
+    def stretches(self, inputs: Sequence[Shape]) -> bool:
+        return False
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
         first = inputs[0]
@@ -120,6 +126,7 @@ class Gather(Movement):
     index for each value of the result, as in `torch.gather`.
     """
 
+    cuts: ClassVar[bool] = True
     arity: ClassVar[tuple[int, float]] = (1, 2)
 
     axis: AnyAxis = "C"
@@ -194,6 +201,9 @@ class Overwrite(Movement):
     start: Integers
     stop: Integers
     step: Annotated[Count | ListOf[Count], Takes("a whole number of at least 1, or a list")] = 1
+
+    def stretches(self, inputs: Sequence[Shape]) -> bool:
+        return False  # the result has the shape of the first input
 
     def region(self, x: Shape) -> dict[int, slice]:
         """The part that is written, by the position of each axis that it cuts."""

@@ -133,6 +133,9 @@ class Elementwise(Activated, Pointwise):
     keeps_integers: ClassVar[bool] = True
     broadcast: Flag = False
 
+    def stretches(self, inputs: Sequence[Shape]) -> bool:
+        return self.broadcast or not all(x.layout for x in inputs)
+
     def output(self, inputs: Sequence[Shape]) -> Shape:
         return joined_shape(inputs, self.broadcast)
 
@@ -162,6 +165,9 @@ class Concat(Activated, Pointwise):
     arity: ClassVar[tuple[int, float]] = (2, math.inf)
     keeps_integers: ClassVar[bool] = True
     axis: AnyAxis = "C"
+
+    def stretches(self, inputs: Sequence[Shape]) -> bool:
+        return False
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
         lettered = [x for x in inputs if x.layout]

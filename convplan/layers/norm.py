@@ -138,6 +138,8 @@ class BatchNorm(Norm):
 class GroupNorm(Norm):
     """Normalises each of `groups` groups of channels over all positions."""
 
+    is_global: ClassVar[bool] = True
+
     groups: Count
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
@@ -152,6 +154,8 @@ class GroupNorm(Norm):
 @kind("instance_norm")
 class InstanceNorm(Norm):
     """Normalises each channel over all positions. As in PyTorch, it learns nothing by default."""
+
+    is_global: ClassVar[bool] = True
 
     scale: Flag = False
     center: Flag = False

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Shape, Window
@@ -52,6 +53,9 @@ class Fold(Sliding, Movement):
 
     Where windows overlap, their values add up.
     """
+
+    grows: ClassVar[bool] = False
+    slides_over_input: ClassVar[bool] = False
 
     size: Sizes
     kernel: Sizes
@@ -108,6 +112,8 @@ class Frames(Movement):
 
     The axis then counts the frames, and a new last axis runs within each.
     """
+
+    cuts: ClassVar[bool] = True
 
     axis: AnyAxis
     size: Count

@@ -25,6 +25,8 @@ def _pool_flops(layer: Layer, reads: int, y: Shape) -> int:
 class Pool(Sliding):
     """What the two sliding pools share."""
 
+    grows: ClassVar[bool] = True
+
     kernel: Sizes
     stride: MaybeSizes = None
     padding: Padding = "valid"
@@ -89,6 +91,10 @@ class AvgPool(Pool):
 class GlobalPool(Layer):
     """Pools all spatial axes away, or down to size 1 with `keep_dims`."""
 
+    grows: ClassVar[bool] = True
+    has_fixed_reach: ClassVar[bool] = True
+    is_global: ClassVar[bool] = True
+
     keep_dims: Flag = False
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
@@ -108,6 +114,9 @@ class GlobalPool(Layer):
 @kind("adaptive_avg_pool", "adaptive_max_pool")
 class AdaptivePool(Layer):
     """Pools to a fixed `size`. Window i is [⌊i·n/size⌋, ⌈(i+1)·n/size⌉)."""
+
+    grows: ClassVar[bool] = True
+    is_global: ClassVar[bool] = True
 
     size: Sizes
 

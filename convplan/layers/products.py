@@ -22,6 +22,8 @@ class Matmul(Layer):
     Axes in front of those stretch. The result has no letters.
     """
 
+    grows: ClassVar[bool] = True
+    goes_by_position: ClassVar[bool] = True
     arity: ClassVar[tuple[int, float]] = (2, 2)
     keeps_integers: ClassVar[bool] = True
 
@@ -68,6 +70,9 @@ class Equation(NamedTuple):
     inputs: list[str]
     output: str
 
+    def __str__(self) -> str:
+        return f"{','.join(self.inputs)}->{self.output}"
+
 
 @kind("einsum")
 class Einsum(Layer):
@@ -76,6 +81,7 @@ class Einsum(Layer):
     A letter that the result lacks is summed over. An axis of size 1 stretches.
     """
 
+    goes_by_position: ClassVar[bool] = True
     arity: ClassVar[tuple[int, float]] = (1, 2)
     keeps_integers: ClassVar[bool] = True
 

@@ -22,6 +22,9 @@ from convplan.values import Count, Flag, MaybeCount, word
 class Recurrent(Weighted):
     """What the three recurrent kinds share."""
 
+    grows: ClassVar[bool] = True
+    has_fixed_reach: ClassVar[bool] = True
+    is_recurrent: ClassVar[bool] = True
     gates: ClassVar[int]
     flops_per_unit: ClassVar[int]
     """The work of one unit in one step, beyond its products and biases."""
@@ -34,6 +37,10 @@ class Recurrent(Weighted):
     bias: Flag = True
     single_bias: Flag = False
     in_channels: MaybeCount = None
+
+    @property
+    def runs_one_way(self) -> bool:
+        return not self.bidirectional
 
     @property
     def directions(self) -> tuple[str, ...]:

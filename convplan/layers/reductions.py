@@ -1,6 +1,7 @@
 """Layers that combine the values along some axes."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from convplan.diagnostics import LayerError
 from convplan.dtypes import has_fractions
@@ -33,6 +34,8 @@ def _as_summed(dtype: str, network_dtype: str) -> str:
 )  # fmt: skip
 class Reduce(Layer):
     """Combines the values along each `axis` into one. With `keep_dims` the axes stay, at size 1."""
+
+    grows: ClassVar[bool] = True
 
     axis: Axes
     keep_dims: Flag = False
@@ -92,6 +95,8 @@ class ArgExtreme(Reduce):
 class Cumsum(Layer):
     """The running sum along `axis`."""
 
+    grows: ClassVar[bool] = True
+
     axis: AnyAxis
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
@@ -114,6 +119,8 @@ class TopK(Layer):
 
     `NAME.indices` holds their positions.
     """
+
+    grows: ClassVar[bool] = True
 
     k: Count
     axis: AnyAxis = "C"
@@ -144,6 +151,8 @@ class TopK(Layer):
 @kind("normalize")
 class Normalize(Layer):
     """Divides by the `power`-norm along each `axis`, or by `epsilon` where that is larger."""
+
+    grows: ClassVar[bool] = True
 
     axis: Axes = "C"
     power: Positive = 2.0

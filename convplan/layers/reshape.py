@@ -40,6 +40,7 @@ from convplan.values import (
 class Movement(Layer):
     """A layer that only passes values on, to wherever its kind says."""
 
+    grows: ClassVar[bool] = True
     keeps_integers: ClassVar[bool] = True
 
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
@@ -103,8 +104,14 @@ class Reshape(Identity):
     It needs `layout` unless the result is flat or has as many axes as the input.
     """
 
+    goes_by_position: ClassVar[bool] = True
+
     shape: Pattern
     layout: Layout | None = None
+
+    @property
+    def new_shape(self) -> Dims | None:
+        return self.shape
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
         need_letters(inputs[0])
@@ -169,6 +176,8 @@ class Permute(Movement):
     Under `order` the letters move with their axes, unless `layout` names the axes anew.
     """
 
+    has_fixed_reach: ClassVar[bool] = True
+
     layout: Layout | None = None
     order: _Order | None = None
 
@@ -231,6 +240,8 @@ def clamped(position: int, size: int) -> int:
 class Slice(Movement):
     """Takes `start:stop:step` along `axis`, as Python does."""
 
+    cuts: ClassVar[bool] = True
+
     start: Integer = 0
     stop: Integer | None = None
     step: Count = 1
@@ -288,6 +299,8 @@ class ChannelShuffle(Movement, Pointwise):
 class PixelShuffle(Movement):
     """Trades channels for `scale` times the size on each spatial axis, in PyTorch's order."""
 
+    enlarges: ClassVar[bool] = True
+
     scale: Count
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
@@ -307,6 +320,8 @@ class PixelShuffle(Movement):
 @kind("pixel_unshuffle")
 class PixelUnshuffle(Movement):
     """The reverse of `pixel_shuffle`: cells of `scale` a side become channels."""
+
+    has_fixed_reach: ClassVar[bool] = True
 
     scale: Count
 

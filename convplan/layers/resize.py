@@ -44,6 +44,7 @@ _TAPS = {"linear": 2, "cubic": 4}
 class Resize(Layer):
     """A layer whose target is `size`, the spatial size of `like`, or a key of its own."""
 
+    grows: ClassVar[bool] = True
     keeps_integers: ClassVar[bool] = True
 
     size: MaybeSizes = None
@@ -166,6 +167,8 @@ class Pad(Resize):
 class Crop(Resize):
     """Cuts out the centre, of `size` or as large as `like`, or cuts `margin` from the edges."""
 
+    cuts: ClassVar[bool] = True
+
     margin: Margins | None = None
 
     def margins(self, x: Shape, y: Shape) -> list[Pair]:
@@ -203,6 +206,8 @@ class Upsample(Resize):
     `"linear"` is bilinear in 2D and trilinear in 3D. Only it and `"cubic"` take `align_corners`,
     and `antialias`, which widens the filter where the map shrinks.
     """
+
+    enlarges: ClassVar[bool] = True
 
     scale: _Factors | None = None
     mode: Annotated[str, _MODE] = "nearest"

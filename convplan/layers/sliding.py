@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import ClassVar
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Pair, Shape, Window
@@ -101,6 +102,9 @@ def window_summary(windows: Sequence[Window]) -> str:
 
 class Sliding(Layer):
     """A layer that slides a window over its input."""
+
+    slides_over_input: ClassVar[bool] = True
+    """False where its windows lie on its output."""
 
     def windows(self, x: Shape) -> Sequence[Window]:
         raise NotImplementedError

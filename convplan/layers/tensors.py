@@ -36,6 +36,7 @@ _Values = Annotated[
 class Held(Layer):
     """A tensor that is kept with the network. It reads nothing."""
 
+    grows: ClassVar[bool] = True
     arity: ClassVar[tuple[int, float]] = (0, 0)
     storage: ClassVar[Storage] = "view"
 
@@ -108,6 +109,7 @@ class Opaque(Layer):
     on, and that text says where and why.
     """
 
+    goes_by_position: ClassVar[bool] = True
     arity: ClassVar[tuple[int, float]] = (0, math.inf)
 
     operator: Name

@@ -12,9 +12,7 @@ from convplan.text import listed
 _LONGEST_TRAIL = 14
 _NEARBY = 24
 """How many layers back a look for something close by goes, so that it takes constant time."""
-_WIDTH_KEYS = {"conv": "filters", "conv_transpose": "filters", "dense": "units", "embedding": "dim"}
 PICTURE_CHANNELS = (1, 3, 4)
-RECURRENT = ("lstm", "gru", "rnn")
 REARRANGING = ("view", "reshape", "permute", "transpose")
 COUNTING_RULES = ("features-mismatch", "reshape-mismatch")
 """The errors about a number of values, to which every axis contributes."""
@@ -70,17 +68,17 @@ def setting_of(node: Node, key: str, default: object = None) -> object:
     return one_or_all(value) if isinstance(value, tuple) and value else value
 
 
-def width_key(node: Node) -> str | None:
-    """The key that says how many channels a layer gives, if it has one."""
-    return _WIDTH_KEYS.get(node.type)
-
-
 def channel_source(tensor: Value) -> Value:
     """The tensor at which these channels were decided: by a layer, a reshape or the input."""
     for source in nearby(tensor):
         node = source.producer
         x, y = node.inputs[0].shape if node.inputs else None, source.shape
-        if width_key(node) or not x or not y or (x.channels, x.layout) != (y.channels, y.layout):
+        if (
+            node.kind.width_key
+            or not x
+            or not y
+            or (x.channels, x.layout) != (y.channels, y.layout)
+        ):
             break
     return source
 
@@ -143,7 +141,7 @@ def size_trails(failure: Failure, names: Names) -> Iterator[str]:
 def roundings(join: Node, axis: int, names: Names) -> Iterator[str]:
     """The strided layers in a join's branches that had to round a size."""
     for node in dict.fromkeys(node for branch in branches(join.inputs) for node in branch):
-        if isinstance(node.layer, Sliding) and node.type not in ("conv_transpose", "fold"):
+        if isinstance(node.layer, Sliding) and node.layer.slides_over_input:
             x, y = node.inputs[0].shape, node.shape
             if x and y and axis < x.spatial_rank == y.spatial_rank:
                 n, out, window = x.spatial[axis], y.spatial[axis], node.layer.windows(x)[axis]

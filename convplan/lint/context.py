@@ -37,7 +37,7 @@ class Names(NamedTuple):
 OWN_NAMES = Names()
 
 
-class Step(NamedTuple):
+class ShapedLayer(NamedTuple):
     """A layer that has a shape, with that of its first input."""
 
     node: Node
@@ -56,14 +56,14 @@ class Context:
         self.graph = graph = plan.graph
         self.outputs = set(graph.outputs.values())
         self.readers = graph.readers()
-        self.steps: dict[Node, Step] = {}
-        self._by_class: dict[type[Layer], list[Step]] = {}
+        self.steps: dict[Node, ShapedLayer] = {}
+        self._by_class: dict[type[Layer], list[ShapedLayer]] = {}
         for node in graph.nodes:
             if node.layer and node.shape and node.inputs and (x := node.inputs[0].shape):
-                step = self.steps[node] = Step(node, node.layer, x, node.shape)
+                step = self.steps[node] = ShapedLayer(node, node.layer, x, node.shape)
                 self._by_class.setdefault(type(node.layer), []).append(step)
 
-    def of(self, *classes: type[Layer]) -> Iterator[Step]:
+    def of(self, *classes: type[Layer]) -> Iterator[ShapedLayer]:
         """The steps whose layers are of these classes."""
         for layer_class, steps in self._by_class.items():
             if any(base in layer_class.__mro__ for base in classes):

@@ -256,7 +256,7 @@ def _has_cause(remedies: list[Tried], *wanted: Cause) -> bool:
 
 
 def _frees_first_axis(node: Node) -> bool:
-    pattern = getattr(node.layer, "shape", None) or ()
+    pattern = node.kind.new_shape or ()
     return node.type == "view" and pattern[:1] == (-1,)
 
 

@@ -1,8 +1,8 @@
 """Holding a plan to its limits."""
 
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
-from convplan.diagnostics import Diagnostic
+from convplan.diagnostics import CallError, Diagnostic
 from convplan.graph.nodes import Node
 from convplan.lint.context import OWN_NAMES, Policy
 from convplan.planner.limits import binding_ceilings, broken_limits, ceilings_for, total_of
@@ -114,3 +114,9 @@ def _broken(
             note += "; the limit comes from --limit"
         notes = (note, *_parts(plan, figure))
         yield Diagnostic("over-limit", message, at, _biggest(plan, figure, label), notes=notes)
+
+
+def need_target(figures: Iterable[str], target: str | None) -> None:
+    for figure in figures:
+        if figure in DEVICE_FIGURES and not target:
+            raise CallError(f"{figure} needs a target; {NEEDS_A_TARGET}")

@@ -36,7 +36,7 @@ class Trials:
         self.order = {node: index for index, node in enumerate(graph.nodes)}
         self.dependents: dict[Value, list[Node]] = defaultdict(list)
         for node in graph.nodes:
-            for tensor in _needs(node):
+            for tensor in node.needs:
                 self.dependents[tensor].append(node)
         self.expectations: dict[Value, list[Expectation]] = defaultdict(list)
         for expectation in graph.expectations.values():
@@ -54,14 +54,6 @@ class Trials:
         finally:
             self.work += len(trial.outcome.visited)
         return trial.outcome
-
-
-def _needs(node: Node) -> list[Value]:
-    """Every tensor whose shape a layer depends on."""
-    tensors = [*node.operands, *node.borrowed.values()]
-    if node.computed:
-        tensors += node.computed.tensors()
-    return tensors
 
 
 def _with_settings(layer: Layer, values: Settings) -> Layer:
@@ -119,7 +111,7 @@ class _Trial:
 
     def work_out(self, node: Node) -> None:
         results: Sequence[Shape | None] = ()
-        if node.layer and all(self.shape(tensor) is not None for tensor in _needs(node)):
+        if node.layer and all(self.shape(tensor) is not None for tensor in node.needs):
             changed = node
             try:
                 changed = self.changed(node)

@@ -15,7 +15,7 @@ from convplan.readers.python_source import framework_of, is_python_file, is_pyth
 from convplan.spec.source import Source, read
 
 
-class Model(Protocol):
+class FrameworkModel(Protocol):
     """A `torch.nn.Module` or a Keras model."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
@@ -23,7 +23,7 @@ class Model(Protocol):
 
 Network = SpecNetwork | ModelNetwork
 """It carries the caller's choices, so nothing that takes one needs options."""
-SpecLike = str | os.PathLike[str] | Mapping[str, Any] | Source | Network | Model
+SpecLike = str | os.PathLike[str] | Mapping[str, Any] | Source | Network | FrameworkModel
 """A path, `zoo:NAME`, `-` for standard input, a spec as a dictionary, `file.py:NAME` or a model."""
 
 

@@ -17,7 +17,7 @@ from convplan.text import count, listed
 _FRAMEWORKS = re.compile("torch|keras|tensorflow|timm|transformers|lightning")
 
 
-class Target(NamedTuple):
+class NamedModel(NamedTuple):
     """One check of one model."""
 
     source: str  # as file.py:NAME, or as file.py for the model that the script builds
@@ -29,22 +29,24 @@ class Target(NamedTuple):
         return split_source(self.source)[0]
 
 
-def targets(source: str, choices: Choices, texts: Mapping[str, str] = {}) -> list[Target]:
+def targets(source: str, choices: Choices, texts: Mapping[str, str] = {}) -> list[NamedModel]:
     """A file's marks count unless the caller gives an input. `texts` stand for their files."""
     file, name = split_source(source)
     if name and (choices.sizes or not is_python_file(file) or not Path(file).is_file()):
-        return [Target(source, choices)]
+        return [NamedModel(source, choices)]
     text = texts.get(file) or _read(file)
     if not choices.sizes:
         marks = [mark for mark in read_marks(file, text) if name in ("", mark.name)]
         if marks:
-            return [Target(f"{file}:{one.name}", choices.over(one.choices), one) for one in marks]
+            return [
+                NamedModel(f"{file}:{one.name}", choices.over(one.choices), one) for one in marks
+            ]
     if name:
-        return [Target(source, choices)]
-    return [Target(_unnamed(file, text, choices), choices)]
+        return [NamedModel(source, choices)]
+    return [NamedModel(_unnamed(file, text, choices), choices)]
 
 
-def sole_target(source: str, choices: Choices) -> Target:
+def sole_target(source: str, choices: Choices) -> NamedModel:
     """For work on one network."""
     first, *others = targets(source, choices)
     if others:

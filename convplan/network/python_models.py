@@ -16,7 +16,7 @@ from convplan.readers.making import Workshop
 from convplan.readers.python_source import encoded, framework_of, is_python_file, split_source
 from convplan.runner.reading import Question, answer
 
-_TORCH = ("torch", "convplan.readers.torch.scripts", "convplan.readers.torch.read")
+_TORCH = ("torch", "convplan.readers.torch.patching", "convplan.readers.torch.read")
 _IMPORTS_TORCH = re.compile(rb"^(import|from) (torch|torchvision|timm)\b", re.MULTILINE)
 
 

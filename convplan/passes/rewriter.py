@@ -6,7 +6,7 @@
             return rewriter.instead(node, "relu6", node.inputs).output
         return None
 
-    graph = Rewriter(graph, [Rule(("clip",), relu6)]).run()
+    graph = Rewriter(graph, [Rewrite(("clip",), relu6)]).run()
 
 Each layer is copied, and then shown to the rules for its type. A rule looks back from there, at
 layers that are already rewritten. It returns the tensor that takes the place of the layer's output
@@ -33,7 +33,7 @@ Replacement = Value | Sequence[Value] | None
 """What takes the place of a layer's output, or of each of its outputs. None leaves the layer."""
 
 
-class Rule(NamedTuple):
+class Rewrite(NamedTuple):
     types: tuple[str, ...]
     """The types of the last layer of its pattern. An empty tuple stands for all."""
     apply: Callable[[Any, Node], Replacement]
@@ -82,7 +82,7 @@ class Rewriter(Builder):
     def __init__(
         self,
         source: Graph,
-        rules: Iterable[Rule],
+        rules: Iterable[Rewrite],
         keeps_unread: Callable[[Node], bool] = lambda _: True,
     ) -> None:
         super().__init__(source.name, source.dtype)
@@ -93,7 +93,7 @@ class Rewriter(Builder):
         self.renames = True
         """Whether a layer such as `view1` gets another name when it gets another type."""
         self._rules = list(rules)
-        self._rules_by_type: dict[str, list[Rule]] = {}
+        self._rules_by_type: dict[str, list[Rewrite]] = {}
         self._keeps_unread = keeps_unread
         self._successors: dict[Value, Value] = {}
         # How often each tensor's values are read, and how often only its shape. Layers that are

@@ -6,7 +6,7 @@ from typing import Any
 from convplan.graph.formulas import Size, computed, map_sizes
 from convplan.graph.nodes import Node, Value
 from convplan.passes.axis_sizes import pinned_axis
-from convplan.passes.rewriter import Rewriter, Rule, only_relabels
+from convplan.passes.rewriter import Rewrite, Rewriter, only_relabels
 
 _MOVING = ("view", "reshape", "flatten", "transpose", "permute")
 
@@ -57,4 +57,4 @@ def _simplify_settings(rewriter: Rewriter, node: Node) -> None:
         rewriter.amend(node, **changes)
 
 
-RULES = (Rule((), _simplify_settings),)
+RULES = (Rewrite((), _simplify_settings),)

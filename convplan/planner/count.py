@@ -11,7 +11,7 @@ from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.layers import Layer
 from convplan.layers.base import Dependence
-from convplan.planner.fields import FieldTracker, Seen
+from convplan.planner.fields import FieldOfView, FieldTracker
 from convplan.planner.memory import live_bytes
 from convplan.planner.plan import Cost, FrozenDict, Plan, PlannedLayer, Totals, UnplannedLayer
 from convplan.spec.model import FIGURES
@@ -70,7 +70,7 @@ class Tally:
         self.graph = graph
         self.inputs = [value for value in graph.inputs if value.shape]
         self.costs: dict[Node, Cost] = {}
-        self.seen: list[Seen] = []
+        self.seen: list[FieldOfView] = []
         self.tracker = FieldTracker(self.inputs)
         self.sizes = {value: _bytes(value) for value in self.inputs}
         # Equal layers on equal shapes are counted once.

@@ -8,17 +8,8 @@ from convplan.graph.nodes import Node, Value
 from convplan.layers.base import Dependence, Layer, Reads
 from convplan.planner.receptive import Coverage, merge
 
-_CUTTING = {"slice", "crop", "split", "gather", "frames"}
-_RECURRENT = {"lstm", "gru", "rnn"}
-
 _BUDGET = 500_000
 """Positions of long patterns to follow, over all layers."""
-
-_ALWAYS_GLOBAL = {
-    "global_avg_pool", "global_max_pool", "adaptive_avg_pool", "adaptive_max_pool", "group_norm",
-    "instance_norm", "softmax", "log_softmax", "dense",
-}  # fmt: skip
-"""These count as seeing the whole input, even behind a crop."""
 
 Coverages = dict[Value, Coverage]
 """By input: positions on two different inputs can't be compared."""
@@ -47,7 +38,7 @@ class ReceptiveField(NamedTuple):
         return cls(tuple([field.extent for field in fields]), None in strides, strides)
 
 
-class Seen(NamedTuple):
+class FieldOfView(NamedTuple):
     """What a tensor's positions see of the inputs."""
 
     coverages: Coverages
@@ -67,7 +58,7 @@ class Seen(NamedTuple):
         return bool(self.coverages)
 
 
-NOTHING = Seen({})
+NOTHING = FieldOfView({})
 
 
 class FieldTracker:
@@ -75,7 +66,7 @@ class FieldTracker:
 
     def __init__(self, inputs: Sequence[Value]) -> None:
         self._seen = {
-            value: Seen({value: Coverage.of_input(value.shape)})
+            value: FieldOfView({value: Coverage.of_input(value.shape)})
             for value in inputs
             if value.shape and value.shape.spatial_rank
         }
@@ -83,7 +74,7 @@ class FieldTracker:
         self.last = NOTHING
         """The last field, unless positions have since been mixed in a way that was not followed."""
 
-    def add(self, node: Node, layer: Layer, dependence: Dependence, y: Shape) -> Seen:
+    def add(self, node: Node, layer: Layer, dependence: Dependence, y: Shape) -> FieldOfView:
         """`dependence` is what the layer's `reach` gives."""
         sources = [value for value in node.reads if value in self._seen]
         if not sources:
@@ -104,7 +95,7 @@ class FieldTracker:
 
     def _after(
         self, node: Node, layer: Layer, stated: Dependence, sources: list[Value], y: Shape
-    ) -> tuple[Seen, bool]:
+    ) -> tuple[FieldOfView, bool]:
         """What the output sees, and whether an earlier field can no longer be the total."""
         before = [self._seen[value] for value in sources]
         is_partial = all(seen.is_partial for seen in before)
@@ -118,7 +109,7 @@ class FieldTracker:
             }
         else:
             coverages = self._through(layer, dependence, sources, y)
-        seen = Seen(coverages, is_partial or is_cut, is_one_sided or _runs_one_way(layer))
+        seen = FieldOfView(coverages, is_partial or is_cut, is_one_sided or layer.runs_one_way)
         if seen.has_field:
             return seen, False
         if stated is Reads.EVERYTHING and not y.spatial_rank:
@@ -153,9 +144,9 @@ class FieldTracker:
         return coverage
 
 
-def _passes_field_on(node: Node, dependence: Dependence, seen: Seen) -> bool:
+def _passes_field_on(node: Node, dependence: Dependence, seen: FieldOfView) -> bool:
     """True for a layer such as a norm or a 1×1 convolution, which sees just what its input does."""
-    if len(node.inputs) != 1 or node.borrowed or node.type in _CUTTING:
+    if len(node.inputs) != 1 or node.borrowed or node.kind.cuts:
         return False
     if isinstance(dependence, Reads):
         return dependence is Reads.OWN_POSITION
@@ -169,7 +160,7 @@ def _passes_field_on(node: Node, dependence: Dependence, seen: Seen) -> bool:
     return bool(dependence) and seen.has_field
 
 
-def _rearranged(seen: Seen) -> Seen:
+def _rearranged(seen: FieldOfView) -> FieldOfView:
     coverages = {
         network_input: coverage.moved(None, 0) for network_input, coverage in seen.coverages.items()
     }
@@ -183,13 +174,13 @@ def _certain_dependence(
     if node.borrowed and not set(sources).isdisjoint(node.borrowed.values()):
         return Reads.UNKNOWN  # its weights come from the input too
     reads_whole_axis = stated is Reads.EVERYTHING if isinstance(stated, Reads) else None in stated
-    if not reads_whole_axis or node.type in _ALWAYS_GLOBAL:
+    if not reads_whole_axis or node.kind.is_global:
         return stated
     # All of a part is not all of the input, and a start state is not the sequence.
     return Reads.UNKNOWN if is_partial or node.inputs[0] not in sources else stated
 
 
-def _joins_distant_positions(node: Node, branches: list[Seen], y: Shape) -> bool:
+def _joins_distant_positions(node: Node, branches: list[FieldOfView], y: Shape) -> bool:
     """True where a join that has no field may have brought distant positions together."""
     is_flat = bool(y.layout) and not y.spatial_rank
     if len(branches) < 2 or is_flat:
@@ -224,13 +215,9 @@ def _coverage_after(
     return coverage.unknown()
 
 
-def _runs_one_way(layer: Layer) -> bool:
-    return layer.type in _RECURRENT and not vars(layer)["bidirectional"]
-
-
 def _cuts_positions(node: Node, y: Shape) -> bool:
     """True where a layer may pass on only some of the positions that it gets."""
-    if node.type not in _CUTTING:
+    if not node.kind.cuts:
         return False
     x = node.input_shapes[0]
     if x.layout and y.layout:

@@ -9,7 +9,7 @@ from convplan.geometry import Dims, Shape
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Group, Node
 from convplan.layers import Layer
-from convplan.planner.fields import Seen
+from convplan.planner.fields import FieldOfView
 from convplan.targets import Footprint
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class PlannedLayer(NamedTuple):
     cost: Cost
     activation_bytes: int
     live_bytes: int  # of all tensors, while this layer runs
-    seen: Seen
+    seen: FieldOfView
 
     @property
     def name(self) -> str:
@@ -243,7 +243,7 @@ class Totals(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """A network's layers, shapes and costs. It prints as its table."""
+    """A network's layers, shapes and costs."""
 
     graph: Graph = field(compare=False)
     name: str
@@ -262,18 +262,6 @@ class Plan:
 
     def __repr__(self) -> str:
         return f"<Plan {self.name!r}: {len(self.layers)} layers, {self.totals.params:,} params>"
-
-    def __str__(self) -> str:
-        from click import unstyle
-
-        from convplan.report.table import render_text
-
-        return unstyle(render_text(self))
-
-    def _repr_html_(self) -> str:
-        from convplan.report.page.notebook import render_notebook
-
-        return render_notebook(self)
 
     def to_json(self) -> dict[str, Any]:
         """The report's JSON, as plain dictionaries and lists."""

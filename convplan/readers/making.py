@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from convplan.graph.code import NO_CALLS, Place, Stack
+from convplan.graph.code import NO_CALLS, CallStack, Place
 from convplan.patches import Patches
 from convplan.readers.python_source import framework_of
 
@@ -21,20 +21,20 @@ class Workshop:
         self.standing_alone: list[Any] = []
         """Those that no other one has made for itself, in order."""
         # Each entry keeps its object alive, so that no other one gets its id.
-        self._made: dict[int, tuple[object, Stack]] = {}
-        self._called: dict[int, tuple[object, Stack]] = {}
+        self._made: dict[int, tuple[object, CallStack]] = {}
+        self._called: dict[int, tuple[object, CallStack]] = {}
         self._failed: tuple[BaseException, object] | None = None
 
-    def made(self, part: object) -> Stack:
+    def made(self, part: object) -> CallStack:
         return self._made.get(id(part), (part, NO_CALLS))[1]
 
-    def called(self, layer: object) -> Stack:
+    def called(self, layer: object) -> CallStack:
         return self._called.get(id(layer), (layer, NO_CALLS))[1]
 
     def all_made(self) -> list[object]:
         return [part for part, _ in self._made.values()]
 
-    def layer_behind(self, error: BaseException) -> Stack:
+    def layer_behind(self, error: BaseException) -> CallStack:
         """Where the Keras layer was made whose call has raised this, if any has."""
         return self.made(self._failed[1]) if self._failed and self._failed[0] is error else NO_CALLS
 
@@ -55,7 +55,7 @@ class Workshop:
             frame: FrameType | None = sys._getframe(_WRAPPER_FRAMES)
             while frame and frame.f_code.co_name == "__init__" and owner_of(frame) is part:
                 frame = frame.f_back  # the constructors of its own classes
-            self._made[id(part)] = part, Stack.of(frame, self.outermost)
+            self._made[id(part)] = part, CallStack.of(frame, self.outermost)
             while frame and (owner_of(frame) is part or not framework_of(owner_of(frame))):
                 frame = frame.f_back
             if frame is None:
@@ -64,7 +64,7 @@ class Workshop:
 
     def _call(self, call: Callable[..., Any], layer: object, /, *args: Any, **kwargs: Any) -> Any:
         if not self.called(layer).users:
-            stack = Stack.of(sys._getframe(_WRAPPER_FRAMES), self.outermost)
+            stack = CallStack.of(sys._getframe(_WRAPPER_FRAMES), self.outermost)
             self._called[id(layer)] = layer, stack
         try:
             return call(layer, *args, **kwargs)

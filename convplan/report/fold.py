@@ -237,6 +237,6 @@ def describe(row: Row) -> str:
 
 
 def describe_layer(layer: Layer, inputs: Sequence[Shape]) -> str:
-    activation = getattr(layer, "activation", "identity")
+    activation = layer.ends_in
     words = [layer.type, layer.summary(inputs), activation.removeprefix("identity")]
     return " ".join(filter(None, words))

@@ -8,7 +8,7 @@ from convplan.graph.nodes import Group
 from convplan.planner.plan import Plan
 
 
-class Mark(NamedTuple):
+class Pointer(NamedTuple):
     """A finding, as a table or a picture points at it."""
 
     severity: Severity
@@ -43,16 +43,16 @@ def _nearest_known(name: str, known: Container[str]) -> str:
     return path or name
 
 
-class Marks:
+class Pointers:
     """A plan's errors and warnings by name. Notes are left to the list of findings."""
 
     def __init__(self, plan: Plan) -> None:
         marks = [
-            Mark(severity=found.severity, number=number, layer=found.layer)
+            Pointer(severity=found.severity, number=number, layer=found.layer)
             for number, found in enumerate(plan.diagnostics, 1)
             if found.layer and found.severity != "note"
         ]
-        self._within: dict[str, list[Mark]] = {}
+        self._within: dict[str, list[Pointer]] = {}
         if not marks:
             return
         marks.sort(key=lambda mark: mark.severity != "error")
@@ -62,11 +62,11 @@ class Marks:
             for name in (layer, *(group.name for group in around.get(layer, ()))):
                 self._within.setdefault(name, []).append(mark._replace(layer=layer))
 
-    def within(self, name: str) -> Sequence[Mark]:
+    def within(self, name: str) -> Sequence[Pointer]:
         """The marks of a layer, or of a block and all that it holds. Errors come first."""
         return self._within.get(name, ())
 
-    def own(self, name: str) -> Sequence[Mark]:
+    def own(self, name: str) -> Sequence[Pointer]:
         """The marks of a layer, or of a block's use itself."""
         return [mark for mark in self.within(name) if mark.layer == name]
 

@@ -15,7 +15,7 @@ from convplan.report.fold import (
     outline,
     with_class,
 )
-from convplan.report.marks import Mark, Marks
+from convplan.report.marks import Pointer, Pointers
 
 
 class TableRow(NamedTuple):
@@ -26,7 +26,7 @@ class TableRow(NamedTuple):
     type: str
     level: int
     cells: dict[str, str]  # by column, without the name
-    marks: Sequence[Mark] = ()  # its own errors and warnings, and those inside it
+    marks: Sequence[Pointer] = ()  # its own errors and warnings, and those inside it
     is_block: bool = False
     is_open: bool = False
     is_hidden: bool = False  # it lies in a folded block
@@ -34,7 +34,7 @@ class TableRow(NamedTuple):
     class_name: str = ""
 
     @property
-    def own_marks(self) -> list[Mark]:
+    def own_marks(self) -> list[Pointer]:
         return [mark for mark in self.marks if mark.layer == self.name]
 
 
@@ -42,7 +42,7 @@ def _cells(known: dict[str, str], columns: Sequence[str]) -> dict[str, str]:
     return {column: known.get(column, "") for column in columns}
 
 
-def _input_row(x: Value, columns: Sequence[str], marks: Marks) -> TableRow:
+def _input_row(x: Value, columns: Sequence[str], marks: Pointers) -> TableRow:
     assert x.shape, "only an input with a shape has a row"
     known = {"shape": str(x.shape), "layout": x.shape.layout, "dtype": x.dtype}
     return TableRow(
@@ -70,7 +70,7 @@ def _short_name(row: Row | Gap) -> str:
     return with_class(name, row.class_name, row.type)
 
 
-def _state(gap: Gap, marks: Marks) -> str:
+def _state(gap: Gap, marks: Pointers) -> str:
     """What stands in place of a shape that is not known."""
     if marks.has_error(gap.name):
         return "error"
@@ -81,7 +81,7 @@ def _state(gap: Gap, marks: Marks) -> str:
     return "error"
 
 
-def _gap_cells(gap: Gap, columns: Sequence[str], marks: Marks) -> dict[str, str]:
+def _gap_cells(gap: Gap, columns: Sequence[str], marks: Pointers) -> dict[str, str]:
     """A gap has no figures: the sum over a part of a block would pass for the whole."""
     known = {"type": gap.type, "class": gap.class_name, "shape": _state(gap, marks)}
     if gap.group:
@@ -96,7 +96,7 @@ def table_rows(
 
     By default as many are open as fit one screen, and so is the way to each error.
     """
-    marks = Marks(plan)
+    marks = Pointers(plan)
     levels = levels_to_open(plan, depth)
     figures = [column for column in columns if column != "name"]
 

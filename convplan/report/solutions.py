@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from click import style
 
-from convplan.design.fit import Fit
-from convplan.design.layer import Choice
 from convplan.report.grid import grid
 from convplan.report.incomplete import total_text
 from convplan.sizes.answer import InputSizes
+from convplan.solve.fit import Fit
+from convplan.solve.layer import Choice
 from convplan.spec.write import toml_value
 from convplan.text import compact, count, dims, listed, printable
 from convplan.units import rounded_bytes

@@ -14,7 +14,7 @@ from convplan.runner import failures
 from convplan.runner.choosing import likeliest, models_made
 from convplan.runner.effects import Effects
 from convplan.runner.failures import NoModel
-from convplan.runner.left_out import Cause
+from convplan.runner.left_out import DoubtCause
 from convplan.runner.makers import Maker
 from convplan.runner.messages import Broken, Built, Doubt, NeedsWeights, Order
 from convplan.runner.model_names import model_names
@@ -27,10 +27,10 @@ from convplan.runner.surroundings import Surroundings
 class _Found(NamedTuple):
     model: Any
     name: str
-    doubt: Cause | None  # why it may not be the one that Python would give
+    doubt: DoubtCause | None  # why it may not be the one that Python would give
 
 
-class Builder:
+class ModelMaker:
     def __init__(self, order: Order, surroundings: Surroundings) -> None:
         self._order = order
         self._around = surroundings
@@ -157,7 +157,7 @@ class Builder:
             return _Found(made[0], name or type(made[0]).__name__, doubt)
         return self._made_by_convplan(name, thing)
 
-    def _doubt_on(self, model: object) -> Cause | None:
+    def _doubt_on(self, model: object) -> DoubtCause | None:
         """Raises NoModel where the very statement that was to change the model has a fault."""
         script = self._script
         if not script.doubts:
@@ -172,7 +172,7 @@ class Builder:
                 raise self._no_model(cause.stop)
         return cause
 
-    def _later_model(self, model: object) -> Cause | None:
+    def _later_model(self, model: object) -> DoubtCause | None:
         """Another one of its class that the script would make, as in a sweep over widths."""
         if type(model).__module__.startswith(("torch.nn", "keras")):
             return None
@@ -181,7 +181,7 @@ class Builder:
             for call in effects.makes:
                 # In `train(Net(n))`, the call that is left has been made already.
                 if piece.begins_with_loop or call not in own_calls:
-                    return Cause(stop, piece.file, call.lineno)
+                    return DoubtCause(stop, piece.file, call.lineno)
         return None
 
     def _made_by_convplan(self, name: str, thing: Any) -> _Found:

@@ -18,8 +18,8 @@ from typing import IO, NoReturn
 
 from convplan.diagnostics import CallError
 from convplan.graph.code import is_users_file
-from convplan.runner.building import Builder
-from convplan.runner.messages import Answer, Order, send
+from convplan.runner.building import ModelMaker
+from convplan.runner.messages import Order, Reply, send
 from convplan.runner.reading import Question
 from convplan.runner.surroundings import Surroundings
 
@@ -67,7 +67,7 @@ class _Child:
         self._scratch = scratch
         self._questions: SimpleQueue[Question] = SimpleQueue()
         self.surroundings = Surroundings(order, scratch)
-        self._builder = Builder(order, self.surroundings)
+        self._builder = ModelMaker(order, self.surroundings)
 
     def listen(self, requests: IO[bytes]) -> NoReturn:
         """When convplan hangs up, this process ends at once, with any that it has started."""
@@ -95,9 +95,9 @@ class _Child:
             modules = self._new_modules()
             read = [*modules.values(), *self.surroundings.take_files_read()]
             libraries = [name for name, file in modules.items() if self._is_kept(name, file)]
-            send(answers, Answer(result, read, libraries))
+            send(answers, Reply(result, read, libraries))
         except BaseException as error:  # a fault of convplan's, which must not pass for a hang
-            send(answers, Answer(RuntimeError("".join(traceback.format_exception(error))), [], []))
+            send(answers, Reply(RuntimeError("".join(traceback.format_exception(error))), [], []))
 
     def _new_modules(self) -> dict[str, str]:
         """The files of those that no answer has named yet."""

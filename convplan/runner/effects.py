@@ -55,7 +55,7 @@ _MOST_TIMES_FOLLOWED = 20
 _MOST_PARTS = 200_000
 
 
-class Scope(NamedTuple):
+class Bindings(NamedTuple):
     namespace: dict[str, Any]  # of the module
     assumed: dict[str, Values]  # local variables, and what earlier statements would have assigned
     local_names: frozenset[str] = frozenset()
@@ -64,7 +64,7 @@ class Scope(NamedTuple):
     @classmethod
     def of_function(
         cls, function: ast.AST, namespace: dict[str, Any], assumed: dict[str, Values]
-    ) -> "Scope":
+    ) -> "Bindings":
         stored, shared = set(assumed), set()
         for node in ast.walk(function):
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
@@ -85,7 +85,7 @@ class _Defined(NamedTuple):
     """A function or a class of the user's."""
 
     node: Function | ast.ClassDef
-    scope: Scope
+    scope: Bindings
 
 
 class Effects:
@@ -108,7 +108,7 @@ class Effects:
         self._changed_whole: set[int] = set()
         self._parts: dict[int, tuple[object, list[object]]] = {}
 
-    def add(self, statements: Iterable[ast.stmt], scope: Scope) -> None:
+    def add(self, statements: Iterable[ast.stmt], scope: Bindings) -> None:
         for statement in statements:
             self._statement = statement
             self._value(statement, scope)
@@ -124,7 +124,7 @@ class Effects:
 
     # Statements and expressions
 
-    def _value(self, node: ast.AST | None, scope: Scope) -> Values:
+    def _value(self, node: ast.AST | None, scope: Bindings) -> Values:
         match node:
             case None:
                 return []
@@ -140,17 +140,17 @@ class Effects:
             case ast.Call():
                 return self._call(node, scope)
             case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
-                inner = Scope.of_function(node, scope.namespace, scope.assumed)
+                inner = Bindings.of_function(node, scope.namespace, scope.assumed)
                 self._each(node.generators, inner)
                 return self._each(ast.iter_child_nodes(node), inner)
             case ast.stmt() | ast.comprehension() | ast.withitem() | ast.NamedExpr():
                 return self._run(node, scope)
         return self._each(ast.iter_child_nodes(node), scope)
 
-    def _each(self, nodes: Iterable[ast.AST], scope: Scope) -> Values:
+    def _each(self, nodes: Iterable[ast.AST], scope: Bindings) -> Values:
         return _distinct([value for node in nodes for value in self._value(node, scope)])
 
-    def _run(self, node: ast.AST, scope: Scope) -> Values:
+    def _run(self, node: ast.AST, scope: Bindings) -> Values:
         """What a statement returns."""
         match node:
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
@@ -179,16 +179,16 @@ class Effects:
                 return self._each(ast.iter_child_nodes(node), scope)
         return []
 
-    def _define(self, node: Any, scope: Scope) -> None:
+    def _define(self, node: Any, scope: Bindings) -> None:
         """The body of a class runs at once, and so do decorators and default values."""
         if isinstance(node, ast.ClassDef):
             now = [*node.bases, *(one for one in node.body if not isinstance(one, Function))]
         else:
             now = [*node.args.defaults, *filter(None, node.args.kw_defaults)]
-        self._each([*node.decorator_list, *now], Scope.of_function(node, *scope[:2]))
+        self._each([*node.decorator_list, *now], Bindings.of_function(node, *scope[:2]))
         self._bind(node.name, [_Defined(node, scope)], scope)
 
-    def _import(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
+    def _import(self, node: ast.Import | ast.ImportFrom, scope: Bindings) -> None:
         for alias in node.names:
             name = _imported_as(alias)
             if name == "*":
@@ -196,7 +196,7 @@ class Effects:
             elif not isinstance(scope.namespace.get(name), ModuleType):
                 self._bind(name, [], scope)
 
-    def _assign(self, targets: Iterable[ast.expr], values: Values, scope: Scope) -> None:
+    def _assign(self, targets: Iterable[ast.expr], values: Values, scope: Bindings) -> None:
         for target in targets:
             match target:
                 case ast.Name(id=name):
@@ -212,7 +212,7 @@ class Effects:
                 case ast.Subscript(value=owner):
                     self._change(self._value(owner, scope))
 
-    def _set_flag(self, target: ast.Attribute, values: Values, scope: Scope) -> None:
+    def _set_flag(self, target: ast.Attribute, values: Values, scope: Bindings) -> None:
         """A new attribute of a model that is no layer matters only to code that asks for it."""
         owners = self._value(target.value, scope)
         parts = [part for owner in owners for part in self._inside(owner) if framework_of(part)]
@@ -228,7 +228,7 @@ class Effects:
                 self.changes.setdefault((id(vars(owner)), name), self._statement)
                 self.changes.setdefault(id(owner), self._statement)
 
-    def _bind(self, name: str, values: Values, scope: Scope) -> None:
+    def _bind(self, name: str, values: Values, scope: Bindings) -> None:
         is_local = name in scope.local_names
         present = (scope.running if is_local else scope.namespace).get(name)
         # As in `model = train(model)`.
@@ -239,7 +239,7 @@ class Effects:
             self._change([present])  # another model takes its place
         scope.assumed[name] = _distinct([*scope.assumed.get(name, ()), *values])
 
-    def _variable(self, name: str, scope: Scope) -> Values:
+    def _variable(self, name: str, scope: Bindings) -> Values:
         values = list(scope.assumed.get(name, ()))
         if name not in scope.local_names:
             self.reads.add((id(scope.namespace), name))
@@ -250,7 +250,7 @@ class Effects:
 
     def _attribute(self, owner: object, name: str) -> Values:
         if isinstance(owner, ModuleType):
-            return self._variable(name, Scope(vars(owner), {}))
+            return self._variable(name, Bindings(vars(owner), {}))
         for table in ("_modules", "_parameters", "_buffers"):  # where PyTorch keeps attributes
             if name in (held := getattr(owner, "__dict__", {}).get(table) or {}):
                 return [held[name]]
@@ -260,7 +260,7 @@ class Effects:
 
     # Calls
 
-    def _call(self, call: ast.Call, scope: Scope) -> Values:
+    def _call(self, call: ast.Call, scope: Bindings) -> Values:
         if self.made_by and (model := self._made_again(call)) is not None:
             return [model]
         arguments = [self._value(one, scope) for one in call.args]
@@ -294,7 +294,7 @@ class Effects:
             return self.made_by.get(ast.unparse(call))
         return None
 
-    def _callees(self, function: ast.expr, scope: Scope) -> tuple[str, list[tuple[Any, Any]]]:
+    def _callees(self, function: ast.expr, scope: Bindings) -> tuple[str, list[tuple[Any, Any]]]:
         """Its name, and each thing that it may be, after the object whose method that is."""
         if not isinstance(function, ast.Attribute):
             callees = self._value(function, scope)
@@ -367,7 +367,7 @@ class Effects:
         assumed |= dict.fromkeys(all_names, keywords.get("", []))
         assumed |= {one.arg: given for one in (node.args.vararg, node.args.kwarg) if one}
         assumed |= dict(zip(names, arguments, strict=False)) | keywords
-        scope = Scope.of_function(node, outer.namespace, assumed)
+        scope = Bindings.of_function(node, outer.namespace, assumed)
         for name, values in outer.assumed.items():
             scope.assumed.setdefault(name, values)
         self._followed[key] = self._each(node.body, scope)
@@ -397,7 +397,7 @@ class Effects:
         enclosed = {name: [one] for name, one in inspect.getclosurevars(inner).nonlocals.items()}
         if node is None:
             return None
-        return _Defined(node, Scope(inner.__globals__, enclosed, frozenset(enclosed)))
+        return _Defined(node, Bindings(inner.__globals__, enclosed, frozenset(enclosed)))
 
     # Objects
 
@@ -423,7 +423,7 @@ class Effects:
             elif self._inside(owner):
                 self.changes.setdefault(id(owner), self._statement)
 
-    def _change_any_name(self, scope: Scope) -> None:
+    def _change_any_name(self, scope: Bindings) -> None:
         for name, value in list(scope.namespace.items()):
             if not isinstance(value, _NEVER_CHANGE):
                 self._bind(name, [], scope)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from convplan.diagnostics import CallError
-from convplan.graph.code import Place, Raised, Stack
+from convplan.graph.code import CallStack, Place, Raised
 from convplan.readers.extras import require
 from convplan.runner.messages import Broken
 from convplan.runner.stage import Stop
@@ -31,16 +31,16 @@ def broken(failure: NoModel, place: str, around: "Surroundings") -> Broken:
         if error.name in ("torch", "keras"):
             require(error.name)
         raise CallError(f"can't import {place}: {described(error)}")
-    raised, stack = Raised.of(error), Stack.of_error(error)
+    raised, stack = Raised.of(error), CallStack.of_error(error)
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         at = Place(error.filename, error.lineno, error.lineno)
-        return Broken(doing, raised._replace(text=error.msg), Stack([], (at,)))
+        return Broken(doing, raised._replace(text=error.msg), CallStack([], (at,)))
     if not stack.users:
         advice = "; give its arguments with --arg NAME=VALUE" if type(error) is TypeError else ""
         raise CallError(f"{doing} raised {described(error)}{advice}")
     layer = around.workshop.layer_behind(error).users[:1]
     if layer and stack.users[0].line < layer[0].line <= stack.users[0].end_line:
-        stack = Stack([], layer)  # one of the layers in a Sequential's list
+        stack = CallStack([], layer)  # one of the layers in a Sequential's list
     return Broken(doing, raised, stack)
 
 
@@ -62,7 +62,7 @@ def several_models(place: str, names: list[str]) -> CallError:
     return CallError(f"{place} has the models {listed(names)}; name one, as in {place}:{names[-1]}")
 
 
-def different_models(place: str, made: list[Stack], makers: list[str]) -> CallError:
+def different_models(place: str, made: list[CallStack], makers: list[str]) -> CallError:
     lines = dict.fromkeys(f"line {at.line}" for stack in made for at in stack.users[:1])
     return CallError(
         f"{place} makes {len(made)} different models, at {listed(lines or ['its lines'])}; "

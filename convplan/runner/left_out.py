@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from convplan.graph.code import Place
 from convplan.readers.making import Workshop
 from convplan.readers.python_source import framework_of
-from convplan.runner.effects import Effects, Key, Scope, Values
+from convplan.runner.effects import Bindings, Effects, Key, Values
 from convplan.runner.imports import Texts, first_line
 from convplan.runner.stage import Running, Stop
 
@@ -19,7 +19,7 @@ class Piece(NamedTuple):
 
     statements: Sequence[ast.stmt]
     file: str
-    scope: Scope
+    scope: Bindings
     running: Mapping[ast.AST, Values] = {}
     """The function in which its first statement was stopped, and the models that it has."""
 
@@ -35,7 +35,7 @@ class Piece(NamedTuple):
         effects.add(self.statements[1:], scope)
 
 
-class Cause(NamedTuple):
+class DoubtCause(NamedTuple):
     """Why something is in doubt."""
 
     stop: Stop
@@ -59,7 +59,7 @@ def pieces_of(
         elif tree and frame.f_code.co_name == "<module>":
             is_script = statement is not None and frame.f_globals is namespace
             body = [statement] if statement and is_script else tree.body
-            scope = Scope(frame.f_globals, {})
+            scope = Bindings(frame.f_globals, {})
         else:
             continue  # a lambda or a comprehension, which is part of its caller's statement
         left = _left_of(body, running.place)
@@ -71,9 +71,9 @@ def pieces_of(
     return pieces
 
 
-def _scope_of(running: Running, function: ast.AST) -> Scope:
+def _scope_of(running: Running, function: ast.AST) -> Bindings:
     variables = {name: [value] for name, value in running.frame.f_locals.items()}
-    scope = Scope.of_function(function, running.frame.f_globals, variables)
+    scope = Bindings.of_function(function, running.frame.f_globals, variables)
     return scope._replace(running=dict(running.frame.f_locals))
 
 
@@ -108,12 +108,14 @@ class Doubts:
         self._workshop = workshop
         self.left_out: list[tuple[Stop, Piece]] = []
         self._texts = texts
-        self._causes: dict[Key, Cause] = {}
+        self._causes: dict[Key, DoubtCause] = {}
 
     def __bool__(self) -> bool:
         return bool(self._causes)
 
-    def leave_out(self, stop: Stop, pieces: Iterable[Piece], earlier: Cause | None = None) -> None:
+    def leave_out(
+        self, stop: Stop, pieces: Iterable[Piece], earlier: DoubtCause | None = None
+    ) -> None:
         """`earlier` is what the stop itself follows from."""
         if earlier:
             stop = earlier.stop
@@ -122,17 +124,17 @@ class Doubts:
             effects = self._effects()
             piece.add_to(effects)
             for key, statement in effects.changes.items():
-                self._causes.setdefault(key, Cause(stop, piece.file, statement.lineno))
+                self._causes.setdefault(key, DoubtCause(stop, piece.file, statement.lineno))
 
     def take_back(self, stop: Stop) -> None:
         self.left_out = [(one, piece) for one, piece in self.left_out if one is not stop]
         self._causes = {key: one for key, one in self._causes.items() if one.stop is not stop}
 
-    def add(self, keys: Iterable[Key], cause: Cause) -> None:
+    def add(self, keys: Iterable[Key], cause: DoubtCause) -> None:
         for key in keys:
             self._causes.setdefault(key, cause)
 
-    def cause_among(self, keys: Iterable[Key]) -> Cause | None:
+    def cause_among(self, keys: Iterable[Key]) -> DoubtCause | None:
         """The first that has put any of these in doubt."""
         wanted = set(keys)
         return next((cause for key, cause in self._causes.items() if key in wanted), None)

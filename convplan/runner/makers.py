@@ -9,7 +9,7 @@ from convplan.diagnostics import CallError
 from convplan.readers.python_source import framework_of
 from convplan.runner.effects import Effects
 from convplan.runner.failures import NoModel
-from convplan.runner.left_out import Cause
+from convplan.runner.left_out import DoubtCause
 from convplan.runner.messages import Order
 from convplan.runner.script import Script
 from convplan.runner.script_arguments import arguments_in_script, needs_arguments
@@ -26,7 +26,7 @@ class Maker:
     def can_be_called(self) -> bool:
         return not needs_arguments(self._make) or bool(self._constants())
 
-    def make(self) -> tuple[Any, Cause | None]:
+    def make(self) -> tuple[Any, DoubtCause | None]:
         """The model, and why it may not be the one that the script would have made."""
         script, doubts = self._script, self._script.doubts
         other_arguments = self._left_out_call()
@@ -65,7 +65,7 @@ class Maker:
 
     # A class that the user has named is meant as it stands, whatever the script does with it.
 
-    def _left_out_call(self) -> Cause | None:
+    def _left_out_call(self) -> DoubtCause | None:
         """One that would have given it arguments, be it after a stop or after an early return."""
         script = self._script
         if self._order.name or script.whole is None:
@@ -74,12 +74,12 @@ class Maker:
         effects = Effects(script.around.texts, self._make)
         script.whole.add_to(effects)
         calls = [call for call in effects.makes if call.args or call.keywords]
-        return Cause(stop, script.whole.file, calls[0].lineno) if calls else None
+        return DoubtCause(stop, script.whole.file, calls[0].lineno) if calls else None
 
-    def _left_out_change(self, model: object) -> Cause | None:
+    def _left_out_change(self, model: object) -> DoubtCause | None:
         """As by `model = Net()` and then `model.fc = …`, in a function that was stopped."""
         if not self._order.name:
             for stop, piece, effects in self._script.doubts.with_calls_of(self._make, model):
                 if id(model) in effects.changes:
-                    return Cause(stop, piece.file, effects.changes[id(model)].lineno)
+                    return DoubtCause(stop, piece.file, effects.changes[id(model)].lineno)
         return None

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from convplan.graph.code import Raised, Stack
+from convplan.graph.code import CallStack, Raised
 
 
 class Order(NamedTuple):
@@ -28,7 +28,7 @@ class Doubt(NamedTuple):
     """Code was left out that could have changed the model."""
 
     doing: str  # what stopped the run; it reads on from "it"
-    stack: Stack  # where that was
+    stack: CallStack  # where that was
     line: int  # of the first statement that could have changed it
     file: str
 
@@ -44,7 +44,7 @@ class Broken(NamedTuple):
 
     doing: str
     raised: Raised
-    stack: Stack
+    stack: CallStack
 
 
 class NeedsWeights(NamedTuple):
@@ -54,7 +54,7 @@ class NeedsWeights(NamedTuple):
     made: tuple[Path, ...]
 
 
-class Answer(NamedTuple):
+class Reply(NamedTuple):
     result: object  # an exception is raised
     files_read: list[str]
     libraries: list[str]  # the modules that are worth importing ahead of the next run

@@ -18,7 +18,7 @@ from typing import IO, Any
 
 from convplan.diagnostics import CallError
 from convplan.files_read import note_read
-from convplan.runner.messages import Answer, Ended, send
+from convplan.runner.messages import Ended, Reply, send
 
 COPIES_ITSELF = sys.platform == "linux"
 """Whether one process can import PyTorch for all runs. macOS's libraries may crash after a fork."""
@@ -123,9 +123,9 @@ class Process:
             raise answer.result
         return answer.result
 
-    def _receive(self) -> Answer | Ended:
+    def _receive(self) -> Reply | Ended:
         try:
-            answer: Answer | Ended = pickle.load(self._answers)
+            answer: Reply | Ended = pickle.load(self._answers)
         except (EOFError, pickle.UnpicklingError):
             return Ended(self._own.wait() if self._own else -signal.SIGKILL)
         return answer

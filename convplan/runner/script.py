@@ -13,9 +13,9 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from convplan.readers.watcher import TRAINS
-from convplan.runner.effects import FILES, Effects, Key, Scope
+from convplan.runner.effects import FILES, Bindings, Effects, Key
 from convplan.runner.imports import give_up_unfinished_imports
-from convplan.runner.left_out import Cause, Doubts, Piece, pieces_of
+from convplan.runner.left_out import DoubtCause, Doubts, Piece, pieces_of
 from convplan.runner.stage import Stop
 from convplan.runner.surroundings import Surroundings
 
@@ -42,7 +42,7 @@ class Script:
         self.around = surroundings
         self._file = ""
         self._flags = 0
-        self._stopped_statement = Piece([], "", Scope({}, {}))
+        self._stopped_statement = Piece([], "", Bindings({}, {}))
 
     @property
     def namespace(self) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class Script:
         effects.depend_on(thing)
         return effects.reads | self.names_of(thing)
 
-    def doubt_on_names(self, names: list[str]) -> Cause | None:
+    def doubt_on_names(self, names: list[str]) -> DoubtCause | None:
         keys = [(id(self.namespace), name.partition(".")[0]) for name in names]
         return self.doubts.cause_among(keys)
 
@@ -79,7 +79,7 @@ class Script:
         self.module = _module_for(file, text, as_main)
         self.namespace["__doc__"] = ast.get_docstring(tree, clean=False)
         waiting = list(_statements(tree.body, as_main))
-        self.whole = Piece(waiting[:], self._file, Scope(self.namespace, {}))
+        self.whole = Piece(waiting[:], self._file, Bindings(self.namespace, {}))
         while waiting and not self.stops:
             self._run(waiting.pop(0))
         if self.stops and self.stops[0].is_the_end and wanted():
@@ -106,7 +106,7 @@ class Script:
     def _how_many_matter(self, waiting: list[ast.stmt], found: Wanted) -> int:
         """Up to the first statement that could change the model, or make it."""
         effects = Effects(self.around.texts, None if found.is_model else found.thing)
-        scope = Scope(self.namespace, {})
+        scope = Bindings(self.namespace, {})
         for count, statement in enumerate(waiting, start=1):
             effects.add([statement], scope)
             if effects.makes or not found.needs.isdisjoint(effects.changes):
@@ -132,18 +132,20 @@ class Script:
             place = skipped.stop.calls[0].place
             if not self.doubts.cause_among([FILES]):
                 looks = skipped.looks_before
-            self.doubts.add([FILES], Cause(skipped.stop, place.file, place.line))
+            self.doubts.add([FILES], DoubtCause(skipped.stop, place.file, place.line))
         cause = self._spread_doubts(statement, looks, parts) if self.doubts else None
         if isinstance(outcome, Stop):
             self._note_stop(outcome, statement, cause)
         return outcome
 
-    def _spread_doubts(self, statement: ast.stmt | None, looks: int, parts: int) -> Cause | None:
+    def _spread_doubts(
+        self, statement: ast.stmt | None, looks: int, parts: int
+    ) -> DoubtCause | None:
         """What code makes or changes is in doubt, if anything that it has read is."""
         around, effects = self.around, Effects(self.around.texts)
         if around.has_looked_at_data(since=looks):
             effects.reads.add(FILES)
-        effects.add([statement] if statement else [], Scope(self.namespace, {}))
+        effects.add([statement] if statement else [], Bindings(self.namespace, {}))
         cause = self.doubts.cause_among(effects.reads)
         if cause and statement:
             cause = cause._replace(file=self._file, line=statement.lineno)
@@ -151,7 +153,7 @@ class Script:
             self.doubts.add([*effects.changes, *map(id, around.workshop.all_made()[parts:])], cause)
         return cause
 
-    def _note_stop(self, stop: Stop, statement: ast.stmt | None, cause: Cause | None) -> None:
+    def _note_stop(self, stop: Stop, statement: ast.stmt | None, cause: DoubtCause | None) -> None:
         if not self.stops:
             self.around.give_up_open_files()
         if stop.error is None:
@@ -159,7 +161,7 @@ class Script:
         self.stops.append(stop)
         pieces = pieces_of(stop, statement, self.namespace, self.around.texts)
         if statement and not pieces:
-            pieces = [Piece([statement], self._file, Scope(self.namespace, {}))]
+            pieces = [Piece([statement], self._file, Bindings(self.namespace, {}))]
         if statement:
             self._stopped_statement = pieces[-1]
         follows = cause if isinstance(stop.error, NameError | AttributeError | KeyError) else None
@@ -168,7 +170,7 @@ class Script:
             # A library's function that was stopped may not have finished the model that it makes.
             place, workshop = stop.calls[0].place, self.around.workshop
             unfinished = [x for x in workshop.standing_alone if place in workshop.made(x).users[:1]]
-            self.doubts.add(map(id, unfinished), Cause(stop, place.file, place.line))
+            self.doubts.add(map(id, unfinished), DoubtCause(stop, place.file, place.line))
 
 
 def _statements(block: list[ast.stmt], as_main: bool) -> Iterator[ast.stmt]:

@@ -13,7 +13,7 @@ from traceback import walk_tb
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
-from convplan.graph.code import Place, Stack, place_in
+from convplan.graph.code import CallStack, Place, place_in
 from convplan.readers.making import owner_of
 from convplan.readers.python_source import framework_of
 from convplan.runner.callers import frames_from, is_users
@@ -57,8 +57,8 @@ class Stop(NamedTuple):
         return self.doing.startswith(WOULD)
 
     @property
-    def stack(self) -> Stack:
-        return Stack([], tuple(running.place for running in self.calls))
+    def stack(self) -> CallStack:
+        return CallStack([], tuple(running.place for running in self.calls))
 
     def comes_from(self, method: str) -> bool:
         """Whether its exception has come through this method of a module or a layer."""

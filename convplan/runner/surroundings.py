@@ -26,7 +26,7 @@ from convplan.runner.stage import Stage, Stop
 from convplan.text import printable
 
 if TYPE_CHECKING:
-    from convplan.readers.torch.scripts import TorchScripts
+    from convplan.readers.torch.patching import TorchScripts
 
 _CHANGING_EVENTS = {"open": 1, "os.remove": 1, "os.rmdir": 1, "os.truncate": 1, "os.rename": 2}
 """Python's audit events, each with the number of paths that come first among its arguments."""
@@ -86,7 +86,7 @@ class Surroundings:
     # The frameworks
 
     def _watch_torch(self) -> None:
-        from convplan.readers.torch.scripts import TorchScripts
+        from convplan.readers.torch.patching import TorchScripts
 
         self.workshop.watch_torch(self.for_building)
         self._torch = TorchScripts(self.for_building, self.watcher, self._seen)

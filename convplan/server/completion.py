@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from convplan.layers import KINDS
 from convplan.lint.rules import ALL, all_rules
-from convplan.server.names import TENSOR_KEYS, Names, Written, is_layer, named_key
+from convplan.server.names import TENSOR_KEYS, PlacedItem, SpecNames, is_layer, named_key
 from convplan.server.outline import CURSOR, Form, Item
 from convplan.server.texts import Text
 from convplan.spec.aliases import KEYS, find_kind
@@ -28,7 +28,7 @@ _MOST_COPIES = 100
 _IDENTIFIER = re.compile(rf"\w*{CURSOR}\w*")
 
 
-class Choice(NamedTuple):
+class Completion(NamedTuple):
     value: str | bool
     kind: ItemKind
     detail: str = ""
@@ -39,7 +39,7 @@ def with_cursor(text: Text, offset: int) -> str:
     return text.content[:offset] + CURSOR + text.content[offset:]
 
 
-def complete(text: Text, names: Names) -> list[types.CompletionItem]:
+def complete(text: Text, names: SpecNames) -> list[types.CompletionItem]:
     """`names` are those of the text `with_cursor`."""
     for item in names.root.descendants():
         if CURSOR in str(item.key):
@@ -51,7 +51,7 @@ def complete(text: Text, names: Names) -> list[types.CompletionItem]:
     return []
 
 
-def _item(choice: Choice, order: int, place: types.Range, new: str) -> types.CompletionItem:
+def _item(choice: Completion, order: int, place: types.Range, new: str) -> types.CompletionItem:
     label = choice.value
     if not isinstance(label, str):
         label = toml_value(label)
@@ -69,7 +69,7 @@ def _place(text: Text, start: int, end: int) -> types.Range:
     return text.range_between(start, end - len(CURSOR))
 
 
-def _keys(text: Text, item: Item, names: Names) -> list[types.CompletionItem]:
+def _keys(text: Text, item: Item, names: SpecNames) -> list[types.CompletionItem]:
     table = item.parent
     assert table, "a key stands in a table"
     if text.content[: item.key_start].rstrip(" \t")[-1:] not in "{,[.\r\n":
@@ -80,13 +80,13 @@ def _keys(text: Text, item: Item, names: Names) -> list[types.CompletionItem]:
     place = _place(text, item.key_start, item.key_end)
     equals = "" if item.has_value or is_header else " = "
     return [
-        _item(Choice(key, ItemKind.Property, takes), order, place, key + equals)
+        _item(Completion(key, ItemKind.Property, takes), order, place, key + equals)
         for order, (key, takes) in enumerate(_key_wordings(table, names).items())
         if key.lower() not in given or is_header
     ]
 
 
-def _key_wordings(table: Item, names: Names) -> dict[str, str]:
+def _key_wordings(table: Item, names: SpecNames) -> dict[str, str]:
     """The keys that a table can have, each with what it takes."""
     if table.key == "limits":
         return dict.fromkeys(FIGURES, 'an amount, such as "5M"')
@@ -107,7 +107,7 @@ def _default_of(var: Item) -> str:
     return f"by default {var.written}" if var.written else ""
 
 
-def _key_types(table: Item, names: Names) -> dict[str, ValueType]:
+def _key_types(table: Item, names: SpecNames) -> dict[str, ValueType]:
     if is_layer(table):
         spelling = table.word_at("type")
         kind = find_kind(spelling)
@@ -128,7 +128,7 @@ def _key_types(table: Item, names: Names) -> dict[str, ValueType]:
     return {}
 
 
-def _values(text: Text, item: Item, names: Names) -> list[types.CompletionItem]:
+def _values(text: Text, item: Item, names: SpecNames) -> list[types.CompletionItem]:
     choices = list(_value_choices(item, names))
     quote = item.written[0]
     if quote not in "\"'":
@@ -149,7 +149,7 @@ def _within_quotes(word: str, quote: str) -> str:
     return word if quote == "'" else toml_value(word)[1:-1]
 
 
-def _value_choices(item: Item, names: Names) -> Iterable[Choice]:
+def _value_choices(item: Item, names: SpecNames) -> Iterable[Completion]:
     key = named_key(item)
     table, name = key.parent, str(key.key).lower()
     assert table, "a key stands in a table"
@@ -169,8 +169,8 @@ def _value_choices(item: Item, names: Names) -> Iterable[Choice]:
     return _word_choices(_words(TypeAdapter(takes[name]).json_schema()))
 
 
-def _word_choices(words: Iterable[str | bool]) -> list[Choice]:
-    return [Choice(word, ItemKind.EnumMember) for word in dict.fromkeys(words)]
+def _word_choices(words: Iterable[str | bool]) -> list[Completion]:
+    return [Completion(word, ItemKind.EnumMember) for word in dict.fromkeys(words)]
 
 
 def _words(schema: JsonSchema) -> Iterator[str | bool]:
@@ -182,7 +182,7 @@ def _words(schema: JsonSchema) -> Iterator[str | bool]:
         yield from _words(option)
 
 
-def _argument_choices(table: Item, key: str, names: Names) -> list[Choice]:
+def _argument_choices(table: Item, key: str, names: SpecNames) -> list[Completion]:
     """For a block's argument: what the keys take that the block passes it on to."""
     block = names.block(table.word_at("type"))
     if block is None or not is_layer(table):
@@ -198,24 +198,24 @@ def _argument_choices(table: Item, key: str, names: Names) -> list[Choice]:
     return _word_choices(words)
 
 
-def _types(layer: Item, names: Names) -> Iterator[Choice]:
+def _types(layer: Item, names: SpecNames) -> Iterator[Completion]:
     for name, block in names.blocks.items():
         if layer not in block.item.members("layers"):  # a block may not use itself
-            yield Choice(name, ItemKind.Module, block.item.word_at("description") or "a block")
+            yield Completion(name, ItemKind.Module, block.item.word_at("description") or "a block")
     for name, model in KINDS.items():
         if not names.block(name):
             summary = cleandoc(model.__doc__ or "").partition("\n\n")[0]
-            yield Choice(name, ItemKind.Class, summary.replace("\n", " "))
+            yield Completion(name, ItemKind.Class, summary.replace("\n", " "))
 
 
-def _rules() -> Iterator[Choice]:
+def _rules() -> Iterator[Completion]:
     for rule in all_rules().values():
         if rule.severity != "error":
-            yield Choice(rule.name, ItemKind.EnumMember, rule.text.partition("\n")[0])
-    yield Choice(ALL, ItemKind.EnumMember)
+            yield Completion(rule.name, ItemKind.EnumMember, rule.text.partition("\n")[0])
+    yield Completion(ALL, ItemKind.EnumMember)
 
 
-def _tensors(typed: str, visible: dict[str, Written], names: Names) -> Iterator[Choice]:
+def _tensors(typed: str, visible: dict[str, PlacedItem], names: SpecNames) -> Iterator[Completion]:
     """The earlier layers, the nearest first. After a dot, also what is inside the one named."""
     outer = typed.rpartition(".")[0]
     paths = dict(reversed(visible.items()))
@@ -227,7 +227,7 @@ def _tensors(typed: str, visible: dict[str, Written], names: Names) -> Iterator[
         paths = {f"{outer}.{name}": member for name, member in inside.items()} | paths
     for path, member in paths.items():
         if "${" not in path:  # only a plan knows a name that an expression makes
-            yield Choice(path, ItemKind.Reference, member.item.word_at("type") or "an input")
+            yield Completion(path, ItemKind.Reference, member.item.word_at("type") or "an input")
 
 
 def _copies(layer: Item) -> list[str]:
@@ -238,7 +238,7 @@ def _copies(layer: Item) -> list[str]:
     return ["*", *map(str, range(min(copies, _MOST_COPIES)))]
 
 
-def _variables(text: Text, item: Item, names: Names) -> list[types.CompletionItem]:
+def _variables(text: Text, item: Item, names: SpecNames) -> list[types.CompletionItem]:
     """In an expression: the vars of its block and of the network, and those that layers have."""
     known = _vars_of(names.root)
     if item.location[0] == "blocks" and (block := names.root.at(item.location[:2])):
@@ -252,6 +252,6 @@ def _variables(text: Text, item: Item, names: Names) -> list[types.CompletionIte
     assert word, "the expression holds the cursor"
     place = _place(text, item.start + word.start(), item.start + word.end())
     return [
-        _item(Choice(name, ItemKind.Variable, detail), order, place, name)
+        _item(Completion(name, ItemKind.Variable, detail), order, place, name)
         for order, (name, detail) in enumerate(known.items())
     ]

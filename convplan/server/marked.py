@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from convplan.api.planning import check
-from convplan.api.python_checks import check_python
+from convplan.checks.python import check_python
 from convplan.diagnostics import CallError, Diagnostic
 from convplan.graph.graph import Graph
 from convplan.layers import KINDS
@@ -27,13 +27,13 @@ class LineShape(NamedTuple):
     details: str
 
 
-class Answer(NamedTuple):
+class FileCheck(NamedTuple):
     findings: tuple[Diagnostic, ...]
     shapes: dict[str, list[LineShape]]  # by file
     printed: str = ""  # by the code, with the notes on its stop and on its files
 
 
-def check_marked(path: str) -> Answer:
+def check_marked(path: str) -> FileCheck:
     """The findings of all of a file's marks, and the shapes in all the code that they run."""
     labels: dict[Line, list[str]] = {}
     details: dict[Line, list[str]] = {}
@@ -59,7 +59,7 @@ def check_marked(path: str) -> Answer:
         label = label_of(all_shapes)
         text = "\n\n".join(dict.fromkeys(details.get(line, [label])))
         shapes.setdefault(line.file, []).append(LineShape(line.number, label, text))
-    return Answer(
+    return FileCheck(
         findings=tuple(map(_with_whole_paths, findings)),
         shapes=shapes,
         printed=printed.getvalue()[-_MOST_LOGGED:],

@@ -10,7 +10,7 @@ TENSOR_KEYS = ("from", "like", "weights_from", "outputs")
 """The keys whose values name layers."""
 
 
-class Written(NamedTuple):
+class PlacedItem(NamedTuple):
     """An item, and the file that it stands in."""
 
     path: str
@@ -29,36 +29,36 @@ def named_key(value: Item) -> Item:
     return value
 
 
-class Names:
+class SpecNames:
     """The blocks and layers of one file, and of those whose blocks it can use."""
 
     def __init__(self, path: str, outlines: Mapping[str, Item]) -> None:
         self.path = path
         self.root = outlines[path]
         self.blocks = {
-            str(block.key): Written(file, block)
+            str(block.key): PlacedItem(file, block)
             for file, root in outlines.items()
             for block in root.members("blocks")
         }
         self._lower_case = {name.lower(): block for name, block in self.blocks.items()}
 
-    def block(self, spelling: str) -> Written | None:
+    def block(self, spelling: str) -> PlacedItem | None:
         return self.blocks.get(spelling) or self._lower_case.get(spelling.lower())
 
-    def visible_from(self, key: Item) -> dict[str, Written]:
+    def visible_from(self, key: Item) -> dict[str, PlacedItem]:
         """The inputs and layers that a key can name, in their order."""
         table = key.parent
         assert table, "a key stands in a table"
         if table.parent and table.parent.parent and is_layer(table):
-            return self._local(Written(self.path, table.parent.parent), before=table)
-        return self._local(Written(self.path, table))
+            return self._local(PlacedItem(self.path, table.parent.parent), before=table)
+        return self._local(PlacedItem(self.path, table))
 
-    def inside(self, layer: Written) -> dict[str, Written]:
+    def inside(self, layer: PlacedItem) -> dict[str, PlacedItem]:
         """The layers of the block that a layer uses."""
         block = self.block(layer.item.word_at("type"))
         return dict(self._layers(block)) if block else {}
 
-    def resolve(self, name: str, visible: Mapping[str, Written]) -> Written | None:
+    def resolve(self, name: str, visible: Mapping[str, PlacedItem]) -> PlacedItem | None:
         """The layer that a path leads to. For an output or a weight, that is the layer it is of."""
         head, rest = name, ""
         while head and head not in visible:  # a layer's own name may have dots
@@ -74,7 +74,7 @@ class Names:
             return layer
         return self.resolve(rest, self.inside(layer)) or layer
 
-    def definition(self, offset: int) -> Written | None:
+    def definition(self, offset: int) -> PlacedItem | None:
         """Where the block or the layer that is named at an offset is written."""
         for item in self.root.descendants():
             if item.form is Form.SCALAR and item.has_value and item.start <= offset <= item.end:
@@ -85,7 +85,7 @@ class Names:
                     return self.resolve(item.word, self.visible_from(key))
         return None
 
-    def _local(self, owner: Written, before: Item | None = None) -> dict[str, Written]:
+    def _local(self, owner: PlacedItem, before: Item | None = None) -> dict[str, PlacedItem]:
         names = dict(_inputs(owner))
         for name, layer in self._layers(owner):
             if layer.item is before:
@@ -93,7 +93,7 @@ class Names:
             names[name] = layer
         return names
 
-    def _layers(self, owner: Written) -> Iterator[tuple[str, Written]]:
+    def _layers(self, owner: PlacedItem) -> Iterator[tuple[str, PlacedItem]]:
         """Each layer with its name, which is by default its type and a count, as in a plan."""
         layers = owner.item.members("layers")
         taken = {layer.word_at("name") for layer in layers} | dict(_inputs(owner)).keys()
@@ -106,7 +106,7 @@ class Names:
                 while f"{stem}{counts[stem]}" in taken:
                     counts[stem] += 1
                 name = f"{stem}{counts[stem]}"
-            yield name, Written(owner.path, layer)
+            yield name, PlacedItem(owner.path, layer)
 
     def _stem(self, spelling: str) -> str:
         if block := self.block(spelling):
@@ -116,13 +116,13 @@ class Names:
         return spelling or "layer"
 
 
-def _inputs(owner: Written) -> Iterator[tuple[str, Written]]:
+def _inputs(owner: PlacedItem) -> Iterator[tuple[str, PlacedItem]]:
     """The inputs of the network or of a block. A sole one is also called `input`."""
     path, table = owner
     inputs = table.members("inputs")
     for item in inputs:
-        yield item.word or str(item.key), Written(path, item)
+        yield item.word or str(item.key), PlacedItem(path, item)
     if len(inputs) == 1:
-        yield "input", Written(path, inputs[0])
+        yield "input", PlacedItem(path, inputs[0])
     elif not inputs:
-        yield "input", Written(path, table.get("input") or table)
+        yield "input", PlacedItem(path, table.get("input") or table)

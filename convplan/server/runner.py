@@ -7,8 +7,8 @@ import sys
 
 from convplan.runner.messages import send
 from convplan.runner.process import described_ending
-from convplan.server.marked import Answer
-from convplan.server.worker import Request
+from convplan.server.marked import FileCheck
+from convplan.server.worker import CheckRequest
 
 _GRACE = 2.0
 """Seconds that a check may still take once its file has been saved again."""
@@ -37,7 +37,7 @@ class Runner:
         self._is_ready = False
         self._deadline: asyncio.Timeout | None = None
 
-    async def check(self, request: Request) -> Answer:
+    async def check(self, request: CheckRequest) -> FileCheck:
         """Raises NoAnswer. One check must have ended before the next is asked for."""
         try:
             return await self._ask(request)
@@ -67,7 +67,7 @@ class Runner:
         process.kill()
         return process.wait()
 
-    async def _ask(self, request: Request) -> Answer:
+    async def _ask(self, request: CheckRequest) -> FileCheck:
         if self._process is None or self._process.poll() is not None:
             self._restart()
         process = self._process
@@ -80,7 +80,7 @@ class Runner:
         send(process.stdin, request)
         try:
             async with asyncio.timeout(self.time_limit) as self._deadline:
-                answer: Answer = await asyncio.to_thread(pickle.load, process.stdout)
+                answer: FileCheck = await asyncio.to_thread(pickle.load, process.stdout)
         finally:
             self._deadline = None
         return answer

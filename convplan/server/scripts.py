@@ -10,18 +10,18 @@ from convplan.network.marks import has_marks
 from convplan.server import NOT_CHECKED
 from convplan.server.files import Files, OpenFile, key_of
 from convplan.server.findings import Findings
-from convplan.server.marked import Answer, LineShape
+from convplan.server.marked import FileCheck, LineShape
 from convplan.server.moves import moved
 from convplan.server.runner import NoAnswer, Runner
 from convplan.server.shapes import Shown
 from convplan.server.texts import Text
-from convplan.server.worker import Request
+from convplan.server.worker import CheckRequest
 
 
-class Result:
+class LastCheck:
     """What the last check of a file found, in it and in the modules that it imports."""
 
-    def __init__(self, file: OpenFile, answer: Answer, files: Files) -> None:
+    def __init__(self, file: OpenFile, answer: FileCheck, files: Files) -> None:
         self._files = files
         self._shapes: dict[str, list[LineShape]] = {}
         for path, shapes in answer.shapes.items():
@@ -62,7 +62,7 @@ class Scripts:
         log: Callable[[str], None],
     ) -> None:
         """`replace` is told of a file's earlier findings, and of its new ones."""
-        self.results: dict[str, Result] = {}
+        self.results: dict[str, LastCheck] = {}
         self._runner = runner
         self._files = files
         self._root = root
@@ -122,10 +122,10 @@ class Scripts:
                 self.forget(key)
             elif key in self._files.open and key not in self._waiting:
                 before = self.results.get(key)
-                self.results[key] = Result(file, answer, self._files)
+                self.results[key] = LastCheck(file, answer, self._files)
                 self._replace(before.findings if before else None, self.results[key].findings)
 
-    async def _answer(self, file: OpenFile) -> Answer | None:
+    async def _answer(self, file: OpenFile) -> FileCheck | None:
         """None for a file that has no mark or is excluded, of which nothing is run."""
         path = Path(file.path)
         if not has_marks(path) or is_excluded(path):
@@ -134,10 +134,10 @@ class Scripts:
         if self._root and folder.is_relative_to(self._root):
             folder = Path(self._root)
         try:
-            answer = await self._runner.check(Request(path=file.path, folder=str(folder)))
+            answer = await self._runner.check(CheckRequest(path=file.path, folder=str(folder)))
         except NoAnswer as reason:
             found = Diagnostic(NOT_CHECKED, f"{path.name} {reason.what}", help=reason.help)
-            return Answer(findings=(found,), shapes={})
+            return FileCheck(findings=(found,), shapes={})
         if answer.printed:
             self._log(f"{path.name}:\n{answer.printed}")
         return answer

@@ -14,7 +14,7 @@ from convplan.server import NOT_CHECKED
 from convplan.server.files import Files, OpenFile, key_of
 from convplan.server.findings import Findings
 from convplan.server.moves import moved
-from convplan.server.names import Names
+from convplan.server.names import SpecNames
 from convplan.server.outline import CURSOR, Item, read_outline
 from convplan.server.shapes import Shown, details_of, label_of_rows, rows_by_location
 from convplan.server.texts import Text
@@ -143,7 +143,7 @@ class SpecFile:
                     shown.append(one._replace(label=f"{one.label}?"))
         return shown
 
-    def names(self, content: str) -> Names | None:
+    def names(self, content: str) -> SpecNames | None:
         """The names in a version of the file's text; None if that is not convplan's."""
         root = read_outline(content)
         if self.findings is None and not _begins_as_spec(root):
@@ -158,7 +158,7 @@ class SpecFile:
                 if (key := key_of(path)) not in outlines:
                     outlines[key] = read_outline(self.files.text(key).content)
                     waiting.append((path, outlines[key]))
-        return Names(self.file.key, outlines)
+        return SpecNames(self.file.key, outlines)
 
 
 def _begins_as_spec(root: Item) -> bool:

@@ -15,14 +15,14 @@ from convplan.runner.messages import send
 from convplan.server.marked import check_marked, warm_up
 
 
-class Request(NamedTuple):
+class CheckRequest(NamedTuple):
     path: str
     folder: str  # the current folder for the code
 
 
 def main() -> None:
     stream, answers = _take_streams()
-    requests: SimpleQueue[Request] = SimpleQueue()
+    requests: SimpleQueue[CheckRequest] = SimpleQueue()
     threading.Thread(target=_listen, args=[stream, requests], daemon=True).start()
     warm_up()
     send(answers, "ready")
@@ -41,7 +41,7 @@ def _take_streams() -> tuple[IO[bytes], IO[bytes]]:
     return requests, answers
 
 
-def _listen(stream: IO[bytes], requests: "SimpleQueue[Request]") -> None:
+def _listen(stream: IO[bytes], requests: "SimpleQueue[CheckRequest]") -> None:
     with suppress(EOFError, OSError):
         while True:
             requests.put(pickle.load(stream))

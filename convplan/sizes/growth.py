@@ -1,7 +1,7 @@
 """Which figures never fall as an input grows, so that a limit on them can be found by bisection.
 
-The claim is about sizes at which the network runs. It rests on each kind's arithmetic, so a kind
-that is not named here is taken to promise nothing.
+The claim is about sizes at which the network runs. It rests on each kind's arithmetic, which the
+traits `grows` and `has_fixed_reach` vouch for. The exceptions here come from settings.
 """
 
 import math
@@ -13,78 +13,13 @@ from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.layers import (
     Layer,
-    activation,
-    attention,
-    axes,
     conv,
-    dense,
-    functions,
-    indexing,
-    merge,
-    norm,
-    patches,
     pool,
-    products,
-    recurrent,
-    reductions,
     reshape,
-    resize,
-    tensors,
 )
+from convplan.layers.base import Pointwise
 from convplan.layers.sliding import Sliding
 from convplan.targets import DEVICE_FIGURES
-
-_FIXED_REACH = (
-    attention.Attention,
-    functions.Unary,
-    recurrent.Recurrent,
-    reshape.PixelUnshuffle,
-    activation.Activation,
-    dense.Dense,
-    dense.Embedding,
-    merge.Concat,
-    merge.Elementwise,
-    norm.Channelwise,
-    pool.GlobalPool,
-    reshape.ChannelShuffle,
-    reshape.Flatten,
-    reshape.Identity,
-    reshape.Permute,
-)
-"""At every size, an output of these reads the same neighbours, or else a whole axis."""
-
-_GROWING = (
-    *_FIXED_REACH,
-    attention.DotProductAttention,
-    axes.Expand,
-    axes.Tile,
-    axes.Transpose,
-    axes.View,
-    functions.Cast,
-    functions.Function,
-    indexing.Flip,
-    indexing.Gather,
-    indexing.Overwrite,
-    indexing.Roll,
-    indexing.Split,
-    indexing.Stack,
-    patches.Frames,
-    patches.Unfold,
-    products.Matmul,
-    reductions.Cumsum,
-    reductions.Normalize,
-    reductions.Reduce,
-    reductions.TopK,
-    tensors.Held,
-    conv.Convolution,
-    pool.AdaptivePool,
-    pool.Pool,
-    reshape.PixelShuffle,
-    reshape.Reshape,
-    reshape.Slice,
-    resize.Resize,
-)
-"""The outputs and costs of these grow with their inputs, but for the exceptions below."""
 
 
 def never_falls(figure: str, largest: Mapping[Value, Shape]) -> bool:
@@ -118,7 +53,7 @@ def _output_grows(layer: Layer) -> bool:
     if isinstance(layer, reshape.Slice) and layer.stop is not None:
         # The slice -4:6 takes four values of six, and two of eight.
         return not layer.start < 0 <= layer.stop
-    return isinstance(layer, _GROWING)
+    return layer.grows
 
 
 def _settings_grow(node: Node) -> bool:
@@ -153,9 +88,7 @@ def _windows_overlap(layer: Layer, y: Shape) -> bool:
 
 
 def _broadcasts(node: Node) -> bool:
-    if isinstance(node.layer, merge.Elementwise):
-        return node.layer.broadcast or any(x.shape and not x.shape.layout for x in node.inputs)
-    return isinstance(node.layer, functions.Function) and len(node.inputs) > 1
+    return isinstance(node.layer, Pointwise) and node.layer.stretches(node.input_shapes)
 
 
 def _may_start_to_overwrite(node: Node, largest: Mapping[Value, Shape]) -> bool:
@@ -192,4 +125,4 @@ def _reach_is_fixed(node: Node, largest: Mapping[Value, Shape], has_joins: bool)
         return layer.start >= 0
     if isinstance(layer, pool.AdaptivePool):
         return not _windows_overlap(layer, largest[node.output])
-    return isinstance(layer, _FIXED_REACH)
+    return node.kind.has_fixed_reach

@@ -20,7 +20,7 @@ _BRACKET = re.compile(rf"(?:[^\[\]{{}}\"'#]++|{_STRING}|#[^\n]*+)*+(.)", re.DOTA
 Span = tuple[int, int]
 
 
-class Place(NamedTuple):
+class KeyAndValue(NamedTuple):
     key: Span
     value: Span
 
@@ -31,7 +31,7 @@ class _Scanner:
     def __init__(self, text: str, wanted: Iterable[Location]) -> None:
         self.text = text
         self.wanted = {location[:n] for location in wanted for n in range(1, len(location) + 1)}
-        self.places: dict[Location, Place] = {}
+        self.places: dict[Location, KeyAndValue] = {}
         self.at = 0
         lengths: dict[Location, int] = {}  # of the arrays of tables so far
         table: Location = ()
@@ -53,7 +53,7 @@ class _Scanner:
 
     def _note(self, location: Location, key: Span, value: Span) -> None:
         if location in self.wanted:
-            self.places.setdefault(location, Place(key, value))
+            self.places.setdefault(location, KeyAndValue(key, value))
 
     def _key(self) -> list[tuple[str, Span]]:
         parts = []
@@ -116,7 +116,7 @@ class _Scanner:
         self._note(location, key or (start, self.at), (start, self.at))
 
 
-def find(text: str, locations: Iterable[Location]) -> dict[Location, Place]:
+def find(text: str, locations: Iterable[Location]) -> dict[Location, KeyAndValue]:
     """The place of each location that the text has, and of each on the way to it."""
     return _Scanner(text, locations).places
 

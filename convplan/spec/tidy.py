@@ -46,7 +46,7 @@ def _length(layer: Layer, x: Shape) -> int:
     """How many values a key has where it has one for each axis, or for each channel."""
     if layer.type == "rescale":
         return x.channels
-    if layer.type == "pad" and isinstance(axes := getattr(layer, "axis", None), tuple):
+    if layer.type == "pad" and isinstance(axes := layer.named_axes, tuple):
         return len(axes)
     if layer.type == "fold":
         return 2

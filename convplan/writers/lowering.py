@@ -9,7 +9,7 @@ from convplan.dtypes import COMPLEX, has_fractions
 from convplan.geometry import Dims, Pair, Shape
 from convplan.graph.formulas import Size
 from convplan.graph.graph import Graph
-from convplan.graph.nodes import Node, Value
+from convplan.graph.nodes import Node, Value, shape_of
 from convplan.layers.conv import ConvTranspose
 from convplan.layers.resize import Pad, Upsample
 from convplan.layers.sliding import Sliding
@@ -20,7 +20,6 @@ from convplan.passes.lower.basics import (
     following_inputs,
     name_weights,
     never,
-    shape_of,
     split_activations,
     unlabelled,
 )
@@ -58,7 +57,7 @@ class Refused(Exception):
         self.findings = findings
 
 
-class Target(NamedTuple):
+class Framework(NamedTuple):
     """What a framework can do, as the lowering passes ask it."""
 
     channels_first: bool
@@ -93,20 +92,20 @@ class Lowered(NamedTuple):
         return dims
 
 
-def lower(plan: Plan, target: Target) -> Lowered:
+def lower(plan: Plan, framework: Framework) -> Lowered:
     """Raises Refused where no target can express a layer."""
     write_each(plan.graph.nodes, _need_known_values)
     graph = fix_sizes(name_weights(plan.graph))
-    if target.for_device:
-        graph = finite_pool_pads(graph, target.pads_itself)
-    graph = in_float32(split_activations(graph, target.stays_fused), target.id_dtype)
-    graph = explicit_pads(graph, target.pads_itself)
-    graph = separate_weights(graph, target.can_share, target.must_separate)
+    if framework.for_device:
+        graph = finite_pool_pads(graph, framework.pads_itself)
+    graph = in_float32(split_activations(graph, framework.stays_fused), framework.id_dtype)
+    graph = explicit_pads(graph, framework.pads_itself)
+    graph = separate_weights(graph, framework.can_share, framework.must_separate)
     any_batch = takes_any_batch(graph)
-    graph = explicit_casts(move_channels(graph, target.channels_first))
-    if target.for_device:
+    graph = explicit_casts(move_channels(graph, framework.channels_first))
+    if framework.for_device:
         graph = in_device_kinds(graph)
-    graph = decompose(graph, target.lacks)
+    graph = decompose(graph, framework.lacks)
     if not any_batch:
         return Lowered(plan, graph, batched=set())
     return Lowered(plan, graph, batched=following_inputs(graph))

@@ -41,7 +41,7 @@ class Arg(NamedTuple):
         return "" if self.positional else f"{self.key}="
 
 
-class Call(NamedTuple):
+class WrittenCall(NamedTuple):
     """`head(args)`; or, where the head holds `{}`, the arguments filled into it.
 
     A line break in such a head marks where it may be broken, and a leading `*` unpacks it.
@@ -51,19 +51,19 @@ class Call(NamedTuple):
     head: str
     args: tuple[Arg, ...] = ()
 
-    def mapped(self, change: Callable[[Arg], Arg]) -> "Call":
+    def mapped(self, change: Callable[[Arg], Arg]) -> "WrittenCall":
         """The call with each argument changed that is not a call itself, at any depth."""
         args = []
         for arg in self.args:
-            if isinstance(arg.value, Call):
+            if isinstance(arg.value, WrittenCall):
                 args.append(arg._replace(value=arg.value.mapped(change)))
             else:
                 args.append(change(arg))
-        return Call(self.head, tuple(args))
+        return WrittenCall(self.head, tuple(args))
 
     def leaves(self) -> Iterator[Arg]:
         for arg in self.args:
-            if isinstance(arg.value, Call):
+            if isinstance(arg.value, WrittenCall):
                 yield from arg.value.leaves()
             else:
                 yield arg
@@ -73,7 +73,7 @@ class Call(NamedTuple):
         """Whether it takes its tensors directly, rather than making a layer."""
         return any(isinstance(arg.value, Placeholder) for arg in self.leaves())
 
-    def on(self, operands: Sequence[str]) -> "Call":
+    def on(self, operands: Sequence[str]) -> "WrittenCall":
         def fill(arg: Arg) -> Arg:
             if isinstance(arg.value, Placeholder):
                 return arg._replace(value=Code(operands[arg.value.number]))
@@ -82,9 +82,9 @@ class Call(NamedTuple):
         return self.mapped(fill)
 
 
-def call(head: str, *args: object) -> Call:
+def call(head: str, *args: object) -> WrittenCall:
     """A value that is not an Arg is positional."""
-    return Call(head, tuple(map(_as_arg, args)))
+    return WrittenCall(head, tuple(map(_as_arg, args)))
 
 
 def _as_arg(value: object) -> Arg:
@@ -95,18 +95,18 @@ def bare(key: str, value: object) -> Arg:
     return Arg(key, value, positional=True)
 
 
-def as_list(items: Iterable[object]) -> Call:
+def as_list(items: Iterable[object]) -> WrittenCall:
     return call("[]", *items)
 
 
-def _shown(node: Call) -> list[tuple[str, Any]]:
+def _shown(node: WrittenCall) -> list[tuple[str, Any]]:
     args = node.args
     if node.head.startswith("."):
         args = args[1:]
     return [(arg.prefix, arg.value) for arg in args if arg.value != arg.default]
 
 
-def _brackets(node: Call) -> tuple[str, str]:
+def _brackets(node: WrittenCall) -> tuple[str, str]:
     if node.head.startswith("."):
         return f"{flat(node.args[0].value)}{node.head}(", ")"
     if node.head in ("()", "[]"):
@@ -116,7 +116,7 @@ def _brackets(node: Call) -> tuple[str, str]:
 
 def flat(value: object) -> str:
     """A value or a call, on one line."""
-    if isinstance(value, Call):
+    if isinstance(value, WrittenCall):
         items = [key + flat(item) for key, item in _shown(value)]
         if "{}" not in value.head:
             return ", ".join(items).join(_brackets(value))
@@ -143,7 +143,7 @@ def lines(before: str, value: object, after: str = "", force: bool = False) -> l
     inner = indent + INDENT
     if (len(whole) <= WIDTH and not force) or not isinstance(value, tuple):
         return [whole]
-    if not isinstance(value, Call):
+    if not isinstance(value, WrittenCall):
         value = call("()", *value)
     items = _shown(value)
     spelled = [key + flat(item) for key, item in items]

@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 import convplan
-from convplan.api.drafts import MOST_ROUNDS, Drafts, fix_files
+from convplan.checks.drafts import MOST_ROUNDS, Drafts, fix_files
 from convplan.cli.check import command
 from convplan.diagnostics import Diagnostic, Edit, Fix
 from convplan.lint.fixes import verify

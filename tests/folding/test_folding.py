@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import convplan as api
-from convplan.api.planning import check_network
+from convplan.checks.networks import check_network
 from convplan.diagnostics import SpecError
 from convplan.folding import fold as folding
 from convplan.folding.equality import are_equal

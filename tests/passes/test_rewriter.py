@@ -1,7 +1,7 @@
 from convplan.geometry import Shape
 from convplan.graph.builder import Builder
 from convplan.graph.propagate import propagate
-from convplan.passes.rewriter import Rewriter, Rule, has_cost
+from convplan.passes.rewriter import Rewrite, Rewriter, has_cost
 
 
 def fold_relu(rewriter, node):
@@ -15,7 +15,7 @@ def relu6(rewriter, node):
     return rewriter.instead(node, "relu6", node.inputs).output
 
 
-RULES = [Rule(("relu",), fold_relu), Rule(("clip",), relu6)]
+RULES = [Rewrite(("relu",), fold_relu), Rewrite(("clip",), relu6)]
 
 
 def start():

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 import convplan as api
-from convplan.api.planning import check_network
+from convplan.checks.networks import check_network
 from convplan.geometry import Shape
 from convplan.graph.builder import Builder
 from convplan.network.models import ModelNetwork

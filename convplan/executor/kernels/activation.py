@@ -9,7 +9,7 @@ import numpy as np
 
 from convplan.executor.kernels.base import (
     Array,
-    Operand,
+    ArraySpec,
     Step,
     Update,
     Weights,
@@ -157,20 +157,20 @@ def activation(name: str, weights: Weights, **settings: Any) -> Update:
 
 
 @kernel(*_DIRECT, *_BLOCKED, "leaky_relu")
-def pointwise(layer: Activation, inputs: Sequence[Operand], weights: Weights) -> Step:
+def pointwise(layer: Activation, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     settings = {key: value for key, value in vars(layer).items() if key != "type"}
     return overwriting(inputs[0], activation(layer.type, weights, **settings))
 
 
 @kernel("clip")
-def clip(layer: Clip, inputs: Sequence[Operand], weights: Weights) -> Step:
+def clip(layer: Clip, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     return overwriting(
         inputs[0], lambda x: np.clip(x, layer.min, layer.max, out=x, casting="unsafe")
     )
 
 
 @kernel("prelu")
-def prelu(layer: Prelu, inputs: Sequence[Operand], weights: Weights) -> Step:
+def prelu(layer: Prelu, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     if layer.slopes == "value":
         axes = [x.axis(letter) - 1 for letter in x.layout.lstrip("N")]
@@ -183,7 +183,7 @@ def prelu(layer: Prelu, inputs: Sequence[Operand], weights: Weights) -> Step:
 
 
 @kernel("softmax", "log_softmax", copies=2)
-def softmax(layer: Softmax, inputs: Sequence[Operand], weights: Weights) -> Step:
+def softmax(layer: Softmax, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     axis, log = x.axis(layer.axis), layer.type != "softmax"
     if axis == len(x.shape) - 1:

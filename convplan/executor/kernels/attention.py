@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from convplan.executor.kernels.activation import exponentiate
-from convplan.executor.kernels.base import Array, Operand, Step, Weights, kernel, on_shown
+from convplan.executor.kernels.base import Array, ArraySpec, Step, Weights, kernel, on_shown
 from convplan.executor.kernels.rows import reduced
 from convplan.executor.kernels.windows import TILE, boxes
 from convplan.layers.attention import Attention, DotProductAttention
@@ -61,7 +61,7 @@ def _projection(
 
 
 @kernel("attention", copies=5)
-def attention(layer: Attention, inputs: Sequence[Operand], weights: Weights) -> Step:
+def attention(layer: Attention, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x, width, remembered = inputs[0], inputs[0].channels, inputs[-1].channels
     to_queries = _projection(layer, weights, "query", width, width)
     to_keys = _projection(layer, weights, "key", remembered, width)
@@ -83,7 +83,7 @@ def attention(layer: Attention, inputs: Sequence[Operand], weights: Weights) -> 
 
 @kernel("dot_product_attention", copies=3, own_types=[3])
 def dot_product_attention(
-    layer: DotProductAttention, inputs: Sequence[Operand], weights: Weights
+    layer: DotProductAttention, inputs: Sequence[ArraySpec], weights: Weights
 ) -> Step:
     def attend(queries: Array, keys: Array, values: Array, mask: Array | None = None) -> Array:
         scale = layer.scale

@@ -6,7 +6,7 @@ import numpy as np
 
 from convplan.executor.kernels.base import (
     Array,
-    Operand,
+    ArraySpec,
     Step,
     Weights,
     held,
@@ -19,7 +19,7 @@ from convplan.layers.axes import Expand, Tile, Transpose, View
 
 
 @kernel("view", copies=2)
-def view(layer: View, inputs: Sequence[Operand], weights: Weights) -> Step:
+def view(layer: View, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     def apply(array: Array) -> Array:
         result = shown(array, inputs[0].layout)
         if layer.shape is not None:
@@ -31,7 +31,7 @@ def view(layer: View, inputs: Sequence[Operand], weights: Weights) -> Step:
 
 
 @kernel("transpose")
-def transpose(layer: Transpose, inputs: Sequence[Operand], weights: Weights) -> Step:
+def transpose(layer: Transpose, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     order, layout = x.positions(layer.order), layer.layout
     if layout is None and x.layout:
@@ -42,7 +42,7 @@ def transpose(layer: Transpose, inputs: Sequence[Operand], weights: Weights) -> 
 
 
 @kernel("expand")
-def expand(layer: Expand, inputs: Sequence[Operand], weights: Weights) -> Step:
+def expand(layer: Expand, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
 
     def stretched(array: Array) -> Array:
@@ -57,7 +57,7 @@ def expand(layer: Expand, inputs: Sequence[Operand], weights: Weights) -> Step:
 
 
 @kernel("tile", copies=2)
-def tile(layer: Tile, inputs: Sequence[Operand], weights: Weights) -> Step:
+def tile(layer: Tile, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     layout = x.layout if len(layer.times) <= x.rank else ""
     return on_shown(inputs, lambda array: np.tile(array, layer.times), layout)

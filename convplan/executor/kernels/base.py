@@ -51,7 +51,7 @@ def for_each_axis(value: T | tuple[T, ...], axes: int) -> tuple[T, ...]:
     return value if isinstance(value, tuple) else (value,) * axes
 
 
-class Operand(NamedTuple):
+class ArraySpec(NamedTuple):
     """What a kernel knows of an array that it will be given."""
 
     shape: Dims  # as held
@@ -156,7 +156,7 @@ class Fork(NamedTuple):
     layouts: Sequence[str]
 
 
-Build = Callable[[Any, Sequence[Operand], Weights], Step | Fork]
+Build = Callable[[Any, Sequence[ArraySpec], Weights], Step | Fork]
 """From a layer's settings and its operands: those of `from`, then that of `like`."""
 B = TypeVar("B", bound=Build)
 
@@ -188,7 +188,7 @@ def held_apart(result: Array, layout: str, sources: Sequence[Array]) -> Array:
     return np.ascontiguousarray(array)
 
 
-def on_shown(inputs: Sequence[Operand], function: Callable[..., Array], layout: str) -> Step:
+def on_shown(inputs: Sequence[ArraySpec], function: Callable[..., Array], layout: str) -> Step:
     """A step whose `function` takes and gives arrays as the spec shows them."""
 
     def apply(*arrays: Array) -> Array:
@@ -202,7 +202,7 @@ class BadIndex(Exception):
     """The data is at fault, not the plan. The message reads on from the layer's name."""
 
 
-def as_indices(values: Array, source: Operand, allowed: range, what: str) -> Array:
+def as_indices(values: Array, source: ArraySpec, allowed: range, what: str) -> Array:
     """Values as positions along an axis. Raises BadIndex for one that is not `allowed`."""
     indices = values.astype(np.intp)
     if source.is_random:
@@ -221,7 +221,7 @@ def as_indices(values: Array, source: Operand, allowed: range, what: str) -> Arr
     return indices
 
 
-def overwriting(x: Operand, *updates: Update) -> Step:
+def overwriting(x: ArraySpec, *updates: Update) -> Step:
     """A step that updates its input, or a copy where the input is still needed."""
 
     def apply(array: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from convplan.executor.kernels.base import (
     Array,
-    Operand,
+    ArraySpec,
     Step,
     Weights,
     kernel,
@@ -22,7 +22,7 @@ Product = Callable[[Array, Array], object]
 """Fills a tile of the output from its windows."""
 
 
-def kernel_weights(x: Operand, weights: Weights, shape: Dims, terms: float) -> Array:
+def kernel_weights(x: ArraySpec, weights: Weights, shape: Dims, terms: float) -> Array:
     """A kernel with its filters last. Each output is a sum of `terms` products."""
     bound, last = math.sqrt(6 / terms), len(shape) - 1  # He's scale, which a ReLU halves again
     axes = None
@@ -94,7 +94,7 @@ def _depthwise(filters: Array, stride: int, width: int) -> Product:
 
 
 @kernel("conv", "depthwise_conv")
-def conv(layer: Conv | DepthwiseConv, inputs: Sequence[Operand], weights: Weights) -> Step:
+def conv(layer: Conv | DepthwiseConv, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     if isinstance(layer, Conv):
         count, groups = layer.filters, layer.groups
@@ -125,7 +125,7 @@ def conv(layer: Conv | DepthwiseConv, inputs: Sequence[Operand], weights: Weight
     return with_bias(layer, Step(apply, x.layout), weights, shape)
 
 
-def _spreading(layer: ConvTranspose, x: Operand) -> Iterator[tuple[AxisWindows, int]]:
+def _spreading(layer: ConvTranspose, x: ArraySpec) -> Iterator[tuple[AxisWindows, int]]:
     """For each axis: the windows that the inputs spread over, and the output's size."""
     axes = axes_of(x, layer.kernel, layer.stride, layer.dilation, layer.padding)
     for axis, extra in zip(axes, x.each(layer.output_padding), strict=True):
@@ -153,7 +153,7 @@ def landings(axis: AxisWindows, size: int, part: slice) -> list[tuple[int, slice
 
 
 @kernel("conv_transpose")
-def conv_transpose(layer: ConvTranspose, inputs: Sequence[Operand], weights: Weights) -> Step:
+def conv_transpose(layer: ConvTranspose, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x, groups, count = inputs[0], layer.groups, layer.filters
     axes, spatial = zip(*_spreading(layer, x), strict=True)
     shape, sizes, reads = (x.shape[0], *spatial, count), x.each(layer.kernel), x.channels // groups

@@ -5,13 +5,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convplan.executor.kernels.base import BLOCK, Array, Operand, Step, Weights, as_indices, kernel
+from convplan.executor.kernels.base import (
+    BLOCK,
+    Array,
+    ArraySpec,
+    Step,
+    Weights,
+    as_indices,
+    kernel,
+)
 from convplan.executor.kernels.conv import kernel_weights, with_bias
 from convplan.layers.dense import Dense, Embedding
 
 
 @kernel("dense")
-def dense(layer: Dense, inputs: Sequence[Operand], weights: Weights) -> Step:
+def dense(layer: Dense, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     axis = x.axis(layer.axis or "C")
     features, inner = x.shape[axis], math.prod(x.shape[axis + 1 :])
@@ -34,7 +42,7 @@ def dense(layer: Dense, inputs: Sequence[Operand], weights: Weights) -> Step:
 
 
 @kernel("embedding", own_types=[0])
-def embedding(layer: Embedding, inputs: Sequence[Operand], weights: Weights) -> Step:
+def embedding(layer: Embedding, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     table = weights("table", (layer.vocabulary, layer.dim), -1.0, 1.0)
     positions = x.shape[:-1] if x.layout else x.shape

@@ -8,7 +8,7 @@ import numpy as np
 from convplan.executor.kernels.base import (
     BLOCK,
     Array,
-    Operand,
+    ArraySpec,
     Step,
     Weights,
     in_blocks,
@@ -72,7 +72,7 @@ _COMPOSED: dict[str, Callable[[Array], None]] = {"rsqrt": _rsqrt, "sign": _sign,
 
 
 @kernel(*_UNARY, *_COMPOSED)
-def unary(layer: Unary, inputs: Sequence[Operand], weights: Weights) -> Step:
+def unary(layer: Unary, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     if layer.type in _COMPOSED:
         return overwriting(x, in_blocks(_COMPOSED[layer.type]))
@@ -132,26 +132,26 @@ def _constant_terms(layer: Unary | Binary) -> list[float]:
 
 
 @kernel(*_BINARY, copies=3)
-def binary(layer: Binary, inputs: Sequence[Operand], weights: Weights) -> Step:
+def binary(layer: Binary, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     function = _BINARY[layer.type]
     value = [np.array(number).astype(weights.dtype) for number in _constant_terms(layer)]
     return joining(inputs, weights.dtype, lambda terms, out: function(*terms, *value, out=out))
 
 
 @kernel(*_TESTS, own_types=[0, 1])
-def condition(layer: Unary | Binary, inputs: Sequence[Operand], weights: Weights) -> Step:
+def condition(layer: Unary | Binary, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     function = _TESTS[layer.type]
     value = _constant_terms(layer)
     return joining(inputs, weights.dtype, lambda terms, out: function(*terms, *value, out=out))
 
 
 @kernel("where", copies=1, own_types=[0])
-def where(layer: Where, inputs: Sequence[Operand], weights: Weights) -> Step:
+def where(layer: Where, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     return joining(inputs, weights.dtype, lambda terms, out: np.copyto(out, np.where(*terms)))
 
 
 @kernel("cast")
-def cast(layer: Cast, inputs: Sequence[Operand], weights: Weights) -> Step:
+def cast(layer: Cast, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     """Its input arrives converted, but a quantised network holds its whole numbers as floats."""
     x = inputs[0]
     if layer.to is not None and "int" in layer.to and x.dtype.kind == "f":

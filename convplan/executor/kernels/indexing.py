@@ -6,8 +6,8 @@ import numpy as np
 
 from convplan.executor.kernels.base import (
     Array,
+    ArraySpec,
     Fork,
-    Operand,
     Step,
     Weights,
     as_indices,
@@ -21,7 +21,7 @@ from convplan.layers.indexing import Flip, Gather, Overwrite, Roll, Split, Stack
 
 
 @kernel("split")
-def split(layer: Split, inputs: Sequence[Operand], weights: Weights) -> Fork:
+def split(layer: Split, inputs: Sequence[ArraySpec], weights: Weights) -> Fork:
     x = inputs[0]
     position = x.position(layer.axis)
     layout = x.layout
@@ -42,12 +42,12 @@ def split(layer: Split, inputs: Sequence[Operand], weights: Weights) -> Fork:
 
 
 @kernel("stack", copies=1)
-def stack(layer: Stack, inputs: Sequence[Operand], weights: Weights) -> Step:
+def stack(layer: Stack, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     return on_shown(inputs, lambda *arrays: np.stack(arrays, layer.axis), "")
 
 
 @kernel("gather", copies=5, own_types=[1])
-def gather(layer: Gather, inputs: Sequence[Operand], weights: Weights) -> Step:
+def gather(layer: Gather, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     position, size = x.position(layer.axis), x.shape[x.axis(layer.axis)]
     layout = x.layout
@@ -70,7 +70,7 @@ def gather(layer: Gather, inputs: Sequence[Operand], weights: Weights) -> Step:
 
 
 @kernel("overwrite")
-def overwrite(layer: Overwrite, inputs: Sequence[Operand], weights: Weights) -> Step:
+def overwrite(layer: Overwrite, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x, update = inputs
     positions, part = x.positions(layer.axis), [slice(None)] * x.rank
     starts, stops, steps = (
@@ -88,13 +88,13 @@ def overwrite(layer: Overwrite, inputs: Sequence[Operand], weights: Weights) -> 
 
 
 @kernel("roll")
-def roll(layer: Roll, inputs: Sequence[Operand], weights: Weights) -> Step:
+def roll(layer: Roll, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     axes = tuple(map(x.axis, x.positions(layer.axis)))
     return Step(lambda array: np.roll(array, layer.shift, axes), x.layout)
 
 
 @kernel("flip")
-def flip(layer: Flip, inputs: Sequence[Operand], weights: Weights) -> Step:
+def flip(layer: Flip, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     return on_shown(inputs, lambda array: np.flip(array, x.positions(layer.axis)), x.layout)

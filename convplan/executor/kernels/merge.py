@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from convplan.executor.kernels.base import BLOCK, Array, Operand, Step, Weights, held, kernel, shown
+from convplan.executor.kernels.base import (
+    BLOCK,
+    Array,
+    ArraySpec,
+    Step,
+    Weights,
+    held,
+    kernel,
+    shown,
+)
 from convplan.executor.kernels.windows import boxes
 from convplan.layers.merge import Concat, Elementwise
 
@@ -24,7 +33,7 @@ def _over_map(term: Array, ndim: int) -> Array:
     return term[:, *[None] * (ndim - term.ndim)]
 
 
-def _aligned(arrays: Sequence[Array], inputs: Sequence[Operand]) -> tuple[list[Array], str]:
+def _aligned(arrays: Sequence[Array], inputs: Sequence[ArraySpec]) -> tuple[list[Array], str]:
     """Views of the arrays whose axes are those of the result as it is held, and its layout."""
     terms, layout = [arrays[0]], inputs[0].layout
     for array, x in zip(arrays[1:], inputs[1:], strict=True):
@@ -47,7 +56,9 @@ def _aligned(arrays: Sequence[Array], inputs: Sequence[Operand]) -> tuple[list[A
 
 
 def joining(
-    inputs: Sequence[Operand], dtype: np.dtype[Any], compute: Callable[[list[Array], Array], object]
+    inputs: Sequence[ArraySpec],
+    dtype: np.dtype[Any],
+    compute: Callable[[list[Array], Array], object],
 ) -> Step:
     """A step that works value by value: `compute` fills the result from terms that stretch to it.
 
@@ -55,7 +66,7 @@ def joining(
     """
     blanks, layout = _aligned([np.broadcast_to(0, x.shape) for x in inputs], inputs)
     shape = tuple(map(max, zip(*(blank.shape for blank in blanks), strict=True)))
-    result = Operand(shape, layout, dtype)
+    result = ArraySpec(shape, layout, dtype)
     reusable = [
         place
         for place, x in enumerate(inputs)
@@ -73,7 +84,7 @@ def joining(
 
 
 @kernel(*_OPERATIONS)
-def elementwise(layer: Elementwise, inputs: Sequence[Operand], weights: Weights) -> Step:
+def elementwise(layer: Elementwise, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     combine = _OPERATIONS[layer.type]
     must_agree = not layer.broadcast and all(x.layout for x in inputs)
     if must_agree and len({x.shape[1:] for x in inputs}) > 1:
@@ -93,13 +104,13 @@ def elementwise(layer: Elementwise, inputs: Sequence[Operand], weights: Weights)
 
 
 @kernel("concat")
-def concat(layer: Concat, inputs: Sequence[Operand], weights: Weights) -> Step:
+def concat(layer: Concat, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     lettered = [x for x in inputs if x.layout]
     batched = [x for x in lettered if x.batched]
     lead = (batched or lettered or inputs)[0]
     axis = lead.axis(layer.axis)
 
-    def like_lead(array: Array, x: Operand) -> Array:
+    def like_lead(array: Array, x: ArraySpec) -> Array:
         if not x.layout:
             return held(shown(array, ""), lead.layout)
         if lead.batched and not x.batched:

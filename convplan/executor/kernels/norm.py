@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from convplan.executor.kernels.base import (
     BLOCK,
     Array,
-    Operand,
+    ArraySpec,
     Step,
     Update,
     Weights,
@@ -48,7 +48,7 @@ def _learned(
     return scale, bias
 
 
-def _affine(x: Operand, scale: Array | None, shift: Array | None) -> list[Update]:
+def _affine(x: ArraySpec, scale: Array | None, shift: Array | None) -> list[Update]:
     updates = []
     if scale is not None:
         updates.append(per_channel(np.multiply, scale, x.shape))
@@ -58,7 +58,7 @@ def _affine(x: Operand, scale: Array | None, shift: Array | None) -> list[Update
 
 
 @kernel("batch_norm")
-def batch_norm(layer: BatchNorm, inputs: Sequence[Operand], weights: Weights) -> Step:
+def batch_norm(layer: BatchNorm, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     scale, bias = _learned(weights, (x.channels,), layer.scale, layer.center)
     centre = weights("mean", (x.channels,), -0.1, 0.1)
@@ -72,7 +72,7 @@ def batch_norm(layer: BatchNorm, inputs: Sequence[Operand], weights: Weights) ->
 
 
 @kernel("layer_norm", "rms_norm")
-def layer_norm(layer: LayerNorm, inputs: Sequence[Operand], weights: Weights) -> Step:
+def layer_norm(layer: LayerNorm, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     in_spec_order = [x.axis(position) for position in sorted(x.positions(layer.axis))]
     axes = tuple(sorted(in_spec_order))
@@ -102,7 +102,7 @@ def layer_norm(layer: LayerNorm, inputs: Sequence[Operand], weights: Weights) ->
 
 
 @kernel("group_norm", "instance_norm", copies=4)
-def group_norm(layer: Norm, inputs: Sequence[Operand], weights: Weights) -> Step:
+def group_norm(layer: Norm, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     groups = layer.groups if isinstance(layer, GroupNorm) else x.channels
 
@@ -120,7 +120,7 @@ def group_norm(layer: Norm, inputs: Sequence[Operand], weights: Weights) -> Step
 
 
 @kernel("lrn")
-def lrn(layer: LocalResponseNorm, inputs: Sequence[Operand], weights: Weights) -> Step:
+def lrn(layer: LocalResponseNorm, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     # Neighbours beyond the last channel are zeros, so a window need not reach further.
     before, after = (min(side, x.channels) for side in (layer.size // 2, (layer.size - 1) // 2))
@@ -134,14 +134,14 @@ def lrn(layer: LocalResponseNorm, inputs: Sequence[Operand], weights: Weights) -
 
 
 @kernel("scale")
-def scale(layer: Scale, inputs: Sequence[Operand], weights: Weights) -> Step:
+def scale(layer: Scale, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     factors, bias = _learned(weights, (x.channels,), has_scale=True, has_bias=layer.bias)
     return overwriting(x, *_affine(x, factors, bias))
 
 
 @kernel("rescale")
-def rescale(layer: Rescale, inputs: Sequence[Operand], weights: Weights) -> Step:
+def rescale(layer: Rescale, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     factor, offset = (np.full(x.channels, value, x.dtype) for value in (layer.scale, layer.offset))
     return overwriting(x, *_affine(x, factor, offset))

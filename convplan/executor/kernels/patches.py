@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from convplan.executor.kernels.base import (
     Array,
-    Operand,
+    ArraySpec,
     Step,
     Weights,
     along,
@@ -23,7 +23,7 @@ from convplan.layers.patches import Fold, Frames, Unfold
 
 
 @kernel("unfold")
-def unfold(layer: Unfold, inputs: Sequence[Operand], weights: Weights) -> Step:
+def unfold(layer: Unfold, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     axes = axes_of(x, layer.kernel, layer.stride, layer.dilation, layer.padding)
     shape = (*output_shape(x, axes, x.channels), *x.each(layer.kernel))
@@ -40,11 +40,11 @@ def unfold(layer: Unfold, inputs: Sequence[Operand], weights: Weights) -> Step:
 
 
 @kernel("fold")
-def fold(layer: Fold, inputs: Sequence[Operand], weights: Weights) -> Step:
+def fold(layer: Fold, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     size = for_each_axis(layer.size, 2)
     layout = x.layout_with("HW")
-    target = Operand((x.shape[0], *size, 1), layout, x.dtype)
+    target = ArraySpec((x.shape[0], *size, 1), layout, x.dtype)
     axes = axes_of(target, layer.kernel, layer.stride, layer.dilation, layer.padding)
     reached = [landings(axis, axis.size, slice(0, len(axis.starts))) for axis in axes]
 
@@ -60,7 +60,7 @@ def fold(layer: Fold, inputs: Sequence[Operand], weights: Weights) -> Step:
 
 
 @kernel("frames")
-def frames(layer: Frames, inputs: Sequence[Operand], weights: Weights) -> Step:
+def frames(layer: Frames, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     position = inputs[0].position(layer.axis)
     starts = along(position, slice(None, None, layer.step))
     return on_shown(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convplan.executor.kernels.base import Array, Operand, Step, Weights, along, kernel, spread
+from convplan.executor.kernels.base import Array, ArraySpec, Step, Weights, along, kernel, spread
 from convplan.executor.kernels.rows import mean, reduced
 from convplan.executor.kernels.windows import TILE, AxisWindows, axes_of, output_shape, tiles
 from convplan.geometry import Dims
@@ -27,7 +27,7 @@ def _fold(combine: np.ufunc, windows: Array, axis: int, out: Array | None) -> Ar
     return result
 
 
-def _sliding(x: Operand, axes: Sequence[AxisWindows], combine: np.ufunc, fill: float) -> Step:
+def _sliding(x: ArraySpec, axes: Sequence[AxisWindows], combine: np.ufunc, fill: float) -> Step:
     shape, rank = output_shape(x, axes, x.channels), len(axes)
     window = math.prod(axis.kernel for axis in axes) * x.channels
     parts = tiles(x, axes, TILE // window, fill=fill)
@@ -45,7 +45,7 @@ def _sliding(x: Operand, axes: Sequence[AxisWindows], combine: np.ufunc, fill: f
 
 
 @kernel("max_pool")
-def max_pool(layer: MaxPool, inputs: Sequence[Operand], weights: Weights) -> Step:
+def max_pool(layer: MaxPool, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x, stride = inputs[0], layer.stride or layer.kernel
     axes = axes_of(x, layer.kernel, stride, layer.dilation, layer.padding, layer.ceil_mode)
     if x.dtype.kind == "f":
@@ -65,7 +65,7 @@ def _counted(axis: AxisWindows, with_padding: bool, dtype: np.dtype[np.floating]
 
 
 @kernel("avg_pool", copies=1)
-def avg_pool(layer: AvgPool, inputs: Sequence[Operand], weights: Weights) -> Step:
+def avg_pool(layer: AvgPool, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x, stride = inputs[0], layer.stride or layer.kernel
     axes = axes_of(x, layer.kernel, stride, 1, layer.padding, layer.ceil_mode)
     sums, divisors = _sliding(x, axes, np.add, 0.0), np.ones((), x.dtype)
@@ -89,7 +89,7 @@ def _pooled(layer: GlobalPool | AdaptivePool, array: Array, axes: Dims) -> Array
 
 
 @kernel("global_avg_pool", "global_max_pool", copies=1)
-def global_pool(layer: GlobalPool, inputs: Sequence[Operand], weights: Weights) -> Step:
+def global_pool(layer: GlobalPool, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     axes = tuple(range(1, len(x.shape) - 1))
     if layer.keep_dims:
@@ -107,7 +107,7 @@ def _pool_along(layer: AdaptivePool, array: Array, axis: int, size: int) -> Arra
 
 
 @kernel("adaptive_avg_pool", "adaptive_max_pool", copies=3)
-def adaptive_pool(layer: AdaptivePool, inputs: Sequence[Operand], weights: Weights) -> Step:
+def adaptive_pool(layer: AdaptivePool, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
 
     def apply(array: Array) -> Array:
@@ -122,6 +122,6 @@ def adaptive_pool(layer: AdaptivePool, inputs: Sequence[Operand], weights: Weigh
     return Step(apply, x.layout)
 
 
-def shrinking_first(x: Operand, sizes: Sequence[int]) -> list[tuple[int, int]]:
+def shrinking_first(x: ArraySpec, sizes: Sequence[int]) -> list[tuple[int, int]]:
     """The spatial axes and their new sizes, in the order that keeps the array smallest."""
     return sorted(enumerate(sizes, 1), key=lambda change: change[1] / x.shape[change[0]])

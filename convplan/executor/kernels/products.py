@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from convplan.executor.kernels.base import Array, Operand, Step, Weights, kernel, on_shown
+from convplan.executor.kernels.base import Array, ArraySpec, Step, Weights, kernel, on_shown
 from convplan.layers.products import Einsum, Matmul
 
 
@@ -19,10 +19,10 @@ def _product(a: Array, b: Array) -> Array:
 
 
 @kernel("matmul", copies=2)
-def matmul(layer: Matmul, inputs: Sequence[Operand], weights: Weights) -> Step:
+def matmul(layer: Matmul, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     return on_shown(inputs, _product, "")
 
 
 @kernel("einsum", copies=4)
-def einsum(layer: Einsum, inputs: Sequence[Operand], weights: Weights) -> Step:
+def einsum(layer: Einsum, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     return on_shown(inputs, partial(np.einsum, layer.equation.replace(" ", ""), optimize=True), "")

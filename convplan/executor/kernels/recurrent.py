@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convplan.executor.kernels.base import Array, Fork, Operand, Weights, kernel
+from convplan.executor.kernels.base import Array, ArraySpec, Fork, Weights, kernel
 from convplan.executor.kernels.windows import TILE
 from convplan.layers.recurrent import Gru, Recurrent, Rnn
 
@@ -93,7 +93,7 @@ def _scan(
 
 
 @kernel(*_GATES, copies=1)
-def recurrent(layer: Recurrent, inputs: Sequence[Operand], weights: Weights) -> Fork:
+def recurrent(layer: Recurrent, inputs: Sequence[ArraySpec], weights: Weights) -> Fork:
     x, state_count = inputs[0], _STATES[layer.type]
     directions = [(_direction(layer, x.channels, weights, ""), slice(None))]
     if layer.bidirectional:

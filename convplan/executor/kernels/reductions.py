@@ -5,7 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from convplan.executor.kernels.base import Array, Fork, Operand, Step, Weights, held, kernel, shown
+from convplan.executor.kernels.base import (
+    Array,
+    ArraySpec,
+    Fork,
+    Step,
+    Weights,
+    held,
+    kernel,
+    shown,
+)
 from convplan.executor.kernels.rows import mean, reduced
 from convplan.geometry import Dims
 from convplan.layers.reductions import ArgExtreme, Cumsum, Normalize, Reduce, TopK, Variance
@@ -34,7 +43,7 @@ _REDUCTIONS: dict[str, Reduction] = {
 _FINDERS = {"argmax": np.argmax, "argmin": np.argmin}
 
 
-def _reducing(layer: Reduce, x: Operand, function: Reduction) -> Step:
+def _reducing(layer: Reduce, x: ArraySpec, function: Reduction) -> Step:
     positions = x.positions(layer.axis)
     axes, layout = tuple(map(x.axis, positions)), x.layout_without(positions)
     if layer.keep_dims:
@@ -46,12 +55,12 @@ def _reducing(layer: Reduce, x: Operand, function: Reduction) -> Step:
 
 
 @kernel(*_REDUCTIONS, copies=5)
-def reduce(layer: Reduce, inputs: Sequence[Operand], weights: Weights) -> Step:
+def reduce(layer: Reduce, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     return _reducing(layer, inputs[0], _REDUCTIONS[layer.type])
 
 
 @kernel("variance", copies=5)
-def variance(layer: Variance, inputs: Sequence[Operand], weights: Weights) -> Step:
+def variance(layer: Variance, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     def spread(array: Array, axes: Dims) -> Array:
         distances = array - mean(array, axes)
         total = reduced(np.add, np.square(distances, out=distances), axes)
@@ -61,13 +70,13 @@ def variance(layer: Variance, inputs: Sequence[Operand], weights: Weights) -> St
 
 
 @kernel(*_FINDERS, copies=2, own_types=[0])
-def arg_extreme(layer: ArgExtreme, inputs: Sequence[Operand], weights: Weights) -> Step:
+def arg_extreme(layer: ArgExtreme, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     find = _FINDERS[layer.type]
     return _reducing(layer, inputs[0], lambda array, axes: find(array, axes[0], keepdims=True))
 
 
 @kernel("cumsum", copies=4)
-def cumsum(layer: Cumsum, inputs: Sequence[Operand], weights: Weights) -> Step:
+def cumsum(layer: Cumsum, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     wide = np.float64 if x.dtype.kind == "f" else x.dtype
     return Step(lambda array: array.cumsum(x.axis(layer.axis), wide), x.layout)
@@ -82,7 +91,7 @@ def _ranked(rows: Array, largest: bool) -> Array:
 
 
 @kernel("top_k", copies=12)
-def top_k(layer: TopK, inputs: Sequence[Operand], weights: Weights) -> Fork:
+def top_k(layer: TopK, inputs: Sequence[ArraySpec], weights: Weights) -> Fork:
     x = inputs[0]
     axis = x.axis(layer.axis)
 
@@ -97,7 +106,7 @@ def top_k(layer: TopK, inputs: Sequence[Operand], weights: Weights) -> Fork:
 
 
 @kernel("normalize", copies=5)
-def normalize(layer: Normalize, inputs: Sequence[Operand], weights: Weights) -> Step:
+def normalize(layer: Normalize, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     axes = tuple(map(x.axis, x.positions(layer.axis)))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from convplan.executor.kernels.base import (
     Array,
-    Operand,
+    ArraySpec,
     Step,
     Weights,
     along,
@@ -27,11 +27,11 @@ from convplan.layers.reshape import (
 
 
 @kernel("identity", "dropout")
-def identity(layer: Identity, inputs: Sequence[Operand], weights: Weights) -> Step:
+def identity(layer: Identity, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     return Step(lambda array: array, inputs[0].layout)
 
 
-def _rearranged(x: Operand, layout: str, change: Callable[[Array], Array], copy: bool) -> Step:
+def _rearranged(x: ArraySpec, layout: str, change: Callable[[Array], Array], copy: bool) -> Step:
     """A step that changes the array as the spec shows it, but always with a batch axis."""
     old, letters = "N" + x.layout.lstrip("N"), layout.lstrip("N")
     lacks_channels = "C" not in letters
@@ -49,12 +49,12 @@ def _rearranged(x: Operand, layout: str, change: Callable[[Array], Array], copy:
 
 
 @kernel("flatten", copies=1)
-def flatten(layer: Identity, inputs: Sequence[Operand], weights: Weights) -> Step:
+def flatten(layer: Identity, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     return _rearranged(inputs[0], "C", lambda array: array.reshape(len(array), -1), copy=False)
 
 
 @kernel("reshape", copies=2)
-def reshape(layer: Reshape, inputs: Sequence[Operand], weights: Weights) -> Step:
+def reshape(layer: Reshape, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     usual = "C" if len(layer.shape) == 1 else x.layout
     layout = layer.layout or usual
@@ -62,7 +62,7 @@ def reshape(layer: Reshape, inputs: Sequence[Operand], weights: Weights) -> Step
 
 
 @kernel("permute")
-def permute(layer: Permute, inputs: Sequence[Operand], weights: Weights) -> Step:
+def permute(layer: Permute, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     order = layer.permutation(Shape(x.shape, x.layout))  # it only reads the spellings of `order`
     layout = layer.layout or "".join(x.layout.lstrip("N")[position] for position in order)
@@ -71,20 +71,20 @@ def permute(layer: Permute, inputs: Sequence[Operand], weights: Weights) -> Step
 
 
 @kernel("slice")
-def slice_(layer: Slice, inputs: Sequence[Operand], weights: Weights) -> Step:
+def slice_(layer: Slice, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     part = along(inputs[0].axis(layer.axis), slice(layer.start, layer.stop, layer.step))
     return Step(lambda array: array[part].copy(), inputs[0].layout)
 
 
 @kernel("channel_shuffle")
-def channel_shuffle(layer: ChannelShuffle, inputs: Sequence[Operand], weights: Weights) -> Step:
+def channel_shuffle(layer: ChannelShuffle, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     order = np.arange(inputs[0].channels).reshape(layer.groups, -1).T.ravel()
     # No index wraps, but that mode is the quickest.
     return Step(lambda array: array.take(order, -1, mode="wrap"), inputs[0].layout)
 
 
 @kernel("pixel_shuffle")
-def pixel_shuffle(layer: PixelShuffle, inputs: Sequence[Operand], weights: Weights) -> Step:
+def pixel_shuffle(layer: PixelShuffle, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x, rank = inputs[0], len(inputs[0].spatial)
     split = (*x.shape[:-1], -1, *[layer.scale] * rank)
     order = (0, *(a for axis in range(1, rank + 1) for a in (axis, axis + rank + 1)), rank + 1)
@@ -93,7 +93,7 @@ def pixel_shuffle(layer: PixelShuffle, inputs: Sequence[Operand], weights: Weigh
 
 
 @kernel("pixel_unshuffle")
-def pixel_unshuffle(layer: PixelUnshuffle, inputs: Sequence[Operand], weights: Weights) -> Step:
+def pixel_unshuffle(layer: PixelUnshuffle, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x, rank = inputs[0], len(inputs[0].spatial)
     cells = [size // layer.scale for size in x.spatial]
     split = (x.shape[0], *(size for count in cells for size in (count, layer.scale)), x.channels)

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from convplan.executor.kernels.base import Array, Operand, Step, Weights, kernel, spread
+from convplan.executor.kernels.base import Array, ArraySpec, Step, Weights, kernel, spread
 from convplan.executor.kernels.pool import shrinking_first
 from convplan.executor.kernels.windows import margins
 from convplan.geometry import Dims, Pair
@@ -20,7 +20,7 @@ _PAD_MODES: dict[str, Literal["reflect", "wrap", "edge"]] = {
 _FILTER_RADII = {"linear": 1, "cubic": 2}
 
 
-def _target(layer: Resize, inputs: Sequence[Operand]) -> Dims:
+def _target(layer: Resize, inputs: Sequence[ArraySpec]) -> Dims:
     if layer.size:
         return inputs[0].each(layer.size)
     return inputs[1].spatial
@@ -33,7 +33,7 @@ def _halves(inner: Dims, outer: Dims) -> list[Pair]:
     return [(gap // 2, gap - gap // 2) for gap in gaps]
 
 
-def _pad_widths(layer: Pad, inputs: Sequence[Operand]) -> list[Pair]:
+def _pad_widths(layer: Pad, inputs: Sequence[ArraySpec]) -> list[Pair]:
     """What is added before and after each axis of the held array."""
     x = inputs[0]
     if layer.padding is None:
@@ -47,7 +47,7 @@ def _pad_widths(layer: Pad, inputs: Sequence[Operand]) -> list[Pair]:
 
 
 @kernel("pad", copies=1)
-def pad(layer: Pad, inputs: Sequence[Operand], weights: Weights) -> Step:
+def pad(layer: Pad, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x, widths = inputs[0], _pad_widths(layer, inputs)
 
     def apply(array: Array) -> Array:
@@ -59,7 +59,7 @@ def pad(layer: Pad, inputs: Sequence[Operand], weights: Weights) -> Step:
 
 
 @kernel("crop")
-def crop(layer: Crop, inputs: Sequence[Operand], weights: Weights) -> Step:
+def crop(layer: Crop, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     if layer.margin is None:
         cuts = _halves(_target(layer, inputs), x.spatial)
@@ -137,7 +137,7 @@ def _resampled(array: Array, axis: int, taps: Taps) -> Array:
 
 
 @kernel("upsample", copies=3)
-def upsample(layer: Upsample, inputs: Sequence[Operand], weights: Weights) -> Step:
+def upsample(layer: Upsample, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     x = inputs[0]
     factors: Sequence[float | None] = x.each(layer.scale)
     if layer.scale is None:

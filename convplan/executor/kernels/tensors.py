@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convplan.executor.kernels.base import Array, Operand, Step, Weights, held, kernel
+from convplan.executor.kernels.base import Array, ArraySpec, Step, Weights, held, kernel
 from convplan.layers.tensors import Constant, Parameter
 
 
@@ -15,13 +15,13 @@ def _holding(value: Array, layout: str) -> Step:
 
 
 @kernel("parameter", copies=1)
-def parameter(layer: Parameter, inputs: Sequence[Operand], weights: Weights) -> Step:
+def parameter(layer: Parameter, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     bound = math.sqrt(3 / max(layer.shape, default=1))  # as a matrix, it keeps a signal's size
     return _holding(weights("value", layer.shape, -bound, bound), layer.layout)
 
 
 @kernel("constant", copies=1)
-def constant(layer: Constant, inputs: Sequence[Operand], weights: Weights) -> Step:
+def constant(layer: Constant, inputs: Sequence[ArraySpec], weights: Weights) -> Step:
     if layer.values is None:  # positive, since it may be a variance or a divisor
         return _holding(weights("value", layer.shape, 0.5, 1.0), layer.layout)
     values = np.array(layer.values)

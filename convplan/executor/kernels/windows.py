@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convplan.executor.kernels.base import Array, Operand
+from convplan.executor.kernels.base import Array, ArraySpec
 from convplan.geometry import Dims, Pair
 from convplan.values import Margins
 
@@ -61,7 +61,7 @@ def _named_margin(word: str, size: int, reach: int, stride: int) -> Pair:
 
 
 def axes_of(
-    x: Operand,
+    x: ArraySpec,
     kernel: int | Dims,
     stride: int | Dims,
     dilation: int | Dims,
@@ -76,7 +76,7 @@ def axes_of(
     return [AxisWindows(*axis, *pad, overhang) for axis, pad in zip(bare, pads, strict=True)]
 
 
-def output_shape(x: Operand, axes: Sequence[AxisWindows], channels: int) -> Dims:
+def output_shape(x: ArraySpec, axes: Sequence[AxisWindows], channels: int) -> Dims:
     if not all(axis.starts for axis in axes):
         raise ValueError("no window fits its input")
     return (x.shape[0], *(len(axis.starts) for axis in axes), channels)
@@ -107,7 +107,7 @@ def source_rows(positions: Array, size: int, mode: str) -> Array:
 
 
 def tiles(
-    x: Operand, spatial: Sequence[AxisWindows], most: int, mode: str = "zeros", fill: float = 0.0
+    x: ArraySpec, spatial: Sequence[AxisWindows], most: int, mode: str = "zeros", fill: float = 0.0
 ) -> Callable[[], Iterable[Tile]]:
     """Boxes of at most `most` outputs, each with the function that views its windows.
 
@@ -126,7 +126,7 @@ def tiles(
 
 
 def _viewer(
-    x: Operand, axes: Sequence[AxisWindows], box: Box, mode: str, fill: float
+    x: ArraySpec, axes: Sequence[AxisWindows], box: Box, mode: str, fill: float
 ) -> Callable[[Array], Array]:
     starts = [axis.starts[part] for axis, part in zip(axes, box, strict=True)]
     spans = [

@@ -3,13 +3,19 @@
 import math
 
 from convplan.geometry import Shape
-from convplan.graph.nodes import Role
+from convplan.graph.nodes import Node, Role
 from convplan.lint import causes
-from convplan.lint.code.subject import Answer, Fault, Suggestion
+from convplan.lint.code.model import Explanation, Fault, Suggestion
 from convplan.lint.code.wording import appended, both, opened, permutation, put_before, set_keys
 from convplan.text import dims
 
-_READ_THE_LAST_AXIS = ("dense", "layer_norm", "rms_norm", "attention", *causes.RECURRENT)
+
+def _reads_last_axis(node: Node) -> bool:
+    return node.kind.is_recurrent or node.type in ("dense", "layer_norm", "rms_norm", "attention")
+
+
+def _gives_channels_last(node: Node) -> bool:
+    return node.type == "embedding" or _reads_last_axis(node)
 
 
 def _flatten(fault: Fault) -> Suggestion:
@@ -17,7 +23,7 @@ def _flatten(fault: Fault) -> Suggestion:
     return in_forward if in_forward.edits else put_before(fault.written, "Flatten()")
 
 
-def dense_on_map(fault: Fault) -> Answer | None:
+def dense_on_map(fault: Fault) -> Explanation | None:
     """A Linear reads the last axis of what should have been flattened or pooled."""
     x, declared = fault.x, fault.declared
     if fault.node.type != "dense" or x is None or declared is None or len(x.dims) < 3:
@@ -37,7 +43,7 @@ def dense_on_map(fault: Fault) -> Answer | None:
         suggestions = [opened("flatten first: ", both(_flatten(fault), wider))]
     else:
         return None
-    return Answer(suggestions, at, notes)
+    return Explanation(suggestions, at, notes)
 
 
 def _by_channel(fault: Fault, x: Shape) -> list[Suggestion]:
@@ -53,18 +59,18 @@ def _by_channel(fault: Fault, x: Shape) -> list[Suggestion]:
     ]
 
 
-def channels_elsewhere(fault: Fault) -> Answer | None:
+def channels_elsewhere(fault: Fault) -> Explanation | None:
     """The size that a layer is made for stands at the other end of the tensor."""
     x, declared, node = fault.x, fault.declared, fault.node
-    given = fault.subject.given_to(node)
+    given = fault.model.given_to(node)
     if x is None or declared is None or len(x.dims) < 3 or not given:
         return None
     rank = len(x.dims)
     to_last, to_first = [0, *range(2, rank), 1], [0, rank - 1, *range(1, rank - 1)]
     maker = next((t.producer for t in causes.nearby(given[0]) if _decides_axes(t.producer)), None)
     made_by = maker.type if maker else "input"
-    if node.type in _READ_THE_LAST_AXIS:
-        if x.dims[1] != declared or made_by in (*_READ_THE_LAST_AXIS, "embedding"):
+    if _reads_last_axis(node):
+        if x.dims[1] != declared or (maker and _gives_channels_last(maker)):
             return None
         order, back, where = to_last, to_first, "the last axis"
     else:
@@ -85,77 +91,76 @@ def channels_elsewhere(fault: Fault) -> Answer | None:
         suggestions = [moved, Suggestion(f"use {other.format(declared)}")]
     suggestions[0] = opened(f"it looks for its {declared} on {where}: ", suggestions[0])
     # A series has more steps than features far more often than the reverse.
-    if node.type in causes.RECURRENT and made_by == "input" and declared > x.dims[-1]:
+    if node.kind.is_recurrent and made_by == "input" and declared > x.dims[-1]:
         resized = set_keys(fault.written, {"in_channels": str(x.dims[-1])})
         opening = "input_size counts the features of one step, and not the steps: "
-        return Answer([opened(opening, resized), moved])
-    return Answer(suggestions, fault.written.called)
+        return Explanation([opened(opening, resized), moved])
+    return Explanation(suggestions, fault.written.called)
 
 
-def _decides_axes(node: object) -> bool:
+def _decides_axes(node: Node) -> bool:
     """True for a layer that says where the channels are, or that moves them."""
-    kind, layer = getattr(node, "type", ""), getattr(node, "layer", None)
-    if kind == "view":
-        return getattr(layer, "shape", None) is not None
-    return kind in ("conv", "conv_transpose", "embedding", "transpose", *_READ_THE_LAST_AXIS)
+    if node.type == "view":
+        return node.kind.new_shape is not None
+    return node.type in ("conv", "conv_transpose", "transpose") or _gives_channels_last(node)
 
 
-def no_channel_axis(fault: Fault) -> Answer | None:
+def no_channel_axis(fault: Fault) -> Explanation | None:
     """A convolution for one channel gets a layer's result, and takes its samples for channels."""
-    x, subject = fault.x, fault.subject
+    x, model = fault.x, fault.model
     if fault.node.type != "conv" or fault.declared != 1 or x is None or x.batched:
         return None
-    if not subject.inputs or x.dims[0] != subject.inputs[0][0]:
+    if not model.inputs or x.dims[0] != model.inputs[0][0]:
         return None
-    sources = (tensor.producer.type for tensor in causes.nearby(fault.node.inputs[0]))
-    if not any(kind in ("embedding", *_READ_THE_LAST_AXIS) for kind in sources):
+    sources = (tensor.producer for tensor in causes.nearby(fault.node.inputs[0]))
+    if not any(map(_gives_channels_last, sources)):
         return None
     suggestion = opened("it has no channel axis: ", appended(fault.written, ".unsqueeze(1)"))
-    return Answer([suggestion], fault.written.called, explains_the_rest=True)
+    return Explanation([suggestion], fault.written.called, explains_the_rest=True)
 
 
 def global_pool(fault: Fault) -> list[Suggestion]:
     """For a Linear that is made for a backbone's channels, and gets them at several positions."""
-    if fault.node.type != "dense" or not fault.subject.is_torch:
+    if fault.node.type != "dense" or not fault.model.is_torch:
         return []
     tensor = causes.last_map(fault.node.inputs[0])
     x = tensor.shape
     if x is None or not x.spatial_rank or x.channels != fault.declared:
         return []
     adaptive = f"AdaptiveAvgPool{x.spatial_rank}d(1)"
-    written = fault.subject.written(tensor.producer)
+    written = fault.model.written(tensor.producer)
     if tensor.producer.type == "avg_pool" and written.is_editable:
         edits = []
         if written.constructor:
             made, _ = written.constructor
             edits.append(made.replaced(made.text.partition(made.callee)[0] + adaptive))
         return [Suggestion(f"make {written.label} an nn.{adaptive}, which suits any size", edits)]
-    if not fault.subject.written(causes.channel_source(tensor).producer).is_editable:
+    if not fault.model.written(causes.channel_source(tensor).producer).is_editable:
         return [Suggestion(f"pool the map with nn.{adaptive} before it is flattened")]
     return []
 
 
-def squeezed_batch(fault: Fault) -> Answer | None:
+def squeezed_batch(fault: Fault) -> Explanation | None:
     """`squeeze()` without an axis takes the batch axis too, where the batch has one sample."""
-    subject = fault.subject
-    if not subject.inputs or subject.inputs[0][0] != 1:
+    model = fault.model
+    if not model.inputs or model.inputs[0][0] != 1:
         return None
-    for node in reversed(subject.trace.graph.nodes):
-        written = subject.written(node)
+    for node in reversed(model.trace.graph.nodes):
+        written = model.written(node)
         call = written.own_call if written.origin.operator == "squeeze" else None
         if call and call.text.endswith("squeeze()") and (x := node.inputs[0].shape):
-            trace = subject.at(subject.with_batch(2))
+            trace = model.at(model.with_batch(2))
             if trace is None or trace.graph.errors:
                 return None
             axes = tuple(axis for axis in range(1, len(x.dims)) if x.dims[axis] == 1)
             edit = call.with_keyword("dim", str(axes if len(axes) != 1 else axes[0]))
             edits = [edit] if edit else []
             words = f"squeeze() also removes a batch axis of 1: write {call.with_edits(edits)}"
-            return Answer([Suggestion(words, edits)], call, explains_the_rest=True)
+            return Explanation([Suggestion(words, edits)], call, explains_the_rest=True)
     return None
 
 
-def wrong_rank(fault: Fault) -> Answer | None:
+def wrong_rank(fault: Fault) -> Explanation | None:
     """A layer for one number of axes gets another."""
     module, x = fault.written.module, fault.x
     is_about_rank = (
@@ -169,12 +174,12 @@ def wrong_rank(fault: Fault) -> Answer | None:
         steps = appended(fault.written, ".flatten(1, 2).transpose(1, 2)")
         words = f"{steps.words}, which is {dims((x.dims[0], x.dims[3], features))}"
         suggestion = Suggestion(f"make the map a sequence of columns: {words}", steps.edits)
-        return Answer([suggestion], fault.written.called)
+        return Explanation([suggestion], fault.written.called)
     if not name.endswith(("1d", "2d", "3d")):
         return None
     spatial = max(rank - 2, 1) if "Norm" in name else rank - 2
     if not 1 <= spatial <= 3:
-        return Answer([_as_map(fault, x, int(name[-2]))], fault.written.called)
+        return Explanation([_as_map(fault, x, int(name[-2]))], fault.written.called)
     other, made = f"{name[:-2]}{spatial}d", fault.written.constructor
     edits = []
     if made and made[0].span.line == made[0].span.end_line:
@@ -183,7 +188,7 @@ def wrong_rank(fault: Fault) -> Answer | None:
     if rank == 5 and fault.node.inputs[0].role is Role.INPUT:
         by_frame = Suggestion("pass x.flatten(0, 1) to take each frame as a sample")
         suggestions.insert(0 if x.dims[2] in (1, 3) else 1, by_frame)
-    return Answer(suggestions, made[0] if made else None)
+    return Explanation(suggestions, made[0] if made else None)
 
 
 def _as_map(fault: Fault, x: Shape, spatial_rank: int) -> Suggestion:
@@ -199,14 +204,14 @@ def _as_map(fault: Fault, x: Shape, spatial_rank: int) -> Suggestion:
     )
 
 
-def no_such_axis(fault: Fault) -> Answer | None:
+def no_such_axis(fault: Fault) -> Explanation | None:
     """A `dim` past the last one."""
     x, written = fault.x, fault.written
     if fault.found.rule != "unknown-axis" or x is None or not x.dims:
         return None
     opening = f"the dims of {x} count from 0 to {len(x.dims) - 1}"
     if "softmax" not in fault.node.type:
-        return Answer([Suggestion(opening)], written.argument("axis"))
+        return Explanation([Suggestion(opening)], written.argument("axis"))
     classes = 1 if x.channels_first and x.batched else len(x.dims) - 1
     suggestion = opened(f"{opening}: ", set_keys(written, {"axis": str(classes)}))
-    return Answer([suggestion], written.argument("axis"))
+    return Explanation([suggestion], written.argument("axis"))

@@ -4,7 +4,7 @@ import ast
 
 from convplan.graph.nodes import Node
 from convplan.lint import causes
-from convplan.lint.code.subject import Answer, Fault, Suggestion
+from convplan.lint.code.model import Explanation, Fault, Suggestion
 from convplan.lint.code.wiring import arriving_width
 from convplan.lint.code.wording import on_operand, opened, set_keys
 from convplan.lint.remedies.joins import table_behind
@@ -12,7 +12,7 @@ from convplan.lint.remedies.joins import table_behind
 _DECLARING_KEYS = {"dense": "in_features", "conv": "in_channels"}
 
 
-def swapped_widths(fault: Fault) -> Answer | None:
+def swapped_widths(fault: Fault) -> Explanation | None:
     """A Linear or a convolution is made with its two widths the wrong way round."""
     node, declared, written = fault.node, fault.declared, fault.written
     if node.type not in _DECLARING_KEYS or declared is None or not written.constructor:
@@ -20,7 +20,7 @@ def swapped_widths(fault: Fault) -> Answer | None:
     arriving, in_key, out_key = (
         arriving_width(fault),
         _DECLARING_KEYS[node.type],
-        causes.width_key(node),
+        node.kind.width_key,
     )
     if out_key is None or causes.setting_of(node, out_key) != arriving:
         return None
@@ -37,38 +37,38 @@ def swapped_widths(fault: Fault) -> Answer | None:
     suggestions = [opened("its sizes look swapped: ", swapped)]
     if is_narrowing_head:
         suggestions.append(set_keys(written, {in_key: str(arriving)}))
-    return Answer(suggestions, explains=readers)
+    return Explanation(suggestions, explains=readers)
 
 
 def _layers_that_read(fault: Fault, node: Node) -> list[Node]:
     """The layers that are made for the width which this one gives."""
     return [
         other
-        for other in fault.subject.graph.nodes
+        for other in fault.model.graph.nodes
         if other.type in _DECLARING_KEYS and causes.channel_source(other.inputs[0]).producer is node
     ]
 
 
-def width_not_carried_on(fault: Fault) -> Answer | None:
+def width_not_carried_on(fault: Fault) -> Explanation | None:
     """A loop makes each layer for the width that only the first one gets."""
     written = fault.written
     if fault.declared is None or fault.node.type not in _DECLARING_KEYS or not written.constructor:
         return None
     source = causes.channel_source(fault.node.inputs[0]).producer
-    before = fault.subject.written(source)
+    before = fault.model.written(source)
     key = _DECLARING_KEYS[fault.node.type]
     if before.made != written.made or causes.setting_of(source, key) != fault.declared:
         return None
-    given, width = written.argument(key), written.argument(causes.width_key(source) or "")
+    given, width = written.argument(key), written.argument(source.kind.width_key or "")
     if given is None or width is None or not isinstance(given.node, ast.Name):
         return None
     if not any(isinstance(outer, ast.For) for outer in given.around()):
         return None
     words = f"{given.text} stays {fault.declared}: end the loop with {given.text} = {width.text}"
-    return Answer([Suggestion(words)], given)
+    return Explanation([Suggestion(words)], given)
 
 
-def forgotten_pool(fault: Fault) -> Answer | None:
+def forgotten_pool(fault: Fault) -> Explanation | None:
     """A Linear is made for a smaller map, and its class makes a pool that it never uses."""
     made = fault.written.made
     if fault.node.type != "dense" or fault.declared is None or made is None:
@@ -86,7 +86,7 @@ def forgotten_pool(fault: Fault) -> Answer | None:
                 pool = made.of(value)
                 if "Pool" in pool.callee:
                     wider = set_keys(fault.written, {"in_features": str(arriving_width(fault))})
-                    return Answer(
+                    return Explanation(
                         [
                             Suggestion(f"{name} never runs: call it in forward"),
                             Suggestion(wider.words),
@@ -96,27 +96,27 @@ def forgotten_pool(fault: Fault) -> Answer | None:
     return None
 
 
-def fixed_batch(fault: Fault) -> Answer | None:
+def fixed_batch(fault: Fault) -> Explanation | None:
     """The code makes a tensor, such as noise, for another number of samples than it gets."""
-    shapes, subject = fault.node.input_shapes, fault.subject
-    if fault.found.rule != "join-mismatch" or len(shapes) != 2 or not subject.inputs:
+    shapes, model = fault.node.input_shapes, fault.model
+    if fault.found.rule != "join-mismatch" or len(shapes) != 2 or not model.inputs:
         return None
     for position in (0, 1):
         made, x = shapes[position].dims, shapes[1 - position].dims
         table = table_behind(fault.node.inputs[position])
         if table is None or table.type != "constant" or len(made) != len(x) or len(x) < 2:
             continue
-        is_other_batch = x[0] == subject.inputs[0][0] and made[0] not in (1, x[0])
+        is_other_batch = x[0] == model.inputs[0][0] and made[0] not in (1, x[0])
         if is_other_batch and (fault.node.type == "concat" or made[1:] == x[1:]):
             words = (
                 f"the {shapes[position]} tensor suits only a batch of {made[0]}: "
                 f"make it with x.size(0) in place of {made[0]}"
             )
-            return Answer([Suggestion(words)], fault.written.called)
+            return Explanation([Suggestion(words)], fault.written.called)
     return None
 
 
-def overwritten_layer(fault: Fault) -> Answer | None:
+def overwritten_layer(fault: Fault) -> Explanation | None:
     """Two layers in a row are assigned to one attribute, so that the first is lost."""
     made = fault.written.made if fault.written.constructor else None
     if fault.declared is None or made is None or made.function is None:
@@ -131,11 +131,11 @@ def overwritten_layer(fault: Fault) -> Answer | None:
             if name.startswith("self.") and lost.callee == made.callee:
                 words = f"{name} is assigned twice: give this layer its own name, and call both"
                 related = [lost.related("it replaces the layer that is made")]
-                return Answer([Suggestion(words)], made, related=related)
+                return Explanation([Suggestion(words)], made, related=related)
     return None
 
 
-def transposed_weight(fault: Fault) -> Answer | None:
+def transposed_weight(fault: Fault) -> Explanation | None:
     """`x @ weight` with a weight of the wrong sizes, which is planned as a dense layer."""
     written = fault.written
     if fault.node.type != "dense" or fault.declared is None or written.module:
@@ -148,15 +148,15 @@ def transposed_weight(fault: Fault) -> Answer | None:
     call = written.own_call
     if units != arriving or call is None:
         words = f"give the weight a size of {arriving} in place of {fault.declared}"
-        return Answer([Suggestion(words)], notes=notes)
+        return Explanation([Suggestion(words)], notes=notes)
     weight = call.of(call.node.right) if isinstance(call.node, ast.BinOp) else call.argument(1)
     suggestion = Suggestion("transpose the weight")
     if weight and isinstance(weight.node, ast.Name | ast.Attribute):
         suggestion = Suggestion(f"write {weight.text}.T", [weight.after(".T")])
-    return Answer([opened("the axes look swapped: ", suggestion)], notes=notes)
+    return Explanation([opened("the axes look swapped: ", suggestion)], notes=notes)
 
 
-def longer_table(fault: Fault) -> Answer | None:
+def longer_table(fault: Fault) -> Explanation | None:
     """A table of positions is made for the longest sequence, and is added whole."""
     shapes = fault.node.input_shapes
     if fault.found.rule != "join-mismatch" or fault.node.type != "add" or len(shapes) != 2:
@@ -166,11 +166,11 @@ def longer_table(fault: Fault) -> Answer | None:
         if table_behind(fault.node.inputs[position]) is None or len(x) != 3:
             continue
         # A ViT's table has a square of patches, and perhaps a class token. A slice would spoil it.
-        is_for_patches = any(node.type == "conv" for node in fault.subject.graph.nodes)
+        is_for_patches = any(node.type == "conv" for node in fault.model.graph.nodes)
         if len(table) == 3 and table[0] == 1 and table[1] > x[1] and table[2] == x[2]:
             if is_for_patches:
                 return None
             sliced = on_operand(fault.written, position, "[:, : x.size(1)]")
             opening = f"the table has {table[1]} positions, and {x[1]} are needed: "
-            return Answer([opened(opening, sliced)], fault.written.called)
+            return Explanation([opened(opening, sliced)], fault.written.called)
     return None

@@ -14,12 +14,12 @@ from convplan.graph.nodes import Node, Role
 from convplan.lint import causes
 from convplan.lint.changes import Cause, Remedy, SetInput, SetKeys
 from convplan.lint.code import axes, batches, constructors, exceptions, inputs, outputs, wiring
-from convplan.lint.code.sources import Site
-from convplan.lint.code.subject import Answer, Fault, Subject, Suggestion
+from convplan.lint.code.model import CodeModel, Explanation, Fault, Suggestion
+from convplan.lint.code.sources import Snippet
 from convplan.lint.code.wording import word_remedy
 from convplan.lint.diagnosis import Diagnoser, failed_search, flattened_from
 
-_TORCH_ADVISERS: tuple[Callable[[Fault], Answer | None], ...] = (
+_TORCH_ADVISERS: tuple[Callable[[Fault], Explanation | None], ...] = (
     axes.squeezed_batch,
     axes.no_channel_axis,
     inputs.wrong_form,
@@ -58,37 +58,37 @@ _DECLARED_KEYS = ("in_channels", "in_features", "sizes")
 
 
 class Adviser:
-    def __init__(self, subject: Subject, expected: Dims | None) -> None:
-        self.subject = subject
+    def __init__(self, model: CodeModel, expected: Dims | None) -> None:
+        self.model = model
         self.expected = expected
-        self.diagnoser = Diagnoser(subject.graph, subject.names)
+        self.diagnoser = Diagnoser(model.graph, model.names)
         self._explained: set[Node] = set()
 
-    def answer(self, fault: Fault) -> Answer | None:
+    def explain(self, fault: Fault) -> Explanation | None:
         """None for an error that only follows from an earlier one."""
         if fault.node in self._explained:
             return None
         try:
-            return self._answer(fault)
+            return self._explanation(fault)
         except Exception as error:
-            return Answer([], notes=[failed_search(error)])
+            return Explanation([], notes=[failed_search(error)])
 
-    def _answer(self, fault: Fault) -> Answer:
+    def _explanation(self, fault: Fault) -> Explanation:
         if fault.found.rule == "expect-mismatch" and self.expected:
             return outputs.unmet_expect(fault, self.expected)
-        for adviser in _TORCH_ADVISERS if self.subject.is_torch else _KERAS_ADVISERS:
-            if answer := adviser(fault):
-                self._explained.update(answer.explains)
-                return answer
-        if answer := exceptions.raised_error(fault):
-            return answer
+        for adviser in _TORCH_ADVISERS if self.model.is_torch else _KERAS_ADVISERS:
+            if explanation := adviser(fault):
+                self._explained.update(explanation.explains)
+                return explanation
+        if explanation := exceptions.raised_error(fault):
+            return explanation
         if fault.failure is None:
-            return Answer([Suggestion(fault.found.help)] if fault.found.help else [])
+            return Explanation([Suggestion(fault.found.help)] if fault.found.help else [])
         return self._diagnosed(fault, fault.failure)
 
-    def _diagnosed(self, fault: Fault, failure: Failure) -> Answer:
-        subject, node = self.subject, fault.node
-        with _at_any_size(subject.graph):
+    def _diagnosed(self, fault: Fault, failure: Failure) -> Explanation:
+        model, node = self.model, fault.node
+        with _at_any_size(model.graph):
             diagnosis = self.diagnoser.diagnose(failure)
         worded = [(tried, self._worded(tried.remedy, fault)) for tried in diagnosis.remedies]
         offered = [(tried, one) for tried, one in worded if one]
@@ -96,7 +96,7 @@ class Adviser:
         if not any(tried.remedy.cause is Cause.INPUT_SIZE for tried, _ in offered):
             has_table = any(tried.remedy.cause is Cause.TABLE_SIZE for tried, _ in offered)
             if fault.found.rule in ("empty-output", "reshape-mismatch") or has_table or not offered:
-                suggestions += inputs.size_that_works(subject)
+                suggestions += inputs.size_that_works(model)
         if fault.found.rule == "empty-output" and fault.written.is_editable and _shrinks(node):
             suggestions.insert(2, Suggestion("drop a pool or a stride"))
         self._explained.update(other.node for other in diagnosis.consequences)
@@ -114,47 +114,47 @@ class Adviser:
             suggestions = [Suggestion(_GENERAL_HELP.get(fault.found.rule) or failure.error.help)]
         notes = [*diagnosis.notes, *_recurrent_notes(fault)]
         message = f"{fault.written.label} {failure.error.message}{flattened_from(failure)}"
-        return Answer(suggestions[:_MOST_OFFERED], at, notes, related, message)
+        return Explanation(suggestions[:_MOST_OFFERED], at, notes, related, message)
 
     def _worded(self, remedy: Remedy, fault: Fault) -> Suggestion | None:
-        subject, change = self.subject, remedy.changes[0]
+        model, change = self.model, remedy.changes[0]
         if remedy.cause is Cause.INPUT_SIZE and not self._model_agrees(remedy):
             return None
         if _is_far_fetched(remedy, fault):
             return None
-        if remedy.cause is Cause.DECLARED_SIZE and not subject.is_torch:
+        if remedy.cause is Cause.DECLARED_SIZE and not model.is_torch:
             return Suggestion("build the model for this input: give its Input these sizes")
         if remedy.cause is Cause.DECLARED_SIZE and isinstance(change, SetKeys):
-            return _at_its_source(fault, change) or word_remedy(subject, remedy, fault.node)
-        return word_remedy(subject, remedy, fault.node)
+            return _at_its_source(fault, change) or word_remedy(model, remedy, fault.node)
+        return word_remedy(model, remedy, fault.node)
 
     def _model_agrees(self, remedy: Remedy) -> bool:
         """The graph holds the sizes that the code computed, so only the code can confirm others."""
-        given = dict(zip(self.subject.graph.inputs, self.subject.inputs, strict=False))
+        given = dict(zip(self.model.graph.inputs, self.model.inputs, strict=False))
         for change in remedy.changes:
             if isinstance(change, SetInput) and change.tensor in given:
                 old = given[change.tensor]
                 given[change.tensor] = old[: len(old) - len(change.shape.dims)] + change.shape.dims
-        trace = self.subject.at(list(given.values()))
-        return not self.subject.is_torch or (trace is not None and not trace.graph.errors)
+        trace = self.model.at(list(given.values()))
+        return not self.model.is_torch or (trace is not None and not trace.graph.errors)
 
-    def _place_of(self, remedy: Remedy, fault: Fault) -> Site | None:
+    def _place_of(self, remedy: Remedy, fault: Fault) -> Snippet | None:
         """The argument that the best remedy changes."""
         change = remedy.changes[0]
         if not isinstance(change, SetKeys) or change.node.type == "constant":
             return fault.written.called if remedy.cause is not Cause.INPUT_SIZE else None
-        written, key = self.subject.written(change.node), next(iter(change.values))
+        written, key = self.model.written(change.node), next(iter(change.values))
         if remedy.cause is Cause.DECLARED_SIZE and _comes_from_outside(fault):
-            for site in reversed(list(written.passed_in(key))):
-                return site
+            for snippet in reversed(list(written.passed_in(key))):
+                return snippet
         return written.argument(key) or written.made or written.called
 
     def _changed(self, remedy: Remedy, at: Node) -> Iterator[Related]:
         for change in remedy.changes:
             if isinstance(change, SetKeys) and change.node is not at:
-                written = self.subject.written(change.node)
-                if site := written.made or written.called:
-                    yield site.related(f"{written.label} is made")
+                written = self.model.written(change.node)
+                if snippet := written.made or written.called:
+                    yield snippet.related(f"{written.label} is made")
 
     def _sources(self, fault: Fault) -> Iterator[Related]:
         """Where the channels that arrive were decided."""
@@ -162,7 +162,7 @@ class Adviser:
             return
         for tensor in fault.node.inputs[:2]:
             source = causes.channel_source(causes.last_map(tensor))
-            written = self.subject.written(source.producer)
+            written = self.model.written(source.producer)
             if written.made and written.is_editable and source.role is not Role.INPUT:
                 yield written.made.related(f"it reads {written.label}, which is made")
 
@@ -196,13 +196,13 @@ def _is_far_fetched(remedy: Remedy, fault: Fault) -> bool:
         return False
     if fault.found.rule == "empty-output" and change.node.type.endswith("_pool"):
         return "ceil_mode" not in change.values or not fault.written.is_editable
-    return change.node is not fault.node and not fault.subject.written(change.node).is_editable
+    return change.node is not fault.node and not fault.model.written(change.node).is_editable
 
 
 def _comes_from_outside(fault: Fault) -> bool:
     """Whether the channels that arrive were decided outside the function that makes the layer."""
     source = causes.channel_source(causes.last_map(fault.node.inputs[0])).producer
-    ours, theirs = fault.written.module, fault.subject.written(source).module
+    ours, theirs = fault.written.module, fault.model.written(source).module
     return ours is None or theirs is None or ours.made.users[1:] != theirs.made.users[1:]
 
 
@@ -230,15 +230,15 @@ def _at_its_source(fault: Fault, change: SetKeys) -> Suggestion | None:
         )
         return Suggestion(f"write {written.constructor[0].with_edits(edits)}", edits)
     if _comes_from_outside(fault):
-        for site in reversed(list(written.passed_in(key))):
-            call = next((site.of(n) for n in site.around() if isinstance(n, ast.Call)), None)
-            if call and site.is_literal:
-                edits = [site.replaced(str(value))]
+        for snippet in reversed(list(written.passed_in(key))):
+            call = next((snippet.of(n) for n in snippet.around() if isinstance(n, ast.Call)), None)
+            if call and snippet.is_literal:
+                edits = [snippet.replaced(str(value))]
                 return Suggestion(f"write {call.with_edits(edits)}", edits)
         return None
     # Inside a block, the width that arrives has a name of its own.
     source = causes.channel_source(fault.node.inputs[0]).producer
-    width = fault.subject.written(source).argument(causes.width_key(source) or "")
+    width = fault.model.written(source).argument(source.kind.width_key or "")
     if width is None or written.constructor is None or width.function is not argument.function:
         return None
     if width.text == argument.text or source.shape is None or source.shape.channels != value:
@@ -252,6 +252,6 @@ def _recurrent_notes(fault: Fault) -> Iterator[str]:
     for tensor in causes.nearby(fault.node.inputs[0]):
         layer = tensor.producer.layer
         if getattr(layer, "bidirectional", False) and getattr(layer, "units", 0) == fault.declared:
-            label = fault.subject.written(tensor.producer).label
+            label = fault.model.written(tensor.producer).label
             yield f"{label} is bidirectional, so it gives twice its hidden_size"
             return

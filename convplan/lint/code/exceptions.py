@@ -4,10 +4,10 @@ import ast
 import re
 
 from convplan.diagnostics import Diagnostic, Related
-from convplan.graph.code import MixedDtypes, Raised, Stack, is_users_file
+from convplan.graph.code import CallStack, MixedDtypes, Raised, is_users_file
 from convplan.lint.code.inputs import size_that_works
-from convplan.lint.code.sources import Site, Sources
-from convplan.lint.code.subject import Answer, Fault, Suggestion, with_suggestions
+from convplan.lint.code.model import Explanation, Fault, Suggestion, with_suggestions
+from convplan.lint.code.sources import Snippet, Sources
 from convplan.lint.code.views import strided_view
 from convplan.lint.code.wording import opened, set_keys
 from convplan.spelling import could_be_slip, is_slip
@@ -120,22 +120,26 @@ def _known_advice(text: str) -> list[Suggestion]:
     return [Suggestion(words) for said, words in _ADVICE.items() if re.search(said, text)][:1]
 
 
-def _misspelt(raised: Raised, site: Site | None) -> list[Suggestion]:
+def _misspelt(raised: Raised, snippet: Snippet | None) -> list[Suggestion]:
     if keyword := re.search(r"unexpected keyword argument '(\w+)'", raised.text):
         typed = keyword[1]
         meant = [k for k in _KEYWORDS if could_be_slip(typed, k) or k.startswith(f"{typed}_")]
-        return [_renamed_keyword(site, typed, k) for k in meant if k != typed][:1]
+        return [_renamed_keyword(snippet, typed, k) for k in meant if k != typed][:1]
     if not raised.matches or raised.name.startswith("_"):
         return []
     match, edits = raised.matches[0], []
-    if site and isinstance(site.node, ast.Attribute | ast.Name) and site.text.endswith(raised.name):
-        end = site.after(match)
+    if (
+        snippet
+        and isinstance(snippet.node, ast.Attribute | ast.Name)
+        and snippet.text.endswith(raised.name)
+    ):
+        end = snippet.after(match)
         edits.append(end._replace(column=end.column - len(raised.name)))
     # It is never safe, since the name may be that of something which is yet to be made.
-    return [Suggestion(f"write {site.with_edits(edits) if site and edits else match}", edits)]
+    return [Suggestion(f"write {snippet.with_edits(edits) if snippet and edits else match}", edits)]
 
 
-def _renamed_keyword(call: Site | None, old: str, new: str) -> Suggestion:
+def _renamed_keyword(call: Snippet | None, old: str, new: str) -> Suggestion:
     edits = []
     for keyword in call.node.keywords if call and isinstance(call.node, ast.Call) else ():
         if call and keyword.arg == old:
@@ -149,20 +153,20 @@ def _renamed_keyword(call: Site | None, old: str, new: str) -> Suggestion:
     return Suggestion(f"write {new}", edits, safe=is_slip(old, new, is_key=True))
 
 
-def build_error(doing: str, raised: Raised, stack: Stack, sources: Sources) -> Diagnostic:
+def build_error(doing: str, raised: Raised, stack: CallStack, sources: Sources) -> Diagnostic:
     """The finding for an exception in the code that defines or builds a model."""
-    sites = [sources.at(place) for place in stack.users]
-    suggestions = _misspelt(raised, sites[0] if sites else None) or _known_advice(raised.text)
+    snippets = [sources.at(place) for place in stack.users]
+    suggestions = _misspelt(raised, snippets[0] if snippets else None) or _known_advice(raised.text)
     found = Diagnostic(
         rule="model-error",
         message=f"{doing} raises {_summary(raised)}",
-        related=tuple(site.related("called") for site in sites[1:3]),
+        related=tuple(snippet.related("called") for snippet in snippets[1:3]),
     )
     found = with_suggestions(found, suggestions)
-    return sites[0].holding(found) if sites else found._replace(path=sources.named)
+    return snippets[0].holding(found) if snippets else found._replace(path=sources.named)
 
 
-def partly_run(doing: str, stack: Stack, line: int, file: str, sources: Sources) -> Diagnostic:
+def partly_run(doing: str, stack: CallStack, line: int, file: str, sources: Sources) -> Diagnostic:
     """The warning for a stop, without which this line of this file might give another model."""
     found = Diagnostic(
         rule="partly-run",
@@ -175,52 +179,52 @@ def partly_run(doing: str, stack: Stack, line: int, file: str, sources: Sources)
     return sources.at(stack.places[0]).holding(found) if stack.places else found
 
 
-def raised_error(fault: Fault) -> Answer | None:
+def raised_error(fault: Fault) -> Explanation | None:
     """For an exception in `forward`, or a call that PyTorch refuses."""
     if fault.found.rule != "model-error":
         return None
     written, raised = fault.written, fault.written.origin.raised
-    answer = _one_value(fault) or _hidden_state(fault) or strided_view(fault) or _dtypes(fault)
-    answer = answer or _misspelt_forward(fault)
-    if answer is None:
+    explanation = _one_value(fault) or _hidden_state(fault) or strided_view(fault) or _dtypes(fault)
+    explanation = explanation or _misspelt_forward(fault)
+    if explanation is None:
         suggestions = _misspelt(raised, written.called) if raised else []
         suggestions = suggestions or _known_advice(fault.text) or _axis_out_of_range(fault)
         if not suggestions and re.search(r"height|width|size", fault.text):
-            suggestions = size_that_works(fault.subject, fault.text)
+            suggestions = size_that_works(fault.model, fault.text)
             if suggestions and written.made and written.made.callee == "create_model":
-                side = fault.subject.inputs[0][-1]
+                side = fault.model.inputs[0][-1]
                 suggestions.append(Suggestion(f"pass img_size={side} to create_model"))
         if not suggestions and fault.found.help:
             suggestions = [Suggestion(fault.found.help)]
-        answer = Answer(suggestions, written.called)
-    if raised and not answer.message:
-        return answer._replace(message=f"{written.label} raises {_summary(raised)}")
-    return answer
+        explanation = Explanation(suggestions, written.called)
+    if raised and not explanation.message:
+        return explanation._replace(message=f"{written.label} raises {_summary(raised)}")
+    return explanation
 
 
-def _misspelt_forward(fault: Fault) -> Answer | None:
+def _misspelt_forward(fault: Fault) -> Explanation | None:
     part = fault.written.origin.part
     if "is missing the required" not in fault.text or part is None or part.constructor is None:
         return None
     if not is_users_file(part.constructor.file):
         return None
-    init = fault.subject.sources.at(part.constructor)
+    init = fault.model.sources.at(part.constructor)
     for owner in ast.walk(init.file.tree):
         if isinstance(owner, ast.ClassDef) and owner.name == part.class_name:
             lines = {f.name: f.lineno for f in ast.walk(owner) if isinstance(f, ast.FunctionDef)}
             name = nearest("forward", lines)
             line = lines[name] if name else owner.lineno
-            site = init.file.at(part.constructor._replace(line=line, end_line=line))
+            snippet = init.file.at(part.constructor._replace(line=line, end_line=line))
             if name is None:
-                return Answer([Suggestion("define forward(self, x) in this class")], site)
+                return Explanation([Suggestion("define forward(self, x) in this class")], snippet)
             if name == "forward":
-                return Answer([Suggestion("indent forward as far as __init__")], site)
-            edits = [site.replaced(site.text.replace(name, "forward", 1))]
-            return Answer([Suggestion(f"rename {name} to forward", edits)], site)
+                return Explanation([Suggestion("indent forward as far as __init__")], snippet)
+            edits = [snippet.replaced(snippet.text.replace(name, "forward", 1))]
+            return Explanation([Suggestion(f"rename {name} to forward", edits)], snippet)
     return None
 
 
-def _one_value(fault: Fault) -> Answer | None:
+def _one_value(fault: Fault) -> Explanation | None:
     if "Expected more than 1 value per channel" not in fault.text:
         return None
     message = f"{fault.written.label} can't train on one value for each channel"
@@ -228,10 +232,10 @@ def _one_value(fault: Fault) -> Answer | None:
         Suggestion("train on batches of 2 or more (drop_last=True spares you a last batch of 1)"),
         Suggestion("call model.eval() to predict"),
     ]
-    return Answer(suggestions, message=f"{message} ({fault.x})" if fault.x else message)
+    return Explanation(suggestions, message=f"{message} ({fault.x})" if fault.x else message)
 
 
-def _hidden_state(fault: Fault) -> Answer | None:
+def _hidden_state(fault: Fault) -> Explanation | None:
     match = re.search(r"Expected hidden\S* size \((.*?)\), got [\[(](.*?)[\])]", fault.text)
     if match is None:
         return None
@@ -240,29 +244,31 @@ def _hidden_state(fault: Fault) -> Answer | None:
     is_steps_first = raised is not None and not raised.settings.get("batch_first", True)
     if is_steps_first and x and given == (wanted[0], x.dims[0], wanted[2]):
         suggestion = set_keys(fault.written, {"batch_first": "True"})
-        return Answer([opened("it takes the first axis for the steps: ", suggestion)])
+        return Explanation([opened("it takes the first axis for the steps: ", suggestion)])
     words = (
         f"make the first state {dims(wanted)}: layers × directions, then x's batch size, then units"
     )
-    return Answer([Suggestion(words), Suggestion("pass none, for zeros")], fault.written.called)
+    return Explanation(
+        [Suggestion(words), Suggestion("pass none, for zeros")], fault.written.called
+    )
 
 
-def _dtypes(fault: Fault) -> Answer | None:
+def _dtypes(fault: Fault) -> Explanation | None:
     mixed = fault.found.facts
     if not isinstance(mixed, MixedDtypes):
         return None
-    odd = mixed.second if mixed.first == fault.subject.graph.dtype else mixed.first
+    odd = mixed.second if mixed.first == fault.model.graph.dtype else mixed.first
     method = {"float32": ".float()", "float16": ".half()", "float64": ".double()"}
-    words = f"convert the {odd} tensor with {method.get(fault.subject.graph.dtype, '.to(dtype)')}"
+    words = f"convert the {odd} tensor with {method.get(fault.model.graph.dtype, '.to(dtype)')}"
     if odd == "float64":
         words += "; NumPy's arrays are float64 unless told otherwise"
     related = []
-    for node in fault.subject.trace.graph.nodes:
-        call = fault.subject.written(node).called if node.output.dtype == odd else None
+    for node in fault.model.trace.graph.nodes:
+        call = fault.model.written(node).called if node.output.dtype == odd else None
         if call and node.shape:
             related.append(call.related(f"the first {odd} tensor is computed"))
             break
-    return Answer([Suggestion(words)], fault.written.called, related=related)
+    return Explanation([Suggestion(words)], fault.written.called, related=related)
 
 
 def _axis_out_of_range(fault: Fault) -> list[Suggestion]:

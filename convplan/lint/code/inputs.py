@@ -13,7 +13,7 @@ from convplan.graph.code import Trace
 from convplan.graph.nodes import Role
 from convplan.layers.sliding import Sliding
 from convplan.lint import causes
-from convplan.lint.code.subject import Answer, Fault, Subject, Suggestion
+from convplan.lint.code.model import CodeModel, Explanation, Fault, Suggestion
 from convplan.lint.code.wording import appended, opened, permutation
 from convplan.text import dims
 
@@ -29,12 +29,12 @@ class _Form(NamedTuple):
     is_callers: bool = False  # it is for the caller to mend, and not for `forward`
 
 
-def wrong_form(fault: Fault) -> Answer | None:
+def wrong_form(fault: Fault) -> Explanation | None:
     """The input lacks an axis, has one too many, or has its axes in another order."""
-    subject = fault.subject
-    if len(subject.inputs) != 1 or not subject.is_torch or not _is_first(fault):
+    model = fault.model
+    if len(model.inputs) != 1 or not model.is_torch or not _is_first(fault):
         return None
-    readings = [(form, subject.at([form.dims])) for form in _forms(fault, subject.inputs[0])]
+    readings = [(form, model.at([form.dims])) for form in _forms(fault, model.inputs[0])]
     working = [(form, trace) for form, trace in readings if trace and _gets_past(trace, fault)]
     if not working:
         return None
@@ -44,10 +44,10 @@ def wrong_form(fault: Fault) -> Answer | None:
         in_forward = appended(fault.written, form.method)
         suggestion = in_forward if in_forward.edits else suggestion
     at = None if form.is_callers else fault.written.called
-    return Answer([opened(f"{form.cause}: ", suggestion)], at, explains_the_rest=True)
+    return Explanation([opened(f"{form.cause}: ", suggestion)], at, explains_the_rest=True)
 
 
-def no_channel_axis(fault: Fault) -> Answer | None:
+def no_channel_axis(fault: Fault) -> Explanation | None:
     """A Keras convolution gets grey pictures, or plain series, without a last axis of 1."""
     x = fault.x
     if fault.found.rule != "rank-mismatch" or x is None or not _reads_the_input(fault):
@@ -56,22 +56,22 @@ def no_channel_axis(fault: Fault) -> Answer | None:
         return None
     words = f"the input has no channel axis: pass x[..., None], which is {dims((*x.dims, 1))}"
     one_sample = f"give {dims((1, *x.dims))} if {dims(x.dims)} is one sample"
-    return Answer([Suggestion(words), Suggestion(one_sample)])
+    return Explanation([Suggestion(words), Suggestion(one_sample)])
 
 
 def _is_first(fault: Fault) -> bool:
     """Whether no layer before this one has failed."""
-    failed = {found.layer for found in fault.subject.graph.errors}
-    first = next((node for node in fault.subject.graph.nodes if node.name in failed), None)
+    failed = {found.layer for found in fault.model.graph.errors}
+    first = next((node for node in fault.model.graph.nodes if node.name in failed), None)
     return first is fault.node
 
 
 def _reads_the_input(fault: Fault) -> bool:
-    return any(tensor.role is Role.INPUT for tensor in fault.subject.given_to(fault.node)[:1])
+    return any(tensor.role is Role.INPUT for tensor in fault.model.given_to(fault.node)[:1])
 
 
 def _forms(fault: Fault, x: Dims) -> Iterator[_Form]:
-    nodes, rank = fault.subject.graph.nodes, len(x)
+    nodes, rank = fault.model.graph.nodes, len(x)
     first_window = next((node for node in nodes if isinstance(node.layer, Sliding)), None)
     seen = first_window.inputs[0].shape if first_window else None
     is_unbatched = seen is not None and not seen.batched
@@ -138,22 +138,22 @@ def _gets_past(trace: Trace, fault: Fault) -> bool:
     return fault.node.name in names[: names.index(first.layer)]
 
 
-def runs_at(subject: Subject, inputs: Sequence[Dims]) -> bool:
+def runs_at(model: CodeModel, inputs: Sequence[Dims]) -> bool:
     """Whether the model runs on these inputs, and gives one entry for each sample."""
-    trace = subject.at(inputs)
+    trace = model.at(inputs)
     if trace is None or trace.graph.errors:
         return False
     output = next(iter(trace.graph.outputs.values())).shape
     return output is not None and inputs[0][0] in output.dims[:2]
 
 
-def size_that_works(subject: Subject, hint: str = "") -> list[Suggestion]:
+def size_that_works(model: CodeModel, hint: str = "") -> list[Suggestion]:
     """A usual size of picture at which the model runs. The numbers in `hint` are tried first."""
-    if len(subject.inputs) != 1 or len(subject.inputs[0]) != 4 or not subject.is_torch:
+    if len(model.inputs) != 1 or len(model.inputs[0]) != 4 or not model.is_torch:
         return []
-    batch, channels, height, _ = subject.inputs[0]
+    batch, channels, height, _ = model.inputs[0]
     hinted = [int(number) for number in re.findall(r"\b\d{2,4}\b", hint)]
     for side in dict.fromkeys([*hinted, *sorted(_USUAL_SIDES, key=lambda n: abs(n - height))]):
-        if runs_at(subject, [(batch, channels, side, side)]):
+        if runs_at(model, [(batch, channels, side, side)]):
             return [Suggestion(f"use an input of {side}×{side}")]
     return []

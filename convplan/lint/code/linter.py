@@ -6,10 +6,17 @@ from convplan.diagnostics import Diagnostic, Related
 from convplan.graph.nodes import Node
 from convplan.lint.changes import Cause, SetKeys
 from convplan.lint.code.mixing import softmaxes_over_batch
+from convplan.lint.code.model import (
+    CodeModel,
+    Explanation,
+    Fault,
+    Suggestion,
+    Warned,
+    with_suggestions,
+)
 from convplan.lint.code.rules import CODE_CHECKS, PARTLY_RUN, CodeContext
 from convplan.lint.code.shared_lines import others_without_need
-from convplan.lint.code.sources import Site
-from convplan.lint.code.subject import Answer, Fault, Subject, Suggestion, Warned, with_suggestions
+from convplan.lint.code.sources import Snippet
 from convplan.lint.code.wording import on_a_line_of_its_own, word_remedy
 from convplan.lint.context import Policy
 from convplan.lint.linter import Linter
@@ -20,9 +27,9 @@ from convplan.planner.plan import Plan
 class CodeLinter(Linter):
     """The fixes that its findings carry are yet to be verified on the edited code."""
 
-    def __init__(self, plan: Plan, policy: Policy, subject: Subject) -> None:
-        super().__init__(plan, policy, subject.names)
-        self.subject = subject
+    def __init__(self, plan: Plan, policy: Policy, model: CodeModel) -> None:
+        super().__init__(plan, policy, model.names)
+        self.model = model
 
     def errors(self) -> list[Diagnostic]:
         """In the order in which the code runs. A line that fails in a loop is shown once."""
@@ -31,7 +38,7 @@ class CodeLinter(Linter):
             return []
         from convplan.lint.code.errors import Adviser
 
-        adviser = Adviser(self.subject, self.context.policy.expect)
+        adviser = Adviser(self.model, self.context.policy.expect)
         nodes = {node.name: node for node in [*(x.producer for x in graph.inputs), *graph.nodes]}
         order = {name: position for position, name in enumerate(nodes)}
         shown: dict[object, Diagnostic] = {}
@@ -39,43 +46,45 @@ class CodeLinter(Linter):
             node = nodes.get(found.layer or "")
             if node is None:
                 shown[found] = found._replace(location=())
-            elif answer := adviser.answer(
-                Fault(self.subject, found, node, graph.failures.get(found))
+            elif explanation := adviser.explain(
+                Fault(self.model, found, node, graph.failures.get(found))
             ):
-                placed = self._finding(found, node, answer)
+                placed = self._finding(found, node, explanation)
                 shown.setdefault((placed.rule, placed.place) if placed.line else found, placed)
-                if answer.explains_the_rest:
+                if explanation.explains_the_rest:
                     break
         return list(shown.values())
 
     def breaches(self, rule: Rule) -> Iterator[Diagnostic]:
         findings = [self._finding(*warned) for warned in self._warned(rule)]
-        if rule is PARTLY_RUN and self.subject.partly_run:
-            findings.append(self.subject.partly_run)
+        if rule is PARTLY_RUN and self.model.partly_run:
+            findings.append(self.model.partly_run)
         return (found for found in findings if not self._is_silenced(found, rule))
 
     def with_help(self, findings: list[Diagnostic]) -> list[Diagnostic]:
         return findings  # each got its help with its place, since that is where the cause is
 
     def _warned(self, rule: Rule) -> Iterator[Warned]:
-        subject, policy = self.subject, self.context.policy
-        code = CodeContext(subject, policy.expect, with_libraries=rule.is_among(policy.select))
+        model, policy = self.model, self.context.policy
+        code = CodeContext(model, policy.expect, with_libraries=rule.is_among(policy.select))
         if rule.name in CODE_CHECKS:
-            if subject.is_torch and not self.graph.errors:
+            if model.is_torch and not self.graph.errors:
                 yield from CODE_CHECKS[rule.name](code)
             return
         hits = list(rule.hits(self.context))
         in_need = {node for node, _ in hits if node}
         for node, found in hits:
             if node is None or (code.is_shown(node) and self._holds_for_code(rule, node)):
-                yield Warned(found, node, Answer(self._suggestions(rule, node, found, in_need)))
+                yield Warned(
+                    found, node, Explanation(self._suggestions(rule, node, found, in_need))
+                )
 
     def _holds_for_code(self, rule: Rule, node: Node) -> bool:
-        subject = self.subject
+        model = self.model
         if rule.name == "unread-input":
             return not self.graph.errors  # mending those may change the sizes
-        if rule.name == "softmax-one-unit" and subject.is_torch:
-            over_batch = softmaxes_over_batch(subject.trace, subject.samples)
+        if rule.name == "softmax-one-unit" and model.is_torch:
+            over_batch = softmaxes_over_batch(model.trace, model.samples)
             return all(other.origin is not node.origin for other in over_batch)
         return True
 
@@ -83,8 +92,8 @@ class CodeLinter(Linter):
         self, rule: Rule, node: Node | None, found: Diagnostic, in_need: set[Node]
     ) -> list[Suggestion]:
         """For a rule that holds for any graph. `in_need` are all the layers that break it."""
-        subject = self.subject
-        if rule.name == "softmax-one-unit" and subject.is_torch:
+        model = self.model
+        if rule.name == "softmax-one-unit" and model.is_torch:
             return [Suggestion("use nn.Sigmoid for one unit, or give each class a unit")]
         general = Suggestion(rule.code_help or found.help or "")
         if node is None or rule.remedies is None:
@@ -92,10 +101,10 @@ class CodeLinter(Linter):
         suggestions = []
         for remedy in rule.remedies(node):
             change = remedy.changes[0]
-            if isinstance(change, SetKeys) and others_without_need(subject, remedy, in_need):
-                written = subject.written(change.node)
+            if isinstance(change, SetKeys) and others_without_need(model, remedy, in_need):
+                written = model.written(change.node)
                 suggestions.append(on_a_line_of_its_own(written, change.values))
-            elif suggestion := word_remedy(subject, remedy._replace(cause=Cause.NEEDLESS), node):
+            elif suggestion := word_remedy(model, remedy._replace(cause=Cause.NEEDLESS), node):
                 suggestions.append(suggestion)
         if not suggestions or rule.name == "unread-input":  # there the data is as likely to change
             suggestions.append(general)
@@ -106,39 +115,39 @@ class CodeLinter(Linter):
         places = [(place.path, place.line) for place in found.related]
         places += [(found.path, found.line), (found.path, found.end_line)]
         return any(
-            self.subject.sources.file(path).silences(line, rule.name)
-            for path, line in places
-            if line
+            self.model.sources.file(path).silences(line, rule.name) for path, line in places if line
         )
 
-    def _finding(self, found: Diagnostic, node: Node | None, answer: Answer) -> Diagnostic:
+    def _finding(
+        self, found: Diagnostic, node: Node | None, explanation: Explanation
+    ) -> Diagnostic:
         """A finding in the framework's words, at the place of its cause."""
         related: list[Related] = []
-        site = answer.at
+        snippet = explanation.at
         if node is not None:
-            written = self.subject.written(node)
+            written = self.model.written(node)
             key = str(found.location[0]) if found.location else ""
-            site = site or written.argument(key) or written.made or written.called
+            snippet = snippet or written.argument(key) or written.made or written.called
             related = written.places()
             found = found.naming(written.label)
-        found = with_suggestions(found, answer.suggestions)._replace(
-            message=answer.message or found.message,
+        found = with_suggestions(found, explanation.suggestions)._replace(
+            message=explanation.message or found.message,
             location=(),
-            notes=(*found.notes, *answer.notes),
+            notes=(*found.notes, *explanation.notes),
         )
-        if site := site or self._nearest(node):
-            found = site.holding(found)
-        return found._replace(related=_apart_from(found, [*related, *answer.related]))
+        if snippet := snippet or self._nearest(node):
+            found = snippet.holding(found)
+        return found._replace(related=_apart_from(found, [*related, *explanation.related]))
 
-    def _nearest(self, node: Node | None) -> Site | None:
+    def _nearest(self, node: Node | None) -> Snippet | None:
         """Where no line of the user's made or called a layer: theirs that asked, or a library's."""
-        places = self.subject.caller.users
+        places = self.model.caller.users
         if not places and node is not None:
-            origin = self.subject.written(node).origin
+            origin = self.model.written(node).origin
             places = (origin.part.made.places if origin.part else ()) or origin.stack.places
             if not places and origin.part and origin.part.constructor and not origin.part.is_stock:
                 places = (origin.part.constructor,)
-        return self.subject.sources.at(places[0]) if places else None
+        return self.model.sources.at(places[0]) if places else None
 
 
 def _apart_from(found: Diagnostic, related: list[Related]) -> tuple[Related, ...]:

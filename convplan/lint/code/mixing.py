@@ -4,28 +4,28 @@ from collections.abc import Callable, Iterator
 
 from convplan.graph.code import Trace
 from convplan.graph.nodes import Node, Value
+from convplan.layers.activation import Softmax
 from convplan.layers.base import axis_position
 from convplan.lint import causes
 from convplan.lint.code import batches
+from convplan.lint.code.model import CodeModel
 from convplan.lint.code.samples import Samples, follow_samples, keeps_features
-from convplan.lint.code.subject import Subject
 
-SOFTMAXES = ("softmax", "log_softmax")
 Finder = Callable[[Trace, dict[Value, Samples]], Iterator[Node]]
 
 
-def confirmed(subject: Subject, find: Finder, is_shown: Callable[[Node], bool]) -> list[Node]:
+def confirmed(model: CodeModel, find: Finder, is_shown: Callable[[Node], bool]) -> list[Node]:
     """An axis of size 1 can't be told from another, so a batch of one is read again as two."""
-    nodes = [node for node in find(subject.trace, subject.samples) if is_shown(node)]
-    if not nodes or subject.inputs[0][0] > 1:
+    nodes = [node for node in find(model.trace, model.samples) if is_shown(node)]
+    if not nodes or model.inputs[0][0] > 1:
         return nodes
-    trace = subject.at(subject.with_batch(2))
+    trace = model.at(model.with_batch(2))
     if trace is None or trace.graph.errors:
         return []
     places = {
-        subject.written(n).origin.stack.places for n in find(trace, follow_samples(trace.graph))
+        model.written(n).origin.stack.places for n in find(trace, follow_samples(trace.graph))
     }
-    return [node for node in nodes if subject.written(node).origin.stack.places in places]
+    return [node for node in nodes if model.written(node).origin.stack.places in places]
 
 
 def _over_batch(trace: Trace, samples: dict[Value, Samples]) -> list[Node]:
@@ -33,7 +33,7 @@ def _over_batch(trace: Trace, samples: dict[Value, Samples]) -> list[Node]:
     return [
         node
         for node in trace.graph.nodes
-        if node.type in batches.SEQUENCE_LAYERS
+        if batches.reads_sequence(node)
         and (own := samples.get(node.inputs[0]))
         and own.axis == 1
         and own.are_apart
@@ -50,7 +50,7 @@ def _has_steps_first(trace: Trace, samples: dict[Value, Samples]) -> bool:
     if x is None or any(t.producer.type == "conv" for t in causes.nearby(layers[0].inputs[0])):
         return False
     takes_last_of_batch = any(
-        node.type == "gather" and getattr(node.layer, "axis", None) == 1
+        node.type == "gather" and node.kind.named_axes == 1
         and node.inputs[0].producer.inputs[:1] == (layers[-1].output,)
         for node in trace.graph.nodes
     )  # fmt: skip
@@ -71,9 +71,9 @@ def changed_batches(trace: Trace, samples: dict[Value, Samples]) -> Iterator[Nod
 
 def softmaxes_over_batch(trace: Trace, samples: dict[Value, Samples]) -> Iterator[Node]:
     for node in trace.graph.nodes:
-        if node.type in SOFTMAXES and node.shape and node.shape.dims:
+        if isinstance(node.layer, Softmax) and node.shape and node.shape.dims:
             own = samples.get(node.inputs[0])
-            axis = axis_position(getattr(node.layer, "axis", "C"), node.shape)
+            axis = axis_position(node.layer.axis, node.shape)
             if own and own.are_apart and own.axis == axis and not _has_steps_first(trace, samples):
                 yield node
 

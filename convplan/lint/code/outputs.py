@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from convplan.diagnostics import Related
 from convplan.geometry import Dims, Shape, one_or_all
-from convplan.graph.code import Refused
+from convplan.graph.code import RefusalReason
 from convplan.graph.nodes import Value
 from convplan.layers.conv import ConvTranspose
 from convplan.lint import causes
 from convplan.lint.changes import Cause, Remedy, setting
 from convplan.lint.code.batches import mend_mixing
-from convplan.lint.code.subject import Answer, Fault, Subject, Suggestion
+from convplan.lint.code.model import CodeModel, Explanation, Fault, Suggestion
 from convplan.lint.code.wording import word_remedy
 from convplan.lint.remedies.windows import padded_convolutions
 from convplan.lint.trial import Trials
@@ -19,29 +19,29 @@ from convplan.text import dims
 _MOST_NEARBY_SIZES = 16
 
 
-def unmet_expect(fault: Fault, expected: Dims) -> Answer:
-    subject, y = fault.subject, fault.node.shape
+def unmet_expect(fault: Fault, expected: Dims) -> Explanation:
+    model, y = fault.model, fault.node.shape
     assert y, "only an output that has a shape is compared"
     message = f"the model gives {y}, but {dims(expected)} is expected"
-    traced = next(iter(subject.trace.graph.outputs.values()))
-    samples = subject.samples.get(traced)
+    traced = next(iter(model.trace.graph.outputs.values()))
+    samples = model.samples.get(traced)
     if samples and samples.since and expected[0] == samples.batch:
-        return mend_mixing(subject, samples.since)._replace(message=message)
+        return mend_mixing(model, samples.since)._replace(message=message)
     if len(expected) != len(y.dims):
-        return Answer([_other_rank(y, expected)], message=message)
+        return Explanation([_other_rank(y, expected)], message=message)
     wanted, output = Shape(expected, y.layout), fault.node.output
     axes = [axis for axis in range(y.spatial_rank) if y.spatial[axis] != wanted.spatial[axis]]
     notes = list(causes.trails(output, axes))
     suggestions, at = [], None
-    for remedy in _that_give(subject, output, wanted):
+    for remedy in _that_give(model, output, wanted):
         changed = getattr(remedy.changes[0], "node", fault.node)
-        if suggestion := word_remedy(subject, remedy, fault.node):
-            suggestions, at = [suggestion], subject.written(changed).made
+        if suggestion := word_remedy(model, remedy, fault.node):
+            suggestions, at = [suggestion], model.written(changed).made
             break
     if axes:
-        suggestions += _size_that_comes_back(subject, y, expected)
+        suggestions += _size_that_comes_back(model, y, expected)
     general = Suggestion("correct the layers that lead to it, or the expected shape")
-    return Answer(suggestions or [general], at, notes, message=message)
+    return Explanation(suggestions or [general], at, notes, message=message)
 
 
 def _other_rank(y: Shape, expected: Dims) -> Suggestion:
@@ -55,9 +55,9 @@ def _other_rank(y: Shape, expected: Dims) -> Suggestion:
     return Suggestion("flatten or pool the map before the last layer")
 
 
-def _that_give(subject: Subject, output: Value, wanted: Shape) -> Iterator[Remedy]:
+def _that_give(model: CodeModel, output: Value, wanted: Shape) -> Iterator[Remedy]:
     """The changes of one layer, or of all padding, after which a tensor has the wanted shape."""
-    trials = Trials(subject.graph)
+    trials = Trials(model.graph)
     for remedy in _candidates(output, wanted):
         outcome = trials.run(remedy.changes)
         result = outcome.shapes.get(output) if outcome and not outcome.failures else None
@@ -68,7 +68,7 @@ def _that_give(subject: Subject, output: Value, wanted: Shape) -> Iterator[Remed
 def _candidates(output: Value, wanted: Shape) -> Iterator[Remedy]:
     y, source = output.shape, causes.channel_source(output).producer
     assert y, "only a tensor that has a shape is compared"
-    if key := causes.width_key(source):
+    if key := source.kind.width_key:
         yield setting(Cause.WRONG_SETTING, source, **{key: wanted.channels})
     nodes = [tensor.producer for tensor in causes.lineage(output)]
     if not y.spatial_rank:
@@ -90,28 +90,28 @@ def _candidates(output: Value, wanted: Shape) -> Iterator[Remedy]:
             yield setting(Cause.WRONG_SETTING, node, kernel=one_or_all(kernel))
 
 
-def _size_that_comes_back(subject: Subject, y: Shape, expected: Dims) -> list[Suggestion]:
+def _size_that_comes_back(model: CodeModel, y: Shape, expected: Dims) -> list[Suggestion]:
     """Where the output should be as large as the input: a size at which it is."""
     rank = y.spatial_rank
-    if len(subject.inputs) != 1 or not y.channels_first:
+    if len(model.inputs) != 1 or not y.channels_first:
         return []
-    if subject.inputs[0][-rank:] != expected[-rank:]:
+    if model.inputs[0][-rank:] != expected[-rank:]:
         return []
-    trace = subject.at([subject.inputs[0][:-rank] + y.spatial])
+    trace = model.at([model.inputs[0][:-rank] + y.spatial])
     again = next(iter(trace.graph.outputs.values())).shape if trace else None
     if again and again.dims == y.dims:
         return [Suggestion(f"use an input of {dims(y.spatial)}, which the strides divide")]
     return [Suggestion("resize the result with F.interpolate(y, size=x.shape[2:])")]
 
 
-def declared_input(fault: Fault) -> Answer | None:
+def declared_input(fault: Fault) -> Explanation | None:
     """A nested Keras model gets another shape than its Input says."""
     x = fault.x
-    if fault.found.facts is not Refused.DECLARED_INPUT or x is None:
+    if fault.found.facts is not RefusalReason.DECLARED_INPUT or x is None:
         return None
     related: list[Related] = []
     for tensor in causes.lineage(fault.node.inputs[0]):
-        node, written = tensor.producer, fault.subject.written(tensor.producer)
+        node, written = tensor.producer, fault.model.written(tensor.producer)
         before = node.inputs[0].shape if node.inputs else None
         if before and tensor.shape and before.spatial != tensor.shape.spatial and written.made:
             related.append(
@@ -122,4 +122,4 @@ def declared_input(fault: Fault) -> Answer | None:
         Suggestion(f"declare Input({x.dims[1:]})"),
     ]
     notes = list(causes.trails(fault.node.inputs[0], range(x.spatial_rank)))
-    return Answer(suggestions, notes=notes, related=related)
+    return Explanation(suggestions, notes=notes, related=related)

@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator
 
 from convplan.geometry import Dims
 from convplan.graph.nodes import Node
-from convplan.lint.code.subject import Answer, Subject, Suggestion, Warned
+from convplan.lint.code.model import CodeModel, Explanation, Suggestion, Warned
 from convplan.lint.code.wording import permutation
 
 
-def scrambled(subject: Subject, is_shown: Callable[[Node], bool]) -> Iterator[Warned]:
-    for node in subject.trace.graph.nodes:
+def scrambled(model: CodeModel, is_shown: Callable[[Node], bool]) -> Iterator[Warned]:
+    for node in model.trace.graph.nodes:
         x, y = node.inputs[0].shape if node.inputs else None, node.shape
         if node.type != "view" or x is None or y is None or x.dims == y.dims:
             continue
-        written, samples = subject.written(node), subject.samples.get(node.output)
+        written, samples = model.written(node), model.samples.get(node.output)
         if written.origin.operator not in ("view", "reshape") or written.module:
             continue
         changes_batch = samples is not None and len(y.dims) == 2 and y.dims[0] != samples.batch
@@ -24,11 +24,13 @@ def scrambled(subject: Subject, is_shown: Callable[[Node], bool]) -> Iterator[Wa
             continue
         for source, target in _moved_axes(x.dims, y.dims):
             suggestion = is_shown(node) and _with_permute(
-                subject, node, x.dims, y.dims, source, target
+                model, node, x.dims, y.dims, source, target
             )
             if suggestion:
                 message = f"turns {x} into {y} without moving any value, which scrambles the axes"
-                yield Warned(node.finding("", message), node, Answer([suggestion], written.called))
+                yield Warned(
+                    node.finding("", message), node, Explanation([suggestion], written.called)
+                )
                 break
 
 
@@ -55,10 +57,10 @@ def _moved_axes(before: Dims, after: Dims) -> Iterator[tuple[int, int]]:
 
 
 def _with_permute(
-    subject: Subject, node: Node, before: Dims, after: Dims, source: int, target: int
+    model: CodeModel, node: Node, before: Dims, after: Dims, source: int, target: int
 ) -> Suggestion | None:
     """None where no permute gives the new shape, so that a size recurs only by chance."""
-    call = subject.written(node).own_call
+    call = model.written(node).own_call
     function = call.node.func if call and isinstance(call.node, ast.Call) else None
     is_method = isinstance(function, ast.Attribute) and ast.unparse(function.value) != "torch"
     receiver = (

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from convplan.geometry import Dims
 from convplan.graph.nodes import Node
+from convplan.layers.activation import Softmax
 from convplan.lint.code import batches, mixing, reshapes, weights
-from convplan.lint.code.subject import Answer, Subject, Suggestion, Warned
+from convplan.lint.code.model import CodeModel, Explanation, Suggestion, Warned
 from convplan.lint.code.wording import opened, set_keys
 from convplan.lint.rules.registry import RULES, Rule
 
@@ -16,12 +17,12 @@ from convplan.lint.rules.registry import RULES, Rule
 class CodeContext(NamedTuple):
     """What these rules look at: a PyTorch model that has no error."""
 
-    subject: Subject
+    model: CodeModel
     expected: Dims | None  # the shape of the first output
     with_libraries: bool  # installed code is linted only for the rules that are selected
 
     def is_shown(self, node: Node) -> bool:
-        return self.with_libraries or self.subject.written(node).is_editable
+        return self.with_libraries or self.model.written(node).is_editable
 
 
 CodeCheck = Callable[[CodeContext], Iterable[Warned]]
@@ -55,7 +56,7 @@ def unregistered_layer(context: CodeContext) -> Iterator[Warned]:
     They sit in a plain list or dictionary, or are made in `forward`. No optimiser trains them,
     `state_dict()` leaves them out, and `.to(device)` does not move them.
     """
-    return weights.unregistered(context.subject, context.with_libraries)
+    return weights.unregistered(context.model, context.with_libraries)
 
 
 @code_rule("unused-parameters")
@@ -64,7 +65,7 @@ def unused_parameters(context: CodeContext) -> Iterator[Warned]:
 
     They get no gradient. Most often `forward` calls one layer twice, and another never.
     """
-    return weights.unused(context.subject, context.with_libraries)
+    return weights.unused(context.model, context.with_libraries)
 
 
 @code_rule("batch-changed")
@@ -74,17 +75,17 @@ def batch_changed(context: CodeContext) -> Iterator[Warned]:
     A wrong `view(-1, N)` does this, and so do `cat` and `mean` along the first axis. The error
     then shows only in the loss. If it is meant, give the shape with `--expect`.
     """
-    subject, graph = context.subject, context.subject.trace.graph
+    model, graph = context.model, context.model.trace.graph
     ends = (*graph.inputs, *graph.outputs.values())
     if context.expected or len({value.shape.dims[:1] for value in ends if value.shape}) < 2:
         return
-    samples = subject.samples
-    for node in mixing.confirmed(subject, mixing.changed_batches, context.is_shown):
+    samples = model.samples
+    for node in mixing.confirmed(model, mixing.changed_batches, context.is_shown):
         y = next(y for y in graph.outputs.values() if y in samples and samples[y].since is node)
         message = (
             f"loses the batch axis: a batch of {samples[y].batch} gives an output of {y.shape}"
         )
-        yield Warned(node.finding("", message), node, batches.mend_mixing(subject, node))
+        yield Warned(node.finding("", message), node, batches.mend_mixing(model, node))
 
 
 @code_rule("softmax-over-batch")
@@ -93,16 +94,18 @@ def softmax_over_batch(context: CodeContext) -> Iterator[Warned]:
 
     Each sample's result then depends on the others in its batch, and does not sum to 1.
     """
-    subject = context.subject
-    if not _has_layer(subject, mixing.SOFTMAXES):
-        return
-    for node in mixing.confirmed(subject, mixing.softmaxes_over_batch, context.is_shown):
+    model = context.model
+    if not any(isinstance(node.layer, Softmax) for node in model.trace.graph.nodes):
+        return  # which is far quicker to tell than where the samples are
+    for node in mixing.confirmed(model, mixing.softmaxes_over_batch, context.is_shown):
         x = node.shape
         assert x, "samples are followed only where there are shapes"
         axis = "1" if len(x.dims) == 2 or x.channels_first else "-1"
-        suggestion = set_keys(subject.written(node), {"axis": axis})
+        suggestion = set_keys(model.written(node), {"axis": axis})
         found = node.finding("", f"runs across the samples of {x}, not within each", "axis")
-        yield Warned(found, node, Answer([opened("let it run over the classes: ", suggestion)]))
+        yield Warned(
+            found, node, Explanation([opened("let it run over the classes: ", suggestion)])
+        )
 
 
 @code_rule("scrambled-axes")
@@ -112,7 +115,7 @@ def scrambled_axes(context: CodeContext) -> Iterator[Warned]:
     A reshape keeps the order of the values. Where it moves a size to another axis, the shape looks
     right, but each row holds values of other channels or positions.
     """
-    return reshapes.scrambled(context.subject, context.is_shown)
+    return reshapes.scrambled(context.model, context.is_shown)
 
 
 @code_rule("sequence-over-batch")
@@ -121,36 +124,31 @@ def sequence_over_batch(context: CodeContext) -> Iterator[Warned]:
 
     PyTorch's layers take the steps first unless they are made with `batch_first=True`.
     """
-    subject = context.subject
-    if not _has_layer(subject, batches.SEQUENCE_LAYERS):
+    model = context.model
+    if not any(map(batches.reads_sequence, model.trace.graph.nodes)):
         return
-    for node in mixing.confirmed(subject, mixing.sequences_over_batch, context.is_shown):
-        count = subject.inputs[0][0]
+    for node in mixing.confirmed(model, mixing.sequences_over_batch, context.is_shown):
+        count = model.inputs[0][0]
         message = (
             f"takes the batch of {count} for the steps of a sequence, and so mixes the samples"
         )
-        yield Warned(node.finding("", message), node, batches.batch_first(subject, node))
-
-
-def _has_layer(subject: Subject, kinds: tuple[str, ...]) -> bool:
-    """This is far quicker to tell than where the samples are."""
-    return any(node.type in kinds for node in subject.trace.graph.nodes)
+        yield Warned(node.finding("", message), node, batches.batch_first(model, node))
 
 
 def _lost_results(context: CodeContext) -> Iterator[Warned]:
     """Code computes much that only another mode uses. But a call on a line of its own is lost."""
-    subject, graph = context.subject, context.subject.trace.graph
+    model, graph = context.model, context.model.trace.graph
     readers, outputs = graph.readers(), set(graph.outputs.values())
     for node in graph.nodes:
         if not node.inputs or any(readers[y] or y in outputs for y in node.outputs):
             continue
-        written = subject.written(node)
+        written = model.written(node)
         call = written.called if written.is_called_by_user else None
         if call is None or call.callee.endswith("_") or not isinstance(call.node, ast.Call):
             continue
         if isinstance(next(call.around(), None), ast.Expr) and "inplace" not in call.text:
-            answer = Answer([Suggestion("assign its result, or remove the call")], call)
-            yield Warned(node.finding("", "gives a result that is never used"), node, answer)
+            explanation = Explanation([Suggestion("assign its result, or remove the call")], call)
+            yield Warned(node.finding("", "gives a result that is never used"), node, explanation)
 
 
 CODE_CHECKS["unused-layer"] = _lost_results

@@ -8,7 +8,7 @@ from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.layers.base import axis_position, axis_positions
 from convplan.layers.reductions import Reduce
-from convplan.lint.causes import RECURRENT, nearby
+from convplan.lint.causes import nearby
 
 _KEEP_THE_FIRST_AXIS = ("flatten", "embedding", "unfold", "fold", "frames")
 _NOT_FOLLOWED = ("opaque", "einsum")
@@ -78,7 +78,7 @@ def _after(
         "concat",
     ):
         return _along_axes(node, samples, x, y)
-    if node.type in RECURRENT and len(y.dims) < len(x.dims):  # its last state
+    if node.kind.is_recurrent and len(y.dims) < len(x.dims):  # its last state
         return samples if samples.axis == 0 else Samples(None, samples.batch, since=node)
     if node.type in _KEEP_THE_FIRST_AXIS or node.type.startswith("global_"):
         return samples if samples.axis == 0 else None
@@ -101,10 +101,10 @@ def _aligned(sources: list[Value], known: dict[Value, Samples], y: Shape) -> Sam
 
 def _along_axes(node: Node, samples: Samples, x: Shape, y: Shape) -> Samples | None:
     """After a layer that joins, cuts or reduces along the axes that it names."""
-    named, axis = getattr(node.layer, "axis", None), samples.axis
+    named, axis = node.kind.named_axes, samples.axis
     if named is None or axis is None:
         return None
-    if node.type == "stack":
+    if node.type == "stack" and isinstance(named, int):
         return samples._replace(axis=axis + 1) if axis_position(named, y) <= axis else samples
     axes = axis_positions(named, x)
     if axis not in axes:
@@ -141,7 +141,7 @@ def _viewed(node: Node, samples: Samples, before: Dims, after: Dims) -> Samples 
 def is_last_state(tensor: Value) -> bool:
     """True for what a recurrent module gives beside its steps: a state for each of its layers."""
     for source in nearby(tensor):
-        if source.producer.type in RECURRENT:
+        if source.producer.kind.is_recurrent:
             return source is not source.producer.output
         if source.producer.type not in ("view", "stack", "concat", "split", "transpose"):
             break

@@ -53,14 +53,14 @@ class SourceFile:
         """Python counts bytes from 0, and findings count characters from 1."""
         return len(self.line(line).encode(errors="replace")[:offset].decode(errors="ignore")) + 1
 
-    def at(self, place: Place) -> "Site":
+    def at(self, place: Place) -> "Snippet":
         candidates = self._by_end.get((place.end_line, place.end_offset), [])
         start = place.line, place.offset
         exact = [node for node in candidates if (node.lineno, node.col_offset) == start]
         # A method call that spans lines is said to start at the method's name.
         calls = [node for node in candidates if isinstance(node, ast.Call | ast.Attribute)]
         if found := exact or calls:
-            return Site(self, found[-1])
+            return Snippet(self, found[-1])
         line = self.line(place.line).encode(errors="replace")
         whole_line = ast.Pass(
             lineno=place.line,
@@ -68,7 +68,7 @@ class SourceFile:
             end_lineno=place.line,
             end_col_offset=len(line.rstrip()),
         )
-        return Site(self, whole_line)
+        return Snippet(self, whole_line)
 
     def silences(self, line: int, rule: str) -> bool:
         """Whether the line ends in `# convplan: ignore`, with that rule or with none."""
@@ -77,7 +77,7 @@ class SourceFile:
         return match is not None and (not names or rule in names or "all" in names)
 
 
-class Site(NamedTuple):
+class Snippet(NamedTuple):
     """An expression or a statement in a file."""
 
     file: SourceFile
@@ -115,8 +115,8 @@ class Site(NamedTuple):
         span = self.replaced(text)
         return span._replace(line=span.end_line, column=span.end_column)
 
-    def of(self, node: ast.expr | ast.stmt) -> "Site":
-        return Site(self.file, node)
+    def of(self, node: ast.expr | ast.stmt) -> "Snippet":
+        return Snippet(self.file, node)
 
     def around(self) -> Iterator[ast.AST]:
         """What it is part of, from the inside out."""
@@ -136,7 +136,7 @@ class Site(NamedTuple):
             return ""
         return str(getattr(self.node.func, "attr", None) or getattr(self.node.func, "id", ""))
 
-    def argument(self, position: int | None, keyword: str = "") -> "Site | None":
+    def argument(self, position: int | None, keyword: str = "") -> "Snippet | None":
         """An argument of the call, if it is plainly given."""
         if not isinstance(self.node, ast.Call):
             return None
@@ -205,7 +205,7 @@ class Sources:
         self._texts = {Path(path).resolve(): text for path, text in texts.items()}
         self._files: dict[str, SourceFile] = {}
 
-    def at(self, place: Place) -> Site:
+    def at(self, place: Place) -> Snippet:
         return self.file(place.file).at(place)
 
     def file(self, name: str) -> SourceFile:

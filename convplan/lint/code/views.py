@@ -3,27 +3,27 @@
 import ast
 from collections.abc import Iterator
 
-from convplan.graph.code import Refused
-from convplan.lint.code.sources import Site
-from convplan.lint.code.subject import Answer, Fault, Suggestion
+from convplan.graph.code import RefusalReason
+from convplan.lint.code.model import Explanation, Fault, Suggestion
+from convplan.lint.code.sources import Snippet
 
 
-def strided_view(fault: Fault) -> Answer | None:
+def strided_view(fault: Fault) -> Explanation | None:
     call = fault.written.own_call
-    if fault.found.facts is not Refused.STRIDED_VIEW or call is None or call.callee != "view":
+    if fault.found.facts is not RefusalReason.STRIDED_VIEW or call is None or call.callee != "view":
         return None
     assert isinstance(call.node, ast.Call), "only a call has a callee"
     if _is_written_through(call):
         words = "the code writes through it, so call .contiguous() where the tensor is made"
-        return Answer([Suggestion(words)], call)
+        return Explanation([Suggestion(words)], call)
     end = call.of(call.node.func).after("reshape")
     edits = [end._replace(column=end.column - len("view"))]
-    callers = [fault.subject.sources.at(place) for place in fault.written.origin.stack.users]
-    is_safe = not any(any(_written(site.function or site.node)) for site in callers)
-    return Answer([Suggestion(f"write {call.with_edits(edits)}", edits, is_safe)], call)
+    callers = [fault.model.sources.at(place) for place in fault.written.origin.stack.users]
+    is_safe = not any(any(_written(snippet.function or snippet.node)) for snippet in callers)
+    return Explanation([Suggestion(f"write {call.with_edits(edits)}", edits, is_safe)], call)
 
 
-def _is_written_through(view: Site) -> bool:
+def _is_written_through(view: Snippet) -> bool:
     """Whether its function writes into the view, or into the tensor while it keeps the view."""
     function, base = view.function or view.node, _root(view.node)
     statement = next(view.around(), None)

@@ -7,26 +7,26 @@ from collections.abc import Iterator
 from convplan.diagnostics import Diagnostic, Edit
 from convplan.graph.code import Part, UnusedWeights, is_users_file
 from convplan.graph.nodes import Node
-from convplan.lint.code.sources import Site
-from convplan.lint.code.subject import Answer, Subject, Suggestion, Warned
+from convplan.lint.code.model import CodeModel, Explanation, Suggestion, Warned
+from convplan.lint.code.sources import Snippet
 from convplan.lint.code.written import assignment, label_of, made_at
 from convplan.text import count, listed
 
 
-def unregistered(subject: Subject, with_libraries: bool) -> Iterator[Warned]:
+def unregistered(model: CodeModel, with_libraries: bool) -> Iterator[Warned]:
     """One warning for each list, and one for each other layer."""
     groups: dict[object, tuple[Node, list[int]]] = {}
-    for node in subject.trace.graph.nodes:
+    for node in model.trace.graph.nodes:
         stored = [claim.stored for claim in node.claims.values()]
         sizes = [math.prod(one.dims) for one in stored if one.learned and not one.name]
         if sizes:
-            part = subject.written(node).origin.part
+            part = model.written(node).origin.part
             key = _holder_path(part) if part and part.parent and part.holder else node
             groups.setdefault(key, (node, []))[1].extend(sizes)
     for node, sizes in groups.values():
-        written = subject.written(node)
+        written = model.written(node)
         if with_libraries or written.is_editable:
-            yield _unregistered(subject, node, count(sum(sizes), "parameter"))
+            yield _unregistered(model, node, count(sum(sizes), "parameter"))
 
 
 def _holder_path(part: Part) -> str:
@@ -36,8 +36,8 @@ def _holder_path(part: Part) -> str:
     return f"{owner}.{attribute}".lstrip(".")
 
 
-def _unregistered(subject: Subject, node: Node, parameters: str) -> Warned:
-    written = subject.written(node)
+def _unregistered(model: CodeModel, node: Node, parameters: str) -> Warned:
+    written = model.written(node)
     part, lost = written.origin.part, "model.parameters() lacks"
     at = written.made or written.called
     if part and part.holder == "forward":
@@ -45,7 +45,7 @@ def _unregistered(subject: Subject, node: Node, parameters: str) -> Warned:
         suggestion = Suggestion("make it once, in __init__, and assign it to self")
     elif part and part.parent and part.holder:
         path = _holder_path(part)
-        held = assignment(part.parent, path.rpartition(".")[2], subject.sources)
+        held = assignment(part.parent, path.rpartition(".")[2], model.sources)
         container = "ModuleDict" if part.holder == "dict" else "ModuleList"
         message = f"{path} is a plain {part.holder}, so {lost} its layers' {parameters}"
         edits = _wrapped(held, container, written.made) if held else []
@@ -59,10 +59,10 @@ def _unregistered(subject: Subject, node: Node, parameters: str) -> Warned:
     else:
         message = f"{lost} {parameters} that {written.label} uses"
         suggestion = Suggestion("assign the nn.Parameter to self, or hold it in nn.ParameterList")
-    return Warned(Diagnostic("", message, layer=node.name), node, Answer([suggestion], at))
+    return Warned(Diagnostic("", message, layer=node.name), node, Explanation([suggestion], at))
 
 
-def _wrapped(held: Site, container: str, made: Site | None) -> list[Edit]:
+def _wrapped(held: Snippet, container: str, made: Snippet | None) -> list[Edit]:
     """The container comes from where the layers do: `nn.` or `torch.nn.`."""
     spelled = made.text if made else ""
     package = "torch.nn." if spelled.startswith("torch.nn.") else "nn."
@@ -73,26 +73,28 @@ def _wrapped(held: Site, container: str, made: Site | None) -> list[Edit]:
     return [held.before(f"{package}{container}("), held.after(")")]
 
 
-def unused(subject: Subject, with_libraries: bool) -> Iterator[Warned]:
+def unused(model: CodeModel, with_libraries: bool) -> Iterator[Warned]:
     """Auxiliary heads run only in training, so the other mode is read before anything is said."""
-    idle = [one for one in subject.trace.unused if one.size and (with_libraries or _is_users(one))]
+    idle = [one for one in model.trace.unused if one.size and (with_libraries or _is_users(one))]
     if not idle:
         return
-    other = subject.at(subject.inputs, not subject.training)
-    if other and other.graph.errors and subject.inputs[0][0] == 1:
-        other = subject.at(subject.with_batch(2), not subject.training)  # for the batch norms
+    other = model.at(model.inputs, not model.training)
+    if other and other.graph.errors and model.inputs[0][0] == 1:
+        other = model.at(model.with_batch(2), not model.training)  # for the batch norms
     if other is None:
         return
     if other.graph.errors or other.graph.description:
         return  # what runs in that mode is not known
     idle_there = {one.path for one in other.unused}
-    by_site: dict[object, tuple[Site | None, list[UnusedWeights]]] = {}
+    by_site: dict[object, tuple[Snippet | None, list[UnusedWeights]]] = {}
     for one in idle:
         if one.path in idle_there:
-            site = _site(subject, one)
-            by_site.setdefault(site.span[:2] if site else one.part, (site, []))[1].append(one)
-    for site, group in by_site.values():
-        yield _unused(subject, site, group)
+            snippet = _site(model, one)
+            by_site.setdefault(snippet.span[:2] if snippet else one.part, (snippet, []))[1].append(
+                one
+            )
+    for snippet, group in by_site.values():
+        yield _unused(model, snippet, group)
 
 
 def _is_users(weights: UnusedWeights) -> bool:
@@ -104,32 +106,32 @@ def _is_users(weights: UnusedWeights) -> bool:
     return part is None or (part.constructor is not None and is_users_file(part.constructor.file))
 
 
-def _site(subject: Subject, weights: UnusedWeights) -> Site | None:
+def _site(model: CodeModel, weights: UnusedWeights) -> Snippet | None:
     attribute = weights.path.rpartition(".")[2]
-    return assignment(weights.part, attribute, subject.sources) or made_at(
-        weights.part, subject.sources
+    return assignment(weights.part, attribute, model.sources) or made_at(
+        weights.part, model.sources
     )
 
 
-def _unused(subject: Subject, site: Site | None, group: list[UnusedWeights]) -> Warned:
+def _unused(model: CodeModel, snippet: Snippet | None, group: list[UnusedWeights]) -> Warned:
     names = list(dict.fromkeys(label_of(w.part) if w.part.is_stock else w.path for w in group))
     shown = listed(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more"
     parameters = count(sum(one.size for one in group), "parameter")
     message = f"forward never uses {shown}, so no gradient reaches {parameters}"
     words = "use it in forward, or remove it"
     related = []
-    if twice := _called_twice(subject, group[0].part):
-        written = subject.written(twice)
+    if twice := _called_twice(model, group[0].part):
+        written = model.written(twice)
         words = f"{written.label} runs twice: call {names[0]} in one of those places, or remove it"
         related = [written.called.related(f"{written.label} runs again")] if written.called else []
-    answer = Answer([Suggestion(words)], site, related=related)
-    return Warned(Diagnostic("", message, layer=group[0].part.path or None), None, answer)
+    explanation = Explanation([Suggestion(words)], snippet, related=related)
+    return Warned(Diagnostic("", message, layer=group[0].part.path or None), None, explanation)
 
 
-def _called_twice(subject: Subject, idle: Part) -> Node | None:
+def _called_twice(model: CodeModel, idle: Part) -> Node | None:
     """The second call of a layer of the same class, beside the one that is never called."""
-    for node in subject.trace.graph.nodes:
-        part = subject.written(node).module if node.shares else None
+    for node in model.trace.graph.nodes:
+        part = model.written(node).module if node.shares else None
         if part and part.class_name == idle.class_name and part.parent is idle.parent:
             return node
     return None

@@ -10,8 +10,8 @@ from convplan.graph.code import UnusedWeights
 from convplan.graph.nodes import Node, Value
 from convplan.layers.base import axis_position
 from convplan.lint import causes
-from convplan.lint.code.sources import Site
-from convplan.lint.code.subject import Answer, Fault, Suggestion
+from convplan.lint.code.model import Explanation, Fault, Suggestion
+from convplan.lint.code.sources import Snippet
 from convplan.lint.code.wording import on_operand, opened, set_keys
 from convplan.lint.code.written import label_of
 
@@ -25,7 +25,7 @@ def arriving_width(fault: Fault) -> int:
 def _idle_layers(fault: Fault) -> Iterator[UnusedWeights]:
     """The kernels of the layers beside this one that never run, and that take what arrives."""
     module = fault.written.module
-    for weights in fault.subject.trace.unused:
+    for weights in fault.model.trace.unused:
         is_sibling = module is not None and weights.part.parent is module.parent
         is_kernel = weights.part.is_stock and weights.path.endswith(".weight")
         if is_sibling and is_kernel and weights.dims[:2][-1] == arriving_width(fault):
@@ -37,85 +37,83 @@ def _is_made_for(node: Node, width: int) -> bool:
     return x is not None and bool(x.dims) and width in (x.channels, x.dims[-1])
 
 
-def wrong_layer(fault: Fault) -> Answer | None:
+def wrong_layer(fault: Fault) -> Explanation | None:
     """A layer is called in the place of another, or one is left out before it."""
     written = fault.written
     if fault.declared is None or written.module is None or not written.is_called_by_user:
         return None
-    earlier = fault.subject.graph.nodes[: fault.subject.graph.nodes.index(fault.node)]
+    earlier = fault.model.graph.nodes[: fault.model.graph.nodes.index(fault.node)]
     # Attention is several layers of one call, and only the first of them reads the input.
     has_run = any(
-        fault.subject.written(node).module is written.module and _is_made_for(node, fault.declared)
+        fault.model.written(node).module is written.module and _is_made_for(node, fault.declared)
         for node in earlier
     )
     for idle in _idle_layers(fault):
         name = label_of(idle.part)
         if has_run and idle.part.class_name == written.module.class_name:
             words = f"{written.label} has run already, and {name} never does: call {name} here"
-            return Answer([Suggestion(words)], written.called)
+            return Explanation([Suggestion(words)], written.called)
         if idle.dims[0] == fault.declared:
             words = f"{name} never runs, and would give {fault.declared}: call it first"
-            return Answer([Suggestion(words)], written.called)
+            return Explanation([Suggestion(words)], written.called)
     if not has_run:
         return None
     words = (
         f"{written.label} has run already, on {fault.declared}: make a second "
         f"{written.module.class_name} for the {arriving_width(fault)} that arrive here"
     )
-    return Answer([Suggestion(words)], written.called)
+    return Explanation([Suggestion(words)], written.called)
 
 
-def wrong_variable(fault: Fault) -> Answer | None:
+def wrong_variable(fault: Fault) -> Explanation | None:
     """The tensor that the layer is made for has been computed, and nothing reads it."""
-    subject, x = fault.subject, fault.x
+    model, x = fault.model, fault.x
     if fault.declared is None or x is None or not fault.written.is_called_by_user:
         return None
-    graph = subject.trace.graph
+    graph = model.trace.graph
     readers = graph.readers()
     if all(
-        len(readers[tensor]) < 2
-        for given in subject.given_to(fault.node)
-        for tensor in _same(given)
+        len(readers[tensor]) < 2 for given in model.given_to(fault.node) for tensor in _same(given)
     ):
         return None  # a slip of this kind reads a tensor that is spent
-    before = graph.nodes[: graph.nodes.index(subject.traced(fault.node))]
+    before = graph.nodes[: graph.nodes.index(model.traced(fault.node))]
     for node in reversed(before):
         y = node.shape
         is_unread = not any(
             readers[tensor] or tensor in graph.outputs.values() for tensor in node.outputs
         )
         if y and is_unread and len(y.dims) == len(x.dims) and y.channels == fault.declared:
-            name = subject.source_label(node.output)
+            name = model.source_label(node.output)
             words = (
                 f"the wrong tensor is read: pass it the {y} result of {name}, which nothing uses"
             )
-            return Answer([Suggestion(words)], fault.written.called)
+            return Explanation([Suggestion(words)], fault.written.called)
     return None
 
 
-def dropped_result(fault: Fault) -> Answer | None:
+def dropped_result(fault: Fault) -> Explanation | None:
     """A statement such as `x.view(…)` or `self.pool(x)` changes a shape, but binds no name."""
-    subject, graph = fault.subject, fault.subject.trace.graph
-    given = subject.given_to(fault.node)
+    model, graph = fault.model, fault.model.trace.graph
+    given = model.given_to(fault.node)
     if not given:
         return None
     path = {*causes.nearby(given[0]), *causes.lineage(causes.last_map(given[0]))}
     readers = graph.readers()
-    for node in graph.nodes[: graph.nodes.index(subject.traced(fault.node))]:
+    for node in graph.nodes[: graph.nodes.index(model.traced(fault.node))]:
         if not node.inputs or any(readers[tensor] for tensor in node.outputs):
             continue
-        written, x, y = subject.written(node), node.inputs[0].shape, node.shape
+        written, x, y = model.written(node), node.inputs[0].shape, node.shape
         call = written.called if written.is_called_by_user else None
         if call is None or not isinstance(next(call.around(), None), ast.Expr):
             continue
         name = _receiver(call)
         if name and x and y and x.dims != y.dims and not path.isdisjoint(_same(node.inputs[0])):
             words = f"the result is dropped: write {name} = {call.text}"
-            return Answer([Suggestion(words, [call.before(f"{name} = ")])], call)
+            return Explanation([Suggestion(words, [call.before(f"{name} = ")])], call)
     return None
 
 
-def _receiver(call: Site) -> str | None:
+def _receiver(call: Snippet) -> str | None:
     """The `x` of `x.view(…)`, `self.pool(x)` or `torch.flatten(x, 1)`."""
     if not isinstance(call.node, ast.Call) or call.callee.endswith("_"):
         return None
@@ -134,16 +132,16 @@ def _receiver(call: Site) -> str | None:
 def _same(tensor: Value) -> list[Value]:
     """A tensor, with the one that it only gives letters to."""
     node = tensor.producer
-    only_names_axes = node.type == "view" and getattr(node.layer, "shape", ()) is None
+    only_names_axes = node.type == "view" and node.kind.new_shape is None
     return [tensor, *node.inputs] if only_names_axes else [tensor]
 
 
-def joined_along_a_side(fault: Fault) -> Answer | None:
+def joined_along_a_side(fault: Fault) -> Explanation | None:
     """A `cat` would give the channels that the layer is made for, if it joined those."""
     if fault.declared is None:
         return None
     sources = (tensor.producer for tensor in causes.nearby(fault.node.inputs[0]))
-    join = next((n for n in sources if n.type == "concat" or causes.width_key(n)), None)
+    join = next((n for n in sources if n.type == "concat" or n.kind.width_key), None)
     if join is None or join.type != "concat" or join.shape is None:
         return None
     axis = 1 if fault.x and fault.x.channels_first else len(join.shape.dims) - 1
@@ -151,32 +149,32 @@ def joined_along_a_side(fault: Fault) -> Answer | None:
         return None
     if sum(x.dims[axis] for x in join.input_shapes) != fault.declared:
         return None
-    written = fault.subject.written(join)
+    written = fault.model.written(join)
     suggestion = opened("join the channels: ", set_keys(written, {"axis": str(axis)}))
-    return Answer([suggestion], written.argument("axis") or written.called)
+    return Explanation([suggestion], written.argument("axis") or written.called)
 
 
-def wrong_features(fault: Fault) -> Answer | None:
+def wrong_features(fault: Fault) -> Explanation | None:
     """A Linear gets a backbone's class scores, or all steps of a sequence."""
     if fault.node.type != "dense" or fault.declared is None:
         return None
-    subject, tensor = fault.subject, fault.node.inputs[0]
+    model, tensor = fault.model, fault.node.inputs[0]
     as_they_come = set_keys(fault.written, {"in_features": str(arriving_width(fault))})
     source = causes.channel_source(causes.last_map(tensor)).producer
-    written = subject.written(source)
-    if source.type in causes.RECURRENT and source.shape and source.shape.channels == fault.declared:
+    written = model.written(source)
+    if source.kind.is_recurrent and source.shape and source.shape.channels == fault.declared:
         words = "it is made for one step: pass it the last one, out[:, -1]"
-        return Answer([Suggestion(words), as_they_come], fault.written.called)
+        return Explanation([Suggestion(words), as_they_come], fault.written.called)
     is_classifier = source.type == "dense" and not written.is_editable and fault.written.is_editable
     if is_classifier and source.input_shapes[0].dims[-1] == fault.declared:
         words = (
             f"the backbone still ends in its own classifier: set {written.label} to nn.Identity()"
         )
-        return Answer([Suggestion(words), as_they_come])
+        return Explanation([Suggestion(words), as_they_come])
     return None
 
 
-def unlike_operands(fault: Fault) -> Answer | None:
+def unlike_operands(fault: Fault) -> Explanation | None:
     """One side of a join lacks the batch, is not flat, or has its steps first."""
     shapes, written = fault.node.input_shapes, fault.written
     if fault.found.rule != "join-mismatch" or len(shapes) != 2:
@@ -194,5 +192,5 @@ def unlike_operands(fault: Fault) -> Answer | None:
             opening, method = "one side has its steps first", ".transpose(0, 1)"
         if method:
             suggestion = opened(f"{opening}: ", on_operand(written, position, method))
-            return Answer([suggestion], written.called)
+            return Explanation([suggestion], written.called)
     return None

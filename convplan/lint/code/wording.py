@@ -20,10 +20,10 @@ from convplan.lint.changes import (
     SetKeys,
     Settings,
 )
+from convplan.lint.code.model import CodeModel, Suggestion
 from convplan.lint.code.shared_lines import mends_without_harm
-from convplan.lint.code.sources import Site
-from convplan.lint.code.subject import Subject, Suggestion
-from convplan.lint.code.written import Written
+from convplan.lint.code.sources import Snippet
+from convplan.lint.code.written import LayerInCode
 from convplan.text import dims, listed
 
 _LONGEST_CALL = 80
@@ -48,7 +48,7 @@ def permutation(order: Sequence[int]) -> str:
     return f".permute({', '.join(map(str, order))})"
 
 
-def as_product(sizes: Dims, old: Site | None) -> str:
+def as_product(sizes: Dims, old: Snippet | None) -> str:
     """A number of features, written as a product where the old one is."""
     sizes = tuple(size for size in sizes if size > 1)
     if old and isinstance(old.node, ast.BinOp) and old.is_literal and len(sizes) > 1:
@@ -56,7 +56,7 @@ def as_product(sizes: Dims, old: Site | None) -> str:
     return str(math.prod(sizes))
 
 
-def set_keys(written: Written, values: Mapping[str, str], named: bool = False) -> Suggestion:
+def set_keys(written: LayerInCode, values: Mapping[str, str], named: bool = False) -> Suggestion:
     """Advice to give a layer other arguments. With `named`, it says which layer is meant."""
     if written.edits_for(values) is not None:
         # The other layers of its line have the same fault only if they get the same input.
@@ -68,7 +68,7 @@ def set_keys(written: Written, values: Mapping[str, str], named: bool = False) -
     return _with_keys(written, values, named)
 
 
-def on_a_line_of_its_own(written: Written, keys: Iterable[str]) -> Suggestion:
+def on_a_line_of_its_own(written: LayerInCode, keys: Iterable[str]) -> Suggestion:
     parameters = listed(map(written.parameter, keys))
     return Suggestion(
         f"{written.label} needs another {parameters} than the other layers that its line makes; "
@@ -76,7 +76,7 @@ def on_a_line_of_its_own(written: Written, keys: Iterable[str]) -> Suggestion:
     )
 
 
-def _with_keys(written: Written, values: Mapping[str, str], named: bool) -> Suggestion:
+def _with_keys(written: LayerInCode, values: Mapping[str, str], named: bool) -> Suggestion:
     edits = written.edits_for(values)
     call = written.constructor[0] if written.constructor else written.own_call
     pairs = listed(f"{written.parameter(key)}={text}" for key, text in values.items())
@@ -86,7 +86,9 @@ def _with_keys(written: Written, values: Mapping[str, str], named: bool) -> Sugg
             return Suggestion(f"give {written.label} {pairs}", edits)
         return Suggestion(f"write {shown}{f' for {written.label}' if named else ''}", edits)
     computed = [
-        site.text for key in values if (site := written.argument(key)) and not site.is_literal
+        snippet.text
+        for key in values
+        if (snippet := written.argument(key)) and not snippet.is_literal
     ]
     if computed and written.others_of_its_line():
         return Suggestion(f"give {written.label} alone {pairs}, by way of {listed(computed)}")
@@ -97,7 +99,7 @@ def _with_keys(written: Written, values: Mapping[str, str], named: bool) -> Sugg
     return Suggestion(f"give {written.label} {pairs}")
 
 
-def _replacement(written: Written, values: Mapping[str, str], pairs: str) -> str:
+def _replacement(written: LayerInCode, values: Mapping[str, str], pairs: str) -> str:
     """A layer to put in the place of a library's own."""
     node, name = written.node, written.module.class_name if written.module else ""
     if name == "Linear" and values.keys() == {"in_features"}:
@@ -112,7 +114,7 @@ def _replacement(written: Written, values: Mapping[str, str], pairs: str) -> str
     return f"nn.{name}({', '.join(arguments)})"
 
 
-def appended(written: Written, method: str) -> Suggestion:
+def appended(written: LayerInCode, method: str) -> Suggestion:
     """Advice to call a method on the tensor that a layer is given, as in `x.flatten(1)`."""
     call = written.called if written.is_called_by_user else None
     argument = call.argument(0) if call and _is_called_directly(written, call) else None
@@ -128,13 +130,13 @@ def appended(written: Written, method: str) -> Suggestion:
     )
 
 
-def _is_called_directly(written: Written, call: Site) -> bool:
+def _is_called_directly(written: LayerInCode, call: Snippet) -> bool:
     """False where the call is that of a container, in which other layers come first."""
     module = written.module
     return module is not None and call.callee == module.path.removesuffix(".0").rpartition(".")[2]
 
 
-def put_before(written: Written, *layers: str) -> Suggestion:
+def put_before(written: LayerInCode, *layers: str) -> Suggestion:
     """Advice to put the framework's layers before one that stands in a list of layers."""
     made = written.made if written.constructor else None
     if made is None or not isinstance(made.node, ast.Call):
@@ -161,15 +163,15 @@ def opened(opening: str, suggestion: Suggestion) -> Suggestion:
     return suggestion._replace(words=opening + suggestion.words)
 
 
-def word_remedy(subject: Subject, remedy: Remedy, at: Node) -> Suggestion | None:
+def word_remedy(model: CodeModel, remedy: Remedy, at: Node) -> Suggestion | None:
     """None for a remedy that code has no words for, or that would spoil another layer."""
     if remedy.cause is Cause.INPUT_SIZE:
         return Suggestion(f"use an input of {remedy.sizes}")
-    if remedy.cause is not Cause.NEEDLESS and not mends_without_harm(subject, remedy):
+    if remedy.cause is not Cause.NEEDLESS and not mends_without_harm(model, remedy):
         return None
     parts: list[Suggestion] = []
     for change in remedy.changes:
-        part = _word_change(subject, remedy.cause, change, at)
+        part = _word_change(model, remedy.cause, change, at)
         if part is None:
             return None
         if all(not part.edits or part.edits != other.edits for other in parts):
@@ -180,51 +182,51 @@ def word_remedy(subject: Subject, remedy: Remedy, at: Node) -> Suggestion | None
     return opened(_OPENINGS.get(remedy.cause, ""), whole)
 
 
-def _word_change(subject: Subject, cause: Cause, change: Change, at: Node) -> Suggestion | None:
+def _word_change(model: CodeModel, cause: Cause, change: Change, at: Node) -> Suggestion | None:
     if isinstance(change, SetKeys):
-        return _word_keys(subject, change, at)
+        return _word_keys(model, change, at)
     if isinstance(change, Insert):
-        return _word_insertion(subject, change)
+        return _word_insertion(model, change)
     if isinstance(change, Rewire):
         old, new = change.node.inputs[change.position], change.source
         return Suggestion(
-            f"take the {new.shape} output of {subject.source_label(new)} "
-            f"in place of that of {subject.source_label(old)}"
+            f"take the {new.shape} output of {model.source_label(new)} "
+            f"in place of that of {model.source_label(old)}"
         )
     if isinstance(change, Remove):
-        return Suggestion(f"remove {subject.written(change.node).label}")
+        return Suggestion(f"remove {model.written(change.node).label}")
     if cause is Cause.WRONG_SETTING:
-        return _word_input_channels(subject, change)
+        return _word_input_channels(model, change)
     if cause is Cause.SWAPPED_AXES:
-        return _word_swapped_input(subject, change)
+        return _word_swapped_input(model, change)
     return None
 
 
-def _word_swapped_input(subject: Subject, change: SetInput) -> Suggestion:
+def _word_swapped_input(model: CodeModel, change: SetInput) -> Suggestion:
     rank, channels = len(change.shape.dims), change.shape.channels
-    if not subject.is_torch:
+    if not model.is_torch:
         return Suggestion("Keras takes the channels last, so move them there")
     method = permutation([0, rank - 1, *range(1, rank - 1)])
     return Suggestion(f"pass x{method}, and make the first layer with in_channels={channels}")
 
 
-def _word_input_channels(subject: Subject, change: SetInput) -> Suggestion:
+def _word_input_channels(model: CodeModel, change: SetInput) -> Suggestion:
     old, new = change.tensor.shape, change.shape
     words = f"use an input of {new}"
-    if subject.is_torch and old and old.layout == "NCHW" and (old.channels, new.channels) == (1, 3):
+    if model.is_torch and old and old.layout == "NCHW" and (old.channels, new.channels) == (1, 3):
         words += ", such as x.repeat(1, 3, 1, 1)"
     return Suggestion(words)
 
 
-def _word_keys(subject: Subject, change: SetKeys, at: Node) -> Suggestion | None:
-    node, written = change.node, subject.written(change.node)
+def _word_keys(model: CodeModel, change: SetKeys, at: Node) -> Suggestion | None:
+    node, written = change.node, model.written(change.node)
     if change.values.keys() & {"type", "layout", "broadcast", "expect", "keep_dims"}:
         return None
-    if node.type in ("parameter", "constant"):
+    if node.output.is_stored:
         sizes = change.values["shape"]
         assert isinstance(sizes, tuple), "a table is given sizes"
         return Suggestion(f"make {node.name} {dims(sizes)}")
-    if "shape" in change.values and subject.is_torch:
+    if "shape" in change.values and model.is_torch:
         return _word_view(written, change.values["shape"])
     if "axis" in change.values and node.type not in ("concat", "split"):
         return None
@@ -232,7 +234,7 @@ def _word_keys(subject: Subject, change: SetKeys, at: Node) -> Suggestion | None
     return _with_keys(written, values, named=node is not at)
 
 
-def _spelled(written: Written, key: str, value: object) -> str:
+def _spelled(written: LayerInCode, key: str, value: object) -> str:
     node, x = written.node, written.node.inputs[0].shape
     if key == "padding" and value == "same" and written.is_torch:
         kernel = getattr(node.layer, "kernel", 1)
@@ -253,7 +255,7 @@ def _spelled(written: Written, key: str, value: object) -> str:
     return f'"{value}"' if isinstance(value, str) else str(value)
 
 
-def size_arguments(call: Site | None) -> list[Site]:
+def size_arguments(call: Snippet | None) -> list[Snippet]:
     """The sizes that a call of `view` or `reshape` is given."""
     if call is None or not isinstance(call.node, ast.Call):
         return []
@@ -263,37 +265,39 @@ def size_arguments(call: Site | None) -> list[Site]:
     return [call.of(item) for item in items]
 
 
-def _word_view(written: Written, sizes: object) -> Suggestion:
+def _word_view(written: LayerInCode, sizes: object) -> Suggestion:
     assert isinstance(sizes, tuple), "a view is given sizes"
-    call, old = written.own_call, getattr(written.node.layer, "shape", ())
+    call, old = written.own_call, written.node.kind.new_shape or ()
     arguments = size_arguments(call)
     if call and len(arguments) == len(sizes) == len(old):
         changed = [
-            (site, new) for site, new, n in zip(arguments, sizes, old, strict=True) if new != n
+            (snippet, new)
+            for snippet, new, n in zip(arguments, sizes, old, strict=True)
+            if new != n
         ]
-        if all(site.is_literal for site, _ in changed):
-            edits = [site.replaced(str(new)) for site, new in changed]
+        if all(snippet.is_literal for snippet, _ in changed):
+            edits = [snippet.replaced(str(new)) for snippet, new in changed]
             return Suggestion(f"write {call.with_edits(edits)}", edits)
     x = written.node.inputs[0].shape
     kept = [size or x.dims[axis] for axis, size in enumerate(sizes)] if x else sizes
     return Suggestion(f"reshape it to ({', '.join(map(str, kept))})")
 
 
-def _word_insertion(subject: Subject, change: Insert) -> Suggestion | None:
-    node, written = change.node, subject.written(change.node)
+def _word_insertion(model: CodeModel, change: Insert) -> Suggestion | None:
+    node, written = change.node, model.written(change.node)
     tensor, layer = node.inputs[change.position], change.layers[0]
     x = tensor.shape
     if len(change.layers) > 1 or x is None:
         return None
     what = f"the {x} tensor"
     if layer["type"] == "conv":
-        return Suggestion(f"pass {what} through {_projection(layer, x, subject.is_torch)}")
+        return Suggestion(f"pass {what} through {_projection(layer, x, model.is_torch)}")
     if change.like is not None and (other := node.inputs[change.like].shape):
         if layer["type"] == "crop":
             return Suggestion(f"crop {what} to {dims(other.spatial)} about its centre")
-        resize = "F.interpolate(x, size=other.shape[2:])" if subject.is_torch else "layers.Resizing"
+        resize = "F.interpolate(x, size=other.shape[2:])" if model.is_torch else "layers.Resizing"
         return Suggestion(f"bring {what} to {dims(other.spatial)} with {resize}")
-    if not subject.is_torch:
+    if not model.is_torch:
         pool = f"GlobalAveragePooling{x.spatial_rank}D()"
         name = {"flatten": "Flatten()", "global_avg_pool": pool}.get(str(layer["type"]))
         return put_before(written, name) if name else None
@@ -305,7 +309,7 @@ def _word_insertion(subject: Subject, change: Insert) -> Suggestion | None:
     return on_operand(written, change.position, method)
 
 
-def on_operand(written: Written, position: int, method: str) -> Suggestion:
+def on_operand(written: LayerInCode, position: int, method: str) -> Suggestion:
     """Advice to call a method on one of the tensors that a sum, a product or a `cat` takes."""
     call, x = written.own_call, written.node.inputs[position].shape
     operands: Sequence[ast.expr] = []

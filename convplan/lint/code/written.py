@@ -6,8 +6,8 @@ from functools import cached_property
 
 from convplan.diagnostics import Edit, Related
 from convplan.graph.code import NO_CALLS, CodeOrigin, Part, is_framework_file, is_users_file
-from convplan.graph.nodes import Node
-from convplan.lint.code.sources import Function, Site, Sources
+from convplan.graph.nodes import Node, Role
+from convplan.lint.code.sources import Function, Snippet, Sources
 
 _PARAMETERS = {
     "in_channels": (
@@ -37,7 +37,7 @@ Line = tuple[ast.AST, str]
 """The call in the code that makes a layer, and the kind of that layer."""
 
 
-def made_at(part: Part, sources: Sources) -> Site | None:
+def made_at(part: Part, sources: Sources) -> Snippet | None:
     """The call in the user's code that made a module, or the nearest one that led to it."""
     if part.made.users:
         return sources.at(part.made.users[0])
@@ -59,7 +59,7 @@ def made_at(part: Part, sources: Sources) -> Site | None:
     return outer
 
 
-def _item(container: Site, index: int) -> Site | None:
+def _item(container: Snippet, index: int) -> Snippet | None:
     first = container.argument(0)
     if first and isinstance(first.node, ast.List):
         items = first.node.elts
@@ -68,7 +68,7 @@ def _item(container: Site, index: int) -> Site | None:
     return container.argument(index)
 
 
-def assignment(owner: Part, attribute: str, sources: Sources) -> Site | None:
+def assignment(owner: Part, attribute: str, sources: Sources) -> Snippet | None:
     """What a module's constructor, if it is the user's, assigns to `self.attribute`."""
     if owner.constructor is None or not is_users_file(owner.constructor.file):
         return None
@@ -81,7 +81,7 @@ def assignment(owner: Part, attribute: str, sources: Sources) -> Site | None:
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
             if f"self.{attribute}" in map(ast.unparse, targets):
                 value = node.value
-    return Site(file, value) if value else None
+    return Snippet(file, value) if value else None
 
 
 def label_of(part: Part) -> str:
@@ -93,7 +93,7 @@ def label_of(part: Part) -> str:
     return part.path
 
 
-class Written:
+class LayerInCode:
     def __init__(
         self, node: Node, sources: Sources, is_torch: bool, layers_of: Callable[[Line], list[Node]]
     ) -> None:
@@ -113,7 +113,7 @@ class Written:
 
     @property
     def label(self) -> str:
-        if self.node.type in ("input", "parameter", "constant"):
+        if self.node.output.role is not Role.ACTIVATION:
             return self.node.name
         if self.module:
             return label_of(self.module) if self.is_torch else self.node.name
@@ -124,13 +124,13 @@ class Written:
         return _OPERATORS.get(operator, operator) or self.node.name
 
     @cached_property
-    def called(self) -> Site | None:
+    def called(self) -> Snippet | None:
         """The nearest call in the user's code."""
         places = self.origin.stack.users
         return self.sources.at(places[0]) if places else None
 
     @cached_property
-    def made(self) -> Site | None:
+    def made(self) -> Snippet | None:
         """Where its module was made. A call in the user's own `forward` is made nowhere."""
         part = self.origin.part
         if self.node.type == "parameter":
@@ -139,7 +139,7 @@ class Written:
             return None
         return made_at(part, self.sources)
 
-    def _parameter_site(self) -> Site | None:
+    def _parameter_site(self) -> Snippet | None:
         path, _, attribute = self.node.name.rpartition(".")
         owner = self.origin.part
         while owner and owner.path != path:
@@ -168,7 +168,7 @@ class Written:
         return self.is_called_by_user or not self.origin.stack.places
 
     @cached_property
-    def constructor(self) -> tuple[Site, Part] | None:
+    def constructor(self) -> tuple[Snippet, Part] | None:
         """The user's call of the framework's class, with the module that it makes."""
         part, made = self.module, self.made
         if part is None or made is None or not isinstance(made.node, ast.Call):
@@ -181,7 +181,7 @@ class Written:
         return None
 
     @property
-    def own_call(self) -> Site | None:
+    def own_call(self) -> Snippet | None:
         """The user's call of the function that this layer is."""
         return self.called if self.module is None and self.is_called_by_user else None
 
@@ -202,7 +202,7 @@ class Written:
         known = part.parameters if part else ()
         return next((n for n in names if n in known), names[0] if self.is_torch else names[-1])
 
-    def argument(self, key: str) -> Site | None:
+    def argument(self, key: str) -> Snippet | None:
         """Where one of the layer's keys is written."""
         name = self.parameter(key)
         if self.constructor:
@@ -215,21 +215,21 @@ class Written:
             return call.argument(0 if is_method else 1, "dim")
         return call.argument(None, name) if call else None
 
-    def passed_in(self, key: str) -> Iterator[Site]:
+    def passed_in(self, key: str) -> Iterator[Snippet]:
         """Where a key is only handed on, as in a block: the arguments that it comes from."""
-        site = self.argument(key)
+        snippet = self.argument(key)
         places = self.module.made.users[1:] if self.module and self.constructor else ()
         for place in places:
-            function = site.function if site else None
-            if site is None or function is None or not isinstance(site.node, ast.Name):
+            function = snippet.function if snippet else None
+            if snippet is None or function is None or not isinstance(snippet.node, ast.Name):
                 return
             names = [argument.arg for argument in function.args.args if argument.arg != "self"]
-            if site.node.id not in names or _is_assigned(site.node.id, function):
+            if snippet.node.id not in names or _is_assigned(snippet.node.id, function):
                 return
             call = self.sources.at(place)
-            site = call.argument(names.index(site.node.id), site.node.id)
-            if site:
-                yield site
+            snippet = call.argument(names.index(snippet.node.id), snippet.node.id)
+            if snippet:
+                yield snippet
 
     def edits_for(self, values: Mapping[str, str]) -> list[Edit] | None:
         """The edits that give keys these texts. None unless each is a literal, or is left out."""
@@ -260,14 +260,14 @@ class Written:
             related.append(self.made.related("made"))
             part = self.origin.part
             for outer in part.made.users[1:2] if part and self.node.type != "parameter" else ():
-                site = self.sources.at(outer)
-                if site.node != self.made.node and _has_arguments(site):
-                    related.append(site.related(f"inside the {site.callee} that is made"))
+                snippet = self.sources.at(outer)
+                if snippet.node != self.made.node and _has_arguments(snippet):
+                    related.append(snippet.related(f"inside the {snippet.callee} that is made"))
         calls = [self.sources.at(place) for place in self.origin.stack.users]
         if self.made and calls and calls[0].node in self.made.around():
             return related  # a Keras Sequential calls its layers as it is made
-        related += [site.related("called") for site in calls[:1]]
-        related += [site.related("which is reached from the call") for site in calls[1:2]]
+        related += [snippet.related("called") for snippet in calls[:1]]
+        related += [snippet.related("which is reached from the call") for snippet in calls[1:2]]
         return related
 
 
@@ -276,12 +276,12 @@ def _is_subclass(part: Part) -> bool:
     return part.constructor is not None and not is_framework_file(part.constructor.file)
 
 
-def _is_number(site: Site | None) -> bool:
-    return site is not None and site.is_literal
+def _is_number(snippet: Snippet | None) -> bool:
+    return snippet is not None and snippet.is_literal
 
 
-def _has_arguments(site: Site) -> bool:
-    return isinstance(site.node, ast.Call) and bool(site.node.args or site.node.keywords)
+def _has_arguments(snippet: Snippet) -> bool:
+    return isinstance(snippet.node, ast.Call) and bool(snippet.node.args or snippet.node.keywords)
 
 
 def _is_assigned(name: str, function: Function) -> bool:

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from convplan.geometry import Dims, Shape, layout_for, one_or_all
+from convplan.geometry import Shape, layout_for, one_or_all
 from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node, Role
 from convplan.lint.causes import (
     PICTURE_CHANNELS,
     REARRANGING,
-    RECURRENT,
     channel_source,
     looks_swapped,
     nearby,
@@ -35,7 +34,7 @@ def _has_declared_channels_elsewhere(x: Shape, declared: int | None) -> bool:
 def swapped_inputs(graph: Graph, failure: Failure) -> Iterator[Remedy]:
     """Reading an input with its channels at the other end, where something hints at that."""
     node, error = failure.node, failure.error
-    declared = getattr(node.layer, "in_channels", None) or getattr(node.layer, "in_features", None)
+    declared = node.kind.declared_width
     source = channel_source(node.inputs[0]) if node.inputs else None
     for tensor in graph.inputs:
         x = tensor.shape
@@ -104,7 +103,7 @@ def missing_letters(graph: Graph, failure: Failure) -> Iterator[Remedy]:
 
 def _layouts_for_reshape(node: Node, x: Shape) -> Iterator[Remedy]:
     """The channels stay at their end; in new sizes, they are at the end that is not a side."""
-    sizes: Dims = getattr(node.layer, "shape", ())
+    sizes = node.kind.new_shape or ()
     if node.type != "reshape" or not 2 <= len(sizes) <= 4:
         return
     is_first = x.channels_first if x.spatial_rank else sizes[0] != sizes[1]
@@ -115,7 +114,7 @@ def _layouts_for_reshape(node: Node, x: Shape) -> Iterator[Remedy]:
 def wrong_rank(graph: Graph, failure: Failure) -> Iterator[Remedy]:
     """A kind, or a key with a value for each axis, meets another number of axes."""
     node, key, x = failure.node, failure.error.key or "", failure.shapes[0]
-    if node.type in RECURRENT:
+    if node.kind.is_recurrent:
         yield from _sequences_from_map(node, x)
         return
     values = getattr(node.layer, key, None)
@@ -141,7 +140,7 @@ def _inputs_of_other_rank(node: Node, x: Shape) -> Iterator[Remedy]:
     source = channel_source(node.inputs[0])
     if source.role is not Role.INPUT or source.shape != x:
         return
-    declared = getattr(node.layer, "in_channels", None)
+    declared = node.kind.declared_width
     if x.spatial_rank == 1 and min(x.sample.dims) > 4 and declared in (None, 1):
         picture = Shape((*x.sample.dims, 1), "HWC")
         if x.channels_first:

@@ -33,7 +33,7 @@ _LONGEST_BLOCK = 4
 """A branch with more windows than this is a path through the network, not part of one block."""
 
 
-class Side(NamedTuple):
+class JoinInput(NamedTuple):
     """One input of a join, and its layers since it forked from the other."""
 
     position: int
@@ -42,11 +42,15 @@ class Side(NamedTuple):
     branch: list[Node]
 
     @property
+    def enlarges(self) -> bool:
+        return any(node.kind.enlarges for node in self.branch)
+
+    @property
     def windows(self) -> list[Node]:
         return [node for node in self.branch if isinstance(node.layer, Sliding)]
 
 
-def unlike_branches(join: Node, a: Side, b: Side) -> Iterator[Remedy]:
+def unlike_branches(join: Node, a: JoinInput, b: JoinInput) -> Iterator[Remedy]:
     if not a.shape.layout or not b.shape.layout or a.shape.spatial_rank != b.shape.spatial_rank:
         return
     if a.shape.channels_first != b.shape.channels_first:
@@ -68,7 +72,7 @@ def _is_sum(join: Node) -> bool:
     return join.type in ("add", "average")
 
 
-def _other_channels(join: Node, a: Side, b: Side) -> Iterator[Remedy]:
+def _other_channels(join: Node, a: JoinInput, b: JoinInput) -> Iterator[Remedy]:
     for side, other in ((a, b), (b, a)):
         if not side.branch and _is_sum(join):
             yield from _later_shortcut(join, side, other)
@@ -80,7 +84,7 @@ def _other_channels(join: Node, a: Side, b: Side) -> Iterator[Remedy]:
             yield from other_width(side.tensor, other.shape.channels)
 
 
-def _widens_at_its_end(main: Side, channels: int) -> bool:
+def _widens_at_its_end(main: JoinInput, channels: int) -> bool:
     """True if only a branch's last window leaves the width, and is not a bottleneck's 1×1."""
     if len(main.windows) < 2:
         return False
@@ -105,7 +109,7 @@ def _layer_strides(node: Node, rank: int) -> list[float]:
     return [window.stride for window in node.layer.windows(x)]
 
 
-def _stride_factors(small: Side, big: Side) -> list[int]:
+def _stride_factors(small: JoinInput, big: JoinInput) -> list[int]:
     """For each axis, how many times coarser the smaller input is."""
     rank = small.shape.spatial_rank
     factors = [1.0] * rank
@@ -116,13 +120,11 @@ def _stride_factors(small: Side, big: Side) -> list[int]:
     return [max(round(factor), 1) for factor in factors]
 
 
-def grows(node: Node) -> bool:
-    return node.type in ("upsample", "conv_transpose", "pixel_shuffle")
-
-
-def _other_strides(join: Node, small: Side, big: Side, factors: list[int]) -> Iterator[Remedy]:
+def _other_strides(
+    join: Node, small: JoinInput, big: JoinInput, factors: list[int]
+) -> Iterator[Remedy]:
     is_sum = _is_sum(join)
-    is_one_block = len(small.windows) <= _LONGEST_BLOCK and not any(map(grows, small.branch))
+    is_one_block = len(small.windows) <= _LONGEST_BLOCK and not small.enlarges
     for side, other in ((big, small), (small, big)):
         yield from _skip_of_other_level(join, side, other)
     if is_sum and not big.branch:
@@ -131,7 +133,7 @@ def _other_strides(join: Node, small: Side, big: Side, factors: list[int]) -> It
     if is_one_block and len(big.windows) <= _LONGEST_BLOCK:
         yield from _excess_stride(small, big)
         yield from _missing_stride(join, small, big, factors)
-    if is_sum and not big.windows and not any(map(grows, [*small.branch, *big.branch])):
+    if is_sum and not big.windows and not (small.enlarges or big.enlarges):
         yield _projection(join, big, small, factors)
         return
     for node in reversed(small.branch[-_LONGEST_BLOCK:]):
@@ -142,7 +144,7 @@ def _other_strides(join: Node, small: Side, big: Side, factors: list[int]) -> It
         yield Remedy(Cause.MISSING_UPSAMPLING, (upsampling,))
 
 
-def _excess_stride(small: Side, big: Side) -> Iterator[Remedy]:
+def _excess_stride(small: JoinInput, big: JoinInput) -> Iterator[Remedy]:
     """A padded pool whose stride was left to its default, or two strides that should be one."""
     for node in small.windows:
         has_default = setting_of(node, "stride") in (None, setting_of(node, "kernel"))
@@ -163,7 +165,9 @@ def _excess_stride(small: Side, big: Side) -> Iterator[Remedy]:
             yield Remedy(Cause.EXCESS_STRIDE, changes)
 
 
-def _missing_stride(join: Node, small: Side, big: Side, factors: list[int]) -> Iterator[Remedy]:
+def _missing_stride(
+    join: Node, small: JoinInput, big: JoinInput, factors: list[int]
+) -> Iterator[Remedy]:
     unstrided = [node for node in big.windows if setting_of(node, "stride") == 1]
     # A stride on a 1×1 kernel skips rows, so a wider kernel takes it where there is one.
     unstrided.sort(key=lambda node: setting_of(node, "kernel", 1) == 1)
@@ -175,14 +179,14 @@ def _missing_stride(join: Node, small: Side, big: Side, factors: list[int]) -> I
                 yield Remedy(Cause.MISSING_STRIDE, (*changes, *width.changes))
 
 
-def _projection(join: Node, shortcut: Side, main: Side, strides: list[int]) -> Remedy:
+def _projection(join: Node, shortcut: JoinInput, main: JoinInput, strides: list[int]) -> Remedy:
     layer: dict[str, object] = {"type": "conv", "filters": main.shape.channels, "kernel": 1}
     if max(strides) > 1:
         layer["stride"] = one_or_all(strides)
     return inserting(Cause.MISSING_PROJECTION, join, layer, position=shortcut.position)
 
 
-def _later_shortcut(join: Node, shortcut: Side, main: Side) -> Iterator[Remedy]:
+def _later_shortcut(join: Node, shortcut: JoinInput, main: JoinInput) -> Iterator[Remedy]:
     """A shortcut that reaches back over an earlier sum was meant to start after that one."""
     start = None
     for node in main.branch:
@@ -197,7 +201,7 @@ def _later_shortcut(join: Node, shortcut: Side, main: Side) -> Iterator[Remedy]:
             yield Remedy(Cause.WRONG_TENSOR, (Rewire(join, shortcut.position, alike[-1]),))
 
 
-def _shortcut_from_block_input(shortcut: Side, main: Side) -> Iterator[Remedy]:
+def _shortcut_from_block_input(shortcut: JoinInput, main: JoinInput) -> Iterator[Remedy]:
     """A strided 1×1 convolution that follows the main branch was to run beside it."""
     if len(shortcut.windows) != 1 or setting_of(shortcut.windows[0], "kernel") != 1:
         return
@@ -210,14 +214,14 @@ def _shortcut_from_block_input(shortcut: Side, main: Side) -> Iterator[Remedy]:
 def _just_grown(tensor: Value) -> Node | None:
     """The layer that has enlarged a map since the last join, if any has."""
     for source in nearby(tensor):
-        if grows(source.producer):
+        if source.producer.kind.enlarges:
             return source.producer
         if len(source.producer.inputs) > 1:
             break
     return None
 
 
-def _skip_of_other_level(join: Node, skip: Side, path: Side) -> Iterator[Remedy]:
+def _skip_of_other_level(join: Node, skip: JoinInput, path: JoinInput) -> Iterator[Remedy]:
     """A path that has come back up meets the last tensor that had its size on the way down."""
     growing = _just_grown(path.tensor)
     if growing is None:
@@ -229,9 +233,9 @@ def _skip_of_other_level(join: Node, skip: Side, path: Side) -> Iterator[Remedy]
             return
 
 
-def _other_borders(join: Node, small: Side, big: Side) -> Iterator[Remedy]:
+def _other_borders(join: Node, small: JoinInput, big: JoinInput) -> Iterator[Remedy]:
     # A residual branch is meant to keep its size, but a skip that is concatenated gets cropped.
-    is_skip = isinstance(join.layer, Concat) and any(map(grows, small.branch))
+    is_skip = isinstance(join.layer, Concat) and small.enlarges
     padded = [remedy for side in (small, big) for remedy in padded_convolutions(side.branch)]
     if not is_skip:
         yield from padded

@@ -7,7 +7,7 @@ from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node, Role, Value
 from convplan.layers.dense import Dense
 from convplan.layers.norm import LayerNorm
-from convplan.lint.causes import RECURRENT, channel_source, width_key
+from convplan.lint.causes import channel_source
 from convplan.lint.changes import Cause, Remedy, SetInput, inserting, setting
 from convplan.lint.remedies.axes import swapped_before
 
@@ -18,7 +18,7 @@ def other_width(tensor: Value, channels: int) -> Iterator[Remedy]:
     """Changing the layer, or the input, that decides a tensor's channels."""
     source = channel_source(tensor)
     x = source.shape
-    if key := width_key(source.producer):
+    if key := source.producer.kind.width_key:
         yield setting(Cause.WRONG_SETTING, source.producer, **{key: channels})
     elif source.role is Role.INPUT and x and x.layout:
         yield Remedy(Cause.WRONG_SETTING, (SetInput(source, x.resized(x.spatial, channels)),))
@@ -32,7 +32,7 @@ def wrong_channels(graph: Graph, failure: Failure) -> Iterator[Remedy]:
         if node.layer.sizes and len(node.layer.sizes) == 1:
             yield from swapped_before(node, x, node.layer.sizes[0])
         yield setting(Cause.DECLARED_SIZE, node, sizes=node.layer.weight_shape(x))
-    elif failure.error.key == "in_channels" and (declared := getattr(node.layer, "in_channels", 0)):
+    elif failure.error.key == "in_channels" and (declared := node.kind.declared_width):
         yield from swapped_before(node, x, declared)
         yield setting(Cause.DECLARED_SIZE, node, in_channels=x.channels)
         yield from other_width(node.inputs[0], declared)
@@ -57,7 +57,8 @@ def wrong_features(graph: Graph, failure: Failure) -> Iterator[Remedy]:
 def missing_flatten(graph: Graph, failure: Failure) -> Iterator[Remedy]:
     node, x = failure.node, failure.shapes[0]
     by_position = setting(Cause.WRONG_AXIS, node, axis="C")
-    if channel_source(node.inputs[0]).producer.type in ("dense", *RECURRENT):
+    source = channel_source(node.inputs[0]).producer
+    if source.type == "dense" or source.kind.is_recurrent:
         yield by_position
     yield inserting(Cause.MISSING_FLATTEN, node, {"type": "flatten"})
     if x.sample.size > x.channels:

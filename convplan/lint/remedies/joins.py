@@ -7,7 +7,7 @@ from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node, Value
 from convplan.layers.base import axis_position
 from convplan.layers.merge import Concat, Elementwise
-from convplan.lint.causes import RECURRENT, branches, nearby
+from convplan.lint.causes import branches, nearby
 from convplan.lint.changes import (
     Cause,
     Remedy,
@@ -15,7 +15,7 @@ from convplan.lint.changes import (
     inserting,
     setting,
 )
-from convplan.lint.remedies.branches import Side, grows, unlike_branches
+from convplan.lint.remedies.branches import JoinInput, unlike_branches
 
 _MOST_INPUTS = 8
 _MOST_UNREAD = 2
@@ -26,7 +26,7 @@ def table_behind(tensor: Value) -> Node | None:
     for source in nearby(tensor):
         if not source.shape or not tensor.shape or source.shape.dims != tensor.shape.dims:
             break
-        if source.producer.type in ("parameter", "constant"):
+        if source.producer.output.is_stored:
             return source.producer
         if len(source.producer.inputs) != 1:
             break
@@ -35,15 +35,15 @@ def table_behind(tensor: Value) -> Node | None:
 
 def wrong_join(graph: Graph, failure: Failure) -> Iterator[Remedy]:
     node, shapes = failure.node, failure.shapes
-    if node.type in ("attention", "dot_product_attention", *RECURRENT):
+    if node.kind.is_recurrent or node.type in ("attention", "dot_product_attention"):
         return  # their inputs play different parts, and are not meant to be alike
     if isinstance(node.layer, Elementwise) and _is_gate(shapes):
         yield setting(Cause.MISSING_AXIS, node, broadcast=True)
     for position in range(1, min(len(node.inputs), _MOST_INPUTS)):
         if shapes[position] != shapes[0]:
             first, second = branches([node.inputs[0], node.inputs[position]])
-            a = Side(0, node.inputs[0], shapes[0], first)
-            b = Side(position, node.inputs[position], shapes[position], second)
+            a = JoinInput(0, node.inputs[0], shapes[0], first)
+            b = JoinInput(position, node.inputs[position], shapes[position], second)
             yield from _for_pair(graph, node, a, b)
 
 
@@ -54,7 +54,7 @@ def _is_gate(shapes: Sequence[Shape]) -> bool:
     )
 
 
-def _for_pair(graph: Graph, join: Node, a: Side, b: Side) -> Iterator[Remedy]:
+def _for_pair(graph: Graph, join: Node, a: JoinInput, b: JoinInput) -> Iterator[Remedy]:
     for side, other in ((b, a), (a, b)):
         yield from _unread_tensors(graph, join, side)
         yield from _rearranged(join, side, other)
@@ -67,7 +67,7 @@ def _for_pair(graph: Graph, join: Node, a: Side, b: Side) -> Iterator[Remedy]:
     yield from unlike_branches(join, a, b)
 
 
-def _unread_tensors(graph: Graph, join: Node, side: Side) -> Iterator[Remedy]:
+def _unread_tensors(graph: Graph, join: Node, side: JoinInput) -> Iterator[Remedy]:
     """A layer that nothing reads was meant, in place of an input that has other readers too."""
     others = (node for node in graph.nodes if node is not join)
     used = {tensor for node in others for tensor in node.reads}
@@ -80,7 +80,7 @@ def _unread_tensors(graph: Graph, join: Node, side: Side) -> Iterator[Remedy]:
         yield Remedy(Cause.WRONG_TENSOR, (Rewire(join, side.position, tensor),))
 
 
-def _other_axis(join: Node, a: Side, b: Side) -> Iterator[Remedy]:
+def _other_axis(join: Node, a: JoinInput, b: JoinInput) -> Iterator[Remedy]:
     """Parts that differ along one axis, through no window's doing, were to be joined along it."""
     if not isinstance(join.layer, Concat):
         return
@@ -93,12 +93,12 @@ def _other_axis(join: Node, a: Side, b: Side) -> Iterator[Remedy]:
     if len(differing) != 1:
         return
     letter = x.layout[differing[0]] if x.layout and y.layout else ""
-    is_resized = any(side.windows or any(map(grows, side.branch)) for side in (a, b))
+    is_resized = any(side.windows or side.enlarges for side in (a, b))
     if letter == "C" or not is_resized:
         yield setting(Cause.WRONG_AXIS, join, axis=letter or differing[0] - len(x.dims))
 
 
-def _rearranged(join: Node, side: Side, other: Side) -> Iterator[Remedy]:
+def _rearranged(join: Node, side: JoinInput, other: JoinInput) -> Iterator[Remedy]:
     """One input has the other's sizes, but in another order or without its axes of size 1."""
     x, y = side.shape, other.shape
     if x.spatial_rank == y.spatial_rank > 0 and x.channels_first != y.channels_first:

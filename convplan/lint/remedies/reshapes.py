@@ -19,8 +19,8 @@ def _replaced(sizes: Dims, position: int, size: int) -> Dims:
 
 def wrong_shape(graph: Graph, failure: Failure) -> Iterator[Remedy]:
     node = failure.node
-    pattern = getattr(node.layer, "shape", None)
-    if node.type not in ("reshape", "view") or not pattern:
+    pattern = node.kind.new_shape
+    if not pattern:
         return
     x = failure.shapes[0].sample if node.type == "reshape" else failure.shapes[0]
     if -1 in pattern:
@@ -108,9 +108,9 @@ def wrong_product(graph: Graph, failure: Failure) -> Iterator[Remedy]:
     if len(a.dims) > 1 and b.dims[-1] == a.dims[-2]:
         yield Remedy(Cause.WRONG_TENSOR, (Rewire(node, 0, right), Rewire(node, 1, left)))
     rows = max(len(b.dims) - 2, 0)
-    if right.producer.type in ("parameter", "constant"):
+    if right.producer.output.is_stored:
         yield setting(Cause.TABLE_SIZE, right.producer, shape=_replaced(b.dims, rows, a.dims[-1]))
-    if left.producer.type in ("parameter", "constant"):
+    if left.producer.output.is_stored:
         yield setting(Cause.TABLE_SIZE, left.producer, shape=(*a.dims[:-1], b.dims[rows]))
     elif not a.channels_first:
         yield from other_width(left, b.dims[rows])

@@ -8,7 +8,7 @@ from convplan.graph.nodes import Node
 from convplan.layers.conv import Convolution
 from convplan.layers.pool import Pool
 from convplan.layers.sliding import Sliding
-from convplan.lint.causes import lineage, nearby, setting_of, width_key
+from convplan.lint.causes import lineage, nearby, setting_of
 from convplan.lint.changes import Cause, Remedy, SetKeys, setting
 
 _MOST_EDITED = 8
@@ -107,7 +107,7 @@ def unmet_expect(graph: Graph, failure: Failure) -> Iterator[Remedy]:
         if sliding := next((n for n in sources if isinstance(n.layer, Sliding)), None):
             yield from _windows_that_give(wanted, y, sliding)
     yield setting(Cause.DECLARED_SIZE, node, expect=true_expect(expectation.dims, y))
-    if wanted and wanted.channels != y.channels and (key := width_key(node)):
+    if wanted and wanted.channels != y.channels and (key := node.kind.width_key):
         yield setting(Cause.WRONG_SETTING, node, **{key: wanted.channels})
 
 

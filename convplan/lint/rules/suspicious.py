@@ -8,7 +8,7 @@ from convplan.diagnostics import Diagnostic
 from convplan.geometry import Shape, Window, one_or_all
 from convplan.graph.nodes import Node, Value
 from convplan.layers import Layer
-from convplan.layers.activation import Activated, Activation, Clip, activation_of
+from convplan.layers.activation import Activated, Activation, Clip, Softmax, activation_of
 from convplan.layers.base import axis_position, per_axis
 from convplan.layers.conv import Conv, ConvTranspose, DepthwiseConv, Projection
 from convplan.layers.dense import Dense
@@ -16,9 +16,9 @@ from convplan.layers.norm import BatchNorm, InstanceNorm
 from convplan.layers.pool import Pool
 from convplan.layers.resize import Crop
 from convplan.layers.sliding import Sliding
-from convplan.lint.causes import RECURRENT, before_views, looks_swapped, nearby, swapped
+from convplan.lint.causes import before_views, looks_swapped, nearby, swapped
 from convplan.lint.changes import Cause, Remedy, Remove, SetInput, inserting, setting
-from convplan.lint.context import Context, Step
+from convplan.lint.context import Context, ShapedLayer
 from convplan.lint.rules.registry import Hit, hit, rule
 from convplan.text import count, listed
 
@@ -30,10 +30,10 @@ class _Skipped(NamedTuple):
     has_gaps: bool  # between the windows
 
 
-def _skipped(step: Step) -> dict[str, _Skipped]:
+def _skipped(step: ShapedLayer) -> dict[str, _Skipped]:
     """By axis, for the axes along which a layer skips anything."""
     layer, x = step.layer, step.x
-    if not isinstance(layer, Sliding) or step.node.type in ("conv_transpose", "fold", "unfold"):
+    if not isinstance(layer, Sliding) or not layer.slides_over_input or layer.type == "unfold":
         return {}
     skipped = {}
     for axis, size, output_size, window in zip(
@@ -46,7 +46,7 @@ def _skipped(step: Step) -> dict[str, _Skipped]:
     return skipped
 
 
-def _cuts_every_end(step: Step | None) -> bool:
+def _cuts_every_end(step: ShapedLayer | None) -> bool:
     if step is None or not isinstance(step.layer, Crop):
         return False
     return all(after for _, after in step.layer.margins(step.x, step.y))
@@ -100,9 +100,10 @@ def unread_input(context: Context) -> Iterator[Hit]:
 def _is_meant_by_position(dense: Node) -> bool:
     """True if, since the last window, the map was rearranged for this or treated as a sequence."""
     for tensor in nearby(dense.inputs[0]):
-        if isinstance(tensor.producer.layer, Sliding):
+        node = tensor.producer
+        if isinstance(node.layer, Sliding):
             break
-        if tensor.producer.type in ("permute", "transpose", "attention", *RECURRENT):
+        if node.kind.is_recurrent or node.type in ("permute", "transpose", "attention"):
             return True
     return False
 
@@ -134,7 +135,7 @@ def dense_on_map(context: Context) -> Iterator[Hit]:
 
 
 def _softmax_axis(layer: Layer, y: Shape) -> int:
-    axis = getattr(layer, "axis", "C") if isinstance(layer, Activation) else "C"
+    axis = layer.axis if isinstance(layer, Softmax) else "C"
     return axis_position(axis, y)
 
 
@@ -151,7 +152,7 @@ def _has_scores(tensor: Value) -> bool:
 def _use_sigmoid(node: Node) -> Iterator[Remedy]:
     if node.type == "softmax":
         yield setting(Cause.WRONG_SETTING, node, type="sigmoid")
-    elif getattr(node.layer, "activation", None) == "softmax":
+    elif node.kind.ends_in == "softmax":
         yield setting(Cause.WRONG_SETTING, node, activation="sigmoid")
 
 
@@ -168,7 +169,7 @@ def softmax_one_unit(context: Context) -> Iterator[Hit]:
     Its output is then always 1, and nothing before it can learn.
     """
     for node, layer, _, y in context.of(Activation, Activated):
-        if getattr(layer, "activation", node.type) in ("softmax", "log_softmax"):
+        if activation_of(layer) in ("softmax", "log_softmax"):
             # Attention over a single key is sound, and has one score for each query.
             is_attention = not y.layout and _has_scores(node.inputs[0])
             if y.dims and y.dims[_softmax_axis(layer, y)] == 1 and not is_attention:
@@ -272,8 +273,8 @@ def cancelled_bias(context: Context) -> Iterator[Hit]:
         if (
             isinstance(node.layer, Activated)
             and getattr(node.layer, "bias", False)
-            and getattr(node.layer, "activation", None) == "identity"
-            and getattr(node.layer, "axis", None) in (None, "C")
+            and node.layer.ends_in == "identity"
+            and node.kind.named_axes in (None, "C")
             and context.sole_reader(node.output)
             and node not in needed
         ):
@@ -281,7 +282,7 @@ def cancelled_bias(context: Context) -> Iterator[Hit]:
             yield hit(node, message, "bias", "set bias = false")
 
 
-def _differ_in_axis(first: Node, second: Step) -> bool:
+def _differ_in_axis(first: Node, second: ShapedLayer) -> bool:
     """True if two softmaxes run over different values, as over rows and then over columns."""
     if first.layer is None or first.shape is None or not second.y.dims or not first.shape.dims:
         return False

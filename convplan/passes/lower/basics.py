@@ -7,14 +7,14 @@ from convplan.geometry import Dims, Shape
 from convplan.graph.builder import Builder
 from convplan.graph.formulas import Computed, Size
 from convplan.graph.graph import Graph
-from convplan.graph.nodes import Node, Value
+from convplan.graph.nodes import Node, Value, shape_of
 from convplan.graph.propagate import propagate
 from convplan.graph.stored import AS_IT_IS, Claim, Stored
 from convplan.layers.activation import Activated
 from convplan.passes.rewriter import (
     Replacement,
+    Rewrite,
     Rewriter,
-    Rule,
     measured_by,
     only_relabels,
     settings_of,
@@ -27,15 +27,6 @@ MAIN = ""
 
 def never(node: Node) -> bool:
     return False
-
-
-def shape_of(value: Value) -> Shape:
-    assert value.shape is not None, f"only a sound graph is lowered, but {value.name} has failed"
-    return value.shape
-
-
-def rank_of(value: Value) -> int:
-    return len(shape_of(value).dims)
 
 
 def expand_pattern(dims: Dims, wanted: Sequence[int]) -> Dims:
@@ -134,7 +125,7 @@ def rewritten(graph: Graph, types: Sequence[str], rule: Callable[[Parts], Replac
     def apply(rewriter: Rewriter, node: Node) -> Replacement:
         return rule(Parts(rewriter, node))
 
-    return sound(Rewriter(graph, [Rule(tuple(types), apply)]).run())
+    return sound(Rewriter(graph, [Rewrite(tuple(types), apply)]).run())
 
 
 def sound(graph: Graph) -> Graph:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from convplan.geometry import Pair, Shape
 from convplan.graph.graph import Graph
-from convplan.graph.nodes import Node, Value
+from convplan.graph.nodes import Node, Value, shape_of
 from convplan.layers.activation import activation_of
 from convplan.layers.pool import Pool
 from convplan.layers.reshape import PixelShuffle, PixelUnshuffle
 from convplan.layers.resize import Upsample
-from convplan.passes.lower.basics import NodeTest, Parts, rewritten, shape_of
+from convplan.passes.lower.basics import NodeTest, Parts, rewritten
 from convplan.passes.lower.kinds import decompose
 from convplan.passes.lower.pads import is_padded, pool_margins
 from convplan.passes.rewriter import Replacement

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from convplan.graph.graph import Graph
-from convplan.graph.nodes import Value
+from convplan.graph.nodes import Value, rank_of, shape_of
 from convplan.layers import activation, attention, norm, recurrent, reductions
 from convplan.layers.base import Layer, as_tuple
-from convplan.passes.lower.basics import MAIN, NodeTest, Parts, rank_of, rewritten, shape_of
+from convplan.passes.lower.basics import MAIN, NodeTest, Parts, rewritten
 from convplan.passes.lower.moves import MOVES
 from convplan.passes.lower.weights import reads_its_weights
 from convplan.passes.rewriter import Replacement, as_values, settings_of

@@ -15,7 +15,7 @@ from typing import Any
 from convplan.geometry import Shape
 from convplan.graph.dtypes import assign_dtypes
 from convplan.graph.graph import Graph
-from convplan.graph.nodes import TOP_LEVEL, Node, Value
+from convplan.graph.nodes import TOP_LEVEL, Node, Value, shape_of
 from convplan.layers import (
     activation,
     attention,
@@ -39,7 +39,7 @@ from convplan.layers.base import Layer
 from convplan.passes.lower import layout_axes as axis_rules
 from convplan.passes.lower import layout_joins as join_rules
 from convplan.passes.lower import layout_maps as map_rules
-from convplan.passes.lower.basics import shape_of, sound
+from convplan.passes.lower.basics import sound
 from convplan.passes.lower.placement import Placement, batched_layout, describes_one_sample
 from convplan.passes.lower.types import token_inputs
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from convplan.geometry import Shape, one_or_all
 from convplan.graph.formulas import Size
-from convplan.graph.nodes import Node
+from convplan.graph.nodes import Node, rank_of, shape_of
 from convplan.layers import (
     axes,
     reshape,
@@ -13,7 +13,7 @@ from convplan.layers import (
 )
 from convplan.layers.base import Layer, as_tuple, axis_positions
 from convplan.passes.axis_sizes import axis_order
-from convplan.passes.lower.basics import MAIN, expand_pattern, rank_of, shape_of
+from convplan.passes.lower.basics import MAIN, expand_pattern
 from convplan.passes.lower.placement import Placement, batched_layout, map_dims
 from convplan.passes.rewriter import settings_of
 

@@ -4,7 +4,7 @@ import string
 from collections.abc import Sequence
 
 from convplan.geometry import Shape
-from convplan.graph.nodes import Node, Value
+from convplan.graph.nodes import Node, Value, rank_of, shape_of
 from convplan.layers import (
     functions,
     indexing,
@@ -12,7 +12,6 @@ from convplan.layers import (
     products,
 )
 from convplan.layers.base import Layer, axis_position, axis_positions
-from convplan.passes.lower.basics import rank_of, shape_of
 from convplan.passes.lower.layout_axes import along_axes, anywhere
 from convplan.passes.lower.placement import Placement, batched_layout, map_dims
 

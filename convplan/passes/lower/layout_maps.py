@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from convplan.geometry import Dims, inverse
-from convplan.graph.nodes import Node
+from convplan.graph.nodes import Node, rank_of, shape_of
 from convplan.graph.stored import Arrangement
 from convplan.layers import (
     activation,
@@ -14,7 +14,6 @@ from convplan.layers import (
     resize,
 )
 from convplan.layers.base import Layer, axis_position, axis_positions
-from convplan.passes.lower.basics import rank_of, shape_of
 from convplan.passes.lower.layout_axes import along_axes, anywhere
 from convplan.passes.lower.placement import Placement, batched_layout
 

@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 from convplan.geometry import Pair, Window, inverse
-from convplan.graph.nodes import Value
+from convplan.graph.nodes import Value, rank_of, shape_of
 from convplan.layers import indexing, patches, reshape, resize
 from convplan.layers.base import as_tuple, axis_positions
-from convplan.passes.lower.basics import Parts, expand_pattern, rank_of, shape_of
+from convplan.passes.lower.basics import Parts, expand_pattern
 
 Axes = Mapping[str, int]
 """The sizes of a sample's axes, by names that a rule makes up."""

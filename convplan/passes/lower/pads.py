@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from convplan.geometry import Dims, Pair, Shape
 from convplan.graph.graph import Graph
-from convplan.graph.nodes import Value
+from convplan.graph.nodes import Value, shape_of
 from convplan.layers.base import per_axis
 from convplan.layers.conv import Convolution, ConvTranspose
 from convplan.layers.patches import Unfold
 from convplan.layers.pool import AvgPool, Pool
 from convplan.layers.sliding import Sliding
-from convplan.passes.lower.basics import NodeTest, Parts, rewritten, shape_of
+from convplan.passes.lower.basics import NodeTest, Parts, rewritten
 from convplan.passes.rewriter import Replacement
 
 _TYPES = ("conv", "depthwise_conv", "conv_transpose", "max_pool", "avg_pool", "unfold")

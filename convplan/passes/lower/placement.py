@@ -6,11 +6,11 @@ from typing import Any
 from convplan.geometry import Dims, Shape
 from convplan.graph.builder import Builder
 from convplan.graph.graph import Graph
-from convplan.graph.nodes import Group, Node, Value
+from convplan.graph.nodes import Group, Node, Value, rank_of, shape_of
 from convplan.graph.stored import Arrangement
 from convplan.layers.base import axis_position
 from convplan.layers.indexing import Gather
-from convplan.passes.lower.basics import MAIN, Parts, following_inputs, rank_of, shape_of
+from convplan.passes.lower.basics import MAIN, Parts, following_inputs
 from convplan.passes.rewriter import settings_of
 
 

@@ -3,11 +3,11 @@
 from convplan.dtypes import FLOATS, has_fractions, promoted
 from convplan.graph.dtypes import assign_dtypes
 from convplan.graph.graph import Graph
-from convplan.graph.nodes import Node, Value
+from convplan.graph.nodes import Node, Value, shape_of
 from convplan.layers.base import Weighted
 from convplan.layers.functions import COMPARISONS
 from convplan.layers.tensors import Held
-from convplan.passes.lower.basics import Parts, rewritten, shape_of
+from convplan.passes.lower.basics import Parts, rewritten
 from convplan.passes.rewriter import Replacement, Rewriter
 
 _TAKE_ANY_TYPE = (

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from convplan.graph.graph import Graph
-from convplan.graph.nodes import Node
+from convplan.graph.nodes import Node, shape_of
 from convplan.layers.conv import ConvTranspose
 from convplan.layers.tensors import Held
-from convplan.passes.lower.basics import MAIN, NodeTest, Parts, never, shape_of, sound
-from convplan.passes.rewriter import Replacement, Rewriter, Rule, settings_of
+from convplan.passes.lower.basics import MAIN, NodeTest, Parts, never, sound
+from convplan.passes.rewriter import Replacement, Rewrite, Rewriter, settings_of
 
 PairTest = Callable[[Node, Node], bool]
 
@@ -45,7 +45,7 @@ def separate_weights(graph: Graph, can_share: PairTest, must_separate: NodeTest 
         heir = parts.named(MAIN, node.type, node.inputs, borrowed=borrowed, **settings_of(node))
         return heir.outputs
 
-    return sound(Rewriter(graph, [Rule((), separate)]).run())
+    return sound(Rewriter(graph, [Rewrite((), separate)]).run())
 
 
 def _as_one_tensor(rewriter: Rewriter, node: Node) -> Replacement:

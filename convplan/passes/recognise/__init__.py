@@ -19,7 +19,7 @@ from convplan.passes.recognise import (
     views,
 )
 from convplan.passes.recognise.batch_axis import without_batch_axis
-from convplan.passes.rewriter import Rewriter, Rule, has_cost
+from convplan.passes.rewriter import Rewrite, Rewriter, has_cost
 
 RULES = (
     *simplify.RULES,
@@ -54,12 +54,12 @@ class Recogniser(Rewriter):
     def __init__(
         self,
         source: Graph,
-        further_rules: Sequence[Rule] = (),
+        further_rules: Sequence[Rewrite] = (),
         keeps_unread: Callable[[Node], bool] = has_cost,
         wanted: Mapping[str, str] | None = None,
     ) -> None:
         self._wanted = {**(wanted or {}), **letters.wanted_letters(source)}
-        name_axes = Rule(("view", "transpose"), partial(letters.name_axes, self._wanted))
+        name_axes = Rewrite(("view", "transpose"), partial(letters.name_axes, self._wanted))
         super().__init__(source, (*RULES, name_axes, *further_rules), keeps_unread)
 
     def take_input(self, value: Value) -> Value:

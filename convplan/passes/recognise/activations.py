@@ -14,9 +14,9 @@ from convplan.dtypes import BYTES_PER_VALUE, has_fractions
 from convplan.graph.nodes import Node, Value
 from convplan.layers import KINDS
 from convplan.layers.activation import FLOPS_PER_VALUE, Activated, Clip
-from convplan.passes.recognise.arithmetic import constant_values, ends_in
+from convplan.passes.recognise.arithmetic import constant_values
 from convplan.passes.recognise.letters import replaced_by
-from convplan.passes.rewriter import Replacement, Rewriter, Rule, only_relabels
+from convplan.passes.rewriter import Replacement, Rewrite, Rewriter, only_relabels
 
 _PROBES = (-1e4, -7.0, -4.0, -2.5, -1.0, -0.3, 0.4, 1.5, 2.7, 4.0, 8.0, 1e4)
 _TOLERANCE = 1e-4
@@ -117,7 +117,7 @@ def _curve(value: Value, known: dict[Value, Sequence[float]], depth: int) -> Seq
     if (numbers := constant_values(value)) and len(numbers) == 1:
         return numbers * len(_PROBES)
     node = value.producer
-    function, last = _function_of(node), _OF_ONE.get(ends_in(node))
+    function, last = _function_of(node), _OF_ONE.get(node.kind.ends_in)
     if function is None or last is None or depth == 0:
         return None
     columns = []
@@ -182,7 +182,7 @@ def _cap_relu(rewriter: Rewriter, node: Node) -> Replacement:
     x = node.inputs[0]
     if node.computed or (node.layer.min, node.layer.max) != (None, 6):
         return None
-    if ends_in(x.producer) != "relu" or not rewriter.is_read_once(x):
+    if x.producer.kind.ends_in != "relu" or not rewriter.is_read_once(x):
         return None
     rewriter.amend(x.producer, activation="relu6")
     return x
@@ -212,8 +212,8 @@ def _by_default(type: str) -> object:
 
 
 RULES = (
-    Rule(("multiply", "divide", "rescale", "clip"), _spelled_activation),
-    Rule(("clip",), _clip_as_relu, needs_shapes=False),
-    Rule(("clip",), _cap_relu),
-    Rule(_KEYS, _activation_as_key, needs_shapes=False),
+    Rewrite(("multiply", "divide", "rescale", "clip"), _spelled_activation),
+    Rewrite(("clip",), _clip_as_relu, needs_shapes=False),
+    Rewrite(("clip",), _cap_relu),
+    Rewrite(_KEYS, _activation_as_key, needs_shapes=False),
 )

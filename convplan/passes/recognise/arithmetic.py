@@ -12,7 +12,7 @@ from convplan.layers.norm import Rescale
 from convplan.layers.tensors import Constant
 from convplan.passes.axis_sizes import ONE
 from convplan.passes.recognise.letters import before_relabelling, layout_of, replaced_by
-from convplan.passes.rewriter import Replacement, Rewriter, Rule, settings_of
+from convplan.passes.rewriter import Replacement, Rewrite, Rewriter, settings_of
 
 Numbers = tuple[float, ...]
 
@@ -25,11 +25,6 @@ def constant_values(value: Value) -> Numbers | None:
     if isinstance(node.layer, Constant) and node.layer.values is not None and not node.computed:
         return as_tuple(node.layer.values)
     return None
-
-
-def ends_in(node: Node) -> str:
-    """A layer's key `activation`, or "identity" if it has no such key."""
-    return getattr(node.layer, "activation", "identity")
 
 
 def is_per_channel(operand: Shape, x: Shape) -> bool:
@@ -66,7 +61,7 @@ def _with_constant(rewriter: Rewriter, node: Node) -> Replacement:
     x, numbers = found
     if x.dtype != node.output.dtype or not has_fractions(x.dtype):
         return None
-    activation = ends_in(node)
+    activation = node.kind.ends_in
     if node.type in ("maximum", "minimum"):
         if len(numbers) > 1 or not _are_ordinary(numbers) or activation != "identity":
             return None
@@ -175,8 +170,8 @@ def _unstretched(rewriter: Rewriter, gate: Value, other: Value) -> Value:
 
 
 RULES = (
-    Rule(("add", "subtract", "multiply", "divide", "maximum", "minimum"), _with_constant),
-    Rule(("rescale",), _merge_rescales),
-    Rule(("clip",), _merge_clips),
-    Rule(("add", "subtract", "multiply"), _stretch_in_join),
+    Rewrite(("add", "subtract", "multiply", "divide", "maximum", "minimum"), _with_constant),
+    Rewrite(("rescale",), _merge_rescales),
+    Rewrite(("clip",), _merge_clips),
+    Rewrite(("add", "subtract", "multiply"), _stretch_in_join),
 )

@@ -72,7 +72,7 @@ def _numbers_its_axes(node: Node) -> bool:
         return node.shape.batched
     if node.layer.counts_axes_from_front() or not node.shape.batched or node.shape.batch != 1:
         return True
-    return -len(batched[0].dims) in as_tuple(getattr(node.layer, "axis", ()))
+    return -len(batched[0].dims) in as_tuple(node.kind.named_axes)
 
 
 class _Unbatcher(Rewriter):

@@ -10,7 +10,7 @@ from convplan.layers.base import Weighted
 from convplan.layers.norm import LayerNorm, Norm, Rescale
 from convplan.layers.reductions import Reduce
 from convplan.passes.axis_sizes import axis_order
-from convplan.passes.recognise.arithmetic import constant_values, ends_in, is_per_channel
+from convplan.passes.recognise.arithmetic import constant_values, is_per_channel
 from convplan.passes.recognise.letters import (
     before_relabelling,
     in_place_of,
@@ -18,7 +18,7 @@ from convplan.passes.recognise.letters import (
     replaced_by,
     with_its_letters,
 )
-from convplan.passes.rewriter import Replacement, Rewriter, Rule, settings_of
+from convplan.passes.rewriter import Replacement, Rewrite, Rewriter, settings_of
 
 _BIAS_KEYS = {
     **dict.fromkeys(("conv", "depthwise_conv", "conv_transpose", "dense", "scale"), "bias"),
@@ -72,7 +72,7 @@ def _bare_host(rewriter: Rewriter, x: Value) -> Node | None:
         return None
     keys = vars(host.layer)
     is_on_channels = keys.get("axis") in (None, "C") or (keys["axis"] == -1 and _is_last(x))
-    if not is_on_channels or ends_in(host) != "identity" or keys[_BIAS_KEYS[host.type]]:
+    if not is_on_channels or host.kind.ends_in != "identity" or keys[_BIAS_KEYS[host.type]]:
         return None
     return host
 
@@ -86,7 +86,7 @@ def _learned_factor(rewriter: Rewriter, node: Node) -> Replacement:
     if found is None:
         return None
     x, parameter = found
-    activation = ends_in(node)
+    activation = node.kind.ends_in
     if activation == "prelu":
         return None
     host = _bare_host(rewriter, x)
@@ -108,10 +108,10 @@ def _learned_bias(rewriter: Rewriter, node: Node) -> Replacement:
     if found is None:
         return None
     x, parameter = found
-    host, activation = _bare_host(rewriter, x), ends_in(node)
+    host, activation = _bare_host(rewriter, x), node.kind.ends_in
     if host is None or activation == "prelu":
         return None
-    is_checked = getattr(host.layer, "in_channels", None) is not None
+    is_checked = host.kind.declared_width is not None
     if not is_checked and not rewriter.sizes.has_fixed_channels(x):
         return None
     rewriter.amend(host, activation=activation, **{_BIAS_KEYS[host.type]: True})
@@ -123,7 +123,7 @@ def _share_among_samples(rewriter: Rewriter, node: Node) -> Replacement:
     """A class token or a table of positions has letters, and needs no batch axis of its own."""
     y = node.shape
     assert y
-    if not y.batched or node.computed or getattr(node.layer, "axis", None) in (0, -len(y.dims)):
+    if not y.batched or node.computed or node.kind.named_axes in (0, -len(y.dims)):
         return None
     for position, x in enumerate(node.inputs):
         others = node.inputs[:position] + node.inputs[position + 1 :]
@@ -178,7 +178,7 @@ def _matmul_as_dense(rewriter: Rewriter, node: Node) -> Replacement:
 def _made_by(value: Value, type: str) -> Node | None:
     """The layer that makes a tensor, if it is of this type and has no formula or activation."""
     node = before_relabelling(value).producer
-    if node.type != type or node.computed or ends_in(node) != "identity":
+    if node.type != type or node.computed or node.kind.ends_in != "identity":
         return None
     return node
 
@@ -248,7 +248,7 @@ def _variance(value: Value) -> _Reduction | None:
 
 def _divided_by_root(node: Node) -> tuple[Value, Value] | None:
     """For a / sqrt(b) or a × rsqrt(b): a and b."""
-    if len(node.inputs) != 2 or ends_in(node) != "identity":
+    if len(node.inputs) != 2 or node.kind.ends_in != "identity":
         return None
     if node.type == "divide":
         if root := _made_by(node.inputs[1], "sqrt"):
@@ -310,11 +310,11 @@ def _drop_needless_checks(rewriter: Rewriter, node: Node) -> None:
 
 
 RULES = (
-    Rule(("divide", "multiply"), _spelled_norm),
-    Rule(("multiply",), _learned_factor),
-    Rule(("add",), _learned_bias),
-    Rule(("add", "concat"), _share_among_samples),
-    Rule(("matmul",), _matmul_as_dense),
-    Rule(("layer_norm", "rms_norm", "softmax", "log_softmax"), _last_axis_by_default),
-    Rule((), _drop_needless_checks),
+    Rewrite(("divide", "multiply"), _spelled_norm),
+    Rewrite(("multiply",), _learned_factor),
+    Rewrite(("add",), _learned_bias),
+    Rewrite(("add", "concat"), _share_among_samples),
+    Rewrite(("matmul",), _matmul_as_dense),
+    Rewrite(("layer_norm", "rms_norm", "softmax", "log_softmax"), _last_axis_by_default),
+    Rewrite((), _drop_needless_checks),
 )

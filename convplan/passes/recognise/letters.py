@@ -18,7 +18,7 @@ from convplan.layers.merge import Concat, Elementwise
 from convplan.layers.norm import Channelwise, LayerNorm, Rescale
 from convplan.layers.resize import Pad
 from convplan.passes.axis_sizes import ONE, axis_order, is_computed
-from convplan.passes.rewriter import Replacement, Rewriter, Rule, only_relabels, settings_of
+from convplan.passes.rewriter import Replacement, Rewrite, Rewriter, only_relabels, settings_of
 
 _ALONG_AN_AXIS = (
     "softmax", "log_softmax", "layer_norm", "rms_norm", "slice", "split", "gather", "roll", "flip",
@@ -219,7 +219,7 @@ def _embed_ids(rewriter: Rewriter, node: Node) -> Replacement:
 
 
 RULES = (
-    Rule((), _keep_letters, needs_shapes=False),
-    Rule(_ALONG_AN_AXIS, _axes_as_letters),
-    Rule(("embedding",), _embed_ids),
+    Rewrite((), _keep_letters, needs_shapes=False),
+    Rewrite(_ALONG_AN_AXIS, _axes_as_letters),
+    Rewrite(("embedding",), _embed_ids),
 )

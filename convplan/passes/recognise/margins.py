@@ -17,7 +17,7 @@ from convplan.layers.resize import Pad
 from convplan.layers.sliding import pairs
 from convplan.passes.axis_sizes import Product, is_computed, setting
 from convplan.passes.recognise.spatial import measured_maps
-from convplan.passes.rewriter import Replacement, Rewriter, Rule, settings_of
+from convplan.passes.rewriter import Replacement, Rewrite, Rewriter, settings_of
 
 _SMALL_SIZES = (1, 2, 3, 16, 1001, 65536)
 _DIFFERENCES = (0, 1, 2, 3, 4, 5, 6, 7, 100, 1001, 65536)
@@ -138,7 +138,7 @@ def _same_padding(rewriter: Rewriter, node: Node) -> Replacement:
 
 
 RULES = (
-    Rule(("pad",), _centre_pad),
-    Rule(("slice",), _centre_crop),
-    Rule(("conv", "depthwise_conv", "max_pool"), _same_padding),
+    Rewrite(("pad",), _centre_pad),
+    Rewrite(("slice",), _centre_crop),
+    Rewrite(("conv", "depthwise_conv", "max_pool"), _same_padding),
 )

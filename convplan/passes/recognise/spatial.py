@@ -15,7 +15,7 @@ from convplan.layers.resize import Crop, Pad
 from convplan.layers.sliding import pairs
 from convplan.passes.axis_sizes import is_computed, setting
 from convplan.passes.recognise.letters import before_relabelling, replaced_by
-from convplan.passes.rewriter import Replacement, Rewriter, Rule, settings_of
+from convplan.passes.rewriter import Replacement, Rewrite, Rewriter, settings_of
 
 _GLOBAL_POOLS = {
     "reduce_mean": "global_avg_pool",
@@ -220,14 +220,14 @@ def measured_maps(formulas: object) -> list[Value]:
 
 
 RULES = (
-    Rule(("reduce_mean", "reduce_max"), _reduction_as_pool),
-    Rule(("avg_pool", "max_pool", "adaptive_avg_pool", "adaptive_max_pool"), _whole_map_pool),
-    Rule(("flatten",), _flatten_into_pool),
-    Rule(("pad",), _pad_spatial_axes),
-    Rule(("conv", "depthwise_conv"), _pad_into_conv),
-    Rule(("conv",), _conv_as_depthwise),
-    Rule(("max_pool",), _pad_into_max_pool),
-    Rule(("slice",), _slice_as_crop),
-    Rule(("crop",), merge_crops),
-    Rule(("upsample", "pad", "crop"), _size_as_like_or_scale),
+    Rewrite(("reduce_mean", "reduce_max"), _reduction_as_pool),
+    Rewrite(("avg_pool", "max_pool", "adaptive_avg_pool", "adaptive_max_pool"), _whole_map_pool),
+    Rewrite(("flatten",), _flatten_into_pool),
+    Rewrite(("pad",), _pad_spatial_axes),
+    Rewrite(("conv", "depthwise_conv"), _pad_into_conv),
+    Rewrite(("conv",), _conv_as_depthwise),
+    Rewrite(("max_pool",), _pad_into_max_pool),
+    Rewrite(("slice",), _slice_as_crop),
+    Rewrite(("crop",), merge_crops),
+    Rewrite(("upsample", "pad", "crop"), _size_as_like_or_scale),
 )

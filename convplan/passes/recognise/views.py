@@ -15,7 +15,7 @@ from convplan.layers.norm import Channelwise
 from convplan.layers.reshape import Reshape
 from convplan.passes.axis_sizes import ONE, Product, Products, axis_order, multiplied, setting
 from convplan.passes.recognise.letters import before_relabelling, layout_of, relabelled, replaced_by
-from convplan.passes.rewriter import Replacement, Rewriter, Rule, only_relabels, settings_of
+from convplan.passes.rewriter import Replacement, Rewrite, Rewriter, only_relabels, settings_of
 
 RESHAPES = ("view", "reshape", "flatten")
 TRANSPOSES = ("transpose", "permute")
@@ -148,7 +148,7 @@ def _as_reshape_by_formulas(rewriter: Rewriter, node: Node) -> Replacement:
     return rewriter.instead(node, "reshape", [x], shape=shape, layout=layout).output
 
 
-RESHAPE_BY_FORMULAS = Rule(("view",), _as_reshape_by_formulas)
+RESHAPE_BY_FORMULAS = Rewrite(("view",), _as_reshape_by_formulas)
 """Harder to read than the view, so it is not among the RULES."""
 
 
@@ -257,15 +257,15 @@ def _only_moves_channels(node: Node) -> bool:
 
 
 def _goes_by_letters(node: Node) -> bool:
-    layer = node.layer
+    layer = node.kind
     if len(node.inputs) != 1 or node.borrowed or node.weights_in_use or node.computed:
         return False
-    if as_tuple(getattr(layer, "axis", None) or "C") != ("C",):
+    if as_tuple(layer.named_axes or "C") != ("C",):
         return False
     if isinstance(layer, Dense):
         kernel = node.claims.get("kernel")
         return kernel is None or kernel.arrangement.split is None
-    if getattr(layer, "slopes", None) == "value" or getattr(layer, "axis", None) == 0:
+    if getattr(layer, "slopes", None) == "value" or layer.named_axes == 0:
         return False
     return isinstance(layer, Activation | Channelwise) or node.type == "dropout"
 
@@ -332,15 +332,15 @@ def _weaves(small: Products, split: Products, order: Dims, large: Products) -> b
 
 
 RULES = (
-    Rule(("view",), _failed_flatten, needs_shapes=False),
-    Rule(("view",), _simplify_shape),
-    Rule(("view",), _as_shuffle),
-    Rule(("view",), _drop_idle_view),
-    Rule(("view",), _relabel_at_source),
-    Rule(("view",), _merge_views),
-    Rule(("view",), _as_flatten_or_reshape),
-    Rule(("dense",), _flatten_before_dense),
-    Rule(TRANSPOSES, _merge_transposes),
-    Rule(("transpose",), _as_permute),
-    Rule(("permute",), _skip_detour),
+    Rewrite(("view",), _failed_flatten, needs_shapes=False),
+    Rewrite(("view",), _simplify_shape),
+    Rewrite(("view",), _as_shuffle),
+    Rewrite(("view",), _drop_idle_view),
+    Rewrite(("view",), _relabel_at_source),
+    Rewrite(("view",), _merge_views),
+    Rewrite(("view",), _as_flatten_or_reshape),
+    Rewrite(("dense",), _flatten_before_dense),
+    Rewrite(TRANSPOSES, _merge_transposes),
+    Rewrite(("transpose",), _as_permute),
+    Rewrite(("permute",), _skip_detour),
 )

@@ -15,10 +15,11 @@ from convplan.dtypes import FLOATS, has_fractions
 from convplan.geometry import Dims, Shape, layout_for
 from convplan.graph.builder import Weight
 from convplan.graph.formulas import Size, SizesOf, Unavailable
-from convplan.graph.nodes import Node, Value
+from convplan.graph.nodes import Node, Value, rank_of, shape_of
 from convplan.graph.stored import Stored
 from convplan.layers.base import AxisName, axis_position, axis_positions
 from convplan.layers.tensors import MAX_VALUES
+from convplan.readers.errors import NoRule
 from convplan.readers.keras.config import Config
 from convplan.readers.translator import Translator
 
@@ -27,10 +28,6 @@ Mask = Callable[[], Value]
 """Gives the tensor that says which steps count. Its layers are added only if something asks."""
 Constant = float | list[Any]
 """A number or an array, as a config writes it."""
-
-
-class Unsupported(Exception):
-    """No kind expresses the layer. The message, if any, says which of its settings."""
 
 
 class DtypePolicy(NamedTuple):
@@ -57,7 +54,7 @@ class ModelState:
     """What all the calls of one model share."""
 
     builder: Translator
-    read: Callable[["Call"], list[Value]]
+    read: Callable[["LayerCall"], list[Value]]
     channels_first: bool  # where nothing says otherwise
     rescales_first: bool  # Keras itself is set to channels_first
     is_keras_2: bool
@@ -70,7 +67,7 @@ class ModelState:
 
 
 @dataclass
-class Call:
+class LayerCall:
     """One call of a Keras layer, with the means to add the layers that stand for it."""
 
     state: ModelState
@@ -106,7 +103,7 @@ class Call:
         return self.state.read(call)
 
     @contextmanager
-    def group(self) -> Iterator["Call"]:
+    def group(self) -> Iterator["LayerCall"]:
         """For a layer that becomes so many of ours that they need a scope of their own."""
         with self.builder.group(self.name, self.class_name) as group:
             inside = replace(self, name=group.name, is_group=True)
@@ -211,11 +208,7 @@ class Call:
             kept = float(values[0])
         elif len(values) > MAX_VALUES:
             kept = None
-        return self.step("constant", shape=sizes, values=kept, dtype=self.own_dtype(dtype))
-
-    def own_dtype(self, dtype: str | None) -> str | None:
-        """A type as a layer's key, which is left out where it is the network's."""
-        return None if dtype == self.builder.graph.dtype else dtype
+        return self.step("constant", shape=sizes, values=kept, dtype=self.builder.own_dtype(dtype))
 
     # Axes
 
@@ -302,16 +295,6 @@ def default_layout(rank: int, channels_first: bool) -> str:
     return "N" + layout_for(rank - 1, channels_first)
 
 
-def shape_of(x: Value) -> Shape:
-    if x.shape is None:
-        raise Unavailable
-    return x.shape
-
-
-def rank_of(x: Value) -> int:
-    return len(shape_of(x).dims)
-
-
 def positions_of(x: Value, axes: int | Sequence[int]) -> list[int]:
     return list(axis_positions(tuple(listed(axes)), shape_of(x)))
 
@@ -368,5 +351,5 @@ def flattened(constant: Constant) -> tuple[Dims, list[float]]:
         sizes.append(len(values[0]))
         values = [item for row in values for item in row]  # type: ignore[union-attr]
     if not all(isinstance(value, int | float) for value in values):
-        raise Unsupported("it has a constant that is not made of numbers")
+        raise NoRule("it has a constant that is not made of numbers")
     return tuple(sizes), values  # type: ignore[return-value]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from convplan.diagnostics import CallError
+from convplan.readers.errors import Damaged
 from convplan.readers.extras import require
 from convplan.readers.keras.sharing import mark_first_uses
 from convplan.spec.source import unreadable
@@ -22,10 +23,6 @@ EXPORTED = "convplan>"
 _MEMBER = "config.json"
 _HDF5_SIGNATURE = b"\x89HDF"
 _TOO_LARGE = f"its config is over {MAX_BYTES >> 20} MiB"
-
-
-class Malformed(Exception):
-    """The data is not what Keras writes. The message says how."""
 
 
 def _revive(table: Config) -> Any:
@@ -51,7 +48,7 @@ def parse(text: str | bytes) -> Any:
     try:
         return json.loads(text, object_hook=_revive)
     except (ValueError, RecursionError) as error:
-        raise Malformed(f"its config is not valid JSON ({error})") from None
+        raise Damaged(f"its config is not valid JSON ({error})") from None
 
 
 def is_built_in(entry: Config) -> bool:
@@ -80,12 +77,12 @@ def load(path: str) -> Any:
     except CallError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError):
-        raise Malformed("it is not a zip archive, or is damaged or cut short") from None
+        raise Damaged("it is not a zip archive, or is damaged or cut short") from None
 
 
 def _parse_limited(text: str | bytes) -> Any:
     if len(text) > MAX_BYTES:
-        raise Malformed(_TOO_LARGE)
+        raise Damaged(_TOO_LARGE)
     return parse(text)
 
 
@@ -98,7 +95,7 @@ def _with_version(config: Any, version: Any) -> Any:
 
 def _from_archive(archive: zipfile.ZipFile) -> Any:
     if _MEMBER not in archive.namelist():
-        raise Malformed(f"the archive has no {_MEMBER}")
+        raise Damaged(f"the archive has no {_MEMBER}")
     config = _member(archive, _MEMBER)
     mark_first_uses(config)
     if "metadata.json" not in archive.namelist():
@@ -112,10 +109,10 @@ def _from_archive(archive: zipfile.ZipFile) -> Any:
 def _member(archive: zipfile.ZipFile, name: str) -> Any:
     member = archive.getinfo(name)
     if member.file_size > MAX_BYTES:
-        raise Malformed(_TOO_LARGE)
+        raise Damaged(_TOO_LARGE)
     # With the other methods, zipfile unpacks more than it is asked for.
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise Malformed("it is compressed by a method that Keras does not use")
+        raise Damaged("it is compressed by a method that Keras does not use")
     with archive.open(member) as stream:
         return _parse_limited(stream.read(MAX_BYTES + 1))
 
@@ -130,13 +127,13 @@ def _from_hdf5(file: Path) -> Any:
         check=False,
     )
     if result.returncode != 0:
-        raise Malformed("it is not an HDF5 file, or is damaged or cut short")
+        raise Damaged("it is not an HDF5 file, or is damaged or cut short")
     found = json.loads(result.stdout)
     if found["model_config"] is not None:
         return _with_version(_parse_limited(found["model_config"]), found["keras_version"])
     if found["has_weights"]:
-        raise Malformed(
+        raise Damaged(
             "it holds only weights, and no layers; save the whole model with model.save, "
             "or name the code that builds it, as in model.py:build"
         )
-    raise Malformed("it is an HDF5 file, but holds no Keras model")
+    raise Damaged("it is an HDF5 file, but holds no Keras model")

@@ -9,8 +9,9 @@ from functools import partial
 from typing import Any
 
 from convplan.diagnostics import CallError
+from convplan.readers.errors import Damaged
 from convplan.readers.inputs import GivenInputs
-from convplan.readers.keras.config import EXPORTED, Config, Malformed, is_built_in, parse
+from convplan.readers.keras.config import EXPORTED, Config, is_built_in, parse
 from convplan.readers.keras.wiring import leaves, unwrapped
 
 
@@ -43,7 +44,7 @@ def config_of(model: Any) -> Config:
     try:
         config: Config = parse(model.to_json())
     except (NotImplementedError, TypeError) as error:
-        raise Malformed(f"Keras can't write its config: {str(error).strip()[:200]}") from None
+        raise Damaged(f"Keras can't write its config: {str(error).strip()[:200]}") from None
     layers = list(_with_layers(config, model))
     counted: set[int] = set()
     # A weight that a custom layer shares with one of Keras's own counts for the latter.

@@ -3,8 +3,8 @@
 import re
 from functools import partial, reduce
 
-from convplan.graph.nodes import Value
-from convplan.readers.keras.call import Call, Mask, rank_of, shape_of
+from convplan.graph.nodes import Value, rank_of, shape_of
+from convplan.readers.keras.call import LayerCall, Mask
 from convplan.readers.keras.config import is_built_in
 from convplan.readers.keras.read_layers import MERGES
 
@@ -16,7 +16,7 @@ _KEEP_MASK = re.compile(
 _RECURRENT = re.compile("LSTM|GRU|(Simple)?RNN|Bidirectional|ConvLSTM.D")
 
 
-def pass_on_mask(call: Call, y: Value) -> None:
+def pass_on_mask(call: LayerCall, y: Value) -> None:
     """Give a layer's first result the mask that Keras gives it. Most layers drop the mask."""
     masks, name = call.state.masks, call.class_name
     given = [masks[x] for x in call.inputs if x in masks]
@@ -30,7 +30,7 @@ def pass_on_mask(call: Call, y: Value) -> None:
         masks[y] = given[0]
 
 
-def _keeps_mask(call: Call, y: Value) -> bool:
+def _keeps_mask(call: LayerCall, y: Value) -> bool:
     if call.class_name == "TimeDistributed":
         return call.state.is_keras_2
     if _RECURRENT.fullmatch(call.class_name):
@@ -38,7 +38,7 @@ def _keeps_mask(call: Call, y: Value) -> bool:
     return bool(_KEEP_MASK.fullmatch(call.class_name))
 
 
-def _merge_masks(call: Call, y: Value, masks: list[Mask]) -> None:
+def _merge_masks(call: LayerCall, y: Value, masks: list[Mask]) -> None:
     """In Keras 3 a step counts if it does in any input, and in Keras 2 if it does in all."""
     if call.entry["config"].get("axis", -1) not in (-1, rank_of(y) - 1):
         call.set_mask(y, partial(_unknown, call, y))
@@ -52,7 +52,7 @@ def _merge_masks(call: Call, y: Value, masks: list[Mask]) -> None:
             call.set_mask(y, lambda: reduce(join, [mask() for mask in distinct]))
 
 
-def _unknown(call: Call, y: Value) -> Value:
+def _unknown(call: LayerCall, y: Value) -> Value:
     return call.add(
         "opaque", y, role="mask", operator=f"the mask of {call.class_name}",
         shapes=[shape_of(y).dims[:-1]], dtypes=["bool"], known_macs=0,

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from convplan.graph.code import CodeOrigin, Part, Raised, Stack
+from convplan.graph.code import CallStack, CodeOrigin, Part, Raised
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node
 from convplan.patches import Patches
@@ -31,7 +31,7 @@ def read_with_places(model: Any, given: GivenInputs, workshop: Workshop, trainin
 
 def _failed(name: str, error: Exception) -> Graph:
     graph = Graph(name)
-    origin = CodeOrigin(Stack.of_error(error), raised=Raised.of(error))
+    origin = CodeOrigin(CallStack.of_error(error), raised=Raised.of(error))
     node = Node("call", "forward", origin=origin)
     graph.add(node)
     graph.errors.append(node.finding("model-error", f"raises {described(error)}"))

@@ -8,23 +8,16 @@ from typing import Any
 
 from convplan.diagnostics import CallError, Diagnostic, LayerError, SpecError
 from convplan.geometry import Dims
-from convplan.graph.code import Refused
+from convplan.graph.code import RefusalReason
 from convplan.graph.formulas import Unavailable
 from convplan.graph.graph import Graph
-from convplan.graph.nodes import Node, Value, failed_value
+from convplan.graph.nodes import Lost, Node, Value, failed_value, shape_of
 from convplan.planner.bounds import MAX_LAYERS, too_many_layers
+from convplan.readers.errors import Damaged, NoRule
 from convplan.readers.inputs import GivenInputs
 from convplan.readers.keras import live
-from convplan.readers.keras.call import (
-    Call,
-    DtypePolicy,
-    ModelState,
-    Unsupported,
-    policy_of,
-    rejected,
-    shape_of,
-)
-from convplan.readers.keras.config import Config, Malformed, load
+from convplan.readers.keras.call import DtypePolicy, LayerCall, ModelState, policy_of, rejected
+from convplan.readers.keras.config import Config, load
 from convplan.readers.keras.read_call import as_opaque, is_operation, operator_name, read_call
 from convplan.readers.keras.read_inputs import KerasInput, model_inputs
 from convplan.readers.keras.wiring import (
@@ -65,7 +58,7 @@ def read_keras_model(model: Any, given: GivenInputs, training: bool = False) -> 
 def _as_call_error(context: str) -> Iterator[None]:
     try:
         yield
-    except Malformed as error:
+    except Damaged as error:
         raise CallError(f"{context}: {error}") from None
 
 
@@ -77,9 +70,9 @@ def _trusting(what: str) -> Iterator[None]:
     except (CallError, SpecError):
         raise
     except KeyError as error:
-        raise Malformed(f"{what} lacks {quoted(error.args[0])}") from None
+        raise Damaged(f"{what} lacks {quoted(error.args[0])}") from None
     except _WRONG_DATA:
-        raise Malformed(f"{what} holds a value that Keras would not write") from None
+        raise Damaged(f"{what} holds a value that Keras would not write") from None
 
 
 def _as_model(entry: Any) -> Config:
@@ -94,11 +87,11 @@ def _as_model(entry: Any) -> Config:
         case {"class_name": str(), "config": {"layers": [*_]}}:
             return dict(entry)
         case {"class_name": str(name), "config": dict()}:
-            raise Malformed(
+            raise Damaged(
                 f"its layers are wired in the code of the class {quoted(name)}, which its config "
                 f"does not hold; name that class instead, as in model.py:{name[:80]} --input SHAPE"
             )
-    raise Malformed("it holds no model's config")
+    raise Damaged("it holds no model's config")
 
 
 def _read(entry: Any, given: GivenInputs) -> Graph:
@@ -120,7 +113,7 @@ def _read(entry: Any, given: GivenInputs) -> Graph:
 
 def _all_layers(model: Config, depth: int = 0) -> Iterator[Config]:
     if depth > MAX_NESTING:
-        raise Malformed(f"its models are nested more than {MAX_NESTING} deep")
+        raise Damaged(f"its models are nested more than {MAX_NESTING} deep")
     for layer in model["config"]["layers"]:
         if is_model(layer):
             yield from _all_layers(layer, depth + 1)
@@ -188,7 +181,7 @@ class _Walk:
             built_for=model.built_for,
         )
         tensors = [x.declare(self.builder) for x in inputs]
-        whole = Call(
+        whole = LayerCall(
             state=self.state,
             name="",
             entry=entry,
@@ -200,7 +193,7 @@ class _Walk:
         self.graph = self.builder.finish(self.layers(whole))
         self.graph.description = " ".join(dict.fromkeys(self.state.remarks))
 
-    def layers(self, model: Call) -> list[Value]:
+    def layers(self, model: LayerCall) -> list[Value]:
         wiring = self.model.wiring(model.entry)
         results = {(name, 0): {0: x} for name, x in zip(wiring.inputs, model.inputs, strict=True)}
 
@@ -222,7 +215,9 @@ class _Walk:
                 results[name, number] = self.results(call, number, recorded)
         return list(map(tensor, wiring.outputs))
 
-    def results(self, call: Call, number: int, recorded: dict[int, Declared]) -> dict[int, Value]:
+    def results(
+        self, call: LayerCall, number: int, recorded: dict[int, Declared]
+    ) -> dict[int, Value]:
         """A call's results by their numbers, whether it can be read or not."""
         nodes, unsupported = self.builder.graph.nodes, self.model.unsupported
         before, key = len(nodes), (call.name, number)
@@ -230,16 +225,16 @@ class _Walk:
             if key not in unsupported:
                 try:
                     return dict(enumerate(self.call(call)))
-                except Unsupported as reason:
+                except NoRule as reason:
                     unsupported[key] = str(reason)
                     self.has_leftovers |= len(nodes) > before
             return self.stand_in(call, recorded, unsupported[key])
         except LayerError as error:
             return {0: self.failed(call, error)}
-        except Unavailable:
+        except Lost:
             return {0: self.failed(call, None)}
 
-    def call(self, call: Call) -> list[Value]:
+    def call(self, call: LayerCall) -> list[Value]:
         self.calls += 1
         if self.calls > MAX_LAYERS or len(self.builder.graph.nodes) > MAX_LAYERS:
             raise too_many_layers(())
@@ -253,7 +248,7 @@ class _Walk:
             return self.nested(call)
         return read_call(call)
 
-    def note_first_call(self, call: Call) -> None:
+    def note_first_call(self, call: LayerCall) -> None:
         if call.key in self.model.built_for:
             return
         shapes = [x.shape.dims for x in call.inputs if x.shape]
@@ -268,11 +263,11 @@ class _Walk:
             case _ if len(shapes) == len(call.inputs):
                 self.model.built_for[call.key] = shapes
 
-    def nested(self, call: Call) -> list[Value]:
+    def nested(self, call: LayerCall) -> list[Value]:
         declared = self.model.wiring(call.entry).inputs
         inputs = list(leaves([call.args, call.kwargs.get("inputs")], Value))
         if len(inputs) != len(declared):
-            raise Malformed(f"a model of {count(len(declared), 'input')} gets {len(inputs)}")
+            raise Damaged(f"a model of {count(len(declared), 'input')} gets {len(inputs)}")
         if call.kwargs.get("mask") is not None:
             for x, mask in zip(inputs, leaves(call.kwargs["mask"], Value), strict=False):
                 call.set_mask(x, lambda mask=mask: mask)  # type: ignore[misc]
@@ -282,7 +277,7 @@ class _Walk:
         self.builder.graph.names[group.name] = outputs[0]
         return outputs
 
-    def fitted(self, call: Call, x: Value, declared: Declared) -> Value:
+    def fitted(self, call: LayerCall, x: Value, declared: Declared) -> Value:
         """The tensor as a nested model takes it. Keras adds or drops a last axis of size 1."""
         if x.shape is None or declared.shape is None:
             return x
@@ -301,9 +296,11 @@ class _Walk:
             return x
         shape = dims("?" if size is None else size for size in wanted[1:])
         message = f"declares an input of {shape}, but gets {dims(arriving.dims[1:])}"
-        raise rejected("join-mismatch", message, Refused.DECLARED_INPUT)
+        raise rejected("join-mismatch", message, RefusalReason.DECLARED_INPUT)
 
-    def stand_in(self, call: Call, recorded: dict[int, Declared], reason: str) -> dict[int, Value]:
+    def stand_in(
+        self, call: LayerCall, recorded: dict[int, Declared], reason: str
+    ) -> dict[int, Value]:
         """An opaque layer where the config tells the shapes; else the layer is refused."""
         if any(x.shape is None for x in call.inputs):
             raise Unavailable
@@ -316,7 +313,7 @@ class _Walk:
         self.refusals.append(Diagnostic("unsupported-operator", message, help=help))
         return {0: failed_value(call.name)}
 
-    def failed(self, call: Call, error: LayerError | None) -> Value:
+    def failed(self, call: LayerCall, error: LayerError | None) -> Value:
         """A layer without settings. Without `error`, its cause lies before it."""
         node = Node(call.name, "opaque", None, tuple(call.inputs), scope=self.builder.scope)
         node.class_name = call.class_name

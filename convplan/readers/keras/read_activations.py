@@ -4,16 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from convplan.graph.nodes import Value
-from convplan.readers.keras.call import (
-    Call,
-    Unsupported,
-    axis_name,
-    axis_names,
-    listed,
-    rank_of,
-    shape_of,
-)
+from convplan.graph.nodes import Value, rank_of, shape_of
+from convplan.readers.errors import NoRule
+from convplan.readers.keras.call import LayerCall, axis_name, axis_names, listed
 from convplan.readers.keras.config import Config
 from convplan.readers.keras.read_operations import unary
 from convplan.readers.keras.table import LAYERS, OPERATIONS, layer, operation
@@ -31,7 +24,7 @@ _KINDS = {name: name for name in (*_SAME_NAME, "mish")} | {
 _MASKED_SCORE = -1e9
 
 
-def activate(call: Call, x: Value, activation: Activation) -> Value:
+def activate(call: LayerCall, x: Value, activation: Activation) -> Value:
     """Apply the `activation` setting of a layer that has done its own work."""
     if activation in (None, "linear"):
         return x
@@ -39,7 +32,7 @@ def activate(call: Call, x: Value, activation: Activation) -> Value:
 
 
 @layer("Activation")
-def _apply(call: Call, x: Value, activation: Activation) -> Value:
+def _apply(call: LayerCall, x: Value, activation: Activation) -> Value:
     match activation:
         case str(name):
             return _named(call, x, name)
@@ -51,17 +44,17 @@ def _apply(call: Call, x: Value, activation: Activation) -> Value:
             return _named(call, x, name)
         case dict() if isinstance(activation.get("config"), dict):
             return call.inner(activation, "", x)[0]
-    raise Unsupported("its activation is a custom function")
+    raise NoRule("its activation is a custom function")
 
 
-def _named(call: Call, x: Value, name: str) -> Value:
+def _named(call: LayerCall, x: Value, name: str) -> Value:
     if name in _KINDS:
         return call.add(_KINDS[name], x)
     if name in _FUNCTIONS:
         return _FUNCTIONS[name](call, x)
     if name == "sparsemax":
         return call.opaque([x], [shape_of(x).dims], operator=name, known_macs=0)[0]
-    raise Unsupported("its activation is a custom function")
+    raise NoRule("its activation is a custom function")
 
 
 OPERATIONS.update({name.capitalize(): partial(unary, name) for name in _SAME_NAME})
@@ -72,7 +65,7 @@ OPERATIONS["Mish"] = partial(unary, "mish")
 @layer("ReLU")
 @operation("Relu", "ReLU")
 def _relu(
-    call: Call,
+    call: LayerCall,
     x: Value,
     max_value: float | None = None,
     negative_slope: float = 0.0,
@@ -100,19 +93,19 @@ def _relu(
 
 
 @operation("Threshold")
-def _threshold(call: Call, x: Value, threshold: float, default_value: float) -> Value:
+def _threshold(call: LayerCall, x: Value, threshold: float, default_value: float) -> Value:
     is_above = call.step("greater", x, value=threshold)
     return call.combine("where", is_above, x, call.tensor(float(default_value)))
 
 
 @layer("ThresholdedReLU")
-def _thresholded_relu(call: Call, x: Value, theta: float = 1.0) -> Value:
+def _thresholded_relu(call: LayerCall, x: Value, theta: float = 1.0) -> Value:
     return _threshold(call, x, theta, 0.0)
 
 
 @operation("LeakyRelu")
 def _leaky_relu(
-    call: Call, x: Value, negative_slope: float = 0.2, alpha: float | None = None
+    call: LayerCall, x: Value, negative_slope: float = 0.2, alpha: float | None = None
 ) -> Value:
     """Keras 2 calls the slope `alpha`."""
     if alpha is not None:
@@ -125,80 +118,80 @@ LAYERS["LeakyReLU"] = partial(_leaky_relu, negative_slope=0.3)
 
 @layer("ELU")
 @operation("Elu")
-def _elu(call: Call, x: Value, alpha: float = 1.0) -> Value:
+def _elu(call: LayerCall, x: Value, alpha: float = 1.0) -> Value:
     return call.add("elu", x, alpha=alpha)
 
 
 @operation("Celu")
-def _celu(call: Call, x: Value, alpha: float = 1.0) -> Value:
+def _celu(call: LayerCall, x: Value, alpha: float = 1.0) -> Value:
     if alpha <= 0:
-        raise Unsupported("its alpha is not above 0")
+        raise NoRule("its alpha is not above 0")
     return call.builder.celu(x, alpha, **call.naming("elu", ""))
 
 
 @operation("Gelu")
-def _gelu(call: Call, x: Value, approximate: bool = False) -> Value:
+def _gelu(call: LayerCall, x: Value, approximate: bool = False) -> Value:
     return call.add("gelu", x, approximate=bool(approximate))
 
 
 @operation("HardSigmoid")
-def _hard_sigmoid(call: Call, x: Value) -> Value:
+def _hard_sigmoid(call: LayerCall, x: Value) -> Value:
     if call.state.is_keras_2:
         return call.add("hardsigmoid", x, slope=0.2)
     return call.add("hardsigmoid", x)
 
 
 @operation("HardTanh")
-def _hard_tanh(call: Call, x: Value) -> Value:
+def _hard_tanh(call: LayerCall, x: Value) -> Value:
     return call.add("clip", x, min=-1, max=1)
 
 
 @operation("SparseSigmoid")
-def _sparse_sigmoid(call: Call, x: Value) -> Value:
+def _sparse_sigmoid(call: LayerCall, x: Value) -> Value:
     return call.add("hardsigmoid", x, slope=0.5)
 
 
 @operation("LogSigmoid")
-def _log_sigmoid(call: Call, x: Value) -> Value:
+def _log_sigmoid(call: LayerCall, x: Value) -> Value:
     return call.add("negative", call.step("softplus", call.step("negative", x)))
 
 
 @operation("TanhShrink")
-def _tanh_shrink(call: Call, x: Value) -> Value:
+def _tanh_shrink(call: LayerCall, x: Value) -> Value:
     return call.combine("subtract", x, call.step("tanh", x))
 
 
 @operation("SoftShrink")
-def _soft_shrink(call: Call, x: Value, threshold: float = 0.5) -> Value:
+def _soft_shrink(call: LayerCall, x: Value, threshold: float = 0.5) -> Value:
     return call.combine("subtract", x, call.step("clip", x, min=-threshold, max=threshold))
 
 
 @operation("HardShrink")
-def _hard_shrink(call: Call, x: Value, threshold: float = 0.5) -> Value:
+def _hard_shrink(call: LayerCall, x: Value, threshold: float = 0.5) -> Value:
     is_large = call.step("greater", call.step("abs", x), value=threshold)
     return call.combine("where", is_large, x, call.tensor(0.0))
 
 
 @operation("Squareplus")
-def _squareplus(call: Call, x: Value, b: float = 4) -> Value:
+def _squareplus(call: LayerCall, x: Value, b: float = 4) -> Value:
     root = call.step("sqrt", call.step("rescale", call.step("square", x), offset=b))
     return call.combine("average", x, root)
 
 
 @operation("SparsePlus")
-def _sparse_plus(call: Call, x: Value) -> Value:
+def _sparse_plus(call: LayerCall, x: Value) -> Value:
     curve = call.step("square", call.step("hardsigmoid", x, slope=0.5))
     return call.combine("add", curve, call.step("relu", call.step("rescale", x, offset=-1)))
 
 
 @operation("Glu")
-def _glu(call: Call, x: Value, axis: int = -1) -> Value:
+def _glu(call: LayerCall, x: Value, axis: int = -1) -> Value:
     halves = call.builder.add("split", [x], call.name_of("split"), parts=2, axis=axis_name(x, axis))
     return call.combine("multiply", halves.outputs[0], call.step("sigmoid", halves.outputs[1]))
 
 
 @operation("LogSoftmax")
-def _log_softmax(call: Call, x: Value, axis: int | list[int] | None = -1) -> Value:
+def _log_softmax(call: LayerCall, x: Value, axis: int | list[int] | None = -1) -> Value:
     axes = axis_names(x, axis)
     if not isinstance(axes, list):
         return call.add("log_softmax", x, axis=axes)
@@ -206,14 +199,16 @@ def _log_softmax(call: Call, x: Value, axis: int | list[int] | None = -1) -> Val
 
 
 @operation("Softmax")
-def _softmax(call: Call, x: Value, axis: int | list[int] | None = -1) -> Value:
+def _softmax(call: LayerCall, x: Value, axis: int | list[int] | None = -1) -> Value:
     axes = axis_names(x, axis)
     if not isinstance(axes, list):
         return call.add("softmax", x, axis=axes)
     return call.add("exp", _log_softmax(replace(call, name=call.name_of("log")), x, axis))
 
 
-def masked_softmax(call: Call, x: Value, mask: Value | None, axis: int | list[int] | None) -> Value:
+def masked_softmax(
+    call: LayerCall, x: Value, mask: Value | None, axis: int | list[int] | None
+) -> Value:
     """Where the mask is false the result is 0, even if it is false along the whole axis."""
     if mask is None:
         return _softmax(call, x, axis)
@@ -226,7 +221,7 @@ def masked_softmax(call: Call, x: Value, mask: Value | None, axis: int | list[in
 
 @layer("Softmax")
 def _softmax_layer(
-    call: Call, x: Value, mask: Value | None = None, *, axis: int | list[int] | None = -1
+    call: LayerCall, x: Value, mask: Value | None = None, *, axis: int | list[int] | None = -1
 ) -> Value:
     if mask is not None:
         mask = call.tensor(mask)
@@ -237,7 +232,7 @@ def _softmax_layer(
 
 
 @layer("PReLU")
-def _prelu(call: Call, x: Value, *, shared_axes: int | list[int] | None = None) -> Value:
+def _prelu(call: LayerCall, x: Value, *, shared_axes: int | list[int] | None = None) -> Value:
     rank = rank_of(x)
     shared = {axis % rank for axis in listed(shared_axes or [])}
     own = [axis for axis in range(1, rank) if axis not in shared]
@@ -257,7 +252,7 @@ def _prelu(call: Call, x: Value, *, shared_axes: int | list[int] | None = None) 
     return call.combine("add", call.step("relu", x), scaled)
 
 
-_FUNCTIONS: dict[str, Callable[[Call, Value], Value]] = {
+_FUNCTIONS: dict[str, Callable[[LayerCall, Value], Value]] = {
     "linear": partial(unary, "identity"),
     "relu": _relu,
     "leaky_relu": _leaky_relu,

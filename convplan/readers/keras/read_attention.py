@@ -6,17 +6,10 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from convplan.geometry import inverse
-from convplan.graph.nodes import Value
+from convplan.graph.nodes import Value, rank_of
 from convplan.layers.attention import PROJECTIONS
-from convplan.readers.keras.call import (
-    Call,
-    Unsupported,
-    default_layout,
-    listed,
-    need_rank,
-    positions_of,
-    rank_of,
-)
+from convplan.readers.errors import NoRule
+from convplan.readers.keras.call import LayerCall, default_layout, listed, need_rank, positions_of
 from convplan.readers.keras.read_activations import masked_softmax
 from convplan.readers.keras.read_layers import project
 from convplan.readers.keras.read_operations import transposed_matrices
@@ -41,7 +34,7 @@ class Heads(NamedTuple):
 
 @layer("MultiHeadAttention", "GroupedQueryAttention", "GroupQueryAttention")
 def _multi_head(
-    call: Call,
+    call: LayerCall,
     query: Value,
     value: Value,
     key: Value | None = None,
@@ -66,7 +59,7 @@ def _multi_head(
 ) -> list[Value]:
     """The two classes differ in what they call their heads."""
     if call.training and dropout:
-        raise Unsupported("it drops scores at random, as it is called with training=True")
+        raise NoRule("it drops scores at random, as it is called with training=True")
     key = key or value
     heads = Heads(
         queries=num_heads or num_query_heads,
@@ -88,7 +81,7 @@ def _multi_head(
         or any(map(call.has_mask, (query, value, key)))
     )
     if not axes or (len(axes) > 1 and is_masked):
-        raise Unsupported("it attends along no axis, or along several under a mask")
+        raise NoRule("it attends along no axis, or along several under a mask")
     has_extras = is_masked or return_attention_scores or use_gate or key is not value
     has_usual_sizes = heads.divide(channels) and units == [channels]
     if has_usual_sizes and not has_extras and axes == positions and len(axes) <= 3:
@@ -124,7 +117,7 @@ def _multi_head(
 
 
 def _projected(
-    call: Call, inputs: list[Value], heads: Heads, use_bias: bool, axes: list[int]
+    call: LayerCall, inputs: list[Value], heads: Heads, use_bias: bool, axes: list[int]
 ) -> list[Value]:
     """The queries, keys and values, with as many heads each."""
     numbers = (heads.queries, heads.keys, heads.keys)
@@ -136,7 +129,7 @@ def _projected(
     return results
 
 
-def _step_masks(call: Call, query: WithMask, *memory: WithMask) -> list[Value]:
+def _step_masks(call: LayerCall, query: WithMask, *memory: WithMask) -> list[Value]:
     """The masks of the inputs, as columns of queries and as rows of keys."""
     masks = []
     if asked := call.mask(*query):
@@ -147,7 +140,9 @@ def _step_masks(call: Call, query: WithMask, *memory: WithMask) -> list[Value]:
     return masks
 
 
-def _as_one_layer(call: Call, query: Value, memory: Value, heads: int, use_bias: bool) -> Value:
+def _as_one_layer(
+    call: LayerCall, query: Value, memory: Value, heads: int, use_bias: bool
+) -> Value:
     channels, remembered = call.needed_size(query, -1), call.needed_size(memory, -1)
     weights = {}
     for name, features in zip(
@@ -174,7 +169,7 @@ def _heads_first(rank: int, axes: list[int]) -> list[int]:
     return [*others, rank - 2, *axes, rank - 1]
 
 
-def _split_heads(call: Call, x: Value, size: int, copies: int, axes: list[int]) -> Value:
+def _split_heads(call: LayerCall, x: Value, size: int, copies: int, axes: list[int]) -> Value:
     """The tensor as (…, heads, positions, features), with each head so many times."""
     rank = rank_of(x) + 1
     x = call.view(x, rank - 2, -1, size)
@@ -186,7 +181,7 @@ def _split_heads(call: Call, x: Value, size: int, copies: int, axes: list[int]) 
     return call.view(x, rank - 1 - len(axes), -1, size)
 
 
-def _join_heads(call: Call, x: Value, axes: list[int], query: Value) -> Value:
+def _join_heads(call: LayerCall, x: Value, axes: list[int], query: Value) -> Value:
     rank = rank_of(query) + 1
     if len(axes) > 1:
         x = call.view(x, rank - 1 - len(axes), *[call.sizes(query)[axis] for axis in axes], -1)
@@ -200,7 +195,9 @@ def _join_heads(call: Call, x: Value, axes: list[int], query: Value) -> Value:
     )
 
 
-def _with_positions(call: Call, scores: Value, axes: list[int], query: Value, key: Value) -> Value:
+def _with_positions(
+    call: LayerCall, scores: Value, axes: list[int], query: Value, key: Value
+) -> Value:
     """The scores with each attended axis of the queries, and then each of the keys."""
     if len(axes) == 1:
         return scores
@@ -208,7 +205,7 @@ def _with_positions(call: Call, scores: Value, axes: list[int], query: Value, ke
     return call.view(scores, rank_of(scores) - 2, *sizes)
 
 
-def _joined_mask(call: Call, masks: list[Value], rank: int) -> Value | None:
+def _joined_mask(call: LayerCall, masks: list[Value], rank: int) -> Value | None:
     """Where a query may look. Axes of the scores that it lacks go before its last two."""
     if not masks:
         return None
@@ -218,12 +215,12 @@ def _joined_mask(call: Call, masks: list[Value], rank: int) -> Value | None:
     return mask
 
 
-def _products(call: Call, queries: Value, keys: Value) -> Value:
+def _products(call: LayerCall, queries: Value, keys: Value) -> Value:
     return call.add("matmul", queries, transposed_matrices(call, keys), role="scores")
 
 
 def _mix(
-    call: Call, scores: Value, values: Value, mask: Value | None, is_causal: bool
+    call: LayerCall, scores: Value, values: Value, mask: Value | None, is_causal: bool
 ) -> tuple[Value, Value]:
     """The weighted sums of the values, and the share that each value has in them."""
     if is_causal:
@@ -240,7 +237,7 @@ def _mix(
 
 @layer("Attention", "AdditiveAttention")
 def _single_head(
-    call: Call,
+    call: LayerCall,
     inputs: list[Value],
     mask: list[Value | None] | None = None,
     *,
@@ -252,7 +249,7 @@ def _single_head(
     dropout: float = 0.0,
 ) -> list[Value]:
     if call.training and dropout:
-        raise Unsupported("it drops scores at random, as it is called with training=True")
+        raise NoRule("it drops scores at random, as it is called with training=True")
     query, value, key = inputs[0], inputs[1], inputs[-1]
     with call.group() as inside:
         given = mask or [None, None]
@@ -274,12 +271,12 @@ def _single_head(
     return [y]
 
 
-def _pair_sums(call: Call, query: Value, key: Value) -> Value:
+def _pair_sums(call: LayerCall, query: Value, key: Value) -> Value:
     """Each query plus each key: (…, queries, keys, features)."""
     return call.combine("add", call.new_axis(query, -2), call.new_axis(key, -3))
 
 
-def _additive_scores(call: Call, query: Value, key: Value, use_scale: bool) -> Value:
+def _additive_scores(call: LayerCall, query: Value, key: Value, use_scale: bool) -> Value:
     terms = call.step("tanh", _pair_sums(call, query, key))
     if use_scale:
         terms = call.combine(
@@ -288,13 +285,13 @@ def _additive_scores(call: Call, query: Value, key: Value, use_scale: bool) -> V
     return call.add("reduce_sum", terms, role="scores", axis=-1)
 
 
-def _luong_scores(call: Call, query: Value, key: Value, use_scale: bool, mode: str) -> Value:
+def _luong_scores(call: LayerCall, query: Value, key: Value, use_scale: bool, mode: str) -> Value:
     if mode == "dot":
         scores = _products(call, query, key)
     elif mode == "concat":
         scores = _pair_sums(call, query, key)
     else:
-        raise Unsupported(f"it scores by the {mode} method")
+        raise NoRule(f"it scores by the {mode} method")
     if use_scale:
         scores = call.combine("multiply", scores, call.parameter("scale", []))
     if mode == "dot":

@@ -5,19 +5,12 @@ from dataclasses import replace
 
 from convplan.dtypes import BYTES_PER_VALUE, FLOATS
 from convplan.geometry import Dims
-from convplan.graph.nodes import Value
+from convplan.graph.nodes import Value, rank_of, shape_of
+from convplan.readers.errors import NoRule
 
 # Importing a module of readers puts them in the table.
 from convplan.readers.keras import read_attention, read_recurrent, read_spatial  # noqa: F401
-from convplan.readers.keras.call import (
-    Call,
-    Unsupported,
-    as_plain_text,
-    listed,
-    policy_of,
-    rank_of,
-    shape_of,
-)
+from convplan.readers.keras.call import LayerCall, as_plain_text, listed, policy_of
 from convplan.readers.keras.config import EXPORTED, Config, is_built_in
 from convplan.readers.keras.masks import pass_on_mask
 from convplan.readers.keras.read_exported import exported
@@ -50,15 +43,15 @@ def operator_name(entry: Config) -> str:
     return as_plain_text(entry["class_name"])
 
 
-def read_call(call: Call) -> list[Value]:
-    """The results of a layer or an operation. Raises Unsupported where no kind expresses it."""
+def read_call(call: LayerCall) -> list[Value]:
+    """The results of a layer or an operation. Raises NoRule where no kind expresses it."""
     if not call.inputs:
-        raise Unsupported("it reads no tensor")
+        raise NoRule("it reads no tensor")
     if is_operation(call.entry):
         return _read_operation(call)
     config = call.entry["config"]
     if isinstance(config.get("dtype"), dict) and "mode" in config["dtype"]["config"]:
-        raise Unsupported("it is quantised")
+        raise NoRule("it is quantised")
     call = replace(call, policy=policy_of(config) or call.policy)
     results = _read_layer(_autocast(call))
     if call.policy.weights != call.policy.compute:
@@ -67,29 +60,29 @@ def read_call(call: Call) -> list[Value]:
     return results
 
 
-def _read_layer(call: Call) -> list[Value]:
+def _read_layer(call: LayerCall) -> list[Value]:
     if (registered := call.entry.get("registered_name") or "").startswith(EXPORTED):
         return exported(call, registered.removeprefix(EXPORTED))
     if not is_built_in(call.entry):
-        raise Unsupported("it is a custom layer, whose code is not read")
+        raise NoRule("it is a custom layer, whose code is not read")
     if TRAINING_ONLY.fullmatch(call.class_name):
         return [left_out(call)]
     if call.class_name not in LAYERS:
-        raise Unsupported
+        raise NoRule
     return apply(LAYERS[call.class_name], call, call.entry["config"] | call.kwargs)
 
 
-def _read_operation(call: Call) -> list[Value]:
+def _read_operation(call: LayerCall) -> list[Value]:
     name, keys = call.class_name, call.entry["config"] | call.kwargs
     if name in _TENSORFLOW_WRAPPERS:
         name = TENSORFLOW.get(keys["function"].rpartition(".")[2], "")
         keys = tensorflow_keys(name, call.kwargs)
     if name not in OPERATIONS:
-        raise Unsupported
+        raise NoRule
     return apply(OPERATIONS[name], call, keys)
 
 
-def _autocast(call: Call) -> Call:
+def _autocast(call: LayerCall) -> LayerCall:
     """A layer converts the floating-point tensors that it gets to the type that it computes in."""
     if call.class_name in _KEEP_INPUT_TYPE:
         return call
@@ -100,17 +93,17 @@ def _autocast(call: Call) -> Call:
     return replace(call, args=args, kwargs=kwargs, inputs=[casts[x] for x in call.inputs])
 
 
-def _in_compute_type(call: Call, x: Value) -> Value:
+def _in_compute_type(call: LayerCall, x: Value) -> Value:
     wanted = call.policy.compute
     if x.dtype not in FLOATS or x.dtype == wanted:
         return x
-    y = call.step("cast", x, to=call.own_dtype(wanted))
+    y = call.step("cast", x, to=call.builder.own_dtype(wanted))
     if x in call.state.masks:
         call.state.masks[y] = call.state.masks[x]
     return y
 
 
-def as_opaque(call: Call, recorded: dict[int, Declared]) -> dict[int, Value] | None:
+def as_opaque(call: LayerCall, recorded: dict[int, Declared]) -> dict[int, Value] | None:
     """An unsupported layer's results by their numbers; None if their shapes are not known."""
     config = call.entry["config"]
     if not recorded and call.class_name == "Lambda":
@@ -141,7 +134,7 @@ def as_opaque(call: Call, recorded: dict[int, Declared]) -> dict[int, Value] | N
     return dict(zip(recorded, results, strict=True))
 
 
-def _at_this_batch(call: Call, recorded: list[int | None] | None) -> Dims | None:
+def _at_this_batch(call: LayerCall, recorded: list[int | None] | None) -> Dims | None:
     """A recorded shape, if no size but the batch's is open."""
     if recorded is None or not call.inputs:
         return None
@@ -157,7 +150,7 @@ def _at_this_batch(call: Call, recorded: list[int | None] | None) -> Dims | None
     return known
 
 
-def _keeps_batch(call: Call) -> bool:
+def _keeps_batch(call: LayerCall) -> bool:
     """False for an operation whose first axis may be open for another reason than the batch."""
     axis = call.entry["config"].get("axis", -1)
     is_along_batch = axis is None or 0 in listed(axis) or -rank_of(call.inputs[0]) in listed(axis)

@@ -1,9 +1,10 @@
 """The layers that `export` defines where Keras has none. Their configs hold their kinds' keys."""
 
 from convplan.graph.builder import Weight
-from convplan.graph.nodes import Value
+from convplan.graph.nodes import Value, rank_of, shape_of
 from convplan.layers import KINDS
-from convplan.readers.keras.call import Call, Unsupported, rank_of, shape_of, spread
+from convplan.readers.errors import NoRule
+from convplan.readers.keras.call import LayerCall, spread
 from convplan.readers.keras.config import Config
 from convplan.readers.keras.read_spatial import transposed_padding
 from convplan.readers.keras.wiring import leaves
@@ -17,7 +18,7 @@ _DEFAULTS: dict[str, Config] = {
 }
 
 
-def exported(call: Call, kind: str) -> list[Value]:
+def exported(call: LayerCall, kind: str) -> list[Value]:
     if kind == "for_each_sample":
         x, like = call.inputs
         return [call.add("expand", x, shape=[call.sizes(like)[0], *[-1] * (rank_of(x) - 1)])]
@@ -26,11 +27,11 @@ def exported(call: Call, kind: str) -> list[Value]:
     if kind == "conv_transpose_with":
         return [_transposed_conv_with(call)]
     if kind not in KINDS:
-        raise Unsupported
+        raise NoRule
     config = call.entry["config"]
     settings = {key: value for key, value in config.items() if key not in _NOT_SETTINGS}
     if unknown := settings.keys() - (KINDS[kind].model_fields.keys() - {"type", "like"}):
-        raise Unsupported(f"it sets {min(unknown)}")
+        raise NoRule(f"it sets {min(unknown)}")
     settings = _DEFAULTS.get(kind, {}) | settings
     owner = call.state.owners.get(call.key)
     if kind in _HOLD_A_TENSOR:
@@ -40,7 +41,7 @@ def exported(call: Call, kind: str) -> list[Value]:
         dtype = config.get("dtype")
         if isinstance(dtype, dict):
             dtype = dtype["config"]["name"]
-        settings["dtype"] = call.own_dtype(dtype)
+        settings["dtype"] = call.builder.own_dtype(dtype)
     else:
         x, *others = leaves([call.args, call.kwargs.get("hidden"), call.kwargs.get("cell")], Value)
         inputs = [call.as_map(x, channels_first=False), *others]
@@ -52,7 +53,7 @@ def exported(call: Call, kind: str) -> list[Value]:
     return list(node.outputs)
 
 
-def _transposed_conv_with(call: Call) -> Value:
+def _transposed_conv_with(call: LayerCall) -> Value:
     """A transposed convolution whose weights are its other inputs, in convplan's order of axes."""
     x, *arrays = call.inputs
     weights = {}

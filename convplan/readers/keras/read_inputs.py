@@ -7,9 +7,10 @@ from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.dtypes import BYTES_PER_VALUE, has_fractions
 from convplan.geometry import MAX_RANK, MAX_SIZE
 from convplan.graph.nodes import Value
+from convplan.readers.errors import Damaged
 from convplan.readers.inputs import GivenInputs, ModelInput
 from convplan.readers.keras.call import default_layout
-from convplan.readers.keras.config import Config, Malformed
+from convplan.readers.keras.config import Config
 from convplan.readers.keras.wiring import Declared, ModelWiring, is_model
 from convplan.readers.translator import Translator
 from convplan.spec.arguments import Sized
@@ -85,7 +86,7 @@ def _checked(name: str, declared: Declared) -> list[int | None] | None:
         message = f"can't express the input {quoted(name)}: its type is {quoted(dtype)}"
         raise SpecError([Diagnostic("unsupported-operator", message)])
     if shape is not None and not _is_shape(shape):
-        raise Malformed(f"the input {quoted(name)} has {quoted(shape)}, which is not a shape")
+        raise Damaged(f"the input {quoted(name)} has {quoted(shape)}, which is not a shape")
     return shape
 
 

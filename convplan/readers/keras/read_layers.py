@@ -7,22 +7,15 @@ from string import ascii_letters
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import is_layout
-from convplan.graph.nodes import Value
+from convplan.graph.nodes import Value, rank_of, shape_of
 from convplan.layers.base import axis_position
-from convplan.readers.keras.call import (
-    Call,
-    Unsupported,
-    axis_name,
-    listed,
-    need_rank,
-    rank_of,
-    shape_of,
-    spread,
-)
+from convplan.readers.einsum import written_out
+from convplan.readers.errors import NoRule
+from convplan.readers.keras.call import LayerCall, axis_name, listed, need_rank, spread
 from convplan.readers.keras.read_activations import Activation, activate
 from convplan.readers.keras.read_moves import concatenate
 from convplan.readers.keras.read_norms import KERAS_EPSILON
-from convplan.readers.keras.read_operations import einsum, spelled_out
+from convplan.readers.keras.read_operations import einsum
 from convplan.readers.keras.table import LAYERS, layer
 from convplan.readers.keras.wiring import leaves
 
@@ -35,28 +28,28 @@ TRAINING_ONLY = re.compile(
 """Whatever their settings, these pass their input on at inference."""
 
 
-def left_out(call: Call) -> Value:
+def left_out(call: LayerCall) -> Value:
     """A layer of TRAINING_ONLY."""
     if call.training:
         if call.class_name in ("RandomHeight", "RandomWidth"):
-            raise Unsupported("its size is random, as it is called with training=True")
+            raise NoRule("its size is random, as it is called with training=True")
         return call.random(call.inputs[0])
     call.state.remarks.append(f"{call.class_name} acts only in training, and is left out.")
     return call.add("identity", call.inputs[0])
 
 
 @layer("Identity", "Layer")
-def _identity(call: Call, x: Value | list[Value]) -> list[Value]:
+def _identity(call: LayerCall, x: Value | list[Value]) -> list[Value]:
     return [call.add("identity", part) for part in leaves(x, Value)]
 
 
 @layer("ActivityRegularization")
-def _activity_regularization(call: Call, x: Value, *, l1: float = 0, l2: float = 0) -> Value:
+def _activity_regularization(call: LayerCall, x: Value, *, l1: float = 0, l2: float = 0) -> Value:
     return left_out(call)
 
 
 @layer("Dropout", "AlphaDropout", "GaussianDropout", "SpatialDropout{}D")
-def _dropout(call: Call, x: Value, *, rate: float, data_format: str | None = None) -> Value:
+def _dropout(call: LayerCall, x: Value, *, rate: float, data_format: str | None = None) -> Value:
     """`data_format` says only which values training drops together."""
     if call.training and rate:
         return call.random(x)
@@ -67,7 +60,12 @@ def _dropout(call: Call, x: Value, *, rate: float, data_format: str | None = Non
 
 
 def project(
-    call: Call, x: Value, units: int, use_bias: bool, role: str = "", features: int | None = None
+    call: LayerCall,
+    x: Value,
+    units: int,
+    use_bias: bool,
+    role: str = "",
+    features: int | None = None,
 ) -> Value:
     """A dense layer on the last axis. `features` is by default what the layer was built for."""
     features = features or call.built_size(x, -1)
@@ -83,7 +81,7 @@ def project(
 
 @layer("Dense")
 def _dense(
-    call: Call, x: Value, *, units: int, activation: Activation = None, use_bias: bool = True
+    call: LayerCall, x: Value, *, units: int, activation: Activation = None, use_bias: bool = True
 ) -> Value:
     if x.shape is not None and rank_of(x) < 2:
         need_rank(x, 2)
@@ -92,7 +90,7 @@ def _dense(
 
 @layer("EinsumDense")
 def _einsum_dense(
-    call: Call,
+    call: LayerCall,
     x: Value,
     *,
     equation: str,
@@ -104,7 +102,7 @@ def _einsum_dense(
     wanted = listed(output_shape)
     # The shape leaves out the batch axis and whatever the dots stand for.
     sizes = dict(zip(reversed(result.replace("...", "")), reversed(wanted), strict=False))
-    (read, own), result = spelled_out([read, own], result, [rank_of(x), len(own)])
+    (read, own), result = written_out(f"{read},{own}->{result}", [rank_of(x), len(own)])
     need_rank(x, len(read))
     for axis, letter in enumerate(read):
         sizes[letter] = sizes.get(letter) or call.needed_size(x, axis)
@@ -120,7 +118,7 @@ def _einsum_dense(
 
 @layer("Embedding")
 def _embedding(
-    call: Call, x: Value, *, input_dim: int, output_dim: int, mask_zero: bool = False
+    call: LayerCall, x: Value, *, input_dim: int, output_dim: int, mask_zero: bool = False
 ) -> Value:
     ids = call.builder.without_letters(x)
     weights = {"table": call.weight("embeddings", input_dim, output_dim)}
@@ -132,7 +130,7 @@ def _embedding(
 
 
 @layer("Masking")
-def _masking(call: Call, x: Value, *, mask_value: float = 0.0) -> Value:
+def _masking(call: LayerCall, x: Value, *, mask_value: float = 0.0) -> Value:
     def counted_steps(keep_dims: bool) -> Value:
         differs = call.step("not_equal", x, value=mask_value)
         return call.add("reduce_any", differs, role="mask", axis=-1, keep_dims=keep_dims)
@@ -149,17 +147,17 @@ def _masking(call: Call, x: Value, *, mask_value: float = 0.0) -> Value:
 
 
 @layer("CustomScaleLayer")
-def _scaled_sum(call: Call, inputs: list[Value], *, scale: float) -> Value:
+def _scaled_sum(call: LayerCall, inputs: list[Value], *, scale: float) -> Value:
     """InceptionResNetV2's residual connection, in keras.applications."""
     x, branch = inputs
     return call.combine("add", x, call.add("rescale", branch, role="scale", scale=scale))
 
 
-def _merge(kind: str, call: Call, inputs: Value | list[Value]) -> Value:
+def _merge(kind: str, call: LayerCall, inputs: Value | list[Value]) -> Value:
     operands = list(leaves(inputs, Value))
     is_masked = any(map(call.has_mask, operands))
     if kind == "multiply" and is_masked and not call.state.is_keras_2:
-        raise Unsupported("it leaves masked steps out of its product")
+        raise NoRule("it leaves masked steps out of its product")
     if len(operands) == 1:
         return call.add("identity", *operands)
     if all(x.shape for x in operands):
@@ -178,7 +176,7 @@ def _are_map_and_features(operands: Sequence[Value]) -> bool:
     return len(layouts) == 2 and "NC" in layouts and all(one.endswith("C") for one in layouts)
 
 
-def _with_rank(call: Call, x: Value, rank: int) -> Value:
+def _with_rank(call: LayerCall, x: Value, rank: int) -> Value:
     """Unlike NumPy, a merge layer adds the missing axes behind the batch axis."""
     if rank_of(x) == rank:
         return x
@@ -192,7 +190,7 @@ LAYERS["Concatenate"] = partial(concatenate, axis=-1)
 
 @layer("Dot")
 def _dot(
-    call: Call, inputs: list[Value], *, axes: int | list[int], normalize: bool = False
+    call: LayerCall, inputs: list[Value], *, axes: int | list[int], normalize: bool = False
 ) -> Value:
     a, b = inputs
     first, second = spread(axes, 2)
@@ -223,7 +221,7 @@ def _has_letters(x: Value) -> bool:
 
 
 @layer("Flatten")
-def _flatten(call: Call, x: Value, *, data_format: str | None = None) -> Value:
+def _flatten(call: LayerCall, x: Value, *, data_format: str | None = None) -> Value:
     """Keras flattens with the channels last, wherever they are."""
     if data_format == "channels_first" and rank_of(x) > 2:
         if call.letters_for(rank_of(x)):
@@ -237,10 +235,10 @@ def _flatten(call: Call, x: Value, *, data_format: str | None = None) -> Value:
 
 
 @layer("Reshape")
-def _reshape(call: Call, x: Value, *, target_shape: list[int]) -> Value:
+def _reshape(call: LayerCall, x: Value, *, target_shape: list[int]) -> Value:
     layout = call.letters_for(len(target_shape) + 1)
     if 0 in target_shape:
-        raise Unsupported("its shape has a size of 0")
+        raise NoRule("its shape has a size of 0")
     if not (layout and _has_letters(x)):
         return call.add("view", x, shape=[0, *target_shape], layout=layout)
     if target_shape == [-1]:
@@ -251,7 +249,7 @@ def _reshape(call: Call, x: Value, *, target_shape: list[int]) -> Value:
 
 
 @layer("Permute")
-def _permute(call: Call, x: Value, *, dims: list[int]) -> Value:
+def _permute(call: LayerCall, x: Value, *, dims: list[int]) -> Value:
     need_rank(x, len(dims) + 1)
     layout = call.letters_for(len(dims) + 1)
     if x.shape is None or not x.shape.batched:
@@ -263,7 +261,7 @@ def _permute(call: Call, x: Value, *, dims: list[int]) -> Value:
 
 
 @layer("RepeatVector")
-def _repeat_vector(call: Call, x: Value, *, n: int) -> Value:
+def _repeat_vector(call: LayerCall, x: Value, *, n: int) -> Value:
     need_rank(x, 2)
     step = call.step("view", x, shape=[0, 1, -1], layout="NLC")
     return call.add("tile", step, times=[n, 1])

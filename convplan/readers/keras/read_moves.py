@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from convplan.graph.nodes import Value
+from convplan.graph.nodes import Value, rank_of
 from convplan.layers.indexing import MAX_PARTS
+from convplan.readers.errors import NoRule
 from convplan.readers.keras.call import (
-    Call,
-    Unsupported,
+    LayerCall,
     axis_name,
     axis_names,
     flattened,
     listed,
     positions_of,
-    rank_of,
     rejected,
     spread,
     swapped,
@@ -28,7 +27,7 @@ from convplan.readers.keras.wiring import leaves, unwrapped
 
 
 @operation("Concatenate")
-def concatenate(call: Call, xs: Value | list[Operand], *, axis: int = 0) -> Value:
+def concatenate(call: LayerCall, xs: Value | list[Operand], *, axis: int = 0) -> Value:
     if not isinstance(xs, list):
         xs = [xs]
     parts = [call.tensor(x) for x in xs]
@@ -40,19 +39,19 @@ def concatenate(call: Call, xs: Value | list[Operand], *, axis: int = 0) -> Valu
 
 
 @operation("Stack")
-def _stack(call: Call, xs: list[Operand], *, axis: int = 0) -> Value:
+def _stack(call: LayerCall, xs: list[Operand], *, axis: int = 0) -> Value:
     return call.add("stack", *map(call.tensor, xs), axis=axis)
 
 
 @operation("Reshape")
-def _reshape(call: Call, x: Value, *, newshape: int | list[int | None]) -> Value:
+def _reshape(call: LayerCall, x: Value, *, newshape: int | list[int | None]) -> Value:
     sizes = listed(newshape)
     if not all(size is None or (isinstance(size, int) and size) for size in sizes):
-        raise Unsupported("its shape is computed")
+        raise NoRule("its shape is computed")
     return _lettered_view(call, x, [size or -1 for size in sizes])
 
 
-def _lettered_view(call: Call, x: Value, pattern: Sequence[Any]) -> Value:
+def _lettered_view(call: LayerCall, x: Value, pattern: Sequence[Any]) -> Value:
     keeps_batch = pattern[:1] == [0]
     if x.shape is not None and pattern[:1] == [-1]:
         keeps_batch = math.prod(pattern[1:]) == math.prod(x.shape.dims[1:])
@@ -61,12 +60,12 @@ def _lettered_view(call: Call, x: Value, pattern: Sequence[Any]) -> Value:
 
 
 @operation("Ravel")
-def _ravel(call: Call, x: Value) -> Value:
+def _ravel(call: LayerCall, x: Value) -> Value:
     return call.add("view", x, shape=[-1])
 
 
 @operation("ExpandDims")
-def _expand_dims(call: Call, x: Value, *, axis: int | list[int]) -> Value:
+def _expand_dims(call: LayerCall, x: Value, *, axis: int | list[int]) -> Value:
     rank = rank_of(x) + len(listed(axis))
     sizes: list[Any] = list(call.sizes(x))
     positions = sorted(range(rank)[position] for position in listed(axis))
@@ -84,7 +83,7 @@ def _with_kept(sizes: list[Any], kept: int) -> list[Any]:
 
 
 @operation("Squeeze")
-def _squeeze(call: Call, x: Value, *, axis: Axes = None) -> Value:
+def _squeeze(call: LayerCall, x: Value, *, axis: Axes = None) -> Value:
     sizes = call.sizes(x)
     if axis is None:
         gone = [position for position, size in enumerate(sizes) if size == 1]
@@ -99,18 +98,18 @@ def _squeeze(call: Call, x: Value, *, axis: Axes = None) -> Value:
 
 
 @operation("Transpose")
-def _transpose(call: Call, x: Value, *, axes: list[int] | None = None) -> Value:
+def _transpose(call: LayerCall, x: Value, *, axes: list[int] | None = None) -> Value:
     return call.add("transpose", x, order=axes or list(reversed(range(rank_of(x)))))
 
 
 @operation("Swapaxes")
-def _swapaxes(call: Call, x: Value, *, axis1: int, axis2: int) -> Value:
+def _swapaxes(call: LayerCall, x: Value, *, axis1: int, axis2: int) -> Value:
     return call.add("transpose", x, order=swapped(rank_of(x), axis1, axis2))
 
 
 @operation("Moveaxis")
 def _moveaxis(
-    call: Call, x: Value, *, source: int | list[int], destination: int | list[int]
+    call: LayerCall, x: Value, *, source: int | list[int], destination: int | list[int]
 ) -> Value:
     moved, places = positions_of(x, source), positions_of(x, destination)
     order = [axis for axis in range(rank_of(x)) if axis not in moved]
@@ -120,44 +119,46 @@ def _moveaxis(
 
 
 @operation("Flip")
-def _flip(call: Call, x: Value, *, axis: Axes = None) -> Value:
+def _flip(call: LayerCall, x: Value, *, axis: Axes = None) -> Value:
     return call.add("flip", x, axis=axis_names(x, axis))
 
 
 @operation("Roll")
-def _roll(call: Call, x: Value, *, shift: int | list[int], axis: Axes = None) -> Value:
+def _roll(call: LayerCall, x: Value, *, shift: int | list[int], axis: Axes = None) -> Value:
     if axis is None:
-        raise Unsupported("it rolls the whole batch")
+        raise NoRule("it rolls the whole batch")
     shifts = list(spread(shift, len(listed(axis))))
     return call.add("roll", x, shift=unwrapped(shifts), axis=axis_names(x, axis))
 
 
 @operation("Tile")
-def _tile(call: Call, x: Value, *, repeats: int | list[int]) -> Value:
+def _tile(call: LayerCall, x: Value, *, repeats: int | list[int]) -> Value:
     return call.add("tile", x, times=_numbers(listed(repeats)))
 
 
 @operation("Repeat")
-def _repeat(call: Call, x: Value, *, repeats: int | list[int], axis: int | None = None) -> Value:
+def _repeat(
+    call: LayerCall, x: Value, *, repeats: int | list[int], axis: int | None = None
+) -> Value:
     if axis is None or not isinstance(repeats, int):
-        raise Unsupported("it repeats the whole batch, or some values more often than others")
+        raise NoRule("it repeats the whole batch, or some values more often than others")
     return call.repeat(x, axis, repeats, role="")
 
 
 @operation("BroadcastTo")
-def _broadcast_to(call: Call, x: Value, *, shape: list[int]) -> Value:
+def _broadcast_to(call: LayerCall, x: Value, *, shape: list[int]) -> Value:
     return call.add("expand", x, shape=_numbers(shape))
 
 
 def _numbers(setting: Any) -> Any:
     if any(leaves(setting, Value)):
-        raise Unsupported("a tensor gives one of its settings")
+        raise NoRule("a tensor gives one of its settings")
     return setting
 
 
 @operation("Pad")
 def _pad(
-    call: Call,
+    call: LayerCall,
     x: Value,
     constant_values: Operand | None = None,
     *,
@@ -165,7 +166,7 @@ def _pad(
     mode: str = "constant",
 ) -> Value:
     if mode.lower() not in ("constant", "reflect"):
-        raise Unsupported(f"it pads in {mode} mode")
+        raise NoRule(f"it pads in {mode} mode")
     sizes, values = flattened(_numbers(pad_width))
     pairs: list[Any]
     if len(values) <= 2:
@@ -185,7 +186,7 @@ def _pad(
 
 
 @operation("GetItem")
-def _get_item(call: Call, x: Value, key: Any) -> Value:
+def _get_item(call: LayerCall, x: Value, key: Any) -> Value:
     if not isinstance(key, list):
         key = [key]
     y, axis = x, 0
@@ -207,7 +208,7 @@ def _index_for_each_axis(x: Value, key: list[Any]) -> list[int | slice | None]:
         if isinstance(item, dict):  # a slice of Keras 2
             item = slice(item["start"], item["stop"], item["step"])
         if isinstance(item, list):
-            raise Unsupported("it indexes by an array")
+            raise NoRule("it indexes by an array")
         items.append(item)
     missing = rank_of(x) - sum(1 for item in items if item is not None and item is not ...)
     if missing < 0:
@@ -218,7 +219,7 @@ def _index_for_each_axis(x: Value, key: list[Any]) -> list[int | slice | None]:
     return [*items[:gap], *[slice(None)] * missing, *items[gap + 1 :]]
 
 
-def _slice(call: Call, x: Value, axis: int, part: slice) -> Value:
+def _slice(call: LayerCall, x: Value, axis: int, part: slice) -> Value:
     start, stop, step = part.start, part.stop, part.step or 1
     if step < 0:
         # In the reversed axis, the place that was i is -1 - i.
@@ -232,7 +233,7 @@ def _slice(call: Call, x: Value, axis: int, part: slice) -> Value:
 
 
 @operation("Take")
-def _take(call: Call, x: Operand, indices: Operand, *, axis: int | None = None) -> Value:
+def _take(call: LayerCall, x: Operand, indices: Operand, *, axis: int | None = None) -> Value:
     source = call.tensor(x)
     if axis is None:
         source, axis = call.step("view", source, shape=[-1]), 0
@@ -248,7 +249,7 @@ def _take(call: Call, x: Operand, indices: Operand, *, axis: int | None = None) 
 
 @operation("Split")
 def _split(
-    call: Call,
+    call: LayerCall,
     x: Value,
     *,
     indices_or_sections: int | list[int] | None = None,
@@ -270,12 +271,12 @@ def _split(
 
 
 @operation("Unstack")
-def _unstack(call: Call, x: Value, *, num: int | None = None, axis: int = 0) -> list[Value]:
+def _unstack(call: LayerCall, x: Value, *, num: int | None = None, axis: int = 0) -> list[Value]:
     return _parts(call, x, axis, parts=num or int(call.sizes(x)[axis]), keep_dims=False)
 
 
-def _parts(call: Call, x: Value, axis: int, **keys: Any) -> list[Value]:
+def _parts(call: LayerCall, x: Value, axis: int, **keys: Any) -> list[Value]:
     if keys.get("parts", 0) > MAX_PARTS:
-        raise Unsupported(f"it has over {MAX_PARTS:,} parts")
+        raise NoRule(f"it has over {MAX_PARTS:,} parts")
     node = call.builder.add("split", [x], **call.naming("", ""), axis=axis_name(x, axis), **keys)
     return list(node.outputs)

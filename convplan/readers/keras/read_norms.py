@@ -5,18 +5,16 @@ from collections.abc import Sequence
 from functools import partial
 
 from convplan.graph.builder import Weight
-from convplan.graph.nodes import Value
+from convplan.graph.nodes import Value, rank_of, shape_of
 from convplan.layers.base import axis_position
+from convplan.readers.errors import NoRule
 from convplan.readers.keras.call import (
-    Call,
     Constant,
-    Unsupported,
+    LayerCall,
     axis_names,
     flattened,
     listed,
     positions_of,
-    rank_of,
-    shape_of,
 )
 from convplan.readers.keras.config import Config
 from convplan.readers.keras.read_operations import rescale
@@ -25,7 +23,7 @@ from convplan.readers.keras.table import layer, operation
 KERAS_EPSILON = 1e-7
 
 
-def _norm_keys(call: Call, sizes: Sequence[int | None], scale: bool, center: bool) -> Config:
+def _norm_keys(call: LayerCall, sizes: Sequence[int | None], scale: bool, center: bool) -> Config:
     """The keys for a norm's learned factor and offset, which Keras 2 may switch on with a 1."""
     weights: dict[str, Weight] = {}
     known = [size for size in sizes if size]
@@ -39,7 +37,7 @@ def _norm_keys(call: Call, sizes: Sequence[int | None], scale: bool, center: boo
 
 @layer("BatchNormalization", "BatchNormalizationV1", "SyncBatchNormalization")
 def _batch_norm(
-    call: Call,
+    call: LayerCall,
     x: Value,
     mask: Value | None = None,
     *,
@@ -51,12 +49,12 @@ def _batch_norm(
     """A mask changes only the statistics that training gathers."""
     position, *others = listed(axis)
     if others:
-        raise Unsupported("it acts on several axes at once")
+        raise NoRule("it acts on several axes at once")
     channels = call.built_size(x, position)
     keys = _norm_keys(call, [channels], scale, center)
     if call.training and call.entry["config"].get("trainable", True):
         if call.has_mask(x, mask):
-            raise Unsupported("it is called with training=True and a mask")
+            raise NoRule("it is called with training=True and a mask")
         return _by_batch_statistics(call, x, position, epsilon, keys["weights"])
     if channels:
         keys["weights"]["mean"] = call.weight("moving_mean", channels, learned=False)
@@ -69,7 +67,7 @@ def _batch_norm(
 
 
 def _by_batch_statistics(
-    call: Call, x: Value, axis: int, epsilon: float, weights: dict[str, Weight]
+    call: LayerCall, x: Value, axis: int, epsilon: float, weights: dict[str, Weight]
 ) -> Value:
     """A batch norm under training=True, which reads neither its mean nor its variance."""
     position = axis_position(axis, shape_of(x))
@@ -83,7 +81,7 @@ def _by_batch_statistics(
     return y
 
 
-def _built_sizes(call: Call, x: Value, axes: int | list[int]) -> list[int | None]:
+def _built_sizes(call: LayerCall, x: Value, axes: int | list[int]) -> list[int | None]:
     """The sizes of these axes in the tensor's order."""
     positions = listed(axes)
     if x.shape is not None:
@@ -93,7 +91,7 @@ def _built_sizes(call: Call, x: Value, axes: int | list[int]) -> list[int | None
 
 @layer("LayerNormalization")
 def _layer_norm(
-    call: Call,
+    call: LayerCall,
     x: Value,
     *,
     axis: int | list[int] = -1,
@@ -115,7 +113,9 @@ def _layer_norm(
 
 
 @layer("RMSNormalization")
-def _rms_norm(call: Call, x: Value, *, axis: int | list[int] = -1, epsilon: float = 1e-6) -> Value:
+def _rms_norm(
+    call: LayerCall, x: Value, *, axis: int | list[int] = -1, epsilon: float = 1e-6
+) -> Value:
     weights = {}
     if sizes := [size for size in _built_sizes(call, x, axis) if size]:
         weights["scale"] = call.weight("scale", *sizes)
@@ -124,7 +124,7 @@ def _rms_norm(call: Call, x: Value, *, axis: int | list[int] = -1, epsilon: floa
 
 @layer("GroupNormalization")
 def _group_norm(
-    call: Call,
+    call: LayerCall,
     x: Value,
     mask: Value | None = None,
     *,
@@ -135,7 +135,7 @@ def _group_norm(
     scale: bool = True,
 ) -> Value:
     if mask is not None:
-        raise Unsupported("it is given a mask")
+        raise NoRule("it is given a mask")
     channels = call.built_size(x, axis)
     keys = _norm_keys(call, [channels], scale, center)
     keys["epsilon"] = epsilon
@@ -150,7 +150,7 @@ def _group_norm(
 
 
 @layer("UnitNormalization")
-def _unit_norm(call: Call, x: Value, *, axis: int | list[int] | None = -1) -> Value:
+def _unit_norm(call: LayerCall, x: Value, *, axis: int | list[int] | None = -1) -> Value:
     # Keras 2 holds the squared length above 1e-12.
     epsilon = 1e-6 if call.state.is_keras_2 else 1e-12
     return call.add("normalize", x, axis=axis_names(x, axis), epsilon=epsilon)
@@ -158,7 +158,7 @@ def _unit_norm(call: Call, x: Value, *, axis: int | list[int] | None = -1) -> Va
 
 @operation("Normalize")
 def _normalize(
-    call: Call,
+    call: LayerCall,
     x: Value,
     *,
     axis: int | list[int] | None = -1,
@@ -167,13 +167,13 @@ def _normalize(
 ) -> Value:
     axes = axis_names(x, axis)
     if order != 2 and isinstance(axes, list):
-        raise Unsupported("it takes the norm of a matrix")
+        raise NoRule("it takes the norm of a matrix")
     return call.add("normalize", x, axis=axes, power=order, epsilon=epsilon or KERAS_EPSILON)
 
 
 @layer("Normalization")
 def _normalization(
-    call: Call,
+    call: LayerCall,
     x: Value,
     *,
     axis: int | list[int] | None = -1,
@@ -197,7 +197,7 @@ def _normalization(
     if len(means) == 1:
         return call.add("rescale", x, scale=scales[0], offset=offsets[0])
     if max(sizes) != len(means):
-        raise Unsupported("its constants vary along several axes")
+        raise NoRule("its constants vary along several axes")
     if axis is None:
         axis = -1
     kept = sorted(positions_of(x, axis))
@@ -208,7 +208,7 @@ def _normalization(
 
 
 @layer("Rescaling")
-def _rescaling(call: Call, x: Value, *, scale: Constant, offset: Constant = 0.0) -> Value:
+def _rescaling(call: LayerCall, x: Value, *, scale: Constant, offset: Constant = 0.0) -> Value:
     sizes, factors = flattened(scale)
     if len(sizes) == 1 and x.shape is not None and rank_of(x) >= 3 and not call.state.is_keras_2:
         # Where Keras is set to channels_first, a list of factors, but not of offsets, is for
@@ -220,7 +220,9 @@ def _rescaling(call: Call, x: Value, *, scale: Constant, offset: Constant = 0.0)
 
 
 @layer("LayerScale")
-def _layer_scale(call: Call, x: Value, *, projection_dim: int, init_values: float = 0.0) -> Value:
+def _layer_scale(
+    call: LayerCall, x: Value, *, projection_dim: int, init_values: float = 0.0
+) -> Value:
     """ConvNeXt's learned factor, in keras.applications."""
     weights = {"scale": call.weight("gamma", projection_dim)}
     return call.on_channels(x, -1, partial(call.add, "scale", weights=weights))

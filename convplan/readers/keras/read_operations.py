@@ -1,23 +1,21 @@
 """The operations of `keras.ops` that compute: value by value, along axes, and products."""
 
 import math
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from string import ascii_letters
 
 from convplan.dtypes import BYTES_PER_VALUE, has_fractions
-from convplan.graph.nodes import Value
+from convplan.graph.nodes import Value, rank_of
 from convplan.layers.base import axis_position
+from convplan.readers.einsum import written_out
+from convplan.readers.errors import NoRule
 from convplan.readers.keras.call import (
-    Call,
     Constant,
-    Unsupported,
+    LayerCall,
     axis_name,
     axis_names,
     flattened,
-    rank_of,
     swapped,
 )
 from convplan.readers.keras.table import OPERATIONS, operation
@@ -53,11 +51,11 @@ _BINARY = {
 } | {"TrueDivide": "divide", "Mod": "remainder", "Arctan2": "atan2"}  # fmt: skip
 
 
-def unary(kind: str, call: Call, x: Value) -> Value:
+def unary(kind: str, call: LayerCall, x: Value) -> Value:
     return call.add(kind, x)
 
 
-def _binary(kind: str, call: Call, x1: Operand, x2: Operand) -> Value:
+def _binary(kind: str, call: LayerCall, x1: Operand, x2: Operand) -> Value:
     y = None
     if isinstance(x1, Value) and not isinstance(x2, Value):
         y = _with_constant(call, kind, x1, x2, is_first=True)
@@ -67,7 +65,7 @@ def _binary(kind: str, call: Call, x1: Operand, x2: Operand) -> Value:
 
 
 def _with_constant(
-    call: Call, kind: str, x: Value, constant: Constant, is_first: bool
+    call: LayerCall, kind: str, x: Value, constant: Constant, is_first: bool
 ) -> Value | None:
     """The layer that holds the constant among its own keys, if there is one."""
     sizes, values = flattened(constant)
@@ -101,7 +99,7 @@ def _mapped(change: Callable[[float], float], constant: Constant) -> Constant:
     return change(constant)
 
 
-def rescale(call: Call, x: Value, scale: Constant, offset: Constant) -> Value:
+def rescale(call: LayerCall, x: Value, scale: Constant, offset: Constant) -> Value:
     """x × scale + offset, with constants that stretch as in NumPy."""
     scales, offsets = _per_channel(x, scale), _per_channel(x, offset)
     if scales is not None and offsets is not None:
@@ -134,16 +132,16 @@ OPERATIONS.update({name: partial(_binary, kind) for name, kind in _BINARY.items(
 
 
 @operation("Round")
-def _round(call: Call, x: Value, *, decimals: int = 0) -> Value:
+def _round(call: LayerCall, x: Value, *, decimals: int = 0) -> Value:
     if decimals:
-        raise Unsupported("it sets decimals")
+        raise NoRule("it sets decimals")
     return call.add("round", x)
 
 
 @operation("Clip")
-def _clip(call: Call, x: Value, *, x_min: Operand | None, x_max: Operand | None) -> Value:
+def _clip(call: LayerCall, x: Value, *, x_min: Operand | None, x_max: Operand | None) -> Value:
     if isinstance(x_min, Value | list) or isinstance(x_max, Value | list):
-        raise Unsupported("its bounds are tensors")
+        raise NoRule("its bounds are tensors")
     if x_min == -math.inf:
         x_min = None
     if x_max == math.inf:
@@ -155,10 +153,10 @@ def _clip(call: Call, x: Value, *, x_min: Operand | None, x_max: Operand | None)
 
 @operation("Where")
 def _where(
-    call: Call, condition: Operand, x1: Operand | None = None, x2: Operand | None = None
+    call: LayerCall, condition: Operand, x1: Operand | None = None, x2: Operand | None = None
 ) -> Value:
     if x1 is None or x2 is None:
-        raise Unsupported("the size of its result depends on values")
+        raise NoRule("the size of its result depends on values")
     mask = call.as_bool(call.tensor(condition))
     choices = [x for x in (x1, x2) if isinstance(x, Value)]
     call = replace(call, inputs=choices or [mask])  # a constant takes the other choice's type
@@ -166,16 +164,18 @@ def _where(
 
 
 @operation("Cast", "ConvertToTensor", "Array")
-def _cast(call: Call, x: Value, *, dtype: str | None = None) -> Value:
+def _cast(call: LayerCall, x: Value, *, dtype: str | None = None) -> Value:
     if dtype is None or dtype == x.dtype:
         return x
     if dtype not in BYTES_PER_VALUE:
-        raise Unsupported(f"it converts to {dtype}")
-    return call.add("cast", x, to=call.own_dtype(dtype))
+        raise NoRule(f"it converts to {dtype}")
+    return call.add("cast", x, to=call.builder.own_dtype(dtype))
 
 
-def _filled(value: float, call: Call, x: Value, *, dtype: str | None = None) -> Value:
-    filler = call.step("constant", shape=[], values=value, dtype=call.own_dtype(dtype or x.dtype))
+def _filled(value: float, call: LayerCall, x: Value, *, dtype: str | None = None) -> Value:
+    filler = call.step(
+        "constant", shape=[], values=value, dtype=call.builder.own_dtype(dtype or x.dtype)
+    )
     return call.add("expand", filler, shape=call.sizes(x))
 
 
@@ -194,7 +194,7 @@ _REDUCTIONS = {
 
 def _reduce(
     kind: str,
-    call: Call,
+    call: LayerCall,
     x: Value,
     *,
     axis: Axes = None,
@@ -202,12 +202,12 @@ def _reduce(
     dtype: str | None = None,
 ) -> Value:
     if dtype not in (None, x.dtype):
-        raise Unsupported("it sets dtype")
+        raise NoRule("it sets dtype")
     y = call.add(kind, x, axis=axis_names(x, axis), keep_dims=bool(keepdims))
     return _as_int32(call, y, source=x)
 
 
-def _as_int32(call: Call, y: Value, source: Value | None = None) -> Value:
+def _as_int32(call: LayerCall, y: Value, source: Value | None = None) -> Value:
     """Keras counts in int32 where our kinds use int64, unless it reduces a `source` of int64."""
     if y.dtype != "int64" or (source and source.dtype == "int64"):
         return y
@@ -218,30 +218,34 @@ OPERATIONS.update({name: partial(_reduce, kind) for name, kind in _REDUCTIONS.it
 
 
 @operation("Std")
-def _std(call: Call, x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
+def _std(call: LayerCall, x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
     variance = call.step("variance", x, axis=axis_names(x, axis), keep_dims=bool(keepdims))
     return call.add("sqrt", variance)
 
 
 @operation("Argmax", "Argmin")
-def _arg_extreme(call: Call, x: Value, *, axis: int | None = None, keepdims: bool = False) -> Value:
+def _arg_extreme(
+    call: LayerCall, x: Value, *, axis: int | None = None, keepdims: bool = False
+) -> Value:
     if axis is None:
-        raise Unsupported("it searches the whole batch")
+        raise NoRule("it searches the whole batch")
     kind = call.class_name.lower()
     return _as_int32(call, call.add(kind, x, axis=axis_name(x, axis), keep_dims=bool(keepdims)))
 
 
 @operation("Cumsum")
-def _cumsum(call: Call, x: Value, *, axis: int | None = None, dtype: str | None = None) -> Value:
+def _cumsum(
+    call: LayerCall, x: Value, *, axis: int | None = None, dtype: str | None = None
+) -> Value:
     if axis is None or dtype not in (None, x.dtype):
-        raise Unsupported("it sums over the whole batch, or in another type")
+        raise NoRule("it sums over the whole batch, or in another type")
     y = call.add("cumsum", x, axis=axis_name(x, axis))
     return _as_int32(call, y, source=x)
 
 
 @operation("TopK")
 def _top_k(
-    call: Call, x: Value, *, k: int, sorted: bool = True, is_stable: bool = True
+    call: LayerCall, x: Value, *, k: int, sorted: bool = True, is_stable: bool = True
 ) -> list[Value]:
     """Ours is sorted and stable, which serves where neither is asked for."""
     values, indices = call.builder.add(
@@ -255,7 +259,12 @@ def _top_k(
 
 @operation("Matmul")
 def _matmul(
-    call: Call, x1: Operand, x2: Operand, *, transpose_a: bool = False, transpose_b: bool = False
+    call: LayerCall,
+    x1: Operand,
+    x2: Operand,
+    *,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
 ) -> Value:
     a, b = call.tensor(x1), call.tensor(x2)
     if transpose_a:
@@ -265,33 +274,14 @@ def _matmul(
     return call.add("matmul", a, b)
 
 
-def transposed_matrices(call: Call, x: Value) -> Value:
+def transposed_matrices(call: LayerCall, x: Value) -> Value:
     return call.step("transpose", x, order=swapped(rank_of(x), -2, -1), layout="")
 
 
-def spelled_out(terms: Sequence[str], result: str, ranks: Sequence[int]) -> tuple[list[str], str]:
-    """An einsum's terms and result, with a letter for each axis that dots stand for."""
-    spare = "".join(letter for letter in ascii_letters if letter not in "".join(terms) + result)
-    hidden = [_dotted_axes(term, rank) for term, rank in zip(terms, ranks, strict=True)]
-    letters = spare[: max(hidden)]
-    spelled = [
-        term.replace("...", letters[len(letters) - number :])
-        for term, number in zip(terms, hidden, strict=True)
-    ]
-    return spelled, result.replace("...", letters)
-
-
-def _dotted_axes(term: str, rank: int) -> int:
-    if "..." not in term:
-        return 0
-    return max(rank - len(term.replace("...", "")), 0)
-
-
 @operation("Einsum")
-def einsum(call: Call, *operands: Operand, subscripts: str) -> Value:
+def einsum(call: LayerCall, *operands: Operand, subscripts: str) -> Value:
     if len(operands) > 2 or "->" not in subscripts:
-        raise Unsupported("it has over two operands, or does not spell out its result")
+        raise NoRule("it has over two operands, or does not spell out its result")
     tensors = [call.tensor(operand) for operand in operands]
-    *terms, result = re.split(",|->", subscripts.replace(" ", ""))
-    terms, result = spelled_out(terms, result, [rank_of(x) for x in tensors])
-    return call.add("einsum", *tensors, equation=f"{','.join(terms)}->{result}")
+    equation = written_out(subscripts, [rank_of(x) for x in tensors])
+    return call.add("einsum", *tensors, equation=str(equation))

@@ -7,16 +7,9 @@ from typing import NamedTuple
 
 from convplan.geometry import Dims, Window
 from convplan.graph.builder import Weight
-from convplan.graph.nodes import Value
-from convplan.readers.keras.call import (
-    Call,
-    Unsupported,
-    need_rank,
-    policy_of,
-    rank_of,
-    rejected,
-    shape_of,
-)
+from convplan.graph.nodes import Value, rank_of, shape_of
+from convplan.readers.errors import NoRule
+from convplan.readers.keras.call import LayerCall, need_rank, policy_of, rejected
 from convplan.readers.keras.config import Config, is_built_in
 from convplan.readers.keras.read_activations import Activation
 from convplan.readers.keras.read_spatial import PerAxis, per_axis, spatial_rank
@@ -62,7 +55,7 @@ def _result_shapes(
 
 @layer(*_CELLS)
 def _recurrent(
-    call: Call,
+    call: LayerCall,
     inputs: Value | list[Value],
     initial_state: States = None,
     mask: Value | None = None,
@@ -78,7 +71,7 @@ def _recurrent(
     stateful: bool = False,
     dropout: float = 0.0,
     recurrent_dropout: float = 0.0,
-    backward: Call | None = None,
+    backward: LayerCall | None = None,
 ) -> list[Value]:
     """`backward` is the other direction, where one of our layers is to hold both."""
     x, *states = _sequence_and_states(inputs, initial_state)
@@ -137,14 +130,19 @@ def _has_kind(cell: Cell, activation: Activation, recurrent_activation: Activati
     return activation == "tanh" and recurrent_activation == "sigmoid"
 
 
-def _need_built_for(call: Call, x: Value, axis: int) -> None:
+def _need_built_for(call: LayerCall, x: Value, axis: int) -> None:
     built, given = call.needed_size(x, axis), shape_of(x).dims[axis]
     if built != given:
         raise rejected("channels-mismatch", f"expects {built} channels, but gets {given}")
 
 
 def _weights(
-    call: Call, direction: str, features: int | None, units: int, use_bias: bool, two_biases: bool
+    call: LayerCall,
+    direction: str,
+    features: int | None,
+    units: int,
+    use_bias: bool,
+    two_biases: bool,
 ) -> dict[str, Weight]:
     """Keras keeps a GRU's two biases in one array, and its update gate before its reset gate."""
     if features is None:
@@ -160,7 +158,7 @@ def _weights(
 
 @layer("RNN")
 def _cells(
-    call: Call,
+    call: LayerCall,
     inputs: Value | list[Value],
     initial_state: States = None,
     mask: Value | None = None,
@@ -177,12 +175,12 @@ def _cells(
     if cell["class_name"] == "StackedRNNCells":
         stack = cell["config"]["cells"]
     if len(stack) > 1 and call.has_mask(x, mask):
-        raise Unsupported("it runs a stack of cells under a mask")
+        raise NoRule("it runs a stack of cells under a mask")
     last_states = []
     for number, entry in enumerate(stack, 1):
         name = entry["class_name"].removesuffix("Cell")
         if name not in _CELLS or not is_built_in(entry):
-            raise Unsupported("its cell is a custom layer, whose code is not read")
+            raise NoRule("its cell is a custom layer, whose code is not read")
         config = entry["config"] | {
             "return_sequences": return_sequences or number < len(stack),
             "return_state": return_state,
@@ -202,7 +200,7 @@ def _cells(
 
 @layer("Bidirectional")
 def _bidirectional(
-    call: Call,
+    call: LayerCall,
     inputs: Value | list[Value],
     initial_state: States = None,
     mask: Value | None = None,
@@ -255,7 +253,7 @@ def _are_one_layer(forward: Config, backward: Config) -> bool:
     return _has_kind(_CELLS[name], *activations)
 
 
-def _both_directions(call: Call, x: Value, forward: Config, backward: Config) -> list[Value]:
+def _both_directions(call: LayerCall, x: Value, forward: Config, backward: Config) -> list[Value]:
     policy = policy_of(forward["config"]) or call.policy
     ahead = replace(call, entry=forward, args=[x], inputs=[x], policy=policy)
     call.state.built_for.setdefault(ahead.key, call.state.built_for.get(call.key, []))
@@ -266,7 +264,9 @@ def _both_directions(call: Call, x: Value, forward: Config, backward: Config) ->
 
 
 @layer("TimeDistributed")
-def _time_distributed(call: Call, x: Value, mask: Value | None = None, *, layer: Config) -> Value:
+def _time_distributed(
+    call: LayerCall, x: Value, mask: Value | None = None, *, layer: Config
+) -> Value:
     """The steps of all samples go through the layer as one batch."""
     if x.shape is not None and rank_of(x) < 3:
         need_rank(x, 3)
@@ -274,14 +274,14 @@ def _time_distributed(call: Call, x: Value, mask: Value | None = None, *, layer:
         return call.inner(layer, "", x)[0]
     has_extras = call.training or call.has_mask(x, mask)
     if has_extras and not _IGNORE_MASK_AND_BATCH.fullmatch(layer["class_name"]):
-        raise Unsupported("it is called with a mask, or with training=True")
+        raise NoRule("it is called with a mask, or with training=True")
     batch, steps, *sample = call.sizes(x)
     frames = call.add(
         "view", x, role="frames", shape=[-1, *sample], layout=call.letters_for(len(sample) + 1)
     )
     y, *others = call.inner(layer, "", frames)
     if others:
-        raise Unsupported("its layer has several outputs")
+        raise NoRule("its layer has several outputs")
     result = call.sizes_from(y, 1)
     layout = call.letters_for(len(result) + 2)
     return call.add("view", y, role="steps", shape=[batch, steps, *result], layout=layout)
@@ -289,7 +289,7 @@ def _time_distributed(call: Call, x: Value, mask: Value | None = None, *, layer:
 
 @layer("ConvLSTM{}D")
 def _conv_lstm(
-    call: Call,
+    call: LayerCall,
     inputs: Value | list[Value],
     initial_state: States = None,
     mask: Value | None = None,

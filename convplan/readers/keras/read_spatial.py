@@ -8,17 +8,10 @@ from typing import Any
 from convplan.geometry import Dims, Window
 from convplan.graph.builder import Weight
 from convplan.graph.formulas import Size, computed
-from convplan.graph.nodes import Value
+from convplan.graph.nodes import Value, rank_of, shape_of
 from convplan.graph.stored import Arrangement
-from convplan.readers.keras.call import (
-    Call,
-    Constant,
-    Unsupported,
-    need_rank,
-    rank_of,
-    shape_of,
-    spread,
-)
+from convplan.readers.errors import NoRule
+from convplan.readers.keras.call import Constant, LayerCall, need_rank, spread
 from convplan.readers.keras.read_activations import Activation, activate
 from convplan.readers.keras.table import LAYERS, OPERATIONS, layer, operation
 from convplan.spec.keras_meanings import transposed_keys
@@ -29,13 +22,13 @@ _MODES = {"nearest": "nearest_exact", "bilinear": "linear", "bicubic": "cubic"}
 """Keras samples at the centres of the pixels."""
 
 
-def spatial_rank(call: Call) -> int:
+def spatial_rank(call: LayerCall) -> int:
     """The 2 in Conv2D. It is 0 for an operation, which takes any number of axes."""
     found = re.search(r"([123])D", call.class_name)
     return int(found[1]) if found else 0
 
 
-def _as_map(call: Call, x: Value, data_format: str | None) -> Value:
+def _as_map(call: LayerCall, x: Value, data_format: str | None) -> Value:
     if rank := spatial_rank(call):
         need_rank(x, rank + 2)
     elif data_format is None:
@@ -43,21 +36,21 @@ def _as_map(call: Call, x: Value, data_format: str | None) -> Value:
     return call.as_map(x, data_format == _FIRST)
 
 
-def per_axis(call: Call, value: PerAxis) -> Dims:
+def per_axis(call: LayerCall, value: PerAxis) -> Dims:
     return spread(value, spatial_rank(call) or 1)
 
 
 # Convolutions
 
 
-def _channels(call: Call, x: Value, data_format: str | None) -> int | None:
+def _channels(call: LayerCall, x: Value, data_format: str | None) -> int | None:
     if data_format == _FIRST:
         return call.built_size(x, 1)
     return call.built_size(x, -1)
 
 
 def _kernel(
-    call: Call, name: str, sizes: Dims, data_format: str | None, swap: bool = False
+    call: LayerCall, name: str, sizes: Dims, data_format: str | None, swap: bool = False
 ) -> Weight:
     order = _kernel_order(len(sizes) - 2, data_format == _FIRST, swap)
     return Weight(call.array(name, sizes), Arrangement(order=order))
@@ -76,7 +69,7 @@ def _kernel_order(rank: int, channels_first: bool, swap: bool) -> Dims | None:
 
 
 def _convolve(
-    call: Call, kind: str, x: Value, array: Weight | None, units: int, **keys: Any
+    call: LayerCall, kind: str, x: Value, array: Weight | None, units: int, **keys: Any
 ) -> Value:
     """The kernel's `array` is None where an earlier error has left the number of channels open."""
     weights = {}
@@ -89,7 +82,7 @@ def _convolve(
 
 @layer("Conv{}D")
 def _conv(
-    call: Call,
+    call: LayerCall,
     x: Value,
     *,
     filters: int,
@@ -117,7 +110,7 @@ def _conv(
 
 @layer("DepthwiseConv{}D", "SeparableConv{}D")
 def _depthwise(
-    call: Call,
+    call: LayerCall,
     x: Value,
     *,
     kernel_size: PerAxis,
@@ -172,7 +165,7 @@ def transposed_padding(
 
 @layer("Conv{}DTranspose")
 def _transposed(
-    call: Call,
+    call: LayerCall,
     x: Value,
     *,
     filters: int,
@@ -201,7 +194,7 @@ def _transposed(
 
 @operation("Conv", "ConvTranspose")
 def _with_given_kernel(
-    call: Call,
+    call: LayerCall,
     x: Value,
     kernel: Value | Constant,
     *,
@@ -232,7 +225,7 @@ def _with_given_kernel(
 
 def _pool(
     kind: str,
-    call: Call,
+    call: LayerCall,
     x: Value,
     *,
     pool_size: PerAxis = 2,
@@ -245,13 +238,13 @@ def _pool(
 
 
 def _adaptive_pool(
-    kind: str, call: Call, x: Value, *, output_size: PerAxis, data_format: str | None = None
+    kind: str, call: LayerCall, x: Value, *, output_size: PerAxis, data_format: str | None = None
 ) -> Value:
     return call.add(kind, _as_map(call, x, data_format), size=output_size)
 
 
 def _global_pool(
-    kind: str, call: Call, x: Value, *, data_format: str | None = None, keepdims: bool = False
+    kind: str, call: LayerCall, x: Value, *, data_format: str | None = None, keepdims: bool = False
 ) -> Value:
     return call.add(kind, _as_map(call, x, data_format), keep_dims=bool(keepdims))
 
@@ -265,7 +258,7 @@ for _name, _kind in {"Max": "max_pool", "Average": "avg_pool"}.items():
 
 
 def _mean_of_steps(
-    call: Call,
+    call: LayerCall,
     x: Value,
     mask: Value | None = None,
     *,
@@ -292,7 +285,7 @@ LAYERS["GlobalAveragePooling1D"] = _mean_of_steps
 # Pads and crops
 
 
-def _margins(call: Call, value: Any) -> Any:
+def _margins(call: LayerCall, value: Any) -> Any:
     """A 1D layer gives its one pair without a list around it."""
     if spatial_rank(call) == 1 and isinstance(value, list):
         return [value]
@@ -301,24 +294,24 @@ def _margins(call: Call, value: Any) -> Any:
 
 @layer("ZeroPadding{}D")
 def _zero_padding(
-    call: Call, x: Value, *, padding: Any = 1, data_format: str | None = None
+    call: LayerCall, x: Value, *, padding: Any = 1, data_format: str | None = None
 ) -> Value:
     return call.add("pad", _as_map(call, x, data_format), padding=_margins(call, padding))
 
 
 @layer("Cropping{}D")
-def _cropping(call: Call, x: Value, *, cropping: Any, data_format: str | None = None) -> Value:
+def _cropping(call: LayerCall, x: Value, *, cropping: Any, data_format: str | None = None) -> Value:
     return call.add("crop", _as_map(call, x, data_format), margin=_margins(call, cropping))
 
 
-def _as_image(call: Call, x: Value, data_format: str | None) -> Value:
+def _as_image(call: LayerCall, x: Value, data_format: str | None) -> Value:
     if x.shape is not None and rank_of(x) == 3:
-        raise Unsupported("it takes the batch axis for an image's height")
+        raise NoRule("it takes the batch axis for an image's height")
     need_rank(x, 4)
     return _as_map(call, x, data_format)
 
 
-def _height_and_width(call: Call, image: Value) -> list[Size]:
+def _height_and_width(call: LayerCall, image: Value) -> list[Size]:
     sizes = list(call.sizes(image))
     if shape_of(image).channels_first:
         return sizes[2:4]
@@ -327,7 +320,7 @@ def _height_and_width(call: Call, image: Value) -> list[Size]:
 
 @layer("CenterCrop")
 def _center_crop(
-    call: Call, x: Value, *, height: int, width: int, data_format: str | None = None
+    call: LayerCall, x: Value, *, height: int, width: int, data_format: str | None = None
 ) -> Value:
     image = _as_image(call, x, data_format)
     if image.shape is not None:
@@ -342,10 +335,10 @@ def _center_crop(
 
 @layer("RandomCrop")
 def _random_crop(
-    call: Call, x: Value, *, height: int, width: int, data_format: str | None = None
+    call: LayerCall, x: Value, *, height: int, width: int, data_format: str | None = None
 ) -> Value:
     if call.training:
-        raise Unsupported("it crops at random, as it is called with training=True")
+        raise NoRule("it crops at random, as it is called with training=True")
     if call.state.is_keras_2:
         return _resize(call, x, size=[height, width], crop_to_aspect_ratio=True)
     call.state.remarks.append("RandomCrop crops only in training, and is left out.")
@@ -355,16 +348,16 @@ def _random_crop(
 # Resizing
 
 
-def _mode(call: Call, interpolation: str) -> str:
+def _mode(call: LayerCall, interpolation: str) -> str:
     # TensorFlow's cubic filter is not PyTorch's, which Keras 3 uses on that backend.
     if interpolation not in _MODES or (interpolation == "bicubic" and call.state.is_keras_2):
-        raise Unsupported(f"it interpolates by the {interpolation} method")
+        raise NoRule(f"it interpolates by the {interpolation} method")
     return _MODES[interpolation]
 
 
 @layer("UpSampling{}D")
 def _upsampling(
-    call: Call,
+    call: LayerCall,
     x: Value,
     *,
     size: PerAxis = 2,
@@ -381,7 +374,7 @@ def _upsampling(
 @layer("Resizing")
 @operation("Resize")
 def _resize(
-    call: Call,
+    call: LayerCall,
     x: Value,
     *,
     size: Sequence[int] | None = None,
@@ -399,7 +392,7 @@ def _resize(
     """The layer gives `height` and `width`, and the operation `size`."""
     target: Any = size or [height, width]
     if not all(isinstance(n, int) for n in target) or fill_mode != "constant":
-        raise Unsupported("its size is not two numbers, or it fills in more than a constant")
+        raise NoRule("its size is not two numbers, or it fills in more than a constant")
     mode, image = _mode(call, interpolation), _as_image(call, x, data_format)
     if crop_to_aspect_ratio or pad_to_aspect_ratio or preserve_aspect_ratio:
         own = _height_and_width(call, image)
@@ -421,16 +414,16 @@ def _resize(
     return call.add("upsample", image, size=target, mode=mode, antialias=antialias)
 
 
-def _channels_last_image(call: Call, x: Value, data_format: str) -> Value:
+def _channels_last_image(call: LayerCall, x: Value, data_format: str) -> Value:
     """For an operation that is read only with its channels last."""
     if data_format not in ("channels_last", "NHWC"):
-        raise Unsupported("its channels come first")
+        raise NoRule("its channels come first")
     return _as_image(call, x, "channels_last")
 
 
 @operation("DepthToSpace")
 def _depth_to_space(
-    call: Call, x: Value, *, block_size: int, data_format: str = "channels_last"
+    call: LayerCall, x: Value, *, block_size: int, data_format: str = "channels_last"
 ) -> Value:
     """Among the channels, the place in the block counts slowest; `pixel_shuffle` has it last."""
     image = _channels_last_image(call, x, data_format)
@@ -440,7 +433,7 @@ def _depth_to_space(
 
 @operation("SpaceToDepth")
 def _space_to_depth(
-    call: Call, x: Value, *, block_size: int, data_format: str = "channels_last"
+    call: LayerCall, x: Value, *, block_size: int, data_format: str = "channels_last"
 ) -> Value:
     image = _channels_last_image(call, x, data_format)
     cells = call.step("pixel_unshuffle", image, scale=block_size)

@@ -10,8 +10,9 @@ from functools import cache
 from typing import TypeVar
 
 from convplan.graph.nodes import Value
-from convplan.readers.keras.call import Call, Unsupported
-from convplan.readers.keras.config import Config, Malformed
+from convplan.readers.errors import Damaged, NoRule
+from convplan.readers.keras.call import LayerCall
+from convplan.readers.keras.config import Config
 from convplan.text import quoted
 
 Reader = Callable[..., Value | list[Value]]
@@ -51,17 +52,17 @@ def operation(*names: str) -> Callable[[R], R]:
     return register
 
 
-def apply(reader: Reader, call: Call, keys: Config) -> list[Value]:
+def apply(reader: Reader, call: LayerCall, keys: Config) -> list[Value]:
     """Give a reader the call's arguments and those of the keys that it names."""
     parameters = _parameters(reader)
     for key, value in keys.items():
         if key not in parameters and not _is_harmless(key, value):
-            raise Unsupported(f"it sets {key}")
+            raise NoRule(f"it sets {key}")
     for number, (key, parameter) in enumerate(parameters.items()):
         is_needed = parameter.default is parameter.empty and parameter.kind is not _ALL_ARGUMENTS
         is_given = key in keys or (number <= len(call.args) and parameter.kind is not _KEYWORD)
         if is_needed and not is_given:
-            raise Malformed(f"the layer {quoted(call.name)} lacks {quoted(key)}")
+            raise Damaged(f"the layer {quoted(call.name)} lacks {quoted(key)}")
     result = reader(call, *call.args, **{key: keys[key] for key in keys if key in parameters})
     return [result] if isinstance(result, Value) else result
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from convplan.readers.keras.config import Config, Malformed
+from convplan.readers.errors import Damaged
+from convplan.readers.keras.config import Config
 from convplan.text import quoted
 
 T = TypeVar("T")
@@ -151,7 +152,7 @@ class ModelWiring:
         else:
             self._chain(model)
         if not self.inputs or not self.outputs:
-            raise Malformed("it names no input, or no output")
+            raise Damaged("it names no input, or no output")
         for reference, shape in zip(self.outputs, model.get("output_shapes", ()), strict=False):
             self._record(reference, Declared(*shape))
 
@@ -223,10 +224,10 @@ class ModelWiring:
                 stack.pop()
                 continue
             if key not in nodes:
-                raise Malformed(f"it reads the layer {quoted(key[0])}, which it never calls")
+                raise Damaged(f"it reads the layer {quoted(key[0])}, which it never calls")
             waiting = [source[:2] for source in nodes[key].sources if source[:2] not in done]
             if waiting and key in opened:
-                raise Malformed(f"the layer {quoted(key[0])} reads its own result")
+                raise Damaged(f"the layer {quoted(key[0])} reads its own result")
             opened.add(key)
             stack += reversed(waiting)
             if not waiting:

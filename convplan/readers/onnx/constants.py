@@ -15,6 +15,7 @@ from convplan.geometry import MAX_RANK, MAX_SIZE, Dims
 from convplan.graph.formulas import Size, has_sizes
 from convplan.graph.stored import AS_IT_IS, Arrangement, Stored
 from convplan.layers.tensors import MAX_VALUES
+from convplan.readers.errors import Damaged, NoRule
 from convplan.text import quoted
 
 Array = NDArray[Any]
@@ -23,16 +24,8 @@ Array = NDArray[Any]
 _RENAMED_TYPES = {"float": "float32", "double": "float64"}
 
 
-class Unsupported(Exception):
-    """The operator is valid, but no layer has its meaning. The text says why."""
-
-
 class Invalid(Exception):
     """The operator breaks ONNX's own rules. The text says how."""
-
-
-class Damaged(Exception):
-    """The file as a whole is no valid model. The text says why."""
 
 
 def type_name(element_type: int) -> str:
@@ -47,7 +40,7 @@ def dtype_of(element_type: int) -> str:
         return "float8"
     dtype = _RENAMED_TYPES.get(name, name)
     if dtype not in BYTES_PER_VALUE:
-        raise Unsupported(f"convplan has no type for its {name} values")
+        raise NoRule(f"convplan has no type for its {name} values")
     return dtype
 
 
@@ -72,7 +65,7 @@ class ArrayKey(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Constant:
+class KnownTensor:
     """Its values are read only when they are asked for, and those of a large one never are."""
 
     dims: Dims
@@ -82,14 +75,14 @@ class Constant:
     arrangement: Arrangement = AS_IT_IS  # how the axes of that array have been moved
 
     @classmethod
-    def of(cls, values: Any, element_type: int) -> "Constant":
+    def of(cls, values: Any, element_type: int) -> "KnownTensor":
         array = np.asarray(values)
         if array.dtype != object or not has_sizes(array.ravel().tolist()):
             array = array.astype(helper.tensor_dtype_to_np_dtype(element_type))
         return cls(array.shape, element_type, lambda: array)
 
     @classmethod
-    def of_tensor(cls, tensor: TensorProto) -> "Constant":
+    def of_tensor(cls, tensor: TensorProto) -> "KnownTensor":
         _check_tensor(tensor)
         dims = tuple(tensor.dims)
         if tensor.data_location == TensorProto.EXTERNAL or math.prod(dims) > MAX_VALUES:
@@ -113,7 +106,7 @@ class Constant:
     def array(self) -> Array:
         if self.load is None:
             name = quoted(self.stored.name) if self.stored else "a large constant"
-            raise Unsupported(f"it needs the values of {name}, which are not read")
+            raise NoRule(f"it needs the values of {name}, which are not read")
         return self.load()
 
     @property
@@ -160,7 +153,7 @@ def _check_tensor(tensor: TensorProto) -> None:
     held = lengths[0] if lengths else len(tensor.raw_data)
     try:
         needed = math.prod(tensor.dims) * BYTES_PER_VALUE[dtype_of(tensor.data_type)]
-    except Unsupported:
+    except NoRule:
         return  # whatever reads it is refused
     if held not in (0, needed):
         raise Damaged(f"the array {quoted(tensor.name)} has {held:,} bytes, but needs {needed:,}")

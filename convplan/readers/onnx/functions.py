@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from onnx import ModelProto, NodeProto, checker, inliner
 
 from convplan.planner.bounds import MAX_LAYERS
-from convplan.readers.onnx.constants import Damaged, Unsupported
+from convplan.readers.errors import Damaged, NoRule
 from convplan.readers.onnx.survey import with_branches
 
 _Function = tuple[str, str, str]
@@ -17,7 +17,7 @@ def without_functions(model: ModelProto) -> ModelProto:
     if not model.functions:
         return model
     if _inlined_size(model) > MAX_LAYERS:
-        raise Unsupported(f"its functions expand to more than {MAX_LAYERS:,} operators")
+        raise NoRule(f"its functions expand to more than {MAX_LAYERS:,} operators")
     try:
         return inliner.inline_local_functions(model)
     except (RuntimeError, checker.ValidationError):

@@ -6,15 +6,17 @@ In an untrained model, all norms of one width have equal weights. They are not s
 from collections.abc import Hashable
 from dataclasses import replace
 
-from convplan.readers.onnx.constants import ArrayKey, Constant
-from convplan.readers.onnx.scopes import Place
-from convplan.readers.onnx.survey import Survey, Use
+from convplan.readers.onnx.constants import ArrayKey, KnownTensor
+from convplan.readers.onnx.scopes import OperatorPlace
+from convplan.readers.onnx.survey import Consumer, Survey
 
 _LARGEST_MERGED = 1024
 """The newer exporter merges no array with more values."""
 
 
-def unmerged(array: Constant, use: Use, place: Place, survey: Survey) -> Constant:
+def unmerged(
+    array: KnownTensor, use: Consumer, place: OperatorPlace, survey: Survey
+) -> KnownTensor:
     """The array, with a key of its own for this use if it may have been merged with another."""
     stored = array.stored
     if survey.producer != "pytorch" or stored is None or not isinstance(stored.key, ArrayKey):
@@ -30,7 +32,7 @@ def unmerged(array: Constant, use: Use, place: Place, survey: Survey) -> Constan
     return replace(array, stored=stored._replace(key=stored.key._replace(use=owner)))
 
 
-def _may_be_merged(array: Constant, survey: Survey) -> bool:
+def _may_be_merged(array: KnownTensor, survey: Survey) -> bool:
     """True for one number throughout, and for a list whose values lie in another file."""
     if array.load is not None:
         return array.size > 0 and array.is_all(array.array.flat[0])

@@ -9,15 +9,9 @@ from onnx import TensorProto, checker, defs, helper, numpy_helper, shape_inferen
 
 from convplan.geometry import Dims
 from convplan.graph.nodes import Value
-from convplan.readers.onnx.constants import (
-    Constant,
-    Invalid,
-    Unsupported,
-    dtype_of,
-    is_float,
-    present,
-)
-from convplan.readers.onnx.operation import Operation, Tensor, shape_of
+from convplan.readers.errors import NoRule
+from convplan.readers.onnx.constants import Invalid, KnownTensor, dtype_of, is_float, present
+from convplan.readers.onnx.operation import Operation, Tensor, sizes_of
 from convplan.readers.onnx.read_resize import scaled_dims
 from convplan.readers.onnx.survey import WEIGHT_POSITIONS, subgraphs
 
@@ -31,9 +25,9 @@ class TensorType(NamedTuple):
 
 
 def opaque(op: Operation, declared: Mapping[str, TensorType], reason: str) -> list[Tensor | None]:
-    """Raises Unsupported, with the `reason`, where not even the outputs' shapes are known."""
+    """Raises NoRule, with the `reason`, where not even the outputs' shapes are known."""
     if subgraphs(op.node) or any(isinstance(operand, list) for operand in op.inputs):
-        raise Unsupported(reason)
+        raise NoRule(reason)
     inferred = _inferred(op)
     shapes, dtypes = [], []
     positions = [at for at in range(len(op.node.output)) if op.gives(at)] or [0]
@@ -42,7 +36,7 @@ def opaque(op: Operation, declared: Mapping[str, TensorType], reason: str) -> li
         found = [types[name] for types in (inferred, declared) if name in types]
         dims = next((each.dims for each in found if each.dims is not None), None)
         if dims is None:
-            raise Unsupported(f"{reason}, and the file does not tell the shape of its result")
+            raise NoRule(f"{reason}, and the file does not tell the shape of its result")
         op.output_types[position] = found[0].element_type
         shapes.append(dims)
         dtypes.append(dtype_of(found[0].element_type))
@@ -50,7 +44,7 @@ def opaque(op: Operation, declared: Mapping[str, TensorType], reason: str) -> li
     tensors = [op.tensor(at) for at in range(len(op.inputs)) if op.has(at)]
     node = builder.add(
         "opaque",
-        [builder.placed(tensor) for tensor in tensors if 0 not in shape_of(tensor)],
+        [builder.placed(tensor) for tensor in tensors if 0 not in sizes_of(tensor)],
         op.name,
         class_name=op.place.class_name,
         operator=op.full_name,
@@ -66,7 +60,7 @@ def opaque(op: Operation, declared: Mapping[str, TensorType], reason: str) -> li
 
 def _may_pack_weights(tensor: Tensor) -> bool:
     """True for a matrix of whole numbers, each of which may hold several quantised weights."""
-    if not isinstance(tensor, Constant) or tensor.is_learned:
+    if not isinstance(tensor, KnownTensor) or tensor.is_learned:
         return False
     return len(tensor.dims) > 1 and not is_float(tensor.element_type)
 
@@ -92,8 +86,8 @@ def _inferred(op: Operation) -> dict[str, TensorType]:
         if not name:
             continue
         tensor = op.tensor(position)
-        types[name] = helper.make_tensor_type_proto(op.input_types[position], shape_of(tensor))
-        if isinstance(tensor, Constant) and tensor.is_known:
+        types[name] = helper.make_tensor_type_proto(op.input_types[position], sizes_of(tensor))
+        if isinstance(tensor, KnownTensor) and tensor.is_known:
             values[name] = _as_tensor(tensor, name)
     schema = defs.get_schema(op.operator, op.opset)
     opsets = [helper.make_opsetid("", op.opset)]
@@ -113,7 +107,7 @@ def _inferred(op: Operation) -> dict[str, TensorType]:
     return found
 
 
-def _as_tensor(constant: Constant, name: str) -> TensorProto:
+def _as_tensor(constant: KnownTensor, name: str) -> TensorProto:
     array = constant.array
     if constant.has_sizes:
         dtype = helper.tensor_dtype_to_np_dtype(constant.element_type)

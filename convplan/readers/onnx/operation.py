@@ -10,30 +10,21 @@ from onnx import NodeProto
 from convplan.geometry import Dims
 from convplan.graph.builder import Weight
 from convplan.graph.formulas import Size
-from convplan.graph.nodes import Node, Value
+from convplan.graph.nodes import Lost, Node, Value
 from convplan.graph.stored import AS_IT_IS, Arrangement
-from convplan.readers.onnx.constants import (
-    Constant,
-    Invalid,
-    Unsupported,
-    dtype_of,
-    present,
-)
+from convplan.readers.errors import NoRule
+from convplan.readers.onnx.constants import Invalid, KnownTensor, dtype_of, present
 from convplan.readers.onnx.fixed_sizes import FixedSizes
-from convplan.readers.onnx.scopes import Place
+from convplan.readers.onnx.scopes import OperatorPlace
 from convplan.readers.onnx.survey import STANDARD_DOMAINS, Survey
 from convplan.readers.translator import Translator
 from convplan.text import count
 
-Tensor = Value | Constant
+Tensor = Value | KnownTensor
 Operand = Tensor | list[Value]
 """A list is one of ONNX's sequences."""
 Number = Any
 """A whole number, a float, or a Size that stands for one."""
-
-
-class Lost(Exception):
-    """A layer has failed with an error of its own, so that what follows it has no shape."""
 
 
 class OnnxBuilder(Translator):
@@ -44,19 +35,19 @@ class OnnxBuilder(Translator):
         self.survey = survey
         self.is_quantised = is_quantised
         self.fixed = FixedSizes()
-        self._placed: dict[Constant, Value] = {}
+        self._placed: dict[KnownTensor, Value] = {}
 
     def placed(self, tensor: Tensor) -> Value:
         """The tensor as a value of the graph. A constant gets its layer when it is first needed."""
         if isinstance(tensor, Value):
             return tensor
         if not tensor.size:
-            raise Unsupported("it computes with a tensor that has no values")
+            raise NoRule("it computes with a tensor that has no values")
         if tensor not in self._placed:
             self._placed[tensor] = self._new_value(tensor)
         return self._placed[tensor]
 
-    def _new_value(self, constant: Constant) -> Value:
+    def _new_value(self, constant: KnownTensor) -> Value:
         if constant.stored is None or constant.is_known:
             numbers = constant.numbers
             if not constant.has_sizes and len(set(numbers)) == 1:
@@ -74,12 +65,8 @@ class OnnxBuilder(Translator):
             values = list(map(int, values))
         elif dtype == "bool":
             values = int(values)
-        own_dtype = self._own_dtype(dtype)
+        own_dtype = self.own_dtype(dtype)
         return self.layer("constant", [], name, shape=shape, values=values, dtype=own_dtype)
-
-    def _own_dtype(self, dtype: str) -> str | None:
-        """A type as a layer's key, which is left out where it is the network's."""
-        return None if dtype == self.graph.dtype else dtype
 
     def placeholder(self, type: str, inputs: Sequence[Value], name: str) -> Node:
         """A layer with no settings and no shape, which keeps an operator's place in the tables."""
@@ -90,13 +77,13 @@ class OnnxBuilder(Translator):
     def cast(self, x: Value, dtype: str, name: str = "") -> Value:
         if x.dtype == dtype or x.shape is None:
             return x
-        return self.layer("cast", [x], name, to=self._own_dtype(dtype))
+        return self.layer("cast", [x], name, to=self.own_dtype(dtype))
 
     def sizes(self, x: Tensor) -> list[Number]:
         """The tensor's shape, for settings that follow it."""
-        if isinstance(x, Constant) or x.producer.type == "parameter":
-            return list(shape_of(x))
-        return [self.size(x, axis) for axis in range(len(shape_of(x)))]
+        if isinstance(x, KnownTensor) or x.producer.type == "parameter":
+            return list(sizes_of(x))
+        return [self.size(x, axis) for axis in range(len(sizes_of(x)))]
 
     def reshaped(self, x: Value, sizes: Sequence[Number], name: str = "", **keys: Any) -> Value:
         """A view, in which an axis that stays where it is stands as a 0."""
@@ -104,8 +91,8 @@ class OnnxBuilder(Translator):
         return self.layer("view", [x], name, shape=shape, **keys)
 
 
-def shape_of(tensor: Tensor) -> Dims:
-    if isinstance(tensor, Constant):
+def sizes_of(tensor: Tensor) -> Dims:
+    if isinstance(tensor, KnownTensor):
         return tensor.dims
     if tensor.shape is None:
         raise Lost
@@ -138,7 +125,7 @@ class Operation:
     node: NodeProto
     operator: str
     opset: int
-    place: Place
+    place: OperatorPlace
     inputs: list[Operand | None]
     attributes: Mapping[str, Any]  # with the defaults of this opset
     input_types: Sequence[int]
@@ -176,14 +163,14 @@ class Operation:
         if operand is None:
             raise Invalid("it lacks an input")
         if isinstance(operand, list):
-            raise Unsupported("it reads a sequence")
+            raise NoRule("it reads a sequence")
         return operand
 
     def tensors(self) -> list[Tensor]:
         return [self.tensor(position) for position in range(len(self.inputs))]
 
     def dims(self, position: int = 0) -> Dims:
-        return shape_of(self.tensor(position))
+        return sizes_of(self.tensor(position))
 
     @property
     def rank(self) -> int:
@@ -201,7 +188,7 @@ class Operation:
         if self.rank < least_rank:
             raise Invalid(f"its input has only {count(self.rank, 'axis', 'axes')}")
         if self.rank > 5:
-            raise Unsupported("its input has more than three spatial axes")
+            raise NoRule("its input has more than three spatial axes")
         return self.builder.as_map(self.value(), channels_first=True)
 
     def axis(self) -> int:
@@ -217,7 +204,7 @@ class Operation:
             return [given]
         tensor = self.tensor(position)
         if isinstance(tensor, Value):
-            raise Unsupported("its settings depend on the values of a tensor")
+            raise NoRule("its settings depend on the values of a tensor")
         return tensor.numbers
 
     def number(self, position: int, attribute: str = "") -> Number:
@@ -231,7 +218,7 @@ class Operation:
     def scalar(self, position: int) -> Number:
         """An input that is one fixed number, or else None."""
         tensor = self.tensor(position)
-        if isinstance(tensor, Constant) and tensor.is_known and tensor.size == 1:
+        if isinstance(tensor, KnownTensor) and tensor.is_known and tensor.size == 1:
             return tensor.numbers[0]
         return None
 
@@ -261,13 +248,13 @@ Translate = Callable[[Operation], Results]
 T = TypeVar("T", bound=Translate)
 
 
-class Translation(NamedTuple):
+class OperatorRule(NamedTuple):
     translate: Translate
     attributes: frozenset[str]  # any other must have its default, or the layer is opaque
     outputs: float  # how many of the operator's outputs it can give
 
 
-TRANSLATIONS: dict[str, Translation] = {}
+TRANSLATIONS: dict[str, OperatorRule] = {}
 """By operator. The modules called read_*.py fill it."""
 
 
@@ -275,7 +262,7 @@ def reads(*operators: str, attributes: str = "", outputs: float = 1) -> Callable
     """Register how operators are read, and name the attributes that the function takes care of."""
 
     def register(translate: T) -> T:
-        translation = Translation(translate, frozenset(attributes.split()), outputs)
+        translation = OperatorRule(translate, frozenset(attributes.split()), outputs)
         TRANSLATIONS.update(dict.fromkeys(operators, translation))
         return translate
 

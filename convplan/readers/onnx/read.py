@@ -22,8 +22,9 @@ from convplan.diagnostics import CallError
 from convplan.dtypes import NETWORK_DTYPES
 from convplan.geometry import Dims
 from convplan.graph.graph import Graph
-from convplan.graph.nodes import Node, Value, failed_value
+from convplan.graph.nodes import Lost, Node, Value, failed_value
 from convplan.graph.stored import Stored
+from convplan.readers.errors import Damaged, NoRule
 from convplan.readers.inputs import GivenInputs
 from convplan.readers.onnx import (  # noqa: F401 (they fill the table of translations)
     read_math,
@@ -34,31 +35,23 @@ from convplan.readers.onnx import (  # noqa: F401 (they fill the table of transl
 )
 from convplan.readers.onnx.constants import (
     ArrayKey,
-    Constant,
-    Damaged,
     Invalid,
-    Unsupported,
+    KnownTensor,
     check_dims,
     dtype_of,
     is_float,
     type_name,
 )
-from convplan.readers.onnx.folding import filling_of, folded
+from convplan.readers.onnx.evaluate import filling_of, folded
 from convplan.readers.onnx.functions import without_functions
 from convplan.readers.onnx.merged import unmerged
 from convplan.readers.onnx.opaque import TensorType, opaque
-from convplan.readers.onnx.operation import (
-    TRANSLATIONS,
-    Lost,
-    OnnxBuilder,
-    Operand,
-    Operation,
-)
+from convplan.readers.onnx.operation import TRANSLATIONS, OnnxBuilder, Operand, Operation
 from convplan.readers.onnx.read_inputs import InputReader, declared_sizes
 from convplan.readers.onnx.read_quantised import quantised_dtype
 from convplan.readers.onnx.scopes import Module, Scopes
 from convplan.readers.onnx.signatures import UNKNOWN_TYPE, attribute_value, signature_of
-from convplan.readers.onnx.survey import STANDARD_DOMAINS, Survey, Use, in_order, needs
+from convplan.readers.onnx.survey import STANDARD_DOMAINS, Consumer, Survey, in_order, needs
 from convplan.readers.onnx.unread import Unread
 from convplan.text import listed, quoted
 
@@ -84,7 +77,7 @@ def read_onnx(model: ModelProto, given: GivenInputs, name: str) -> Graph:
         raise
     except Damaged as error:
         raise CallError(f"the model is damaged: {error}") from None
-    except Unsupported as error:
+    except NoRule as error:
         raise CallError(f"can't read the model: {error}") from None
     except (*_MALFORMED, RecursionError):
         raise CallError("the model is damaged: it holds what no ONNX model does") from None
@@ -126,19 +119,19 @@ class _Reader:
 
     def _add_arrays(self, graph: GraphProto) -> None:
         for tensor in graph.initializer:
-            self._add_array(tensor.name, Constant.of_tensor(tensor))
+            self._add_array(tensor.name, KnownTensor.of_tensor(tensor))
         for sparse in graph.sparse_initializer:
             self._add_array(sparse.values.name, _dense_shape(sparse))
 
-    def _add_array(self, name: str, array: Constant) -> None:
+    def _add_array(self, name: str, array: KnownTensor) -> None:
         self.operands[name] = self._as_stored(name, array, self.survey.is_learned(name, array))
         self.types[name] = array.element_type
 
-    def _as_stored(self, name: str, array: Constant, learned: bool) -> Constant:
+    def _as_stored(self, name: str, array: KnownTensor, learned: bool) -> KnownTensor:
         try:
             dtype = dtype_of(array.element_type)
-        except Unsupported:
-            return Constant(array.dims, array.element_type)  # whatever reads it is refused
+        except NoRule:
+            return KnownTensor(array.dims, array.element_type)  # whatever reads it is refused
         stored = Stored(
             key=ArrayKey(name), name=name, dims=array.dims, dtype=dtype, learned=learned
         )
@@ -151,16 +144,18 @@ class _Reader:
         dims = _fixed_dims(info, {})
         if not dims or not self.survey.is_only_a_weight(info.name):
             return False
-        self._add_array(info.name, Constant(dims, info.type.tensor_type.elem_type))
+        self._add_array(info.name, KnownTensor(dims, info.type.tensor_type.elem_type))
         return True
 
-    def _constants(self) -> dict[str, Constant]:
+    def _constants(self) -> dict[str, KnownTensor]:
         """The arrays and the literals, as far as they are known before any operator is read."""
-        found = {name: each for name, each in self.operands.items() if isinstance(each, Constant)}
+        found = {
+            name: each for name, each in self.operands.items() if isinstance(each, KnownTensor)
+        }
         for node in self.nodes:
             tensors = [attribute.t for attribute in node.attribute if attribute.HasField("t")]
             if node.op_type == "Constant" and tensors:
-                found[node.output[0]] = Constant.of_tensor(tensors[0])
+                found[node.output[0]] = KnownTensor.of_tensor(tensors[0])
         return found
 
     def _float_dtype(self) -> str:
@@ -179,7 +174,7 @@ class _Reader:
         for info in self.inputs:
             element_type = info.type.tensor_type.elem_type
             if not element_type:
-                raise Unsupported(f"its input {quoted(info.name)} is not a tensor")
+                raise NoRule(f"its input {quoted(info.name)} is not a tensor")
             found = reader.read(info, is_first=info is self.inputs[0])
             name = info.name if len(self.inputs) > 1 else "input"
             self.operands[info.name] = builder.model_input(name, found, dtype_of(element_type))
@@ -195,7 +190,7 @@ class _Reader:
     def _output(self, info: ValueInfoProto) -> Value:
         operand = self._operand(info.name, "its output")
         if isinstance(operand, list):
-            raise Unsupported(f"its output {quoted(info.name)} is a sequence")
+            raise NoRule(f"its output {quoted(info.name)} is a sequence")
         declared, actual = info.type.tensor_type.elem_type, self.types[info.name]
         if declared and actual and declared != actual:
             raise Damaged(
@@ -230,7 +225,7 @@ class _Reader:
             return self._checked_results(op)
         except Lost:
             return [failed_value(op.name)] * len(op.node.output)
-        except Unsupported as error:
+        except NoRule as error:
             if not self.unread.may_begin(op):
                 return self._refuse(op, f"that convplan can't follow: {error}", _CUT_THERE)
             self.unread.begin(op, str(error))
@@ -248,8 +243,8 @@ class _Reader:
         place = self.scopes.place(node)
         inputs = [self.operands[name] if name else None for name in node.input]
         for position, operand in enumerate(inputs):
-            if isinstance(operand, Constant):
-                inputs[position] = unmerged(operand, Use(node, position), place, self.survey)
+            if isinstance(operand, KnownTensor):
+                inputs[position] = unmerged(operand, Consumer(node, position), place, self.survey)
         return Operation(
             builder=self.builder,
             node=node,
@@ -293,7 +288,7 @@ class _Reader:
         unusual = [name for name, value in given.items() if defaults.get(name) != value]
         try:
             return self._translated(op, unusual)
-        except Unsupported as error:
+        except NoRule as error:
             return opaque(op, self.declared, str(error))
 
     def _translated(self, op: Operation, attributes: Sequence[str]) -> Sequence[Operand | None]:
@@ -301,13 +296,13 @@ class _Reader:
             return [constant]
         translation = TRANSLATIONS.get(op.full_name)
         if translation is None:
-            raise Unsupported("no kind of layer expresses it")
+            raise NoRule("no kind of layer expresses it")
         if others := [name for name in attributes if name not in translation.attributes]:
-            raise Unsupported(f"no layer has its {listed(others)}")
+            raise NoRule(f"no layer has its {listed(others)}")
         if any(op.gives(at) for at in range(len(op.node.output)) if at >= translation.outputs):
-            raise Unsupported("no layer gives all of its outputs")
+            raise NoRule("no layer gives all of its outputs")
         results = translation.translate(op)
-        if isinstance(results, Value | Constant):
+        if isinstance(results, Value | KnownTensor):
             results = [results]
         return list(map(self._typed, results, op.output_types))
 
@@ -319,44 +314,44 @@ class _Reader:
             return result  # the type in which a runtime holds it is the one that it has now
         return self.builder.cast(result, dtype_of(element_type))
 
-    def _literal(self, op: Operation) -> Constant:
+    def _literal(self, op: Operation) -> KnownTensor:
         if len(op.attributes) != 1:
             raise Invalid("it needs exactly one value")
         ((kind, value),) = op.attributes.items()
         if kind == "value":
-            array = Constant.of_tensor(value)
+            array = KnownTensor.of_tensor(value)
         elif kind == "sparse_value":
             array = _dense_shape(value)
         elif kind in _LITERAL_TYPES:
-            array = Constant.of(value, _LITERAL_TYPES[kind])
+            array = KnownTensor.of(value, _LITERAL_TYPES[kind])
         else:
-            raise Unsupported("it holds text")
+            raise NoRule("it holds text")
         name, op.output_types = op.node.output[0], [array.element_type]
         return self._as_stored(name, array, self.survey.is_learned(name, array))
 
-    def _stand_in(self, op: Operation) -> Constant | None:
+    def _stand_in(self, op: Operation) -> KnownTensor | None:
         """A ConstantOfShape in place of a weight, in a file that was stripped of them."""
         if op.full_name != "ConstantOfShape" or op.node.input[0] not in self.survey.arrays:
             return None
         (number,) = filling_of(op).numbers
         if self.survey.producer == "pytorch" or not 0 < abs(number) < 1:
             return None
-        name, array = op.node.output[0], Constant(tuple(op.numbers(0) or ()), op.output_types[0])
+        name, array = op.node.output[0], KnownTensor(tuple(op.numbers(0) or ()), op.output_types[0])
         check_dims(name, array.dims)
         return self._as_stored(name, array, learned=not self.survey.is_statistic(name))
 
     def _branch(self, op: Operation) -> list[Operand]:
         """An If whose condition follows from sizes is the branch that it takes."""
         condition = op.tensor(0)
-        if not isinstance(condition, Constant):
-            raise Unsupported("which branch it takes depends on the values of a tensor")
+        if not isinstance(condition, KnownTensor):
+            raise NoRule("which branch it takes depends on the values of a tensor")
         branch = op.get("then_branch" if op.number(0) else "else_branch")
         if len(branch.output) != len(op.node.output):
             raise Invalid("its branch does not give as many outputs as it does")
         self._add_arrays(branch)
         self._read_nodes(branch.node)
         if not self.unread.tensors.isdisjoint(info.name for info in branch.output):
-            raise Unsupported("its branch can't be read to its end")
+            raise NoRule("its branch can't be read to its end")
         results = [self._operand(info.name, "a branch") for info in branch.output]
         op.output_types = [self.types[info.name] for info in branch.output]
         return results
@@ -403,10 +398,10 @@ def _fixed_dims(info: ValueInfoProto, named: Mapping[str, int]) -> Dims | None:
     return tuple(size or 0 for size in sizes)
 
 
-def _dense_shape(sparse: SparseTensorProto) -> Constant:
+def _dense_shape(sparse: SparseTensorProto) -> KnownTensor:
     """A sparse array counts at its full size, as a runtime holds it."""
     check_dims(sparse.values.name, tuple(sparse.dims))
-    return Constant(tuple(sparse.dims), sparse.values.data_type)
+    return KnownTensor(tuple(sparse.dims), sparse.values.data_type)
 
 
 def _chosen_type(op: Operation) -> int:

@@ -7,8 +7,9 @@ from onnx import NodeProto, ValueInfoProto
 
 from convplan.diagnostics import CallError
 from convplan.geometry import MAX_SIZE, layout_for
+from convplan.readers.errors import Damaged
 from convplan.readers.inputs import GivenInputs, ModelInput
-from convplan.readers.onnx.constants import Constant, Damaged, is_float
+from convplan.readers.onnx.constants import KnownTensor, is_float
 from convplan.readers.onnx.survey import Survey
 from convplan.text import count, dims, quoted
 
@@ -44,7 +45,7 @@ def declared_sizes(info: ValueInfoProto, named: Mapping[str, int]) -> list[int |
 class InputReader:
     """Works out each input in turn. A size that has a name is the same in all of them."""
 
-    def __init__(self, survey: Survey, constants: Mapping[str, Constant], given: GivenInputs):
+    def __init__(self, survey: Survey, constants: Mapping[str, KnownTensor], given: GivenInputs):
         self.survey = survey
         self.constants = constants
         self.given = given

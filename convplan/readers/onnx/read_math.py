@@ -6,7 +6,8 @@ from functools import reduce
 from convplan.geometry import MAX_SIZE
 from convplan.graph.formulas import Size
 from convplan.graph.nodes import Value
-from convplan.readers.onnx.constants import Invalid, Unsupported, as_number, is_float, present
+from convplan.readers.errors import NoRule
+from convplan.readers.onnx.constants import Invalid, as_number, is_float, present
 from convplan.readers.onnx.operation import (
     Number,
     Operation,
@@ -72,7 +73,7 @@ def _selu(op: Operation) -> Value:
 def _celu(op: Operation) -> Value:
     alpha = op.get("alpha")
     if alpha <= 0:
-        raise Unsupported("its alpha is not above 0")
+        raise NoRule("its alpha is not above 0")
     return op.builder.celu(op.value(), alpha, op.name, class_name=op.place.class_name)
 
 
@@ -124,7 +125,7 @@ def _clip(op: Operation) -> Value:
         if all(map(_is_plain, given)) and given[0] <= given[-1]:
             return op.layer("clip", [op.value()], min=low, max=high)
     if not bounds:
-        raise Unsupported("its bounds are crossed, or beyond 2^40")
+        raise NoRule("its bounds are crossed, or beyond 2^40")
     y = op.value()
     for position in bounds:
         type = "maximum" if position == 1 else "minimum"
@@ -152,9 +153,9 @@ def _softmax(op: Operation) -> Value:
 @reads("Dropout", attributes="ratio seed", outputs=2)
 def _dropout(op: Operation) -> list[Value]:
     if op.number(2):
-        raise Unsupported("it is in training mode")
+        raise NoRule("it is in training mode")
     if op.gives(1) and op.opset < 12:
-        raise Unsupported("before opset 12, ONNX does not say what its mask is")
+        raise NoRule("before opset 12, ONNX does not say what its mask is")
     y = op.layer("dropout", [op.value()], rate=op.number(1, "ratio"))
     if op.gives(1):
         return [y, op.builder.filled(op.builder.sizes(y), 1, "bool")]
@@ -275,6 +276,6 @@ def _cumsum(op: Operation) -> Value:
 def _top_k(op: Operation) -> tuple[Value, ...]:
     k = op.number(1, "k")
     if present(k) == 0:
-        raise Unsupported("it takes no values")
+        raise NoRule("it takes no values")
     keys = {"k": k, "axis": op.get("axis"), "largest": bool(op.get("largest", 1))}
     return op.builder.add("top_k", [op.value()], op.name, **keys).outputs

@@ -10,21 +10,20 @@ from onnx import TensorProto
 
 from convplan.geometry import MAX_SIZE
 from convplan.graph.formulas import Size, computed, has_sizes
-from convplan.graph.nodes import Value
+from convplan.graph.nodes import Lost, Value
 from convplan.layers.indexing import MAX_PARTS
+from convplan.readers.errors import NoRule
 from convplan.readers.onnx.constants import (
-    Constant,
     Invalid,
-    Unsupported,
+    KnownTensor,
     as_number,
     dtype_of,
     is_float,
     present,
 )
-from convplan.readers.onnx.folding import END_OF_AXIS, filling_of, is_negative, order_of, slices_of
+from convplan.readers.onnx.evaluate import END_OF_AXIS, filling_of, is_negative, order_of, slices_of
 from convplan.readers.onnx.operation import (
     ANY_NUMBER,
-    Lost,
     Number,
     Operand,
     Operation,
@@ -32,7 +31,7 @@ from convplan.readers.onnx.operation import (
     position_of,
     positions_of,
     reads,
-    shape_of,
+    sizes_of,
 )
 from convplan.readers.onnx.read_weighted import pairs_of
 from convplan.text import dims, quoted
@@ -40,9 +39,9 @@ from convplan.text import dims, quoted
 _PAD_MODES = {"constant": "zeros", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 
 
-def _empty(op: Operation, sizes: Sequence[Number]) -> Constant:
+def _empty(op: Operation, sizes: Sequence[Number]) -> KnownTensor:
     """No tensor of a graph is empty, so one that is stays a constant until a Concat drops it."""
-    return Constant.of(np.empty([int(size) for size in sizes]), op.output_types[0])
+    return KnownTensor.of(np.empty([int(size) for size in sizes]), op.output_types[0])
 
 
 def _list_of_sizes(op: Operation, position: int) -> list[Number]:
@@ -51,19 +50,19 @@ def _list_of_sizes(op: Operation, position: int) -> list[Number]:
     return op.numbers(position) or []
 
 
-def _of_sizes(sizes: Sequence[Number]) -> Constant:
-    return Constant.of(np.fromiter(sizes, dtype=object), TensorProto.INT64)
+def _of_sizes(sizes: Sequence[Number]) -> KnownTensor:
+    return KnownTensor.of(np.fromiter(sizes, dtype=object), TensorProto.INT64)
 
 
 @reads("Shape", attributes="start end")
-def _shape(op: Operation) -> Constant:
+def _shape(op: Operation) -> KnownTensor:
     return _of_sizes(op.builder.sizes(op.tensor(0))[op.get("start") : op.get("end")])
 
 
 @reads("Size")
-def _size(op: Operation) -> Constant:
+def _size(op: Operation) -> KnownTensor:
     total = _of_sizes([math.prod(op.builder.sizes(op.tensor(0)))])
-    return Constant.of(total.array.reshape(()), TensorProto.INT64)
+    return KnownTensor.of(total.array.reshape(()), TensorProto.INT64)
 
 
 @reads("ConstantOfShape", attributes="value")
@@ -120,10 +119,10 @@ def _cast(op: Operation) -> Tensor:
     if source == target:
         return x
     if dtype_of(target) == "float8":
-        raise Unsupported("it rounds to a float8 type")
-    if isinstance(x, Constant) and is_float(source) and is_float(target):
+        raise NoRule("it rounds to a float8 type")
+    if isinstance(x, KnownTensor) and is_float(source) and is_float(target):
         if x.is_known:
-            return Constant.of(x.array, target)
+            return KnownTensor.of(x.array, target)
         # A weight counts in the type in which the file holds it.
         return replace(x, element_type=target)
     return op.builder.cast(op.value(), dtype_of(target), op.name)
@@ -189,7 +188,7 @@ def _transpose(op: Operation) -> Value:
 def _expand(op: Operation) -> Tensor:
     wanted, own = _list_of_sizes(op, 1), op.dims()
     if 0 in map(present, wanted):
-        raise Unsupported("it makes a tensor with no values")
+        raise NoRule("it makes a tensor with no values")
     x, added = op.value(), len(wanted) - len(own)
     shape: list[Number] = [-1] * -added + wanted[: max(added, 0)]
     for axis, size in enumerate(wanted[max(added, 0) :], start=max(-added, 0)):
@@ -210,7 +209,7 @@ def _tile(op: Operation) -> Tensor:
     if len(times) != op.rank:
         raise Invalid("it does not have a number of repeats for each axis")
     if 0 in map(present, times):
-        raise Unsupported("it makes a tensor with no values")
+        raise NoRule("it makes a tensor with no values")
     if not times:
         return op.tensor(0)
     return op.layer("tile", [op.value()], times=times)
@@ -245,7 +244,7 @@ def _has_channels_innermost(op: Operation) -> bool:
 
 @reads("Concat", attributes="axis")
 def _concat(op: Operation) -> Tensor:
-    parts = [tensor for tensor in op.tensors() if 0 not in shape_of(tensor)]
+    parts = [tensor for tensor in op.tensors() if 0 not in sizes_of(tensor)]
     if not parts:
         return op.tensor(0)
     if len(parts) == 1:
@@ -259,7 +258,7 @@ def _slice(op: Operation) -> Tensor:
     lengths = list(op.dims())
     for axis, cut in slices.items():
         if cut.step < 0 and present(cut.start) < -lengths[axis]:
-            raise Unsupported("it steps back from before the start of an axis")
+            raise NoRule("it steps back from before the start of an axis")
         lengths[axis] = len(range(lengths[axis])[present(cut.start) : present(cut.stop) : cut.step])
     if 0 in lengths:
         op.builder.graph.conditions.fixed = True
@@ -308,7 +307,7 @@ def _split(op: Operation) -> Sequence[Tensor]:
 def _parts(op: Operation, axis: int, sizes: Sequence[Number]) -> list[Tensor]:
     filled = [size for size in sizes if present(size) != 0]
     if not filled:
-        raise Unsupported("it makes only tensors with no values")
+        raise NoRule("it makes only tensors with no values")
     split = op.builder.add("split", [op.value()], op.name, axis=axis, sizes=filled)
     if split.shape is None:
         raise Lost
@@ -331,7 +330,7 @@ def _split_to_sequence(op: Operation) -> list[Operand]:
         (length,) = sizes
         parts = int((total + length - 1) // length)
         if not 0 < parts <= MAX_PARTS:
-            raise Unsupported(f"it makes more than {MAX_PARTS:,} parts")
+            raise NoRule(f"it makes more than {MAX_PARTS:,} parts")
         sizes = [length] * (parts - 1) + [-1]
     keep_dims = op.has(1) or bool(op.get("keepdims"))
     split = op.builder.add("split", [x], op.name, axis=axis, sizes=sizes, keep_dims=keep_dims)
@@ -349,12 +348,12 @@ def _sequence_at(op: Operation) -> Value:
 @reads("Gather", attributes="axis")
 def _gather(op: Operation) -> Value:
     table, indices, axis = op.tensor(0), op.tensor(1), op.axis()
-    is_table = isinstance(table, Constant) and table.is_learned and op.rank == 2
+    is_table = isinstance(table, KnownTensor) and table.is_learned and op.rank == 2
     if is_table and axis == 0 and isinstance(indices, Value):
         ids, (vocabulary, width) = op.builder.without_letters(indices), op.dims()
         weights = {"table": op.weight(0)}
         return op.layer("embedding", [ids], vocabulary=vocabulary, dim=width, weights=weights)
-    if isinstance(indices, Constant) and indices.is_known and indices.size:
+    if isinstance(indices, KnownTensor) and indices.is_known and indices.size:
         if op.dims() == (indices.size,) and _counts_up(indices):
             op.builder.size(op.value(), 0).pinned()
             return op.builder.reshaped(op.value(), indices.dims, op.name)
@@ -365,14 +364,14 @@ def _gather(op: Operation) -> Value:
     return op.layer("gather", op.values(), axis=axis)
 
 
-def _counts_up(indices: Constant) -> bool:
+def _counts_up(indices: KnownTensor) -> bool:
     return not indices.has_sizes and indices.numbers == list(range(indices.size))
 
 
 @reads("GatherElements", attributes="axis")
 def _gather_elements(op: Operation) -> Value:
     indices = op.tensor(1)
-    if isinstance(indices, Constant) and indices.is_known and indices.size:
+    if isinstance(indices, KnownTensor) and indices.is_known and indices.size:
         _check_indices(op, indices, op.axis())
     return op.layer("gather", op.values(), axis=op.axis(), elementwise=True)
 
@@ -381,8 +380,8 @@ def _gather_elements(op: Operation) -> Value:
 def _gather_by_coordinates(op: Operation) -> Value:
     """With fixed coordinates, it is a gather from the axes that they name, joined into one."""
     builder, x, indices = op.builder, op.value(), op.tensor(1)
-    if not isinstance(indices, Constant) or not indices.is_known or indices.has_sizes:
-        raise Unsupported("its indices are computed")
+    if not isinstance(indices, KnownTensor) or not indices.is_known or indices.has_sizes:
+        raise NoRule("its indices are computed")
     named = indices.dims[-1]
     sizes = tuple(int(size) for size in builder.sizes(x)[:named])
     if (indices.array >= sizes).any() or (indices.array < np.negative(sizes)).any():
@@ -390,11 +389,11 @@ def _gather_by_coordinates(op: Operation) -> Value:
     places = np.ravel_multi_index(tuple(np.moveaxis(indices.array, -1, 0)), sizes, mode="wrap")
     rows = builder.reshaped(x, [-1, *builder.sizes(x)[named:]])
     return op.layer(
-        "gather", [rows, builder.placed(Constant.of(places, TensorProto.INT64))], axis=0
+        "gather", [rows, builder.placed(KnownTensor.of(places, TensorProto.INT64))], axis=0
     )
 
 
-def _check_indices(op: Operation, indices: Constant, axis: int) -> None:
+def _check_indices(op: Operation, indices: KnownTensor, axis: int) -> None:
     """A layer can't see the values of its second input, so their bound becomes a condition."""
     numbers = list(map(int, indices.numbers))
     if op.builder.sizes(op.tensor(0))[axis] < max(max(numbers) + 1, -min(numbers)):
@@ -411,7 +410,7 @@ def _pad(op: Operation) -> Value:
         if op.dims()[axis] + sum(min(present(pad), 0) for pad in pair) < 1:
             if op.get("mode") != "constant":
                 raise Invalid("it cuts away the whole axis that it pads from")
-            raise Unsupported("it cuts away a whole axis")
+            raise NoRule("it cuts away a whole axis")
     y, margins = op.value(), {}
     for axis, (before, after) in zip(axes, pairs_of(pads), strict=True):
         # A negative pad cuts.

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from onnx import NodeProto, TensorProto
 
 from convplan.dtypes import NETWORK_DTYPES
-from convplan.readers.onnx.constants import Constant, Invalid, Unsupported, dtype_of, type_name
+from convplan.readers.errors import NoRule
+from convplan.readers.onnx.constants import Invalid, KnownTensor, dtype_of, type_name
 from convplan.readers.onnx.operation import TRANSLATIONS, Operation, Results, Tensor, reads
 from convplan.readers.onnx.signatures import signature_of
 from convplan.readers.onnx.survey import Survey
@@ -44,7 +45,7 @@ _ON_WHOLE_NUMBERS = {
 }
 
 
-def quantised_dtype(survey: Survey, constants: Mapping[str, Constant]) -> str | None:
+def quantised_dtype(survey: Survey, constants: Mapping[str, KnownTensor]) -> str | None:
     """The type that most activations of a quantised model have. None for any other model."""
     types: Counter[str] = Counter()
     for node in survey.nodes:
@@ -61,7 +62,7 @@ def quantised_dtype(survey: Survey, constants: Mapping[str, Constant]) -> str | 
 
 def _need_quantised(op: Operation) -> None:
     if not op.builder.is_quantised:
-        raise Unsupported("it works on quantised values in a network of floats")
+        raise NoRule("it works on quantised values in a network of floats")
 
 
 def _check_scales(op: Operation) -> None:
@@ -79,7 +80,7 @@ _SCALING = "axis block_size output_dtype precision saturate"
 def _quantize(op: Operation) -> Tensor:
     _check_scales(op)
     x, dtype = op.tensor(0), dtype_of(op.output_types[0])
-    if isinstance(x, Constant) and x.stored and x.is_learned:
+    if isinstance(x, KnownTensor) and x.stored and x.is_learned:
         stored = x.stored._replace(dtype=dtype)
         return replace(x, element_type=op.output_types[0], load=None, stored=stored)
     _need_quantised(op)
@@ -90,7 +91,7 @@ def _quantize(op: Operation) -> Tensor:
 def _dequantize(op: Operation) -> Tensor:
     _check_scales(op)
     x = op.tensor(0)
-    if isinstance(x, Constant) and x.stored:
+    if isinstance(x, KnownTensor) and x.stored:
         return replace(x, element_type=op.output_types[0], load=None)
     _need_quantised(op)
     survey, name = op.builder.survey, op.node.output[0]
@@ -122,7 +123,7 @@ def _is_fused(survey: Survey, node: NodeProto, depth: int = 1) -> bool:
 def _on_whole_numbers(op: Operation) -> Results:
     _need_quantised(op)
     if op.get("channels_last"):
-        raise Unsupported("it has its channels last")
+        raise NoRule("it has its channels last")
     plain = _ON_WHOLE_NUMBERS[op.full_name]
     everything = range(len(op.inputs))
     if isinstance(plain.inputs, slice):
@@ -152,6 +153,6 @@ def _unscaled(op: Operation, position: int) -> Tensor | None:
     if not op.has(position):
         return None
     tensor = op.tensor(position)
-    if isinstance(tensor, Constant) and tensor.stored:
+    if isinstance(tensor, KnownTensor) and tensor.stored:
         return replace(tensor, load=None)
     return tensor

@@ -7,28 +7,23 @@ from convplan.graph.builder import Weight
 from convplan.graph.nodes import Value
 from convplan.graph.stored import AS_IT_IS
 from convplan.layers import tensors
-from convplan.readers.onnx.constants import (
-    ArrayKey,
-    Constant,
-    Invalid,
-    RecurrentPart,
-    Unsupported,
-)
+from convplan.readers.errors import NoRule
+from convplan.readers.onnx.constants import ArrayKey, Invalid, KnownTensor, RecurrentPart
 from convplan.readers.onnx.operation import Operation, reads
 from convplan.readers.onnx.read_weighted import TRANSPOSED
 from convplan.text import dims, quoted
 
 
-class Cell(NamedTuple):
+class OnnxCell(NamedTuple):
     type: str
     gates: Dims  # for each of the layer's gates, which of ONNX's it is
     activations: list[str]
 
 
 _CELLS = {
-    "LSTM": Cell("lstm", gates=(0, 2, 3, 1), activations=["sigmoid", "tanh", "tanh"]),
-    "GRU": Cell("gru", gates=(1, 0, 2), activations=["sigmoid", "tanh"]),
-    "RNN": Cell("rnn", gates=(0,), activations=["tanh"]),
+    "LSTM": OnnxCell("lstm", gates=(0, 2, 3, 1), activations=["sigmoid", "tanh", "tanh"]),
+    "GRU": OnnxCell("gru", gates=(1, 0, 2), activations=["sigmoid", "tanh"]),
+    "RNN": OnnxCell("rnn", gates=(0,), activations=["tanh"]),
 }
 _DIRECTIONS = {"forward": 1, "reverse": 1, "bidirectional": 2}
 _KERNEL, _RECURRENT_KERNEL, _BIASES, _LENGTHS, _HIDDEN, _CELL, _PEEPHOLES = range(1, 8)
@@ -86,7 +81,7 @@ def _with_batch_moved(op: Operation, x: Value, order: Dims) -> Value:
     return op.builder.layer("transpose", [x], order=order)
 
 
-def _check(op: Operation, cell: Cell) -> tuple[int, int]:
+def _check(op: Operation, cell: OnnxCell) -> tuple[int, int]:
     """The numbers of directions and of units, once the inputs are seen to agree on them."""
     if op.get("direction") not in _DIRECTIONS or op.rank != 3:
         raise Invalid(f"it has the direction {quoted(op.get('direction'))} on {dims(op.dims())}")
@@ -103,11 +98,11 @@ def _check(op: Operation, cell: Cell) -> tuple[int, int]:
             raise Invalid(f"it has an array of {dims(op.dims(position))} for {dims(shape)}")
     _check_states(op, directions, units)
     if op.has(_PEEPHOLES):
-        raise Unsupported("it has peepholes")
+        raise NoRule("it has peepholes")
     if op.has(_LENGTHS):
         steps = op.builder.sizes(op.tensor(0))[1 - _batch_axis(op)]
         if any(length != steps for length in op.numbers(_LENGTHS) or ()):
-            raise Unsupported("its sequences have lengths of their own")
+            raise NoRule("its sequences have lengths of their own")
     return directions, units
 
 
@@ -120,17 +115,17 @@ def _check_states(op: Operation, directions: int, units: int) -> None:
         is_for_batch = batch in (op.dims()[batch_axis], op.builder.fixed.batch)
         if sizes != [directions, units] or not is_for_batch:
             raise Invalid(f"it starts from a state of {dims(op.dims(position))}")
-        if isinstance(op.tensor(position), Constant) and op.builder.fixed.batch is None:
+        if isinstance(op.tensor(position), KnownTensor) and op.builder.fixed.batch is None:
             op.builder.size(op.value(), batch_axis).pinned()
 
 
-def _cell_keys(op: Operation, cell: Cell, directions: int) -> dict[str, Any]:
+def _cell_keys(op: Operation, cell: OnnxCell, directions: int) -> dict[str, Any]:
     usual = cell.activations * directions
     given = [name.lower() for name in op.get("activations", usual)][: len(usual)]
     if cell.type == "rnn" and given == ["relu"] * directions:
         return {"nonlinearity": "relu"}
     if given != usual:
-        raise Unsupported("it has activations of its own")
+        raise NoRule("it has activations of its own")
     if cell.type == "gru":
         return {"reset_after": bool(op.get("linear_before_reset"))}
     return {}
@@ -155,7 +150,7 @@ def _first_states(op: Operation) -> list[Value]:
 
 def _is_zero(op: Operation, position: int) -> bool:
     state = op.tensor(position)
-    if isinstance(state, Constant):
+    if isinstance(state, KnownTensor):
         return state.is_all(0)
     # For a dynamic batch, exporters stretch a 0 and then cut out each layer's part.
     node = state.producer
@@ -165,7 +160,7 @@ def _is_zero(op: Operation, position: int) -> bool:
     return isinstance(node.layer, tensors.Constant) and node.layer.values == 0 and not is_computed
 
 
-def _weights(op: Operation, cell: Cell, directions: int, units: int) -> dict[str, Weight]:
+def _weights(op: Operation, cell: OnnxCell, directions: int, units: int) -> dict[str, Weight]:
     # ONNX lays the recurrent biases behind the others.
     later_gates = tuple(len(cell.gates) + gate for gate in cell.gates)
     weights = {}
@@ -184,7 +179,7 @@ def _piece(op: Operation, position: int, part: RecurrentPart) -> Weight:
     packed, columns = op.tensor(position), op.dims(position)[2:]
     shape = (len(part.blocks) * part.units, *columns)
     arrangement = TRANSPOSED if columns else AS_IT_IS
-    if isinstance(packed, Constant) and packed.stored and packed.arrangement.order is None:
+    if isinstance(packed, KnownTensor) and packed.stored and packed.arrangement.order is None:
         stored = packed.stored
         if stored.dims == packed.dims and isinstance(stored.key, ArrayKey):
             return Weight(

@@ -13,8 +13,9 @@ import numpy as np
 from convplan.geometry import Dims
 from convplan.graph.nodes import Value
 from convplan.layers.tensors import MAX_VALUES
-from convplan.readers.onnx.constants import Array, Invalid, Unsupported, present
-from convplan.readers.onnx.folding import is_exact_factor
+from convplan.readers.errors import NoRule
+from convplan.readers.onnx.constants import Array, Invalid, present
+from convplan.readers.onnx.evaluate import is_exact_factor
 from convplan.readers.onnx.operation import Number, Operation, is_axis, positions_of, reads
 from convplan.text import quoted
 
@@ -28,7 +29,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 _PYTORCH_CUBIC = -0.75
 
 
-class Target(NamedTuple):
+class ResizedAxis(NamedTuple):
     """What becomes of one axis."""
 
     before: int
@@ -60,7 +61,7 @@ def _resize(op: Operation) -> Value:
     method = _method(op, targets)
     x = op.value()
     if any(target.after < 1 for target in targets.values()):
-        raise Unsupported("it makes a tensor with no values")
+        raise NoRule("it makes a tensor with no values")
     changed = {axis: target for axis, target in targets.items() if not _stays(op, x, axis, target)}
     if not changed:
         return x
@@ -71,7 +72,7 @@ def _resize(op: Operation) -> Value:
         if op.rank - 1 not in changed:
             return _upsample(op, method, mode, changed, channels_first=False)
     if method.mode == "cubic" or max(target.after for target in changed.values()) > MAX_VALUES:
-        raise Unsupported("no layer resamples as it does")
+        raise NoRule("no layer resamples as it does")
     for axis, target in changed.items():
         x = _gathered(op, x, axis, target, method)
     return x
@@ -82,7 +83,7 @@ def scaled_dims(op: Operation) -> Dims | None:
     is_crop = op.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     if op.full_name not in ("Resize", "Upsample") or op.has(3) or is_crop:
         return None
-    with suppress(Unsupported):
+    with suppress(NoRule):
         targets, dims = _targets(op), list(op.dims())
         for axis, target in targets.items():
             dims[axis] = target.after
@@ -91,7 +92,7 @@ def scaled_dims(op: Operation) -> Dims | None:
     return None
 
 
-def _targets(op: Operation) -> dict[int, Target]:
+def _targets(op: Operation) -> dict[int, ResizedAxis]:
     scales_position = 1 if op.opset < 11 else 2
     scales, sizes = op.numbers(scales_position, "scales"), op.numbers(3)
     axes = positions_of(op.get("axes") or range(op.rank), op.rank)
@@ -104,14 +105,14 @@ def _targets(op: Operation) -> dict[int, Target]:
             raise Invalid("its scales or sizes are not all above 0")
         if sizes:
             ratio = np.float32(present(setting)) / np.float32(before)
-            targets[axis] = Target(before, present(setting), float(ratio), size=setting)
+            targets[axis] = ResizedAxis(before, present(setting), float(ratio), size=setting)
         else:
             scale = np.float32(float(setting))
-            targets[axis] = Target(before, int(scale * np.float32(before)), float(scale))
+            targets[axis] = ResizedAxis(before, int(scale * np.float32(before)), float(scale))
     return targets
 
 
-def _method(op: Operation, targets: dict[int, Target]) -> Method:
+def _method(op: Operation, targets: dict[int, ResizedAxis]) -> Method:
     mode = op.get("mode")
     grid = op.get("coordinate_transformation_mode", "asymmetric")
     # Before opset 11, runtimes round down where a map grows, and up where it shrinks.
@@ -125,15 +126,15 @@ def _method(op: Operation, targets: dict[int, Target]) -> Method:
     if op.operator == "Upsample" and True in shrinking:
         raise Invalid("it has a scale below 1")
     if grid not in _GRIDS or (op.opset < 11 and mode == "nearest" and len(shrinking) > 1):
-        raise Unsupported(f"its coordinates are {quoted(grid)}")
+        raise NoRule(f"its coordinates are {quoted(grid)}")
     if grid == "align_corners" and not all(target.is_even for target in targets.values()):
-        raise Unsupported("runtimes do not agree on where its corners lie")
+        raise NoRule("runtimes do not agree on where its corners lie")
     if mode == "cubic" and (op.get("cubic_coeff_a") != _PYTORCH_CUBIC or op.get("exclude_outside")):
-        raise Unsupported("its cubic filter is not PyTorch's")
+        raise NoRule("its cubic filter is not PyTorch's")
     return Method(mode, grid, rounding)
 
 
-def _stays(op: Operation, x: Value, axis: int, target: Target) -> bool:
+def _stays(op: Operation, x: Value, axis: int, target: ResizedAxis) -> bool:
     """True for an axis that is not resized, at this input or at any other."""
     if target.size is None:
         return target.scale == 1
@@ -147,7 +148,7 @@ def _stays(op: Operation, x: Value, axis: int, target: Target) -> bool:
     return False
 
 
-def _upsample_mode(op: Operation, method: Method, targets: list[Target]) -> str | None:
+def _upsample_mode(op: Operation, method: Method, targets: list[ResizedAxis]) -> str | None:
     """The mode of `upsample` that resamples in the same way, if there is one."""
     is_centred = method.grid == "half_pixel" or (
         method.grid == "pytorch_half_pixel" and all(target.after > 1 for target in targets)
@@ -173,7 +174,7 @@ def _upsample_mode(op: Operation, method: Method, targets: list[Target]) -> str 
 
 
 def _upsample(
-    op: Operation, method: Method, mode: str, changed: dict[int, Target], channels_first: bool
+    op: Operation, method: Method, mode: str, changed: dict[int, ResizedAxis], channels_first: bool
 ) -> Value:
     x = op.builder.as_map(op.value(), channels_first)
     axes = range(2, op.rank) if channels_first else range(1, op.rank - 1)
@@ -187,7 +188,7 @@ def _upsample(
     return op.layer("upsample", [x], scale=[factors.get(axis, 1) for axis in axes], **keys)
 
 
-def _factor(op: Operation, target: Target) -> float:
+def _factor(op: Operation, target: ResizedAxis) -> float:
     """A scale that gives in double precision the size that a runtime gets in single."""
     if is_exact_factor(target.scale):
         return target.scale
@@ -198,7 +199,7 @@ def _factor(op: Operation, target: Target) -> float:
     return factor
 
 
-def _source_rows(target: Target, grid: str) -> Array:
+def _source_rows(target: ResizedAxis, grid: str) -> Array:
     """Where in the input each row of the output lies."""
     rows, scale = np.arange(target.after, dtype=np.float32), np.float32(target.scale)
     if grid == "asymmetric":
@@ -212,7 +213,7 @@ def _source_rows(target: Target, grid: str) -> Array:
     return (rows + 0.5) / scale - 0.5
 
 
-def _gathered(op: Operation, x: Value, axis: int, target: Target, method: Method) -> Value:
+def _gathered(op: Operation, x: Value, axis: int, target: ResizedAxis, method: Method) -> Value:
     builder, last = op.builder, target.before - 1
     builder.graph.conditions.fixed = True  # the indices hold for this size alone
     rows = np.clip(_source_rows(target, method.grid), 0, last)

@@ -1,8 +1,6 @@
 """ONNX's convolutions, pools, matrix products, norms and attention."""
 
 import math
-import string
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,8 +9,10 @@ from convplan.graph.builder import Weight
 from convplan.graph.formulas import computed
 from convplan.graph.nodes import Value
 from convplan.graph.stored import AS_IT_IS, Arrangement
-from convplan.readers.onnx.constants import Constant, Invalid, Unsupported
-from convplan.readers.onnx.operation import Number, Operation, reads, shape_of
+from convplan.readers.einsum import written_out
+from convplan.readers.errors import NoRule
+from convplan.readers.onnx.constants import Invalid, KnownTensor
+from convplan.readers.onnx.operation import Number, Operation, reads, sizes_of
 from convplan.readers.translator import transposed_kernel
 from convplan.text import dims, quoted
 
@@ -162,7 +162,7 @@ def _pool(op: Operation) -> Value:
     x, kernel = op.map(), _per_axis(op, "kernel_shape", 1)
     dilations = _per_axis(op, "dilations", 1)
     if op.operator == "AveragePool" and max(dilations) > 1:
-        raise Unsupported("it is dilated")
+        raise NoRule("it is dilated")
     pads = pairs_of(_per_axis(op, "pads", 0, each=2))
     if any(max(pair) >= size for pair, size in zip(pads, kernel, strict=True)):
         raise Invalid("its pads are not smaller than its kernel")
@@ -189,7 +189,7 @@ def _global_pool(op: Operation) -> Value:
 def _is_kernel(op: Operation) -> bool:
     """True where the second input is a matrix that the file holds."""
     kernel = op.tensor(1)
-    return isinstance(kernel, Constant) and kernel.is_learned and len(kernel.dims) == 2
+    return isinstance(kernel, KnownTensor) and kernel.is_learned and len(kernel.dims) == 2
 
 
 def _dense(op: Operation, x: Value, units_first: bool, bias: Weight | None = None) -> Value:
@@ -249,7 +249,7 @@ def _gemm(op: Operation) -> Value:
 def _keeping_shape(op: Operation, type: str, y: Value, other: Value) -> Value:
     """Arithmetic in which only the second tensor may stretch."""
     result = op.builder.elementwise(type, [y, other])
-    if shape_of(result) != shape_of(y):
+    if sizes_of(result) != sizes_of(y):
         raise Invalid(f"its array of {other.shape} does not stretch to {y.shape}")
     return result
 
@@ -257,42 +257,31 @@ def _keeping_shape(op: Operation, type: str, y: Value, other: Value) -> Value:
 def _is_fixed(op: Operation, position: int, number: float) -> bool:
     """True for an input that is not learned, and is this number throughout."""
     tensor = op.tensor(position)
-    return isinstance(tensor, Constant) and tensor.is_known and tensor.is_all(number)
+    return isinstance(tensor, KnownTensor) and tensor.is_known and tensor.is_all(number)
 
 
 @reads("Einsum", attributes="equation")
 def _einsum(op: Operation) -> Value:
-    left, arrow, result = op.get("equation").replace(" ", "").partition("->")
-    terms = left.split(",")
-    if len(terms) != len(op.inputs):
+    equation = op.get("equation")
+    if equation.count(",") + 1 != len(op.inputs):
         raise Invalid("its equation does not have a term for each input")
-    if len(terms) > 2:
-        raise Unsupported("it has more than two inputs")
-    if not arrow:
-        uses = Counter(filter(str.isalpha, left))
-        result = "..." + "".join(sorted(letter for letter in uses if uses[letter] == 1))
-    spare = "".join(letter for letter in string.ascii_letters if letter not in left)
-    hidden = [len(op.dims(at)) - len(term.replace("...", "")) for at, term in enumerate(terms)]
-    letters = spare[: max(hidden)]
-    terms = [
-        term.replace("...", letters[len(letters) - count :])
-        for term, count in zip(terms, hidden, strict=True)
-    ]
-    equation = f"{','.join(terms)}->{result.replace('...', letters)}"
-    return op.layer("einsum", op.values(), equation=equation)
+    if len(op.inputs) > 2:
+        raise NoRule("it has more than two inputs")
+    ranks = [len(op.dims(position)) for position in range(len(op.inputs))]
+    return op.layer("einsum", op.values(), equation=str(written_out(equation, ranks)))
 
 
 @reads("Attention", attributes="is_causal scale q_num_heads kv_num_heads")
 def _attention(op: Operation) -> Value:
     if any(map(op.has, range(4, len(op.inputs)))):
-        raise Unsupported("it has a cache of keys and values")
+        raise NoRule("it has a cache of keys and values")
     if op.has(3) and op.dims(3)[-1:] != op.dims(1)[-2:-1]:
-        raise Unsupported("its mask is shorter than its keys")
+        raise NoRule("its mask is shorter than its keys")
     queries = _by_head(op, 0, op.get("q_num_heads"))
     inputs = [queries]
     for position in (1, 2):
         x = _by_head(op, position, op.get("kv_num_heads"))
-        heads, own_heads = shape_of(queries)[1], shape_of(x)[1]
+        heads, own_heads = sizes_of(queries)[1], sizes_of(x)[1]
         if own_heads not in (1, heads) and heads % own_heads == 0 and heads <= 1024:
             shared = [head * own_heads // heads for head in range(heads)]
             x = op.builder.layer("gather", [x], axis=1, index=shared)
@@ -320,7 +309,7 @@ def _by_head(op: Operation, position: int, heads: int | None) -> Value:
 
 def _epsilon(op: Operation) -> float:
     if not op.get("epsilon") > 0:
-        raise Unsupported("its epsilon is not above 0")
+        raise NoRule("its epsilon is not above 0")
     return float(op.get("epsilon"))
 
 
@@ -346,7 +335,7 @@ def _channels(op: Operation) -> int:
 @reads("BatchNormalization", attributes="epsilon momentum")
 def _batch_norm(op: Operation) -> Value:
     if op.rank == 1:
-        raise Unsupported("its input has no channel axis")
+        raise NoRule("its input has no channel axis")
     statistics = {"mean": op.weight(3), "variance": op.weight(4)}
     return _norm(op, "batch_norm", op.map(least_rank=2), statistics, in_channels=_channels(op))
 
@@ -420,7 +409,7 @@ def _normalize(op: Operation) -> Value:
 def _prelu(op: Operation) -> Value:
     builder, slopes = op.builder, op.dims(1)
     if len(slopes) > op.rank:
-        raise Unsupported("its slope has more axes than its input")
+        raise NoRule("its slope has more axes than its input")
     slopes = (1,) * (op.rank - len(slopes)) + slopes
     varying = [axis for axis, size in enumerate(slopes) if size != 1]
     if not varying:

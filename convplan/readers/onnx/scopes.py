@@ -22,7 +22,7 @@ class Module(NamedTuple):
         return self.class_name or _UNKNOWN_CLASS
 
 
-class Place(NamedTuple):
+class OperatorPlace(NamedTuple):
     """Where an operator stands, and what its layer is called."""
 
     groups: tuple[Module, ...]  # outermost first
@@ -45,21 +45,21 @@ class Scopes:
                 self._work[chain[-1]].append(node)
         self._main = {module: self._main_operator(module) for module in self._work}
 
-    def place(self, node: NodeProto) -> Place:
+    def place(self, node: NodeProto) -> OperatorPlace:
         chain = self._modules[_key(node)]
         if not chain:
             if self._modules_are_named(node):
-                return Place(groups=(), name="")
-            return Place(groups=(), name=node.name or _key(node))
+                return OperatorPlace(groups=(), name="")
+            return OperatorPlace(groups=(), name=node.name or _key(node))
         module = chain[-1]
         if module.path in self._names:  # it only helps the operator of that name
-            return Place(groups=chain[:-1], name="")
+            return OperatorPlace(groups=chain[:-1], name="")
         main = self._main.get(module)
         if main is None:
-            return Place(groups=chain, name="")
+            return OperatorPlace(groups=chain, name="")
         if _key(main) == _key(node):
-            return Place(groups=chain[:-1], name=module.path, class_name=module.class_name)
-        return Place(groups=chain[:-1], name="")
+            return OperatorPlace(groups=chain[:-1], name=module.path, class_name=module.class_name)
+        return OperatorPlace(groups=chain[:-1], name="")
 
     def _modules_are_named(self, node: NodeProto) -> bool:
         """True where the exporter made up the node's own name, so that it says nothing."""

@@ -14,7 +14,7 @@ _TYPE_NUMBERS = {f"tensor({name.lower()})": number for name, number in TensorPro
 UNKNOWN_TYPE = 0
 
 
-class Parameter(NamedTuple):
+class FormalParameter(NamedTuple):
     """An input or an output of an operator."""
 
     name: str
@@ -24,8 +24,8 @@ class Parameter(NamedTuple):
 
 
 class Signature(NamedTuple):
-    inputs: list[Parameter]
-    outputs: list[Parameter]
+    inputs: list[FormalParameter]
+    outputs: list[FormalParameter]
     input_counts: range
     output_counts: range
     attribute_types: dict[str, int]
@@ -99,8 +99,8 @@ def signature_of(operator: str, opset: int) -> Signature:
     )
 
 
-def _parameter(formal: defs.OpSchema.FormalParameter) -> Parameter:
-    return Parameter(
+def _parameter(formal: defs.OpSchema.FormalParameter) -> FormalParameter:
+    return FormalParameter(
         name=formal.name,
         type_variable=formal.type_str if formal.is_homogeneous else "",
         types=frozenset(_TYPE_NUMBERS.get(name, UNKNOWN_TYPE) for name in formal.types),

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto
 
-from convplan.readers.onnx.constants import Constant, Damaged, is_float
+from convplan.readers.errors import Damaged
+from convplan.readers.onnx.constants import KnownTensor, is_float
 from convplan.text import quoted
 
 STANDARD_DOMAINS = ("", "ai.onnx")
@@ -45,7 +46,7 @@ BUFFER = "buffer"
 """What `export` writes in the doc_string of an initializer that is not learned."""
 
 
-class Use(NamedTuple):
+class Consumer(NamedTuple):
     node: NodeProto
     position: int
 
@@ -56,10 +57,10 @@ class Survey:
         self.producer = model.producer_name
         self.nodes = list(with_branches(nodes))
         self.makers = {name: node for node in self.nodes for name in node.output}
-        self.uses: dict[str, list[Use]] = defaultdict(list)
+        self.uses: dict[str, list[Consumer]] = defaultdict(list)
         for node in self.nodes:
             for position, name in enumerate(node.input):
-                self.uses[name].append(Use(node, position))
+                self.uses[name].append(Consumer(node, position))
         self.outputs = {info.name for each in _graphs(graph, self.nodes) for info in each.output}
         self.arrays = {tensor.name for tensor in graph.initializer}
         self._buffers = {tensor.name for tensor in graph.initializer if tensor.doc_string == BUFFER}
@@ -105,7 +106,7 @@ class Survey:
             for node, position in uses
         )
 
-    def is_learned(self, name: str, array: Constant) -> bool:
+    def is_learned(self, name: str, array: KnownTensor) -> bool:
         """Whether an array of the file, or the value of a Constant node, counts as parameters."""
         if self.is_statistic(name):
             return False
@@ -121,13 +122,13 @@ class Survey:
             return False
         return self._is_learned_operand(name, array)
 
-    def _is_filler(self, name: str, array: Constant) -> bool:
+    def _is_filler(self, name: str, array: KnownTensor) -> bool:
         """True for the ones or zeros that a norm must be given although it learns nothing."""
         is_made_up = name in self.makers or self.marks_parameters
         in_norms = all("Normalization" in use.node.op_type for use in self.uses[name])
         return is_made_up and in_norms and (array.is_all(0) or array.is_all(1))
 
-    def _is_learned_operand(self, name: str, array: Constant) -> bool:
+    def _is_learned_operand(self, name: str, array: KnownTensor) -> bool:
         uses = self.uses[name]
         is_quantised = any(use.node.op_type == "DequantizeLinear" for use in uses)
         if name in self._settings and array.size <= _LONGEST_SETTING:
@@ -151,7 +152,7 @@ class Survey:
         # In front of the first weights, a number for each channel is a dataset's mean or spread.
         return not (max(array.dims) == array.size and all(map(self._prepares_input, uses)))
 
-    def _adds_a_bias(self, use: Use) -> bool:
+    def _adds_a_bias(self, use: Consumer) -> bool:
         if use.node.op_type != "Add" or len(use.node.input) != 2:
             return False
         product = self.makers.get(use.node.input[1 - use.position])
@@ -166,7 +167,7 @@ class Survey:
             node = self.uses[node.output[0]][0].node
         return bool(node.op_type == "Softmax")
 
-    def _prepares_input(self, use: Use) -> bool:
+    def _prepares_input(self, use: Consumer) -> bool:
         return use.node.op_type in _ARITHMETIC and self._behind_weights.isdisjoint(use.node.input)
 
     def _downstream(self, sources: Iterable[str]) -> set[str]:
@@ -191,7 +192,7 @@ class Survey:
         return found
 
 
-def _is_grid(array: Constant) -> bool:
+def _is_grid(array: KnownTensor) -> bool:
     """True for whole and half numbers, as in anchors and masks. Nothing learned looks like that."""
     if array.load is None or not is_float(array.element_type):
         return False

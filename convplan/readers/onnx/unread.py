@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from onnx import NodeProto
 
 from convplan.graph.nodes import Value
-from convplan.readers.onnx.constants import ArrayKey, Constant, dtype_of
+from convplan.readers.onnx.constants import ArrayKey, KnownTensor, dtype_of
 from convplan.readers.onnx.opaque import TensorType
-from convplan.readers.onnx.operation import OnnxBuilder, Operand, Operation, shape_of
+from convplan.readers.onnx.operation import OnnxBuilder, Operand, Operation, sizes_of
 from convplan.readers.onnx.survey import STANDARD_DOMAINS, needs, subgraphs
 
 _DOMAINS_THAT_RUN = (*STANDARD_DOMAINS, "ai.onnx.ml", "com.microsoft")
@@ -45,11 +45,11 @@ class Unread:
             operand = self.operands.get(name)
             if isinstance(operand, Value) and operand.shape is not None:
                 self._inputs[operand] = None
-            elif isinstance(operand, Constant) and operand.stored and operand.is_learned:
+            elif isinstance(operand, KnownTensor) and operand.stored and operand.is_learned:
                 self._arrays[operand.stored.name] = operand.size
         for graph in subgraphs(node):
             for tensor in graph.initializer:
-                array = Constant.of_tensor(tensor)
+                array = KnownTensor.of_tensor(tensor)
                 if self.builder.survey.is_learned(tensor.name, array):
                     self._arrays[tensor.name] = array.size
 
@@ -62,7 +62,7 @@ class Unread:
             shapes = [output.dims for output in known]
             dtypes = [dtype_of(output.element_type) for output in known]
         else:
-            shapes, dtypes = [shape_of(inputs[-1])], [inputs[-1].dtype]
+            shapes, dtypes = [sizes_of(inputs[-1])], [inputs[-1].dtype]
         keys = (claim.stored.key for node in graph.nodes for claim in node.claims.values())
         held = {key.tensor for key in keys if isinstance(key, ArrayKey)}
         return self.builder.add(

@@ -7,6 +7,7 @@ import tflite
 
 from convplan.dtypes import BYTES_PER_VALUE
 from convplan.geometry import MAX_RANK
+from convplan.readers.errors import Damaged
 from convplan.targets.tflite_micro.program import Operator, Program, Tensor
 
 _MOST_SETTINGS = 4096
@@ -14,10 +15,6 @@ _MOST_SETTINGS = 4096
 _MOST_OPERANDS = 4096
 DECODING_ERRORS = (struct.error, TypeError, ValueError, IndexError, AttributeError, OverflowError)
 """What the library raises where an offset in the file leads astray."""
-
-
-class Damaged(Exception):
-    """The file is not a sound TensorFlow Lite model."""
 
 
 class Unreadable(Exception):

@@ -10,7 +10,8 @@ from convplan.graph.builder import Weight
 from convplan.graph.formulas import Size
 from convplan.graph.nodes import Value
 from convplan.graph.stored import Arrangement, Stored
-from convplan.readers.tflite.decode import Damaged, FileOperator, FileTensor
+from convplan.readers.errors import Damaged, NoRule
+from convplan.readers.tflite.decode import FileOperator, FileTensor
 from convplan.readers.translator import Translator
 from convplan.targets.tflite_micro.program import Operator, Tensor
 
@@ -19,10 +20,6 @@ _FUSED = {1: "relu", 3: "relu6", 4: "tanh"}
 _RELU_N1_TO_1 = 2
 _POOLS = {"MAX_POOL_2D": "max_pool", "AVERAGE_POOL_2D": "avg_pool"}
 _FILTERS_LAST = Arrangement(order=(1, 2, 3, 0))
-
-
-class NoRule(Exception):
-    """The operator, or this use of it, has no layers. It becomes an opaque one."""
 
 
 def _integers(x: FileTensor) -> tuple[int, ...]:

@@ -8,9 +8,10 @@ from convplan.diagnostics import CallError
 from convplan.dtypes import NETWORK_DTYPES
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Value
+from convplan.readers.errors import Damaged, NoRule
 from convplan.readers.inputs import GivenInputs
-from convplan.readers.tflite.decode import DECODING_ERRORS, Damaged, Decoded, Unreadable, decode
-from convplan.readers.tflite.operators import TRANSLATIONS, FileTranslator, NoRule
+from convplan.readers.tflite.decode import DECODING_ERRORS, Decoded, Unreadable, decode
+from convplan.readers.tflite.operators import TRANSLATIONS, FileTranslator
 from convplan.spec.source import unreadable
 from convplan.targets.tflite_micro.program import Compiled, Operator, Program, Tensor
 from convplan.text import dims

@@ -4,11 +4,11 @@ A write gives a tensor a new value. Where it is a view, the layers that made it 
 to give the whole tensor a new value too, and the other views are then cut from that one anew.
 """
 
-from convplan.graph.nodes import Node, Value
+from convplan.graph.nodes import Node, Value, shape_of
 from convplan.layers.axes import Transpose
 from convplan.layers.indexing import Gather, Split
 from convplan.layers.reshape import Slice
-from convplan.readers.torch.builder import TorchBuilder, region_at, shape_of
+from convplan.readers.torch.builder import TorchBuilder, region_at
 from convplan.readers.torch.operands import Array, Memory, Operand, Path, dtype_name
 
 

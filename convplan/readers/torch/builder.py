@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-from convplan.geometry import Dims, Shape
+from convplan.geometry import Dims
 from convplan.graph.formulas import Size
-from convplan.graph.nodes import Group, Node, Role, Value, failed_value
+from convplan.graph.nodes import Group, Node, Role, Value, failed_value, shape_of
 from convplan.graph.stored import Stored
 from convplan.readers.torch.operands import Array, Operand, dtype_name
-from convplan.readers.torch.signals import Assumptions, Lost, ReadAgain, Rejected
+from convplan.readers.torch.signals import Assumptions, ReadAgain, Rejected
 from convplan.readers.translator import Translator
 
 if TYPE_CHECKING:
@@ -29,12 +29,6 @@ class Checkpoint(NamedTuple):
     names: int
     owners: int
     tensors: int
-
-
-def shape_of(value: Value) -> Shape:
-    if value.shape is None:
-        raise Lost
-    return value.shape
 
 
 class TorchBuilder(Translator):
@@ -139,7 +133,7 @@ class TorchBuilder(Translator):
     # Layers that many operators need
 
     def constant(self, values: Any, sizes: Dims, dtype: torch.dtype, name: str = "") -> Value:
-        own_dtype = self._unless_usual(dtype)
+        own_dtype = self.own_dtype(dtype_name(dtype))
         if isinstance(values, bool):
             values = int(values)
         return self.layer("constant", [], name, shape=sizes, values=values, dtype=own_dtype)
@@ -147,12 +141,7 @@ class TorchBuilder(Translator):
     def cast(self, x: Value, dtype: torch.dtype) -> Value:
         if x.dtype == dtype_name(dtype) or x.shape is None:
             return x
-        return self.layer("cast", [x], to=self._unless_usual(dtype))
-
-    def _unless_usual(self, dtype: torch.dtype) -> str | None:
-        """The network's own type is left unsaid, so that --dtype changes it."""
-        name = dtype_name(dtype)
-        return None if name == self.graph.dtype else name
+        return self.layer("cast", [x], to=self.own_dtype(dtype_name(dtype)))
 
     def sizes(self, x: Value) -> Dims:
         """A tensor's sizes. One that follows the input's may be a Size."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from convplan.readers.torch.operators import FALLBACKS, OPERATORS
-from convplan.readers.torch.operators.table import Entry
+from convplan.readers.torch.operators.table import OperatorEntry
 from convplan.readers.torch.private import OpOverload, OpOverloadPacket
 
 _ASSIGNING = {
@@ -34,13 +34,13 @@ _DRAWS = re.compile(
 _NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 
 
-class Function(NamedTuple):
+class KnownFunction(NamedTuple):
     """What the tracer knows of a function before it looks at the arguments."""
 
     run: Any  # a function, a method or an operator of ATen
     name: str  # as the table spells it
-    entry: Entry | None
-    fallback: Entry | None
+    entry: OperatorEntry | None
+    fallback: OperatorEntry | None
     in_place: bool
     gives_values: bool  # to Python, as `item` does
     is_product: bool  # its MACs count even between constants
@@ -69,7 +69,7 @@ def _module_and_name(run: Any) -> tuple[str, str]:
 
 
 @lru_cache(4096)
-def identify(run: Any) -> Function:
+def identify(run: Any) -> KnownFunction:
     is_python = isinstance(run, FunctionType)
     module, spelled = _module_and_name(run)
     is_special = spelled.startswith("__")
@@ -85,7 +85,7 @@ def identify(run: Any) -> Function:
     else:
         keys = [name]
     in_place = spelled.endswith("_") and not is_special and name != "requires_grad"
-    return Function(
+    return KnownFunction(
         run=run,
         name=name,
         entry=next((OPERATORS[key] for key in keys if key in OPERATORS), None),
@@ -98,7 +98,7 @@ def identify(run: Any) -> Function:
 
 
 class Call(NamedTuple):
-    function: Function
+    function: KnownFunction
     args: Sequence[Any]
     kwargs: dict[str, Any]
 

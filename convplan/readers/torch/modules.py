@@ -12,10 +12,10 @@ from torch import nn
 from torch.nn.modules import module as hooks
 from torch.nn.parameter import is_lazy
 
-from convplan.graph.code import CodeOrigin, Part, Place, Raised, Stack
+from convplan.graph.code import CallStack, CodeOrigin, Part, Place, Raised
 from convplan.graph.nodes import Group, Node, Scope, Value
 from convplan.readers.torch.builder import TorchBuilder
-from convplan.readers.torch.parts import Parts
+from convplan.readers.torch.parts import ModelParts
 from convplan.readers.torch.private import class_name, is_compiled
 from convplan.readers.torch.tensors import Traced
 
@@ -26,7 +26,7 @@ _PADDING_ADVICE = "warn_if_padding_and_no_attention_mask"
 """A method of transformers' models. It reads the values of the ids, but only to log a warning."""
 
 
-class ModuleCall(NamedTuple):
+class RunningModule(NamedTuple):
     module: nn.Module
     group: Group | None  # None for the model itself, and for a wrapper
     outer: Scope
@@ -38,11 +38,11 @@ class ModuleCall(NamedTuple):
 class ModuleCalls:
     """Puts the layers of each call of a module in a group. A lone layer takes the module's name."""
 
-    def __init__(self, build: TorchBuilder, model: nn.Module, parts: Parts) -> None:
+    def __init__(self, build: TorchBuilder, model: nn.Module, parts: ModelParts) -> None:
         self.build = build
         self.model = model
         self.parts = parts
-        self.running: list[ModuleCall] = []
+        self.running: list[RunningModule] = []
         self._thread = threading.get_ident()  # PyTorch's hooks also fire in other threads
 
     @contextmanager
@@ -55,7 +55,7 @@ class ModuleCalls:
 
     def note_call(self, operator: str) -> None:
         """The layers that are added next come from the code that is running now."""
-        stack = Stack.of(sys._getframe(3), self.parts.outermost)
+        stack = CallStack.of(sys._getframe(3), self.parts.outermost)
         part = self.running[-1].part if self.running else None
         self.build.origin = CodeOrigin(stack, operator, part)
 
@@ -64,7 +64,7 @@ class ModuleCalls:
         places: tuple[Place, ...] = ()
         if code := getattr(self.model.forward, "__code__", None):
             places = (Place(code.co_filename, code.co_firstlineno, code.co_firstlineno),)
-        self.build.origin = CodeOrigin(Stack([], places), "forward")
+        self.build.origin = CodeOrigin(CallStack([], places), "forward")
 
     def note_error(self, error: BaseException) -> list[Value]:
         """As `note_call`, for an exception. Returns the inputs of the layer that raised it."""
@@ -77,7 +77,7 @@ class ModuleCalls:
                 own = vars(call.module).items()
                 settings = {key: value for key, value in own if isinstance(value, int)}
                 raised, inputs = raised._replace(settings=settings), call.inputs
-        self.build.origin = CodeOrigin(Stack.of_error(error), part=part, raised=raised)
+        self.build.origin = CodeOrigin(CallStack.of_error(error), part=part, raised=raised)
         sources = [x.operand.source for x in inputs if isinstance(x, Traced)]
         return [source for source in sources if isinstance(source, Value)]
 
@@ -92,7 +92,9 @@ class ModuleCalls:
             vars(module)[_PADDING_ADVICE] = lambda *arguments: None  # until the reading ends
         if module is not self.model and not is_compiled(module):
             group = build.open_group(part.path, class_name(module))
-        self.running.append(ModuleCall(module, group, outer, len(build.graph.nodes), part, inputs))
+        self.running.append(
+            RunningModule(module, group, outer, len(build.graph.nodes), part, inputs)
+        )
 
     def _leave(self, module: nn.Module, inputs: object, output: object) -> None:
         if threading.get_ident() != self._thread:
@@ -109,7 +111,7 @@ class ModuleCalls:
         while self.running:
             self._close(self.running.pop(), None)
 
-    def _close(self, call: ModuleCall, output: object) -> None:
+    def _close(self, call: RunningModule, output: object) -> None:
         build = self.build
         inner, build.scope = build.scope, call.outer
         nodes = build.graph.nodes[call.first_node :]
@@ -153,7 +155,7 @@ def _only_arranges(node: Node, is_pytorchs: bool) -> bool:
     """PyTorch's own attention and recurrent modules also move the batch axis and the states."""
     if is_pytorchs:
         return node.type in _REARRANGE
-    return node.type == "view" and getattr(node.layer, "shape", ()) is None
+    return node.type == "view" and node.kind.new_shape is None
 
 
 def with_own_lazy_layers(model: nn.Module, modules: list[nn.Module]) -> nn.Module:

@@ -7,7 +7,7 @@ Those only act like an `int`. Where a model fails on them or tells them apart, i
 from torch import nn
 
 from convplan.diagnostics import CallError
-from convplan.graph.code import Refused
+from convplan.graph.code import RefusalReason
 from convplan.graph.formulas import Size
 from convplan.graph.graph import Graph
 from convplan.layers.reshape import Movement
@@ -41,7 +41,7 @@ def _keep_a_needed_batch_of_one(graph: Graph, model: nn.Module, given: GivenInpu
     tensors = {name: given.called_with(sized) for name, sized in given.sizes.items()}
     doubled = {name: Sized((2, *x.dims[1:]), x.layout or None) for name, x in tensors.items()}
     errors = read_torch(model, GivenInputs(doubled), stop_at_error=True).graph.errors
-    if errors and errors[0].facts is Refused.STRIDED_VIEW:
+    if errors and errors[0].facts is RefusalReason.STRIDED_VIEW:
         Size.of_axis(graph.inputs[0], 0, graph.conditions).pinned()
 
 

@@ -6,7 +6,7 @@ from types import FrameType
 
 from torch import nn
 
-from convplan.graph.code import NO_CALLS, Part, Stack
+from convplan.graph.code import NO_CALLS, CallStack, Part
 from convplan.readers.making import Workshop, constructor_of
 from convplan.readers.torch.private import CHILDREN_ATTRIBUTE
 
@@ -16,9 +16,9 @@ _RECURRENT_PARAMETERS = (
 _MOST_NESTED = 3
 
 
-class Parts:
+class ModelParts:
     def __init__(
-        self, modules: Mapping[str, nn.Module], made: Mapping[str, Stack], workshop: Workshop
+        self, modules: Mapping[str, nn.Module], made: Mapping[str, CallStack], workshop: Workshop
     ) -> None:
         self.modules = modules  # by path
         self.outermost: FrameType | None = None
@@ -26,7 +26,7 @@ class Parts:
         self._made = made
         self._paths = {id(module): path for path, module in modules.items()}
         self._parts: dict[int, Part] = {}
-        self._made_in_forward: dict[int, tuple[nn.Module, Stack]] = {}
+        self._made_in_forward: dict[int, tuple[nn.Module, CallStack]] = {}
         self._in_containers: dict[int, tuple[str, str, nn.Module]] | None = None
         self._unregistered: list[nn.Module] = []  # kept alive, so that no other gets their ids
         self.workshop = workshop
@@ -36,7 +36,7 @@ class Parts:
     ) -> None:
         """Wraps PyTorch's method, to see the parameters that are made while `forward` runs."""
         if param is not None and id(module) not in self._paths:
-            stack = Stack.of(sys._getframe(1), self.outermost)
+            stack = CallStack.of(sys._getframe(1), self.outermost)
             self._made_in_forward.setdefault(id(module), (module, stack))
         register(module, name, param)
 

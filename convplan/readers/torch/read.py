@@ -5,20 +5,19 @@ This is the driver: it calls the model, and turns what comes back, or what is ra
 
 import dataclasses
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from inspect import signature
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Distribution
 from torch.nn.parameter import is_lazy
 
 from convplan.diagnostics import CallError
 from convplan.dtypes import NETWORK_DTYPES
-from convplan.graph.code import CodeOrigin, Stack, UnusedWeights
+from convplan.graph.code import CallStack, CodeOrigin, UnusedWeights
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Value
 from convplan.patches import Patches, without_warnings
@@ -28,11 +27,11 @@ from convplan.readers.torch.builder import TorchBuilder
 from convplan.readers.torch.modes import set_mode
 from convplan.readers.torch.modules import ModuleCalls, left_as_they_are, with_own_lazy_layers
 from convplan.readers.torch.operands import dtype_name
-from convplan.readers.torch.parts import Parts
+from convplan.readers.torch.parts import ModelParts
+from convplan.readers.torch.patching import patch_for_reading
 from convplan.readers.torch.private import (
     BUFFERS_ATTRIBUTE,
     PARAMETERS_ATTRIBUTE,
-    SAMPLE_CHECK_METHOD,
     is_compiled,
     is_compiler_imported,
     original_of,
@@ -51,7 +50,7 @@ from convplan.readers.torch.unused import drop_unused_layers
 from convplan.text import described, dims
 
 
-class Reading(NamedTuple):
+class TracedModel(NamedTuple):
     graph: Graph
     arrays: Mapping[str, Tensor]  # by the keys in the layers' claims
     unused: list[UnusedWeights]
@@ -66,7 +65,7 @@ def read_torch(
     workshop: Workshop | None = None,
     keep_formulas: bool = False,
     stop_at_error: bool = False,
-) -> Reading:
+) -> TracedModel:
     """The model's operators, one by one. The model is left as it was.
 
     The graph is fixed to its input, unless `keep_formulas` has sizes followed through `forward`.
@@ -78,7 +77,7 @@ def read_torch(
     if not given.sizes:
         raise CallError("a PyTorch model needs its input, as in --input 1x3x224x224")
 
-    def read(stops_at_error: bool) -> Reading:
+    def read(stops_at_error: bool) -> TracedModel:
         assumptions = Assumptions()
         while True:
             one_pass = _Pass(model, name, assumptions, training, workshop or Workshop())
@@ -122,7 +121,7 @@ class _Pass:
         self.build = TorchBuilder(name, dtype_name(self.dtype), assumptions, training)
         self.tracer = Tracer(self.build, names)
         self.tracer.tensors.lazy = {id(x) for x in arrays if is_lazy(x)}
-        self.parts = Parts(
+        self.parts = ModelParts(
             {plain_path(path): part for path, part in self.modules.items()},
             {plain_path(path): workshop.made(part) for path, part in modules.items()},
             workshop,
@@ -130,7 +129,7 @@ class _Pass:
         self.calls = ModuleCalls(self.build, self.model, self.parts)
         self.tracer.before_layers = self.calls.note_call
 
-    def read(self, given: GivenInputs, keep_formulas: bool) -> Reading:
+    def read(self, given: GivenInputs, keep_formulas: bool) -> TracedModel:
         build = self.build
         if keep_formulas:
             from convplan.readers.torch.varying import VaryingSizes
@@ -162,7 +161,7 @@ class _Pass:
         if build.varying and not graph.errors:
             graph.conditions.assumed[:] = build.varying.needed_conditions()
         drop_unused_layers(graph)
-        return Reading(graph, build.arrays, unused)
+        return TracedModel(graph, build.arrays, unused)
 
     def _inputs(self, given: GivenInputs) -> dict[str, Tensor]:
         inputs: dict[str, Tensor] = {}
@@ -188,10 +187,7 @@ class _Pass:
             torch.inference_mode(False),
             torch.no_grad(),
         ):
-            patches.wrap(Distribution, "__init__", _unchecked_distribution)
-            patches.wrap(Distribution, SAMPLE_CHECK_METHOD, lambda *arguments: None)
-            patches.wrap(torch, "manual_seed", _keep_the_seed)
-            patches.wrap(nn.Module, "register_parameter", self.parts.register_parameter)
+            patch_for_reading(patches, self.parts.register_parameter)
             set_mode(model, modules, self.build.training)
             try:
                 with self.calls.followed(), self.tracer:
@@ -230,7 +226,7 @@ class _Pass:
         """One opaque layer for all that the model does once it needs a tensor's values."""
         graph = self.build.graph
         self.calls.close_all()
-        self.build.origin = CodeOrigin(Stack.of_error(need))
+        self.build.origin = CodeOrigin(CallStack.of_error(need))
         drop_unused_layers(graph, keep_last=True)
         readers = graph.readers()
         ends = [node.output for node in graph.nodes if not any(map(readers.get, node.outputs))]
@@ -280,18 +276,6 @@ def _uncompiled() -> AbstractContextManager[object]:
     return torch.compiler.set_stance("force_eager")  # type: ignore[no-any-return]
 
 
-def _keep_the_seed(manual_seed: object, seed: object) -> torch.Generator:
-    return torch.default_generator
-
-
-def _unchecked_distribution(
-    init: Callable[..., None], /, *args: Any, validate_args: object = None, **kwargs: Any
-) -> None:
-    """PyTorch's distributions check the values of their arguments, which a reading lacks."""
-    own, shapes = args[0], args[1:3]
-    init(own, *shapes, **kwargs, validate_args=False)
-
-
 def _tensors(result: object) -> Iterator[Tensor]:
     """The tensors in what a model returns."""
     if isinstance(result, Tensor):
@@ -309,6 +293,6 @@ def _tensors(result: object) -> Iterator[Tensor]:
 
 def _place(error: BaseException) -> str:
     """The innermost line outside PyTorch that led to an exception."""
-    for place in Stack.of_error(error).places:
+    for place in CallStack.of_error(error).places:
         return f"{Path(place.file).name}:{place.line}"
     return "the model's forward"

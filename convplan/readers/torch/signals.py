@@ -7,10 +7,6 @@ from convplan.diagnostics import Diagnostic
 MODEL_ERROR = "model-error"
 
 
-class NoRule(Exception):
-    """An entry of the table does not cover these arguments, so PyTorch must say what they mean."""
-
-
 class Rejected(Exception):
     """PyTorch raises on these arguments. The message reads on from the layer's name."""
 
@@ -30,10 +26,6 @@ class Refusal(RuntimeError):
     def __init__(self, found: Diagnostic) -> None:
         super().__init__(found.message)
         self.found = found
-
-
-class Lost(Exception):
-    """An error has left a tensor without a shape."""
 
 
 class Assumptions(NamedTuple):

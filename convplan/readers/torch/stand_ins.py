@@ -62,8 +62,8 @@ def _with_agreeing_sizes(call: Call, result: Value) -> Call:
     operands = [x for x in call.leaves() if isinstance(x, Operand)]
     if not operands or node.type not in ("view", "concat", "add", "multiply"):
         return call
-    first, sizes = operands[0], getattr(node.layer, "shape", None)
-    axis = getattr(node.layer, "axis", None)
+    first, sizes = operands[0], node.kind.new_shape
+    axis = node.kind.named_axes
 
     def agreeing(x: object) -> object:
         if not isinstance(x, Operand):

@@ -16,7 +16,7 @@ from convplan.graph.nodes import Value
 from convplan.readers.torch.builder import TorchBuilder
 from convplan.readers.torch.calls import Call, tensors_in
 from convplan.readers.torch.operands import Array, Operand, dtype_name
-from convplan.readers.torch.operators.table import Result
+from convplan.readers.torch.operators.table import ResultLayout
 from convplan.readers.torch.private import (
     disabled_torch_function,
     make_wrapper_subclass,
@@ -141,7 +141,7 @@ class Tensors:
             self._before_write(tensors[0])
         result = _on_one_device(call, tensors).run_aside()
         entry = call.function.entry
-        if entry and entry.result is Result.VIEW and not call.writes:
+        if entry and entry.result is ResultLayout.VIEW and not call.writes:
             for view in tensors_in(result):
                 if view is not tensors[0] and share_values(view, tensors[0]):
                     self._views[id(view)] = view, call

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from convplan.graph.formulas import has_sizes
+from convplan.readers.errors import NoRule
 from convplan.readers.torch import oracle
 from convplan.readers.torch.aliases import bring_up_to_date
 from convplan.readers.torch.builder import TorchBuilder
@@ -23,9 +24,9 @@ from convplan.readers.torch.calls import Call, body_of, identify, mapped, tensor
 from convplan.readers.torch.opaque import opaque
 from convplan.readers.torch.operands import Operand
 from convplan.readers.torch.operators import OPERATORS
-from convplan.readers.torch.operators.table import Entry, Result
+from convplan.readers.torch.operators.table import OperatorEntry, ResultLayout
 from convplan.readers.torch.private import InAten, OpOverload, tree_leaves
-from convplan.readers.torch.signals import NeedsValues, NoRule
+from convplan.readers.torch.signals import NeedsValues
 from convplan.readers.torch.symbols import SYMBOLS, as_number, as_size, pinned
 from convplan.readers.torch.tensors import Tensors, Traced
 from convplan.readers.torch.translate import Translation
@@ -104,7 +105,7 @@ class Tracer(TorchFunctionMode):
         entry, leaves = call.function.entry, call.leaves()
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         has_symbols = self.build.varying is not None and any(type(x) in SYMBOLS for x in leaves)
-        if (entry and entry.result is Result.CREATED) or name in _READ_ONLY_THE_TYPE:
+        if (entry and entry.result is ResultLayout.CREATED) or name in _READ_ONLY_THE_TYPE:
             return self._create(call, has_symbols)
         if self._is_on_constants(call, tensors):
             if not has_symbols:
@@ -128,7 +129,7 @@ class Tracer(TorchFunctionMode):
         entry = _entry_for(call, tensors)
         if entry is not None and tensors:
             with suppress(NoRule):
-                if entry.result is Result.COMPOSITE:
+                if entry.result is ResultLayout.COMPOSITE:
                     return self._compose(entry, call)
                 return self._translate(entry, call, tensors)
         function = call.function
@@ -260,7 +261,7 @@ class Tracer(TorchFunctionMode):
         bring_up_to_date(operand)
         return operand
 
-    def _translate(self, entry: Entry, call: Call, tensors: list[Tensor]) -> Any:
+    def _translate(self, entry: OperatorEntry, call: Call, tensors: list[Tensor]) -> Any:
         prepared = self._prepare(call, tensors)
         translation = Translation(self.tensors, entry, prepared, tensors)
         if not call.function.joins and any(0 in x.dims for x in translation.operands):
@@ -301,7 +302,7 @@ class Tracer(TorchFunctionMode):
         known = self.tensors.operand(x).known
         return known is not None and not known.is_meta
 
-    def _compose(self, entry: Entry, call: Call) -> Any:
+    def _compose(self, entry: OperatorEntry, call: Call) -> Any:
         args, keywords = call.for_entry()
         with self._reading():
             try:
@@ -380,7 +381,7 @@ def _simplified(call: Call) -> Call:
     return call
 
 
-def _entry_for(call: Call, tensors: Sequence[Tensor]) -> Entry | None:
+def _entry_for(call: Call, tensors: Sequence[Tensor]) -> OperatorEntry | None:
     if call.function.name == "getitem" and len(tensors) > 1:
         return OPERATORS["getitem by tensors"]
     return call.function.entry

@@ -7,18 +7,19 @@ import torch
 from torch import Tensor
 
 from convplan.geometry import Dims
-from convplan.graph.code import Raised, Refused
+from convplan.graph.code import Raised, RefusalReason
 from convplan.graph.formulas import Size, has_sizes
-from convplan.graph.nodes import Value
+from convplan.graph.nodes import Lost, Value
+from convplan.readers.errors import NoRule
 from convplan.readers.torch import oracle
 from convplan.readers.torch.aliases import share_memory, write
 from convplan.readers.torch.builder import Checkpoint
 from convplan.readers.torch.calls import Call, tensors_in, with_results
 from convplan.readers.torch.operands import DTYPE_NAMES, Array, Operand, dtype_name
-from convplan.readers.torch.operators.sequences import Unread
-from convplan.readers.torch.operators.table import Entry, Result
+from convplan.readers.torch.operators.sequences import UnreadResult
+from convplan.readers.torch.operators.table import OperatorEntry, ResultLayout
 from convplan.readers.torch.private import share_values
-from convplan.readers.torch.signals import Lost, NoRule, Refusal, Rejected
+from convplan.readers.torch.signals import Refusal, Rejected
 from convplan.readers.torch.stand_ins import stand_ins, values_in
 from convplan.readers.torch.tensors import Tensors
 from convplan.text import described
@@ -31,7 +32,9 @@ _UNEXPECTED_ARGUMENTS = (TypeError, AttributeError, LookupError, ValueError, Ari
 class Translation:
     """One call, whose tensors have become Operands and whose symbolic numbers Sizes."""
 
-    def __init__(self, tensors: Tensors, entry: Entry, call: Call, given: Sequence[Tensor]) -> None:
+    def __init__(
+        self, tensors: Tensors, entry: OperatorEntry, call: Call, given: Sequence[Tensor]
+    ) -> None:
         self.tensors = tensors
         self.build = tensors.build
         self.entry = entry
@@ -52,7 +55,7 @@ class Translation:
 
     def _result(self) -> Any:
         refusal = self._ask_for_example()
-        if self.entry.result is Result.VIEW and refusal is None and self._gives_nothing():
+        if self.entry.result is ResultLayout.VIEW and refusal is None and self._gives_nothing():
             return self._empty_result()
         try:
             built = self._build()
@@ -86,12 +89,14 @@ class Translation:
     def _ask_for_example(self) -> Exception | None:
         kind, operands = self.entry.result, self.operands
         try:
-            if kind is Result.VIEW:
+            if kind is ResultLayout.VIEW:
                 self.example = self._view_on_meta()
-            elif kind is Result.PROBED or (kind is Result.POINTWISE and not self._is_usual()):
+            elif kind is ResultLayout.PROBED or (
+                kind is ResultLayout.POINTWISE and not self._is_usual()
+            ):
                 self.example = oracle.in_miniature(self.call, operands)
         except Exception as error:
-            if kind is not Result.PROBED:
+            if kind is not ResultLayout.PROBED:
                 return error
         return None
 
@@ -146,9 +151,9 @@ class Translation:
         """Whether PyTorch takes what our rules refuse, such as a result that is empty."""
         if self.build.graph.errors[-1].rule == "too-large":
             return False
-        if self.entry.result is Result.RECURRENT:
+        if self.entry.result is ResultLayout.RECURRENT:
             return False  # its kernels leave the checking of sizes to the module
-        if self.entry.result is Result.VIEW:
+        if self.entry.result is ResultLayout.VIEW:
             return True
         return oracle.is_small(self.operands) and oracle.refusal(self.call) is None
 
@@ -195,7 +200,9 @@ class Translation:
             raise Rejected("writes in place into an expanded tensor", "clone() it first")
 
     def _moves_axes(self) -> bool:
-        return self.entry.result is Result.VIEW and not self.call.function.name.endswith("dropout")
+        return self.entry.result is ResultLayout.VIEW and not self.call.function.name.endswith(
+            "dropout"
+        )
 
     def _write(self, built: Value | Array | Operand) -> Tensor | None:
         x, target = self.given[0], self.operands[0]
@@ -214,22 +221,22 @@ class Translation:
     # Results
 
     def _as_tensors(self, built: Any) -> Any:
-        if not isinstance(built, tuple) or isinstance(built, Unread):
+        if not isinstance(built, tuple) or isinstance(built, UnreadResult):
             return self._as_tensor(built, self.example)
         examples = self.example or [None] * len(built)
         parts = [self._as_tensor(*pair) for pair in zip(built, examples, strict=True)]
         return type(self.example or built)(parts)
 
-    def _as_tensor(self, part: Value | Array | Operand | Unread | None, example: Any) -> Any:
+    def _as_tensor(self, part: Value | Array | Operand | UnreadResult | None, example: Any) -> Any:
         if isinstance(part, Operand):
             return self.given[0]
-        if isinstance(part, Unread):
+        if isinstance(part, UnreadResult):
             return self.tensors.traced(self.build.attention_weights, part.dims, part.dtype)
         if part is None:
             if example is None:
                 return None
             return self.tensors.empty_like(example)
-        if self.entry.result is Result.VIEW:
+        if self.entry.result is ResultLayout.VIEW:
             return self._as_view(part, example)
         if isinstance(part, Array):
             dims, dtype = tuple(part.tensor.shape), part.tensor.dtype
@@ -264,11 +271,11 @@ class Translation:
         kind, rank = self.entry.result, len(dims)
         if example is not None:
             return oracle.laid_out_like(example, dims)
-        if kind is Result.MAP and rank in (4, 5):
+        if kind is ResultLayout.MAP and rank in (4, 5):
             decide = all if self.call.function.joins else any
             if decide(map(oracle.has_channels_last, self.operands)):
                 return oracle.in_order(dims, (0, *range(2, rank), 1), dtype)
-        is_batch_first = kind is Result.RECURRENT and self.call.args[-1]
+        is_batch_first = kind is ResultLayout.RECURRENT and self.call.args[-1]
         if is_batch_first and dims[:2] == self.operands[0].dims[:2]:
             return oracle.in_order(dims, (1, 0, 2), dtype)
         return None
@@ -282,7 +289,7 @@ def _as_rejection(error: Exception) -> Rejected:
     if "view size is not compatible" in str(error):
         help = "use reshape in place of view, or call contiguous() first"
         message = "views values that do not lie in that order, as after a permute or a slice"
-        return Rejected(message, help, facts=Refused.STRIDED_VIEW)
+        return Rejected(message, help, facts=RefusalReason.STRIDED_VIEW)
     return Rejected(
         f"raises {described(error)}", facts=Raised(type(error).__name__, str(error).strip())
     )

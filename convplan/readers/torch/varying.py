@@ -5,23 +5,20 @@ Only such sizes need formulas. The others, such as channels, stay plain numbers 
 
 from collections.abc import Sequence
 
-from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Shape
-from convplan.graph.formulas import Size, Unavailable, value_at
+from convplan.graph.formulas import Size, value_at
 from convplan.graph.graph import Graph
-from convplan.graph.nodes import Node, Role, Value
-from convplan.graph.propagate import output_shapes
-from convplan.readers.torch.signals import Lost
-from convplan.readers.torch.terms import Term, Unknowns, form_of, is_certain
+from convplan.graph.nodes import Lost, Value
+from convplan.graph.term_shapes import TermShapes
+from convplan.graph.terms import Term, form_of, is_certain
 
 
 class VaryingSizes:
-    """Takes Terms through the kinds' own shape rules, as far as the graph has been built."""
+    """The sizes of a graph's tensors, as far as it has been built."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._unknowns = Unknowns()
-        self._shapes: dict[Value, Shape] = {}
+        self._shapes = TermShapes()
         self._sizes: dict[Value, Dims] = {}
         self.made_contiguous: set[Value] = set()
         """The views that the model has copied, at the sizes where they have gaps."""
@@ -89,46 +86,7 @@ class VaryingSizes:
         """A tensor's shape in Terms."""
         if x.shape is None:
             raise Lost
-        if x in self._shapes:
-            return self._shapes[x]
-        if x.role is Role.INPUT:
-            self._shapes[x] = self._unrelated(x)
-        elif x not in x.producer.outputs:  # a layer's weight
-            self._shapes[x] = x.shape
-        else:
-            self._work_out(x.producer)
-        return self._shapes[x]
-
-    def _work_out(self, last: Node) -> None:
-        """Give Terms to a layer and to those before it, oldest first, without recursion."""
-        waiting = []
-        for node in reversed(self.graph.nodes):
-            if node.output in self._shapes:
-                break
-            waiting.append(node)
-        for node in [*reversed(waiting), last]:
-            if node.shape is not None and node.output not in self._shapes:
-                self._shapes.update(zip(node.outputs, self._outputs(node), strict=True))
-
-    def _outputs(self, node: Node) -> list[Shape]:
-        for value in node.operands:
-            self._shape(value)
-        self._unknowns.compared.clear()
-        try:
-            shapes = output_shapes(node, self._shape)
-        except (LayerError, Unavailable):
-            return [self._unrelated(value) for value in node.outputs]
-        # Of two sizes that a join has compared, either may be the 1 that stretches.
-        may_stretch = len(node.inputs) > 1 and node.type not in ("concat", "stack", "overwrite")
-        return [
-            Shape(tuple(self._unknowns.axis(n, may_stretch) for n in shape.dims), shape.layout)
-            for shape in shapes
-        ]
-
-    def _unrelated(self, x: Value) -> Shape:
-        assert x.shape, "checked by the callers"
-        sizes = [self._unknowns.new((x, axis), n, least=1) for axis, n in enumerate(x.shape.dims)]
-        return Shape(tuple(sizes), x.shape.layout)  # type: ignore[arg-type]
+        return self._shapes.of(x)
 
 
 def _now(size: Size | int) -> float:

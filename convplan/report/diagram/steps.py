@@ -19,7 +19,7 @@ from convplan.report.fold import (
     outline,
     with_class,
 )
-from convplan.report.marks import Mark, Marks
+from convplan.report.marks import Pointer, Pointers
 
 SPELLED_OUT = 3
 """A folded chain of up to so many layers lists them in its label."""
@@ -51,7 +51,7 @@ class DiagramStep(NamedTuple):
     sources: tuple[int, ...] = ()
     like: int | None = None
     row: Row | None = None
-    mark: Mark | None = None  # its gravest finding
+    mark: Pointer | None = None  # its gravest finding
 
     @property
     def failed(self) -> bool:
@@ -83,7 +83,7 @@ class _Words(NamedTuple):
 
 
 def _words(layer: PlannedLayer) -> _Words:
-    activation: str = getattr(layer.settings, "activation", "identity")
+    activation: str = layer.settings.ends_in
     summary = layer.settings.summary(layer.input_shapes)
     return _Words(kind=layer.type, settings=summary, activation=activation.removeprefix("identity"))
 
@@ -113,7 +113,7 @@ def _label(row: Row) -> tuple[list[str], str]:
     return [title, *lines], family_of(max(row.layers[:period], key=lambda layer: layer.macs))
 
 
-def _marked(step: DiagramStep, marks: Sequence[Mark]) -> DiagramStep:
+def _marked(step: DiagramStep, marks: Sequence[Pointer]) -> DiagramStep:
     if not marks:
         return step
     if marks[0].severity == "error":
@@ -155,7 +155,7 @@ def _step(row: Row, positions: Mapping[str, int], within: Group | None) -> Diagr
 
 
 def _connect(
-    inputs: Sequence[Value], rows: Sequence[Row], marks: Marks, within: Group | None = None
+    inputs: Sequence[Value], rows: Sequence[Row], marks: Pointers, within: Group | None = None
 ) -> tuple[list[DiagramStep], dict[str, int]]:
     """The steps of the rows that are not open, and which step gives each tensor."""
     steps = []
@@ -176,7 +176,9 @@ def _connect(
     return steps, positions
 
 
-def _failed_steps(plan: Plan, marks: Marks, positions: Mapping[str, int]) -> Iterator[DiagramStep]:
+def _failed_steps(
+    plan: Plan, marks: Pointers, positions: Mapping[str, int]
+) -> Iterator[DiagramStep]:
     """A step for each layer without a shape, and each use of a block, that is itself at fault."""
     for gap in outline(plan, lambda row: isinstance(row, Gap)):
         if not isinstance(gap, Gap):
@@ -199,7 +201,7 @@ def _failed_steps(plan: Plan, marks: Marks, positions: Mapping[str, int]) -> Ite
 def network_steps(plan: Plan, depth: int | None) -> list[DiagramStep]:
     """The whole network. By default it is folded as the table is, but repeats stay closed."""
     levels = levels_to_open(plan, depth)
-    marks = Marks(plan)
+    marks = Pointers(plan)
 
     def opens(group: Group, level: int) -> bool:
         if marks.has_error_inside(group.name):
@@ -245,7 +247,7 @@ def _inside(plan: Plan, path: tuple[Group, ...]) -> list[DiagramStep]:
     inside = {layer.node for row in rows for layer in row.layers}
     reads = dict.fromkeys(x for row in rows for x in _reads(row))
     inputs = [x for x in reads if x.producer not in inside and not _is_weight(x)]
-    return _connect(inputs, rows, Marks(plan), path[-1])[0]
+    return _connect(inputs, rows, Pointers(plan), path[-1])[0]
 
 
 def insets(plan: Plan, steps: Sequence[DiagramStep]) -> dict[Group, list[DiagramStep]]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from convplan.report.columns import COLUMNS
-from convplan.report.marks import Mark
+from convplan.report.marks import Pointer
 from convplan.report.page.terms import TERMS
 from convplan.report.rows import TableRow
 from convplan.report.svg import safe
@@ -70,7 +70,7 @@ def plain_table(rows: Sequence[TableRow], columns: Sequence[str]) -> str:
 def _badges(row: TableRow) -> str:
     """Links to a row's own findings, and to the gravest of those inside it."""
     inside = [mark for mark in row.marks if mark.layer != row.name]
-    labelled: list[tuple[Mark, str]] = [(mark, mark.severity) for mark in row.own_marks]
+    labelled: list[tuple[Pointer, str]] = [(mark, mark.severity) for mark in row.own_marks]
     labelled += [(mark, f"{mark.severity} inside") for mark in inside[:1]]
     return "".join(
         f' <a class="badge {mark.severity}" href="#{mark.anchor}">{label}</a>'

@@ -7,19 +7,13 @@ from typing import NamedTuple
 from convplan.geometry import Dims, Pair, Shape
 from convplan.graph.dtypes import assign_dtypes
 from convplan.graph.graph import Graph
-from convplan.graph.nodes import Node, Value
+from convplan.graph.nodes import Node, Value, shape_of
 from convplan.layers import activation, axes, conv, dense, merge, norm, pool, reshape, resize
 from convplan.layers.base import Layer, as_tuple
 from convplan.layers.indexing import Split
 from convplan.layers.reductions import Reduce
 from convplan.layers.sliding import Sliding
-from convplan.passes.lower.basics import (
-    NodeTest,
-    fix_sizes,
-    name_weights,
-    shape_of,
-    split_activations,
-)
+from convplan.passes.lower.basics import NodeTest, fix_sizes, name_weights, split_activations
 from convplan.passes.lower.devices import SHUFFLES, finite_pool_pads, in_device_kinds
 from convplan.passes.lower.layout import move_channels
 from convplan.passes.lower.pads import explicit_pads, is_padded, margins, pool_margins
@@ -89,7 +83,7 @@ def check_layers(graph: Graph) -> None:
 
 def _check_layer(node: Node) -> None:
     layer = node.layer
-    for kind in (node.type, getattr(layer, "activation", "identity")):
+    for kind in (node.type, node.kind.ends_in):
         if kind in _WITHOUT_KERNEL:
             raise _no_kernel(node, f"needs {_WITHOUT_KERNEL[kind]}")
         if kind not in (*_RULES, *SHUFFLES, "split", "input"):

@@ -26,7 +26,7 @@ def _nothing(operator: Operator) -> Sequence[int]:
     return ()
 
 
-class Kernel(NamedTuple):
+class DeviceKernel(NamedTuple):
     options: int = 0  # the bytes of the operator's parsed options
     state: int = 0  # the bytes that the kernel's Init keeps
     dtypes: tuple[str, ...] = _USUAL  # of the tensor that it works on
@@ -96,55 +96,63 @@ def _addresses(operator: Operator) -> Sequence[int]:
 
 
 _TABLE = {
-    "ABS RSQRT RELU": Kernel(state=28),
-    "ADD": Kernel(options=8, state=60, dtypes=_WITH_INT32),
-    "ADD_N": Kernel(dtypes=_FLOAT_OR_INT8, tables=partial(_if_quantised, 40), scratch=_addresses),
-    "ARG_MAX ARG_MIN": Kernel(options=4, dtypes=_FLOAT_OR_INT8),
-    "AVERAGE_POOL_2D MAX_POOL_2D": Kernel(options=40, state=32),
-    "BATCH_MATMUL": Kernel(options=3, state=32, tables=_product_tables),
-    "BATCH_TO_SPACE_ND": Kernel(dtypes=_FLOAT_OR_INT8),
-    "CAST": Kernel(options=8, dtypes=(*_WITH_INT32, "bool")),
-    "CEIL COS EXP FLOOR LOG NEG ROUND SIN SQRT SQUARE": Kernel(dtypes=_FLOAT),
-    "CONCATENATION": Kernel(options=8, state=80, dtypes=(*_WITH_INT32, "int64", "bool")),
-    "CONV_2D DEPTHWISE_CONV_2D": Kernel(options=28, state=80, tables=_channel_tables),
-    "DEPTH_TO_SPACE SPACE_TO_DEPTH": Kernel(options=4, dtypes=_FLOAT_OR_INT8, tables=_output_shape),
-    "DEQUANTIZE": Kernel(state=32, dtypes=(*_QUANTISED, "uint8")),
-    "DIV": Kernel(options=4, state=28, dtypes=_WITH_INT32),
-    "ELU": Kernel(state=256, dtypes=_FLOAT_OR_INT8),
-    "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL": Kernel(
+    "ABS RSQRT RELU": DeviceKernel(state=28),
+    "ADD": DeviceKernel(options=8, state=60, dtypes=_WITH_INT32),
+    "ADD_N": DeviceKernel(
+        dtypes=_FLOAT_OR_INT8, tables=partial(_if_quantised, 40), scratch=_addresses
+    ),
+    "ARG_MAX ARG_MIN": DeviceKernel(options=4, dtypes=_FLOAT_OR_INT8),
+    "AVERAGE_POOL_2D MAX_POOL_2D": DeviceKernel(options=40, state=32),
+    "BATCH_MATMUL": DeviceKernel(options=3, state=32, tables=_product_tables),
+    "BATCH_TO_SPACE_ND": DeviceKernel(dtypes=_FLOAT_OR_INT8),
+    "CAST": DeviceKernel(options=8, dtypes=(*_WITH_INT32, "bool")),
+    "CEIL COS EXP FLOOR LOG NEG ROUND SIN SQRT SQUARE": DeviceKernel(dtypes=_FLOAT),
+    "CONCATENATION": DeviceKernel(options=8, state=80, dtypes=(*_WITH_INT32, "int64", "bool")),
+    "CONV_2D DEPTHWISE_CONV_2D": DeviceKernel(options=28, state=80, tables=_channel_tables),
+    "DEPTH_TO_SPACE SPACE_TO_DEPTH": DeviceKernel(
+        options=4, dtypes=_FLOAT_OR_INT8, tables=_output_shape
+    ),
+    "DEQUANTIZE": DeviceKernel(state=32, dtypes=(*_QUANTISED, "uint8")),
+    "DIV": DeviceKernel(options=4, state=28, dtypes=_WITH_INT32),
+    "ELU": DeviceKernel(state=256, dtypes=_FLOAT_OR_INT8),
+    "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL": DeviceKernel(
         state=32, dtypes=(*_FLOAT_OR_INT8, "int32", "int64")
     ),
-    "EXPAND_DIMS TRANSPOSE": Kernel(),
-    "FULLY_CONNECTED": Kernel(options=32, state=72, tables=_dense_tables, options_alignment=8),
-    "GATHER": Kernel(options=8, dtypes=_FLOAT_OR_INT8, tables=_output_shape),
-    "HARD_SWISH": Kernel(state=20, dtypes=_FLOAT_OR_INT8),
-    "L2_NORMALIZATION": Kernel(options=4, state=4, dtypes=_FLOAT_OR_INT8),
-    "LEAKY_RELU": Kernel(options=4, state=24),
-    "LOGISTIC TANH": Kernel(state=16),
-    "LOG_SOFTMAX": Kernel(dtypes=_FLOAT_OR_INT8, tables=partial(_if_quantised, 40)),
-    "MAXIMUM MINIMUM SLICE": Kernel(dtypes=_WITH_INT32),
-    "MEAN SUM": Kernel(options=1, state=44, scratch=_sums, options_alignment=1),
-    "MIRROR_PAD": Kernel(options=4, state=20, dtypes=_FLOAT_OR_INT8, scratch=_positions),
-    "MUL": Kernel(options=4, state=36, dtypes=_WITH_INT32),
-    "PACK UNPACK": Kernel(options=8, dtypes=_WITH_INT32),
-    "PAD PADV2": Kernel(state=56, dtypes=_WITH_INT32),
-    "PRELU": Kernel(state=28),
-    "QUANTIZE": Kernel(state=32, dtypes=(*_WITH_INT32, "uint8")),
-    "REDUCE_MAX REDUCE_MIN": Kernel(
+    "EXPAND_DIMS TRANSPOSE": DeviceKernel(),
+    "FULLY_CONNECTED": DeviceKernel(
+        options=32, state=72, tables=_dense_tables, options_alignment=8
+    ),
+    "GATHER": DeviceKernel(options=8, dtypes=_FLOAT_OR_INT8, tables=_output_shape),
+    "HARD_SWISH": DeviceKernel(state=20, dtypes=_FLOAT_OR_INT8),
+    "L2_NORMALIZATION": DeviceKernel(options=4, state=4, dtypes=_FLOAT_OR_INT8),
+    "LEAKY_RELU": DeviceKernel(options=4, state=24),
+    "LOGISTIC TANH": DeviceKernel(state=16),
+    "LOG_SOFTMAX": DeviceKernel(dtypes=_FLOAT_OR_INT8, tables=partial(_if_quantised, 40)),
+    "MAXIMUM MINIMUM SLICE": DeviceKernel(dtypes=_WITH_INT32),
+    "MEAN SUM": DeviceKernel(options=1, state=44, scratch=_sums, options_alignment=1),
+    "MIRROR_PAD": DeviceKernel(options=4, state=20, dtypes=_FLOAT_OR_INT8, scratch=_positions),
+    "MUL": DeviceKernel(options=4, state=36, dtypes=_WITH_INT32),
+    "PACK UNPACK": DeviceKernel(options=8, dtypes=_WITH_INT32),
+    "PAD PADV2": DeviceKernel(state=56, dtypes=_WITH_INT32),
+    "PRELU": DeviceKernel(state=28),
+    "QUANTIZE": DeviceKernel(state=32, dtypes=(*_WITH_INT32, "uint8")),
+    "REDUCE_MAX REDUCE_MIN": DeviceKernel(
         options=1, state=44, dtypes=_FLOAT_OR_INT8, scratch=_axis_lists, options_alignment=1
     ),
-    "RELU6": Kernel(state=8),
-    "RESHAPE SQUEEZE": Kernel(options=36, dtypes=_ANY),
-    "RESIZE_BILINEAR": Kernel(options=2, dtypes=_FLOAT_OR_INT8, options_alignment=1),
-    "RESIZE_NEAREST_NEIGHBOR": Kernel(options=2, options_alignment=1),
-    "SHAPE": Kernel(options=4, dtypes=_ANY),
-    "SOFTMAX": Kernel(options=4, state=80, tables=_softmax_tables),
-    "SPACE_TO_BATCH_ND": Kernel(state=4, dtypes=_FLOAT_OR_INT8),
-    "SPLIT SPLIT_V": Kernel(options=4, dtypes=_WITH_INT32),
-    "SQUARED_DIFFERENCE": Kernel(state=112, dtypes=_WITH_INT32),
-    "STRIDED_SLICE": Kernel(options=24, state=84, dtypes=(*_WITH_INT32, "bool")),
-    "SUB": Kernel(options=8, state=52, dtypes=_WITH_INT32),
-    "TRANSPOSE_CONV": Kernel(options=20, state=88, tables=_channel_tables, scratch=_accumulators),
+    "RELU6": DeviceKernel(state=8),
+    "RESHAPE SQUEEZE": DeviceKernel(options=36, dtypes=_ANY),
+    "RESIZE_BILINEAR": DeviceKernel(options=2, dtypes=_FLOAT_OR_INT8, options_alignment=1),
+    "RESIZE_NEAREST_NEIGHBOR": DeviceKernel(options=2, options_alignment=1),
+    "SHAPE": DeviceKernel(options=4, dtypes=_ANY),
+    "SOFTMAX": DeviceKernel(options=4, state=80, tables=_softmax_tables),
+    "SPACE_TO_BATCH_ND": DeviceKernel(state=4, dtypes=_FLOAT_OR_INT8),
+    "SPLIT SPLIT_V": DeviceKernel(options=4, dtypes=_WITH_INT32),
+    "SQUARED_DIFFERENCE": DeviceKernel(state=112, dtypes=_WITH_INT32),
+    "STRIDED_SLICE": DeviceKernel(options=24, state=84, dtypes=(*_WITH_INT32, "bool")),
+    "SUB": DeviceKernel(options=8, state=52, dtypes=_WITH_INT32),
+    "TRANSPOSE_CONV": DeviceKernel(
+        options=20, state=88, tables=_channel_tables, scratch=_accumulators
+    ),
 }
 KERNELS = {code: kernel for codes, kernel in _TABLE.items() for code in codes.split()}
 

@@ -16,7 +16,7 @@ from convplan.writers import lowering, source
 from convplan.writers.keras import write_layers
 from convplan.writers.keras.write_functions import dtype_name
 from convplan.writers.keras.write_helpers import HELPERS
-from convplan.writers.keras.write_layers import Part
+from convplan.writers.keras.write_layers import KerasStep
 from convplan.writers.lowering import Inexpressible, Lowered, Refused
 from convplan.writers.naming import identifier
 from convplan.writers.source import (
@@ -24,8 +24,8 @@ from convplan.writers.source import (
     WIDTH,
     Arg,
     Assignment,
-    Call,
     Code,
+    WrittenCall,
     as_list,
     call,
     flat,
@@ -39,14 +39,14 @@ _RESERVED = ("x", "out", "inputs", "float", *_IMPORTS[0], *HELPERS)
 
 class _Step(NamedTuple):
     name: str
-    call: Call
+    call: WrittenCall
     operands: Sequence[Hashable]
     results: Sequence[Hashable]
     takes_list: bool = True  # if not, several operands are the arguments of its call
     owner: Node | None = None  # of its weights
 
 
-def target(graph: Graph) -> lowering.Target:
+def framework(graph: Graph) -> lowering.Framework:
     """Keras shares whole layers. Where the uses differ, as much as can be is taken out of them."""
     bare = set()
     for node in graph.nodes:
@@ -62,7 +62,7 @@ def target(graph: Graph) -> lowering.Target:
         bare.update(x.producer.name for x in node.reads if x.port in x.producer.weights_in_use)
     bare.update(y.producer.name for y in graph.outputs.values() if y.is_stored)
     bare.update(node.name for node in graph.nodes if node.shares and node.shares.name in bare)
-    return lowering.Target(
+    return lowering.Framework(
         channels_first=False,
         stays_fused=lambda node: node.name not in bare and write_layers.can_fuse(node),
         pads_itself=lambda node: node.name not in bare and write_layers.pads_itself(node),
@@ -75,7 +75,7 @@ def target(graph: Graph) -> lowering.Target:
 
 
 def write_keras(plan: Plan) -> str:
-    network = lowering.lower(plan, target(plan.graph))
+    network = lowering.lower(plan, framework(plan.graph))
     spare = _spare_outputs(network)
     nodes, needed = _needed(network, spare)
     # Keras shares whole layers, so all uses of a recurrent one must return the same outputs.
@@ -124,7 +124,7 @@ def write_keras(plan: Plan) -> str:
 class _LayerNames(UniqueNames):
     """The operations that we write name themselves, and a model's names must be unique."""
 
-    def __init__(self, calls: Iterable[Call]) -> None:
+    def __init__(self, calls: Iterable[WrittenCall]) -> None:
         super().__init__(_RESERVED)
         operations = re.findall(r"\bops\.(\w+)", " ".join(map(flat, calls)))
         self.own = re.compile(rf"({'|'.join({'get_item', *operations})})(_\d+)?")
@@ -136,7 +136,7 @@ class _LayerNames(UniqueNames):
         return taken
 
 
-def _declared(network: Lowered, x: Value, name: str) -> Call:
+def _declared(network: Lowered, x: Value, name: str) -> WrittenCall:
     sizes = network.sizes(x)
     keys = Arg("dtype", dtype_name(x.dtype), "float32"), Arg("name", name)
     if not sizes:
@@ -147,7 +147,7 @@ def _declared(network: Lowered, x: Value, name: str) -> Call:
     return call("keras.Input", sizes[1:], Arg("batch_size", batch, None), *keys)
 
 
-def _one_or_list(variables: Sequence[str]) -> Code | Call:
+def _one_or_list(variables: Sequence[str]) -> Code | WrittenCall:
     if len(variables) > 1:
         return as_list(map(Code, variables))
     return Code(variables[0])
@@ -202,7 +202,7 @@ def _needed(network: Lowered, spare: Sequence[Value]) -> tuple[list[Node], set[V
 
 
 def _steps(
-    parts: Mapping[Node, Sequence[Part]], anchor: Value, names: _LayerNames
+    parts: Mapping[Node, Sequence[KerasStep]], anchor: Value, names: _LayerNames
 ) -> Iterator[_Step]:
     """A Keras layer must be called on something, so one that holds a tensor gets the `anchor`."""
     for node, own in parts.items():
@@ -247,7 +247,7 @@ def _statements(
             yield from source.assigned(targets, step.call.on(operands), INDENT)
             continue
         layer = call(step.call.head, *step.call.args, Arg("name", step.name))
-        given: Sequence[Code | Call] = list(map(Code, operands))
+        given: Sequence[Code | WrittenCall] = list(map(Code, operands))
         if step.takes_list:
             given = [_one_or_list(operands)]
         if step.owner and uses[step.owner] > 1:
@@ -259,7 +259,7 @@ def _statements(
             yield from _applied(f"{INDENT}{targets} = ", layer, given)
 
 
-def _applied(target: str, layer: Call, given: Sequence[Code | Call]) -> list[str]:
+def _applied(target: str, layer: WrittenCall, given: Sequence[Code | WrittenCall]) -> list[str]:
     """`layer(given)`, broken at the last bracket that lets its beginning fit."""
     if len(head := target + flat(layer)) < WIDTH:
         return lines(head, call("", *given))

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from convplan.geometry import Shape
-from convplan.graph.nodes import Node
+from convplan.graph.nodes import Node, shape_of
 from convplan.layers import (
     axes,
     functions,
@@ -20,9 +20,8 @@ from convplan.layers import (
     tensors,
 )
 from convplan.layers.base import axis_position
-from convplan.passes.lower.basics import shape_of
 from convplan.writers import lowering
-from convplan.writers.source import Arg, Call, Placeholder, as_list, call
+from convplan.writers.source import Arg, Placeholder, WrittenCall, as_list, call
 
 _X = Placeholder(0)
 _OPERATIONS = {
@@ -45,7 +44,7 @@ def _operation(type: str) -> str:
     return "ops." + _OPERATIONS.get(type, type.removeprefix("reduce_"))
 
 
-def function(node: Node, network: lowering.Lowered) -> Call:
+def function(node: Node, network: lowering.Lowered) -> WrittenCall:
     layer = node.layer
     given: list[Any] = [Placeholder(number) for number in range(len(node.inputs))]
     match layer:
@@ -74,7 +73,7 @@ def function(node: Node, network: lowering.Lowered) -> Call:
     return _other(node, given)
 
 
-def _other(node: Node, given: Sequence[Placeholder]) -> Call:
+def _other(node: Node, given: Sequence[Placeholder]) -> WrittenCall:
     layer, x = node.layer, node.input_shapes[0]
     match layer:
         case functions.Cast():
@@ -93,7 +92,7 @@ def _other(node: Node, given: Sequence[Placeholder]) -> Call:
     raise lowering.no_mapping(node)
 
 
-def _stored(node: Node, layer: tensors.Held) -> Call:
+def _stored(node: Node, layer: tensors.Held) -> WrittenCall:
     dtype = Arg("dtype", node.output.dtype, "float32")
     if isinstance(layer, tensors.Constant) and layer.values is not None:
         values = lowering.typed_values(layer.values, node.output.dtype)
@@ -114,7 +113,7 @@ def _is_sample_wise(node: Node, network: lowering.Lowered) -> bool:
     return len({network.sizes(x)[0] for x in tensors}) == 1
 
 
-def _merge(node: Node, network: lowering.Lowered, given: Sequence[Any]) -> Call:
+def _merge(node: Node, network: lowering.Lowered, given: Sequence[Any]) -> WrittenCall:
     layer, y = node.layer, shape_of(node.output)
     fits = _is_sample_wise(node, network) and all(
         len(x.dims) == len(y.dims) for x in node.input_shapes
@@ -129,11 +128,11 @@ def _merge(node: Node, network: lowering.Lowered, given: Sequence[Any]) -> Call:
     if node.type == "average":
         total = reduce(lambda a, b: call("ops.add", a, b), given)
         return call("ops.divide", total, len(given))
-    combined: Call = reduce(lambda a, b: call(_operation(node.type), a, b), given)
+    combined: WrittenCall = reduce(lambda a, b: call(_operation(node.type), a, b), given)
     return combined
 
 
-def _reshaping(node: Node, network: lowering.Lowered) -> Call:
+def _reshaping(node: Node, network: lowering.Lowered) -> WrittenCall:
     layer, x, y = node.layer, node.input_shapes[0], shape_of(node.output)
     fits = _is_sample_wise(node, network)
     if isinstance(layer, axes.Transpose):
@@ -155,7 +154,7 @@ def _reshaping(node: Node, network: lowering.Lowered) -> Call:
     return call("ops.tile", _X, tuple(new // old for old, new in zip(x.dims, y.dims, strict=True)))
 
 
-def _indexed(position: int, x: Shape, index: str) -> Call:
+def _indexed(position: int, x: Shape, index: str) -> WrittenCall:
     if position == 0:  # Keras takes a slice only in a tuple
         return call(f"{{}}[{index}, ...]", _X)
     if position == len(x.dims) - 1:
@@ -172,7 +171,7 @@ def _slice_text(layer: reshape.Slice) -> str:
     return text
 
 
-def _movement(node: Node, given: Sequence[Placeholder]) -> Call:
+def _movement(node: Node, given: Sequence[Placeholder]) -> WrittenCall:
     layer, x, y = node.layer, node.input_shapes[0], shape_of(node.output)
     match layer:
         case reshape.Identity():
@@ -197,7 +196,7 @@ def _movement(node: Node, given: Sequence[Placeholder]) -> Call:
     raise lowering.no_mapping(node)
 
 
-def _split(layer: indexing.Split, x: Shape) -> Call:
+def _split(layer: indexing.Split, x: Shape) -> WrittenCall:
     lengths, axis = layer.lengths(x), Arg("axis", layer.axis)
     if len(lengths) == 1 and layer.keep_dims:
         return call("{}", _X)
@@ -210,7 +209,7 @@ def _split(layer: indexing.Split, x: Shape) -> Call:
     return call("ops.split", _X, as_list(accumulate(lengths[:-1])), axis)
 
 
-def _gather(layer: indexing.Gather, x: Shape) -> Call:
+def _gather(layer: indexing.Gather, x: Shape) -> WrittenCall:
     position = axis_position(layer.axis, x)
     if isinstance(layer.index, int):
         return _indexed(position, x, str(layer.index))

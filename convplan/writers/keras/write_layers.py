@@ -7,7 +7,7 @@ from operator import lt
 from typing import NamedTuple
 
 from convplan.geometry import Pair, Shape, Window, one_or_all
-from convplan.graph.nodes import Node
+from convplan.graph.nodes import Node, shape_of
 from convplan.layers import (
     Layer,
     activation,
@@ -21,7 +21,6 @@ from convplan.layers import (
     resize,
 )
 from convplan.layers.base import axis_position
-from convplan.passes.lower.basics import shape_of
 from convplan.passes.lower.pads import (
     cuts_and_extras,
     is_padded,
@@ -32,7 +31,7 @@ from convplan.passes.lower.pads import (
 from convplan.passes.lower.weights import reads_its_weights
 from convplan.writers import lowering
 from convplan.writers.keras.write_functions import function, keras_axis
-from convplan.writers.source import Arg, Call, Placeholder, call
+from convplan.writers.source import Arg, Placeholder, WrittenCall, call
 
 # Keras knows these by name, with the same settings. Its "leaky_relu" has another slope.
 _BY_NAME = {"hardsigmoid": "hard_sigmoid", "hardswish": "hard_silu"} | {
@@ -54,10 +53,10 @@ _NOT_FOR_DEVICES = {
 """Our own layers that a target has figures for but can't run, and what to do about each."""
 
 
-class Part(NamedTuple):
+class KerasStep(NamedTuple):
     """A layer or an operation. The first of a layer takes its operands; the rest form a chain."""
 
-    call: Call
+    call: WrittenCall
     role: str = ""  # what its name adds to the layer's
 
 
@@ -114,12 +113,12 @@ def lacks(node: Node) -> bool:
 # Layers
 
 
-def parts(node: Node, network: lowering.Lowered, has_states: bool) -> list[Part]:
+def parts(node: Node, network: lowering.Lowered, has_states: bool) -> list[KerasStep]:
     """`has_states` says of a recurrent layer whether its states are given or read."""
     if not network.plan.graph.target:
         return _parts(node, network, has_states)
     if made := _for_device(node):
-        return [Part(made)]
+        return [KerasStep(made)]
     found = _parts(node, network, has_states)
     if help := _NOT_FOR_DEVICES.get(found[0].call.head):
         message = "has settings that Keras's own layers lack, so TFLite Micro could not run it"
@@ -127,7 +126,7 @@ def parts(node: Node, network: lowering.Lowered, has_states: bool) -> list[Part]
     return found
 
 
-def _for_device(node: Node) -> Call | None:
+def _for_device(node: Node) -> WrittenCall | None:
     """Where the usual layer is converted to an operator that the runtime has no kernel for."""
     layer = node.layer
     if isinstance(layer, resize.Pad) and layer.mode == "reflect":
@@ -141,18 +140,18 @@ def _for_device(node: Node) -> Call | None:
     return None
 
 
-def _parts(node: Node, network: lowering.Lowered, has_states: bool) -> list[Part]:
+def _parts(node: Node, network: lowering.Lowered, has_states: bool) -> list[KerasStep]:
     layer = node.layer
     if isinstance(layer, conv.Convolution):
         if reads_its_weights(node):
             return _convolution_of_tensors(node, layer)
         return _convolution(layer, node.input_shapes[0])
     if isinstance(layer, recurrent.Recurrent):
-        return [Part(_recurrent(layer, has_states))]
-    return [Part(_layer(node) or function(node, network))]
+        return [KerasStep(_recurrent(layer, has_states))]
+    return [KerasStep(_layer(node) or function(node, network))]
 
 
-def _layer(node: Node) -> Call | None:
+def _layer(node: Node) -> WrittenCall | None:
     if not node.inputs:
         return None
     layer, x, y = node.layer, node.input_shapes[0], shape_of(node.output)
@@ -182,7 +181,7 @@ def _ending(layer: conv.Projection) -> list[Arg]:
     return [Arg("activation", name, None), Arg("use_bias", layer.bias, True)]
 
 
-def _movement(layer: Layer) -> Call | None:
+def _movement(layer: Layer) -> WrittenCall | None:
     match layer:
         case reshape.Dropout():
             return call("layers.Dropout", layer.rate)
@@ -193,7 +192,7 @@ def _movement(layer: Layer) -> Call | None:
     return None
 
 
-def _resize(layer: resize.Resize, x: Shape, y: Shape) -> Call | None:
+def _resize(layer: resize.Resize, x: Shape, y: Shape) -> WrittenCall | None:
     match layer:
         case resize.Pad(axis=None) if layer.mode != "zeros":
             padding = tuple(layer.margins(x, y))
@@ -207,7 +206,7 @@ def _resize(layer: resize.Resize, x: Shape, y: Shape) -> Call | None:
     return None
 
 
-def _channelwise(layer: norm.Channelwise, x: Shape) -> Call:
+def _channelwise(layer: norm.Channelwise, x: Shape) -> WrittenCall:
     match layer:
         case norm.LocalResponseNorm():
             keys = (Arg(key, getattr(layer, key)) for key in ("size", "alpha", "beta", "k"))
@@ -220,7 +219,7 @@ def _channelwise(layer: norm.Channelwise, x: Shape) -> Call:
     return _norm(layer)
 
 
-def _recurrent(layer: recurrent.Recurrent, has_states: bool) -> Call:
+def _recurrent(layer: recurrent.Recurrent, has_states: bool) -> WrittenCall:
     """Keras's own layers have one bias, except for a GRU that resets after the product."""
     own, biases = [], 1
     if isinstance(layer, recurrent.Gru):
@@ -253,7 +252,7 @@ def _axis(axis: str | int, x: Shape) -> Arg:
     return Arg("axis", keras_axis(axis_position(axis, x), x), -1)
 
 
-def _activation(layer: activation.Activation, x: Shape) -> Call:
+def _activation(layer: activation.Activation, x: Shape) -> WrittenCall:
     match layer:
         case activation.Softmax(type="softmax"):
             return call("layers.Softmax", _axis(layer.axis, x))
@@ -282,7 +281,7 @@ def _activation(layer: activation.Activation, x: Shape) -> Call:
     return call("layers.Activation", _BY_NAME[layer.type])
 
 
-def _norm(layer: norm.Norm) -> Call:
+def _norm(layer: norm.Norm) -> WrittenCall:
     keys = (
         Arg("epsilon", layer.epsilon, 1e-3),
         Arg("center", layer.center, True),
@@ -305,11 +304,11 @@ def _margins(pads: Sequence[Pair]) -> object:
     return tuple(pads)
 
 
-def _crop(cuts: Sequence[Pair]) -> Call:
+def _crop(cuts: Sequence[Pair]) -> WrittenCall:
     return call(f"layers.Cropping{len(cuts)}D", _margins(cuts))
 
 
-def _upsample(layer: resize.Upsample, x: Shape, y: Shape) -> Call:
+def _upsample(layer: resize.Upsample, x: Shape, y: Shape) -> WrittenCall:
     factors, linear = lowering.whole_factors(layer, x, y), layer.mode == "linear"
     by_sizes = lowering.follows_sizes(layer, x, y)
     if factors and layer.mode.startswith("nearest"):
@@ -345,7 +344,7 @@ def _is_beyond_keras(layer: conv.Convolution, x: Shape) -> bool:
     return bool(max(strides) > 1 and max(dilations) > 1)
 
 
-def _own_convolution(layer: conv.Convolution, x: Shape) -> Call:
+def _own_convolution(layer: conv.Convolution, x: Shape) -> WrittenCall:
     kernel, strides, dilations = lowering.window_sizes(layer, x)
     filters, groups = layer.grouping(x)
     keys = {"kernel": kernel, "stride": strides, "dilation": dilations, "groups": groups}
@@ -360,36 +359,38 @@ def _steps(layer: conv.Convolution, x: Shape) -> list[Arg]:
     return [Arg("strides", one_or_all(strides), 1), Arg("dilation_rate", one_or_all(dilations), 1)]
 
 
-def _convolution(layer: conv.Convolution, x: Shape) -> list[Part]:
+def _convolution(layer: conv.Convolution, x: Shape) -> list[KerasStep]:
     if _is_beyond_keras(layer, x):
-        return [Part(_own_convolution(layer, x)), *_activated(layer)]
+        return [KerasStep(_own_convolution(layer, x)), *_activated(layer)]
     filters, groups = layer.grouping(x)
     window = one_or_all(window.kernel for window in layer.windows(x)), *_steps(layer, x)
     if isinstance(layer, conv.ConvTranspose):
         padding, cuts = _transposed_padding(layer, x)
         head = f"layers.Conv{x.spatial_rank}DTranspose"
-        return [Part(call(head, filters, *window, *padding, *_ending(layer))), *_cropped(cuts)]
+        return [KerasStep(call(head, filters, *window, *padding, *_ending(layer))), *_cropped(cuts)]
     keys = [Arg("padding", _convolution_word(layer, x), "valid"), *_ending(layer)]
     if isinstance(layer, conv.DepthwiseConv) and x.spatial_rank < 3:
         multiplier = Arg("depth_multiplier", layer.multiplier, 1)
-        return [Part(call(f"layers.DepthwiseConv{x.spatial_rank}D", *window, multiplier, *keys))]
+        return [
+            KerasStep(call(f"layers.DepthwiseConv{x.spatial_rank}D", *window, multiplier, *keys))
+        ]
     head = f"layers.Conv{x.spatial_rank}D"
-    return [Part(call(head, filters, *window, Arg("groups", groups, 1), *keys))]
+    return [KerasStep(call(head, filters, *window, Arg("groups", groups, 1), *keys))]
 
 
-def _cropped(cuts: Sequence[Pair]) -> list[Part]:
+def _cropped(cuts: Sequence[Pair]) -> list[KerasStep]:
     if not is_padded(cuts):
         return []
-    return [Part(_crop(cuts), "crop")]
+    return [KerasStep(_crop(cuts), "crop")]
 
 
-def _activated(layer: conv.Convolution) -> list[Part]:
+def _activated(layer: conv.Convolution) -> list[KerasStep]:
     if layer.activation == "identity":
         return []
-    return [Part(call("layers.Activation", _BY_NAME[layer.activation]), "act")]
+    return [KerasStep(call("layers.Activation", _BY_NAME[layer.activation]), "act")]
 
 
-def _convolution_of_tensors(node: Node, layer: conv.Convolution) -> list[Part]:
+def _convolution_of_tensors(node: Node, layer: conv.Convolution) -> list[KerasStep]:
     """A convolution that reads its weights, and so has no padding of its own."""
     x = node.input_shapes[0]
     weights = {name: Placeholder(number) for number, name in enumerate(node.borrowed, 1)}
@@ -403,7 +404,7 @@ def _convolution_of_tensors(node: Node, layer: conv.Convolution) -> list[Part]:
         made = call("TransposedConvWith", *_steps(layer, x), *padding)
     elif layer.bias:
         made = call("ops.add", made, weights["bias"])
-    return [Part(made), *_cropped(cuts), *_activated(layer)]
+    return [KerasStep(made), *_cropped(cuts), *_activated(layer)]
 
 
 def _convolution_word(layer: conv.Convolution, x: Shape) -> str:
@@ -461,7 +462,7 @@ def _pooling(layer: Layer, x: Shape) -> str:
     return f"{kind}Pooling{x.spatial_rank}D"
 
 
-def _pool_call(layer: Layer, x: Shape, windows: Sequence[Window], word: str) -> Call:
+def _pool_call(layer: Layer, x: Shape, windows: Sequence[Window], word: str) -> WrittenCall:
     kernel, strides, _, _, _ = map(one_or_all, zip(*windows, strict=True))
     keys = Arg("strides", strides, kernel), Arg("padding", word, "valid")
     return call(f"layers.{_pooling(layer, x)}", kernel, *keys)
@@ -478,7 +479,9 @@ def _pool_word(layer: pool.Pool, x: Shape) -> str:
     return _padding_word(windows, x, ignored)
 
 
-def _pool(layer: pool.Pool | pool.GlobalPool | pool.AdaptivePool, x: Shape, y: Shape) -> Call:
+def _pool(
+    layer: pool.Pool | pool.GlobalPool | pool.AdaptivePool, x: Shape, y: Shape
+) -> WrittenCall:
     if isinstance(layer, pool.GlobalPool):
         return call(f"layers.Global{_pooling(layer, x)}", Arg("keepdims", layer.keep_dims, False))
     if isinstance(layer, pool.AdaptivePool):

@@ -13,7 +13,7 @@ from convplan.writers.onnx.write_file import serialise
 from convplan.writers.onnx.write_graph import GraphWriter, element_type
 from convplan.writers.onnx.write_opset import lowest_opset, move_axes_to_inputs
 
-TARGET = lowering.Target(
+FRAMEWORK = lowering.Framework(
     channels_first=True,
     pads_itself=write_layers.pads_itself,
     can_share=write_layers.can_share,
@@ -23,7 +23,7 @@ TARGET = lowering.Target(
 
 
 def write_onnx(plan: Plan) -> bytes:
-    network = lowering.lower(plan, TARGET)
+    network = lowering.lower(plan, FRAMEWORK)
     model = onnx.ModelProto(
         producer_name="convplan",
         producer_version=__version__,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from convplan.geometry import Shape
-from convplan.graph.nodes import Node
+from convplan.graph.nodes import Node, shape_of
 from convplan.layers import (
     axes,
     functions,
@@ -19,7 +19,6 @@ from convplan.layers import (
     tensors,
 )
 from convplan.layers.base import axis_position, axis_positions
-from convplan.passes.lower.basics import shape_of
 from convplan.passes.lower.layout_maps import to_end
 from convplan.writers import lowering
 from convplan.writers.onnx.write_graph import GraphWriter, element_type

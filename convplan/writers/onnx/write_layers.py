@@ -4,10 +4,9 @@ import math
 from collections.abc import Sequence
 
 from convplan.geometry import Dims, Pair, Shape
-from convplan.graph.nodes import Node
+from convplan.graph.nodes import Node, shape_of
 from convplan.layers import activation, conv, dense, norm, pool, reshape, resize
 from convplan.layers.recurrent import Recurrent
-from convplan.passes.lower.basics import shape_of
 from convplan.passes.lower.pads import cuts_and_extras, is_padded, margins, pool_margins
 from convplan.writers import lowering
 from convplan.writers.lowering import Inexpressible

@@ -7,7 +7,7 @@ from convplan.planner.plan import Plan
 from convplan.unique_names import UniqueNames
 from convplan.writers import lowering, source
 from convplan.writers.naming import class_name
-from convplan.writers.source import INDENT, Assignment, Call, Code, bare, call, lines
+from convplan.writers.source import INDENT, Assignment, Code, WrittenCall, bare, call, lines
 from convplan.writers.torch import write_layers
 from convplan.writers.torch.write_blocks import (
     BLOCK,
@@ -22,7 +22,7 @@ from convplan.writers.torch.write_classes import ClassTemplate, templates
 from convplan.writers.torch.write_helpers import HELPERS
 from convplan.writers.torch.write_statements import BUFFER, statements
 
-TARGET = lowering.Target(
+FRAMEWORK = lowering.Framework(
     channels_first=True,
     pads_itself=write_layers.pads_itself,
     can_share=write_layers.can_share,
@@ -37,11 +37,11 @@ _METHOD = INDENT * 2
 
 
 def write_torch(plan: Plan) -> str:
-    lowered = lowering.lower(plan, TARGET)
+    lowered = lowering.lower(plan, FRAMEWORK)
     body, holders = network(lowered, lowering.write_each(lowered.layers(), statements))
     names = UniqueNames([*HELPERS, "F"], separator="V")
     name = names.take(class_name(plan.name))
-    made: dict[ClassBody, Call] = {}
+    made: dict[ClassBody, WrittenCall] = {}
     definitions = []
     for uses in _in_order(body):
         filled = {_filled(use, made): use for use in uses}
@@ -49,7 +49,7 @@ def write_torch(plan: Plan) -> str:
             title = names.take(class_name(uses[0].block))
             definitions.append(_class(title, template))
             for number, use in enumerate(served):
-                made[filled[use]] = Call(title, tuple(template.arguments(number)))
+                made[filled[use]] = WrittenCall(title, tuple(template.arguments(number)))
     definitions.append(_class(name, ClassTemplate(_filled(body, made)), list(_ties(holders))))
     definitions.append(f"def build():\n{INDENT}return {name}()")
     return source.module(
@@ -89,17 +89,17 @@ def _in_order(root: ClassBody) -> Iterator[list[ClassBody]]:
                 del waiting[use]
 
 
-def _filled(body: ClassBody, made: dict[ClassBody, Call]) -> ClassBody:
+def _filled(body: ClassBody, made: dict[ClassBody, WrittenCall]) -> ClassBody:
     """The body with a constructor's call for each block in it."""
 
-    def fill(node: Call) -> Call:
+    def fill(node: WrittenCall) -> WrittenCall:
         if node.head == BLOCK:
             return made[node.args[0].value]
         if node.head == MODULE_LIST:
             return call(MODULE_LIST, fill(node.args[0].value))
         if node.head not in (SEQUENTIAL, "[]") or node.is_function:
             return node
-        items: list[Call] = []
+        items: list[WrittenCall] = []
         for item, run in groupby(fill(arg.value) for arg in node.args):
             copies = len(list(run))
             if copies > 2:
@@ -179,7 +179,7 @@ def _forward(template: ClassTemplate) -> Iterator[str]:
         if step.call.is_function:
             value = step.call.on(operands)
         elif step.arguments:
-            value = Call(f"self.{step.name}", step.arguments).on(operands)
+            value = WrittenCall(f"self.{step.name}", step.arguments).on(operands)
         else:
             value = call(f"self.{step.name}", *map(Code, operands))
         if _is_switched(template, step):

@@ -5,12 +5,11 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
-from convplan.graph.nodes import Group, Node, Value
-from convplan.passes.lower.basics import shape_of
+from convplan.graph.nodes import Group, Node, Value, shape_of
 from convplan.unique_names import UniqueNames
 from convplan.writers.lowering import Lowered
 from convplan.writers.naming import identifier
-from convplan.writers.source import Arg, Call, Code, Placeholder, as_list, bare, call
+from convplan.writers.source import Arg, Code, Placeholder, WrittenCall, as_list, bare, call
 from convplan.writers.torch.write_statements import Statement
 
 SEQUENTIAL = "nn.Sequential"
@@ -37,7 +36,7 @@ class ClassStatement(NamedTuple):
     """A statement in a class. Its name is that of its module, and its tensors have local names."""
 
     name: str
-    call: Call
+    call: WrittenCall
     operands: tuple[str, ...]
     results: tuple[str, ...]
     arguments: tuple[Arg, ...]
@@ -66,7 +65,7 @@ class Holder(NamedTuple):
     path: str
     owner: Node  # the layer that owns them
     owns: bool
-    call: Call
+    call: WrittenCall
     arrays: tuple[str, ...]  # the attributes that hold them
 
 
@@ -224,7 +223,7 @@ def _body(
             given = map(Placeholder, range(len(statement.operands)))
             made = call(f"self.{last_list}[{item.member}]", *given)
         elif (owners, made) in modules:  # the same weights in the same module: that module again
-            made = Call(f"self.{modules[owners, made]}{{}}", (bare("", Code()),))
+            made = WrittenCall(f"self.{modules[owners, made]}{{}}", (bare("", Code()),))
         else:
             holders += _under(f".{name}", item.holders)
             if owners and set(owners) == {holder.owner for holder in item.holders if holder.owns}:

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from convplan.unique_names import UniqueNames
-from convplan.writers.source import REQUIRED, Arg, Call, Code, bare, call
+from convplan.writers.source import REQUIRED, Arg, Code, WrittenCall, bare, call
 from convplan.writers.torch.write_blocks import RESERVED, ClassBody, ClassStatement
 from convplan.writers.torch.write_layers import FACTORY
 
@@ -17,11 +17,11 @@ _IDENTITY = call(FACTORY, bare("activation", Code("nn.Identity")))
 _ABSENT = object()
 _MOST_TRIED = 8
 
-Calls = list[Call | None]
+Calls = list[WrittenCall | None]
 """For each step of a class, its call in one use; None where that use lacks it."""
 
 
-class Parameter(NamedTuple):
+class ClassArgument(NamedTuple):
     name: str
     key: str  # of the first argument that needs it
     values: tuple[Any, ...]  # for each use
@@ -38,7 +38,7 @@ class ClassTemplate(NamedTuple):
     """A class. Its steps' calls mention its parameters."""
 
     body: ClassBody
-    parameters: Sequence[Parameter] = ()
+    parameters: Sequence[ClassArgument] = ()
     flags: dict[str, str] = {}  # noqa: RUF012  # by the name of the step that each switches on
     kept: Sequence[str] = ()  # the parameters that `forward` needs
 
@@ -51,7 +51,7 @@ class ClassTemplate(NamedTuple):
             yield Arg(name, value, default=default, positional=in_place)
 
 
-def _skeleton(made: Call) -> Call:
+def _skeleton(made: WrittenCall) -> WrittenCall:
     """The call without the values that may become parameters, which are those with a key."""
     return made.mapped(lambda arg: Arg(arg.key, None) if arg.key else arg)
 
@@ -115,7 +115,7 @@ class _Signature:
         self.names = UniqueNames(
             [*RESERVED, *(name for s in uses[0].steps for name in (s.name, *s.results))]
         )
-        self.parameters: list[Parameter] = []
+        self.parameters: list[ClassArgument] = []
         self.kept: dict[str, None] = {}
 
     def template(self, calls: Sequence[Calls]) -> ClassTemplate:
@@ -135,7 +135,7 @@ class _Signature:
         steps = tuple(step._replace(call=general[step]) for step in body.steps)
         return ClassTemplate(body._replace(steps=steps), self.parameters, flags, list(self.kept))
 
-    def general(self, step: ClassStatement, column: Sequence[Call | None]) -> Call:
+    def general(self, step: ClassStatement, column: Sequence[WrittenCall | None]) -> WrittenCall:
         """The call that stands for those of all uses."""
         arguments = [made and made.leaves() for made in column]
 
@@ -196,5 +196,5 @@ class _Signature:
         return self.add(name, arg.key, values, default)
 
     def add(self, name: str, key: str, values: tuple[Any, ...], default: Any) -> str:
-        self.parameters.append(Parameter(self.names.take(name), key, values, default))
+        self.parameters.append(ClassArgument(self.names.take(name), key, values, default))
         return self.parameters[-1].name

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from convplan.geometry import Shape
-from convplan.graph.nodes import Node
+from convplan.graph.nodes import Node, shape_of
 from convplan.layers import (
     attention,
     axes,
@@ -19,10 +19,9 @@ from convplan.layers import (
     resize,
 )
 from convplan.layers.base import as_tuple, axis_positions
-from convplan.passes.lower.basics import shape_of
 from convplan.passes.lower.pads import margins
 from convplan.writers import lowering
-from convplan.writers.source import Arg, Call, Code, Placeholder, as_list, bare, call
+from convplan.writers.source import Arg, Code, Placeholder, WrittenCall, as_list, bare, call
 from convplan.writers.torch.write_layers import sides, upsample_args, window_args
 
 _X = Placeholder(0)
@@ -40,7 +39,7 @@ _REDUCTIONS = {
 }
 
 
-def function(node: Node) -> Call:
+def function(node: Node) -> WrittenCall:
     layer = node.layer
     given = [Placeholder(number) for number in range(len(node.inputs))]
     match layer:
@@ -61,7 +60,7 @@ def function(node: Node) -> Call:
     return _other(node, given)
 
 
-def _other(node: Node, given: Sequence[Placeholder]) -> Call:
+def _other(node: Node, given: Sequence[Placeholder]) -> WrittenCall:
     layer, x, y = node.layer, node.input_shapes[0], shape_of(node.output)
     match layer:
         case merge.Concat():
@@ -94,7 +93,7 @@ def _other(node: Node, given: Sequence[Placeholder]) -> Call:
     raise lowering.no_mapping(node)
 
 
-def _combined(type: str, given: Sequence[Any]) -> Call:
+def _combined(type: str, given: Sequence[Any]) -> WrittenCall:
     if type in _SIGNS:
         return call(f"\n{_SIGNS[type]} ".join(["{}"] * len(given)), *given)
     head = "torch.pow" if type == "power" else f"torch.{type}"
@@ -103,7 +102,7 @@ def _combined(type: str, given: Sequence[Any]) -> Call:
     return call("functools.reduce", Code(head), as_list(given))
 
 
-def _binary(node: Node, layer: functions.Binary) -> Call:
+def _binary(node: Node, layer: functions.Binary) -> WrittenCall:
     if layer.value is None:
         return _combined(layer.type, [_X, Placeholder(1)])
     if layer.type.startswith("logical"):
@@ -116,21 +115,21 @@ def _binary(node: Node, layer: functions.Binary) -> Call:
     return _combined(layer.type, [_X, value])
 
 
-def _reduction(layer: reductions.Reduce, x: Shape) -> Call:
+def _reduction(layer: reductions.Reduce, x: Shape) -> WrittenCall:
     method = "." + _REDUCTIONS.get(layer.type, layer.type.removeprefix("reduce_"))
     keep = Arg("keepdim", layer.keep_dims, False)
     if isinstance(layer, reductions.Variance):
         return call(method, _X, layer.axis, Arg("correction", layer.correction, 1), keep)
     if layer.type != "reduce_product":
         return call(method, _X, layer.axis, keep)
-    product: Call | Placeholder = _X
+    product: WrittenCall | Placeholder = _X
     for position in sorted(layer.positions(x), reverse=True):  # it takes one axis at a time
         product = call(method, product, position, keep)
-    assert isinstance(product, Call)
+    assert isinstance(product, WrittenCall)
     return product
 
 
-def _gather(layer: indexing.Gather, inputs: Sequence[Shape]) -> Call:
+def _gather(layer: indexing.Gather, inputs: Sequence[Shape]) -> WrittenCall:
     (position,) = axis_positions(layer.axis, inputs[0])
     if layer.elementwise:  # torch.gather takes no index from the end
         size = bare("size", inputs[0].dims[position])
@@ -143,7 +142,7 @@ def _gather(layer: indexing.Gather, inputs: Sequence[Shape]) -> Call:
     return call(f"{{}}[{':, ' * position}{{}}]", _X, index)
 
 
-def _movement(node: Node, given: Sequence[Placeholder]) -> Call:
+def _movement(node: Node, given: Sequence[Placeholder]) -> WrittenCall:
     layer = node.layer
     match layer:
         case axes.View():
@@ -174,7 +173,7 @@ def _movement(node: Node, given: Sequence[Placeholder]) -> Call:
     raise lowering.no_mapping(node)
 
 
-def _reshape(pattern: Sequence[int]) -> Call:
+def _reshape(pattern: Sequence[int]) -> WrittenCall:
     if not pattern:
         return call(".reshape", _X, ())
     is_one_free = sum(size < 1 for size in pattern) == 1
@@ -189,7 +188,7 @@ def _reshape(pattern: Sequence[int]) -> Call:
     return call(".reshape", _X, *sizes)
 
 
-def _split(layer: indexing.Split, x: Shape) -> Call:
+def _split(layer: indexing.Split, x: Shape) -> WrittenCall:
     lengths = layer.lengths(x)
     if len(lengths) == 1 and layer.keep_dims:
         return call("{}", _X)
@@ -202,12 +201,12 @@ def _split(layer: indexing.Split, x: Shape) -> Call:
     return call(".split", _X, bare("sizes", lengths), Arg("dim", layer.axis))
 
 
-def _convolution(node: Node, layer: conv.Convolution) -> Call:
+def _convolution(node: Node, layer: conv.Convolution) -> WrittenCall:
     """A convolution that reads its weights as tensors."""
     x = node.input_shapes[0]
     weights: dict[str, Any] = {name: Placeholder(n) for n, name in enumerate(node.borrowed, 1)}
     groups, head = layer.grouping(x)[1], f"F.conv{x.spatial_rank}d"
-    given: Call | Placeholder = _X
+    given: WrittenCall | Placeholder = _X
     keys = window_args(layer, x)[1:]
     if isinstance(layer, conv.ConvTranspose):
         head = f"F.conv_transpose{x.spatial_rank}d"

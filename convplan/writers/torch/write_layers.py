@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from convplan.geometry import Dims, Pair, Shape, Window, one_or_all
-from convplan.graph.nodes import Node
+from convplan.graph.nodes import Node, shape_of
 from convplan.layers import (
     Layer,
     activation,
@@ -19,11 +19,10 @@ from convplan.layers import (
     reshape,
     resize,
 )
-from convplan.passes.lower.basics import shape_of
 from convplan.passes.lower.pads import is_padded, margins, transposed_margins
 from convplan.passes.lower.weights import reads_its_weights
 from convplan.writers import lowering
-from convplan.writers.source import Arg, Call, Code, bare, call
+from convplan.writers.source import Arg, Code, WrittenCall, bare, call
 
 FACTORY = "{}()"
 """The head of an activation without settings, whose class a block can take as an argument."""
@@ -113,7 +112,7 @@ def lacks(node: Node) -> bool:
 # Modules
 
 
-def module(node: Node) -> Call | None:
+def module(node: Node) -> WrittenCall | None:
     """The constructor of a layer's module. None for a layer that is written as a function."""
     if not node.inputs or reads_its_weights(node):
         return None
@@ -137,7 +136,7 @@ def module(node: Node) -> Call | None:
     return _other(layer, node.input_shapes, y)
 
 
-def _other(layer: Layer, inputs: Sequence[Shape], y: Shape) -> Call | None:
+def _other(layer: Layer, inputs: Sequence[Shape], y: Shape) -> WrittenCall | None:
     x = inputs[0]
     match layer:
         case pool.GlobalPool() | pool.AdaptivePool():
@@ -166,7 +165,7 @@ def _other(layer: Layer, inputs: Sequence[Shape], y: Shape) -> Call | None:
     return None
 
 
-def _movement(layer: Layer, x: Shape, y: Shape) -> Call | None:
+def _movement(layer: Layer, x: Shape, y: Shape) -> WrittenCall | None:
     match layer:
         case reshape.Dropout():
             return call("nn.Dropout", bare("dropout", layer.rate))
@@ -190,7 +189,7 @@ def _movement(layer: Layer, x: Shape, y: Shape) -> Call | None:
     return None
 
 
-def _resize(layer: resize.Resize, x: Shape, y: Shape) -> Call | None:
+def _resize(layer: resize.Resize, x: Shape, y: Shape) -> WrittenCall | None:
     match layer:
         case resize.Pad(axis=None):
             return _pad(layer.margins(x, y), layer.mode, layer.value)
@@ -215,7 +214,7 @@ def upsample_args(layer: resize.Upsample, x: Shape, y: Shape) -> list[Arg]:
     return [target, mode, Arg("align_corners", layer.align_corners, False)]
 
 
-def _recurrent(layer: recurrent.Recurrent, x: Shape) -> Call:
+def _recurrent(layer: recurrent.Recurrent, x: Shape) -> WrittenCall:
     head = f"nn.{layer.type.upper()}"
     if isinstance(layer, recurrent.Gru) and not layer.reset_after:
         head = "ResetBeforeGRU"
@@ -236,7 +235,7 @@ def _recurrent(layer: recurrent.Recurrent, x: Shape) -> Call:
     return made
 
 
-def _activation(layer: activation.Activation, x: Shape) -> Call:
+def _activation(layer: activation.Activation, x: Shape) -> WrittenCall:
     match layer:
         case activation.Softmax():
             return call(_ACTIVATIONS[layer.type], Arg("dim", layer.axis))
@@ -255,7 +254,7 @@ def _activation(layer: activation.Activation, x: Shape) -> Call:
     return call(FACTORY, bare("activation", Code(_ACTIVATIONS[layer.type])))
 
 
-def _channelwise(layer: norm.Channelwise, x: Shape) -> Call:
+def _channelwise(layer: norm.Channelwise, x: Shape) -> WrittenCall:
     match layer:
         case norm.Scale():
             return call("Scale", bare("channels", x.channels), Arg("bias", layer.bias, False))
@@ -276,7 +275,7 @@ def _channelwise(layer: norm.Channelwise, x: Shape) -> Call:
     return call("without", bare("unlearned", unlearned), made)
 
 
-def _norm(layer: norm.Norm, x: Shape) -> Call:
+def _norm(layer: norm.Norm, x: Shape) -> WrittenCall:
     channels, epsilon = bare("channels", x.channels), Arg("eps", layer.epsilon, 1e-5)
     learns = layer.scale or layer.center
     if isinstance(layer, norm.LayerNorm):
@@ -311,7 +310,7 @@ def sides(pads: Sequence[Pair]) -> Dims:
     return tuple(side for pair in reversed(pads) for side in pair)
 
 
-def _pad(pads: Sequence[Pair], mode: str = "zeros", value: float = 0) -> Call:
+def _pad(pads: Sequence[Pair], mode: str = "zeros", value: float = 0) -> WrittenCall:
     margins = bare("margins", one_or_all(sides(pads)))
     if mode == "zeros" and value:
         return call(f"nn.ConstantPad{len(pads)}d", margins, bare("value", value))
@@ -334,7 +333,7 @@ def window_args(layer: conv.Convolution | patches.Unfold | patches.Fold, x: Shap
     ]
 
 
-def _convolution(layer: conv.Convolution, x: Shape) -> Call:
+def _convolution(layer: conv.Convolution, x: Shape) -> WrittenCall:
     filters, groups = layer.grouping(x)
     kind = "ConvTranspose" if isinstance(layer, conv.ConvTranspose) else "Conv"
     return call(
@@ -348,7 +347,7 @@ def _convolution(layer: conv.Convolution, x: Shape) -> Call:
     )
 
 
-def _pool(layer: pool.Pool, x: Shape, is_native: bool) -> Call:
+def _pool(layer: pool.Pool, x: Shape, is_native: bool) -> WrittenCall:
     windows, pads = layer.windows(x), margins(layer, x)
     if not is_native:  # the lowering has left only padding that does not count in a mean
         plain = [Window(window.kernel, window.stride) for window in windows]
@@ -360,7 +359,7 @@ def _pool(layer: pool.Pool, x: Shape, is_native: bool) -> Call:
     return _pool_call(layer, exact)
 
 
-def _pool_call(layer: pool.Pool, windows: Sequence[Window]) -> Call:
+def _pool_call(layer: pool.Pool, windows: Sequence[Window]) -> WrittenCall:
     kernel, stride, dilation, pads, ceil_mode = zip(*windows, strict=True)
     head, own = "Max", Arg("dilation", one_or_all(dilation), 1)
     if isinstance(layer, pool.AvgPool):

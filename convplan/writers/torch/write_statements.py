@@ -8,7 +8,7 @@ from convplan.layers.attention import Attention
 from convplan.layers.recurrent import Recurrent
 from convplan.layers.tensors import Constant, Held
 from convplan.writers import lowering
-from convplan.writers.source import Arg, Call, Code, Placeholder, bare, call
+from convplan.writers.source import Arg, Code, Placeholder, WrittenCall, bare, call
 from convplan.writers.torch.write_functions import function
 from convplan.writers.torch.write_layers import module
 
@@ -16,7 +16,7 @@ BUFFER = "self.register_buffer"
 
 
 class Statement(NamedTuple):
-    call: Call  # a function of the operands, or the constructor of a module or a tensor
+    call: WrittenCall  # a function of the operands, or the constructor of a module or a tensor
     operands: tuple[Hashable, ...]
     results: tuple[Hashable, ...]
     role: str = ""  # what its name adds to the layer's
@@ -40,7 +40,7 @@ def statements(node: Node) -> list[Statement]:
     return [own]
 
 
-def _stored(node: Node, layer: Held) -> Call:
+def _stored(node: Node, layer: Held) -> WrittenCall:
     shape, dtype = bare("shape", layer.shape), node.output.dtype
     typed = Arg("dtype", Code(f"torch.{dtype}"), "torch.float32")
     if isinstance(layer, Constant) and layer.values is not None:

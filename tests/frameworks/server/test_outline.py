@@ -8,7 +8,7 @@ from pygls.workspace import PositionCodec
 
 import convplan
 from convplan.server.completion import complete, with_cursor
-from convplan.server.names import Names, Written
+from convplan.server.names import PlacedItem, SpecNames
 from convplan.server.outline import Form, read_outline
 from convplan.server.texts import Text
 from tests.helpers import ROOT
@@ -51,13 +51,13 @@ def test_whole_toml_is_read_as_a_parser_reads_it():
 @pytest.mark.parametrize("path", SPECS, ids=lambda path: path.stem)
 def test_every_layer_of_a_plan_is_found_by_its_name(path):
     root = read_outline(path.read_text("utf-8"))
-    names = Names("spec", {"spec": root})
+    names = SpecNames("spec", {"spec": root})
     visible = names.visible_from(root.get("layers"))
     for node in convplan.plan(path).graph.nodes:
         uses = [root.at(use.location) for use in node.scope.uses]
         table = root.at(node.origin.location)
         if not any("${" in x.word_at("type") + x.word_at("name") for x in [table, *uses]):
-            assert names.resolve(node.name, visible) == Written("spec", table)
+            assert names.resolve(node.name, visible) == PlacedItem("spec", table)
 
 
 @settings(max_examples=200)
@@ -68,7 +68,7 @@ def test_completion_replaces_text_only_at_the_cursor_however_broken_the_spec(dat
     typed = data.draw(st.text("\"'[]{},.=# \n\\a$", max_size=6))
     text = Text(whole[:at] + typed + whole[at + data.draw(st.integers(0, 40)) :], PositionCodec())
     cursor = at + len(typed)
-    names = Names("spec", {"spec": read_outline(with_cursor(text, cursor))})
+    names = SpecNames("spec", {"spec": read_outline(with_cursor(text, cursor))})
     for item in complete(text, names):
         place = item.text_edit.range
         assert place.start <= text.position_at(cursor) <= place.end

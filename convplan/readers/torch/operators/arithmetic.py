@@ -9,17 +9,18 @@ from convplan.geometry import MAX_SIZE
 from convplan.graph.builder import Weight
 from convplan.graph.formulas import Size, present_value
 from convplan.graph.nodes import Value
+from convplan.readers.errors import NoRule
 from convplan.readers.torch.builder import TorchBuilder, is_plain
 from convplan.readers.torch.operands import Array, Operand, dtype_name
 from convplan.readers.torch.operators.table import (
-    Result,
+    ResultLayout,
     axis_of,
     need_floats,
     number,
     operator,
     variant,
 )
-from convplan.readers.torch.signals import NoRule, Rejected
+from convplan.readers.torch.signals import Rejected
 
 Term = Operand | float
 """A tensor, or a number that stands in a tensor's place."""
@@ -139,22 +140,22 @@ def _sum(build: TorchBuilder, type: str, first: Term, second: Term, alpha: float
     return build.elementwise(type, terms)
 
 
-@operator("add", "radd", result=Result.POINTWISE)
+@operator("add", "radd", result=ResultLayout.POINTWISE)
 def _add(build: TorchBuilder, input: Term, other: Term, *, alpha: float = 1) -> Value:
     return _sum(build, "add", input, other, alpha)
 
 
-@operator("sub", "subtract", result=Result.POINTWISE)
+@operator("sub", "subtract", result=ResultLayout.POINTWISE)
 def _subtract(build: TorchBuilder, input: Term, other: Term, *, alpha: float = 1) -> Value:
     return _sum(build, "subtract", input, other, alpha)
 
 
-@operator("rsub", result=Result.POINTWISE)
+@operator("rsub", result=ResultLayout.POINTWISE)
 def _subtract_from(build: TorchBuilder, input: Term, other: Term, alpha: float = 1) -> Value:
     return _sum(build, "subtract", other, input, alpha)
 
 
-@operator("mul", "multiply", "rmul", result=Result.POINTWISE)
+@operator("mul", "multiply", "rmul", result=ResultLayout.POINTWISE)
 def _multiply(build: TorchBuilder, input: Term, other: Term) -> Value:
     dtype = common_dtype(input, other)
     if dtype is torch.bool:
@@ -186,7 +187,7 @@ def _reversed(type: str, build: TorchBuilder, input: Term, other: Term) -> Value
     return _binary(type, build, other, input)
 
 
-@operator("div", "divide", "true_divide", "truediv", result=Result.POINTWISE)
+@operator("div", "divide", "true_divide", "truediv", result=ResultLayout.POINTWISE)
 def _divide(
     build: TorchBuilder, input: Term, other: Term, *, rounding_mode: str | None = None
 ) -> Value:
@@ -200,17 +201,17 @@ def _divide(
     return build.cast(build.layer("trunc", [quotient]), common_dtype(input, other))
 
 
-@operator("pow", result=Result.POINTWISE)
+@operator("pow", result=ResultLayout.POINTWISE)
 def _power(build: TorchBuilder, input: Term, exponent: Term) -> Value:
     return _binary("power", build, input, exponent)
 
 
-@operator("maximum", result=Result.POINTWISE)
+@operator("maximum", result=ResultLayout.POINTWISE)
 def maximum(build: TorchBuilder, input: Term, other: Term) -> Value:
     return _combined(build, "maximum", input, other, common_dtype(input, other))
 
 
-@operator("minimum", result=Result.POINTWISE)
+@operator("minimum", result=ResultLayout.POINTWISE)
 def minimum(build: TorchBuilder, input: Term, other: Term) -> Value:
     return _binary("minimum", build, input, other)
 
@@ -221,7 +222,7 @@ def _bitwise(type: str, build: TorchBuilder, input: Term, other: Term) -> Value:
     return _binary(type, build, input, other)
 
 
-@operator("bitwise_not", "invert", result=Result.POINTWISE)
+@operator("bitwise_not", "invert", result=ResultLayout.POINTWISE)
 def _invert(build: TorchBuilder, input: Operand) -> Value:
     if input.dtype is not torch.bool:
         raise NoRule
@@ -229,28 +230,28 @@ def _invert(build: TorchBuilder, input: Operand) -> Value:
 
 
 for _name, _type in _UNARY.items():
-    variant(_name, _unary, _type, result=Result.POINTWISE)
+    variant(_name, _unary, _type, result=ResultLayout.POINTWISE)
 for _name, _type in _COMPARISONS.items():
-    variant(_name, _binary, _type, result=Result.POINTWISE)
+    variant(_name, _binary, _type, result=ResultLayout.POINTWISE)
     if _type != "equal":  # torch.equal compares whole tensors
-        variant(_type, _binary, _type, result=Result.POINTWISE)
+        variant(_type, _binary, _type, result=ResultLayout.POINTWISE)
 for _name in ("and", "or", "xor"):
-    variant(f"logical_{_name}", _binary, f"logical_{_name}", result=Result.POINTWISE)
+    variant(f"logical_{_name}", _binary, f"logical_{_name}", result=ResultLayout.POINTWISE)
     for _spelling in (_name, f"r{_name}", f"bitwise_{_name}"):
-        variant(_spelling, _bitwise, f"logical_{_name}", result=Result.POINTWISE)
+        variant(_spelling, _bitwise, f"logical_{_name}", result=ResultLayout.POINTWISE)
 for _name, _type in {
     "remainder": "remainder", "mod": "remainder", "floor_divide": "floor_divide",
     "floordiv": "floor_divide", "atan2": "atan2", "arctan2": "atan2",
 }.items():  # fmt: skip
-    variant(_name, _binary, _type, result=Result.POINTWISE)
+    variant(_name, _binary, _type, result=ResultLayout.POINTWISE)
 for _name, _type in {
     "rdiv": "divide", "rtruediv": "divide", "rpow": "power", "rmod": "remainder",
     "rfloordiv": "floor_divide",
 }.items():  # fmt: skip
-    variant(_name, _reversed, _type, result=Result.POINTWISE)
+    variant(_name, _reversed, _type, result=ResultLayout.POINTWISE)
 
 
-@operator("where", result=Result.POINTWISE)
+@operator("where", result=ResultLayout.POINTWISE)
 def where(build: TorchBuilder, condition: Operand, input: Term, other: Term) -> Value:
     if condition.is_float:
         raise NoRule
@@ -262,7 +263,7 @@ def where(build: TorchBuilder, condition: Operand, input: Term, other: Term) -> 
     return build.elementwise("where", [build.cast(condition.value, torch.bool), *choices])
 
 
-@operator("Tensor.where", result=Result.POINTWISE)
+@operator("Tensor.where", result=ResultLayout.POINTWISE)
 def _where_method(build: TorchBuilder, input: Operand, condition: Operand, other: Term) -> Value:
     return where(build, condition, input, other)
 
@@ -275,7 +276,7 @@ def masked_fill(build: TorchBuilder, input: Operand, mask: Operand, value: Term)
     return build.elementwise("where", [mask.value, fill, input.value])
 
 
-@operator("clamp", "clip", result=Result.POINTWISE)
+@operator("clamp", "clip", result=ResultLayout.POINTWISE)
 def _clamp(
     build: TorchBuilder, input: Operand, min: Term | None = None, max: Term | None = None
 ) -> Value:
@@ -293,17 +294,17 @@ def _clamp(
     return x
 
 
-@operator("clamp_min", result=Result.POINTWISE)
+@operator("clamp_min", result=ResultLayout.POINTWISE)
 def _clamp_min(build: TorchBuilder, input: Operand, min: Term) -> Value:
     return _clamp(build, input, min=min)
 
 
-@operator("clamp_max", result=Result.POINTWISE)
+@operator("clamp_max", result=ResultLayout.POINTWISE)
 def _clamp_max(build: TorchBuilder, input: Operand, max: Term) -> Value:
     return _clamp(build, input, max=max)
 
 
-@operator("hardtanh", result=Result.POINTWISE)
+@operator("hardtanh", result=ResultLayout.POINTWISE)
 def _hardtanh(
     build: TorchBuilder, input: Operand, min_val: float = -1.0, max_val: float = 1.0
 ) -> Value:
@@ -313,31 +314,31 @@ def _hardtanh(
     return _clamp(build, input, min_val, max_val)
 
 
-@operator("leaky_relu", result=Result.POINTWISE)
+@operator("leaky_relu", result=ResultLayout.POINTWISE)
 def _leaky_relu(build: TorchBuilder, input: Operand, negative_slope: float = 0.01) -> Value:
     return build.layer("leaky_relu", [input.value], slope=negative_slope)
 
 
-@operator("elu", result=Result.POINTWISE)
+@operator("elu", result=ResultLayout.POINTWISE)
 def _elu(build: TorchBuilder, input: Operand, alpha: float = 1.0) -> Value:
     return build.layer("elu", [input.value], alpha=alpha)
 
 
-@operator("celu", result=Result.POINTWISE)
+@operator("celu", result=ResultLayout.POINTWISE)
 def _celu(build: TorchBuilder, input: Operand, alpha: float = 1.0) -> Value:
     if alpha <= 0:
         raise NoRule
     return build.celu(input.value, alpha)
 
 
-@operator("gelu", result=Result.POINTWISE)
+@operator("gelu", result=ResultLayout.POINTWISE)
 def _gelu(build: TorchBuilder, input: Operand, *, approximate: str = "none") -> Value:
     if approximate not in ("none", "tanh"):
         raise NoRule
     return build.layer("gelu", [input.value], approximate=approximate == "tanh")
 
 
-@operator("softplus", result=Result.POINTWISE)
+@operator("softplus", result=ResultLayout.POINTWISE)
 def _softplus(build: TorchBuilder, input: Operand, beta: float = 1, threshold: float = 20) -> Value:
     scaled = _scaled(build, input, beta, input.dtype)
     y = build.layer("softplus", [scaled])
@@ -351,7 +352,7 @@ def _softplus(build: TorchBuilder, input: Operand, beta: float = 1, threshold: f
     return build.elementwise("where", [is_linear, input.value, y])
 
 
-@operator("prelu", result=Result.MAP)
+@operator("prelu", result=ResultLayout.MAP)
 def _prelu(build: TorchBuilder, input: Operand, weight: Operand) -> Value:
     need_floats(input, weight)
     if weight.rank > 1 or (weight.numel > 1 and not 2 <= input.rank <= 5):
@@ -403,10 +404,10 @@ for _name, _dtype in {
     "bfloat16": torch.bfloat16, "long": torch.int64, "int": torch.int32, "short": torch.int16,
     "char": torch.int8, "byte": torch.uint8, "bool": torch.bool,
 }.items():  # fmt: skip
-    variant(f"Tensor.{_name}", _cast, _dtype, result=Result.SAME)
+    variant(f"Tensor.{_name}", _cast, _dtype, result=ResultLayout.SAME)
 
 
-@operator("to", result=Result.SAME)
+@operator("to", result=ResultLayout.SAME)
 def _to(
     build: TorchBuilder, input: Operand, *targets: object, device: object = None,
     dtype: torch.dtype | None = None, non_blocking: bool = False, copy: bool = False,
@@ -424,12 +425,12 @@ def _to(
     return _cast(dtype or input.dtype, build, input)
 
 
-@operator("type_as", result=Result.SAME)
+@operator("type_as", result=ResultLayout.SAME)
 def _type_as(build: TorchBuilder, input: Operand, other: Operand) -> Value | Operand:
     return _cast(other.dtype, build, input)
 
 
-@operator("type", result=Result.SAME)
+@operator("type", result=ResultLayout.SAME)
 def _type_method(
     build: TorchBuilder, input: Operand, dtype: object, non_blocking: bool = False
 ) -> Value | Operand:
@@ -441,7 +442,7 @@ def _type_method(
     return _cast(dtype, build, input)
 
 
-@operator("cpu", "cuda", "positive", "pos", "pin_memory", "requires_grad", result=Result.SAME)
+@operator("cpu", "cuda", "positive", "pos", "pin_memory", "requires_grad", result=ResultLayout.SAME)
 def _unchanged(
     build: TorchBuilder, input: Operand, device: object = None, non_blocking: bool = False,
     requires_grad: bool = True,
@@ -449,7 +450,7 @@ def _unchanged(
     return input
 
 
-@operator("to_copy", result=Result.POINTWISE)
+@operator("to_copy", result=ResultLayout.POINTWISE)
 def _copy_as(
     build: TorchBuilder, input: Operand, *, dtype: torch.dtype | None = None,
     layout: torch.layout | None = None, device: object = None, pin_memory: object = None,

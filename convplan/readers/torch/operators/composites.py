@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from convplan.readers.torch.operators.table import F, Ints, Result, operator
-from convplan.readers.torch.signals import NoRule
+from convplan.readers.errors import NoRule
+from convplan.readers.torch.operators.table import F, Ints, ResultLayout, operator
 
 
 def composite(*names: str) -> Callable[[F], F]:
-    return operator(*names, result=Result.COMPOSITE)
+    return operator(*names, result=ResultLayout.COMPOSITE)
 
 
 def _need_floats(*tensors: Tensor) -> None:

@@ -9,18 +9,18 @@ from typing import Any
 import torch
 
 from convplan.graph.nodes import Value
+from convplan.readers.errors import NoRule
 from convplan.readers.torch.builder import TorchBuilder, is_plain
 from convplan.readers.torch.operands import Operand
 from convplan.readers.torch.operators.table import (
     Ints,
-    Result,
+    ResultLayout,
     listed,
     number,
     operator,
     spread,
     variant,
 )
-from convplan.readers.torch.signals import NoRule
 
 _FILLS = {"zeros": 0, "empty": 0, "ones": 1, "rand": None, "randn": None}
 """Random values are not kept."""
@@ -47,9 +47,9 @@ def _new_filled(
 
 
 for _name, _fill in _FILLS.items():
-    variant(_name, _filled, _fill, result=Result.CREATED)
-    variant(f"{_name}_like", _filled_like, _fill, result=Result.CREATED)
-    variant(f"new_{_name}", _new_filled, _fill, result=Result.CREATED)
+    variant(_name, _filled, _fill, result=ResultLayout.CREATED)
+    variant(f"{_name}_like", _filled_like, _fill, result=ResultLayout.CREATED)
+    variant(f"new_{_name}", _new_filled, _fill, result=ResultLayout.CREATED)
 
 
 def _in_type(fill: Any, dtype: torch.dtype) -> Any:
@@ -60,19 +60,19 @@ def _in_type(fill: Any, dtype: torch.dtype) -> Any:
     return math.trunc(fill)
 
 
-@operator("full", result=Result.CREATED)
+@operator("full", result=ResultLayout.CREATED)
 def _full(build: TorchBuilder, size: Ints, fill_value: float, *, dtype: torch.dtype) -> Value:
     return build.constant(_in_type(number(fill_value), dtype), listed(size), dtype)
 
 
-@operator("full_like", result=Result.CREATED)
+@operator("full_like", result=ResultLayout.CREATED)
 def _full_like(
     build: TorchBuilder, input: Operand, fill_value: float, *, dtype: torch.dtype
 ) -> Value:
     return _full(build, input.sizes, fill_value, dtype=dtype)
 
 
-@operator("new_full", result=Result.CREATED)
+@operator("new_full", result=ResultLayout.CREATED)
 def _new_full(
     build: TorchBuilder, input: Operand, size: Ints, fill_value: float, *, dtype: torch.dtype
 ) -> Value:
@@ -95,7 +95,7 @@ def _steps(build: TorchBuilder, count: int, first: float, step: float, dtype: to
     return build.cast(counted, dtype)
 
 
-@operator("arange", result=Result.CREATED)
+@operator("arange", result=ResultLayout.CREATED)
 def _arange(
     build: TorchBuilder, start: float = 0, end: float | None = None, step: float = 1, *,
     dtype: torch.dtype,
@@ -109,7 +109,7 @@ def _arange(
     return _steps(build, math.ceil(count), start, step, dtype)
 
 
-@operator("linspace", result=Result.CREATED)
+@operator("linspace", result=ResultLayout.CREATED)
 def _linspace(
     build: TorchBuilder, start: float, end: float, steps: int, *, dtype: torch.dtype
 ) -> Value:

@@ -12,13 +12,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from convplan.readers.torch.operators.table import FALLBACKS, Entry, F, Ints, Result, per_axis
-from convplan.readers.torch.signals import NoRule
+from convplan.readers.errors import NoRule
+from convplan.readers.torch.operators.table import (
+    FALLBACKS,
+    F,
+    Ints,
+    OperatorEntry,
+    ResultLayout,
+    per_axis,
+)
 
 
 def fallback(*names: str) -> Callable[[F], F]:
     def register(translate: F) -> F:
-        FALLBACKS.update(dict.fromkeys(names, Entry(translate, Result.COMPOSITE)))
+        FALLBACKS.update(dict.fromkeys(names, OperatorEntry(translate, ResultLayout.COMPOSITE)))
         return translate
 
     return register

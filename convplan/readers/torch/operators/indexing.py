@@ -8,22 +8,23 @@ import torch
 from convplan.geometry import MAX_SIZE
 from convplan.graph.builder import Weight
 from convplan.graph.formulas import Size, present_value
-from convplan.graph.nodes import Node, Value
+from convplan.graph.nodes import Node, Value, shape_of
 from convplan.layers.indexing import MAX_PARTS
 from convplan.layers.reshape import Movement
-from convplan.readers.torch.builder import TorchBuilder, is_plain, region_at, shape_of
+from convplan.readers.errors import NoRule
+from convplan.readers.torch.builder import TorchBuilder, is_plain, region_at
 from convplan.readers.torch.operands import Array, Operand
 from convplan.readers.torch.operators.arithmetic import Term, as_filling, masked_fill
 from convplan.readers.torch.operators.table import (
     Ints,
-    Result,
+    ResultLayout,
     axis_of,
     listed,
     need_rank,
     number,
     operator,
 )
-from convplan.readers.torch.signals import NoRule, Rejected
+from convplan.readers.torch.signals import Rejected
 
 _WHOLE = slice(None)
 
@@ -51,7 +52,7 @@ def _sliced(build: TorchBuilder, x: Value, axis: int, cut: slice) -> Value:
     return build.layer("slice", [x], axis=axis, start=start, stop=stop, step=step)
 
 
-@operator("slice", result=Result.VIEW)
+@operator("slice", result=ResultLayout.VIEW)
 def _slice(
     build: TorchBuilder, input: Operand, dim: int = 0, start: int | None = None,
     end: int | None = None, step: int = 1,
@@ -59,7 +60,7 @@ def _slice(
     return _sliced(build, input.value, axis_of(dim, input.rank), slice(start, end, step))
 
 
-@operator("narrow", result=Result.VIEW)
+@operator("narrow", result=ResultLayout.VIEW)
 def _narrow(build: TorchBuilder, input: Operand, dim: int, start: int, length: int) -> Value:
     axis, start = axis_of(dim, input.rank), number(start)
     if start < 0:
@@ -69,7 +70,7 @@ def _narrow(build: TorchBuilder, input: Operand, dim: int, start: int, length: i
     return _sliced(build, input.value, axis, slice(start, start + length))
 
 
-@operator("select", result=Result.VIEW)
+@operator("select", result=ResultLayout.VIEW)
 def _select(build: TorchBuilder, input: Operand, dim: int, index: int) -> Value:
     return build.layer("gather", [input.value], axis=axis_of(dim, input.rank), index=number(index))
 
@@ -105,7 +106,7 @@ def _parts_of_size(build: TorchBuilder, x: Operand, axis: int, size: int) -> Par
     return build.add("split", [x.value], axis=axis, sizes=(*[size] * (count - 1), -1)).outputs
 
 
-@operator("split", "unsafe_split", "split_with_sizes", result=Result.VIEW)
+@operator("split", "unsafe_split", "split_with_sizes", result=ResultLayout.VIEW)
 def _split(
     build: TorchBuilder, input: Operand, split_size_or_sections: Ints | None = None, dim: int = 0,
     *, split_size: Ints | None = None,
@@ -119,7 +120,7 @@ def _split(
     return _parts_of_size(build, input, axis, number(sizes))
 
 
-@operator("chunk", "unsafe_chunk", result=Result.VIEW)
+@operator("chunk", "unsafe_chunk", result=ResultLayout.VIEW)
 def _chunk(build: TorchBuilder, input: Operand, chunks: int, dim: int = 0) -> Parts:
     axis, chunks = axis_of(dim, input.rank), chunks.__index__()
     total = input.sizes[axis]
@@ -128,7 +129,7 @@ def _chunk(build: TorchBuilder, input: Operand, chunks: int, dim: int = 0) -> Pa
     return _parts_of_size(build, input, axis, -(-total // chunks))
 
 
-@operator("unbind", result=Result.VIEW)
+@operator("unbind", result=ResultLayout.VIEW)
 def _unbind(build: TorchBuilder, input: Operand, dim: int = 0) -> Parts:
     axis = axis_of(dim, input.rank)
     count = input.sizes[axis].__index__()
@@ -276,7 +277,7 @@ def _cut_out(
     return y, {axis: item for axis, item in enumerate(kept) if isinstance(item, Operand)}
 
 
-@operator("getitem", result=Result.VIEW)
+@operator("getitem", result=ResultLayout.VIEW)
 def _getitem(build: TorchBuilder, input: Operand, index: object) -> Value:
     return _cut_out(build, input, _items(input, index))[0]
 

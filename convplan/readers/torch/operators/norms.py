@@ -7,11 +7,12 @@ import torch
 
 from convplan.graph.builder import Weight
 from convplan.graph.nodes import Value
+from convplan.readers.errors import NoRule
 from convplan.readers.torch.builder import TorchBuilder, is_plain
 from convplan.readers.torch.operands import Operand
 from convplan.readers.torch.operators.table import (
     Ints,
-    Result,
+    ResultLayout,
     axes_of,
     listed,
     need_floats,
@@ -19,7 +20,7 @@ from convplan.readers.torch.operators.table import (
     need_rank,
     operator,
 )
-from convplan.readers.torch.signals import NoRule, Rejected
+from convplan.readers.torch.signals import Rejected
 from convplan.text import dims
 
 _SMALLEST_EPSILON = 1e-45
@@ -59,7 +60,7 @@ def _channels(*arrays: Operand | None) -> int | None:
     return next((math.prod(array.sizes) for array in arrays if array is not None), None)
 
 
-@operator("batch_norm", result=Result.MAP)
+@operator("batch_norm", result=ResultLayout.MAP)
 def _batch_norm(
     build: TorchBuilder, input: Operand, weight: Operand | None, bias: Operand | None,
     running_mean: Operand | None, running_var: Operand | None, training: bool, momentum: float,
@@ -76,7 +77,7 @@ def _batch_norm(
     return _by_batch_statistics(build, input, weight, bias, eps, _channels(weight, running_mean))
 
 
-@operator("F.batch_norm", result=Result.MAP)
+@operator("F.batch_norm", result=ResultLayout.MAP)
 def _batch_norm_at_inference(
     build: TorchBuilder, input: Operand, running_mean: Operand | None, running_var: Operand | None,
     weight: Operand | None = None, bias: Operand | None = None, training: bool = False,
@@ -125,7 +126,7 @@ def _instance_norm(
     return _norm(build, "instance_norm", x, input, eps, arrays, in_channels=channels)
 
 
-@operator("group_norm", result=Result.MAP)
+@operator("group_norm", result=ResultLayout.MAP)
 def _group_norm(
     build: TorchBuilder, input: Operand, num_groups: int, weight: Operand | None = None,
     bias: Operand | None = None, eps: float = 1e-5, cudnn_enabled: bool = True,
@@ -163,7 +164,7 @@ def _layer_norm(
     return _over_last_axes(build, "layer_norm", input, normalized_shape, eps, arrays)
 
 
-@operator("rms_norm", result=Result.MAP)
+@operator("rms_norm", result=ResultLayout.MAP)
 def _rms_norm(
     build: TorchBuilder, input: Operand, normalized_shape: Ints, weight: Operand | None = None,
     eps: float | None = None,
@@ -174,7 +175,7 @@ def _rms_norm(
     return _over_last_axes(build, "rms_norm", input, normalized_shape, eps, {"scale": weight})
 
 
-@operator("F.local_response_norm", result=Result.POINTWISE)
+@operator("F.local_response_norm", result=ResultLayout.POINTWISE)
 def _local_response_norm(
     build: TorchBuilder, input: Operand, size: int, alpha: float = 1e-4, beta: float = 0.75,
     k: float = 1.0,
@@ -185,7 +186,7 @@ def _local_response_norm(
     return build.layer("lrn", [_by_channel(build, input)], size=size, alpha=alpha, beta=beta, k=k)
 
 
-@operator("F.normalize", result=Result.POINTWISE)
+@operator("F.normalize", result=ResultLayout.POINTWISE)
 def _normalize(
     build: TorchBuilder, input: Operand, p: float = 2.0, dim: Ints = 1, eps: float = 1e-12
 ) -> Value:
@@ -199,7 +200,7 @@ def _normalize(
 
 
 @operator(
-    "dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout", result=Result.VIEW
+    "dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout", result=ResultLayout.VIEW
 )
 def _dropout(build: TorchBuilder, input: Operand, p: float, train: bool) -> Value:
     return build.layer("dropout", [input.value], rate=p)

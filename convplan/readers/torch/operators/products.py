@@ -1,21 +1,22 @@
 """Matrix products."""
 
-import string
 from collections.abc import Sequence
 
 import torch
 
 from convplan.graph.nodes import Value
+from convplan.readers.einsum import written_out
+from convplan.readers.errors import NoRule
 from convplan.readers.torch.builder import TorchBuilder
 from convplan.readers.torch.operands import Array, Operand
 from convplan.readers.torch.operators.table import (
-    Result,
+    ResultLayout,
     need_one_dtype,
     need_rank,
     operator,
     variant,
 )
-from convplan.readers.torch.signals import NoRule, Rejected
+from convplan.readers.torch.signals import Rejected
 
 
 def _need_numbers(x: Operand, *others: Operand | None) -> None:
@@ -71,7 +72,7 @@ def _vdot(build: TorchBuilder, input: Operand, other: Operand) -> Value:
     return _of_ranks((1, 1), build, input, other)
 
 
-@operator("einsum", result=Result.PROBED)
+@operator("einsum", result=ResultLayout.PROBED)
 def _einsum(build: TorchBuilder, equation: str, *operands: Operand | Sequence[Operand]) -> Value:
     if isinstance(operands[0], list | tuple):
         operands = tuple(operands[0])
@@ -80,31 +81,7 @@ def _einsum(build: TorchBuilder, equation: str, *operands: Operand | Sequence[Op
     given = [x for x in operands if isinstance(x, Operand)]
     if not given[0].is_float or given[0].dtype is not given[-1].dtype:
         raise NoRule
-    spelled_out = _explicit(equation.replace(" ", ""), [x.rank for x in given])
-    return build.layer("einsum", [x.value for x in given], equation=spelled_out)
-
-
-def _hidden_axes(term: str, rank: int) -> int:
-    """How many axes the `...` in one operand's letters stands for."""
-    if "..." not in term:
-        return 0
-    return rank - len(term.replace("...", ""))
-
-
-def _explicit(equation: str, ranks: Sequence[int]) -> str:
-    """The equation with its result written out, and with letters in place of `...`."""
-    left, arrow, result = equation.partition("->")
-    terms = left.split(",")
-    if len(terms) != len(ranks):
+    if equation.count(",") + 1 != len(given):
         raise NoRule
-    if not arrow:
-        once = [letter for letter in left if letter.isalpha() and left.count(letter) == 1]
-        result = "..." + "".join(sorted(once))
-    hidden = list(map(_hidden_axes, terms, ranks))
-    free = [letter for letter in string.ascii_letters if letter not in equation]
-    letters = "".join(free[: max(*hidden, 0)])
-    terms = [
-        term.replace("...", letters[len(letters) - count :])
-        for term, count in zip(terms, hidden, strict=True)
-    ]
-    return f"{','.join(terms)}->{result.replace('...', letters)}"
+    spelled_out = str(written_out(equation, [x.rank for x in given]))
+    return build.layer("einsum", [x.value for x in given], equation=spelled_out)

@@ -5,12 +5,13 @@ from typing import Any
 import torch
 
 from convplan.graph.nodes import Value
+from convplan.readers.errors import NoRule
 from convplan.readers.torch.builder import TorchBuilder
 from convplan.readers.torch.operands import Operand
 from convplan.readers.torch.operators.arithmetic import maximum, minimum
 from convplan.readers.torch.operators.table import (
     Ints,
-    Result,
+    ResultLayout,
     axes_of,
     axis_of,
     listed,
@@ -18,7 +19,6 @@ from convplan.readers.torch.operators.table import (
     operator,
     variant,
 )
-from convplan.readers.torch.signals import NoRule
 
 
 def _reduced(
@@ -113,7 +113,7 @@ for _name, _type in {"amax": "max", "amin": "min", "any": "any", "all": "all"}.i
     variant(_name, _plain, f"reduce_{_type}")
 variant("logsumexp", _plain, "logsumexp")
 for _name in ("max", "min"):
-    variant(_name, _extreme, _name, result=Result.POINTWISE)
+    variant(_name, _extreme, _name, result=ResultLayout.POINTWISE)
     variant(f"arg{_name}", _position, f"arg{_name}")
 for _name, _root in (("var", False), ("std", True)):
     variant(_name, _spread, _root, False)

@@ -6,19 +6,19 @@ from typing import NamedTuple
 import torch
 
 from convplan.graph.builder import Weight
-from convplan.graph.nodes import Node, Value
+from convplan.graph.nodes import Lost, Node, Value
 from convplan.graph.stored import Arrangement, Stored
 from convplan.layers.attention import PROJECTIONS
+from convplan.readers.errors import NoRule
 from convplan.readers.torch.builder import TorchBuilder
 from convplan.readers.torch.operands import Operand
-from convplan.readers.torch.operators.table import Result, need_floats, operator, variant
-from convplan.readers.torch.signals import Lost, NoRule
+from convplan.readers.torch.operators.table import ResultLayout, need_floats, operator, variant
 
 _UNITS_FIRST = Arrangement(order=(1, 0))
 _SWAP_BATCH_AND_TIME = (1, 0, 2)
 
 
-@operator("scaled_dot_product_attention", result=Result.PROBED)
+@operator("scaled_dot_product_attention", result=ResultLayout.PROBED)
 def _dot_product_attention(
     build: TorchBuilder, query: Operand, key: Operand, value: Operand,
     attn_mask: Operand | None = None, dropout_p: float = 0.0, is_causal: bool = False, *,
@@ -45,7 +45,7 @@ def _for_each_head(build: TorchBuilder, x: Operand, heads: int) -> Value:
     return build.reshaped(copies, (*front, heads, positions, features))
 
 
-class Unread(NamedTuple):
+class UnreadResult(NamedTuple):
     """A result that no layer gives. The model is read in another way if it turns out to use it."""
 
     dims: tuple[int, ...]
@@ -63,7 +63,7 @@ def _multi_head_attention(
     q_proj_weight: Operand | None = None, k_proj_weight: Operand | None = None,
     v_proj_weight: Operand | None = None, static_k: Operand | None = None,
     static_v: Operand | None = None, average_attn_weights: bool = True, is_causal: bool = False,
-) -> tuple[Value, Unread | None]:  # fmt: skip
+) -> tuple[Value, UnreadResult | None]:  # fmt: skip
     """An `attention` layer where it is exactly that. Any other is read operator by operator."""
     extras = (bias_k, bias_v, key_padding_mask, attn_mask, static_k, static_v)
     if any(extra is not None for extra in extras) or add_zero_attn or is_causal:
@@ -100,7 +100,7 @@ def _multi_head_attention(
     if not need_weights:
         return y, None
     heads = () if average_attn_weights else (num_heads,)
-    return y, Unread((query.dims[1], *heads, query.dims[0], key.dims[0]), query.dtype)
+    return y, UnreadResult((query.dims[1], *heads, query.dims[0], key.dims[0]), query.dtype)
 
 
 def _thirds(build: TorchBuilder, packed: Operand | None) -> list[Stored]:
@@ -197,7 +197,7 @@ def _last_states(build: TorchBuilder, states: Sequence[Value], directions: int) 
     return build.transposed(build.concat(parts, 1), _SWAP_BATCH_AND_TIME)
 
 
-variant("lstm", _recurrent, "lstm", None, result=Result.RECURRENT)
-variant("gru", _recurrent, "gru", None, result=Result.RECURRENT)
-variant("rnn_tanh", _recurrent, "rnn", "tanh", result=Result.RECURRENT)
-variant("rnn_relu", _recurrent, "rnn", "relu", result=Result.RECURRENT)
+variant("lstm", _recurrent, "lstm", None, result=ResultLayout.RECURRENT)
+variant("gru", _recurrent, "gru", None, result=ResultLayout.RECURRENT)
+variant("rnn_tanh", _recurrent, "rnn", "tanh", result=ResultLayout.RECURRENT)
+variant("rnn_relu", _recurrent, "rnn", "relu", result=ResultLayout.RECURRENT)

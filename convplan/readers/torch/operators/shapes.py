@@ -6,26 +6,26 @@ from functools import reduce
 import torch
 
 from convplan.graph.nodes import Value
+from convplan.readers.errors import NoRule
 from convplan.readers.torch.builder import TorchBuilder, are_same, is_plain
 from convplan.readers.torch.operands import Array, Operand
 from convplan.readers.torch.operators.table import (
     Ints,
-    Result,
+    ResultLayout,
     axes_of,
     axis_of,
     listed,
     operator,
     spread,
 )
-from convplan.readers.torch.signals import NoRule
 
 
-@operator("detach", "alias", "data", "lift_fresh", result=Result.VIEW)
+@operator("detach", "alias", "data", "lift_fresh", result=ResultLayout.VIEW)
 def _alias(build: TorchBuilder, input: Operand) -> Value | Array:
     return input.source
 
 
-@operator("contiguous", result=Result.VIEW)
+@operator("contiguous", result=ResultLayout.VIEW)
 def _contiguous(
     build: TorchBuilder, input: Operand, memory_format: torch.memory_format | None = None
 ) -> Value | Array:
@@ -34,7 +34,7 @@ def _contiguous(
     return input.source
 
 
-@operator("clone", result=Result.POINTWISE)
+@operator("clone", result=ResultLayout.POINTWISE)
 def _clone(
     build: TorchBuilder, input: Operand, *, memory_format: torch.memory_format | None = None
 ) -> Value | Array:
@@ -47,7 +47,7 @@ def reshaped(build: TorchBuilder, x: Operand, sizes: Sequence[int]) -> Value | A
     return build.reshaped(x.value, sizes)
 
 
-@operator("view", "reshape", "unsafe_view", result=Result.VIEW)
+@operator("view", "reshape", "unsafe_view", result=ResultLayout.VIEW)
 def _view(
     build: TorchBuilder, input: Operand, *sizes: Ints, shape: Ints | None = None,
     size: Ints | None = None,
@@ -60,12 +60,12 @@ def _view(
     return reshaped(build, input, asked)
 
 
-@operator("view_as", "reshape_as", result=Result.VIEW)
+@operator("view_as", "reshape_as", result=ResultLayout.VIEW)
 def _view_as(build: TorchBuilder, input: Operand, other: Operand) -> Value | Array:
     return reshaped(build, input, other.sizes)
 
 
-@operator("flatten", "ravel", result=Result.VIEW)
+@operator("flatten", "ravel", result=ResultLayout.VIEW)
 def _flatten(
     build: TorchBuilder, input: Operand, start_dim: int = 0, end_dim: int = -1
 ) -> Value | Array:
@@ -80,13 +80,13 @@ def _flatten(
     return build.reshaped(x, (*[0] * first, -1, *input.sizes[last + 1 :]))
 
 
-@operator("unflatten", result=Result.VIEW)
+@operator("unflatten", result=ResultLayout.VIEW)
 def _unflatten(build: TorchBuilder, input: Operand, dim: int, sizes: Ints) -> Value:
     axis = axis_of(dim, input.rank)
     return build.reshaped(input.value, (*[0] * axis, *listed(sizes), *input.sizes[axis + 1 :]))
 
 
-@operator("squeeze", result=Result.VIEW)
+@operator("squeeze", result=ResultLayout.VIEW)
 def _squeeze(
     build: TorchBuilder, input: Operand, *dims: Ints, dim: Ints | None = None
 ) -> Value | Array:
@@ -99,19 +99,19 @@ def _squeeze(
     return reshaped(build, input, kept)
 
 
-@operator("unsqueeze", result=Result.VIEW)
+@operator("unsqueeze", result=ResultLayout.VIEW)
 def _unsqueeze(build: TorchBuilder, input: Operand, dim: int) -> Value:
     axis, sizes = axis_of(dim, input.rank + 1), input.sizes
     return build.reshaped(input.value, (*sizes[:axis], 1, *sizes[axis:]))
 
 
-@operator("permute", result=Result.VIEW)
+@operator("permute", result=ResultLayout.VIEW)
 def _permute(build: TorchBuilder, input: Operand, *axes: Ints, dims: Ints | None = None) -> Value:
     order = [axis_of(axis, input.rank) for axis in spread(axes, dims)]
     return build.transposed(input.value, order)
 
 
-@operator("transpose", "swapaxes", "swapdims", result=Result.VIEW)
+@operator("transpose", "swapaxes", "swapdims", result=ResultLayout.VIEW)
 def _transpose(build: TorchBuilder, input: Operand, dim0: int, dim1: int) -> Value:
     order = list(range(input.rank))
     if order:
@@ -120,17 +120,17 @@ def _transpose(build: TorchBuilder, input: Operand, dim0: int, dim1: int) -> Val
     return build.transposed(input.value, order)
 
 
-@operator("t", "T", result=Result.VIEW)
+@operator("t", "T", result=ResultLayout.VIEW)
 def _reverse_axes(build: TorchBuilder, input: Operand) -> Value:
     return build.transposed(input.value, range(input.rank)[::-1])
 
 
-@operator("mT", result=Result.VIEW)
+@operator("mT", result=ResultLayout.VIEW)
 def _transpose_matrices(build: TorchBuilder, input: Operand) -> Value:
     return _transpose(build, input, -2, -1)
 
 
-@operator("movedim", "moveaxis", result=Result.VIEW)
+@operator("movedim", "moveaxis", result=ResultLayout.VIEW)
 def _move_axes(build: TorchBuilder, input: Operand, source: Ints, destination: Ints) -> Value:
     moved = [axis_of(axis, input.rank) for axis in listed(source)]
     places = [axis_of(axis, input.rank) for axis in listed(destination)]
@@ -140,7 +140,7 @@ def _move_axes(build: TorchBuilder, input: Operand, source: Ints, destination: I
     return build.transposed(input.value, order)
 
 
-@operator("expand", "broadcast_to", result=Result.VIEW)
+@operator("expand", "broadcast_to", result=ResultLayout.VIEW)
 def _expand(
     build: TorchBuilder, input: Operand, *sizes: Ints, size: Ints | None = None,
     implicit: bool = False,
@@ -148,12 +148,12 @@ def _expand(
     return build.expanded(input.value, spread(sizes, size))
 
 
-@operator("expand_as", result=Result.VIEW)
+@operator("expand_as", result=ResultLayout.VIEW)
 def _expand_as(build: TorchBuilder, input: Operand, other: Operand) -> Value:
     return build.expanded(input.value, other.sizes)
 
 
-@operator("unfold", result=Result.VIEW)
+@operator("unfold", result=ResultLayout.VIEW)
 def _frames(build: TorchBuilder, input: Operand, dimension: int, size: int, step: int) -> Value:
     axis = axis_of(dimension, input.rank)
     return build.layer("frames", [input.value], axis=axis, size=size, step=step)
@@ -205,7 +205,7 @@ def _in_one_dtype(build: TorchBuilder, tensors: Sequence[Operand]) -> list[Value
     return [build.cast(x.value, dtype) for x in tensors if x.numel]
 
 
-@operator("cat", "concat", "concatenate", result=Result.MAP)
+@operator("cat", "concat", "concatenate", result=ResultLayout.MAP)
 def _concat(build: TorchBuilder, tensors: Sequence[Operand], dim: int = 0) -> Value:
     parts = [x for x in tensors if x.numel]
     if not parts:
@@ -224,7 +224,7 @@ def _stack(build: TorchBuilder, tensors: Sequence[Operand], dim: int = 0) -> Val
     return build.layer("stack", _in_one_dtype(build, tensors), axis=axis)
 
 
-@operator("flip", result=Result.POINTWISE)
+@operator("flip", result=ResultLayout.POINTWISE)
 def _flip(build: TorchBuilder, input: Operand, *axes: Ints, dims: Ints | None = None) -> Value:
     flipped = spread(axes, dims)
     if not flipped:
@@ -232,7 +232,7 @@ def _flip(build: TorchBuilder, input: Operand, *axes: Ints, dims: Ints | None = 
     return build.layer("flip", [input.value], axis=axes_of(flipped, input.rank))
 
 
-@operator("roll", result=Result.MAP)
+@operator("roll", result=ResultLayout.MAP)
 def _roll(build: TorchBuilder, input: Operand, shifts: Ints, dims: Ints | None = None) -> Value:
     if dims is None or not listed(dims):
         flat = build.layer("roll", [build.reshaped(input.value, (-1,))], shift=shifts, axis=0)

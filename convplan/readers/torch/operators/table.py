@@ -15,15 +15,16 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from convplan.graph.code import MixedDtypes
+from convplan.readers.errors import NoRule
 from convplan.readers.torch.operands import Operand, dtype_name
-from convplan.readers.torch.signals import NoRule, Rejected
+from convplan.readers.torch.signals import Rejected
 from convplan.text import count, dims
 
 Ints = int | Sequence[int]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Result(Enum):
+class ResultLayout(Enum):
     """How PyTorch lays out an operator's result, on which a later `view` or write depends."""
 
     NEW = auto()  # contiguous
@@ -37,29 +38,32 @@ class Result(Enum):
     COMPOSITE = auto()  # the entry is PyTorch code, and takes tensors and no builder
 
 
-class Entry(NamedTuple):
+class OperatorEntry(NamedTuple):
     translate: Callable[..., Any]
-    result: Result
+    result: ResultLayout
 
 
-OPERATORS: dict[str, Entry] = {}
-FALLBACKS: dict[str, Entry] = {}
+OPERATORS: dict[str, OperatorEntry] = {}
+FALLBACKS: dict[str, OperatorEntry] = {}
 """Tried where an operator has no entry, or where its entry raises NoRule."""
 
 
-def operator(*names: str, result: Result = Result.NEW) -> Callable[[F], F]:
+def operator(*names: str, result: ResultLayout = ResultLayout.NEW) -> Callable[[F], F]:
     def register(translate: F) -> F:
-        OPERATORS.update(dict.fromkeys(names, Entry(translate, result)))
+        OPERATORS.update(dict.fromkeys(names, OperatorEntry(translate, result)))
         return translate
 
     return register
 
 
 def variant(
-    name: str, translate: Callable[..., Any], *settings: Any, result: Result = Result.NEW
+    name: str,
+    translate: Callable[..., Any],
+    *settings: Any,
+    result: ResultLayout = ResultLayout.NEW,
 ) -> None:
     """Register one of the operators that a function serves. It takes `settings` first."""
-    OPERATORS[name] = Entry(partial(translate, *settings), result)
+    OPERATORS[name] = OperatorEntry(partial(translate, *settings), result)
 
 
 def axis_of(dim: int, rank: int) -> int:

@@ -6,11 +6,12 @@ from typing import Any
 
 from convplan.graph.builder import Weight
 from convplan.graph.nodes import Value
+from convplan.readers.errors import NoRule
 from convplan.readers.torch.builder import TorchBuilder, is_plain
 from convplan.readers.torch.operands import Operand
 from convplan.readers.torch.operators.table import (
     Ints,
-    Result,
+    ResultLayout,
     listed,
     need_floats,
     need_rank,
@@ -19,7 +20,7 @@ from convplan.readers.torch.operators.table import (
     per_axis,
     variant,
 )
-from convplan.readers.torch.signals import NoRule, Rejected
+from convplan.readers.torch.signals import Rejected
 from convplan.readers.translator import transposed_kernel
 
 
@@ -91,7 +92,7 @@ def _conv_transpose(
     )
 
 
-@operator("convolution", result=Result.MAP)
+@operator("convolution", result=ResultLayout.MAP)
 def _convolution(
     build: TorchBuilder, input: Operand, weight: Operand, bias: Operand | None, stride: Ints,
     padding: Ints, dilation: Ints, transposed: bool, output_padding: Ints, groups: int,
@@ -201,23 +202,27 @@ def _nearest(
 
 
 for _rank, _linear in ((1, "linear"), (2, "bilinear"), (3, "trilinear")):
-    variant(f"conv{_rank}d", _conv, _rank, result=Result.MAP)
-    variant(f"conv_transpose{_rank}d", _conv_transpose, _rank, result=Result.MAP)
-    variant(f"max_pool{_rank}d", _max_pool, _rank, result=Result.MAP)
-    variant(f"F.max_pool{_rank}d", _max_pool, _rank, result=Result.MAP)
-    variant(f"avg_pool{_rank}d", _avg_pool, _rank, result=Result.MAP)
-    variant(f"adaptive_avg_pool{_rank}d", _adaptive_pool, "avg", _rank, result=Result.MAP)
-    variant(f"F.adaptive_avg_pool{_rank}d", _adaptive_pool, "avg", _rank, result=Result.MAP)
-    variant(f"F.adaptive_max_pool{_rank}d", _adaptive_pool, "max", _rank, result=Result.MAP)
-    variant(f"upsample_nearest{_rank}d", _nearest, "nearest", _rank, result=Result.MAP)
-    variant(f"upsample_nearest_exact{_rank}d", _nearest, "nearest_exact", _rank, result=Result.MAP)
-    variant(f"upsample_{_linear}{_rank}d", _resampled, "linear", _rank, False, result=Result.MAP)
-variant("upsample_bicubic2d", _resampled, "cubic", 2, False, result=Result.MAP)
-variant("upsample_bicubic2d_aa", _resampled, "cubic", 2, True, result=Result.MAP)
-variant("upsample_bilinear2d_aa", _resampled, "linear", 2, True, result=Result.MAP)
+    variant(f"conv{_rank}d", _conv, _rank, result=ResultLayout.MAP)
+    variant(f"conv_transpose{_rank}d", _conv_transpose, _rank, result=ResultLayout.MAP)
+    variant(f"max_pool{_rank}d", _max_pool, _rank, result=ResultLayout.MAP)
+    variant(f"F.max_pool{_rank}d", _max_pool, _rank, result=ResultLayout.MAP)
+    variant(f"avg_pool{_rank}d", _avg_pool, _rank, result=ResultLayout.MAP)
+    variant(f"adaptive_avg_pool{_rank}d", _adaptive_pool, "avg", _rank, result=ResultLayout.MAP)
+    variant(f"F.adaptive_avg_pool{_rank}d", _adaptive_pool, "avg", _rank, result=ResultLayout.MAP)
+    variant(f"F.adaptive_max_pool{_rank}d", _adaptive_pool, "max", _rank, result=ResultLayout.MAP)
+    variant(f"upsample_nearest{_rank}d", _nearest, "nearest", _rank, result=ResultLayout.MAP)
+    variant(
+        f"upsample_nearest_exact{_rank}d", _nearest, "nearest_exact", _rank, result=ResultLayout.MAP
+    )
+    variant(
+        f"upsample_{_linear}{_rank}d", _resampled, "linear", _rank, False, result=ResultLayout.MAP
+    )
+variant("upsample_bicubic2d", _resampled, "cubic", 2, False, result=ResultLayout.MAP)
+variant("upsample_bicubic2d_aa", _resampled, "cubic", 2, True, result=ResultLayout.MAP)
+variant("upsample_bilinear2d_aa", _resampled, "linear", 2, True, result=ResultLayout.MAP)
 
 
-@operator("pad", result=Result.MAP)
+@operator("pad", result=ResultLayout.MAP)
 def _pad(
     build: TorchBuilder, input: Operand, pad: Sequence[int], mode: str = "constant",
     value: float | None = None,
@@ -248,24 +253,24 @@ def _pad(
     return build.padded(x, margins, mode=mode, value=fill or None)
 
 
-@operator("constant_pad_nd", result=Result.MAP)
+@operator("constant_pad_nd", result=ResultLayout.MAP)
 def _constant_pad(
     build: TorchBuilder, input: Operand, pad: Sequence[int], value: float = 0
 ) -> Value | Operand:
     return _pad(build, input, pad, "constant", value)
 
 
-@operator("pixel_shuffle", result=Result.MAP)
+@operator("pixel_shuffle", result=ResultLayout.MAP)
 def _pixel_shuffle(build: TorchBuilder, input: Operand, upscale_factor: int) -> Value:
     return build.layer("pixel_shuffle", [as_map(build, input, 2)], scale=upscale_factor)
 
 
-@operator("pixel_unshuffle", result=Result.MAP)
+@operator("pixel_unshuffle", result=ResultLayout.MAP)
 def _pixel_unshuffle(build: TorchBuilder, input: Operand, downscale_factor: int) -> Value:
     return build.layer("pixel_unshuffle", [as_map(build, input, 2)], scale=downscale_factor)
 
 
-@operator("channel_shuffle", result=Result.MAP)
+@operator("channel_shuffle", result=ResultLayout.MAP)
 def _channel_shuffle(build: TorchBuilder, input: Operand, groups: int) -> Value:
     need_rank(input, 3, 4, 5)
     x = build.as_map(input.value, channels_first=True)

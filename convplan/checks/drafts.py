@@ -8,8 +8,8 @@ from io import StringIO
 from pathlib import Path
 from typing import NamedTuple
 
-from convplan.api.files import replacing, unwritable
-from convplan.api.planning import Checked
+from convplan.checks.checked import Checked
+from convplan.checks.files import replacing, unwritable
 from convplan.diagnostics import CallError, Edit, Fix
 from convplan.lines import Lines, compatible
 from convplan.readers.python_source import encoded, encoding_of

@@ -8,9 +8,9 @@ from operator import ne
 from typing import NamedTuple
 
 from convplan.diagnostics import CallError
+from convplan.diff.meaning import extent
+from convplan.diff.side import Side, given_path
 from convplan.graph.nodes import Node
-from convplan.report.diff.meaning import extent
-from convplan.report.diff.side import Side, given_path
 
 MAX_CELLS = 10_000_000
 """The most pairs of layers that are weighed."""

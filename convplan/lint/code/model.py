@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from convplan.diagnostics import Diagnostic, Edit, Fix, Related
 from convplan.geometry import Dims, Shape
-from convplan.graph.code import Raised, Stack, Trace
+from convplan.graph.code import CallStack, Raised, Trace
 from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node, Origin, Value
+from convplan.layers.norm import LayerNorm
 from convplan.lint.causes import nearby
 from convplan.lint.code.samples import Samples, follow_samples
-from convplan.lint.code.sources import Site, Sources
-from convplan.lint.code.written import Line, Written
+from convplan.lint.code.sources import Snippet, Sources
+from convplan.lint.code.written import LayerInCode, Line
 from convplan.lint.context import Names
 
 _BUDGET = 20_000
@@ -21,7 +22,7 @@ _BUDGET = 20_000
 
 
 @dataclass
-class Subject:
+class CodeModel:
     """A model in Python, read at one input."""
 
     graph: Graph  # as it is planned, after recognition
@@ -31,12 +32,14 @@ class Subject:
     training: bool
     read_again: Callable[[Sequence[Dims], bool], Trace | None]  # at these inputs, training or not
     sources: Sources
-    caller: Stack  # of a model in memory: the code that asked for the check
+    caller: CallStack  # of a model in memory: the code that asked for the check
     partly_run: Diagnostic | None = None
     _spent: int = 0
 
-    def written(self, node: Node) -> Written:
-        return Written(node, self.sources, self.is_torch, lambda line: self._by_line.get(line, []))
+    def written(self, node: Node) -> LayerInCode:
+        return LayerInCode(
+            node, self.sources, self.is_torch, lambda line: self._by_line.get(line, [])
+        )
 
     def label(self, node: Node) -> str:
         return self.written(node).label
@@ -108,11 +111,11 @@ def with_suggestions(found: Diagnostic, suggestions: Sequence[Suggestion]) -> Di
     )
 
 
-class Answer(NamedTuple):
+class Explanation(NamedTuple):
     """What is said about a fault, beyond its first message."""
 
     suggestions: Sequence[Suggestion]  # the best first
-    at: Site | None = None  # where the cause is
+    at: Snippet | None = None  # where the cause is
     notes: Sequence[str] = ()
     related: Sequence[Related] = ()
     message: str = ""  # in place of the first one
@@ -123,14 +126,14 @@ class Answer(NamedTuple):
 class Fault(NamedTuple):
     """An error, with all that is known of its layer."""
 
-    subject: Subject
+    model: CodeModel
     found: Diagnostic
     node: Node
     failure: Failure | None  # None where PyTorch refused the call, or the code raised
 
     @property
-    def written(self) -> Written:
-        return self.subject.written(self.node)
+    def written(self) -> LayerInCode:
+        return self.model.written(self.node)
 
     @property
     def x(self) -> Shape | None:
@@ -142,11 +145,10 @@ class Fault(NamedTuple):
         """The channels or features that the layer was made for, if others arrive."""
         if self.found.rule not in ("channels-mismatch", "features-mismatch"):
             return None
-        layer = self.node.layer
-        sizes: Dims = getattr(layer, "sizes", None) or ()
-        if len(sizes) == 1:
-            return int(sizes[0])
-        return getattr(layer, "in_features", None) or getattr(layer, "in_channels", None)
+        layer = self.node.kind
+        if isinstance(layer, LayerNorm) and layer.sizes and len(layer.sizes) == 1:
+            return layer.sizes[0]
+        return layer.declared_width
 
     @property
     def text(self) -> str:
@@ -162,4 +164,4 @@ class Warned(NamedTuple):
 
     found: Diagnostic
     node: Node | None
-    answer: Answer
+    explanation: Explanation

@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 from click import unstyle
 
+from convplan.diff.render import render_markdown, render_text
 from convplan.geometry import Shape
 from convplan.planner.plan import Plan
-from convplan.report.diff.render import render_markdown, render_text
 from convplan.text import count
 
 Values = Mapping[str, tuple[Any, Any]]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from convplan.api.planning import Checked
+from convplan.checks.checked import Checked
 from convplan.diagnostics import CallError, SpecError
 from convplan.network.configuration import is_excluded, sound_configuration_in
 from convplan.network.marks import has_marks

@@ -6,6 +6,7 @@ It is what `recognise` makes, and more: these rules need to hold only at the pre
 from collections.abc import Iterator
 from functools import partial
 
+from convplan.diff.meaning import extent, only_lays_out, rounded, sliced
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.layers.activation import FLOPS_PER_VALUE, Activated, Prelu
@@ -19,8 +20,7 @@ from convplan.passes.lower import pads
 from convplan.passes.recognise import Recogniser
 from convplan.passes.recognise.activations import has_default_settings
 from convplan.passes.recognise.letters import in_place_of
-from convplan.passes.rewriter import Replacement, Rewriter, Rule, settings_of
-from convplan.report.diff.meaning import extent, only_lays_out, rounded, sliced
+from convplan.passes.rewriter import Replacement, Rewrite, Rewriter, settings_of
 from convplan.writers import lowering
 
 _MOST_PARTS = 128  # keeps a long chain of concats from taking quadratic time
@@ -49,20 +49,20 @@ def _pass_on(rewriter: Rewriter, node: Node) -> Replacement:
 
 def for_inference(graph: Graph) -> Graph:
     """The graph without dropout, and without the layers that lead to no output."""
-    return Rewriter(graph, [Rule(("dropout",), _pass_on)], keeps_unread=lambda _: False).run()
+    return Rewriter(graph, [Rewrite(("dropout",), _pass_on)], keeps_unread=lambda _: False).run()
 
 
 def _fold_norm(rewriter: Rewriter, node: Node) -> Replacement:
     host = _bare_source(rewriter, node)
     if host is None or not isinstance(host.layer, Projection):
         return None
-    rewriter.amend(host, bias=True, activation=vars(node.layer)["activation"])
+    rewriter.amend(host, bias=True, activation=node.kind.ends_in)
     return node.inputs[0]
 
 
 def with_folded_norms(graph: Graph) -> Graph | None:
     """Each batch norm in the layer before it, as exporters have it. None if there is none such."""
-    folded = Rewriter(graph, [Rule(("batch_norm",), _fold_norm)]).run()
+    folded = Rewriter(graph, [Rewrite(("batch_norm",), _fold_norm)]).run()
     if len(folded.nodes) < len(graph.nodes):
         return folded
     return None
@@ -129,7 +129,7 @@ def _margins_in_numbers(rewriter: Rewriter, node: Node) -> Replacement:
     layer = node.layer
     assert isinstance(layer, Pad | Crop)
     assert node.shape
-    if getattr(layer, "axis", None) is not None or not (layer.size or layer.like or node.computed):
+    if layer.named_axes is not None or not (layer.size or layer.like or node.computed):
         return None
     key = "padding" if node.type == "pad" else "margin"
     changes = {"size": None, key: tuple(layer.margins(node.input_shapes[0], node.shape))}
@@ -156,13 +156,13 @@ def _forget_class(rewriter: Rewriter, node: Node) -> None:
 
 
 _RULES = (
-    Rule((), _forget_class),
-    Rule((), _drop_idle),
-    Rule((*_POOLS, *_ADAPTIVE_POOLS), _plainest_pool),
-    Rule(("view", "reshape"), _plainest_reshape),
-    Rule(("slice",), _slice_as_crop),
-    Rule(("pad", "crop"), _margins_in_numbers),
-    Rule(tuple(FLOPS_PER_VALUE.keys() - {"identity", "clip"}), _activation_as_key),
+    Rewrite((), _forget_class),
+    Rewrite((), _drop_idle),
+    Rewrite((*_POOLS, *_ADAPTIVE_POOLS), _plainest_pool),
+    Rewrite(("view", "reshape"), _plainest_reshape),
+    Rewrite(("slice",), _slice_as_crop),
+    Rewrite(("pad", "crop"), _margins_in_numbers),
+    Rewrite(tuple(FLOPS_PER_VALUE.keys() - {"identity", "clip"}), _activation_as_key),
 )
 
 
@@ -234,9 +234,9 @@ def normal_form(graph: Graph) -> Graph:
     recogniser.renames = False
     plain = recogniser.run()
     joins = (
-        Rule(_ASSOCIATIVE, partial(_merge_sums, _inner_sums(plain))),
-        Rule(("concat",), _merge_concats),
-        Rule(("rescale",), _sum_as_average),
+        Rewrite(_ASSOCIATIVE, partial(_merge_sums, _inner_sums(plain))),
+        Rewrite(("concat",), _merge_concats),
+        Rewrite(("rescale",), _sum_as_average),
     )
     merger = Rewriter(plain, joins)
     merger.renames = False

@@ -2,12 +2,12 @@
 
 import pytest
 
-from convplan.design.candidates import CandidateGraphs
 from convplan.diagnostics import SpecError
 from convplan.network.opening import open_as_spec
 from convplan.network.options import Choices
 from convplan.planner.count import Tally
 from convplan.planner.expand import expand
+from convplan.solve.candidates import CandidateGraphs
 
 CONV = {"type": "conv", "name": "first", "filters": "${width}", "kernel": 3}
 FLATTEN = {"type": "flatten"}

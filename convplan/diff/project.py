@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple
 from click import style, unstyle
 
 from convplan.diagnostics import Diagnostic
+from convplan.diff.render import render_text
+from convplan.diff.result import Diff
 from convplan.planner.plan import Plan
 from convplan.report.compare import growth, total_cell
-from convplan.report.diff.render import render_text
-from convplan.report.diff.result import Diff
 from convplan.report.grid import as_text, grid
 from convplan.text import printable
 

@@ -1,4 +1,7 @@
-"""Watching a script that uses PyTorch: it builds its model, and is stopped before it trains."""
+"""The wrappers that are put on PyTorch: while a model is read, and while a script runs.
+
+`readers/making.py` and `runner/guard.py` add those that every framework gets.
+"""
 
 import inspect
 import os
@@ -11,11 +14,13 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.distributions import Distribution
 from torch.nn.modules import module as hooks
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from convplan.patches import Patches
 from convplan.readers.python_source import framework_of
+from convplan.readers.torch.private import SAMPLE_CHECK_METHOD
 from convplan.readers.torch.weightless import Weightless
 from convplan.readers.watcher import Watcher
 
@@ -24,7 +29,28 @@ _LARGE_FILE = 2**26
 _Function = Callable[..., Any]
 
 
+def patch_for_reading(patches: Patches, register_parameter: _Function) -> None:
+    patches.wrap(Distribution, "__init__", _unchecked_distribution)
+    patches.wrap(Distribution, SAMPLE_CHECK_METHOD, lambda *arguments: None)
+    patches.wrap(torch, "manual_seed", _keep_the_seed)
+    patches.wrap(nn.Module, "register_parameter", register_parameter)
+
+
+def _keep_the_seed(manual_seed: object, seed: object) -> torch.Generator:
+    return torch.default_generator
+
+
+def _unchecked_distribution(
+    init: Callable[..., None], /, *args: Any, validate_args: object = None, **kwargs: Any
+) -> None:
+    """PyTorch's distributions check the values of their arguments, which a reading lacks."""
+    own, shapes = args[0], args[1:3]
+    init(own, *shapes, **kwargs, validate_args=False)
+
+
 class TorchScripts:
+    """Watches a script: it builds its model, and is stopped before it trains."""
+
     def __init__(self, patches: Patches, watcher: Watcher, seen: Callable[[Any], Any]) -> None:
         """`seen` gives the file that the script finds at a path."""
         self.mode = Weightless(watcher)

@@ -17,7 +17,14 @@ from convplan.geometry import Dims
 from convplan.graph.formulas import Size, computed, has_sizes
 from convplan.graph.stored import Arrangement
 from convplan.layers.tensors import MAX_VALUES
-from convplan.readers.onnx.constants import Array, Constant, Invalid, is_float, present, type_name
+from convplan.readers.onnx.constants import (
+    Array,
+    Invalid,
+    KnownTensor,
+    is_float,
+    present,
+    type_name,
+)
 from convplan.readers.onnx.operation import Number, Operation, positions_of
 
 END_OF_AXIS = 2**31 - 1
@@ -25,10 +32,10 @@ END_OF_AXIS = 2**31 - 1
 _MOST_EXACT_DENOMINATOR = 1024
 
 
-def folded(op: Operation) -> Constant | None:
+def folded(op: Operation) -> KnownTensor | None:
     """The operator's one output, or None where it has to become a layer."""
     given = [operand for operand in op.inputs if operand is not None]
-    constants = [operand for operand in given if isinstance(operand, Constant)]
+    constants = [operand for operand in given if isinstance(operand, KnownTensor)]
     if not op.is_standard or not constants or len(constants) < len(given):
         return None
     if op.operator in _REARRANGING:
@@ -38,7 +45,7 @@ def folded(op: Operation) -> Constant | None:
     result = _FOLDS[op.operator](op, [constant.array for constant in constants])
     if result is None:
         return None
-    return Constant.of(result, op.output_types[0])
+    return KnownTensor.of(result, op.output_types[0])
 
 
 # Sizes
@@ -236,11 +243,11 @@ def _expand(op: Operation, arrays: list[Array]) -> Array | None:
     return np.broadcast_to(arrays[0], shape)
 
 
-def filling_of(op: Operation) -> Constant:
+def filling_of(op: Operation) -> KnownTensor:
     """The number that a ConstantOfShape repeats."""
     if "value" in op.attributes:
-        return Constant.of_tensor(op.get("value"))
-    return Constant.of([0], TensorProto.FLOAT)
+        return KnownTensor.of_tensor(op.get("value"))
+    return KnownTensor.of([0], TensorProto.FLOAT)
 
 
 def _constant_of_shape(op: Operation, arrays: list[Array]) -> Array | None:
@@ -297,7 +304,7 @@ _FOLDS: dict[str, Callable[[Operation, list[Array]], Array | None]] = {
 _REARRANGING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
 
 
-def _rearranged(op: Operation, constants: Sequence[Constant]) -> Constant | None:
+def _rearranged(op: Operation, constants: Sequence[KnownTensor]) -> KnownTensor | None:
     x = constants[0]
     if any(setting.has_sizes for setting in constants[1:]):
         return None
@@ -318,7 +325,7 @@ def order_of(op: Operation) -> Dims:
     return order
 
 
-def _transposed(x: Constant, order: Dims) -> Constant | None:
+def _transposed(x: KnownTensor, order: Dims) -> KnownTensor | None:
     if x.stored and x.arrangement.order is not None:
         return None
     moved = replace(x, dims=tuple(x.dims[axis] for axis in order))

@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from convplan.design.candidates import CandidateGraphs
 from convplan.diagnostics import Diagnostic, SpecError
 from convplan.geometry import length
 from convplan.planner.count import Tally
 from convplan.planner.expansion import Request
 from convplan.planner.limits import broken_limits, limits_of
 from convplan.planner.plan import Totals
+from convplan.solve.candidates import CandidateGraphs
 
 MAX_CANDIDATES = 10_000_000
 _CHUNK = 32

@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 Number = int | float
+_MOST_FACTORS = 32
 
 
 class Unknowns:
@@ -37,7 +38,8 @@ class Unknowns:
             return size
         if may_stretch and (rivals := self.compared.get(size.form)):
             return self.new(frozenset({size.form, *rivals}), size.value, least=1)
-        if size.offset or size.times < 1 or size.bounds[0] < 1:
+        is_product = not size.offset and size.times >= 1 and size.bounds[0] >= 1
+        if not is_product or len(size.factors) > _MOST_FACTORS:
             return self.new(("axis", size.form), size.value, least=1)
         return size
 

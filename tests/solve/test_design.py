@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import convplan
-from convplan.design import fit
-from convplan.design.layer import TYPES
+from convplan.solve import fit
+from convplan.solve.layer import TYPES
 from tests.helpers import findings, toml
 
 

@@ -45,11 +45,6 @@ class Meaning(NamedTuple):
 
 _NO_EFFECT = ("type", "in_channels", "in_features", "broadcast")
 """Checks, and a key that only allows what the shapes then show."""
-_BY_POSITION = (
-    "view", "reshape", "transpose", "expand", "tile", "stack", "matmul", "einsum", "opaque",
-    "dot_product_attention",
-)  # fmt: skip
-"""The kinds whose result depends on where their inputs have the channels."""
 
 
 def _without_leading_ones(sizes: Dims) -> Dims:
@@ -251,7 +246,7 @@ def meaning(node: Node, arriving: Value | None, network_dtype: str) -> Meaning:
     settings = {key: Setting(v, effects.get(key, rounded(v))) for key, v in written.items()}
     if "axis" in settings and "axis" not in effects:
         settings["axis"] = _axis_setting(node, x)
-    if node.type in _BY_POSITION and arriving and arriving.shape:
+    if layer.goes_by_position and arriving and arriving.shape:
         order = _channel_order(node, arriving.shape)
         settings["channels"] = Setting(order, order)
     settings |= _group_settings(layer, x)

@@ -4,13 +4,14 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 
-from convplan.api.planning import Checked, check_model, with_findings
+from convplan.checks.checked import Checked, with_findings
+from convplan.checks.networks import check_model
 from convplan.diagnostics import CallError, Diagnostic, Fix, Related, SpecError
 from convplan.geometry import Dims
-from convplan.graph.code import NO_CALLS, Stack, Trace
+from convplan.graph.code import NO_CALLS, CallStack, Trace
 from convplan.graph.graph import Graph
+from convplan.lint.code.model import CodeModel
 from convplan.lint.code.sources import Sources
-from convplan.lint.code.subject import Subject
 from convplan.network.models import ModelNetwork
 from convplan.network.opening import (
     open_python,
@@ -18,7 +19,7 @@ from convplan.network.opening import (
 from convplan.network.options import (
     Choices,
 )
-from convplan.network.python_files import Target, targets
+from convplan.network.python_files import NamedModel, targets
 from convplan.planner.plan import Plan
 from convplan.spec.arguments import Sized
 
@@ -29,7 +30,7 @@ OnPlan = Callable[[Graph, Plan], None]
 """Is given each model that is checked: the framework's operators one by one, and their plan."""
 
 
-def subject_of(model: ModelNetwork) -> Subject:
+def subject_of(model: ModelNetwork) -> CodeModel:
     """A model as the linter of code takes it."""
     python, given = model.python, model.choices.inputs
     assert python and model.trace, "the model is in Python"  # noqa: PT018
@@ -43,7 +44,7 @@ def subject_of(model: ModelNetwork) -> Subject:
         except (CallError, SpecError):
             return None
 
-    return Subject(
+    return CodeModel(
         graph=model.graph,
         trace=model.trace,
         inputs=[given.called_with(size).dims for size in given.sizes.values()],
@@ -51,7 +52,7 @@ def subject_of(model: ModelNetwork) -> Subject:
         training=python.training,
         read_again=read_again,
         sources=python.code.sources if python.code else Sources("", {}),
-        caller=NO_CALLS if python.code else Stack.of(sys._getframe()),
+        caller=NO_CALLS if python.code else CallStack.of(sys._getframe()),
         partly_run=python.partly_run,
     )
 
@@ -80,7 +81,7 @@ def check_python(
 
 
 def check_target(
-    target: Target,
+    target: NamedModel,
     texts: Mapping[str, str] = {},
     on_plan: OnPlan | None = None,
     is_trial: bool = False,
@@ -106,7 +107,7 @@ def check_target(
     return checked._replace(diagnostics=tuple(found))
 
 
-def _merged(chosen: Sequence[Target], results: Sequence[Checked]) -> tuple[Diagnostic, ...]:
+def _merged(chosen: Sequence[NamedModel], results: Sequence[Checked]) -> tuple[Diagnostic, ...]:
     """A finding that several marks share is shown once."""
     merged: dict[object, Diagnostic] = {}
     for target, checked in zip(chosen, results, strict=True):
@@ -122,7 +123,7 @@ def _merged(chosen: Sequence[Target], results: Sequence[Checked]) -> tuple[Diagn
 class _Verifier:
     def __init__(
         self,
-        chosen: Sequence[Target],
+        chosen: Sequence[NamedModel],
         results: Sequence[Checked],
         texts: Mapping[str, str],
         budget: int,
@@ -137,7 +138,7 @@ class _Verifier:
 
     def _holds(self, fix: Fix, found: Diagnostic) -> bool:
         """Whether the edited code loses the finding, and has no error where it was sound."""
-        from convplan.api.drafts import Drafts
+        from convplan.checks.drafts import Drafts
 
         if self.budget <= 0:
             return False

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from convplan.api.commits import Commit
-from convplan.api.folders import MODEL_SUFFIXES
 from convplan.diagnostics import CallError
 from convplan.network.configuration import is_excluded
+from convplan.project.commits import Commit
+from convplan.project.folders import MODEL_SUFFIXES
 from convplan.readers.files import is_model_file
 from convplan.spec.includes import read_regular_file
 

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from convplan.diff.align import Pair, align
+from convplan.diff.meaning import extent
+from convplan.diff.normal import for_inference, with_folded_norms
+from convplan.diff.result import Change, Diff, Values, Verb
+from convplan.diff.side import Side, commutes
 from convplan.dtypes import INTEGERS
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.planner.plan import Plan
-from convplan.report.diff.align import Pair, align
-from convplan.report.diff.meaning import extent
-from convplan.report.diff.normal import for_inference, with_folded_norms
-from convplan.report.diff.result import Change, Diff, Values, Verb
-from convplan.report.diff.side import Side, commutes
 from convplan.report.fold import describe_layer
 from convplan.text import dims
 

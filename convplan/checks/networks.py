@@ -1,0 +1,46 @@
+"""Checking one network: a spec at one variant, or a model."""
+
+from convplan.checks.checked import Checked, with_findings
+from convplan.diagnostics import CallError, SpecError
+from convplan.lint.linter import Linter, SpecLinter
+from convplan.network.models import ModelNetwork, apply_choices
+from convplan.network.opening import Network
+from convplan.network.specs import SpecNetwork
+from convplan.planner.count import make_plan
+from convplan.spec.positions import locate
+
+
+def check_network(network: Network, fixes: bool = False) -> Checked:
+    """A model's findings get no fixes here, since only building it again can verify one."""
+    try:
+        if isinstance(network, SpecNetwork):
+            return _check_spec(network, fixes)
+        checked = check_model(network)
+    except SpecError as error:
+        return Checked(error.diagnostics, None)
+    return with_findings(checked.plan, (found._replace(fixes=()) for found in checked.diagnostics))
+
+
+def _check_spec(network: SpecNetwork, fixes: bool) -> Checked:
+    graph, source = network.expanded(), network.source
+    result = make_plan(graph, source.stem)
+    found = SpecLinter(result, source, fixes, network.choices.expect).findings()
+    return with_findings(result, locate(found, source))
+
+
+def check_model(model: ModelNetwork) -> Checked:
+    """The findings about a model in Python carry edits that are yet to be verified."""
+    if model.choices.vars:
+        raise CallError("a model has no vars to set; only a spec does")
+    model.refuse_variant()
+    policy = model.choices.policy(model.path)
+    graph = apply_choices(model.graph, model.choices)
+    result = make_plan(graph, model.stem)
+    if model.python:
+        from convplan.checks.python import subject_of
+        from convplan.lint.code.linter import CodeLinter
+
+        found = CodeLinter(result, policy, subject_of(model)).findings()
+    else:
+        found = Linter(result, policy).findings()
+    return with_findings(result, (one._replace(path=one.path or model.path) for one in found))

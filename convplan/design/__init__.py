@@ -1,1 +1,0 @@
-"""Choosing hyperparameters: for one layer, within limits, or for a new network."""

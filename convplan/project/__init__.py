@@ -1,0 +1,1 @@
+"""What spans many files: folders, and the history of a git repository."""

@@ -170,7 +170,7 @@ def check_torch(case):
     import torch
     from torch.nn.modules import module
 
-    from convplan.writers.torch.write import TARGET
+    from convplan.writers.torch.write import FRAMEWORK
 
     # Tensors are made in the order of the layers, which pairs them with the spec's arrays.
     made = {}
@@ -186,7 +186,7 @@ def check_torch(case):
         model = built(case.export("torch")).eval()
     kept = {id(tensor) for tensor in model.state_dict(keep_vars=True).values()}
     tensors = [tensor for key, tensor in made.items() if key in kept]
-    arrays = [array for pair in case.lowered_weights(TARGET) for array in torch_arrays(*pair)]
+    arrays = [array for pair in case.lowered_weights(FRAMEWORK) for array in torch_arrays(*pair)]
     with torch.no_grad():
         for tensor, array in zip(tensors, arrays, strict=True):
             assert tensor.shape == array.shape
@@ -221,14 +221,14 @@ def check_onnx(case):
     import onnxruntime
 
     from convplan.text import printable
-    from convplan.writers.onnx.write import TARGET
+    from convplan.writers.onnx.write import FRAMEWORK
 
     model = onnx.load_from_string(case.export("onnx"))
     onnx.checker.check_model(model, full_check=True)
     tensors = {tensor.name: tensor for tensor in model.graph.initializer}
     totals = case.plan.totals
     assert sum(np.prod(t.dims) for t in tensors.values()) == totals.params + totals.buffers
-    for node, arrays in case.lowered_weights(TARGET):
+    for node, arrays in case.lowered_weights(FRAMEWORK):
         for key, array in onnx_arrays(node, arrays).items():
             tensor = tensors.pop(printable(node.claims[key].stored.name))
             assert np.squeeze(array).shape == tuple(n for n in tensor.dims if n > 1)
@@ -262,7 +262,7 @@ def check_keras(case):
     import keras
     import torch
 
-    from convplan.writers.keras.write import target
+    from convplan.writers.keras.write import framework
 
     made, add_weight = [], keras.Layer.add_weight
 
@@ -275,7 +275,7 @@ def check_keras(case):
     totals = case.plan.totals
     assert sum(np.prod(w.shape) for w in model.trainable_weights) == totals.params
     assert model.count_params() == totals.params + totals.buffers
-    for node, arrays in case.lowered_weights(target(case.graph)):
+    for node, arrays in case.lowered_weights(framework(case.graph)):
         for array in keras_arrays(node, arrays, made[0][0]):
             _, variable = made.pop(0)
             variable.assign(array.reshape(variable.shape))

@@ -75,8 +75,10 @@ class Activated(Layer):
         raise NotImplementedError
 
     def weights(self, inputs: Sequence[Shape]) -> Weights:
-        slope: Weights = {"slope": (1,)} if self.activation == "prelu" else {}
-        return self.own_weights(inputs[0]) | slope
+        weights = self.own_weights(inputs[0])
+        if self.activation == "prelu":
+            return weights | {"slope": (1,)}
+        return weights
 
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return self.own_flops(inputs, y) + FLOPS_PER_VALUE[self.activation] * y.size

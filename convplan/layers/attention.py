@@ -15,6 +15,7 @@ from convplan.layers.base import (
     kind,
     need_channels,
     need_spatial,
+    total_size,
 )
 from convplan.layers.merge import broadcast
 from convplan.text import count, dims
@@ -64,7 +65,9 @@ class Attention(Weighted):
         return x
 
     def output_despite_error(self, inputs: Sequence[Shape]) -> Shape | None:
-        return inputs[0] if inputs[0].spatial_rank and self.in_channels is None else None
+        if inputs[0].spatial_rank and self.in_channels is None:
+            return inputs[0]
+        return None
 
     def weights(self, inputs: Sequence[Shape]) -> Weights:
         channels, memory = inputs[0].channels, inputs[-1].channels
@@ -84,8 +87,10 @@ class Attention(Weighted):
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         x, memory = inputs[0], inputs[-1]
         scores = x.batch * self.heads * _positions(x) * _positions(memory)
-        projected = 2 * x.size + 2 * x.batch * _positions(memory) * x.channels
-        return _FLOPS_PER_SCORE * scores + (projected if self.bias else 0)
+        flops = _FLOPS_PER_SCORE * scores
+        if self.bias:
+            flops += 2 * x.size + 2 * x.batch * _positions(memory) * x.channels
+        return flops
 
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         # In cross-attention a query reads all of the memory, but only its own place in the queries.
@@ -102,12 +107,14 @@ class Attention(Weighted):
             rule = f"4C(C + 1) = 4 × {channels} × {channels + 1}"
         else:
             rule = f"4C² = 4 × {channels}²"
-        params = sum(map(math.prod, self.weights(inputs).values()))
+        params = total_size(self.weights(inputs))
         work = f"4 × {length} × {channels}² + 2 × {length}² × {channels}"
-        samples = f", for each of {y.batch} samples" if y.batch > 1 else ""
+        macs = count(self.macs(inputs, y) // y.batch, "MAC")
+        if y.batch > 1:
+            macs += f", for each of {y.batch} samples"
         return [
             f"{rule} = {count(params, 'parameter')}",
-            f"4LC² + 2L²C = {work} = {count(self.macs(inputs, y) // y.batch, 'MAC')}{samples}",
+            f"4LC² + 2L²C = {work} = {macs}",
         ]
 
 
@@ -136,8 +143,7 @@ class DotProductAttention(Layer):
         if keys.dims[-2] != values.dims[-2]:
             raise self._mismatch(inputs, "there must be a value for each key")
         scored = broadcast(queries.dims[:-2], keys.dims[:-2])
-        front = None if scored is None else broadcast(scored, values.dims[:-2])
-        if scored is None or front is None:
+        if scored is None or (front := broadcast(scored, values.dims[:-2])) is None:
             raise self._mismatch(inputs, "the batch sizes and the heads must agree")
         scores = (*scored, queries.dims[-2], keys.dims[-2])
         for mask in inputs[3:]:

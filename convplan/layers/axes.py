@@ -8,8 +8,16 @@ from pydantic import Field
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import MAX_RANK, MAX_SIZE, Dims, Shape, is_layout
-from convplan.layers.base import Dependence, Reads, Storage, axis_positions, kind, with_letters
-from convplan.layers.reshape import Movement
+from convplan.layers.base import (
+    Dependence,
+    Reads,
+    Storage,
+    axis_positions,
+    kind,
+    spatial_index,
+    with_letters,
+)
+from convplan.layers.reshape import Movement, is_misfit, reshape_mismatch
 from convplan.text import count, quoted
 from convplan.values import LIST, WHOLE, AnyAxis, AnyLayout, Count, ListOf, Takes
 
@@ -56,16 +64,9 @@ class View(Movement):
             raise LayerError("unknown-axis", message, "shape", "give that size as a number")
         arriving = math.prod(n for position, n in enumerate(x.dims) if position not in kept)
         asked = math.prod(n for position, n in enumerate(pattern) if position not in kept + free)
-        is_wrong = arriving % asked != 0 if free else arriving != asked
-        if is_wrong:
+        if is_misfit(arriving, asked, has_free=bool(free)):
             holds = asked * math.prod(x.dims[position] for position in kept)
-            raise LayerError(
-                "reshape-mismatch",
-                f"reshapes {x.size} values ({x}) to {quoted(pattern)}, which holds "
-                f"{'a multiple of ' if free else ''}{holds}",
-                "shape",
-                "the shape must hold as many values as arrive; one size may be -1",
-            )
+            raise reshape_mismatch(x, pattern, holds, has_free=bool(free))
         sizes = list(pattern)
         for position in kept:
             sizes[position] = x.dims[position]
@@ -116,18 +117,17 @@ class Transpose(Movement):
         sizes = tuple(x.dims[position] for position in order)
         if self.layout is not None:
             return with_letters(sizes, self.layout)
-        letters = self._moved_letters(x)
-        return Shape(sizes, letters if is_layout(letters) else "")
-
-    def _moved_letters(self, x: Shape) -> str:
-        return "".join(x.layout[position] for position in self.permutation(x)) if x.layout else ""
+        if x.layout:
+            letters = "".join(x.layout[position] for position in order)
+            if is_layout(letters):
+                return Shape(sizes, letters)
+        return Shape(sizes, "")
 
     def spatial_sources(self, x: Shape, y: Shape) -> Sequence[int | None] | None:
         if not x.layout or not y.layout:
             return None
-        pairs = zip(self._moved_letters(x), y.layout, strict=True)
-        was = [old for old, new in pairs if new in y.axes]
-        return [x.axes.index(letter) if letter in x.axes else None for letter in was]
+        pairs = zip(self.permutation(x), y.layout, strict=True)
+        return [spatial_index(position, x) for position, letter in pairs if letter in y.axes]
 
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return Reads.MOVED

@@ -17,6 +17,7 @@ Storage = Literal["new", "in_place", "view"]
 Holds = Literal["activation", "parameter", "buffer", "constant"]
 AxisName = str | int
 """An axis as a letter of the layout, or as a position that counts from 0 or from -1."""
+AxisNames = AxisName | tuple[AxisName, ...]
 
 
 class Reads(Enum):
@@ -74,7 +75,7 @@ class Layer(Model):
         return vars(self).get("in_channels")
 
     @property
-    def named_axes(self) -> AxisName | tuple[AxisName, ...] | None:
+    def named_axes(self) -> AxisNames | None:
         """Its key `axis`, if it has that."""
         return vars(self).get("axis")
 
@@ -222,19 +223,25 @@ def as_tuple(value: T | tuple[T, ...]) -> tuple[T, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
+def spread(value: T | tuple[T, ...], length: int) -> tuple[T, ...]:
+    """The items of a key that takes a list, or one value for all `length` places."""
+    return value if isinstance(value, tuple) else (value,) * length
+
+
 def per_axis(value: T | tuple[T, ...], x: Shape, key: str) -> tuple[T, ...]:
     """Spread a key's one value over the spatial axes, or check that it has one for each."""
     if not isinstance(value, tuple):
         return (value,) * x.spatial_rank
     if len(value) != x.spatial_rank:
-        pair = key == "padding" and x.spatial_rank == 1
+        help = f"give one value, or one for each of {', '.join(x.axes)}"
+        if key == "padding" and x.spatial_rank == 1:
+            help += "; a [before, after] pair needs two brackets"
         raise LayerError(
             "rank-mismatch",
             f"has {count(len(value), 'value')} for {key}, but its input is {x.spatial_rank}D "
             f"({x}, {x.layout})",
             key,
-            f"give one value, or one for each of {', '.join(x.axes)}"
-            + ("; a [before, after] pair needs two brackets" if pair else ""),
+            help,
         )
     return value
 
@@ -254,7 +261,7 @@ def need_spatial(x: Shape) -> None:
         need_letters(x)
         raise LayerError(
             "rank-mismatch",
-            f"needs spatial axes, but its input is flat ({x}, {x.layout})",
+            f"needs spatial axes, but its input is flat ({x.described})",
             "type",
             "move it before the layer that flattens, or reshape its input into a map",
         )
@@ -307,8 +314,8 @@ def axis_position(axis: AxisName, x: Shape, key: str = "axis") -> int:
     return x.layout.index(axis)
 
 
-def axis_positions(axes: AxisName | tuple[AxisName, ...], x: Shape, key: str = "axis") -> Dims:
-    names = axes if isinstance(axes, tuple) else (axes,)
+def axis_positions(axes: AxisNames, x: Shape, key: str = "axis") -> Dims:
+    names: tuple[AxisName, ...] = as_tuple(axes)
     positions = tuple(axis_position(axis, x, key) for axis in names)
     if len(set(positions)) < len(positions):
         raise LayerError("unknown-axis", "names an axis twice", key, "name each axis once")
@@ -318,7 +325,9 @@ def axis_positions(axes: AxisName | tuple[AxisName, ...], x: Shape, key: str = "
 def spatial_index(position: int, x: Shape) -> int | None:
     """Which of the spatial axes stands at this position, if any."""
     letter = x.layout[position : position + 1]
-    return x.axes.index(letter) if letter and letter in x.axes else None
+    if letter and letter in x.axes:
+        return x.axes.index(letter)
+    return None
 
 
 def with_letters(sizes: Dims, layout: str) -> Shape:
@@ -337,18 +346,18 @@ def without_axes(x: Shape, positions: Container[int]) -> Shape:
     """The shape less some axes. It keeps its letters if they still make a layout."""
     sizes = tuple(size for position, size in enumerate(x.dims) if position not in positions)
     layout = "".join(name for position, name in enumerate(x.layout) if position not in positions)
-    return Shape(sizes, layout if "C" in layout and is_layout(layout) else "")
+    if "C" in layout and is_layout(layout):
+        return Shape(sizes, layout)
+    return Shape(sizes, "")
 
 
-def acts_on_positions(axes: AxisName | tuple[AxisName, ...], x: Shape) -> bool:
+def acts_on_positions(axes: AxisNames, x: Shape) -> bool:
     """False only if the axes are known to be other than spatial."""
     positions = axis_positions(axes, x)
     return not x.layout or any(spatial_index(position, x) is not None for position in positions)
 
 
-def across(
-    axes: AxisName | tuple[AxisName, ...], x: Shape, reach: Reach | None = None
-) -> Dependence:
+def across(axes: AxisNames, x: Shape, reach: Reach | None = None) -> Dependence:
     """What a layer reads that acts along some axes alone; by default, all of each."""
     if not x.layout:
         return Reads.UNKNOWN

@@ -17,7 +17,7 @@ from convplan.layers.base import (
     per_axis,
     total_size,
 )
-from convplan.layers.sliding import Sliding, explain_axes, make_windows, need_fill, window_summary
+from convplan.layers.sliding import Sliding, explain_axes, make_windows, need_fill
 from convplan.text import count, dims, listed
 from convplan.values import Count, Flag, MaybeCount, Offsets, Padding, Sizes, word
 
@@ -103,7 +103,8 @@ class Convolution(Sliding, Projection):
     def explain(self, inputs: Sequence[Shape], y: Shape) -> list[str]:
         x = inputs[0]
         filters, groups = self.grouping(x)
-        letters = dims([*"f" * x.spatial_rank, "c" if groups == 1 else "c/g"]), "filters"
+        channels = "c" if groups == 1 else "c/g"
+        letters = dims([*"f" * x.spatial_rank, channels]), "filters"
         reads = dims([*per_axis(self.kernel, x, "kernel"), x.channels // groups])
         return self.explain_sizes(x, y) + self.explain_cost(x, y, letters, reads, filters)
 
@@ -121,7 +122,7 @@ class Conv(Convolution):
         return self.filters, self.groups
 
     def summary(self, inputs: Sequence[Shape]) -> str:
-        window = window_summary(self.windows(inputs[0]))
+        window = super().summary(inputs)
         return f"{window} g{self.groups}" if self.groups > 1 else window
 
 

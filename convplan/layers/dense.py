@@ -47,7 +47,7 @@ class Dense(Projection):
         if self.axis is None and x.channels_first:
             raise LayerError(
                 "missing-flatten",
-                f"gets a channels-first map ({x}, {x.layout}), not flat features",
+                f"gets a channels-first map ({x.described}), not flat features",
                 "type",
                 "flatten or pool the map first, or name the axis to act on",
             )
@@ -76,8 +76,9 @@ class Dense(Projection):
 
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         x = inputs[0]
-        is_flat = x.layout and not x.spatial_rank
-        return Reads.EVERYTHING if is_flat else across(self.axis or "C", x)
+        if x.layout and not x.spatial_rank:  # flat features
+            return Reads.EVERYTHING
+        return across(self.axis or "C", x)
 
     def explain(self, inputs: Sequence[Shape], y: Shape) -> list[str]:
         x = inputs[0]
@@ -104,7 +105,7 @@ class Embedding(Weighted, Pointwise):
             raise LayerError(
                 "channels-mismatch",
                 f"needs one token id at each position, but gets {x.channels} channels "
-                f"({x}, {x.layout})",
+                f"({x.described})",
                 "type",
                 'token ids have a layout without C, such as "L" or "NL"',
             )

@@ -9,6 +9,7 @@ from pydantic import Field
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Shape, larger
 from convplan.layers.base import (
+    AxisNames,
     Dependence,
     Reads,
     acts_on_positions,
@@ -16,6 +17,7 @@ from convplan.layers.base import (
     axis_position,
     axis_positions,
     kind,
+    spread,
     without_axes,
 )
 from convplan.layers.merge import broadcast
@@ -26,6 +28,11 @@ from convplan.values import AnyAxis, Axes, Count, Flag, Integer, Integers, ListO
 MAX_PARTS = 4096
 
 _Parts = Annotated[Count, Field(le=MAX_PARTS), Takes("a whole number from 1 to 4,096")]
+
+
+def _moved_along(axes: AxisNames, x: Shape) -> Reads:
+    """What a layer reads that moves values along these axes alone."""
+    return Reads.MOVED if acts_on_positions(axes, x) else Reads.OWN_POSITION
 
 
 @kind("split")
@@ -44,8 +51,10 @@ class Split(Movement):
     keep_dims: Flag = True
 
     def ports(self) -> tuple[str, ...]:
-        parts = len(self.sizes) if self.sizes else self.parts
-        return tuple(map(str, range(parts or 1)))
+        parts = self.parts or 1
+        if self.sizes:
+            parts = len(self.sizes)
+        return tuple(map(str, range(parts)))
 
     def lengths(self, x: Shape) -> Dims:
         """The size of each part along the axis."""
@@ -85,8 +94,9 @@ class Split(Movement):
         return (without_axes(x, [position]),) * len(lengths)
 
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
-        moves = acts_on_positions(self.axis, inputs[0]) or not self.keep_dims
-        return Reads.MOVED if moves else Reads.OWN_POSITION
+        if not self.keep_dims:
+            return Reads.MOVED
+        return _moved_along(self.axis, inputs[0])
 
     def summary(self, inputs: Sequence[Shape]) -> str:
         return f"in {len(self.ports())}"
@@ -183,8 +193,9 @@ class Gather(Movement):
         x = inputs[0]
         if len(inputs) == 2:
             return Reads.UNKNOWN
-        stays = x.layout == y.layout and not acts_on_positions(self.axis, x)
-        return Reads.OWN_POSITION if stays else Reads.MOVED
+        if x.layout != y.layout:
+            return Reads.MOVED
+        return _moved_along(self.axis, x)
 
 
 @kind("overwrite")
@@ -210,8 +221,7 @@ class Overwrite(Movement):
         positions = axis_positions(self.axis, x)
         columns = []
         for key in ("start", "stop", "step"):
-            value = getattr(self, key)
-            values = value if isinstance(value, tuple) else (value,) * len(positions)
+            values = spread(getattr(self, key), len(positions))
             if len(values) != len(positions):
                 message = (
                     f"has {count(len(values), 'value')} for {key}, "
@@ -253,7 +263,7 @@ class Roll(Movement):
         return inputs[0]
 
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
-        return Reads.MOVED if acts_on_positions(self.axis, y) else Reads.OWN_POSITION
+        return _moved_along(self.axis, y)
 
 
 @kind("flip")
@@ -267,4 +277,4 @@ class Flip(Movement):
         return inputs[0]
 
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
-        return Reads.MOVED if acts_on_positions(self.axis, y) else Reads.OWN_POSITION
+        return _moved_along(self.axis, y)

@@ -28,7 +28,9 @@ def _stretched(first: int, second: int) -> int | None:
         return _plainer(first, second)
     if second == 1:
         return first
-    return second if first == 1 else None
+    if first == 1:
+        return second
+    return None
 
 
 def broadcast(first: Dims, second: Dims) -> Dims | None:
@@ -53,7 +55,10 @@ def joined_shape(inputs: Sequence[Shape], stretch: bool) -> Shape:
     """
     y = inputs[0]
     for x in inputs[1:]:
-        y = _join_lettered(y, x, stretch) if y.layout and x.layout else _join_by_position(y, x)
+        if y.layout and x.layout:
+            y = _join_lettered(y, x, stretch)
+        else:
+            y = _join_by_position(y, x)
     return y
 
 
@@ -67,7 +72,9 @@ def _join_by_position(a: Shape, b: Shape) -> Shape:
             "sizes pair up from the last axis, and each pair must be equal or hold a 1",
         )
     layout = a.layout or b.layout
-    return Shape(sizes, layout if len(layout) == len(sizes) else "")
+    if len(layout) != len(sizes):  # the result has gained axes that have no letters
+        layout = ""
+    return Shape(sizes, layout)
 
 
 def _join_lettered(a: Shape, b: Shape, stretch: bool) -> Shape:
@@ -92,7 +99,9 @@ def _join_lettered(a: Shape, b: Shape, stretch: bool) -> Shape:
 
 def _in_batch_of(x: Shape, other: Shape) -> Shape:
     """A tensor with letters but no batch axis is shared by all samples."""
-    return other.with_sample(x) if x.layout and not x.batched else x
+    if x.layout and not x.batched:
+        return other.with_sample(x)
+    return x
 
 
 def _as_map(flat: Shape, like: Shape) -> Shape:
@@ -140,8 +149,10 @@ class Elementwise(Activated, Pointwise):
         return joined_shape(inputs, self.broadcast)
 
     def own_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
-        divisions = 1 if self.type == "average" else 0
-        return (len(inputs) - 1 + divisions) * y.size
+        steps = len(inputs) - 1
+        if self.type == "average":
+            steps += 1  # the division
+        return steps * y.size
 
 
 @kind("subtract")
@@ -171,7 +182,8 @@ class Concat(Activated, Pointwise):
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
         lettered = [x for x in inputs if x.layout]
-        lead = next((x for x in lettered if x.batched), lettered[0] if lettered else inputs[0])
+        batched = [x for x in lettered if x.batched]
+        lead = (batched or lettered or inputs)[0]  # the input that says most about its axes
         parts = [_in_batch_of(x, lead) for x in inputs]
         joined = axis_position(self.axis, lead)
         first = parts[0]

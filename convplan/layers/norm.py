@@ -188,7 +188,9 @@ class Scale(Weighted, Channelwise):
     bias: Flag = False
 
     def own_weights(self, x: Shape) -> Weights:
-        return dict.fromkeys(("scale", "bias") if self.bias else ("scale",), (x.channels,))
+        if self.bias:
+            return {"scale": (x.channels,), "bias": (x.channels,)}
+        return {"scale": (x.channels,)}
 
     def own_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return 2 * y.size if self.bias else y.size

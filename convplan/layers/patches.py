@@ -13,6 +13,7 @@ from convplan.layers.base import (
     kind,
     need_divisible,
     need_spatial,
+    spread,
 )
 from convplan.layers.reshape import Movement
 from convplan.layers.sliding import Sliding, make_windows
@@ -44,7 +45,9 @@ class Unfold(Sliding, Movement):
         return x.with_sample(Shape((length, channels), "LC"))
 
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
-        return super().reach(inputs, y) if inputs[0].spatial_rank == 1 else Reads.UNKNOWN
+        if inputs[0].spatial_rank != 1:
+            return Reads.UNKNOWN
+        return super().reach(inputs, y)
 
 
 @kind("fold")
@@ -65,12 +68,13 @@ class Fold(Sliding, Movement):
 
     def _map(self, x: Shape) -> Shape:
         """The shape that the windows were taken from, with one channel."""
-        size = self.size if isinstance(self.size, tuple) else (self.size, self.size)
+        size = spread(self.size, 2)
         if x.spatial_rank != 1 or len(size) != 2:
             message = f"makes a 2D map of a sequence, but has {x} ({x.layout}) and {dims(size)}"
             raise LayerError("rank-mismatch", message, "size", "give a height and a width")
-        sample = Shape((1, *size), "CHW") if x.channels_first else Shape((*size, 1), "HWC")
-        return x.with_sample(sample)
+        if x.channels_first:
+            return x.with_sample(Shape((1, *size), "CHW"))
+        return x.with_sample(Shape((*size, 1), "HWC"))
 
     def windows(self, x: Shape) -> Sequence[Window]:
         """The windows on the map, given either the sequence or the map."""

@@ -42,9 +42,8 @@ class Pool(Sliding):
     def output(self, inputs: Sequence[Shape]) -> Shape:
         x = inputs[0]
         if not isinstance(self.padding, str):
-            for window, pad in zip(
-                self.windows(x), per_axis_margins(self.padding, x, "padding"), strict=True
-            ):
+            windows, pads = self.windows(x), per_axis_margins(self.padding, x, "padding")
+            for window, pad in zip(windows, pads, strict=True):
                 # A number follows PyTorch. A pair may go as far as ONNX lets it.
                 most = window.span - 1 if isinstance(pad, tuple) else window.kernel // 2
                 if max(window.pads(0)) > most:
@@ -84,7 +83,9 @@ class AvgPool(Pool):
 
     @property
     def counts_padding(self) -> bool:
-        return self.padding != "same" if self.count_include_pad is None else self.count_include_pad
+        if self.count_include_pad is None:
+            return self.padding != "same"
+        return self.count_include_pad
 
 
 @kind("global_avg_pool", "global_max_pool")

@@ -32,7 +32,10 @@ class Matmul(Layer):
         if not a.dims or not b.dims:
             help = "use multiply for a product with a single number"
             raise LayerError("rank-mismatch", f"multiplies {a} by {b}", "from", help)
-        inner = b.dims[-2] if len(b.dims) > 1 else b.dims[0]
+        if len(b.dims) > 1:
+            inner, columns = b.dims[-2], b.dims[-1:]
+        else:
+            inner, columns = b.dims[0], ()
         if a.dims[-1] != inner:
             raise LayerError(
                 "product-mismatch",
@@ -45,17 +48,19 @@ class Matmul(Layer):
             message = f"multiplies {a} by {b}, whose axes in front of the matrices differ"
             help = "those sizes pair up from the end, and only a size of 1 stretches"
             raise LayerError("product-mismatch", message, "from", help)
-        columns = b.dims[-1:] if len(b.dims) > 1 else ()
         return Shape((*front, *a.dims[-2:-1], *columns), "")
 
     def macs(self, inputs: Sequence[Shape], y: Shape) -> int:
         a, b = inputs
-        # PyTorch's counter, which defines the figure, leaves out a product with a vector.
-        return y.size * a.dims[-1] if len(b.dims) > 1 else 0
+        if len(b.dims) > 1:
+            return y.size * a.dims[-1]
+        return 0  # PyTorch's counter, which defines the figure, leaves out a product with a vector
 
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         a, b = inputs
-        return 0 if len(b.dims) > 1 else 2 * y.size * a.dims[-1]
+        if len(b.dims) > 1:
+            return 0
+        return 2 * y.size * a.dims[-1]
 
     def explain(self, inputs: Sequence[Shape], y: Shape) -> list[str]:
         if macs := self.macs(inputs, y):
@@ -133,8 +138,10 @@ class Einsum(Layer):
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         if self.macs(inputs, y):
             return 0
-        products = y.size if len(inputs) == 2 else 0
-        return products + sum(x.size for x in inputs if x.size > y.size)
+        flops = sum(x.size for x in inputs if x.size > y.size)
+        if len(inputs) == 2:
+            flops += y.size  # a product for each value
+        return flops
 
     def summary(self, inputs: Sequence[Shape]) -> str:
         return self.equation.replace(" ", "")

@@ -62,7 +62,7 @@ class Recurrent(Weighted):
         if x.spatial_rank != 1:
             raise LayerError(
                 "rank-mismatch",
-                f"runs along one axis, but its input is {x.spatial_rank}D ({x}, {x.layout})",
+                f"runs along one axis, but its input is {x.spatial_rank}D ({x.described})",
                 "type",
                 "pool the other axes away, or reshape them into the channels",
             )

@@ -12,6 +12,7 @@ from convplan.layers.base import (
     Reads,
     across,
     acts_on_positions,
+    as_tuple,
     axis_position,
     axis_positions,
     kind,
@@ -25,7 +26,9 @@ _FLOPS_PER_INPUT = {"variance": 3, "logsumexp": 3}
 
 def _as_summed(dtype: str, network_dtype: str) -> str:
     """Whole numbers add up as int64, unless they are a quantised network's own values."""
-    return dtype if has_fractions(dtype) or dtype == network_dtype else "int64"
+    if has_fractions(dtype) or dtype == network_dtype:
+        return dtype
+    return "int64"
 
 
 @kind(
@@ -48,7 +51,10 @@ class Reduce(Layer):
         positions = self.positions(x)
         if not self.keep_dims:
             return without_axes(x, positions)
-        return Shape(tuple(1 if p in positions else n for p, n in enumerate(x.dims)), x.layout)
+        sizes = list(x.dims)
+        for position in positions:
+            sizes[position] = 1
+        return Shape(tuple(sizes), x.layout)
 
     def output_dtypes(self, given: Sequence[str], network_dtype: str) -> tuple[str, ...]:
         if self.type in ("reduce_any", "reduce_all"):
@@ -64,14 +70,14 @@ class Reduce(Layer):
 
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         x = inputs[0]
-        reduced = {x.layout[position] for position in self.positions(x)} if x.layout else set()
-        if x.spatial_rank and reduced >= set(x.axes):
-            return Reads.EVERYTHING
+        if x.spatial_rank:
+            reduced = {x.layout[position] for position in self.positions(x)}
+            if reduced >= set(x.axes):
+                return Reads.EVERYTHING
         return across(self.axis, x) if self.keep_dims else Reads.UNKNOWN
 
     def summary(self, inputs: Sequence[Shape]) -> str:
-        axes = self.axis if isinstance(self.axis, tuple) else (self.axis,)
-        return ",".join(map(str, axes))
+        return ",".join(map(str, as_tuple(self.axis)))
 
 
 @kind("variance")

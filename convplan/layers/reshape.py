@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 from pydantic import BeforeValidator
 
 from convplan.diagnostics import LayerError
-from convplan.geometry import Dims, Reach, Shape, is_layout, larger, smaller
+from convplan.geometry import Dims, Reach, Shape, is_layout, larger, layout_for, smaller
 from convplan.layers.base import (
     Dependence,
     Layer,
@@ -97,6 +97,23 @@ def _labelled(sizes: Sequence[int], layout: str) -> Shape:
     return Shape.of(sizes, layout)
 
 
+def is_misfit(arriving: int, asked: int, has_free: bool) -> bool:
+    """Whether a shape can't hold the values that arrive. `asked` leaves out its free size, -1."""
+    if has_free:
+        return arriving % asked != 0
+    return arriving != asked
+
+
+def reshape_mismatch(x: Shape, pattern: Dims, holds: int, has_free: bool) -> LayerError:
+    amount = f"a multiple of {holds}" if has_free else f"{holds}"
+    return LayerError(
+        "reshape-mismatch",
+        f"reshapes {x.size} values ({x}) to {quoted(pattern)}, which holds {amount}",
+        "shape",
+        "the shape must hold as many values as arrive; one size may be -1",
+    )
+
+
 @kind("reshape")
 class Reshape(Identity):
     """Gives the values a new `shape`, which has no batch axis and may hold one -1.
@@ -125,23 +142,16 @@ class Reshape(Identity):
         else:
             raise LayerError(
                 "missing-layout",
-                f"needs a layout: its input ({x}, {x.layout}) does not tell which axis is which",
+                f"needs a layout: its input ({x.described}) does not tell which axis is which",
                 "shape",
                 'add layout, with a letter for each axis, such as "CHW" or "HWC"',
             )
         if self.shape.count(-1) > 1:
             raise LayerError("wrong-value", "has more than one -1", "shape", "give the other sizes")
         known = math.prod(size for size in self.shape if size != -1)
-        free = -1 in self.shape
-        is_mismatched = x.size % known != 0 if free else x.size != known
-        if is_mismatched:
-            raise LayerError(
-                "reshape-mismatch",
-                f"reshapes {x.size} values ({x}) to {quoted(self.shape)}, which holds "
-                f"{'a multiple of ' if free else ''}{known}",
-                "shape",
-                "the shape must hold as many values as arrive; one size may be -1",
-            )
+        has_free = -1 in self.shape
+        if is_misfit(x.size, known, has_free):
+            raise reshape_mismatch(x, self.shape, known, has_free)
         sizes = [x.size // known if size == -1 else size for size in self.shape]
         return inputs[0].with_sample(_labelled(sizes, layout))
 
@@ -151,7 +161,9 @@ class Reshape(Identity):
         return [None] * y.spatial_rank
 
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
-        return Reads.OWN_POSITION if self.spatial_sources(inputs[0], y) is None else Reads.MOVED
+        if self.spatial_sources(inputs[0], y) is None:
+            return Reads.OWN_POSITION
+        return Reads.MOVED
 
 
 def _join_letters(value: object) -> object:
@@ -190,7 +202,7 @@ class Permute(Movement):
                 raise LayerError("missing-key", "needs layout or order", None, "add one of them")
             new = self.layout.removeprefix("N")
             if sorted(new) != sorted(old):  # the spatial axes are only renamed
-                new = "C" + x.axes if new[0] == "C" else x.axes + "C"
+                new = layout_for(len(old), first=new[0] == "C", spatial=x.axes)
             return tuple(map(old.index, new))
         if isinstance(self.order, str):
             order = [old.find(letter) for letter in self.order.removeprefix("N")]
@@ -223,9 +235,8 @@ class Permute(Movement):
         return inputs[0].with_sample(_labelled([x.dims[position] for position in order], layout))
 
     def spatial_sources(self, x: Shape, y: Shape) -> Sequence[int | None] | None:
-        was = [x.sample.layout[position] for position in self.permutation(x)]
-        letters = [old for old, new in zip(was, y.sample.layout, strict=False) if new != "C"]
-        return [None if letter == "C" else x.axes.index(letter) for letter in letters]
+        pairs = zip(self.permutation(x), y.sample.layout, strict=False)
+        return [spatial_index(position, x.sample) for position, letter in pairs if letter != "C"]
 
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return Reads.MOVED
@@ -233,7 +244,9 @@ class Permute(Movement):
 
 def clamped(position: int, size: int) -> int:
     """An end of a slice, which may count from the axis's end or lie outside it."""
-    return larger(size + position, 0) if position < 0 else smaller(size, position)
+    if position < 0:
+        return larger(size + position, 0)
+    return smaller(size, position)
 
 
 @kind("slice")
@@ -271,14 +284,20 @@ class Slice(Movement):
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         x = inputs[0]
         start, _ = self._bounds(x.dims[axis_position(self.axis, x)])
-        return across(self.axis, x, Reach.shifted(start, self.step)) if x.layout else Reads.MOVED
+        if not x.layout:
+            return Reads.MOVED
+        return across(self.axis, x, Reach.shifted(start, self.step))
 
     def _axis_name(self) -> str:
         return self.axis if isinstance(self.axis, str) else f"axis {self.axis}"
 
     def _range(self) -> str:
-        step = f":{self.step}" if self.step > 1 else ""
-        return f"{self.start}:{'' if self.stop is None else self.stop}{step}"
+        text = f"{self.start}:"
+        if self.stop is not None:
+            text += f"{self.stop}"
+        if self.step > 1:
+            text += f":{self.step}"
+        return text
 
     def summary(self, inputs: Sequence[Shape]) -> str:
         return f"{self._axis_name()} {self._range()}"

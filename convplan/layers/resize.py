@@ -17,7 +17,7 @@ from convplan.layers.base import (
     per_axis,
 )
 from convplan.layers.conv import PADDING_MODE
-from convplan.layers.sliding import need_fill, need_rows, pairs
+from convplan.layers.sliding import as_pair, need_fill, need_rows, pairs
 from convplan.text import compact, dims, listed
 from convplan.values import (
     Axes,
@@ -60,8 +60,10 @@ class Resize(Layer):
             raise LayerError("missing-key", f"needs {listed(keys, 'or')}", None, "add one of them")
         if len(given) > 1:
             raise LayerError("conflicting-keys", f"has {listed(given)}", given[1], "keep only one")
+        if self.size is not None:
+            return per_axis(self.size, x, "size")
         if self.like is None:
-            return None if self.size is None else per_axis(self.size, x, "size")
+            return None
         if inputs[1].spatial_rank != x.spatial_rank:
             raise LayerError(
                 "rank-mismatch",
@@ -77,13 +79,8 @@ class Resize(Layer):
     def need_room(self, inner: Sequence[int], outer: Sequence[int], message: str) -> None:
         if short := [a for a, (m, n) in enumerate(zip(inner, outer, strict=True)) if m > n]:
             help = "a crop only makes a map smaller and a pad only larger; upsample does both"
-            raise LayerError(
-                "resize-mismatch",
-                message,
-                key="like" if self.like else "size",
-                help=help,
-                axes=short,
-            )
+            key = "like" if self.like else "size"
+            raise LayerError("resize-mismatch", message, key, help, axes=short)
 
 
 def _centred(inner: Sequence[int], outer: Sequence[int]) -> list[Pair]:
@@ -128,13 +125,14 @@ class Pad(Resize):
         if self.padding is None or self.size is not None or self.like is not None:
             message = "has axis, which goes with padding alone"
             raise LayerError("conflicting-keys", message, "axis", "give padding, not size or like")
-        given = self.padding if isinstance(self.padding, tuple) else [self.padding] * len(positions)
+        given = self.padding
+        if not isinstance(given, tuple):
+            given = (given,) * len(positions)
         if len(given) != len(positions):
             message = f"has {len(given)} values for padding, and {len(positions)} for axis"
             help = "give one for each axis; a [before, after] pair needs two brackets"
             raise LayerError("rank-mismatch", message, "padding", help)
-        both = [margin if isinstance(margin, tuple) else (margin, margin) for margin in given]
-        return dict(zip(positions, both, strict=True))
+        return dict(zip(positions, map(as_pair, given), strict=True))
 
     def _output_along_axes(self, x: Shape) -> Shape:
         y = x
@@ -196,7 +194,9 @@ class Crop(Resize):
 def _scaled(n: int, factor: float) -> int:
     """PyTorch's floating-point product, in whole numbers where that is the same."""
     times, over = factor.as_integer_ratio()
-    return n * times // over if over <= 1024 else math.floor(n * factor)
+    if over <= 1024:
+        return n * times // over
+    return math.floor(n * factor)
 
 
 @kind("upsample")
@@ -233,8 +233,9 @@ class Upsample(Resize):
             return 0
         taps = 1
         for n, out in zip(inputs[0].spatial, y.spatial, strict=True):
-            widening = -(-n // out) if self.antialias else 1
-            taps *= _TAPS[self.mode] * widening
+            taps *= _TAPS[self.mode]
+            if self.antialias:
+                taps *= -(-n // out)  # the filter widens by the ratio, rounded up
         return (2 * taps - 1) * y.size
 
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
@@ -260,7 +261,9 @@ class Upsample(Resize):
             if self.mode != "linear" or n == 1:
                 return range(position // (2 * period), position // (2 * period) + 1)
             row, between = divmod(position - centre * period, 2 * period)
-            return range(row, row + 2 if between else row + 1)
+            if between:
+                return range(row, row + 2)
+            return range(row, row + 1)
 
         return Reach(period, step, taps)
 

@@ -17,12 +17,18 @@ from convplan.values import Margins
 
 
 def per_axis_margins(margins: Margins, x: Shape, key: str) -> tuple[int | Pair, ...]:
-    return per_axis(margins if isinstance(margins, tuple) else (margins,) * x.spatial_rank, x, key)
+    if not isinstance(margins, tuple):
+        return (margins,) * x.spatial_rank
+    return per_axis(margins, x, key)
+
+
+def as_pair(margin: int | Pair) -> Pair:
+    return margin if isinstance(margin, tuple) else (margin, margin)
 
 
 def pairs(margins: Margins, x: Shape, key: str) -> list[Pair]:
     """A (before, after) pair for each spatial axis."""
-    return [m if isinstance(m, tuple) else (m, m) for m in per_axis_margins(margins, x, key)]
+    return [as_pair(margin) for margin in per_axis_margins(margins, x, key)]
 
 
 @lru_cache(1024)
@@ -45,9 +51,11 @@ def make_windows(
     if tuple not in (type(kernel), type(stride), type(dilation), type(padding)):
         both = padding if isinstance(padding, str) else (padding, padding)
         return _uniform_windows(x.spatial_rank, kernel, stride, dilation, both, ceil_mode)
-    pads: Sequence[Pair | str] = (
-        [padding] * x.spatial_rank if isinstance(padding, str) else pairs(padding, x, "padding")
-    )
+    pads: list[Pair | str]
+    if isinstance(padding, str):
+        pads = [padding] * x.spatial_rank
+    else:
+        pads = list(pairs(padding, x, "padding"))
     return [
         Window(kernel=k, stride=s, dilation=d, padding=p, ceil_mode=ceil_mode)
         for k, s, d, p in zip(
@@ -90,16 +98,6 @@ def explain_axes(x: Shape, rule: Callable[[int], str]) -> list[str]:
     return [f"{', '.join(names)}: {line}" for line, names in letters.items()]
 
 
-def window_summary(windows: Sequence[Window]) -> str:
-    kernels, strides, dilations, _, _ = zip(*windows, strict=True)
-    words = [dims(kernels)]
-    if max(strides) > 1:
-        words.append(f"/{compact(strides)}")
-    if max(dilations) > 1:
-        words.append(f"d{compact(dilations)}")
-    return " ".join(words)
-
-
 class Sliding(Layer):
     """A layer that slides a window over its input."""
 
@@ -115,11 +113,13 @@ class Sliding(Layer):
         sizes = [w.output(n) for w, n in zip(windows, x.spatial, strict=True)]
         if empty := [axis for axis, size in enumerate(sizes) if size < 1]:
             spans = [w.span for w in windows]
-            dilated = " (with dilation)" if spans != [w.kernel for w in windows] else ""
+            window = f"{dims(spans)} window"
+            if spans != [w.kernel for w in windows]:
+                window += " (with dilation)"
             help = "use a larger input, more padding, or fewer strides and pools before this layer"
             raise LayerError(
                 "empty-output",
-                f"has a {dims(spans)} window{dilated} that does not fit its {dims(x.spatial)} "
+                f"has a {window} that does not fit its {dims(x.spatial)} "
                 f"input along {listed(x.axes[axis] for axis in empty)}",
                 key="kernel",
                 help=help,
@@ -139,7 +139,13 @@ class Sliding(Layer):
         return [w.reach(n) for w, n in zip(self.windows(x), x.spatial, strict=True)]
 
     def summary(self, inputs: Sequence[Shape]) -> str:
-        return window_summary(self.windows(inputs[0]))
+        kernels, strides, dilations, _, _ = zip(*self.windows(inputs[0]), strict=True)
+        words = [dims(kernels)]
+        if max(strides) > 1:
+            words.append(f"/{compact(strides)}")
+        if max(dilations) > 1:
+            words.append(f"d{compact(dilations)}")
+        return " ".join(words)
 
     def explain(self, inputs: Sequence[Shape], y: Shape) -> list[str]:
         x, windows = inputs[0], self.windows(inputs[0])

@@ -121,7 +121,9 @@ class Opaque(Layer):
     cut_short: Text | None = None
 
     def ports(self) -> tuple[str, ...]:
-        return ("",) if len(self.shapes) == 1 else tuple(map(str, range(len(self.shapes))))
+        if len(self.shapes) == 1:
+            return ("",)
+        return tuple(map(str, range(len(self.shapes))))
 
     def outputs(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
         if self.dtypes is not None and len(self.dtypes) != len(self.shapes):
@@ -143,7 +145,9 @@ class Opaque(Layer):
 
     def unknown_figures(self) -> tuple[str, ...]:
         work = ("macs", "flops") if self.known_macs is None else ("flops",)
-        return (*work, "params", "weight_bytes", "training_bytes") if self.more_params else work
+        if self.more_params:
+            return (*work, "params", "weight_bytes", "training_bytes")
+        return work
 
     def summary(self, inputs: Sequence[Shape]) -> str:
         return self.operator

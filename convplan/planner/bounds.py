@@ -66,7 +66,8 @@ def check_bounds(spec: Spec) -> None:
                 layers += copies * inner.layers
                 steps += copies * inner.steps
             if not chain and (layers > MAX_LAYERS or steps > MAX_STEPS):
-                raise too_many_layers(("layers", index, "repeat" if "repeat" in raw else "type"))
+                key = "repeat" if "repeat" in raw else "type"
+                raise too_many_layers(("layers", index, key))
         return _Work(layers=layers, steps=steps)
 
     count(spec.network.layers, (), ())

@@ -74,7 +74,9 @@ class Evaluator:
                 return bool(value)  # as in Python: "${index % 2}"
             if not self.met_sizes:
                 return value
-            return present_value(value) if key == "expect" else map_sizes(value, Size.pinned)
+            if key == "expect":
+                return present_value(value)
+            return map_sizes(value, Size.pinned)
         except Unavailable:
             self.faults.graph.lost_values = True
             raise Poisoned from None

@@ -106,7 +106,9 @@ class _Walk:
             self.faults.within(site, error.diagnostics)
         except Unavailable:
             pass
-        self.graph.add_input(name, shape, dtype, Entry(raw if isinstance(raw, dict) else {}, at))
+        if not isinstance(raw, dict):
+            raw = {}
+        self.graph.add_input(name, shape, dtype, Entry(raw, at))
 
     def outputs(self, names: Sequence[str], site: Site) -> dict[str, Value]:
         """The tensors that an `outputs` key lists, by their names there."""
@@ -185,9 +187,8 @@ class _Walk:
             site.inputs = tuple(self.sources(self.values.wiring(site, "from")[:1], site))
             variables["$in_channels"] = _channels(site.inputs[0])
         if "ignore" in wiring:
-            rules = self.graph.ignores[site.entry.locate("ignore")] = self.values.wiring(
-                site, "ignore"
-            )
+            rules = self.values.wiring(site, "ignore")
+            self.graph.ignores[site.entry.locate("ignore")] = rules
             scope = site.frame.scope
             scope = scope._replace(ignore=scope.ignore | {rule.lower() for rule in rules})
             site.frame = site.frame._replace(scope=scope)
@@ -203,7 +204,10 @@ class _Walk:
     def repeat(self, whole: Site, copies: int) -> Value:
         """Expand the copies of an entry, each of which reads the one before it."""
         entry, variables, start = whole.entry, whole.frame.vars, len(self.graph.nodes)
-        if copies > (bounds.MAX_STEPS if "when" in entry.wiring else bounds.MAX_LAYERS):
+        most = bounds.MAX_LAYERS
+        if "when" in entry.wiring:  # a copy that is left out takes a step, but makes no layer
+            most = bounds.MAX_STEPS
+        if copies > most:
             raise bounds.too_many_layers(entry.locate("repeat"))
         scope = whole.frame.scope
         scope = scope._replace(groups=(*scope.groups, Group(whole.name, whole.type, copies)))
@@ -257,10 +261,14 @@ class _Walk:
         block, outer, start = self.spec.blocks[name], use.frame.scope, len(self.graph.nodes)
         if len(outer.uses) >= MAX_NESTING:
             chain, at = [u.block for u in reversed(outer.uses)], use.entry.locate("type")
-            raise bounds.uses_itself([*chain, name], at) if name in chain else bounds.too_deep(at)
+            if name in chain:
+                raise bounds.uses_itself([*chain, name], at)
+            raise bounds.too_deep(at)
         self.graph.used_blocks.add(name)
         arguments, are_known = self.values.arguments(use, name, block)
-        inputs = use.inputs if are_known else [failed_value(x.name) for x in use.inputs]
+        inputs = use.inputs
+        if not are_known:  # a misspelt argument would make up errors inside the block
+            inputs = tuple(failed_value(x.name) for x in inputs)
         if len(inputs) != len(block.inputs):
             message = f"gets {count(len(inputs), 'input')}, but {name} takes {len(block.inputs)}"
             help = f"from must name one for each of the block's inputs: {listed(block.inputs)}"
@@ -345,12 +353,16 @@ class _Walk:
         if gathers and len(site.inputs) == 1 and most > fewest:
             return  # a repeat may have a single copy
         takes = count(fewest, "input")
-        if most > fewest:
-            takes += " or more" if most > fewest + 2 else f" or up to {most}"
+        if most > fewest + 2:
+            takes += " or more"
+        elif most > fewest:
+            takes += f" or up to {most}"
         if len(site.inputs) < fewest:
             help = 'list them, as in from = ["a", "b"]'
+        elif most:
+            help = "join them first, with concat"
         else:
-            help = "join them first, with concat" if most else "leave out from"
+            help = "leave out from"
         message = f"takes {takes}, but gets {len(site.inputs)}"
         raise self.faults.fault(site, "input-count", message, "from", help)
 
@@ -368,19 +380,25 @@ class _Walk:
             return
         if index is not None and path in self.spans and self.spans[path].is_repeat:
             path = f"{path}.{index}"
-        if span := self.spans.get(path):
-            owners = self.graph.nodes[span.start : span.stop]
-        else:
-            found = self.paths.get(path)
-            owners = [found.producer] if found and found.producer.name == path else []
         try:
-            share(nodes, owners, path)
+            share(nodes, self.nodes_called(path), path)
         except LayerError as error:
             self.faults.shape_error(site.as_node(), error, ())
 
+    def nodes_called(self, path: str) -> list[Node]:
+        """The layers of the block's use or the repeat with this full name, or the one layer."""
+        if span := self.spans.get(path):
+            return self.graph.nodes[span.start : span.stop]
+        found = self.paths.get(path)
+        if found and found.producer.name == path:
+            return [found.producer]
+        return []
+
     def expect(self, site: Site, output: Value) -> None:
         expected = self.values.wiring(site, "expect")
-        node = output.producer if output.producer.name == site.name else site.as_node()
+        node = output.producer
+        if node.name != site.name:  # a block has no node of its own
+            node = site.as_node()
         if not self.request.expects:
             self.graph.skipped_expects.append(SkippedExpect(node, expected, output.shape))
             return

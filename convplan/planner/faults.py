@@ -23,7 +23,8 @@ class Faults:
 
     def add(self, found: Diagnostic) -> None:
         # Missing keys all point at their table, so only their help tells them apart.
-        key = found.location, found.rule, found.help if found.rule == "missing-key" else None
+        help = found.help if found.rule == "missing-key" else None
+        key = found.location, found.rule, help
         if key in self._seen:
             return
         self._seen.add(key)

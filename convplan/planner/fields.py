@@ -89,8 +89,10 @@ class FieldTracker:
             self.last = NOTHING
         self._seen[node.output] = seen
         for value in node.outputs[1:]:
-            is_alike = value.shape is not None and value.shape.spatial == y.spatial
-            self._seen[value] = seen if is_alike else _rearranged(seen)
+            if value.shape is not None and value.shape.spatial == y.spatial:
+                self._seen[value] = seen
+            else:
+                self._seen[value] = _rearranged(seen)
         return seen
 
     def _after(
@@ -115,10 +117,8 @@ class FieldTracker:
         if stated is Reads.EVERYTHING and not y.spatial_rank:
             dependence = stated  # pooling all positions away leaves the total as it is
         lost_the_end = is_cut and is_one_sided and y.spatial_rank > 0
-        is_mixed = _mixes_positions(dependence, coverages, y) or _joins_distant_positions(
-            node, before, y
-        )
-        return seen, lost_the_end or is_mixed
+        is_mixed = _mixes_positions(dependence, coverages, y)
+        return seen, lost_the_end or is_mixed or _joins_distant_positions(node, before, y)
 
     def _through(
         self, layer: Layer, dependence: Dependence, sources: list[Value], y: Shape
@@ -173,11 +173,18 @@ def _certain_dependence(
     """The layer's dependence, or UNKNOWN where that would claim too much of this graph."""
     if node.borrowed and not set(sources).isdisjoint(node.borrowed.values()):
         return Reads.UNKNOWN  # its weights come from the input too
-    reads_whole_axis = stated is Reads.EVERYTHING if isinstance(stated, Reads) else None in stated
-    if not reads_whole_axis or node.kind.is_global:
+    if not _reads_whole_axis(stated) or node.kind.is_global:
         return stated
     # All of a part is not all of the input, and a start state is not the sequence.
-    return Reads.UNKNOWN if is_partial or node.inputs[0] not in sources else stated
+    if is_partial or node.inputs[0] not in sources:
+        return Reads.UNKNOWN
+    return stated
+
+
+def _reads_whole_axis(dependence: Dependence) -> bool:
+    if isinstance(dependence, Reads):
+        return dependence is Reads.EVERYTHING
+    return None in dependence
 
 
 def _joins_distant_positions(node: Node, branches: list[FieldOfView], y: Shape) -> bool:

@@ -111,9 +111,11 @@ class NameResolver:
             return [found] if found else []
         matches = []
         for member in self.members.get(head, ()):
-            # A copy that failed is kept, to silence the reader. One left out by `when` is not.
-            failed = [self.paths[member]] if self.paths[member].shape is None else []
-            matches += self._matches(member + tail) or failed
+            if inner := self._matches(member + tail):
+                matches += inner
+            elif self.paths[member].shape is None:
+                # A copy that failed is kept, to silence the reader. One left out by `when` is not.
+                matches.append(self.paths[member])
         return matches
 
     def _advice(self, name: str, site: Site) -> str:

@@ -56,20 +56,23 @@ class Coverage(NamedTuple):
 
     def whole(self, rank: int) -> "Coverage":
         """The coverage of a tensor with so many spatial axes, each position of which sees all."""
-        return Coverage(self.input_sizes, tuple(map(Field, self.input_sizes)) if rank else ())
+        if not rank:
+            return Coverage(self.input_sizes, ())
+        return Coverage(self.input_sizes, tuple(map(Field, self.input_sizes)))
 
     def unknown(self) -> "Coverage":
         return Coverage(self.input_sizes, None)
 
     def through(self, reaches: Reaches, y: Shape) -> "Coverage":
         """The coverage behind a layer that reads so far along each axis, and gives the shape y."""
-        if self.fields is not None and len(self.fields) != len(reaches) and self.is_whole:
+        if self.fields is None:
+            if any(reaches):
+                return self
+            return self.whole(y.spatial_rank)  # it reads all of every axis
+        if not reaches or (len(self.fields) != len(reaches) and self.is_whole):
             return self.whole(y.spatial_rank)
-        if self.fields is None or not reaches:
-            return self if any(reaches) else self.whole(y.spatial_rank)
-        return Coverage(
-            self.input_sizes, _all_known(list(map(_compose, self.fields, reaches, y.spatial)))
-        )
+        fields = list(map(_compose, self.fields, reaches, y.spatial))
+        return Coverage(self.input_sizes, _all_known(fields))
 
     def moved(self, sources: Sequence[int | None] | None, rank: int) -> "Coverage":
         """The coverage once values are rearranged, given which axis each new one was."""
@@ -85,7 +88,7 @@ def merge(branches: Sequence[tuple[Coverage, Shape]], y: Shape, stretch: bool) -
     if any(coverage.is_whole for coverage, _ in branches):
         return first.whole(y.spatial_rank)
     if any(not coverage.fields for coverage, _ in branches):
-        return Coverage(first.input_sizes, None)
+        return first.unknown()
     fields = []
     unions: dict[tuple[int, tuple[Field, ...]], Field | None] = {}  # most axes are alike
     fields_by_axis = zip(*[coverage.fields or () for coverage, _ in branches], strict=False)
@@ -144,7 +147,9 @@ def _compose(field: Field, reach: Reach | None, size: int) -> Field | None:
         periods, phase = divmod(position, reach.period)
         taps = reach.taps(phase)
         # Later periods only move a span along, so its ends come from the first and last taps.
-        ends = taps if length(taps) <= 2 * inner else [*taps[:inner], *taps[-inner:]]
+        ends: Sequence[int] = taps
+        if length(taps) > 2 * inner:
+            ends = [*taps[:inner], *taps[-inner:]]
         spans.append(_hull([field.span(tap + periods * reach.step) for tap in ends]))
     return Field(field.size, step, tuple(spans))
 

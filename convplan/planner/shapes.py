@@ -12,9 +12,7 @@ from convplan.spec.aliases import Kind
 def check_rank(kind: Kind, x: Shape) -> None:
     """Raise LayerError where a spelling such as conv2d meets another number of axes."""
     if kind.ranks and x.layout and x.spatial_rank not in kind.ranks:
-        message = (
-            f"is a {kind.ranks[0]}D layer, but its input is {x.spatial_rank}D ({x}, {x.layout})"
-        )
+        message = f"is a {kind.ranks[0]}D layer, but its input is {x.spatial_rank}D ({x.described})"
         help = f'check the layout; type = "{kind.name}" takes 1D, 2D and 3D alike'
         raise LayerError("rank-mismatch", message, "type", help)
 
@@ -51,18 +49,23 @@ def new_expects(graph: Expansion) -> dict[Location, list[int]]:
                 check_expect(expected, shape, any_batch=False)
             except LayerError:
                 stale.add(at)
-    return {
-        at: [sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*shapes[at], strict=False)]
-        for at in stale
-    }
+    return {at: _common_sizes(shapes[at]) for at in stale}
+
+
+def _common_sizes(shapes: list[Dims]) -> list[int]:
+    """The size of each axis, or -1 where the shapes differ."""
+    return [sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*shapes, strict=False)]
 
 
 def first_to_count_from_front(graph: Graph) -> Node | None:
     """A layer that would mean something else if the input gained or lost its batch axis."""
     for node in graph.nodes:
-        sizes = sizes_in(tuple(node.computed.settings.values())) if node.computed else ()
-        if (node.layer and node.layer.counts_axes_from_front()) or any(map(_from_front, sizes)):
+        if node.layer and node.layer.counts_axes_from_front():
             return node
+        if node.computed:
+            sizes = sizes_in(tuple(node.computed.settings.values()))
+            if any(map(_from_front, sizes)):
+                return node
     return None
 
 

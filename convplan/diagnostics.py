@@ -149,13 +149,16 @@ class SpecError(Exception):
         super().__init__(self.diagnostics)
 
     def __str__(self) -> str:
-        return "\n".join(
-            printable(
-                f"{d.place}{': ' if d.place else ''}{d.severity}[{d.rule}]: {d.message}"
-                + (f" (help: {d.help})" if d.help else "")
-            )
-            for d in self.diagnostics
-        )
+        return "\n".join(map(_one_line, self.diagnostics))
+
+
+def _one_line(found: Diagnostic) -> str:
+    line = f"{found.severity}[{found.rule}]: {found.message}"
+    if found.place:
+        line = f"{found.place}: {line}"
+    if found.help:
+        line += f" (help: {found.help})"
+    return printable(line)
 
 
 class CallError(ValueError):

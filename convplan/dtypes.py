@@ -27,7 +27,9 @@ def has_fractions(dtype: str) -> bool:
 def fractional(dtype: str, network_dtype: str) -> str:
     """The type of a result with fractions. A quantised network keeps them in whole numbers."""
     is_quantised = not has_fractions(network_dtype) and dtype not in ("bool", "int64")
-    return dtype if has_fractions(dtype) or is_quantised else network_dtype
+    if has_fractions(dtype) or is_quantised:
+        return dtype
+    return network_dtype
 
 
 def promoted(dtypes: Iterable[str]) -> str:

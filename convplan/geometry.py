@@ -25,7 +25,9 @@ _LAYOUT = re.compile(rf"N?(C[{SPATIAL}]{{0,3}}|[{SPATIAL}]{{1,3}}C?)")
 
 def length(sizes: range) -> int:
     """As len(), which on 32-bit Python overflows past 2^31."""
-    return (sizes[-1] - sizes[0]) // sizes.step + 1 if sizes else 0
+    if not sizes:
+        return 0
+    return (sizes[-1] - sizes[0]) // sizes.step + 1
 
 
 def is_layout(layout: str) -> bool:
@@ -35,8 +37,9 @@ def is_layout(layout: str) -> bool:
 def layout_for(axes: int, first: bool, spatial: str = "") -> str:
     """The layout of so many axes (the batch axis apart), with these letters if they fit."""
     rank = axes - 1
-    letters = spatial if len(spatial) == rank else _USUAL_LETTERS[rank]
-    return "C" + letters if first else letters + "C"
+    if len(spatial) != rank:
+        spatial = _USUAL_LETTERS[rank]
+    return "C" + spatial if first else spatial + "C"
 
 
 def one_or_all(values: Iterable[T]) -> T | tuple[T, ...]:
@@ -133,7 +136,9 @@ class Shape(NamedTuple):
         if not self.layout:
             return ()
         start = 1 if self.layout[0] == "N" else 0
-        return self.dims[start:-1] if self.layout[-1] == "C" else self.dims[start + 1 :]
+        if self.layout[-1] == "C":
+            return self.dims[start:-1]
+        return self.dims[start + 1 :]
 
     @property
     def size(self) -> int:
@@ -146,7 +151,9 @@ class Shape(NamedTuple):
 
     def with_sample(self, sample: "Shape") -> "Shape":
         """Another shape behind the same batch axis."""
-        return Shape((self.dims[0], *sample.dims), "N" + sample.layout) if self.batched else sample
+        if not self.batched:
+            return sample
+        return Shape((self.dims[0], *sample.dims), "N" + sample.layout)
 
     def resized(self, spatial: Iterable[int], channels: int | None = None) -> "Shape":
         """The same layout at other sizes. The tensor must have letters."""
@@ -281,11 +288,11 @@ class Window(NamedTuple):
             return f"n × s = {n} × {self.stride} = {out}"
         p, pads = self._pad_terms(self.trims(), "−")
         f, span = self._span_terms()
-        o, extra = (" + o", f" + {output_padding}") if output_padding else ("", "")
-        return (
-            f"(n − 1) × s − {p} + {f}{o} = "
-            f"({n} − 1) × {self.stride} − {pads} + {span}{extra} = {out}"
-        )
+        letters = f"(n − 1) × s − {p} + {f}"
+        numbers = f"({n} − 1) × {self.stride} − {pads} + {span}"
+        if output_padding:
+            return f"{letters} + o = {numbers} + {output_padding} = {out}"
+        return f"{letters} = {numbers} = {out}"
 
     def _span_terms(self) -> tuple[str, str]:
         """The span in letters, and in numbers."""

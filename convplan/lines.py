@@ -27,8 +27,9 @@ class Lines:
     def line(self, number: int) -> str:
         """The text of a line, without its line end."""
         start = self._starts[number - 1]
-        end = _LINE_END.search(self.text, start)
-        return self.text[start : end.start() if end else None]
+        if end := _LINE_END.search(self.text, start):
+            return self.text[start : end.start()]
+        return self.text[start:]
 
     def edit(self, path: str, start: int, end: int, text: str) -> Edit:
         """The edit that puts `text` between two offsets."""

@@ -49,7 +49,10 @@ class Patches(ExitStack):
             self.callback(delattr, owner, name)
         else:
             self.callback(setattr, owner, name, own)
-        setattr(owner, name, staticmethod(patched) if isinstance(own, staticmethod) else patched)
+        if isinstance(own, staticmethod):
+            setattr(owner, name, staticmethod(patched))
+        else:
+            setattr(owner, name, patched)
 
 
 class _InThisThread:

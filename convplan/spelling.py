@@ -48,7 +48,9 @@ def _slips(word: str, is_long: bool, with_other_letters: bool) -> Iterator[str]:
             yield start + end[0] + letter + end[1:]
         if is_long or letter == start[-1]:
             yield start + end
-        for other in ascii_lowercase if is_long and with_other_letters else "":
+        if not (is_long and with_other_letters):
+            continue
+        for other in ascii_lowercase:
             yield start + other + letter + end
             yield start + letter + other + end
             if end:  # the last letter tells `convq` from `convk`

@@ -36,7 +36,9 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
 def listed(items: Iterable[object], word: str = "and") -> str:
     """`a, b and c`."""
     *rest, last = [str(item) for item in items]
-    return f"{', '.join(rest)} {word} {last}" if rest else last
+    if not rest:
+        return last
+    return f"{', '.join(rest)} {word} {last}"
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
@@ -84,7 +86,9 @@ def suggest(word: str, choices: Iterable[str], what: str) -> str:
         return DidYouMean(word, match)
     if not known:
         return f"there are no {what}"
-    return f"the {what} are {', '.join(known[:24])}{', …' if len(known) > 24 else ''}"
+    if len(known) > 24:
+        known[24:] = ["…"]
+    return f"the {what} are {', '.join(known)}"
 
 
 def quoted(value: object, depth: int = 0) -> str:
@@ -92,12 +96,18 @@ def quoted(value: object, depth: int = 0) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str):
-        return f'"{value[:60]}…"' if len(value) > 60 else f'"{value}"'
+        if len(value) > 60:
+            value = value[:60] + "…"
+        return f'"{value}"'
     if isinstance(value, dict):
         return "a table"
     if isinstance(value, list | tuple):
-        items = [quoted(item, depth + 1) for item in value[:8]] if depth < 3 else ["…"]
-        return f"[{', '.join(items)}{', …' if len(value) > 8 else ''}]"
+        items = ["…"]
+        if depth < 3:
+            items = [quoted(item, depth + 1) for item in value[:8]]
+        if len(value) > 8:
+            items.append("…")
+        return f"[{', '.join(items)}]"
     if isinstance(value, int) and value.bit_length() > 128:
         return "a huge number"
     return "nothing" if value is None else str(value)

@@ -13,11 +13,9 @@ def parse_amount(text: str, *, in_bytes: bool) -> int:
     match = _AMOUNT.fullmatch(text.strip().lower())
     # "1B" parameters could be meant as a billion, so only a size in bytes may end in B.
     if not match or (match[3] and not in_bytes):
-        raise ValueError(
-            'a size such as 262144, "256KiB" or "1.5MB"'
-            if in_bytes
-            else 'an amount such as 50000, "50k", "1.5M" or "4G"'
-        )
+        if in_bytes:
+            raise ValueError('a size such as 262144, "256KiB" or "1.5MB"')
+        raise ValueError('an amount such as 50000, "50k", "1.5M" or "4G"')
     number = Decimal(match[1].replace(",", "").replace("_", ""))
     if prefix := match[2]:
         base = 1024 if prefix.endswith("i") else 1000

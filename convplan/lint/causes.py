@@ -27,6 +27,15 @@ def nearby(tensor: Value) -> Iterator[Value]:
         tensor = tensor.producer.inputs[0]
 
 
+def nearby_layers(tensor: Value) -> Iterator[Node]:
+    """The layer that gives a tensor, and then the few before it along first inputs."""
+    return (source.producer for source in nearby(tensor))
+
+
+def first_input_shape(node: Node) -> Shape | None:
+    return node.inputs[0].shape if node.inputs else None
+
+
 def last_map(tensor: Value) -> Value:
     """The map that flat features were flattened from, or else the tensor itself."""
     for source in nearby(tensor):
@@ -72,13 +81,9 @@ def channel_source(tensor: Value) -> Value:
     """The tensor at which these channels were decided: by a layer, a reshape or the input."""
     for source in nearby(tensor):
         node = source.producer
-        x, y = node.inputs[0].shape if node.inputs else None, source.shape
-        if (
-            node.kind.width_key
-            or not x
-            or not y
-            or (x.channels, x.layout) != (y.channels, y.layout)
-        ):
+        x, y = first_input_shape(node), source.shape
+        keeps_channels = x and y and (x.channels, x.layout) == (y.channels, y.layout)
+        if node.kind.width_key or not keeps_channels:
             break
     return source
 
@@ -117,7 +122,8 @@ def trails(tensor: Value, axes: Sequence[int], then: str = "") -> Iterator[str]:
         if len(steps) > 1:
             letters.setdefault(" → ".join(steps), []).append(shapes[-1].axes[axis])
     for trail, names in letters.items():
-        yield f"{listed(names)} {'go' if len(names) > 1 else 'goes'} {trail}{then}"
+        verb = "go" if len(names) > 1 else "goes"
+        yield f"{listed(names)} {verb} {trail}{then}"
 
 
 def size_trails(failure: Failure, names: Names) -> Iterator[str]:
@@ -132,7 +138,8 @@ def size_trails(failure: Failure, names: Names) -> Iterator[str]:
                     yield f"to {names.tensor(source)}, {trail}"
     elif error.rule in COUNTING_RULES and node.inputs:
         source = last_map(node.inputs[0])
-        yield from trails(source, range(source.shape.spatial_rank if source.shape else 0))
+        if source.shape:
+            yield from trails(source, range(source.shape.spatial_rank))
     elif error.axes:
         then = " → 0" if error.rule == "empty-output" else ""
         yield from trails(node.inputs[0], error.axes, then)
@@ -141,12 +148,17 @@ def size_trails(failure: Failure, names: Names) -> Iterator[str]:
 def roundings(join: Node, axis: int, names: Names) -> Iterator[str]:
     """The strided layers in a join's branches that had to round a size."""
     for node in dict.fromkeys(node for branch in branches(join.inputs) for node in branch):
-        if isinstance(node.layer, Sliding) and node.layer.slides_over_input:
-            x, y = node.inputs[0].shape, node.shape
-            if x and y and axis < x.spatial_rank == y.spatial_rank:
-                n, out, window = x.spatial[axis], y.spatial[axis], node.layer.windows(x)[axis]
-                rounded_up = window.ceil_mode and out != window._replace(ceil_mode=False).output(n)
-                if n % window.stride or rounded_up:
-                    size = f"the odd size {n}" if n % 2 and window.stride == 2 else f"the size {n}"
-                    how = "ceil_mode" if rounded_up else f"stride {window.stride}"
-                    yield f"{names.layer(node)} rounds {size} to {out} ({how})"
+        if not isinstance(node.layer, Sliding) or not node.layer.slides_over_input:
+            continue
+        x, y = node.inputs[0].shape, node.shape
+        if not (x and y and axis < x.spatial_rank == y.spatial_rank):
+            continue
+        n, out, window = x.spatial[axis], y.spatial[axis], node.layer.windows(x)[axis]
+        if window.ceil_mode and out != window._replace(ceil_mode=False).output(n):
+            how = "ceil_mode"
+        elif n % window.stride:
+            how = f"stride {window.stride}"
+        else:
+            continue
+        size = "the odd size" if n % 2 and window.stride == 2 else "the size"
+        yield f"{names.layer(node)} rounds {size} {n} to {out} ({how})"

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from convplan.graph.graph import Failure, Graph
-from convplan.graph.nodes import Node
+from convplan.graph.nodes import Node, Value
 from convplan.lint import causes
 from convplan.lint.changes import Cause, Remedy, SetInput, SetKeys
 from convplan.lint.context import OWN_NAMES, Names
@@ -97,14 +97,14 @@ class Diagnoser:
             return Diagnosis(notes=[], remedies=[], consequences=[])
         self._looks += 1
         remedies = self._ranked(failure, is_thorough)
-        notes = self._trails(failure) if is_thorough else []
-        if is_thorough and (resized := self._resized(failure, remedies)):
-            notes += self._notes_on_resizing(failure)
-            # A declared size or a table is easier to change than the data.
-            is_second = rule in causes.COUNTING_RULES or _has_cause(remedies, Cause.TABLE_SIZE)
-            whole = [tried for tried in remedies if not tried.revealed]
-            remedies = [*(whole or remedies[:1]), resized] if is_second else [resized, *whole]
-        consequences = self._consequences(failure, remedies) if is_thorough else []
+        notes: list[str] = []
+        consequences: list[Failure] = []
+        if is_thorough:
+            notes += self._trails(failure)
+            if resized := self._resized(failure, remedies):
+                notes += self._notes_on_resizing(failure)
+                remedies = _with_resizing(remedies, resized, rule)
+            consequences = self._consequences(failure, remedies)
         if remedies:
             notes += _notes_on_cause(remedies[0].remedy, consequences, self.names)
         return Diagnosis(notes, remedies, consequences)
@@ -121,14 +121,15 @@ class Diagnoser:
             known = {old.error.rule for old in self.failures.get(new.node, ())}
             if new.error.rule in known:
                 continue
-            if not known and self._has_shape(new.node):
+            if not known and self._result(new.node).shape is not None:
                 return None
             revealed.append(new)
         return Tried(remedy, outcome, revealed)
 
-    def _has_shape(self, node: Node) -> bool:
+    def _result(self, node: Node) -> Value:
+        """The tensor that a layer's `expect` is about, or else its output."""
         expectation = self.graph.expectations.get(node)
-        return (expectation.tensor if expectation else node.output).shape is not None
+        return expectation.tensor if expectation else node.output
 
     def _proposals(self, failure: Failure) -> Iterator[Remedy]:
         if failure.shapes:
@@ -140,9 +141,9 @@ class Diagnoser:
         """Remedies that leave the network sound come first; otherwise their order holds."""
         working: list[Tried] = []
         for remedy in islice(self._proposals(failure), _MOST_TRIED):
-            if all(remedy.changes != tried.remedy.changes for tried in working):
-                tried = self.attempt(remedy, failure)
-                working += [tried] if tried else []
+            is_new = all(remedy.changes != other.remedy.changes for other in working)
+            if is_new and (tried := self.attempt(remedy, failure)):
+                working.append(tried)
             if working and not is_thorough:
                 break
         structural = [tried for tried in working if tried.remedy.cause in _STRUCTURAL]
@@ -179,11 +180,11 @@ class Diagnoser:
         return [other for other in found if other is not failure]
 
     def _trails(self, failure: Failure) -> list[str]:
-        if failure.error.rule != "expect-mismatch":
-            return list(causes.size_trails(failure, self.names)) if failure.shapes else []
-        expectation = self.graph.expectations.get(failure.node)
-        tensor = expectation.tensor if expectation else failure.node.output
-        return list(causes.trails(tensor, failure.error.axes))
+        if failure.error.rule == "expect-mismatch":
+            return list(causes.trails(self._result(failure.node), failure.error.axes))
+        if not failure.shapes:
+            return []
+        return list(causes.size_trails(failure, self.names))
 
     def _resized(self, failure: Failure, others: list[Tried]) -> Tried | None:
         """Another input size, where the error is about sizes and nothing explains it better."""
@@ -220,12 +221,13 @@ class Diagnoser:
         if error.rule == "join-mismatch":
             notes += list(causes.roundings(failure.node, error.axes[0], self.names))[-2:]
         # Why axes that are not at fault here have to change too.
-        sizes = [
-            size if axis.places[0][1] in error.axes else axis.size
-            for axis, size in zip(working.inputs.axes, working.nearest, strict=True)
-        ]
-        partly = Remedy(Cause.INPUT_SIZE, working.changes_for(sizes))
-        tried = self.attempt(partly, failure) if sizes != working.nearest else None
+        sizes = list(working.nearest)
+        for index, axis in enumerate(working.inputs.axes):
+            if axis.places[0][1] not in error.axes:
+                sizes[index] = axis.size
+        if sizes == working.nearest:
+            return notes
+        tried = self.attempt(Remedy(Cause.INPUT_SIZE, working.changes_for(sizes)), failure)
         if tried and tried.revealed and tried.revealed[0].error.rule != error.rule:
             hidden = in_words(tried.revealed[0], self.names)
             notes.append(f"a second fault hides behind this one: at {dims(sizes)}, {hidden}")
@@ -253,6 +255,14 @@ def failed_search(error: Exception) -> str:
 
 def _has_cause(remedies: list[Tried], *wanted: Cause) -> bool:
     return any(tried.remedy.cause in wanted for tried in remedies)
+
+
+def _with_resizing(remedies: list[Tried], resized: Tried, rule: str) -> list[Tried]:
+    whole = [tried for tried in remedies if not tried.revealed]
+    # A declared size or a table is easier to change than the data.
+    if rule in causes.COUNTING_RULES or _has_cause(remedies, Cause.TABLE_SIZE):
+        return [*(whole or remedies[:1]), resized]
+    return [resized, *whole]
 
 
 def _frees_first_axis(node: Node) -> bool:

@@ -123,8 +123,9 @@ class _Trial:
                 shapes = tuple(map(self.known_shape, changed.operands))
                 self.outcome.failures.append(Failure(node, error, shapes))
                 results = outputs_despite(error, changed, self.known_shape)
-        for index, tensor in enumerate(node.outputs):
-            self.record(tensor, results[index] if index < len(results) else None)
+        shapes_left = iter(results)
+        for tensor in node.outputs:
+            self.record(tensor, next(shapes_left, None))
 
     def need_same_weights(self, node: Node) -> None:
         """A model's layer has been made for one width, whether or not its keys say so."""
@@ -139,7 +140,8 @@ class _Trial:
             layer = settings_at(node, self.known_shape)
             operands = [self.known_shape(operand) for operand in node.operands]
             sizes = layer.arrays(operands).get(name)
-            self.record(tensor, None if sizes is None else Shape(sizes, ""))
+            shape = None if sizes is None else Shape(sizes, "")
+            self.record(tensor, shape)
 
     def changed(self, original: Node) -> Node:
         """A copy of a layer, with its changes made."""
@@ -166,7 +168,9 @@ class _Trial:
         like = None if change.like is None else change.node.inputs[change.like]
         for settings in change.layers:
             kind = str(settings["type"])
-            keys = {**settings, "like": like.name} if like else dict(settings)
+            keys = dict(settings)
+            if like:
+                keys["like"] = like.name
             node = Node(kind, kind, KINDS[kind].model_validate(keys), (tensor,))
             node.like = like
             tensor = node.output

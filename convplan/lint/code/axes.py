@@ -2,11 +2,19 @@
 
 import math
 
-from convplan.geometry import Shape
+from convplan.geometry import Shape, one_or_all
 from convplan.graph.nodes import Node, Role
 from convplan.lint import causes
 from convplan.lint.code.model import Explanation, Fault, Suggestion
-from convplan.lint.code.wording import appended, both, opened, permutation, put_before, set_keys
+from convplan.lint.code.wording import (
+    appended,
+    both,
+    opened,
+    permutation,
+    put_before,
+    rewritten,
+    set_keys,
+)
 from convplan.text import dims
 
 
@@ -29,7 +37,6 @@ def dense_on_map(fault: Fault) -> Explanation | None:
     if fault.node.type != "dense" or x is None or declared is None or len(x.dims) < 3:
         return None
     written, features = fault.written, math.prod(x.dims[1:])
-    at = written.called if written.is_called_by_user else None
     notes = [f"it gets {x}, and a Linear reads only the last axis"]
     is_map = x.channels_first or (len(x.dims) == 4 and x.dims[1] in (1, 3))
     if features == declared:
@@ -43,13 +50,13 @@ def dense_on_map(fault: Fault) -> Explanation | None:
         suggestions = [opened("flatten first: ", both(_flatten(fault), wider))]
     else:
         return None
-    return Explanation(suggestions, at, notes)
+    return Explanation(suggestions, written.direct_call, notes)
 
 
 def _by_channel(fault: Fault, x: Shape) -> list[Suggestion]:
     """The Linear is made for the channels."""
     rank = len(x.dims)
-    pooled = appended(fault.written, f".mean({tuple(range(2, rank)) if rank > 3 else 2})")
+    pooled = appended(fault.written, f".mean({one_or_all(range(2, rank))})")
     if not pooled.edits:
         pooled = put_before(fault.written, f"AdaptiveAvgPool{rank - 2}d(1)", "Flatten()")
     moved = permutation([0, *range(2, rank), 1])
@@ -67,28 +74,29 @@ def channels_elsewhere(fault: Fault) -> Explanation | None:
         return None
     rank = len(x.dims)
     to_last, to_first = [0, *range(2, rank), 1], [0, rank - 1, *range(1, rank - 1)]
-    maker = next((t.producer for t in causes.nearby(given[0]) if _decides_axes(t.producer)), None)
+    maker = next(filter(_decides_axes, causes.nearby_layers(given[0])), None)
     made_by = maker.type if maker else "input"
     if _reads_last_axis(node):
         if x.dims[1] != declared or (maker and _gives_channels_last(maker)):
             return None
         order, back, where = to_last, to_first, "the last axis"
+        other_norm = f"nn.GroupNorm(1, {declared})"
     else:
         is_picture = rank > 3 and x.dims[1] in causes.PICTURE_CHANNELS
         if x.dims[-1] != declared or "conv" in made_by or is_picture:
             return None
         order, back, where = to_first, to_last, "axis 1"
+        other_norm = f"nn.LayerNorm({declared})"
     moved = appended(fault.written, permutation(order))
     suggestions = [moved]
     if node.type.endswith("_norm"):
         call = fault.written.called
         if moved.edits and call:
             edits = [*moved.edits, call.after(permutation(back))]
-            moved = Suggestion(f"write {call.with_edits(edits)}", edits)
+            moved = rewritten(call, edits)
         else:
             moved = Suggestion(f"{moved.words}, and call {permutation(back)} on the result")
-        other = "nn.GroupNorm(1, {})" if order is to_last else "nn.LayerNorm({})"
-        suggestions = [moved, Suggestion(f"use {other.format(declared)}")]
+        suggestions = [moved, Suggestion(f"use {other_norm}")]
     suggestions[0] = opened(f"it looks for its {declared} on {where}: ", suggestions[0])
     # A series has more steps than features far more often than the reverse.
     if node.kind.is_recurrent and made_by == "input" and declared > x.dims[-1]:
@@ -112,8 +120,7 @@ def no_channel_axis(fault: Fault) -> Explanation | None:
         return None
     if not model.inputs or x.dims[0] != model.inputs[0][0]:
         return None
-    sources = (tensor.producer for tensor in causes.nearby(fault.node.inputs[0]))
-    if not any(map(_gives_channels_last, sources)):
+    if not any(map(_gives_channels_last, causes.nearby_layers(fault.node.inputs[0]))):
         return None
     suggestion = opened("it has no channel axis: ", appended(fault.written, ".unsqueeze(1)"))
     return Explanation([suggestion], fault.written.called, explains_the_rest=True)
@@ -131,8 +138,7 @@ def global_pool(fault: Fault) -> list[Suggestion]:
     written = fault.model.written(tensor.producer)
     if tensor.producer.type == "avg_pool" and written.is_editable:
         edits = []
-        if written.constructor:
-            made, _ = written.constructor
+        if made := written.constructor:
             edits.append(made.replaced(made.text.partition(made.callee)[0] + adaptive))
         return [Suggestion(f"make {written.label} an nn.{adaptive}, which suits any size", edits)]
     if not fault.model.written(causes.channel_source(tensor).producer).is_editable:
@@ -147,13 +153,14 @@ def squeezed_batch(fault: Fault) -> Explanation | None:
         return None
     for node in reversed(model.trace.graph.nodes):
         written = model.written(node)
-        call = written.own_call if written.origin.operator == "squeeze" else None
+        if written.origin.operator != "squeeze":
+            continue
+        call = written.own_call
         if call and call.text.endswith("squeeze()") and (x := node.inputs[0].shape):
-            trace = model.at(model.with_batch(2))
-            if trace is None or trace.graph.errors:
+            if model.sound_at(model.with_batch(2)) is None:
                 return None
             axes = tuple(axis for axis in range(1, len(x.dims)) if x.dims[axis] == 1)
-            edit = call.with_keyword("dim", str(axes if len(axes) != 1 else axes[0]))
+            edit = call.with_keyword("dim", str(one_or_all(axes)))
             edits = [edit] if edit else []
             words = f"squeeze() also removes a batch axis of 1: write {call.with_edits(edits)}"
             return Explanation([Suggestion(words, edits)], call, explains_the_rest=True)
@@ -177,23 +184,29 @@ def wrong_rank(fault: Fault) -> Explanation | None:
         return Explanation([suggestion], fault.written.called)
     if not name.endswith(("1d", "2d", "3d")):
         return None
-    spatial = max(rank - 2, 1) if "Norm" in name else rank - 2
+    spatial = rank - 2
+    if "Norm" in name:
+        spatial = max(spatial, 1)  # BatchNorm1d takes flat features too
     if not 1 <= spatial <= 3:
-        return Explanation([_as_map(fault, x, int(name[-2]))], fault.written.called)
+        return Explanation(
+            [_as_map(fault, x, module.in_channels, int(name[-2]))], fault.written.called
+        )
     other, made = f"{name[:-2]}{spatial}d", fault.written.constructor
     edits = []
-    if made and made[0].span.line == made[0].span.end_line:
-        edits.append(made[0].replaced(made[0].text.replace(name, other, 1)))
+    if made and made.span.line == made.span.end_line:
+        edits.append(made.replaced(made.text.replace(name, other, 1)))
     suggestions = [Suggestion(f"use nn.{other} for a tensor of {x}", edits)]
     if rank == 5 and fault.node.inputs[0].role is Role.INPUT:
         by_frame = Suggestion("pass x.flatten(0, 1) to take each frame as a sample")
-        suggestions.insert(0 if x.dims[2] in (1, 3) else 1, by_frame)
-    return Explanation(suggestions, made[0] if made else None)
+        if x.dims[2] in (1, 3):  # the channels of pictures, behind the frames
+            suggestions.insert(0, by_frame)
+        else:
+            suggestions.append(by_frame)
+    return Explanation(suggestions, made)
 
 
-def _as_map(fault: Fault, x: Shape, spatial_rank: int) -> Suggestion:
+def _as_map(fault: Fault, x: Shape, channels: int | None, spatial_rank: int) -> Suggestion:
     """A decoder's flat features, as the square map that its first convolution is made for."""
-    channels = fault.written.module.in_channels if fault.written.module else None
     if channels and len(x.dims) == 2:
         side = round((x.dims[1] / channels) ** (1 / spatial_rank))
         if channels * side**spatial_rank == x.dims[1]:
@@ -212,6 +225,8 @@ def no_such_axis(fault: Fault) -> Explanation | None:
     opening = f"the dims of {x} count from 0 to {len(x.dims) - 1}"
     if "softmax" not in fault.node.type:
         return Explanation([Suggestion(opening)], written.argument("axis"))
-    classes = 1 if x.channels_first and x.batched else len(x.dims) - 1
+    classes = len(x.dims) - 1
+    if x.channels_first and x.batched:
+        classes = 1
     suggestion = opened(f"{opening}: ", set_keys(written, {"axis": str(classes)}))
     return Explanation([suggestion], written.argument("axis"))

@@ -9,7 +9,8 @@ from convplan.lint import causes
 from convplan.lint.code.inputs import size_that_works
 from convplan.lint.code.model import CodeModel, Explanation, Fault, Suggestion
 from convplan.lint.code.samples import is_last_state, keeps_features
-from convplan.lint.code.wording import as_product, both, opened, set_keys, size_arguments
+from convplan.lint.code.sources import Snippet
+from convplan.lint.code.wording import as_product, both, opened, rewritten, set_keys, size_arguments
 from convplan.text import dims
 
 
@@ -26,8 +27,10 @@ def mixed_earlier(fault: Fault) -> Explanation | None:
     model = fault.model
     for tensor in model.given_to(fault.node):
         samples = model.samples.get(tensor)
-        culprit = samples.since if samples else None
-        if culprit is None or keeps_features(culprit) or not model.written(culprit).is_editable:
+        if samples is None or samples.since is None:
+            continue
+        culprit = samples.since
+        if keeps_features(culprit) or not model.written(culprit).is_editable:
             continue
         if fault.found.rule == "expect-mismatch" or _explains(culprit, fault):
             explanation = mend_mixing(model, culprit)
@@ -75,14 +78,17 @@ def _fixed_batch(model: CodeModel, view: Node, x: Shape) -> Explanation | None:
     arguments = size_arguments(call)
     if not arguments or view_sizes(view)[0] in (-1, 0, x.dims[0]):
         return None
-    trace = model.at(model.with_batch(view_sizes(view)[0]))
-    if call is None or trace is None or trace.graph.errors:
+    if call is None or model.sound_at(model.with_batch(view_sizes(view)[0])) is None:
         return None
     receiver = call.text.partition(f".{call.callee}(")[0]
-    batch = f"{receiver}.size(0)" if receiver.isidentifier() and receiver != "torch" else "-1"
+    batch = "-1"
+    if receiver.isidentifier() and receiver != "torch":
+        batch = f"{receiver}.size(0)"
     edits = [arguments[0].replaced(batch)]
     words = f"it works only for a batch of {view_sizes(view)[0]}: write {call.with_edits(edits)}"
-    return Explanation([Suggestion(words, edits if arguments[0].is_literal else ())], arguments[0])
+    if not arguments[0].is_literal:
+        return Explanation([Suggestion(words)], arguments[0])
+    return Explanation([Suggestion(words, edits)], arguments[0])
 
 
 def _dense_before(view: Node) -> Node | None:
@@ -90,7 +96,7 @@ def _dense_before(view: Node) -> Node | None:
     x = view.inputs[0].shape
     if x is None or len(x.dims) != 2 or len(view_sizes(view)) < 3:
         return None
-    sources = (tensor.producer for tensor in causes.nearby(view.inputs[0]))
+    sources = causes.nearby_layers(view.inputs[0])
     return next((node for node in sources if node.type == "dense"), None)
 
 
@@ -128,13 +134,7 @@ def _mend_view(model: CodeModel, view: Node) -> Explanation:
     sizes = view_sizes(view)
     notes = list(causes.trails(view.inputs[0], range(x.spatial_rank)))
     if written.origin.operator == "flatten":
-        call = written.own_call
-        edit = call.with_keyword("start_dim", "1") if call and call.callee == "flatten" else None
-        if call and edit and "start_dim" not in call.text:
-            return Explanation(
-                [Suggestion(f"keep the batch axis: write {call.with_edits([edit])}", [edit])]
-            )
-        return Explanation([Suggestion("keep the batch axis: flatten from start_dim=1")])
+        return Explanation([_flatten_each_sample(written.own_call)])
     per_sample = math.prod(x.dims[1:])
     if is_last_state(view.inputs[0]):
         return Explanation(
@@ -169,6 +169,14 @@ def _mend_view(model: CodeModel, view: Node) -> Explanation:
     )
 
 
+def _flatten_each_sample(call: Snippet | None) -> Suggestion:
+    if call and call.callee == "flatten" and "start_dim" not in call.text:
+        edit = call.with_keyword("start_dim", "1")
+        if edit:
+            return Suggestion(f"keep the batch axis: write {call.with_edits([edit])}", [edit])
+    return Suggestion("keep the batch axis: flatten from start_dim=1")
+
+
 def _dense_after(model: CodeModel, view: Node) -> list[Node]:
     """The dense layers that read a view, be it through a dropout."""
     reached, found = {view.output}, []
@@ -188,7 +196,7 @@ def _flatten_to(model: CodeModel, view: Node, x: Shape) -> Suggestion:
     suggestion = Suggestion("write x.flatten(1)")
     if call and len(arguments) == 2 and arguments[1].is_literal:
         edits = [arguments[1].replaced(as_product(sample, arguments[1]))]
-        suggestion = Suggestion(f"write {call.with_edits(edits)}", edits)
+        suggestion = rewritten(call, edits)
     readers = _dense_after(model, view)
     for dense in readers:
         if dense.kind.declared_width != features:
@@ -205,7 +213,7 @@ def _flatten_to(model: CodeModel, view: Node, x: Shape) -> Suggestion:
 def _one_score(model: CodeModel, view: Node, x: Shape) -> list[Suggestion]:
     """A map of scores is flattened where one score for each sample was meant."""
     opening = f"each sample has {dims(x.spatial)} scores: "
-    sources = (tensor.producer for tensor in causes.nearby(view.inputs[0]))
+    sources = causes.nearby_layers(view.inputs[0])
     last = next((node for node in sources if isinstance(node.layer, Convolution)), None)
     axes = tuple(range(1, len(x.dims)))
     pooled = Suggestion(f"average them with x.mean({axes})")

@@ -17,11 +17,8 @@ def swapped_widths(fault: Fault) -> Explanation | None:
     node, declared, written = fault.node, fault.declared, fault.written
     if node.type not in _DECLARING_KEYS or declared is None or not written.constructor:
         return None
-    arriving, in_key, out_key = (
-        arriving_width(fault),
-        _DECLARING_KEYS[node.type],
-        node.kind.width_key,
-    )
+    arriving = arriving_width(fault)
+    in_key, out_key = _DECLARING_KEYS[node.type], node.kind.width_key
     if out_key is None or causes.setting_of(node, out_key) != arriving:
         return None
     readers = _layers_that_read(fault, node)
@@ -78,9 +75,11 @@ def forgotten_pool(fault: Fault) -> Explanation | None:
     if not is_for_smaller_map or fault.declared >= arriving_width(fault):
         return None
     owner = next((node for node in made.around() if isinstance(node, ast.ClassDef)), None)
+    if owner is None:
+        return None
     attributes = (node for node in ast.walk(made.file.tree) if isinstance(node, ast.Attribute))
     used = {node.attr for node in attributes if isinstance(node.ctx, ast.Load)}
-    for node in ast.walk(owner) if owner else ():
+    for node in ast.walk(owner):
         match node:
             case ast.Assign(targets=[ast.Attribute(attr=name)], value=value) if name not in used:
                 pool = made.of(value)
@@ -118,7 +117,7 @@ def fixed_batch(fault: Fault) -> Explanation | None:
 
 def overwritten_layer(fault: Fault) -> Explanation | None:
     """Two layers in a row are assigned to one attribute, so that the first is lost."""
-    made = fault.written.made if fault.written.constructor else None
+    made = fault.written.constructor
     if fault.declared is None or made is None or made.function is None:
         return None
     statement, *_ = made.around()
@@ -141,15 +140,17 @@ def transposed_weight(fault: Fault) -> Explanation | None:
     if fault.node.type != "dense" or fault.declared is None or written.module:
         return None
     arriving, units = arriving_width(fault), causes.setting_of(fault.node, "units")
-    sizes = (
-        (units, fault.declared) if written.origin.operator == "linear" else (fault.declared, units)
-    )
-    notes = [f"the weight is {sizes[0]}×{sizes[1]}"]
+    if written.origin.operator == "linear":
+        notes = [f"the weight is {units}×{fault.declared}"]
+    else:
+        notes = [f"the weight is {fault.declared}×{units}"]
     call = written.own_call
     if units != arriving or call is None:
         words = f"give the weight a size of {arriving} in place of {fault.declared}"
         return Explanation([Suggestion(words)], notes=notes)
-    weight = call.of(call.node.right) if isinstance(call.node, ast.BinOp) else call.argument(1)
+    weight = call.argument(1)
+    if isinstance(call.node, ast.BinOp):
+        weight = call.of(call.node.right)
     suggestion = Suggestion("transpose the weight")
     if weight and isinstance(weight.node, ast.Name | ast.Attribute):
         suggestion = Suggestion(f"write {weight.text}.T", [weight.after(".T")])

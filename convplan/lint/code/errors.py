@@ -7,7 +7,7 @@ import ast
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from convplan.diagnostics import Related
+from convplan.diagnostics import Edit, Related
 from convplan.geometry import Dims
 from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node, Role
@@ -16,7 +16,8 @@ from convplan.lint.changes import Cause, Remedy, SetInput, SetKeys
 from convplan.lint.code import axes, batches, constructors, exceptions, inputs, outputs, wiring
 from convplan.lint.code.model import CodeModel, Explanation, Fault, Suggestion
 from convplan.lint.code.sources import Snippet
-from convplan.lint.code.wording import word_remedy
+from convplan.lint.code.wording import rewritten, word_remedy
+from convplan.lint.code.written import LayerInCode
 from convplan.lint.diagnosis import Diagnoser, failed_search, flattened_from
 
 _TORCH_ADVISERS: tuple[Callable[[Fault], Explanation | None], ...] = (
@@ -76,14 +77,15 @@ class Adviser:
     def _explanation(self, fault: Fault) -> Explanation:
         if fault.found.rule == "expect-mismatch" and self.expected:
             return outputs.unmet_expect(fault, self.expected)
-        for adviser in _TORCH_ADVISERS if self.model.is_torch else _KERAS_ADVISERS:
+        advisers = _TORCH_ADVISERS if self.model.is_torch else _KERAS_ADVISERS
+        for adviser in advisers:
             if explanation := adviser(fault):
                 self._explained.update(explanation.explains)
                 return explanation
         if explanation := exceptions.raised_error(fault):
             return explanation
         if fault.failure is None:
-            return Explanation([Suggestion(fault.found.help)] if fault.found.help else [])
+            return Explanation(fault.own_help)
         return self._diagnosed(fault, fault.failure)
 
     def _diagnosed(self, fault: Fault, failure: Failure) -> Explanation:
@@ -93,10 +95,13 @@ class Adviser:
         worded = [(tried, self._worded(tried.remedy, fault)) for tried in diagnosis.remedies]
         offered = [(tried, one) for tried, one in worded if one]
         suggestions = [one for _, one in offered]
-        if not any(tried.remedy.cause is Cause.INPUT_SIZE for tried, _ in offered):
-            has_table = any(tried.remedy.cause is Cause.TABLE_SIZE for tried, _ in offered)
-            if fault.found.rule in ("empty-output", "reshape-mismatch") or has_table or not offered:
-                suggestions += inputs.size_that_works(model)
+        offered_causes = {tried.remedy.cause for tried, _ in offered}
+        is_about_sizes = (
+            fault.found.rule in ("empty-output", "reshape-mismatch")
+            or Cause.TABLE_SIZE in offered_causes
+        )
+        if not offered or (is_about_sizes and Cause.INPUT_SIZE not in offered_causes):
+            suggestions += inputs.size_that_works(model)
         if fault.found.rule == "empty-output" and fault.written.is_editable and _shrinks(node):
             suggestions.insert(2, Suggestion("drop a pool or a stride"))
         self._explained.update(other.node for other in diagnosis.consequences)
@@ -135,14 +140,16 @@ class Adviser:
             if isinstance(change, SetInput) and change.tensor in given:
                 old = given[change.tensor]
                 given[change.tensor] = old[: len(old) - len(change.shape.dims)] + change.shape.dims
-        trace = self.model.at(list(given.values()))
-        return not self.model.is_torch or (trace is not None and not trace.graph.errors)
+        trace = self.model.sound_at(list(given.values()))
+        return not self.model.is_torch or trace is not None
 
     def _place_of(self, remedy: Remedy, fault: Fault) -> Snippet | None:
         """The argument that the best remedy changes."""
         change = remedy.changes[0]
+        if remedy.cause is Cause.INPUT_SIZE:
+            return None
         if not isinstance(change, SetKeys) or change.node.type == "constant":
-            return fault.written.called if remedy.cause is not Cause.INPUT_SIZE else None
+            return fault.written.called
         written, key = self.model.written(change.node), next(iter(change.values))
         if remedy.cause is Cause.DECLARED_SIZE and _comes_from_outside(fault):
             for snippet in reversed(list(written.passed_in(key))):
@@ -214,28 +221,15 @@ def _at_its_source(fault: Fault, change: SetKeys) -> Suggestion | None:
     if key not in _DECLARED_KEYS or not isinstance(value, int):
         return None
     if written.made and written.made.callee == "create_model" and key == "in_channels":
-        edit = written.made.with_keyword("in_chans", str(value))
-        is_new = edit is not None and written.made.argument(None, "in_chans") is None
-        if causes.channel_source(fault.node.inputs[0]).role is Role.INPUT:
-            edits = [edit] if edit and is_new else []
-            return Suggestion(f"pass in_chans={value} to create_model", edits)
+        is_first_layer = causes.channel_source(fault.node.inputs[0]).role is Role.INPUT
+        if is_first_layer:
+            return _with_in_chans(written.made, value)
     if argument is None or argument.is_literal:
         return None
     if written.constructor and value == 2 * (fault.declared or 0) and any(_recurrent_notes(fault)):
-        is_name = isinstance(argument.node, ast.Name | ast.Attribute)
-        edits = (
-            [argument.before("2 * ")]
-            if is_name
-            else [argument.before("2 * ("), argument.after(")")]
-        )
-        return Suggestion(f"write {written.constructor[0].with_edits(edits)}", edits)
+        return rewritten(written.constructor, _doubled(argument))
     if _comes_from_outside(fault):
-        for snippet in reversed(list(written.passed_in(key))):
-            call = next((snippet.of(n) for n in snippet.around() if isinstance(n, ast.Call)), None)
-            if call and snippet.is_literal:
-                edits = [snippet.replaced(str(value))]
-                return Suggestion(f"write {call.with_edits(edits)}", edits)
-        return None
+        return _where_passed_in(written, key, value)
     # Inside a block, the width that arrives has a name of its own.
     source = causes.channel_source(fault.node.inputs[0]).producer
     width = fault.model.written(source).argument(source.kind.width_key or "")
@@ -243,7 +237,30 @@ def _at_its_source(fault: Fault, change: SetKeys) -> Suggestion | None:
         return None
     if width.text == argument.text or source.shape is None or source.shape.channels != value:
         return None
-    return Suggestion(f"write {written.constructor[0].with_edits([argument.replaced(width.text)])}")
+    return Suggestion(f"write {written.constructor.with_edits([argument.replaced(width.text)])}")
+
+
+def _with_in_chans(create_model: Snippet, channels: int) -> Suggestion:
+    words = f"pass in_chans={channels} to create_model"
+    edit = create_model.with_keyword("in_chans", str(channels))
+    if edit is None or create_model.argument(None, "in_chans"):
+        return Suggestion(words)
+    return Suggestion(words, [edit])
+
+
+def _doubled(argument: Snippet) -> list[Edit]:
+    if isinstance(argument.node, ast.Name | ast.Attribute):
+        return [argument.before("2 * ")]
+    return [argument.before("2 * ("), argument.after(")")]
+
+
+def _where_passed_in(written: LayerInCode, key: str, value: int) -> Suggestion | None:
+    """Advice to change the literal that is handed on to a layer's key."""
+    for snippet in reversed(list(written.passed_in(key))):
+        call = next((snippet.of(n) for n in snippet.around() if isinstance(n, ast.Call)), None)
+        if call and snippet.is_literal:
+            return rewritten(call, [snippet.replaced(str(value))])
+    return None
 
 
 def _recurrent_notes(fault: Fault) -> Iterator[str]:

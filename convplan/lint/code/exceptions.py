@@ -9,7 +9,7 @@ from convplan.lint.code.inputs import size_that_works
 from convplan.lint.code.model import Explanation, Fault, Suggestion, with_suggestions
 from convplan.lint.code.sources import Snippet, Sources
 from convplan.lint.code.views import strided_view
-from convplan.lint.code.wording import opened, set_keys
+from convplan.lint.code.wording import opened, rewritten, set_keys
 from convplan.spelling import could_be_slip, is_slip
 from convplan.text import dims, nearest
 
@@ -127,43 +127,48 @@ def _misspelt(raised: Raised, snippet: Snippet | None) -> list[Suggestion]:
         return [_renamed_keyword(snippet, typed, k) for k in meant if k != typed][:1]
     if not raised.matches or raised.name.startswith("_"):
         return []
-    match, edits = raised.matches[0], []
-    if (
-        snippet
-        and isinstance(snippet.node, ast.Attribute | ast.Name)
-        and snippet.text.endswith(raised.name)
-    ):
-        end = snippet.after(match)
-        edits.append(end._replace(column=end.column - len(raised.name)))
+    match = raised.matches[0]
+    if snippet is None or not _ends_in_name(snippet, raised.name):
+        return [Suggestion(f"write {match}")]
+    end = snippet.after(match)
+    edit = end._replace(column=end.column - len(raised.name))
     # It is never safe, since the name may be that of something which is yet to be made.
-    return [Suggestion(f"write {snippet.with_edits(edits) if snippet and edits else match}", edits)]
+    return [rewritten(snippet, [edit])]
+
+
+def _ends_in_name(snippet: Snippet, name: str) -> bool:
+    return isinstance(snippet.node, ast.Attribute | ast.Name) and snippet.text.endswith(name)
 
 
 def _renamed_keyword(call: Snippet | None, old: str, new: str) -> Suggestion:
     edits = []
-    for keyword in call.node.keywords if call and isinstance(call.node, ast.Call) else ():
-        if call and keyword.arg == old:
-            line = keyword.lineno
-            column = call.file.column(line, keyword.col_offset)
-            edits.append(
-                call.replaced(new)._replace(
-                    line=line, column=column, end_line=line, end_column=column + len(old)
+    if call and isinstance(call.node, ast.Call):
+        for keyword in call.node.keywords:
+            if keyword.arg == old:
+                line = keyword.lineno
+                column = call.file.column(line, keyword.col_offset)
+                edits.append(
+                    call.replaced(new)._replace(
+                        line=line, column=column, end_line=line, end_column=column + len(old)
+                    )
                 )
-            )
     return Suggestion(f"write {new}", edits, safe=is_slip(old, new, is_key=True))
 
 
 def build_error(doing: str, raised: Raised, stack: CallStack, sources: Sources) -> Diagnostic:
     """The finding for an exception in the code that defines or builds a model."""
     snippets = [sources.at(place) for place in stack.users]
-    suggestions = _misspelt(raised, snippets[0] if snippets else None) or _known_advice(raised.text)
+    innermost = snippets[0] if snippets else None
+    suggestions = _misspelt(raised, innermost) or _known_advice(raised.text)
     found = Diagnostic(
         rule="model-error",
         message=f"{doing} raises {_summary(raised)}",
         related=tuple(snippet.related("called") for snippet in snippets[1:3]),
     )
     found = with_suggestions(found, suggestions)
-    return snippets[0].holding(found) if snippets else found._replace(path=sources.named)
+    if innermost is None:
+        return found._replace(path=sources.named)
+    return innermost.holding(found)
 
 
 def partly_run(doing: str, stack: CallStack, line: int, file: str, sources: Sources) -> Diagnostic:
@@ -184,22 +189,40 @@ def raised_error(fault: Fault) -> Explanation | None:
     if fault.found.rule != "model-error":
         return None
     written, raised = fault.written, fault.written.origin.raised
-    explanation = _one_value(fault) or _hidden_state(fault) or strided_view(fault) or _dtypes(fault)
-    explanation = explanation or _misspelt_forward(fault)
-    if explanation is None:
-        suggestions = _misspelt(raised, written.called) if raised else []
-        suggestions = suggestions or _known_advice(fault.text) or _axis_out_of_range(fault)
-        if not suggestions and re.search(r"height|width|size", fault.text):
-            suggestions = size_that_works(fault.model, fault.text)
-            if suggestions and written.made and written.made.callee == "create_model":
-                side = fault.model.inputs[0][-1]
-                suggestions.append(Suggestion(f"pass img_size={side} to create_model"))
-        if not suggestions and fault.found.help:
-            suggestions = [Suggestion(fault.found.help)]
-        explanation = Explanation(suggestions, written.called)
+    explanation = (
+        _one_value(fault)
+        or _hidden_state(fault)
+        or strided_view(fault)
+        or _dtypes(fault)
+        or _misspelt_forward(fault)
+        or Explanation(_from_its_text(fault), written.called)
+    )
     if raised and not explanation.message:
         return explanation._replace(message=f"{written.label} raises {_summary(raised)}")
     return explanation
+
+
+def _from_its_text(fault: Fault) -> list[Suggestion]:
+    """The advice that the words of an exception call for."""
+    written, raised = fault.written, fault.written.origin.raised
+    if raised and (suggestions := _misspelt(raised, written.called)):
+        return suggestions
+    return (
+        _known_advice(fault.text)
+        or _axis_out_of_range(fault)
+        or _other_size(fault)
+        or fault.own_help
+    )
+
+
+def _other_size(fault: Fault) -> list[Suggestion]:
+    if not re.search(r"height|width|size", fault.text):
+        return []
+    suggestions = size_that_works(fault.model, fault.text)
+    if suggestions and (made := fault.written.made) and made.callee == "create_model":
+        side = fault.model.inputs[0][-1]
+        suggestions.append(Suggestion(f"pass img_size={side} to create_model"))
+    return suggestions
 
 
 def _misspelt_forward(fault: Fault) -> Explanation | None:
@@ -228,11 +251,13 @@ def _one_value(fault: Fault) -> Explanation | None:
     if "Expected more than 1 value per channel" not in fault.text:
         return None
     message = f"{fault.written.label} can't train on one value for each channel"
+    if fault.x:
+        message += f" ({fault.x})"
     suggestions = [
         Suggestion("train on batches of 2 or more (drop_last=True spares you a last batch of 1)"),
         Suggestion("call model.eval() to predict"),
     ]
-    return Explanation(suggestions, message=f"{message} ({fault.x})" if fault.x else message)
+    return Explanation(suggestions, message=message)
 
 
 def _hidden_state(fault: Fault) -> Explanation | None:
@@ -264,15 +289,14 @@ def _dtypes(fault: Fault) -> Explanation | None:
         words += "; NumPy's arrays are float64 unless told otherwise"
     related = []
     for node in fault.model.trace.graph.nodes:
-        call = fault.model.written(node).called if node.output.dtype == odd else None
-        if call and node.shape:
+        if node.output.dtype == odd and node.shape and (call := fault.model.written(node).called):
             related.append(call.related(f"the first {odd} tensor is computed"))
             break
     return Explanation([Suggestion(words)], fault.written.called, related=related)
 
 
 def _axis_out_of_range(fault: Fault) -> list[Suggestion]:
-    if ("imension out of range" not in fault.text and "dim" not in fault.text) or fault.x is None:
+    if fault.x is None or not re.search("dim|imension out of range", fault.text):
         return []
     rank = len(fault.x.dims)
     return [Suggestion(f"it gets {fault.x}, whose dims count from 0 to {rank - 1}; -1 is the last")]

@@ -13,7 +13,7 @@ from convplan.graph.code import Trace
 from convplan.graph.nodes import Role
 from convplan.layers.sliding import Sliding
 from convplan.lint import causes
-from convplan.lint.code.model import CodeModel, Explanation, Fault, Suggestion
+from convplan.lint.code.model import CodeModel, Explanation, Fault, Suggestion, first_output
 from convplan.lint.code.wording import appended, opened, permutation
 from convplan.text import dims
 
@@ -40,10 +40,12 @@ def wrong_form(fault: Fault) -> Explanation | None:
         return None
     form, _ = min(working, key=lambda pair: len(pair[1].graph.errors))
     suggestion = Suggestion(f"pass x{form.method}, which is {dims(form.dims)}")
-    if not form.is_callers and _reads_the_input(fault):
+    at = None
+    if not form.is_callers:
+        at = fault.written.called
         in_forward = appended(fault.written, form.method)
-        suggestion = in_forward if in_forward.edits else suggestion
-    at = None if form.is_callers else fault.written.called
+        if in_forward.edits and _reads_the_input(fault):
+            suggestion = in_forward
     return Explanation([opened(f"{form.cause}: ", suggestion)], at, explains_the_rest=True)
 
 
@@ -71,10 +73,7 @@ def _reads_the_input(fault: Fault) -> bool:
 
 
 def _forms(fault: Fault, x: Dims) -> Iterator[_Form]:
-    nodes, rank = fault.model.graph.nodes, len(x)
-    first_window = next((node for node in nodes if isinstance(node.layer, Sliding)), None)
-    seen = first_window.inputs[0].shape if first_window else None
-    is_unbatched = seen is not None and not seen.batched
+    rank, is_unbatched = len(x), _first_window_lacks_batch(fault.model)
     has_wrong_rank = fault.found.rule == "rank-mismatch" or bool(
         re.search(r"\d-?D|[Dd]imension|values to unpack", fault.text)
     )
@@ -84,7 +83,8 @@ def _forms(fault: Fault, x: Dims) -> Iterator[_Form]:
         moved = (x[0], x[2], x[1], *x[3:])
         yield _Form(moved, ".transpose(1, 2)", "the input has its frames before its channels")
     no_batch = "the input has no batch axis"
-    if is_unbatched or has_wrong_rank or rank == 1 or (rank == 3 and x[0] in (1, 3)):
+    looks_like_one_sample = rank == 1 or (rank == 3 and x[0] in (1, 3))
+    if is_unbatched or has_wrong_rank or looks_like_one_sample:
         yield _Form((1, *x), ".unsqueeze(0)", no_batch, is_callers=True)
     if (is_unbatched or has_wrong_rank) and rank > 1:
         yield _Form((x[0], 1, *x[1:]), ".unsqueeze(1)", "the input has no channel axis")
@@ -109,11 +109,19 @@ def _forms(fault: Fault, x: Dims) -> Iterator[_Form]:
                 yield _Form((x[0], channels, side, side), f".view({sizes})", "the input is flat")
 
 
+def _first_window_lacks_batch(model: CodeModel) -> bool:
+    for node in model.graph.nodes:
+        if isinstance(node.layer, Sliding):
+            x = node.inputs[0].shape
+            return x is not None and not x.batched
+    return False
+
+
 def _lacks_features(fault: Fault, x: Dims) -> bool:
     """True where a layer for one feature gets a plain series of numbers."""
-    return (len(x) == 1 and fault.declared == 1) or (
-        len(x) == 2 and "Expected 1, got" in fault.text
-    )
+    if len(x) == 1:
+        return fault.declared == 1
+    return len(x) == 2 and "Expected 1, got" in fault.text
 
 
 def _may_have_channels_last(fault: Fault, x: Dims) -> bool:
@@ -140,10 +148,10 @@ def _gets_past(trace: Trace, fault: Fault) -> bool:
 
 def runs_at(model: CodeModel, inputs: Sequence[Dims]) -> bool:
     """Whether the model runs on these inputs, and gives one entry for each sample."""
-    trace = model.at(inputs)
-    if trace is None or trace.graph.errors:
+    trace = model.sound_at(inputs)
+    if trace is None:
         return False
-    output = next(iter(trace.graph.outputs.values())).shape
+    output = first_output(trace).shape
     return output is not None and inputs[0][0] in output.dims[:2]
 
 

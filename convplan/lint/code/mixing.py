@@ -19,8 +19,8 @@ def confirmed(model: CodeModel, find: Finder, is_shown: Callable[[Node], bool]) 
     nodes = [node for node in find(model.trace, model.samples) if is_shown(node)]
     if not nodes or model.inputs[0][0] > 1:
         return nodes
-    trace = model.at(model.with_batch(2))
-    if trace is None or trace.graph.errors:
+    trace = model.sound_at(model.with_batch(2))
+    if trace is None:
         return []
     places = {
         model.written(n).origin.stack.places for n in find(trace, follow_samples(trace.graph))
@@ -46,8 +46,11 @@ def _has_steps_first(trace: Trace, samples: dict[Value, Samples]) -> bool:
     Only a convolution says for sure which axis the batch is. Otherwise it is the shorter one.
     """
     layers = _over_batch(trace, samples)
-    x = layers[0].inputs[0].shape if layers else None
-    if x is None or any(t.producer.type == "conv" for t in causes.nearby(layers[0].inputs[0])):
+    if not layers:
+        return False
+    tensor = layers[0].inputs[0]
+    x = tensor.shape
+    if x is None or any(node.type == "conv" for node in causes.nearby_layers(tensor)):
         return False
     takes_last_of_batch = any(
         node.type == "gather" and node.kind.named_axes == 1

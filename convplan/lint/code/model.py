@@ -11,7 +11,7 @@ from convplan.graph.code import CallStack, Raised, Trace
 from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node, Origin, Value
 from convplan.layers.norm import LayerNorm
-from convplan.lint.causes import nearby
+from convplan.lint.causes import first_input_shape, nearby
 from convplan.lint.code.samples import Samples, follow_samples
 from convplan.lint.code.sources import Snippet, Sources
 from convplan.lint.code.written import LayerInCode, Line
@@ -19,6 +19,10 @@ from convplan.lint.context import Names
 
 _BUDGET = 20_000
 """Layers to read again in all, so that help stays quick."""
+
+
+def first_output(trace: Trace) -> Value:
+    return next(iter(trace.graph.outputs.values()))
 
 
 @dataclass
@@ -67,9 +71,18 @@ class CodeModel:
         """The model at other inputs. None where that can't be had, or not quickly."""
         if self._spent > _BUDGET or not self.inputs:
             return None
-        trace = self.read_again(inputs, self.training if training is None else training)
-        self._spent += 20 + len(trace.graph.nodes if trace else ())
+        if training is None:
+            training = self.training
+        trace = self.read_again(inputs, training)
+        self._spent += 20
+        if trace:
+            self._spent += len(trace.graph.nodes)
         return trace
+
+    def sound_at(self, inputs: Sequence[Dims]) -> Trace | None:
+        """The model at other inputs, if it has no error there."""
+        trace = self.at(inputs)
+        return trace if trace and not trace.graph.errors else None
 
     def with_batch(self, size: int) -> list[Dims]:
         """The inputs with another number of samples."""
@@ -138,7 +151,7 @@ class Fault(NamedTuple):
     @property
     def x(self) -> Shape | None:
         """The shape of the layer's first input."""
-        return self.node.inputs[0].shape if self.node.inputs else None
+        return first_input_shape(self.node)
 
     @property
     def declared(self) -> int | None:
@@ -149,6 +162,11 @@ class Fault(NamedTuple):
         if isinstance(layer, LayerNorm) and layer.sizes and len(layer.sizes) == 1:
             return layer.sizes[0]
         return layer.declared_width
+
+    @property
+    def own_help(self) -> list[Suggestion]:
+        """The help that the finding came with."""
+        return [Suggestion(self.found.help)] if self.found.help else []
 
     @property
     def text(self) -> str:

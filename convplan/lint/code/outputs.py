@@ -10,7 +10,7 @@ from convplan.layers.conv import ConvTranspose
 from convplan.lint import causes
 from convplan.lint.changes import Cause, Remedy, setting
 from convplan.lint.code.batches import mend_mixing
-from convplan.lint.code.model import CodeModel, Explanation, Fault, Suggestion
+from convplan.lint.code.model import CodeModel, Explanation, Fault, Suggestion, first_output
 from convplan.lint.code.wording import word_remedy
 from convplan.lint.remedies.windows import padded_convolutions
 from convplan.lint.trial import Trials
@@ -23,7 +23,7 @@ def unmet_expect(fault: Fault, expected: Dims) -> Explanation:
     model, y = fault.model, fault.node.shape
     assert y, "only an output that has a shape is compared"
     message = f"the model gives {y}, but {dims(expected)} is expected"
-    traced = next(iter(model.trace.graph.outputs.values()))
+    traced = first_output(model.trace)
     samples = model.samples.get(traced)
     if samples and samples.since and expected[0] == samples.batch:
         return mend_mixing(model, samples.since)._replace(message=message)
@@ -60,7 +60,9 @@ def _that_give(model: CodeModel, output: Value, wanted: Shape) -> Iterator[Remed
     trials = Trials(model.graph)
     for remedy in _candidates(output, wanted):
         outcome = trials.run(remedy.changes)
-        result = outcome.shapes.get(output) if outcome and not outcome.failures else None
+        if outcome is None or outcome.failures:
+            continue
+        result = outcome.shapes.get(output)
         if result and result.dims == wanted.dims:
             yield remedy
 
@@ -82,7 +84,7 @@ def _candidates(output: Value, wanted: Shape) -> Iterator[Remedy]:
         yield Remedy(Cause.ROUNDING, tuple(changes))
     missing = [want - size for size, want in zip(y.spatial, wanted.spatial, strict=True)]
     for node in reversed(nodes):
-        x = node.inputs[0].shape if node.inputs else None
+        x = causes.first_input_shape(node)
         if isinstance(node.layer, ConvTranspose) and x:
             windows = node.layer.windows(x)
             yield setting(Cause.ROUNDING, node, output_padding=one_or_all(missing))
@@ -98,8 +100,7 @@ def _size_that_comes_back(model: CodeModel, y: Shape, expected: Dims) -> list[Su
     if model.inputs[0][-rank:] != expected[-rank:]:
         return []
     trace = model.at([model.inputs[0][:-rank] + y.spatial])
-    again = next(iter(trace.graph.outputs.values())).shape if trace else None
-    if again and again.dims == y.dims:
+    if trace and (again := first_output(trace).shape) and again.dims == y.dims:
         return [Suggestion(f"use an input of {dims(y.spatial)}, which the strides divide")]
     return [Suggestion("resize the result with F.interpolate(y, size=x.shape[2:])")]
 
@@ -112,7 +113,7 @@ def declared_input(fault: Fault) -> Explanation | None:
     related: list[Related] = []
     for tensor in causes.lineage(fault.node.inputs[0]):
         node, written = tensor.producer, fault.model.written(tensor.producer)
-        before = node.inputs[0].shape if node.inputs else None
+        before = causes.first_input_shape(node)
         if before and tensor.shape and before.spatial != tensor.shape.spatial and written.made:
             related.append(
                 written.made.related(f"{dims(tensor.shape.spatial)} comes from the layer")

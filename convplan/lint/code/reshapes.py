@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterator
 
 from convplan.geometry import Dims
 from convplan.graph.nodes import Node
+from convplan.lint.causes import first_input_shape
 from convplan.lint.code.model import CodeModel, Explanation, Suggestion, Warned
+from convplan.lint.code.sources import Snippet
 from convplan.lint.code.wording import permutation
 
 
 def scrambled(model: CodeModel, is_shown: Callable[[Node], bool]) -> Iterator[Warned]:
     for node in model.trace.graph.nodes:
-        x, y = node.inputs[0].shape if node.inputs else None, node.shape
+        x, y = first_input_shape(node), node.shape
         if node.type != "view" or x is None or y is None or x.dims == y.dims:
             continue
         written, samples = model.written(node), model.samples.get(node.output)
@@ -23,10 +25,9 @@ def scrambled(model: CodeModel, is_shown: Callable[[Node], bool]) -> Iterator[Wa
         if changes_batch or node.inputs[0].is_stored:
             continue
         for source, target in _moved_axes(x.dims, y.dims):
-            suggestion = is_shown(node) and _with_permute(
-                model, node, x.dims, y.dims, source, target
-            )
-            if suggestion:
+            if not is_shown(node):
+                break
+            if suggestion := _with_permute(written.own_call, x.dims, y.dims, source, target):
                 message = f"turns {x} into {y} without moving any value, which scrambles the axes"
                 yield Warned(
                     node.finding("", message), node, Explanation([suggestion], written.called)
@@ -56,29 +57,34 @@ def _moved_axes(before: Dims, after: Dims) -> Iterator[tuple[int, int]]:
                         yield source, target
 
 
+def _receiver(call: Snippet | None) -> Snippet | None:
+    """The `x` of `x.view(…)`. `torch.reshape(x, …)` has none."""
+    if call and isinstance(call.node, ast.Call) and isinstance(call.node.func, ast.Attribute):
+        owner = call.node.func.value
+        if ast.unparse(owner) != "torch":
+            return call.of(owner)
+    return None
+
+
 def _with_permute(
-    model: CodeModel, node: Node, before: Dims, after: Dims, source: int, target: int
+    call: Snippet | None, before: Dims, after: Dims, source: int, target: int
 ) -> Suggestion | None:
     """None where no permute gives the new shape, so that a size recurs only by chance."""
-    call = model.written(node).own_call
-    function = call.node.func if call and isinstance(call.node, ast.Call) else None
-    is_method = isinstance(function, ast.Attribute) and ast.unparse(function.value) != "torch"
-    receiver = (
-        call.of(function.value)
-        if call and isinstance(function, ast.Attribute) and is_method
-        else None
-    )
-    name = receiver.text if receiver and len(receiver.text) < 30 else "x"
+    receiver = _receiver(call)
+    name = "x"
+    if receiver and len(receiver.text) < 30:
+        name = receiver.text
+    edits = []
     if sorted(before) == sorted(after):
         method = permutation(_order_of(after, before))
-        edits = [call.replaced(receiver.text + method)] if call and receiver else []
+        if call and receiver:
+            edits = [call.replaced(receiver.text + method)]
         return Suggestion(f"write {name}{method}", edits)
     order = _order_that_gives(before, after, source, target)
     if order is not None:
         method = permutation(order)
-        edits = []
-        if call and receiver and isinstance(function, ast.expr):
-            start, end = receiver.after(""), call.of(function).after(f"{method}.reshape")
+        if call and receiver and isinstance(call.node, ast.Call):
+            start, end = receiver.after(""), call.of(call.node.func).after(f"{method}.reshape")
             edits = [end._replace(line=start.line, column=start.column)]
         return Suggestion(f"move the axis first: write {name}{method}.reshape(…)", edits)
     order = _order_that_gives(after, before, target, source)

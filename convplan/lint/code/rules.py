@@ -143,7 +143,7 @@ def _lost_results(context: CodeContext) -> Iterator[Warned]:
         if not node.inputs or any(readers[y] or y in outputs for y in node.outputs):
             continue
         written = model.written(node)
-        call = written.called if written.is_called_by_user else None
+        call = written.direct_call
         if call is None or call.callee.endswith("_") or not isinstance(call.node, ast.Call):
             continue
         if isinstance(next(call.around(), None), ast.Expr) and "inplace" not in call.text:

@@ -11,6 +11,7 @@ from convplan.layers.reductions import Reduce
 from convplan.lint.causes import nearby
 
 _KEEP_THE_FIRST_AXIS = ("flatten", "embedding", "unfold", "fold", "frames")
+_JOIN_OR_CUT = ("gather", "split", "slice", "stack", "concat")
 _NOT_FOLLOWED = ("opaque", "einsum")
 
 
@@ -31,9 +32,8 @@ class Samples(NamedTuple):
 def follow_samples(graph: Graph) -> dict[Value, Samples]:
     """The first axis of an input holds the samples. A tensor is left out where nothing is known."""
     known: dict[Value, Samples] = {}
-    first = graph.inputs[0].shape if graph.inputs else None
     for value in graph.inputs:
-        x = value.shape
+        first, x = graph.inputs[0].shape, value.shape
         if first and x and len(x.dims) > 1 and x.dims[0] == first.dims[0]:
             known[value] = Samples(axis=0, batch=x.dims[0])
     for node in graph.nodes:
@@ -62,7 +62,8 @@ def _after(
     if x is None:
         return None
     if samples.axis is None:
-        return samples if all(known[source].axis is None for source in sources) else None
+        none_has_axis = all(known[source].axis is None for source in sources)
+        return samples if none_has_axis else None
     if node.type == "view":
         return _viewed(node, samples, x.dims, y.dims)
     if node.type == "transpose":
@@ -70,13 +71,7 @@ def _after(
         return samples._replace(axis=order.index(samples.axis))
     if node.type == "gather" and sources[0] is not node.inputs[0]:
         return None  # the samples only give the indices, which have axes of their own
-    if isinstance(node.layer, Reduce) or node.type in (
-        "gather",
-        "split",
-        "slice",
-        "stack",
-        "concat",
-    ):
+    if isinstance(node.layer, Reduce) or node.type in _JOIN_OR_CUT:
         return _along_axes(node, samples, x, y)
     if node.kind.is_recurrent and len(y.dims) < len(x.dims):  # its last state
         return samples if samples.axis == 0 else Samples(None, samples.batch, since=node)
@@ -96,7 +91,9 @@ def _aligned(sources: list[Value], known: dict[Value, Samples], y: Shape) -> Sam
         if position < 0 or y.dims[position] != x.dims[axis]:
             return None
         places.add(position)
-    return known[sources[0]]._replace(axis=places.pop()) if len(places) == 1 else None
+    if len(places) != 1:
+        return None
+    return known[sources[0]]._replace(axis=places.pop())
 
 
 def _along_axes(node: Node, samples: Samples, x: Shape, y: Shape) -> Samples | None:
@@ -105,7 +102,9 @@ def _along_axes(node: Node, samples: Samples, x: Shape, y: Shape) -> Samples | N
     if named is None or axis is None:
         return None
     if node.type == "stack" and isinstance(named, int):
-        return samples._replace(axis=axis + 1) if axis_position(named, y) <= axis else samples
+        if axis_position(named, y) <= axis:
+            axis += 1
+        return samples._replace(axis=axis)
     axes = axis_positions(named, x)
     if axis not in axes:
         if len(y.dims) == len(x.dims) or axis < min(axes):
@@ -129,13 +128,17 @@ def _viewed(node: Node, samples: Samples, before: Dims, after: Dims) -> Samples 
         return samples
     step = math.prod(before[samples.axis + 1 :]) * samples.inner
     whole = step * samples.batch
+    since = samples.since or node
     for axis, size in enumerate(after):
         below = math.prod(after[axis + 1 :])
         if step % below == 0 and (below * size) % whole == 0:
             inner, outer = step // below, below * size // whole
-            since = None if inner == outer == 1 else samples.since or node
+            if inner == outer == 1:
+                return Samples(axis, samples.batch)
             return Samples(axis, samples.batch, inner, outer, since)
-    return Samples(None, samples.batch, since=samples.since or node) if after else None
+    if not after:
+        return None  # a scalar
+    return Samples(None, samples.batch, since=since)
 
 
 def is_last_state(tensor: Value) -> bool:
@@ -155,5 +158,7 @@ def keeps_features(view: Node) -> bool:
         return False
     if is_last_state(view.inputs[0]):
         return False
-    kept = len(x.dims) - 1 if x.channels_first and len(y.dims) == 2 else 1
+    kept = 1
+    if x.channels_first and len(y.dims) == 2:
+        kept = len(x.dims) - 1  # the features of a map are a whole sample
     return x.dims[-1] > 1 and x.dims[-kept:] == y.dims[-kept:]

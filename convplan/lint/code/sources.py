@@ -73,8 +73,10 @@ class SourceFile:
     def silences(self, line: int, rule: str) -> bool:
         """Whether the line ends in `# convplan: ignore`, with that rule or with none."""
         match = _IGNORE.search(self.line(line))
-        names = match[1].lower().replace(",", " ").split() if match else []
-        return match is not None and (not names or rule in names or "all" in names)
+        if match is None:
+            return False
+        names = match[1].lower().replace(",", " ").split()
+        return not names or rule in names or "all" in names
 
 
 class Snippet(NamedTuple):

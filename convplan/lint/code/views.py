@@ -29,19 +29,18 @@ def _is_written_through(view: Snippet) -> bool:
     statement = next(view.around(), None)
     if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == base:
         return False  # in `x = x.view(…)`, the view is all that is left of the tensor
-    names: set[str] = set()
+    aliases: set[str] = set()
     for node in ast.walk(function):
         if isinstance(node, ast.Assign):
-            steps = list(_steps(node.value))
-            if view.node in steps or (
-                _root(node.value) in names and node.lineno > view.node.lineno
-            ):
-                names.update(one.id for one in node.targets if isinstance(one, ast.Name))
-    return any(
-        view.node in _steps(target)
-        or (names and _root(target) in {base, *names} and target.lineno > view.node.lineno)
-        for target in _written(function)
-    )
+            takes_alias = _root(node.value) in aliases and node.lineno > view.node.lineno
+            if view.node in _steps(node.value) or takes_alias:
+                aliases.update(one.id for one in node.targets if isinstance(one, ast.Name))
+    for target in _written(function):
+        if view.node in _steps(target):
+            return True
+        if aliases and _root(target) in {base, *aliases} and target.lineno > view.node.lineno:
+            return True
+    return False
 
 
 def _written(code: ast.AST) -> Iterator[ast.expr]:

@@ -9,7 +9,7 @@ from convplan.graph.code import Part, UnusedWeights, is_users_file
 from convplan.graph.nodes import Node
 from convplan.lint.code.model import CodeModel, Explanation, Suggestion, Warned
 from convplan.lint.code.sources import Snippet
-from convplan.lint.code.written import assignment, label_of, made_at
+from convplan.lint.code.written import assignment, has_users_constructor, label_of, made_at
 from convplan.text import count, listed
 
 
@@ -21,7 +21,9 @@ def unregistered(model: CodeModel, with_libraries: bool) -> Iterator[Warned]:
         sizes = [math.prod(one.dims) for one in stored if one.learned and not one.name]
         if sizes:
             part = model.written(node).origin.part
-            key = _holder_path(part) if part and part.parent and part.holder else node
+            key: object = node
+            if part and part.parent and part.holder:
+                key = _holder_path(part)
             groups.setdefault(key, (node, []))[1].extend(sizes)
     for node, sizes in groups.values():
         written = model.written(node)
@@ -49,10 +51,8 @@ def _unregistered(model: CodeModel, node: Node, parameters: str) -> Warned:
         container = "ModuleDict" if part.holder == "dict" else "ModuleList"
         message = f"{path} is a plain {part.holder}, so {lost} its layers' {parameters}"
         edits = _wrapped(held, container, written.made) if held else []
-        suggestion, at = (
-            Suggestion(f"hold the layers in nn.{container}", edits),
-            held or at,
-        )
+        suggestion = Suggestion(f"hold the layers in nn.{container}", edits)
+        at = held or at
     elif part and part.holder:
         message = f"{part.class_name} is no part of the model, so {lost} its {parameters}"
         suggestion = Suggestion("assign it to self in __init__")
@@ -64,8 +64,9 @@ def _unregistered(model: CodeModel, node: Node, parameters: str) -> Warned:
 
 def _wrapped(held: Snippet, container: str, made: Snippet | None) -> list[Edit]:
     """The container comes from where the layers do: `nn.` or `torch.nn.`."""
-    spelled = made.text if made else ""
-    package = "torch.nn." if spelled.startswith("torch.nn.") else "nn."
+    package = "nn."
+    if made and made.text.startswith("torch.nn."):
+        package = "torch.nn."
     if isinstance(held.node, ast.Tuple):
         return []
     if held.text in ("[]", "{}"):
@@ -90,9 +91,9 @@ def unused(model: CodeModel, with_libraries: bool) -> Iterator[Warned]:
     for one in idle:
         if one.path in idle_there:
             snippet = _site(model, one)
-            by_site.setdefault(snippet.span[:2] if snippet else one.part, (snippet, []))[1].append(
-                one
-            )
+            site = snippet.span[:2] if snippet else one.part
+            _, group = by_site.setdefault(site, (snippet, []))
+            group.append(one)
     for snippet, group in by_site.values():
         yield _unused(model, snippet, group)
 
@@ -103,7 +104,7 @@ def _is_users(weights: UnusedWeights) -> bool:
         return is_users_file(weights.part.made.places[0].file)
     while part and part.is_stock:
         part = part.parent
-    return part is None or (part.constructor is not None and is_users_file(part.constructor.file))
+    return part is None or has_users_constructor(part)
 
 
 def _site(model: CodeModel, weights: UnusedWeights) -> Snippet | None:
@@ -113,9 +114,15 @@ def _site(model: CodeModel, weights: UnusedWeights) -> Snippet | None:
     )
 
 
+def _name(weights: UnusedWeights) -> str:
+    return label_of(weights.part) if weights.part.is_stock else weights.path
+
+
 def _unused(model: CodeModel, snippet: Snippet | None, group: list[UnusedWeights]) -> Warned:
-    names = list(dict.fromkeys(label_of(w.part) if w.part.is_stock else w.path for w in group))
-    shown = listed(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more"
+    names = list(dict.fromkeys(map(_name, group)))
+    shown = listed(names)
+    if len(names) > 3:
+        shown = f"{names[0]} and {len(names) - 1} more"
     parameters = count(sum(one.size for one in group), "parameter")
     message = f"forward never uses {shown}, so no gradient reaches {parameters}"
     words = "use it in forward, or remove it"
@@ -123,7 +130,8 @@ def _unused(model: CodeModel, snippet: Snippet | None, group: list[UnusedWeights
     if twice := _called_twice(model, group[0].part):
         written = model.written(twice)
         words = f"{written.label} runs twice: call {names[0]} in one of those places, or remove it"
-        related = [written.called.related(f"{written.label} runs again")] if written.called else []
+        if written.called:
+            related.append(written.called.related(f"{written.label} runs again"))
     explanation = Explanation([Suggestion(words)], snippet, related=related)
     return Warned(Diagnostic("", message, layer=group[0].part.path or None), None, explanation)
 
@@ -131,7 +139,9 @@ def _unused(model: CodeModel, snippet: Snippet | None, group: list[UnusedWeights
 def _called_twice(model: CodeModel, idle: Part) -> Node | None:
     """The second call of a layer of the same class, beside the one that is never called."""
     for node in model.trace.graph.nodes:
-        part = model.written(node).module if node.shares else None
+        if not node.shares:
+            continue
+        part = model.written(node).module
         if part and part.class_name == idle.class_name and part.parent is idle.parent:
             return node
     return None

@@ -33,7 +33,7 @@ def _idle_layers(fault: Fault) -> Iterator[UnusedWeights]:
 
 
 def _is_made_for(node: Node, width: int) -> bool:
-    x = node.inputs[0].shape if node.inputs else None
+    x = causes.first_input_shape(node)
     return x is not None and bool(x.dims) and width in (x.channels, x.dims[-1])
 
 
@@ -72,10 +72,9 @@ def wrong_variable(fault: Fault) -> Explanation | None:
         return None
     graph = model.trace.graph
     readers = graph.readers()
-    if all(
-        len(readers[tensor]) < 2 for given in model.given_to(fault.node) for tensor in _same(given)
-    ):
-        return None  # a slip of this kind reads a tensor that is spent
+    reads = (tensor for given in model.given_to(fault.node) for tensor in _same(given))
+    if all(len(readers[tensor]) < 2 for tensor in reads):
+        return None  # a slip of this kind reads a tensor that another layer has read too
     before = graph.nodes[: graph.nodes.index(model.traced(fault.node))]
     for node in reversed(before):
         y = node.shape
@@ -103,11 +102,12 @@ def dropped_result(fault: Fault) -> Explanation | None:
         if not node.inputs or any(readers[tensor] for tensor in node.outputs):
             continue
         written, x, y = model.written(node), node.inputs[0].shape, node.shape
-        call = written.called if written.is_called_by_user else None
+        call = written.direct_call
         if call is None or not isinstance(next(call.around(), None), ast.Expr):
             continue
         name = _receiver(call)
-        if name and x and y and x.dims != y.dims and not path.isdisjoint(_same(node.inputs[0])):
+        changes_shape = x and y and x.dims != y.dims
+        if name and changes_shape and not path.isdisjoint(_same(node.inputs[0])):
             words = f"the result is dropped: write {name} = {call.text}"
             return Explanation([Suggestion(words, [call.before(f"{name} = ")])], call)
     return None
@@ -115,18 +115,22 @@ def dropped_result(fault: Fault) -> Explanation | None:
 
 def _receiver(call: Snippet) -> str | None:
     """The `x` of `x.view(…)`, `self.pool(x)` or `torch.flatten(x, 1)`."""
-    if not isinstance(call.node, ast.Call) or call.callee.endswith("_"):
-        return None
     function = call.function
-    variables = {
-        node.arg if isinstance(node, ast.arg) else node.id
-        for node in (ast.walk(function) if function else ())
-        if isinstance(node, ast.arg) or (isinstance(node, ast.Name) and type(node.ctx) is ast.Store)
-    }
+    if function is None or not isinstance(call.node, ast.Call) or call.callee.endswith("_"):
+        return None
+    variables = set(_variables(function))
     for node in [getattr(call.node.func, "value", None), *call.node.args[:1]]:
         if isinstance(node, ast.Name) and node.id in variables - {"self"}:
             return node.id
     return None
+
+
+def _variables(function: ast.AST) -> Iterator[str]:
+    """Its parameters, and the names that it assigns to."""
+    for node in ast.walk(function):
+        match node:
+            case ast.arg(arg=name) | ast.Name(id=name, ctx=ast.Store()):
+                yield name
 
 
 def _same(tensor: Value) -> list[Value]:
@@ -140,11 +144,13 @@ def joined_along_a_side(fault: Fault) -> Explanation | None:
     """A `cat` would give the channels that the layer is made for, if it joined those."""
     if fault.declared is None:
         return None
-    sources = (tensor.producer for tensor in causes.nearby(fault.node.inputs[0]))
+    sources = causes.nearby_layers(fault.node.inputs[0])
     join = next((n for n in sources if n.type == "concat" or n.kind.width_key), None)
     if join is None or join.type != "concat" or join.shape is None:
         return None
-    axis = 1 if fault.x and fault.x.channels_first else len(join.shape.dims) - 1
+    axis = len(join.shape.dims) - 1
+    if fault.x and fault.x.channels_first:
+        axis = 1
     if axis_position(getattr(join.layer, "axis", "C"), join.shape) in (0, axis):
         return None
     if sum(x.dims[axis] for x in join.input_shapes) != fault.declared:

@@ -4,6 +4,7 @@ import ast
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
+from convplan.diagnostics import Edit
 from convplan.geometry import Dims, Shape, one_or_all
 from convplan.graph.nodes import Node
 from convplan.layers.base import axis_position
@@ -27,6 +28,7 @@ from convplan.lint.code.written import LayerInCode
 from convplan.text import dims, listed
 
 _LONGEST_CALL = 80
+_NEEDS_NO_BRACKETS = ast.Name | ast.Call | ast.Attribute | ast.Subscript  # before a method
 _OPENINGS = {
     Cause.SWAPPED_AXES: "the axes look swapped: ",
     Cause.WRONG_AXIS: "it acts along the wrong axis: ",
@@ -52,7 +54,8 @@ def as_product(sizes: Dims, old: Snippet | None) -> str:
     """A number of features, written as a product where the old one is."""
     sizes = tuple(size for size in sizes if size > 1)
     if old and isinstance(old.node, ast.BinOp) and old.is_literal and len(sizes) > 1:
-        return (" * " if " " in old.text else "*").join(map(str, sizes))
+        times = " * " if " " in old.text else "*"
+        return times.join(map(str, sizes))
     return str(math.prod(sizes))
 
 
@@ -78,13 +81,15 @@ def on_a_line_of_its_own(written: LayerInCode, keys: Iterable[str]) -> Suggestio
 
 def _with_keys(written: LayerInCode, values: Mapping[str, str], named: bool) -> Suggestion:
     edits = written.edits_for(values)
-    call = written.constructor[0] if written.constructor else written.own_call
+    call = written.defining_call
     pairs = listed(f"{written.parameter(key)}={text}" for key, text in values.items())
     if edits is not None and call:
         shown = call.with_edits(edits)
         if len(shown) > _LONGEST_CALL:
             return Suggestion(f"give {written.label} {pairs}", edits)
-        return Suggestion(f"write {shown}{f' for {written.label}' if named else ''}", edits)
+        if named:
+            return Suggestion(f"write {shown} for {written.label}", edits)
+        return Suggestion(f"write {shown}", edits)
     computed = [
         snippet.text
         for key in values
@@ -95,13 +100,14 @@ def _with_keys(written: LayerInCode, values: Mapping[str, str], named: bool) -> 
     if computed:
         return Suggestion(f"give {written.label} {pairs} in place of {listed(computed)}")
     if written.module and not written.is_editable:
-        return Suggestion(f"replace {written.label} by {_replacement(written, values, pairs)}")
+        replacement = _replacement(written, written.module.class_name, values, pairs)
+        return Suggestion(f"replace {written.label} by {replacement}")
     return Suggestion(f"give {written.label} {pairs}")
 
 
-def _replacement(written: LayerInCode, values: Mapping[str, str], pairs: str) -> str:
-    """A layer to put in the place of a library's own."""
-    node, name = written.node, written.module.class_name if written.module else ""
+def _replacement(written: LayerInCode, name: str, values: Mapping[str, str], pairs: str) -> str:
+    """A layer to put in the place of a library's own, whose class has this name."""
+    node = written.node
     if name == "Linear" and values.keys() == {"in_features"}:
         return f"nn.Linear({values['in_features']}, {causes.setting_of(node, 'units')})"
     if node.type != "conv" or not name.startswith("Conv") or values.keys() != {"in_channels"}:
@@ -116,21 +122,21 @@ def _replacement(written: LayerInCode, values: Mapping[str, str], pairs: str) ->
 
 def appended(written: LayerInCode, method: str) -> Suggestion:
     """Advice to call a method on the tensor that a layer is given, as in `x.flatten(1)`."""
-    call = written.called if written.is_called_by_user else None
-    argument = call.argument(0) if call and _is_called_directly(written, call) else None
-    if call is None or argument is None:
+    call = written.direct_call
+    argument = call.argument(0) if call else None
+    if call is None or argument is None or not _calls_only_this(written, call):
         return Suggestion(f"pass it x{method}")
-    if not isinstance(argument.node, ast.Name | ast.Call | ast.Attribute | ast.Subscript):
+    if not isinstance(argument.node, _NEEDS_NO_BRACKETS):
         edits = [argument.before("("), argument.after(f"){method}")]
     else:
         edits = [argument.after(method)]
     shown = call.with_edits(edits)
-    return Suggestion(
-        f"write {shown}" if len(shown) <= _LONGEST_CALL else f"pass it x{method}", edits
-    )
+    if len(shown) > _LONGEST_CALL:
+        return Suggestion(f"pass it x{method}", edits)
+    return Suggestion(f"write {shown}", edits)
 
 
-def _is_called_directly(written: LayerInCode, call: Snippet) -> bool:
+def _calls_only_this(written: LayerInCode, call: Snippet) -> bool:
     """False where the call is that of a container, in which other layers come first."""
     module = written.module
     return module is not None and call.callee == module.path.removesuffix(".0").rpartition(".")[2]
@@ -138,7 +144,7 @@ def _is_called_directly(written: LayerInCode, call: Snippet) -> bool:
 
 def put_before(written: LayerInCode, *layers: str) -> Suggestion:
     """Advice to put the framework's layers before one that stands in a list of layers."""
-    made = written.made if written.constructor else None
+    made = written.constructor
     if made is None or not isinstance(made.node, ast.Call):
         package = "nn." if written.is_torch else "layers."
         return Suggestion(f"put {listed(package + layer for layer in layers)} before it")
@@ -149,14 +155,25 @@ def put_before(written: LayerInCode, *layers: str) -> Suggestion:
     is_listed = isinstance(outer, ast.List) or (
         isinstance(outer, ast.Call) and made.of(outer).callee == "Sequential"
     )
-    return Suggestion(words, [made.before(", ".join(spelled) + ", ")] if is_listed else ())
+    if not is_listed:
+        return Suggestion(words)
+    return Suggestion(words, [made.before(", ".join(spelled) + ", ")])
+
+
+def rewritten(snippet: Snippet, edits: list[Edit]) -> Suggestion:
+    """Advice that shows some code as it reads after these edits."""
+    return Suggestion(f"write {snippet.with_edits(edits)}", edits)
 
 
 def both(first: Suggestion, second: Suggestion) -> Suggestion:
     """Two changes that belong together. Half of them would be no fix."""
-    edits = [*first.edits, *second.edits] if first.edits and second.edits else []
-    rest = second.words.removeprefix("write ") if "write " in first.words else second.words
-    return Suggestion(f"{first.words} and {rest}", edits)
+    rest = second.words
+    if "write " in first.words:
+        rest = rest.removeprefix("write ")
+    words = f"{first.words} and {rest}"
+    if first.edits and second.edits:
+        return Suggestion(words, [*first.edits, *second.edits])
+    return Suggestion(words)
 
 
 def opened(opening: str, suggestion: Suggestion) -> Suggestion:
@@ -250,8 +267,10 @@ def _spelled(written: LayerInCode, key: str, value: object) -> str:
             return as_product(source.sample.dims, written.argument(key))
     elif key == "axis" and isinstance(value, str | int) and x:
         value = axis_position(value, x)
-    if isinstance(value, tuple) and (key != "sizes" or len(value) == 1) and key != "shape":
-        value = one_or_all(value)
+    if isinstance(value, tuple):
+        stays_a_tuple = key == "shape" or (key == "sizes" and len(value) != 1)
+        if not stays_a_tuple:
+            value = one_or_all(value)
     return f'"{value}"' if isinstance(value, str) else str(value)
 
 
@@ -277,10 +296,10 @@ def _word_view(written: LayerInCode, sizes: object) -> Suggestion:
         ]
         if all(snippet.is_literal for snippet, _ in changed):
             edits = [snippet.replaced(str(new)) for snippet, new in changed]
-            return Suggestion(f"write {call.with_edits(edits)}", edits)
-    x = written.node.inputs[0].shape
-    kept = [size or x.dims[axis] for axis, size in enumerate(sizes)] if x else sizes
-    return Suggestion(f"reshape it to ({', '.join(map(str, kept))})")
+            return rewritten(call, edits)
+    if x := written.node.inputs[0].shape:
+        sizes = [size or x.dims[axis] for axis, size in enumerate(sizes)]  # 0 keeps a size
+    return Suggestion(f"reshape it to ({', '.join(map(str, sizes))})")
 
 
 def _word_insertion(model: CodeModel, change: Insert) -> Suggestion | None:
@@ -295,7 +314,9 @@ def _word_insertion(model: CodeModel, change: Insert) -> Suggestion | None:
     if change.like is not None and (other := node.inputs[change.like].shape):
         if layer["type"] == "crop":
             return Suggestion(f"crop {what} to {dims(other.spatial)} about its centre")
-        resize = "F.interpolate(x, size=other.shape[2:])" if model.is_torch else "layers.Resizing"
+        resize = "layers.Resizing"
+        if model.is_torch:
+            resize = "F.interpolate(x, size=other.shape[2:])"
         return Suggestion(f"bring {what} to {dims(other.spatial)} with {resize}")
     if not model.is_torch:
         pool = f"GlobalAveragePooling{x.spatial_rank}D()"
@@ -324,18 +345,19 @@ def on_operand(written: LayerInCode, position: int, method: str) -> Suggestion:
     if call is None or len(operands) != len(written.node.inputs):
         return Suggestion(f"write x{method} for the {x} tensor")
     operand = call.of(operands[position])
-    if not isinstance(operand.node, ast.Name | ast.Call | ast.Attribute | ast.Subscript):
+    if not isinstance(operand.node, _NEEDS_NO_BRACKETS):
         return Suggestion(f"write ({operand.text}){method}")
     return Suggestion(f"write {operand.text}{method}", [operand.after(method)])
 
 
 def _projection(layer: Settings, x: Shape, is_torch: bool) -> str:
-    stride = ""
-    if "stride" in layer:
-        stride = f", {'stride' if is_torch else 'strides'}={layer['stride']}"
     if is_torch:
-        return f"nn.Conv{x.spatial_rank}d({x.channels}, {layer['filters']}, 1{stride})"
-    return f"layers.Conv{x.spatial_rank}D({layer['filters']}, 1{stride})"
+        call, keyword = f"nn.Conv{x.spatial_rank}d({x.channels}, {layer['filters']}, 1", "stride"
+    else:
+        call, keyword = f"layers.Conv{x.spatial_rank}D({layer['filters']}, 1", "strides"
+    if "stride" in layer:
+        call += f", {keyword}={layer['stride']}"
+    return f"{call})"
 
 
 def _as_method(layer: Settings, x: Shape) -> str | None:
@@ -343,7 +365,8 @@ def _as_method(layer: Settings, x: Shape) -> str | None:
     if layer["type"] == "flatten" or sizes == (0, -1):
         return ".flatten(1)"
     if layer["type"] == "view" and isinstance(sizes, tuple):
-        return f"[{', '.join('None' if size else ':' for size in sizes)}]"
+        indices = ["None" if size else ":" for size in sizes]
+        return f"[{', '.join(indices)}]"
     if layer["type"] == "transpose" and isinstance(order, tuple):
         return permutation(order)
     if layer["type"] == "permute" and x.batched:

@@ -55,7 +55,8 @@ def made_at(part: Part, sources: Sources) -> Snippet | None:
         nodes = ast.walk(outer.function or outer.file.tree)
         calls = [outer.of(node) for node in nodes if isinstance(node, ast.Call)]
         originals = [call for call in calls if call.callee == part.class_name]
-        return originals[0] if len(originals) == 1 else outer
+        if len(originals) == 1:
+            return originals[0]
     return outer
 
 
@@ -75,22 +76,30 @@ def assignment(owner: Part, attribute: str, sources: Sources) -> Snippet | None:
     file, line = sources.file(owner.constructor.file), owner.constructor.line
     functions = (node for node in ast.walk(file.tree) if isinstance(node, Function))
     init = next((f for f in functions if line <= f.lineno <= line + len(f.decorator_list)), None)
-    value = None
-    for node in ast.walk(init) if init else ():
+    if init is None:
+        return None
+    last = None
+    for node in ast.walk(init):
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
             if f"self.{attribute}" in map(ast.unparse, targets):
-                value = node.value
-    return Snippet(file, value) if value else None
+                last = Snippet(file, node.value)
+    return last
+
+
+def has_users_constructor(part: Part) -> bool:
+    return part.constructor is not None and is_users_file(part.constructor.file)
 
 
 def label_of(part: Part) -> str:
     """`fc1`, or `features.3 (Conv2d)` where the path alone says little."""
     if not part.path:
         return part.class_name
-    if part.path.rpartition(".")[2].isdigit():
-        return f"{'layer ' if part.path[0].isdigit() else ''}{part.path} ({part.class_name})"
-    return part.path
+    if not part.path.rpartition(".")[2].isdigit():
+        return part.path
+    if part.path[0].isdigit():
+        return f"layer {part.path} ({part.class_name})"
+    return f"{part.path} ({part.class_name})"
 
 
 class LayerInCode:
@@ -107,9 +116,10 @@ class LayerInCode:
     def module(self) -> Part | None:
         """The framework's own module that this layer is, or is part of."""
         part = self.origin.part
-        if part and part.is_stock and part.class_name not in _CONTAINERS:
+        is_stock_layer = part and part.is_stock and part.class_name not in _CONTAINERS
+        if is_stock_layer or not self.is_torch:
             return part
-        return None if self.is_torch else part
+        return None
 
     @property
     def label(self) -> str:
@@ -162,66 +172,84 @@ class LayerInCode:
             owner = self.module.parent
             while owner and owner.is_stock and not _is_subclass(owner):
                 owner = owner.parent
-            return owner is None or bool(
-                owner.constructor and is_users_file(owner.constructor.file)
-            )
+            return owner is None or has_users_constructor(owner)
         return self.is_called_by_user or not self.origin.stack.places
 
     @cached_property
-    def constructor(self) -> tuple[Snippet, Part] | None:
-        """The user's call of the framework's class, with the module that it makes."""
+    def _constructed(self) -> Part | None:
+        """The module, this one or one around it, that the user made by calling its class."""
         part, made = self.module, self.made
-        if part is None or made is None or not isinstance(made.node, ast.Call):
+        if made is None or made.callee in _CONTAINERS:
             return None
-        candidate: Part | None = part
-        while candidate and candidate.is_stock:
-            if candidate.class_name == made.callee:
-                return None if made.callee in _CONTAINERS else (made, candidate)
-            candidate = candidate.parent
+        while part and part.is_stock:
+            if part.class_name == made.callee:
+                return part
+            part = part.parent
         return None
+
+    @property
+    def constructor(self) -> Snippet | None:
+        """The user's call of the framework's class."""
+        return self.made if self._constructed else None
+
+    @property
+    def direct_call(self) -> Snippet | None:
+        """The user's call of this layer, where no library's code lies between."""
+        return self.called if self.is_called_by_user else None
 
     @property
     def own_call(self) -> Snippet | None:
         """The user's call of the function that this layer is."""
-        return self.called if self.module is None and self.is_called_by_user else None
+        return self.direct_call if self.module is None else None
+
+    @property
+    def defining_call(self) -> Snippet | None:
+        """The user's call whose arguments are the layer's keys."""
+        return self.constructor or self.own_call
 
     @property
     def line(self) -> Line | None:
-        call = self.constructor[0] if self.constructor else self.own_call
+        call = self.defining_call
         return (call.node, self.node.type) if call else None
 
     def others_of_its_line(self) -> list[Node]:
         """The other layers that the very same call in the code makes, as in a loop."""
-        nodes = self._layers_of(self.line) if self.line else ()
-        return [node for node in nodes if node.origin is not self.node.origin]
+        if self.line is None:
+            return []
+        return [node for node in self._layers_of(self.line) if node.origin is not self.node.origin]
 
     def parameter(self, key: str) -> str:
         """What the framework calls one of the layer's keys."""
-        part = self.constructor[1] if self.constructor else self.module
+        part = self._constructed or self.module
         names = _PARAMETERS.get(key, (key,))
-        known = part.parameters if part else ()
-        return next((n for n in names if n in known), names[0] if self.is_torch else names[-1])
+        for name in names:
+            if part and name in part.parameters:
+                return name
+        return names[0] if self.is_torch else names[-1]
 
     def argument(self, key: str) -> Snippet | None:
         """Where one of the layer's keys is written."""
-        name = self.parameter(key)
-        if self.constructor:
-            made, part = self.constructor
-            position = part.parameters.index(name) if name in part.parameters else None
-            return made.argument(position, name)
-        call = self.own_call
-        if call and key == "axis":
-            is_method = call.argument(0) is None or _is_number(call.argument(0))
+        name, call, part = self.parameter(key), self.defining_call, self._constructed
+        if call is None:
+            return None
+        if part and name in part.parameters:
+            return call.argument(part.parameters.index(name), name)
+        if part is None and key == "axis":
+            first = call.argument(0)
+            is_method = first is None or first.is_literal  # a function takes the tensor first
             return call.argument(0 if is_method else 1, "dim")
-        return call.argument(None, name) if call else None
+        return call.argument(None, name)
 
     def passed_in(self, key: str) -> Iterator[Snippet]:
         """Where a key is only handed on, as in a block: the arguments that it comes from."""
+        if self.module is None or self.constructor is None:
+            return
         snippet = self.argument(key)
-        places = self.module.made.users[1:] if self.module and self.constructor else ()
-        for place in places:
-            function = snippet.function if snippet else None
-            if snippet is None or function is None or not isinstance(snippet.node, ast.Name):
+        for place in self.module.made.users[1:]:
+            if snippet is None or not isinstance(snippet.node, ast.Name):
+                return
+            function = snippet.function
+            if function is None:
                 return
             names = [argument.arg for argument in function.args.args if argument.arg != "self"]
             if snippet.node.id not in names or _is_assigned(snippet.node.id, function):
@@ -233,7 +261,7 @@ class LayerInCode:
 
     def edits_for(self, values: Mapping[str, str]) -> list[Edit] | None:
         """The edits that give keys these texts. None unless each is a literal, or is left out."""
-        call = self.constructor[0] if self.constructor else self.own_call
+        call = self.defining_call
         edits, added = [], []
         for key, text in values.items():
             argument = self.argument(key)
@@ -241,7 +269,7 @@ class LayerInCode:
                 return None
             if argument:
                 edits.append(argument.replaced(text))
-            elif self.constructor and self.parameter(key) not in self.constructor[1].parameters:
+            elif self._constructed and self.parameter(key) not in self._constructed.parameters:
                 return None
             else:
                 added.append(f"{self.parameter(key)}={text}")
@@ -259,8 +287,8 @@ class LayerInCode:
         if self.made:
             related.append(self.made.related("made"))
             part = self.origin.part
-            for outer in part.made.users[1:2] if part and self.node.type != "parameter" else ():
-                snippet = self.sources.at(outer)
+            if part and self.node.type != "parameter" and len(part.made.users) > 1:
+                snippet = self.sources.at(part.made.users[1])
                 if snippet.node != self.made.node and _has_arguments(snippet):
                     related.append(snippet.related(f"inside the {snippet.callee} that is made"))
         calls = [self.sources.at(place) for place in self.origin.stack.users]
@@ -274,10 +302,6 @@ class LayerInCode:
 def _is_subclass(part: Part) -> bool:
     """True for a class such as a library's own kind of Sequential."""
     return part.constructor is not None and not is_framework_file(part.constructor.file)
-
-
-def _is_number(snippet: Snippet | None) -> bool:
-    return snippet is not None and snippet.is_literal
 
 
 def _has_arguments(snippet: Snippet) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from itertools import count
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 from convplan.diagnostics import Diagnostic, Location
@@ -70,7 +70,7 @@ class Proposer:
             return False
         if location[0] == "vars":
             return True
-        use = location[: 4 if location[0] == "blocks" else 2]
+        use = location[:4] if location[0] == "blocks" else location[:2]
         name = self.graph.request.spec.block_named(str(value_at(self.data, (*use, "type"))))
         return name is not None and location[len(use)] in self.graph.request.spec.blocks[name].vars
 
@@ -100,8 +100,8 @@ class Proposer:
             return None
         sources = self._sources(change.node)
         sources[change.position] = layers[-1]["name"]
-        reads = toml_value(sources if len(sources) > 1 else sources[0])
-        return f"put {word_layers(layers)} before it and set from = {reads}"
+        reads = sources if len(sources) > 1 else sources[0]
+        return f"put {word_layers(layers)} before it and set from = {toml_value(reads)}"
 
     def _operations(self, change: Change) -> Iterator[Operation]:
         if isinstance(change, SetInput):
@@ -203,7 +203,7 @@ class Proposer:
 
     def _new_name(self, source: str, kind: str) -> str:
         stem = f"{source.replace('.', '_')}_{kind}"
-        names = (f"{stem}{number}" if number > 1 else stem for number in count(1))
+        names = chain([stem], (f"{stem}{number}" for number in count(2)))
         name = next(n for n in names if n not in self._words and n not in self.new_names)
         self.new_names.add(name)
         return name

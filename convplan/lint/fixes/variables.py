@@ -20,11 +20,15 @@ class NotEditable(Exception):
 
 
 def _as_lists(value: object) -> object:
-    return [_as_lists(item) for item in value] if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return [_as_lists(item) for item in value]
+    return value
 
 
 def _has_expression(value: object) -> bool:
-    return any(map(_has_expression, value)) if isinstance(value, list) else is_expression(value)
+    if isinstance(value, list):
+        return any(map(_has_expression, value))
+    return is_expression(value)
 
 
 class Assigner:
@@ -45,11 +49,12 @@ class Assigner:
         if is_expression(written):
             return self._through_var(written, new, uses)
         if isinstance(written, list) and isinstance(new, list) and len(written) == len(new):
-            olds = old if isinstance(old, list) and len(old) == len(new) else [None] * len(new)
+            if not isinstance(old, list) or len(old) != len(new):
+                old = [None] * len(new)
             return [
                 operation
                 for index, item in enumerate(new)
-                for operation in self.assign((*at, index), item, uses, olds[index])
+                for operation in self.assign((*at, index), item, uses, old[index])
             ]
         if _has_expression(written):
             raise NotEditable

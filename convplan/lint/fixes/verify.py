@@ -30,7 +30,10 @@ Site = tuple[Location, ...]
 
 def _table(location: Location) -> Location:
     """The layer or the input in which a location lies."""
-    return location[: {"blocks": 4, "input": 1}.get(str(location[0]), 2)] if location else ()
+    if not location:
+        return ()
+    depth = {"blocks": 4, "input": 1}.get(str(location[0]), 2)
+    return location[:depth]
 
 
 def _site(found: Diagnostic) -> Site:
@@ -137,8 +140,9 @@ class Verifier:
         self, found: Diagnostic, table: Location, graph: Expansion | None = None
     ) -> tuple[str, Location, str]:
         """A shape error is the same one with other figures, but two misspellings are two."""
-        is_shape_error = found in (graph or self.graph).failures
-        return found.rule, table, "" if is_shape_error else found.message
+        if found in (graph or self.graph).failures:
+            return found.rule, table, ""
+        return found.rule, table, found.message
 
     @cached_property
     def _health(self) -> Health:

@@ -34,8 +34,9 @@ def word_remedy(remedy: Remedy, at: Node, steps: str | None = None) -> str:
     """A remedy for a finding at a layer. `steps` replaces the words for its changes."""
     first = remedy.changes[0]
     if remedy.cause is Cause.INPUT_SIZE:
-        has_expects = any(isinstance(change, SetKeys) for change in remedy.changes)
-        return f"use an input of {remedy.sizes}{' and update expect' if has_expects else ''}"
+        if any(isinstance(change, SetKeys) for change in remedy.changes):
+            return f"use an input of {remedy.sizes} and update expect"
+        return f"use an input of {remedy.sizes}"
     if isinstance(first, SetInput):
         return _word_input(remedy.cause, first)
     steps = steps or " and ".join(_word_changes(remedy.changes, at))
@@ -65,11 +66,18 @@ def _word_changes(changes: Sequence[Change], at: Node) -> list[str]:
         elif isinstance(change, Remove):
             steps.append(f"remove {change.node.name}")
     for keys, nodes in settings.items():
-        # A block's line is named once, by its last use.
-        lines = {node.origin if isinstance(node.origin, Entry) else node: node for node in nodes}
-        where = "" if nodes == [at] else f" on {listed(node.name for node in lines.values())}"
-        steps.append(f"set {keys}{where}")
+        if nodes == [at]:
+            steps.append(f"set {keys}")
+        else:
+            # A block's line is named once, by its last use.
+            names = {_line_of(node): node.name for node in nodes}
+            steps.append(f"set {keys} on {listed(names.values())}")
     return steps
+
+
+def _line_of(node: Node) -> Entry | Node:
+    """Its entry in the spec. A layer of a model file has none, and stands for itself."""
+    return node.origin if isinstance(node.origin, Entry) else node
 
 
 def _word_keys(change: SetKeys) -> str:
@@ -114,4 +122,6 @@ def _word_input(cause: Cause, change: SetInput) -> str:
 
 def _word_shape(old: Shape, new: Shape) -> str:
     layout = f'layout = "{new.layout}"'
-    return layout if old.dims == new.dims else f"shape = {list(new.dims)} and {layout}"
+    if old.dims == new.dims:
+        return layout
+    return f"shape = {list(new.dims)} and {layout}"

@@ -11,6 +11,7 @@ from convplan.lint.causes import (
     channel_source,
     looks_swapped,
     nearby,
+    nearby_layers,
     swapped,
 )
 from convplan.lint.changes import Cause, Remedy, SetInput, Settings, inserting, setting
@@ -61,7 +62,10 @@ def swapped_before(node: Node, x: Shape, declared: int) -> Iterator[Remedy]:
     is_rearranged = channel_source(node.inputs[0]).producer.type in REARRANGING
     if is_rearranged and _has_declared_channels_elsewhere(x, declared):
         axes = list(range(len(x.sample.dims)))
-        order = axes[-1:] + axes[:-1] if x.channels_first else axes[1:] + axes[:1]
+        if x.channels_first:
+            order = axes[-1:] + axes[:-1]
+        else:
+            order = axes[1:] + axes[:1]
         layer = {"type": "permute", "order": tuple(order), "layout": x.sample.layout}
         yield inserting(Cause.SWAPPED_AXES, node, layer)
 
@@ -106,7 +110,10 @@ def _layouts_for_reshape(node: Node, x: Shape) -> Iterator[Remedy]:
     sizes = node.kind.new_shape or ()
     if node.type != "reshape" or not 2 <= len(sizes) <= 4:
         return
-    is_first = x.channels_first if x.spatial_rank else sizes[0] != sizes[1]
+    if x.spatial_rank:
+        is_first = x.channels_first
+    else:
+        is_first = sizes[0] != sizes[1]
     for first in (is_first, not is_first):
         yield setting(Cause.MISSING_LETTERS, node, layout=layout_for(len(sizes), first))
 
@@ -119,7 +126,7 @@ def wrong_rank(graph: Graph, failure: Failure) -> Iterator[Remedy]:
         return
     values = getattr(node.layer, key, None)
     if key == "type":
-        sources = (tensor.producer for tensor in nearby(node.inputs[0]))
+        sources = nearby_layers(node.inputs[0])
         pool = next((source for source in sources if source.type.startswith("global_")), None)
         if pool and not x.spatial_rank:
             yield setting(Cause.MISSING_AXIS, pool, keep_dims=True)

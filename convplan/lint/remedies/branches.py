@@ -15,7 +15,14 @@ from convplan.layers.conv import Convolution
 from convplan.layers.merge import Concat, Elementwise
 from convplan.layers.pool import Pool
 from convplan.layers.sliding import Sliding
-from convplan.lint.causes import REARRANGING, channel_source, lineage, nearby, setting_of
+from convplan.lint.causes import (
+    REARRANGING,
+    channel_source,
+    first_input_shape,
+    lineage,
+    nearby,
+    setting_of,
+)
 from convplan.lint.changes import (
     Cause,
     Change,
@@ -95,7 +102,7 @@ def _widens_at_its_end(main: JoinInput, channels: int) -> bool:
 
 def _layer_strides(node: Node, rank: int) -> list[float]:
     """By how much a layer makes each axis coarser. Padding and crops do not count."""
-    x, y = node.inputs[0].shape if node.inputs else None, node.shape
+    x, y = first_input_shape(node), node.shape
     if y is None or node.type in ("pad", "crop", "slice", "concat"):
         return [1] * rank
     if x is None or x.spatial_rank != rank:  # the branch starts here, at a size of its own

@@ -49,9 +49,9 @@ def wrong_join(graph: Graph, failure: Failure) -> Iterator[Remedy]:
 
 def _is_gate(shapes: Sequence[Shape]) -> bool:
     """True if one input has a value for each channel, or one channel for each position."""
-    return any(x.sample.size == x.channels or x.channels == 1 for x in shapes) and any(
-        x.spatial_rank and x.channels > 1 for x in shapes
-    )
+    has_gate = any(x.sample.size == x.channels or x.channels == 1 for x in shapes)
+    has_map = any(x.spatial_rank and x.channels > 1 for x in shapes)
+    return has_gate and has_map
 
 
 def _for_pair(graph: Graph, join: Node, a: JoinInput, b: JoinInput) -> Iterator[Remedy]:
@@ -85,14 +85,15 @@ def _other_axis(join: Node, a: JoinInput, b: JoinInput) -> Iterator[Remedy]:
     if not isinstance(join.layer, Concat):
         return
     x, y = a.shape, b.shape
-    if x.layout and y.layout:
+    have_letters = x.layout and y.layout
+    if have_letters:
         x, y = x.sample, y.sample
-    if len(x.dims) != len(y.dims) or (x.layout and y.layout and x.layout != y.layout):
+    if len(x.dims) != len(y.dims) or (have_letters and x.layout != y.layout):
         return
     differing = [axis for axis, size in enumerate(x.dims) if size != y.dims[axis]]
     if len(differing) != 1:
         return
-    letter = x.layout[differing[0]] if x.layout and y.layout else ""
+    letter = x.layout[differing[0]] if have_letters else ""
     is_resized = any(side.windows or side.enlarges for side in (a, b))
     if letter == "C" or not is_resized:
         yield setting(Cause.WRONG_AXIS, join, axis=letter or differing[0] - len(x.dims))

@@ -22,7 +22,9 @@ def wrong_shape(graph: Graph, failure: Failure) -> Iterator[Remedy]:
     pattern = node.kind.new_shape
     if not pattern:
         return
-    x = failure.shapes[0].sample if node.type == "reshape" else failure.shapes[0]
+    x = failure.shapes[0]
+    if node.type == "reshape":
+        x = x.sample
     if -1 in pattern:
         patterns = _with_arriving_size(pattern, x, node)
     else:
@@ -55,11 +57,14 @@ def _with_stale_size_mended(pattern: Dims, sizes: Dims, x: Shape, node: Node) ->
     """The sizes that arrive nowhere are the stale ones. Two equal sides stay equal."""
     source = last_map(node.inputs[0]).shape or x
     arriving = {*x.dims, *source.dims}
-    first = 1 if x.batched and len(sizes) > 1 and sizes[0] == x.batch else 0
+    starts_with_batch = x.batched and len(sizes) > 1 and sizes[0] == x.batch
+    first = 1 if starts_with_batch else 0
     positions = [position for position in range(first, len(sizes)) if pattern[position] != 0]
     for position in sorted(positions, key=lambda p: sizes[p] in arriving):
         size = sizes[position]
-        twins = [p for p in positions if sizes[p] == size] if size > 1 else [position]
+        twins = [position]
+        if size > 1:
+            twins = [p for p in positions if sizes[p] == size]
         others = math.prod(sizes) // size ** len(twins)
         new = round((x.size / others) ** (1 / len(twins)))
         if new ** len(twins) * others == x.size:

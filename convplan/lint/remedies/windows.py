@@ -8,7 +8,7 @@ from convplan.graph.nodes import Node
 from convplan.layers.conv import Convolution
 from convplan.layers.pool import Pool
 from convplan.layers.sliding import Sliding
-from convplan.lint.causes import lineage, nearby, setting_of
+from convplan.lint.causes import lineage, nearby_layers, setting_of
 from convplan.lint.changes import Cause, Remedy, SetKeys, setting
 
 _MOST_EDITED = 8
@@ -103,7 +103,7 @@ def unmet_expect(graph: Graph, failure: Failure) -> Iterator[Remedy]:
         return
     wanted = expected_shape(expectation.dims, y)
     if wanted and wanted.spatial != y.spatial:
-        sources = (tensor.producer for tensor in nearby(expectation.tensor))
+        sources = nearby_layers(expectation.tensor)
         if sliding := next((n for n in sources if isinstance(n.layer, Sliding)), None):
             yield from _windows_that_give(wanted, y, sliding)
     yield setting(Cause.DECLARED_SIZE, node, expect=true_expect(expectation.dims, y))

@@ -26,7 +26,9 @@ def text_as_flag(context: Context) -> Iterator[Hit]:
     owners |= {("blocks", name): block.layers for name, block in spec.blocks.items()}
     for owner, layers in owners.items():
         for index, use in enumerate(layers):
-            name = spec.block_named(str(use.get("type"))) if isinstance(use, dict) else None
+            if not isinstance(use, dict):
+                continue
+            name = spec.block_named(str(use.get("type")))
             if name is None:
                 continue
             for key, value in use.items():

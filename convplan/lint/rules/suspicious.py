@@ -16,7 +16,7 @@ from convplan.layers.norm import BatchNorm, InstanceNorm
 from convplan.layers.pool import Pool
 from convplan.layers.resize import Crop
 from convplan.layers.sliding import Sliding
-from convplan.lint.causes import before_views, looks_swapped, nearby, swapped
+from convplan.lint.causes import before_views, looks_swapped, nearby_layers, swapped
 from convplan.lint.changes import Cause, Remedy, Remove, SetInput, inserting, setting
 from convplan.lint.context import Context, ShapedLayer
 from convplan.lint.rules.registry import Hit, hit, rule
@@ -30,8 +30,10 @@ class _Skipped(NamedTuple):
     has_gaps: bool  # between the windows
 
 
-def _skipped(step: ShapedLayer) -> dict[str, _Skipped]:
+def _skipped(step: ShapedLayer | None) -> dict[str, _Skipped]:
     """By axis, for the axes along which a layer skips anything."""
+    if step is None:
+        return {}
     layer, x = step.layer, step.x
     if not isinstance(layer, Sliding) or not layer.slides_over_input or layer.type == "unfold":
         return {}
@@ -50,6 +52,15 @@ def _cuts_every_end(step: ShapedLayer | None) -> bool:
     if step is None or not isinstance(step.layer, Crop):
         return False
     return all(after for _, after in step.layer.margins(step.x, step.y))
+
+
+def _way_to_read_all(step: ShapedLayer) -> str:
+    layer = step.layer
+    if isinstance(layer, Sliding) and any(w.stride > w.span for w in layer.windows(step.x)):
+        return "a kernel as wide as the stride"
+    if isinstance(layer, Pool):
+        return "ceil_mode = true"
+    return 'padding = "same"'
 
 
 def _read_to_the_end(node: Node) -> Iterator[Remedy]:
@@ -80,18 +91,14 @@ def unread_input(context: Context) -> Iterator[Hit]:
         readers = (r for r in context.readers[source] if not _cuts_every_end(context.steps.get(r)))
         if next(readers) is not node or source in context.outputs:
             continue
-        others = [_skipped(context.steps[r]) if r in context.steps else {} for r in readers]
+        others = [_skipped(context.steps.get(reader)) for reader in readers]
         axes = [axis for axis in skipped if all(axis in other for other in others)]
         if gaps := [axis for axis in axes if skipped[axis].has_gaps]:
             message = f"skips rows along {listed(gaps)}: its stride is longer than its kernel"
             yield hit(node, message, "stride", "widen the kernel, or pool before this layer")
         elif axes:
             rows = count(max(skipped[axis].last_rows for axis in axes), "row").removeprefix("1 ")
-            mend = "ceil_mode = true" if isinstance(step.layer, Pool) else 'padding = "same"'
-            if isinstance(step.layer, Sliding) and any(
-                w.stride > w.span for w in step.layer.windows(step.x)
-            ):
-                mend = "a kernel as wide as the stride"
+            mend = _way_to_read_all(step)
             help = f"use {mend}, or find a better input size with: convplan solve input --exact"
             message = f"never reads the last {rows} along {listed(axes)} of its {step.x} input"
             yield hit(node, message, "stride", help)
@@ -99,8 +106,7 @@ def unread_input(context: Context) -> Iterator[Hit]:
 
 def _is_meant_by_position(dense: Node) -> bool:
     """True if, since the last window, the map was rearranged for this or treated as a sequence."""
-    for tensor in nearby(dense.inputs[0]):
-        node = tensor.producer
+    for node in nearby_layers(dense.inputs[0]):
         if isinstance(node.layer, Sliding):
             break
         if node.kind.is_recurrent or node.type in ("permute", "transpose", "attention"):
@@ -141,10 +147,10 @@ def _softmax_axis(layer: Layer, y: Shape) -> int:
 
 def _has_scores(tensor: Value) -> bool:
     """True if a product of two tensors gave these values, and no layer with weights since."""
-    for source in nearby(tensor):
-        if isinstance(source.producer.layer, Projection):
+    for node in nearby_layers(tensor):
+        if isinstance(node.layer, Projection):
             break
-        if source.producer.type in ("matmul", "einsum"):
+        if node.type in ("matmul", "einsum"):
             return True
     return False
 
@@ -250,6 +256,14 @@ def checkerboard(context: Context) -> Iterator[Hit]:
                 break
 
 
+def _ends_in_channel_bias(node: Node) -> bool:
+    """True if the last thing that a layer does is to add a bias to each channel."""
+    layer = node.layer
+    if not isinstance(layer, Activated) or not getattr(layer, "bias", False):
+        return False
+    return layer.ends_in == "identity" and layer.named_axes in (None, "C")
+
+
 def _drop_bias(node: Node) -> Iterator[Remedy]:
     yield setting(Cause.NEEDLESS, node, bias=False)
 
@@ -270,14 +284,7 @@ def cancelled_bias(context: Context) -> Iterator[Hit]:
                 needed |= {node, owner}
     for norm in context.of(BatchNorm, InstanceNorm):
         node = norm.node.inputs[0].producer
-        if (
-            isinstance(node.layer, Activated)
-            and getattr(node.layer, "bias", False)
-            and node.layer.ends_in == "identity"
-            and node.kind.named_axes in (None, "C")
-            and context.sole_reader(node.output)
-            and node not in needed
-        ):
+        if _ends_in_channel_bias(node) and context.sole_reader(node.output) and node not in needed:
             message = f"has a bias that {context.label(norm.node)} cancels"
             yield hit(node, message, "bias", "set bias = false")
 

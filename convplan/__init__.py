@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from convplan.diagnostics import CallError as CallError
     from convplan.diagnostics import Diagnostic as Diagnostic
     from convplan.diagnostics import SpecError as SpecError
-    from convplan.diff.project import ProjectDiff as ProjectDiff
-    from convplan.diff.result import Diff as Diff
+    from convplan.differences.project import ProjectDiff as ProjectDiff
+    from convplan.differences.result import Diff as Diff
     from convplan.executor.run import Run as Run
     from convplan.planner.plan import Plan as Plan
     from convplan.spec.schema import schema as schema

@@ -1,6 +1,6 @@
 """Small pieces of wording that every message and table shares."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import islice
 
@@ -79,6 +79,13 @@ class DidYouMean(str):
         return self.typed, *self.meant
 
 
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """`a, b, c`, cut short where there are many."""
+    if len(names) > most:
+        names = [*names[:most], "…"]
+    return ", ".join(names)
+
+
 def suggest(word: str, choices: Iterable[str], what: str) -> str:
     """Help for an unknown word: its nearest match, or else what there is to choose from."""
     known = list(islice(choices, _MOST_CHOICES))
@@ -86,9 +93,7 @@ def suggest(word: str, choices: Iterable[str], what: str) -> str:
         return DidYouMean(word, match)
     if not known:
         return f"there are no {what}"
-    if len(known) > 24:
-        known[24:] = ["…"]
-    return f"the {what} are {', '.join(known)}"
+    return f"the {what} are {some_of(known, 24)}"
 
 
 def quoted(value: object, depth: int = 0) -> str:

@@ -4,9 +4,7 @@ from typing import Unpack
 
 from convplan.checks.drafts import Drafts, Fixed
 from convplan.checks.fixing import fix_into
-from convplan.network.opening import (
-    SpecLike,
-)
+from convplan.network.opening import SpecLike
 from convplan.network.options import (
     Choices,
     Options,

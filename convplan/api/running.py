@@ -15,9 +15,7 @@ from convplan.executor.memory import estimate, planned_bytes
 from convplan.executor.run import Run
 from convplan.executor.supply import Supply
 from convplan.graph.graph import Graph
-from convplan.network.opening import (
-    SpecLike,
-)
+from convplan.network.opening import SpecLike
 from convplan.network.options import (
     Options,
     argument,

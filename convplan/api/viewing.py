@@ -7,11 +7,9 @@ from typing import Unpack
 from convplan.checks.several import as_far_as_it_goes, plan_each, unchanged_plan
 from convplan.checks.sources import check_one
 from convplan.diagnostics import CallError, SpecError
-from convplan.diff.changes import compare
-from convplan.diff.result import Diff
-from convplan.network.opening import (
-    SpecLike,
-)
+from convplan.differences.changes import compare
+from convplan.differences.result import Diff
+from convplan.network.opening import SpecLike
 from convplan.network.options import (
     Choices,
     Options,

@@ -11,4 +11,5 @@ def check_chain(chain: Chain, choices: Choices) -> Checked:
     """Lint a chain, with findings that point at the words that were typed."""
     checked = check_network(SpecNetwork(chain.source, choices), fixes=True)
     pointed = map(chain.point_at_words, checked.diagnostics)
-    return with_findings(checked.plan, sorted(pointed, key=lambda finding: finding.column or 0))
+    in_order = sorted(pointed, key=lambda finding: finding.column or 0)
+    return with_findings(checked.plan, in_order, checked.covered)

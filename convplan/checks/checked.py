@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from convplan.checks.covered import Covered
 from convplan.diagnostics import Diagnostic, SpecError
 from convplan.lint.acceptance import Health
 from convplan.planner.plan import Plan
+from convplan.text import printable
 
 
 class CheckedPlan(Plan):
@@ -29,10 +31,26 @@ class Checked(NamedTuple):
 
     diagnostics: tuple[Diagnostic, ...]
     plan: Plan | None
+    covered: Covered = Covered()  # empty only where nothing could be planned
 
     @property
     def ok(self) -> bool:
         return all(found.severity != "error" for found in self.diagnostics)
+
+    @property
+    def verdict(self) -> str:
+        """Such as `ok (the model, at 8×1×28×28)`, or `1 error`."""
+        from click import unstyle
+
+        return unstyle(self.coloured_verdict)
+
+    @property
+    def coloured_verdict(self) -> str:
+        from convplan.report.findings import verdict
+
+        if not self.ok:
+            return verdict(self.diagnostics)
+        return f"{verdict(self.diagnostics)} ({printable(str(self.covered))})"
 
     def is_worse_than(self, before: "Checked") -> bool:
         """Whether the edit that came between the two checks has done harm."""
@@ -46,16 +64,16 @@ class Checked(NamedTuple):
         """The findings, errors first: this is what a failing `assert check(spec)` shows."""
         errors_first = sorted(self.diagnostics, key=lambda found: found.severity != "error")
         findings = str(SpecError(errors_first)).splitlines()
-        return f"<Checked: {'; '.join(findings) or 'ok'}>"
+        return f"<Checked: {'; '.join(findings) or self.verdict}>"
 
 
-def with_findings(plan: Plan | None, findings: Iterable[Diagnostic]) -> Checked:
+def with_findings(plan: Plan | None, findings: Iterable[Diagnostic], covered: Covered) -> Checked:
     """The plan carries the findings too."""
     found = tuple(findings)
     if plan is None:
-        return Checked(found, None)
+        return Checked(found, None, covered)
     fields: dict[str, Any] = vars(plan) | {"diagnostics": found}
-    return Checked(found, CheckedPlan(**fields))
+    return Checked(found, CheckedPlan(**fields), covered)
 
 
 def sound_plan(checked: Checked) -> Plan:

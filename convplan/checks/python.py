@@ -3,8 +3,10 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from functools import reduce
 
 from convplan.checks.checked import Checked, with_findings
+from convplan.checks.covered import Covered
 from convplan.checks.networks import check_model
 from convplan.diagnostics import CallError, Diagnostic, Fix, Related, SpecError
 from convplan.geometry import Dims
@@ -13,12 +15,8 @@ from convplan.graph.graph import Graph
 from convplan.lint.code.model import CodeModel
 from convplan.lint.code.sources import Sources
 from convplan.network.models import ModelNetwork
-from convplan.network.opening import (
-    open_python,
-)
-from convplan.network.options import (
-    Choices,
-)
+from convplan.network.opening import open_python
+from convplan.network.options import Choices
 from convplan.network.python_files import NamedModel, targets
 from convplan.planner.plan import Plan
 from convplan.spec.arguments import Sized
@@ -75,9 +73,10 @@ def check_python(
     found = _merged(chosen, results)
     verifier = _Verifier(chosen, results, texts, _MOST_VERIFIED if with_fixes else 0)
     found = tuple(one._replace(fixes=verifier.holding(one)) for one in found)
+    covered = reduce(Covered.joined, [checked.covered for checked in results])
     if len(results) > 1:
-        return Checked(found, None)
-    return with_findings(results[0].plan, found)
+        return Checked(found, None, covered)
+    return with_findings(results[0].plan, found, covered)
 
 
 def check_target(
@@ -91,7 +90,7 @@ def check_target(
         model = open_python(target.source, target.choices, texts, is_trial)
         assert model.python, "the model is in Python"
         with closing(model.python):
-            checked = check_model(model)
+            checked = check_model(model, target.mark.name if target.mark else "the model")
     except SpecError as error:
         return Checked(error.diagnostics, None)
     except CallError as error:

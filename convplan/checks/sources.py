@@ -1,6 +1,7 @@
 """Checking what a caller points at, which may stand for several networks."""
 
-from convplan.checks.checked import Checked, with_findings
+from convplan.checks.checked import Checked
+from convplan.checks.covered import Covered
 from convplan.checks.networks import check_network
 from convplan.diagnostics import SpecError
 from convplan.network.configuration import is_configuration, read_configuration
@@ -46,11 +47,12 @@ def check_with_variants(network: Network, fixes: bool) -> Checked:
         source = network.with_includes
         if is_configuration(source.main):
             read_configuration(source.main)
-            return Checked((), None)
+            return Checked((), None, Covered(("the configuration",)))
         if is_block_file(source.main.data):
             from convplan.spec.block_files import block_file_faults
 
-            return Checked(locate(block_file_faults(source), source), None)
+            covered = Covered(("the blocks' keys; only a spec gives them shapes",))
+            return Checked(locate(block_file_faults(source), source), None, covered)
     except SpecError as error:
         return Checked(error.diagnostics, None)
     checked = check_network(network, fixes)
@@ -58,4 +60,4 @@ def check_with_variants(network: Network, fixes: bool) -> Checked:
         return checked
     from convplan.checks.variants import with_variants
 
-    return with_findings(checked.plan, with_variants(network, checked.diagnostics, fixes))
+    return with_variants(network, checked, fixes)

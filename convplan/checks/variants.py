@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from convplan.checks.checked import Checked, with_findings
+from convplan.checks.covered import Covered
 from convplan.diagnostics import CallError, Diagnostic, Fix, SpecError
 from convplan.geometry import Shape
 from convplan.lint.acceptance import Health
 from convplan.lint.limits import check_limits
 from convplan.lint.linter import SpecLinter, policy_of
-from convplan.network.options import (
-    Choices,
-)
+from convplan.network.options import Choices
 from convplan.network.specs import SpecNetwork
 from convplan.planner.count import make_plan
 from convplan.planner.expand import expand
@@ -19,7 +19,7 @@ from convplan.spec.edits import edited_source
 from convplan.spec.positions import locate
 from convplan.spec.source import Source
 from convplan.spec.variants import variant_names
-from convplan.text import listed, quoted
+from convplan.text import count, listed, quoted
 
 _MOST_WITH_FIXES = 20
 """Variants that get fixes, and fixes that are tried on all variants. Each costs a pass over the
@@ -27,19 +27,18 @@ whole file, and `--fix` comes to the others in its next round."""
 _MOST_NAMED = 5
 
 
-def with_variants(
-    network: SpecNetwork, own: Sequence[Diagnostic], with_fixes: bool
-) -> tuple[Diagnostic, ...]:
-    """The spec's `own` findings, and those that only its variants have.
+def with_variants(network: SpecNetwork, own: Checked, with_fixes: bool) -> Checked:
+    """The check of the spec itself, with the findings that only its variants have.
 
-    Where the caller names a variant, `own` are its findings, and the others only vet the fixes.
+    Where the caller names a variant, `own` is its check, and the others only vet the fixes.
     """
     source, choices = network.with_includes, network.choices
     trial = _Trial(source, choices)
     if (chosen := choices.variant) is not None:
-        return tuple(in_variants(trial.vetted(found), [chosen]) for found in own)
+        results = [in_variants(trial.vetted(found), [chosen]) for found in own.diagnostics]
+        return with_findings(own.plan, results, own.covered)
     names = variant_names(source)
-    findings = {_identity(found): found for found in own}
+    findings = {_identity(found): found for found in own.diagnostics}
     seen_in: dict[object, list[str | None]] = {identity: [None] for identity in findings}
     fixes_left = _MOST_WITH_FIXES if with_fixes else 0
     for name in names:
@@ -54,7 +53,8 @@ def with_variants(
     results = []
     for identity, found in findings.items():
         results.append(in_variants(trial.vetted(found), seen_in[identity]))
-    return locate(results, source)
+    covered = own.covered.joined(Covered((count(len(names), "variant"),)))
+    return with_findings(own.plan, locate(results, source), covered)
 
 
 def in_variants(found: Diagnostic, names: Sequence[str | None]) -> Diagnostic:

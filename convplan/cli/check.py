@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -26,8 +27,6 @@ if TYPE_CHECKING:
     from convplan.network.options import Choices, Options
     from convplan.project.folders import Checker, Listing
 
-_MOST_NAMED = 5
-
 
 def _note_errors_among(ignored: Sequence[str]) -> None:
     from convplan.lint.rules import all_rules
@@ -36,6 +35,18 @@ def _note_errors_among(ignored: Sequence[str]) -> None:
         rule = all_rules().get(name.lower())
         if rule and rule.severity == "error":
             echo(f"note: {rule.name} is an error, which --ignore can't silence", err=True)
+
+
+def _paths_to_check(given: tuple[str, ...], hook: str | None) -> tuple[str, ...]:
+    if hook is None:
+        if not given:
+            raise click.MissingParameter(param_type="argument", param_hint="'PATH…'")
+        return given
+    from convplan.project.dependents import Dependents, deleted_files
+
+    dependents = Dependents([*map(Path, given), *deleted_files(Path())], Path())
+    files = dependents.specs() if hook == "specs" else dependents.marked_files()
+    return tuple(map(str, files))
 
 
 @dataclass
@@ -64,40 +75,39 @@ def _check_all(
     return results
 
 
-def _counted(paths: Sequence[str], noun: str) -> str:
-    names = ", ".join(paths[:_MOST_NAMED])
-    if len(paths) > _MOST_NAMED:
-        names += ", …"
-    return f"{count(len(paths), noun)} ({names})"
-
-
 def _omissions(listing: "Listing", results: _Results) -> list[str]:
-    """In words, all that was there and was not checked."""
-    omissions = []
-    if results.passed_over:
-        omissions.append(f"passed over {count(results.passed_over, 'other TOML file')}")
-    if listing.models:
-        models = _counted(listing.models, "model file")
-        omissions.append(f"left out {models}: name a model to check it")
-    if listing.marked:
-        files = _counted(listing.marked, "marked Python file")
-        omissions.append(f"left out {files}: --python runs them")
-    omissions += [f"left out {path}: {reason}" for path, reason in listing.left_out.items()]
+    """In words, the files that were there and were not checked."""
+    omissions = listing.omissions()
     if results.unchecked:
         omissions.append(f"{results.unchecked} not checked")
     return [printable(omission) for omission in omissions]
+
+
+def _partly_checked(results: _Results) -> list[str]:
+    """For output without verdicts: what those would have named as left out."""
+    return [
+        f"{path}: {omission}"
+        for path, checked in results.checked.items()
+        for omission in checked.covered.omissions
+    ]
+
+
+def _passed_over(results: _Results) -> list[str]:
+    if not results.passed_over:
+        return []
+    return [f"passed over {count(results.passed_over, 'other TOML file')}"]
 
 
 def _verdicts(results: _Results, omissions: Sequence[str], is_single: bool) -> str:
     from convplan.report.findings import verdict
 
     lines = [
-        f"{printable(path)}: {verdict(checked.diagnostics)}"
+        f"{printable(path)}: {checked.coloured_verdict}"
         for path, checked in results.checked.items()
     ]
     if lines and not is_single:
         summary = f"\nChecked {count(len(lines), 'spec')}: {verdict(_findings(results))}"
-        lines.append("; ".join([summary, *omissions]))
+        lines.append("; ".join([summary, *_passed_over(results), *omissions]))
     return "\n".join(lines)
 
 
@@ -108,7 +118,7 @@ def _findings(results: _Results) -> list[Diagnostic]:
 
 
 @click.command("check")
-@click.argument("paths", metavar="PATH…", nargs=-1, required=True, type=SPEC_PATH)
+@click.argument("paths", metavar="PATH…", nargs=-1, type=SPEC_PATH)
 @click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
 @click.option("-q", "--quiet", is_flag=True, help="Print the findings and nothing else.")
 @format_option("text", "json", "github", "sarif", "gitlab")
@@ -116,6 +126,11 @@ def _findings(results: _Results) -> list[Diagnostic]:
 @click.option("--ignore", multiple=True, metavar="RULE,…", help="Silence warnings or notes.")
 @click.option(
     "--only-specs", is_flag=True, help="Skip named files that are neither specs nor marked Python."
+)
+@click.option(
+    "--hook",
+    type=click.Choice(["specs", "python"]),
+    help="Take each PATH as changed, and check the specs or marked files that depend on it.",
 )
 @click.option("--python", is_flag=True, help="Run the marked Python files in folders too.")
 @click.option("--fix", is_flag=True, help="Apply the safe fixes to the files.")
@@ -134,6 +149,7 @@ def command(
     select: tuple[str, ...],
     ignore: tuple[str, ...],
     only_specs: bool,
+    hook: str | None,
     python: bool,
     fix: bool,
     unsafe_fixes: bool,
@@ -162,6 +178,7 @@ def command(
     from convplan.report.findings import render_findings
     from convplan.report.table import render_text
 
+    paths, only_specs = _paths_to_check(paths, hook), only_specs or hook is not None
     is_single = len(paths) == 1 and not is_folder(paths[0])
     shows_table = is_single and form == "text" and not (quiet or diff)
     if (columns is not None or depth is not None) and not shows_table:
@@ -179,7 +196,8 @@ def command(
     results = _check_all(listing, choices, fixing.check, only_specs, is_single)
     findings, omissions = _findings(results), _omissions(listing, results)
     if not (results.checked or results.unchecked or only_specs):
-        raise CallError("; ".join([f"no spec found in {', '.join(paths)}", *omissions]))
+        message = f"no spec found in {', '.join(paths)}"
+        raise CallError("; ".join([message, *_passed_over(results), *omissions]))
 
     if not quiet:
         fixing.print_applied()
@@ -195,9 +213,10 @@ def command(
         from convplan.report.ci import FORMATS
 
         text = FORMATS[form](findings)
-    has_summary = form == "text" and results.checked and not diff
-    if omissions and not (quiet or has_summary or is_single):
-        echo("; ".join(omissions), err=True)
+    has_verdicts = form == "text" and results.checked and not (diff or quiet)
+    if not has_verdicts:
+        for line in [*_partly_checked(results), *listing.omissions()]:
+            echo(printable(line), err=True)
     if (text or output) and not diff:
         emit(text, output, force)
     if results.unchecked:

@@ -26,6 +26,7 @@ FORMATS = ("text", "markdown", "json")
     help="By default as the extension of -o says, or text.",
 )
 @click.option("--exit-code", is_flag=True, help="Exit with 1 if the networks differ.")
+@click.option("--python", is_flag=True, help="With --base, run the marked Python files too.")
 @spec_options
 @output_options
 def command(
@@ -33,6 +34,7 @@ def command(
     base: str | None,
     form: str | None,
     exit_code: bool,
+    python: bool,
     options: "Options",
     output: str | None,
     force: bool,
@@ -50,7 +52,9 @@ def command(
     """
     form = form or format_of(output, FORMATS)
     if base is not None:
-        is_same = _diff_base(base, paths or (".",), form, options, output, force)
+        is_same = _diff_base(base, paths or (".",), python, form, options, output, force)
+    elif python:
+        raise click.UsageError("--python goes with --base")
     elif len(paths) == 2:
         is_same = _diff_two(paths[0], paths[1], form, options, output, force)
     else:
@@ -61,6 +65,7 @@ def command(
 def _diff_base(
     base: str,
     paths: tuple[str, ...],
+    python: bool,
     form: str | None,
     options: "Options",
     output: str | None,
@@ -68,7 +73,7 @@ def _diff_base(
 ) -> bool:
     from convplan.api.history import diff_base
 
-    result = diff_base(base, paths, **options)
+    result = diff_base(base, paths, python=python, **options)
     if form == "json":
         emit(to_json(result.to_json()), output, force)
     else:
@@ -82,7 +87,7 @@ def _diff_two(
     old: str, new: str, form: str | None, options: "Options", output: str | None, force: bool
 ) -> bool:
     from convplan.api.viewing import diff
-    from convplan.diff.render import render_text
+    from convplan.differences.render import render_text
 
     result = diff(old, new, **options)
     if form == "json":

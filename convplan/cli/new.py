@@ -7,6 +7,8 @@ from convplan.cli.output import echo, emit, to_json
 from convplan.cli.readings import listing_readings, tell_reading
 from convplan.network.words import assignments
 
+_LIMITS_ON_WEIGHTS = ("params", "weight_memory", "flash")
+
 
 @click.command("new")
 @click.argument("shape", metavar="SHAPE[:LAYOUT]")
@@ -54,14 +56,10 @@ def command(
     for note in drafted.diagnostics:
         if note.rule == "ideal-figure":
             echo(f"note: {note.message}; {note.help}", err=True)
-    if drafted.totals.params > 10**7 and {*map(parse_figure, amounts)} <= {
-        "activation_memory",
-        "receptive_field",
-        "ram",
-    }:
-        size = rounded_bytes(drafted.totals.weight_bytes)
-        figure = "flash" if target else "weight_memory"
-        echo(
-            f"note: nothing limits its weights, which take {size}; add --limit {figure}=SIZE",
-            err=True,
-        )
+    limited, totals = set(map(parse_figure, amounts)), drafted.totals
+    if totals.flash_bytes and limited.isdisjoint(_LIMITS_ON_WEIGHTS):
+        size = rounded_bytes(totals.flash_bytes)
+        echo(f"note: nothing limits its flash, which is {size}; add --limit flash=SIZE", err=True)
+    elif totals.params > 10**7 and limited.isdisjoint((*_LIMITS_ON_WEIGHTS, "macs", "flops")):
+        size, advice = rounded_bytes(totals.weight_bytes), "add --limit weight_memory=SIZE"
+        echo(f"note: nothing limits its weights, which take {size}; {advice}", err=True)

@@ -220,3 +220,4 @@ class Trace(NamedTuple):
 
     graph: Graph  # with the framework's operators one by one
     unused: Sequence[UnusedWeights] = ()
+    masks: Sequence[str] = ()  # the inputs that were taken to be all ones

@@ -154,6 +154,11 @@ class Node:
         return self.outputs[0].shape
 
     @property
+    def is_noise(self) -> bool:
+        """True for a constant that the model draws anew in each pass."""
+        return self.type == "constant" and not self.output.is_stored
+
+    @property
     def operands(self) -> tuple[Value, ...]:
         """The tensors whose shapes its kind's rules take."""
         return (*self.inputs, self.like) if self.like else self.inputs

@@ -143,6 +143,11 @@ class Layer(Model):
         """The work beyond the multiply-adds. No default: no kind may count as zero by oversight."""
         raise NotImplementedError
 
+    @property
+    def why_cut_short(self) -> str | None:
+        """Where it stands for all the rest of a model: why that was not read."""
+        return None
+
     def unknown_figures(self) -> tuple[str, ...]:
         """The figures to which the layer adds more than it can say."""
         return ()

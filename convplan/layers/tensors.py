@@ -76,13 +76,17 @@ class Parameter(Held):
 class Constant(Held):
     """A tensor of this `shape` that is not learned.
 
-    Without `values` it counts as a buffer, and a run fills it like a weight.
+    Without `values` it counts as a buffer, and a run fills it like a weight. With `noise`, the
+    model draws it anew in each pass, so it counts as an activation. Runs and exports fill it once.
     """
 
     values: _Values | None = None
+    noise: Flag = False
 
     @property
     def holds(self) -> Holds:
+        if self.noise:
+            return "activation"
         return "buffer" if self.values is None else "constant"
 
     def output(self, inputs: Sequence[Shape]) -> Shape:
@@ -144,10 +148,20 @@ class Opaque(Layer):
         return 0
 
     def unknown_figures(self) -> tuple[str, ...]:
-        work = ("macs", "flops") if self.known_macs is None else ("flops",)
+        figures = ["flops"]
+        if self.known_macs is None:
+            figures.insert(0, "macs")
         if self.more_params:
-            return (*work, "params", "weight_bytes", "training_bytes")
-        return work
+            figures.append("params")
+        if self.more_params or self.cut_short:
+            figures += ["weight_bytes", "training_bytes"]
+        if self.cut_short:
+            figures += ["buffers", "peak_activation_bytes", "receptive_field"]
+        return tuple(figures)
+
+    @property
+    def why_cut_short(self) -> str | None:
+        return self.cut_short
 
     def summary(self, inputs: Sequence[Shape]) -> str:
         return self.operator

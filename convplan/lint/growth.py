@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from convplan.diagnostics import CallError, Diagnostic
 from convplan.lint.limits import NEEDS_A_TARGET
-from convplan.planner.limits import total_of
+from convplan.planner.limits import is_known
 from convplan.planner.plan import Plan
 from convplan.spec.arguments import parse_limit
 from convplan.targets import DEVICE_FIGURES
@@ -37,22 +37,26 @@ def parse_growth(figure: str, limit: str) -> Growth:
     return Growth(written=written, amount=parse_limit(figure, written.removeprefix("+"))[1])
 
 
+def _lacks(plan: Plan, figure: str) -> bool:
+    """True for the receptive field of a network that has none, such as one of dense layers."""
+    totals = plan.totals
+    return figure == "receptive_field" and not (totals.receptive_field or figure in totals.at_least)
+
+
 def check_growth(old: Plan | None, new: Plan, limits: Mapping[str, Growth]) -> Iterator[Diagnostic]:
     """`old` is None where it could not be planned. A growth that is not known is not within."""
     for figure, growth in limits.items():
-        after = new.totals.figure(figure)
-        if after is None:
-            if figure in DEVICE_FIGURES and not new.refusals:
-                yield Diagnostic(
-                    "over-limit", f"a limit on {figure} needs a target", (), NEEDS_A_TARGET
-                )
+        if figure in DEVICE_FIGURES and not new.graph.target:
+            message = f"a limit on {figure} needs a target"
+            yield Diagnostic("over-limit", message, (), NEEDS_A_TARGET)
             continue
-        before = old.totals.figure(figure) if old else None
-        at_least = (*old.totals.at_least, *new.totals.at_least) if old else ()
-        if before is None or total_of(figure) in at_least:
+        if old and _lacks(old, figure) and _lacks(new, figure):
+            continue
+        if old is None or not (is_known(old.totals, figure) and is_known(new.totals, figure)):
             message = f"the growth of {figure} is not known, so its limit can't be checked"
             yield Diagnostic("over-limit", message)
             continue
+        before, after = old.totals.figure(figure) or 0, new.totals.figure(figure) or 0
         if after - before > before * growth.share + growth.amount:
             change = f" ({(after - before) / before:+.2%})" if before else ""
             message = (

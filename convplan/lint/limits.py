@@ -94,21 +94,25 @@ def _broken(
                 message = f"a limit on {figure} needs a target"
                 yield Diagnostic("over-limit", message, at, NEEDS_A_TARGET)
             continue
-        if value is None:
+        if value is None and figure not in totals.at_least:
             message = f"{figure} has a limit, but this network has no such figure"
             yield Diagnostic("over-limit", message, at, "remove the limit")
             continue
+        value = value or 0
+        known = amount(figure, value)
+        if total_of(figure) in totals.at_least:
+            known = f"at least {known}"
         if value <= limit and totals.in_doubt:
             message = f"the script was only partly run, so the limit on {figure} can't be checked"
             yield Diagnostic("over-limit", message, at, "see the warning partly-run")
             continue
         if value <= limit:
             names = [x.name for x in plan.layers if total_of(figure) in x.at_least]
-            unknown = listed(names[:3])
-            message = f"{figure} is at least {amount(figure, value)}, so its limit can't be checked"
-            yield Diagnostic("over-limit", message, at, f"convplan has no rule for {unknown}")
+            message = f"{figure} is {known}, so its limit can't be checked"
+            help = f"convplan has no rule for {listed(names[:3])}"
+            yield Diagnostic("over-limit", message, at, help)
             continue
-        message = f"{figure} is {amount(figure, value)}, over the limit of {amount(figure, limit)}"
+        message = f"{figure} is {known}, over the limit of {amount(figure, limit)}"
         note = f"that is {value - limit:,} too many"
         if from_caller:
             note += "; the limit comes from --limit"

@@ -51,11 +51,15 @@ class Mark(NamedTuple):
 
 def has_marks(file: Path) -> bool:
     try:
-        data = file.read_bytes()
+        return is_marked(file.read_bytes())
     except OSError:
         return False
-    text = data.decode("utf-8-sig", errors="replace")
-    return b"convplan:" in data and next(_marked_lines(text), None) is not None
+
+
+def is_marked(code: bytes) -> bool:
+    if b"convplan:" not in code:
+        return False
+    return next(_marked_lines(code.decode("utf-8-sig", errors="replace")), None) is not None
 
 
 def read_marks(path: str, text: str) -> list[Mark]:

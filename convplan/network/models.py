@@ -51,6 +51,13 @@ class ModelNetwork:
     def stem(self) -> str:
         return Path(self.path).stem or "network"
 
+    @property
+    def files(self) -> set[str]:
+        """The paths of all that it was read from."""
+        if self.python and self.python.code:
+            return {self.path, *self.python.code.process.files_read}
+        return {self.path} - {""}
+
     def declares(self, table: str, name: str | None) -> bool:
         return False
 

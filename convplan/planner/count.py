@@ -13,7 +13,15 @@ from convplan.layers import Layer
 from convplan.layers.base import Dependence
 from convplan.planner.fields import FieldOfView, FieldTracker
 from convplan.planner.memory import live_bytes
-from convplan.planner.plan import Cost, FrozenDict, Plan, PlannedLayer, Totals, UnplannedLayer
+from convplan.planner.plan import (
+    Cost,
+    FrozenDict,
+    Plan,
+    PlannedLayer,
+    Totals,
+    UnplannedLayer,
+    marked,
+)
 from convplan.spec.model import FIGURES
 from convplan.targets import DEVICE_FIGURES, Footprint, Unfit, footprint
 
@@ -27,7 +35,7 @@ def cost_of(node: Node, layer: Layer, y: Shape, network_dtype: str) -> Cost:
     weights, macs = layer.weights(inputs), layer.macs(inputs, y)
     params = buffers = param_bytes = buffer_bytes = 0
     for name, shape in (weights | layer.buffers(inputs)).items():
-        if name in node.borrowed:
+        if name in node.borrowed or node.is_noise:
             continue
         size = math.prod(shape)
         size_in_bytes = size * BYTES_PER_VALUE[layer.dtype_of_weight(name, network_dtype)]
@@ -37,7 +45,7 @@ def cost_of(node: Node, layer: Layer, y: Shape, network_dtype: str) -> Cost:
         else:
             buffers += size
             buffer_bytes += size_in_bytes
-    return Cost(
+    cost = Cost(
         weights=FrozenDict(weights),
         params=params,
         buffers=buffers,
@@ -46,6 +54,9 @@ def cost_of(node: Node, layer: Layer, y: Shape, network_dtype: str) -> Cost:
         macs=macs,
         flops=2 * macs + layer.other_flops(inputs, y),
     )
+    if incomplete := layer.unknown_figures():
+        return marked(cost, incomplete)
+    return cost
 
 
 def _bytes(value: Value) -> int:
@@ -101,12 +112,12 @@ class Tally:
         kept_bytes = sum(
             self.sizes[value]
             for node, layer in layers
-            if layer.storage != "view"
+            if layer.storage != "view" or node.is_noise
             for value in node.outputs
         )
         unknown = {figure for _, layer in layers for figure in layer.unknown_figures()}
         peak = max(self.live, default=input_bytes)
-        return Totals(
+        totals = Totals(
             params=sum([cost.params for cost in costs]) + unused,
             buffers=sum([cost.buffers for cost in costs]),
             macs=sum([cost.macs for cost in costs]),
@@ -125,6 +136,7 @@ class Tally:
             ram_bytes=self.footprint.ram if self.footprint else None,
             in_doubt=self.graph.is_in_doubt,
         )
+        return marked(totals, unknown)
 
     def layers(self) -> tuple[PlannedLayer, ...]:
         rows = zip(self.costs.items(), self.live, self.seen, strict=True)

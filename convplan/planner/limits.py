@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from convplan.planner.expansion import Ceiling, Request
 from convplan.planner.plan import Totals
 
+_TOTALS = {"weight_memory": "weight_bytes", "activation_memory": "peak_activation_bytes"}
+
 
 def limits_of(request: Request, totals: Totals | None = None) -> Mapping[str, int]:
     """The spec's limits, the project's and the caller's, which take the others' place.
@@ -19,7 +21,7 @@ def limits_of(request: Request, totals: Totals | None = None) -> Mapping[str, in
 
 def ceilings_for(totals: Totals, ceilings: Mapping[str, Ceiling]) -> Mapping[str, Ceiling]:
     """A project's limit on the receptive field is for the networks that have one."""
-    if totals.figure("receptive_field") is not None:
+    if totals.receptive_field or "receptive_field" in totals.at_least:
         return ceilings
     return {figure: ceiling for figure, ceiling in ceilings.items() if figure != "receptive_field"}
 
@@ -37,15 +39,20 @@ def binding_ceilings(
 
 def total_of(figure: str) -> str:
     """What `at_least` calls the figure that a limit names."""
-    return "weight_bytes" if figure == "weight_memory" else figure
+    return _TOTALS.get(figure, figure)
+
+
+def is_known(totals: Totals, figure: str) -> bool:
+    """Only a figure that is wholly known can be within a limit."""
+    if totals.in_doubt or totals.figure(figure) is None:
+        return False
+    return total_of(figure) not in totals.at_least
 
 
 def broken_limits(totals: Totals, limits: Mapping[str, int]) -> list[str]:
-    """The figures that are over their limit. One that is not wholly known is not within it."""
-    broken = []
-    for figure, limit in limits.items():
-        value = totals.figure(figure)
-        is_known = not totals.in_doubt and total_of(figure) not in totals.at_least
-        if value is None or value > limit or not is_known:
-            broken.append(figure)
-    return broken
+    """The figures that are over their limit, or may be."""
+    return [
+        figure
+        for figure, limit in limits.items()
+        if not is_known(totals, figure) or (totals.figure(figure) or 0) > limit
+    ]

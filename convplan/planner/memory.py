@@ -54,7 +54,7 @@ def _lifetimes(
                 last_read[holder[value]] = step
         if node.type == "transpose" and node.inputs[0] not in holder:
             continue  # a weight is read in another order, not copied
-        if not node.layer or node.layer.storage != "view":
+        if not node.layer or node.layer.storage != "view" or node.is_noise:
             for value in node.outputs:
                 holder[value] = value
         elif node.inputs and node.inputs[0] in holder:

@@ -1,6 +1,6 @@
 """The Plan: every layer's shape and cost, and the totals."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from convplan.graph.code import Place
 
 V = TypeVar("V")
+R = TypeVar("R", "Cost", "Totals")
 
 
 class FrozenDict(Mapping[str, V]):
@@ -38,6 +39,22 @@ class FrozenDict(Mapping[str, V]):
 
     def __repr__(self) -> str:
         return repr(self._items)
+
+
+class AtLeast(int):
+    """A figure that is incomplete. It computes as the part that is known, and prints as a bound."""
+
+    def __repr__(self) -> str:
+        return f"at least {int(self)}"
+
+
+def marked(figures: R, incomplete: Iterable[str]) -> R:
+    """The record, with those of its numbers that are incomplete as AtLeast."""
+    values = {name: getattr(figures, name, None) for name in incomplete}
+    bounds: dict[str, Any] = {
+        name: AtLeast(value) for name, value in values.items() if isinstance(value, int)
+    }
+    return figures._replace(**bounds)
 
 
 class Cost(NamedTuple):
@@ -261,7 +278,10 @@ class Plan:
     refusals: tuple[Diagnostic, ...] = ()  # why a target has no footprint
 
     def __repr__(self) -> str:
-        return f"<Plan {self.name!r}: {len(self.layers)} layers, {self.totals.params:,} params>"
+        params = f"{self.totals.params:,} params"
+        if "params" in self.totals.at_least or not self.complete:
+            params = f"at least {params}"
+        return f"<Plan {self.name!r}: {len(self.layers)} layers, {params}>"
 
     def to_json(self) -> dict[str, Any]:
         """The report's JSON, as plain dictionaries and lists."""
@@ -289,6 +309,8 @@ class Plan:
 def _plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return list(value)
+    if isinstance(value, AtLeast):
+        return int(value)
     if value is None or isinstance(value, int | str):
         return value
     return {key: list(item) for key, item in value.items()}

@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from convplan.diagnostics import CallError
 from convplan.network.configuration import is_excluded
+from convplan.network.marks import has_marks, is_marked
+from convplan.project import git
 from convplan.project.commits import Commit
 from convplan.project.folders import MODEL_SUFFIXES
 from convplan.readers.files import is_model_file
-from convplan.spec.includes import read_regular_file
+from convplan.readers.python_source import is_python_file
 
 _ALIKE = 0.5
 """The share of lines that a renamed spec keeps, as in git."""
@@ -24,37 +26,69 @@ class FilePair(NamedTuple):
     new: str | None
     is_named: bool = False  # by the caller, and not found in a folder
 
+    @property
+    def name(self) -> str:
+        return self.new or self.old or ""
 
-def file_pairs(commit: Commit, paths: Sequence[str]) -> list[FilePair]:
-    old: set[str] = set()
-    new: set[str] = set()
-    named: set[str] = set()
+
+def names_of(commit: Commit, paths: Sequence[str]) -> list[str]:
+    names = []
     for path in paths:
         name = commit.name_of(path)
         if name is None:
             raise CallError(f"{path} lies outside the repository at {commit.root}")
-        below = [one for one in commit.blobs if name == "." or one.startswith(f"{name}/")]
-        if below or Path(path).is_dir():
-            old.update(one for one in below if _is_wanted(commit, one, name))
-            new.update(one for one in commit.names_now([name]) if _is_wanted(commit, one, name))
-        elif name in commit.blobs or Path(path).is_file():
+        names.append(name)
+    return names
+
+
+def is_within(name: str, folder: str) -> bool:
+    return folder in (".", name) or name.startswith(f"{folder}/")
+
+
+def file_pairs(commit: Commit, names: Sequence[str]) -> list[FilePair]:
+    """The `names` are of files and folders."""
+    old: set[str] = set()
+    new: set[str] = set()
+    named: set[str] = set()
+    for name in names:
+        path = commit.root / name
+        if name in commit.blobs or commit.exists_now(name):
             named.add(name)
-        else:
-            raise CallError(f"there is no file {path}, now or at that commit")
+            continue
+        then = [one for one in commit.blobs if is_within(one, name)]
+        now = [one for one in commit.sparse if is_within(one, name)]
+        if path.is_dir():
+            now += [file.relative_to(commit.root).as_posix() for file in git.files_below(path)]
+        elif not then and not now:
+            raise CallError(f"there is no file {os.path.relpath(path)}, now or at that commit")
+        old.update(one for one in then if _is_wanted(commit, one, name))
+        new.update(one for one in now if _is_wanted(commit, one, name))
     old.update(name for name in named if name in commit.blobs)
-    new.update(name for name in named | old if (commit.root / name).is_file())
+    new.update(name for name in named | old if commit.exists_now(name))
     renames = _renames(commit, sorted(new - old))
     pairs = [FilePair(n if n in old else renames.get(n), n, n in named) for n in new]
     pairs += [FilePair(n, None, n in named) for n in old - new - set(renames.values())]
-    return sorted(pairs, key=lambda pair: pair.new or pair.old or "")
-
-
-def _may_be_network(name: str) -> bool:
-    return name.lower().endswith((".toml", *MODEL_SUFFIXES))
+    known = [pair for pair in pairs if not any(is_within(pair.name, s) for s in commit.unknown)]
+    return sorted(known, key=lambda pair: pair.name)
 
 
 def _is_wanted(commit: Commit, name: str, folder: str) -> bool:
-    return _may_be_network(name) and not is_excluded(commit.root / name, commit.root / folder)
+    if is_python_file(name):
+        may_be_network = _has_or_had_marks(commit, name)
+    else:
+        may_be_network = name.lower().endswith((".toml", *MODEL_SUFFIXES))
+    return may_be_network and not is_excluded(commit.root / name, commit.root / folder)
+
+
+def _has_or_had_marks(commit: Commit, name: str) -> bool:
+    if has_marks(commit.root / name):
+        return True
+    if name not in commit.changed or name not in commit.blobs:
+        return False
+    try:
+        return is_marked(commit.contents(name))
+    except OSError:
+        return False
 
 
 def _renames(commit: Commit, added: Sequence[str]) -> dict[str, str]:
@@ -64,8 +98,8 @@ def _renames(commit: Commit, added: Sequence[str]) -> dict[str, str]:
     suffixes = {PurePosixPath(name).suffix for name in added}
     gone = [
         name
-        for name in commit.blobs
-        if PurePosixPath(name).suffix in suffixes and not os.path.lexists(commit.root / name)
+        for name in sorted(commit.changed & commit.blobs.keys())
+        if PurePosixPath(name).suffix in suffixes and not commit.exists_now(name)
     ]
     if not gone:
         return {}
@@ -110,7 +144,7 @@ def _new_lines(commit: Commit, name: str) -> set[bytes]:
     if is_model_file(name):
         return {commit.id_now(name).encode()}
     try:
-        return _lines(read_regular_file(str(commit.root / name)))
+        return _lines(commit.read_now(str(commit.root / name)))
     except OSError:
         return set()
 

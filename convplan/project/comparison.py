@@ -1,8 +1,11 @@
 """Comparing the networks of each file with their state at a commit."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -10,18 +13,21 @@ from typing import NamedTuple
 from convplan.checks.networks import check_network
 from convplan.checks.variants import in_variants
 from convplan.diagnostics import CallError, Diagnostic, SpecError
-from convplan.diff.changes import compare
-from convplan.diff.project import NetworkChange, Status
+from convplan.differences.changes import compare
+from convplan.differences.project import NetworkChange, Status
 from convplan.lint.growth import Growth, check_growth
+from convplan.network.configuration import sound_configuration_in
 from convplan.network.models import ModelNetwork
-from convplan.network.opening import Network, open_network
+from convplan.network.opening import Network, open_network, open_python
 from convplan.network.options import Choices
+from convplan.network.python_files import NamedModel, targets
 from convplan.network.specs import SpecNetwork
 from convplan.planner.plan import Plan
 from convplan.project.changed_files import FilePair
 from convplan.project.commits import Commit
+from convplan.project.earlier_code import EarlierCode
 from convplan.readers.files import is_model_file
-from convplan.spec.includes import ReadFile, read_regular_file, with_includes
+from convplan.spec.includes import ReadFile, with_includes
 from convplan.spec.recognise import could_be_spec, has_words_of_spec, is_spec
 from convplan.spec.source import decode, unreadable
 from convplan.spec.variants import variant_names
@@ -29,6 +35,8 @@ from convplan.text import quoted
 
 _Opened = Network | SpecError | CallError
 """A file's network, or why it could not be read."""
+_WHOLE_FILE = " (its marks)"
+"""The title under which a Python file stands where its marks can't be read."""
 
 
 class _Version(NamedTuple):
@@ -36,6 +44,7 @@ class _Version(NamedTuple):
 
     plan: Plan | None  # only if it is whole
     errors: tuple[Diagnostic, ...] = ()
+    left_out: tuple[str, ...] = ()
 
 
 class Comparison:
@@ -54,11 +63,11 @@ class Comparison:
 
     def changes(self, pair: FilePair) -> Iterator[NetworkChange]:
         """One for the file's network, and one for each of its variants."""
-        path = self._path(pair.new or pair.old or "")
-        old_path = self._path(pair.old) if pair.old and pair.new and pair.old != pair.new else None
+        path, old_path = self._path(pair.name), self._old_path(pair)
         is_same_model = self._is_same_model(pair)
         chosen = self.choices.variant
-        if is_same_model and not (self.choices.limits or old_path or chosen):
+        has_limits = self.choices.limits or sound_configuration_in(Path(path).parent).ceilings
+        if is_same_model and not (has_limits or old_path or chosen):
             yield NetworkChange(path=path, status="unchanged")
             return
         old = None if is_same_model else self._open_old(pair)
@@ -83,12 +92,57 @@ class Comparison:
             ]
             yield change._replace(variant=variant, old_path=old_path, errors=tuple(errors))
 
+    def python_changes(self, pair: FilePair, name: str = "") -> Iterator[NetworkChange]:
+        """One for each mark of a Python file, or for the model of this name. It runs the code."""
+        news = self._models(pair.new, name, None)
+        olds = news
+        if pair.old != pair.new or not self._earlier.is_same:
+            olds = self._models(pair.old, name, self._earlier)
+        old_path = self._old_path(pair)
+        for title in {**news, **olds}:
+            if title not in news and _WHOLE_FILE in news:
+                continue  # a file whose marks can't be read says nothing about them
+            before = olds.get(title) or olds.get(_WHOLE_FILE)
+            path = f"{self._path(pair.name)}{title}"
+            change = self._change(path, before, news.get(title), is_renamed=bool(old_path))
+            errors = [found._replace(path=found.path or path) for found in change.errors]
+            yield change._replace(old_path=old_path, errors=tuple(errors))
+
+    @cached_property
+    def _earlier(self) -> EarlierCode:
+        return EarlierCode(self.commit)
+
+    def _models(
+        self, file: str | None, name: str, earlier: EarlierCode | None
+    ) -> dict[str, _Version]:
+        """By what follows the path in its title, such as `:Net`."""
+        if file is None:
+            return {}
+        path, texts = self._path(file), earlier.texts if earlier else {}
+        source = f"{path}:{name}" if name else path
+        choices = self.choices._replace(vars={})
+        try:
+            chosen = targets(source, choices, texts)
+        except CallError as error:
+            return {_WHOLE_FILE: _failed(error)}
+        versions: dict[str, _Version] = {}
+        uses: Counter[str] = Counter()
+        for target in chosen:
+            title = target.source.removeprefix(path)
+            uses[title] += 1
+            if uses[title] > 1:
+                title += f" (mark {uses[title]})"
+            versions[title] = _run(target, earlier)
+        return versions
+
     def _change(
         self, path: str, old: _Version | None, new: _Version | None, is_renamed: bool
     ) -> NetworkChange:
         if new is None:
             return NetworkChange(path=path, status="removed", old=old.plan if old else None)
-        change = NetworkChange(path=path, status="added", new=new.plan, errors=new.errors)
+        change = NetworkChange(
+            path=path, status="added", new=new.plan, errors=new.errors, left_out=new.left_out
+        )
         if old is None:
             return change
         if new.plan is None:
@@ -106,16 +160,29 @@ class Comparison:
     def _path(self, name: str) -> str:
         return os.path.relpath(self.commit.root / name)
 
+    def _old_path(self, pair: FilePair) -> str | None:
+        """Only where it was renamed."""
+        if pair.old and pair.new and pair.old != pair.new:
+            return self._path(pair.old)
+        return None
+
     def _is_same_model(self, pair: FilePair) -> bool:
         if not (pair.old and pair.new and is_model_file(pair.new)):
             return False
-        return self.commit.blobs[pair.old].id == self.commit.id_now(pair.new)
+        commit = self.commit
+        if commit.blobs[pair.old].is_link:
+            return False  # what it leads to may have changed
+        if pair.old == pair.new and pair.old not in commit.changed:
+            return True
+        return commit.blobs[pair.old].id == commit.id_now(pair.new)
 
     def _open_new(self, name: str, is_meant: bool) -> _Opened | None:
         path = self._path(name)
-        if is_model_file(path):
-            return _attempt(path, lambda: open_network(path, self.choices))
-        return _attempt(path, lambda: _spec(path, read_regular_file, is_meant, self.choices))
+        if not is_model_file(path):
+            return _attempt(path, lambda: _spec(path, self.commit.read_now, is_meant, self.choices))
+        if blob := self.commit.sparse.get(name):
+            return _attempt(path, lambda: self._copied_model(name, blob.copy))
+        return _attempt(path, lambda: open_network(path, self.choices))
 
     def _open_old(self, pair: FilePair) -> _Opened | None:
         name = pair.old
@@ -123,14 +190,17 @@ class Comparison:
             return None
         path = self._path(name)
         if is_model_file(path):
-            return _attempt(path, lambda: self._old_model(name))
+            return _attempt(path, lambda: self._copied_model(name, partial(self.commit.copy, name)))
         return _attempt(path, lambda: _spec(path, self.commit.read, pair.is_named, self.choices))
 
-    def _old_model(self, name: str) -> Network:
+    def _copied_model(self, name: str, copy_to: Callable[[Path], None]) -> Network:
         with TemporaryDirectory() as folder:
             copy = Path(folder, Path(name).name)
-            self.commit.copy(name, copy)
-            model = open_network(copy, self.choices)
+            copy_to(copy)
+            try:
+                model = open_network(copy, self.choices)
+            except CallError as error:
+                raise CallError(str(error).replace(str(copy), self._path(name))) from None
         assert isinstance(model, ModelNetwork), "it is a model file"
         return replace(model, path=self._path(name))
 
@@ -179,6 +249,22 @@ def _spec(path: str, read: ReadFile, is_meant: bool, choices: Choices) -> Networ
     return SpecNetwork(with_includes(source, read), choices)
 
 
+def _run(target: NamedModel, earlier: EarlierCode | None) -> _Version:
+    """The old code prints nothing and keeps no file."""
+    try:
+        if earlier:
+            model = open_python(target.source, target.choices, earlier.texts, is_trial=True)
+        else:
+            model = open_python(target.source, target.choices)
+        assert model.python, "the model is in Python"
+        with closing(model.python):
+            if earlier:
+                earlier.refuse_lost(model.files)
+            return _planned(model)
+    except (SpecError, CallError) as error:
+        return _failed(error)
+
+
 def _failed(error: SpecError | CallError) -> _Version:
     if isinstance(error, SpecError):
         return _Version(plan=None, errors=error.diagnostics)
@@ -192,4 +278,4 @@ def _planned(network: Network) -> _Version:
         return _failed(error)
     is_whole = checked.plan is not None and checked.plan.complete
     errors = tuple(found for found in checked.diagnostics if found.severity == "error")
-    return _Version(plan=checked.plan if is_whole else None, errors=errors)
+    return _Version(checked.plan if is_whole else None, errors, checked.covered.left_out)

@@ -15,13 +15,12 @@ from convplan.network.opening import (
     names_python,
     open_network,
 )
-from convplan.network.options import (
-    Choices,
-)
+from convplan.network.options import Choices
 from convplan.network.specs import SpecNetwork
 from convplan.readers.python_source import is_python_file
 from convplan.spec.recognise import could_be_spec, is_block_file, is_spec, is_spec_with_bad_syntax
 from convplan.spec.source import unreadable
+from convplan.text import count, some_of
 
 MODEL_SUFFIXES = (".onnx", ".keras", ".tflite", ".h5", ".hdf5")
 
@@ -41,6 +40,17 @@ class Listing:
     marked: list[str] = field(default_factory=list)  # Python files in a folder that are not run
     left_out: dict[str, str] = field(default_factory=dict)  # other paths, each with the reason
     unreadable: dict[str, CallError] = field(default_factory=dict)  # folders
+
+    def omissions(self) -> list[str]:
+        """In words, all that may hold a network and is not among the `files`."""
+        omissions = []
+        if self.models:
+            models = f"{count(len(self.models), 'model file')} ({some_of(self.models)})"
+            omissions.append(f"left out {models}: name a model to check it")
+        if self.marked:
+            files = f"{count(len(self.marked), 'marked Python file')} ({some_of(self.marked)})"
+            omissions.append(f"left out {files}: --python runs them")
+        return omissions + [f"left out {path}: {reason}" for path, reason in self.left_out.items()]
 
 
 def is_folder(path: str) -> bool:

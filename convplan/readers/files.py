@@ -1,6 +1,7 @@
 """The one table of model files: which reader takes which suffix. Every file is read as data."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from convplan.diagnostics import CallError, SpecError
@@ -75,10 +76,26 @@ def read_model(path: str, given: GivenInputs) -> Graph:
     if suffix not in READERS:
         name, advice = _UNREAD[suffix]
         raise CallError(f"{path} is {name}, which convplan does not read; {advice}")
+    if is_lfs_pointer(_start_of(path)):
+        advice = "run git lfs pull, or give lfs: true to the checkout in CI"
+        raise CallError(f"{path} is a Git LFS pointer, and not the model; {advice}")
     try:
         return READERS[suffix](path, given)
     except SpecError as error:
         raise SpecError(found._replace(path=path) for found in error.diagnostics) from None
+
+
+def is_lfs_pointer(content: bytes) -> bool:
+    return content.startswith(b"version https://") and b"\noid sha256:" in content[:1024]
+
+
+def _start_of(path: str) -> bytes:
+    """Nothing where it is no readable file. Its reader says why."""
+    with suppress(OSError, ValueError):
+        if Path(path).is_file():
+            with Path(path).open("rb") as stream:
+                return stream.read(1024)
+    return b""
 
 
 def _suffix(path: str) -> str:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from convplan.planner.plan import Plan
 from convplan.report.grid import as_text, grid, to_csv
-from convplan.report.incomplete import total_text
-from convplan.text import dims
+from convplan.report.incomplete import field_text, total_text
 
 FIGURES = {
     "params": "Parameters",
@@ -30,18 +29,15 @@ def figures_of(plans: Sequence[Plan]) -> dict[str, str]:
 
 def total_cell(plan: Plan, key: str) -> str:
     """One of FIGURES for a table, with "at least" where it is incomplete."""
-    value = getattr(plan.totals, key)
-    if isinstance(value, int):
-        return total_text(plan.totals, key)
-    return dims(value or ())
+    if key == "receptive_field":
+        return field_text(plan.totals)
+    if getattr(plan.totals, key) is None:
+        return ""
+    return total_text(plan.totals, key)
 
 
 def _csv_value(plan: Plan, key: str) -> str:
-    if key == "receptive_field":
-        return dims(plan.totals.receptive_field or ()).replace("×", "x")
-    if getattr(plan.totals, key) is None:
-        return ""
-    return total_text(plan.totals, key, str)
+    return total_cell(plan, key).replace("×", "x").replace(",", "")
 
 
 def _outputs(plan: Plan) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from click import style
 
 from convplan.report.grid import grid
-from convplan.report.incomplete import total_text
+from convplan.report.incomplete import field_text, total_text
 from convplan.sizes.answer import InputSizes
 from convplan.solve.fit import Fit
 from convplan.solve.layer import Choice
@@ -118,8 +118,8 @@ def render_fit(found: Fit) -> str:
             *map(toml_value, values.values()),
             *(total_text(totals, figure) for figure in ("params", "macs", "flops")),
             total_text(totals, "weight_bytes", rounded_bytes),
-            rounded_bytes(totals.peak_activation_bytes),
-            compact(totals.receptive_field or ()),
+            total_text(totals, "peak_activation_bytes", rounded_bytes),
+            field_text(totals, compact),
         ]
         for values, totals in found.best
     ]

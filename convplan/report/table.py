@@ -11,7 +11,7 @@ from convplan.planner.plan import Plan
 from convplan.report.columns import COLUMNS, bound, default_columns, unused_values
 from convplan.report.fold import Row, fold, with_class
 from convplan.report.grid import grid, to_csv
-from convplan.report.incomplete import total_text, why_incomplete
+from convplan.report.incomplete import field_text, total_text, why_incomplete
 from convplan.report.rows import TableRow, table_rows
 from convplan.spec.source import MAX_NESTING
 from convplan.text import dims, listed, printable
@@ -98,7 +98,7 @@ def total_rows(plan: Plan) -> list[Total]:
         rows.append(_memory("RAM", plan, "ram_bytes", ram))
     if totals.receptive_field:
         last = next(layer for layer in reversed(plan.layers) if layer.receptive_field)
-        field = dims(totals.receptive_field)
+        field = field_text(totals)
         remark = f"at {_called(plan, last.name)}"
         if last.sees_whole_input:
             remark = f"the whole input, {remark}"
@@ -222,7 +222,8 @@ def render_table(
         if not row.is_open
     ]
     totals = {key: total_text(plan.totals, key) for key in ("params", "buffers", "macs", "flops")}
-    totals |= {"name": "Total", "live_bytes": rounded_bytes(plan.totals.peak_activation_bytes)}
+    peak = total_text(plan.totals, "peak_activation_bytes", rounded_bytes)
+    totals |= {"name": "Total", "live_bytes": peak}
     return _grid([*cells, [totals.get(column, "") for column in columns]], columns, table_format)
 
 

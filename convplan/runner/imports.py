@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -19,6 +20,8 @@ class Texts:
 
     def __init__(self, edited: Mapping[str, bytes]) -> None:
         self._texts = dict(edited)  # by real path
+        self.gone = {Path(file) for file in edited if not Path(file).exists()}
+        """Those that have a text and no file."""
         self._trees: dict[str, ast.Module] = {}
         self._calls: dict[str, dict[tuple[int | None, int | None], ast.Call]] = {}
         self._functions: dict[str, dict[tuple[int, str], Function]] = {}
@@ -69,7 +72,8 @@ class OwnFiles(MetaPathFinder):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: object = None
     ) -> ModuleSpec | None:
-        spec, texts = PathFinder.find_spec(name, path), self._texts
+        texts = self._texts
+        spec = self._among_gone(name, path) or PathFinder.find_spec(name, path)
         if spec and isinstance(spec.loader, SourceFileLoader) and is_users_file(spec.loader.path):
 
             class Loader(SourceFileLoader):
@@ -78,6 +82,18 @@ class OwnFiles(MetaPathFinder):
 
             spec.loader = Loader(name, spec.loader.path)
         return spec
+
+    def _among_gone(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+        """A module that is only a text, as one is that has been deleted since a commit."""
+        gone = self._texts.gone
+        if not gone:
+            return None
+        for folder in path or sys.path:
+            stem = Path(folder, name.rpartition(".")[2]).resolve()
+            for file in (stem / "__init__.py", stem.with_suffix(".py")):
+                if file in gone:
+                    return spec_from_file_location(name, file)
+        return None
 
 
 class AfterImport(MetaPathFinder):

@@ -7,7 +7,7 @@ that from then on. What it has deleted has a stand-in that does not exist.
 import errno
 import os
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from itertools import count
 from pathlib import Path
@@ -142,6 +142,12 @@ class Overlay:
         for path in paths:
             if self.seen(path) == path and not any(map(path.is_relative_to, self.caches)):
                 self.hide(path)
+        self.spared.clear()
+
+    def lay_over(self, contents: Mapping[str, bytes]) -> None:
+        """Let the code find these contents at these paths, whatever is really there."""
+        for path, content in contents.items():
+            self.hide(Path(path)).write_bytes(content)
         self.spared.clear()
 
     def _keeps_new(self, path: Path) -> bool:

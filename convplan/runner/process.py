@@ -85,6 +85,7 @@ class Process:
 
     def __init__(self, libraries: Iterable[str]) -> None:
         """`libraries` will be needed, and may be imported before the code runs."""
+        self.files_read: set[str] = set()
         self._own: subprocess.Popen[bytes] | None = None
         if COPIES_ITSELF:
             self._requests, self._answers = _NURSERY.start_copy(libraries)
@@ -117,6 +118,7 @@ class Process:
                 f"the code crashed: its process ended with {described_ending(answer.status)}"
             )
         _NURSERY.libraries |= dict.fromkeys(answer.libraries)
+        self.files_read.update(answer.files_read)
         for path in answer.files_read:
             note_read(path)
         if isinstance(answer.result, Exception):

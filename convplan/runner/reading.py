@@ -46,4 +46,4 @@ def _read(model: Any, name: str | None, workshop: Workshop, question: Question) 
         workshop=workshop,
         stop_at_error=question.judge is not None,
     )
-    return Trace(reading.graph, reading.unused)
+    return Trace(reading.graph, reading.unused, reading.masks)

@@ -65,6 +65,7 @@ class Surroundings:
         overlay = self.overlay = Overlay(scratch, _keeps(order), self.stage.stop)
         overlay.really, overlay.caches = self.really, caches
         overlay.forget(order.unseen)
+        overlay.lay_over(order.texts)
         self.guard = Guard(
             self._for_good, overlay, lambda: threading.get_ident() == writer, self._goes_without
         )

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from pygls.uris import to_fs_path
@@ -20,10 +19,7 @@ class OpenFile:
     language: str
     version: int
     text: Text
-
-    @cached_property
-    def key(self) -> str:
-        return key_of(self.path)
+    key: str  # the real path; but the URI where another open file, such as a link to it, has that
 
     @property
     def is_toml(self) -> bool:
@@ -54,8 +50,32 @@ class Files:
         self.open: dict[str, OpenFile] = {}
         """By key."""
 
+    def add(self, uri: str, language: str, version: int, content: str) -> OpenFile:
+        path = path_of(uri)
+        key = key_of(path)
+        if earlier := self.at(uri):
+            key = earlier.key
+        elif key in self.open:
+            key = uri
+        self.open[key] = OpenFile(uri, path, language, version, Text(content, self.codec), key)
+        return self.open[key]
+
+    def on_disk(self, path: Path) -> OpenFile:
+        """A file that the editor has not opened, to be checked all the same."""
+        key = key_of(str(path))
+        return OpenFile(self.uri(key), str(path), "", 0, self.saved_text(key), key)
+
     def at(self, uri: str) -> OpenFile | None:
-        return self.open.get(key_of(path_of(uri)))
+        return self._spelled(path_of(uri))
+
+    def key(self, path: str) -> str:
+        """A file and a link to it may both be open, each with a text of its own."""
+        file = self._spelled(path)
+        return file.key if file else key_of(path)
+
+    def _spelled(self, path: str) -> OpenFile | None:
+        wanted = os.path.normcase(path)
+        return next((f for f in self.open.values() if os.path.normcase(f.path) == wanted), None)
 
     def uri(self, key: str) -> str:
         if key in self.open:

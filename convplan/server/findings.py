@@ -6,7 +6,7 @@ from typing import NamedTuple
 from lsprotocol import types
 
 from convplan.diagnostics import Diagnostic, Fix, Related
-from convplan.server.files import Files, key_of
+from convplan.server.files import Files
 from convplan.server.texts import Text
 from convplan.text import printable
 
@@ -41,7 +41,7 @@ class Findings:
 
     def _key_of(self, path: str) -> str:
         if path not in self._keys:
-            self._keys[path] = key_of(path)
+            self._keys[path] = self._files.key(path)
         return self._keys[path]
 
     def _text(self, path: str) -> Text:

@@ -2,17 +2,33 @@
 
 import re
 import sys
+from typing import Any
 
 from lsprotocol import types
+from pygls.exceptions import JsonRpcInvalidRequest
 from pygls.lsp.server import LanguageServer
+from pygls.protocol import LanguageServerProtocol
 
 from convplan.server.completion import complete, with_cursor
 from convplan.server.session import Session
 from convplan.version import __version__
 
+
+class _Protocol(LanguageServerProtocol):
+    def handle_message(self, message: Any) -> None:
+        """pygls drops a request that comes after `shutdown`, and the editor would wait for ever."""
+        is_request = hasattr(message, "id") and hasattr(message, "method")
+        if is_request and _SESSION.is_shut_down:
+            refusal = JsonRpcInvalidRequest("the server has been shut down")
+            self._send_response(message.id, error=refusal.to_response_error())
+        else:
+            super().handle_message(message)
+
+
 _SERVER = LanguageServer(
     "convplan",
     __version__,
+    protocol_cls=_Protocol,
     # pygls applies partial changes at the wrong line after a character such as U+2028.
     text_document_sync_kind=types.TextDocumentSyncKind.Full,
 )

@@ -1,7 +1,8 @@
 """Marked Python files in the editor: their turns with the worker, and what it found."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from convplan.diagnostics import Diagnostic
@@ -25,7 +26,7 @@ class LastCheck:
         self._files = files
         self._shapes: dict[str, list[LineShape]] = {}
         for path, shapes in answer.shapes.items():
-            self._shapes.setdefault(key_of(path), []).extend(shapes)
+            self._shapes.setdefault(files.key(path), []).extend(shapes)
         self._texts = {key: files.saved_text(key) for key in {file.key, *self._shapes}}
         self.findings = Findings(file.key, answer.findings, self._texts, files)
 
@@ -50,6 +51,13 @@ def _placed(shape: LineShape, text: Text) -> Shown:
     )
 
 
+def _time_of_change(path: Path) -> float:
+    try:
+        return path.stat().st_mtime
+    except OSError:  # it has been deleted
+        return time.time()
+
+
 class Scripts:
     """Checks files one after another, while the server goes on answering."""
 
@@ -69,6 +77,7 @@ class Scripts:
         self._replace = replace
         self._log = log
         self._waiting: dict[str, None] = {}
+        self._started: dict[str, float] = {}
         self._running: str | None = None
         self._task: asyncio.Task[None] | None = None
 
@@ -78,6 +87,17 @@ class Scripts:
             self._runner.hurry()
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._work())
+
+    def check_dependents(self, marked: Iterable[Path], changed: Sequence[Path]) -> None:
+        """A marked file that nobody has opened is not run for a change of its own."""
+        latest = max(map(_time_of_change, changed))
+        keys = []
+        for path in marked:
+            key = key_of(str(path))
+            is_wanted = key in self._files.open or key in self.results or path not in changed
+            if is_wanted and self._started.get(key, 0) < latest:  # else a save has started it
+                keys.append(key)
+        self.check_soon(keys)
 
     def checked_files(self) -> list[str]:
         """The open files that have been checked, or are being checked."""
@@ -94,6 +114,7 @@ class Scripts:
         return []
 
     def forget(self, key: str) -> None:
+        self._waiting.pop(key, None)
         if key == self._running:
             self._runner.hurry()
         if result := self.results.pop(key, None):
@@ -113,14 +134,17 @@ class Scripts:
         while self._waiting:
             key = self._running = next(iter(self._waiting))
             del self._waiting[key]
-            file = self._files.open.get(key)
-            answer = None
-            if file:
-                answer = await self._answer(file)
+            self._started[key] = time.time()
+            was_open = key in self._files.open
+            file = self._files.open.get(key) or self._files.on_disk(Path(key))
+            answer = await self._answer(file)
             self._running = None
-            if file is None or answer is None:
+            is_closed = was_open and key not in self._files.open
+            if key in self._waiting:
+                continue  # it has changed again
+            if answer is None or is_closed:
                 self.forget(key)
-            elif key in self._files.open and key not in self._waiting:
+            else:
                 before = self.results.get(key)
                 self.results[key] = LastCheck(file, answer, self._files)
                 self._replace(before.findings if before else None, self.results[key].findings)

@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections.abc import Iterable, Iterator
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 from pygls.workspace import PositionCodec
 
 from convplan.network.configuration import FILE_NAMES
+from convplan.project.dependents import Dependents
 from convplan.server.files import Files, OpenFile, key_of, path_of
 from convplan.server.findings import Findings
 from convplan.server.runner import Runner
@@ -35,6 +36,8 @@ class Session:
         self._waiting: dict[str, asyncio.TimerHandle] = {}
         self._slow: set[str] = set()
         self._second_refresh: asyncio.TimerHandle | None = None
+        self._changed: list[Path] = []  # those whose dependents are yet to be looked for
+        self._search: asyncio.Task[None] | None = None
         self._scripts: Scripts | None = None  # None unless the editor has turned Python on
 
     def begin(self, options: object) -> None:
@@ -57,6 +60,8 @@ class Session:
         self.is_shut_down = True
         for timer in self._waiting.values():
             timer.cancel()
+        if self._search:
+            self._search.cancel()
         self.stop_worker()
 
     def stop_worker(self) -> None:
@@ -70,6 +75,8 @@ class Session:
         if not (watching and watching.dynamic_registration):
             return
         watchers = [types.FileSystemWatcher(glob_pattern="**/*.toml")]
+        if self._scripts:
+            watchers.append(types.FileSystemWatcher(glob_pattern="**/*.{py,yaml,yml,json}"))
         registration = types.Registration(
             id="convplan",
             method=types.WORKSPACE_DID_CHANGE_WATCHED_FILES,
@@ -80,17 +87,10 @@ class Session:
     def opened(self, document: types.TextDocumentItem) -> None:
         if not document.uri.startswith(("file:", "untitled:")):
             return  # such as an old version in a view of changes, which has no folder
-        file = OpenFile(
-            uri=document.uri,
-            path=path_of(document.uri),
-            language=document.language_id,
-            version=document.version,
-            text=Text(document.text, self.files.codec),
-        )
-        self.files.open[file.key] = file
+        file = self.files.add(document.uri, document.language_id, document.version, document.text)
         if file.is_toml:
-            self._specs[file.key] = SpecFile(file, self.files)
-            self._check_soon([file.key, *self._readers_of(file.key)])
+            self._follow(file)
+            self._check_soon(self._readers_of(file.path))
         elif file.is_python and self._scripts:
             self._scripts.check_soon([file.key])
 
@@ -98,7 +98,7 @@ class Session:
         if file := self.files.at(uri):
             file.version, file.text = version, Text(content, self.files.codec)
             if file.key in self._specs:
-                self._check_soon([file.key, *self._readers_of(file.key)])
+                self._check_soon([file.key, *self._readers_of(file.path)])
 
     def saved(self, uri: str) -> None:
         file = self.files.at(uri)
@@ -116,7 +116,33 @@ class Session:
         path = path_of(uri)
         if _is_configuration(path):
             self._check_soon(self._specs)
-        self._check_soon(self._readers_of(key_of(path)))
+        key = key_of(path)
+        if key in self._specs and key not in self.files.open:
+            self._follow(self.files.on_disk(Path(path)))
+        self._check_soon(self._readers_of(path))
+        self._changed.append(Path(path))
+        if self._search is None or self._search.done():
+            self._search = asyncio.create_task(self._check_dependents())
+
+    async def _check_dependents(self) -> None:
+        """Those of the files that have changed on disk, whether they are open or not."""
+        root = self.server.workspace.root_path
+        while root and self._changed:
+            changed, self._changed = self._changed, []
+            dependents = await asyncio.to_thread(Dependents, changed, Path(root))
+            for path in await asyncio.to_thread(dependents.specs):
+                if path not in changed and key_of(str(path)) not in self._specs:
+                    self._follow(self.files.on_disk(path))
+            if self._scripts:
+                marked = await asyncio.to_thread(dependents.marked_files)
+                self._scripts.check_dependents(marked, changed)
+
+    def _follow(self, file: OpenFile) -> None:
+        """Check a TOML file, now and whenever what it includes changes."""
+        if earlier := self._specs.pop(file.key, None):
+            self._replace(earlier.findings, None)
+        self._specs[file.key] = SpecFile(file, self.files)
+        self._check_soon([file.key])
 
     def closed(self, uri: str) -> None:
         file = self.files.at(uri)
@@ -129,7 +155,7 @@ class Session:
         if self._scripts:
             self._scripts.forget(file.key)
         del self.files.open[file.key]
-        self._check_soon(self._readers_of(file.key))  # its unsaved text no longer counts
+        self._check_soon(self._readers_of(file.path))  # its unsaved text no longer counts
 
     def spec_at(self, uri: str) -> SpecFile | None:
         file = self.files.at(uri)
@@ -145,7 +171,7 @@ class Session:
             return self._scripts.shown(file) if self._scripts else []
         self._check_now()
         # A file of blocks has no shapes of its own, but those of an open spec that includes it.
-        for key in (file.key, *self._readers_of(file.key)):
+        for key in (file.key, *self._readers_of(file.path)):
             if shown := self._specs[key].shown(file):
                 return shown
         return []
@@ -157,7 +183,8 @@ class Session:
             actions += [one for one in findings.actions(file.key, wanted) if one not in actions]
         return actions
 
-    def _readers_of(self, key: str) -> list[str]:
+    def _readers_of(self, path: str) -> list[str]:
+        key = key_of(path)
         return [reader for reader, spec in self._specs.items() if key in spec.included]
 
     def _check_soon(self, keys: Iterable[str]) -> None:

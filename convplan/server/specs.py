@@ -11,7 +11,7 @@ from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.network.configuration import is_excluded
 from convplan.planner.plan import Plan
 from convplan.server import NOT_CHECKED
-from convplan.server.files import Files, OpenFile, key_of
+from convplan.server.files import Files, OpenFile, key_of, path_of
 from convplan.server.findings import Findings
 from convplan.server.moves import moved
 from convplan.server.names import SpecNames
@@ -30,10 +30,11 @@ _COMMA = re.compile(r"(?:[ \t]*,)?")
 class _Planned:
     """A plan, and the texts that it was made from. Its shapes are placed when they are wanted."""
 
-    def __init__(self, plan: Plan, source: Source, texts: Mapping[str, Text]) -> None:
+    def __init__(self, plan: Plan, source: Source, texts: Mapping[str, Text], files: Files) -> None:
         self.plan = plan
         self._source = source
         self._texts = texts
+        self._keys = {file.path: files.key(file.path) for file in (source, *source.included)}
 
     def shown(self, file: OpenFile) -> list[Shown]:
         """The shapes in the spec or in a file that it includes, at their places as it is now."""
@@ -44,11 +45,10 @@ class _Planned:
     @cached_property
     def _shown(self) -> dict[str, list[Shown]]:
         roots = {key: read_outline(text.content) for key, text in self._texts.items()}
-        keys = {file.path: key_of(file.path) for file in (self._source, *self._source.included)}
         shown: dict[str, list[Shown]] = {}
         for location, rows in rows_by_location(self.plan).items():
             home = self._source.home(location)
-            key = keys[home.file.path]
+            key = self._keys[home.file.path]
             if key in roots and (table := roots[key].at(home.location)):
                 one = Shown(
                     start=table.start,
@@ -85,7 +85,7 @@ class SpecFile:
     def check(self) -> None:
         texts = {self.file.key: self.file.text}
         found = self._check(texts)
-        self.included = texts.keys() - {self.file.key}
+        self.included = {key_of(path_of(self.files.uri(key))) for key in texts} - {self.file.key}
         if found is None:
             self.findings = self._latest = self._complete = None
         else:
@@ -97,7 +97,7 @@ class SpecFile:
             return None
 
         def read(path: str) -> bytes:
-            key = key_of(path)
+            key = self.files.key(path)
             texts[key] = self.files.text(key)
             if key in self.files.open:
                 return texts[key].encoded()
@@ -123,7 +123,7 @@ class SpecFile:
             logging.exception("the check of %s failed", self.file.path)
             return (Diagnostic(NOT_CHECKED, f"the check stopped with {described(error)}"),)
         if checked.plan:
-            self._latest = _Planned(checked.plan, source, texts)
+            self._latest = _Planned(checked.plan, source, texts, self.files)
             if checked.plan.complete:
                 self._complete = self._latest
         return checked.diagnostics
@@ -155,7 +155,7 @@ class SpecFile:
                 if not item.word.isprintable():  # it holds the cursor, or is no path
                     continue
                 path = included_path(includer, item.word)
-                if (key := key_of(path)) not in outlines:
+                if (key := self.files.key(path)) not in outlines:
                     outlines[key] = read_outline(self.files.text(key).content)
                     waiting.append((path, outlines[key]))
         return SpecNames(self.file.key, outlines)

@@ -10,9 +10,7 @@ from convplan.lint.limits import ideal_figure_note, need_target
 from convplan.network.models import ModelNetwork
 from convplan.network.native import native
 from convplan.network.opening import Network
-from convplan.network.options import (
-    argument,
-)
+from convplan.network.options import argument
 from convplan.network.overrides import check_overrides, check_var_types
 from convplan.network.specs import SpecNetwork, located
 from convplan.planner.expansion import Request

@@ -18,7 +18,7 @@ CURSOR = "‸"
 
 
 @asynccontextmanager
-async def started(folder, encoding="utf-16", options=None, refreshes=True):
+async def started(folder, encoding="utf-16", options=None, refreshes=True, root=ROOT):
     client = await ClientServerConfig(server_command=COMMAND).start()
     capabilities = client_capabilities("neovim")
     capabilities.general = types.GeneralClientCapabilities(position_encodings=[encoding])
@@ -36,7 +36,7 @@ async def started(folder, encoding="utf-16", options=None, refreshes=True):
 
     await client.initialize_session(
         types.InitializeParams(
-            capabilities=capabilities, root_uri=ROOT.as_uri(), initialization_options=options
+            capabilities=capabilities, root_uri=root.as_uri(), initialization_options=options
         )
     )
     try:

@@ -74,16 +74,18 @@ class CodeLinter(Linter):
         hits = list(rule.hits(self.context))
         in_need = {node for node, _ in hits if node}
         for node, found in hits:
-            if node is None or (code.is_shown(node) and self._holds_for_code(rule, node)):
+            # What was not read is the user's concern in a library's code too.
+            is_shown = node is None or node.kind.why_cut_short or code.is_shown(node)
+            if is_shown and self._holds_for_code(rule, node):
                 yield Warned(
                     found, node, Explanation(self._suggestions(rule, node, found, in_need))
                 )
 
-    def _holds_for_code(self, rule: Rule, node: Node) -> bool:
+    def _holds_for_code(self, rule: Rule, node: Node | None) -> bool:
         model = self.model
         if rule.name == "unread-input":
             return not self.graph.errors  # mending those may change the sizes
-        if rule.name == "softmax-one-unit" and model.is_torch:
+        if rule.name == "softmax-one-unit" and node and model.is_torch:
             over_batch = softmaxes_over_batch(model.trace, model.samples)
             return all(other.origin is not node.origin for other in over_batch)
         return True

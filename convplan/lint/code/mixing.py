@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from convplan.graph.code import Trace
-from convplan.graph.nodes import Node, Value
+from convplan.graph.nodes import Node, Role, Value
 from convplan.layers.activation import Softmax
 from convplan.layers.base import axis_position
 from convplan.lint import causes
@@ -40,16 +40,24 @@ def _over_batch(trace: Trace, samples: dict[Value, Samples]) -> list[Node]:
     ]
 
 
+def _is_given(state: Value) -> bool:
+    return any(tensor.role is Role.INPUT for tensor in causes.nearby(state))
+
+
 def _has_steps_first(trace: Trace, samples: dict[Value, Samples]) -> bool:
     """True where the input's first axis is meant as the steps, as PyTorch's default has it.
 
-    Only a convolution says for sure which axis the batch is. Otherwise it is the shorter one.
+    A convolution says for sure which axis the batch is, and so does a state that the caller gives.
+    Otherwise it is the shorter one.
     """
     layers = _over_batch(trace, samples)
     if not layers:
         return False
     tensor = layers[0].inputs[0]
     x = tensor.shape
+    states = layers[0].inputs[1:] if layers[0].kind.is_recurrent else ()
+    if any(_is_given(state) for state in states):
+        return True
     if x is None or any(node.type == "conv" for node in causes.nearby_layers(tensor)):
         return False
     takes_last_of_batch = any(

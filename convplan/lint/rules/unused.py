@@ -101,6 +101,6 @@ def partly_read(context: Context) -> Iterator[Hit]:
     checked nor counted, apart from its parameters, so the totals are lower bounds.
     """
     for node in context.graph.nodes:
-        if node.type == "opaque" and (reason := getattr(node.layer, "cut_short", None)):
+        if reason := node.kind.why_cut_short:
             help = "to check all of it, give the part before that point, such as the backbone"
             yield hit(node, f"stands for what was not read: {reason}", "cut_short", help)

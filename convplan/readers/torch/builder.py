@@ -61,7 +61,9 @@ class TorchBuilder(Translator):
         earlier = self._written_out.get(source)
         if earlier is not None and self.graph.names.get(earlier.name) is earlier:
             return earlier
-        if source.parts and self.has_used(source.parts[0].key):
+        if source.is_noise:
+            value = self.noise(tuple(source.tensor.shape), source.tensor.dtype)
+        elif source.parts and self.has_used(source.parts[0].key):
             value = self.concat([self.tensor(part) for part in source.parts], 0)
         elif (values := self._few_values(source)) is not None:
             tensor = source.tensor
@@ -137,6 +139,10 @@ class TorchBuilder(Translator):
         if isinstance(values, bool):
             values = int(values)
         return self.layer("constant", [], name, shape=sizes, values=values, dtype=own_dtype)
+
+    def noise(self, sizes: Dims, dtype: torch.dtype) -> Value:
+        own_dtype = self.own_dtype(dtype_name(dtype))
+        return self.layer("constant", [], shape=sizes, noise=True, dtype=own_dtype)
 
     def cast(self, x: Value, dtype: torch.dtype) -> Value:
         if x.dtype == dtype_name(dtype) or x.shape is None:

@@ -110,7 +110,7 @@ class Call(NamedTuple):
 
         Setting the generator back after a whole pass would repeat the draws of other threads.
         """
-        if not _DRAWS.search(self.function.name):
+        if not self.draws:
             return self.run()
         state = torch.get_rng_state()
         try:
@@ -135,6 +135,11 @@ class Call(NamedTuple):
     def writes(self) -> bool:
         """Whether it changes its first tensor."""
         return self.function.in_place or bool(self.kwargs.get("inplace"))
+
+    @property
+    def draws(self) -> bool:
+        """Whether it draws random numbers."""
+        return _DRAWS.search(self.function.name) is not None
 
     def for_entry(self) -> tuple[list[Any], dict[str, Any]]:
         """The arguments as the table's entries take them."""

@@ -9,7 +9,7 @@ from torch import Tensor
 from convplan.graph.nodes import Value
 from convplan.readers.torch import oracle
 from convplan.readers.torch.aliases import share_memory, write
-from convplan.readers.torch.calls import Call, tensors_in, with_results
+from convplan.readers.torch.calls import Call, identify, tensors_in, with_results
 from convplan.readers.torch.operands import Operand, dtype_name
 from convplan.readers.torch.private import share_values, written_parameters
 from convplan.readers.torch.signals import NeedsValues
@@ -24,6 +24,7 @@ def opaque(tensors: Tensors, call: Call, given: Sequence[Tensor]) -> Any:
     """Add the layer, and give the model its result. The call's tensors are Operands."""
     build, operator = tensors.build, call.function.run
     operands = [tensors.operand(x) for x in given]
+    _need_indices_in_range(call)
     example = _as_on_cpu(call, operands, _example(call, operands))
     if torch.Tag.inplace_view in operator.tags and example.numel():  # as resize_ does
         return _reshaped_in_place(tensors, call, given[0], example)
@@ -53,6 +54,26 @@ def opaque(tensors: Tensors, call: Call, given: Sequence[Tensor]) -> Any:
         return _traced(tensors, next(outputs, node.output), x, operands)
 
     return with_results(example, as_tensor)
+
+
+def _need_indices_in_range(call: Call) -> None:
+    """The meta kernels look at no indices but that of `select`, which so raises in their place."""
+    name = _name(call.function.run)
+    if name == "index_put":
+        x, indices = call.args[:2]
+        if any(index and index.dtype is torch.bool and index.rank > 1 for index in indices):
+            return  # such a mask takes several axes
+        by_axis = dict(enumerate(indices))
+    elif name.startswith(("index_", "scatter")) and isinstance(call.args[1], int):
+        x, axis, index = call.args[:3]
+        by_axis = {axis: index}
+    else:
+        return
+    for axis, index in by_axis.items():
+        known = index and index.dtype is torch.int64 and index.known
+        if isinstance(known, Tensor) and known.numel() and not known.is_meta and axis < x.rank:
+            for extreme in (int(known.max()), int(known.min())):
+                oracle.on_meta(Call(identify(Tensor.select), (x, axis, extreme), {}))
 
 
 def _reshaped_in_place(tensors: Tensors, call: Call, x: Tensor, example: Tensor) -> Tensor:

@@ -37,13 +37,14 @@ def dtype_name(dtype: torch.dtype) -> str:
 class Array:
     """A parameter, a buffer or a constant. It joins the graph when a layer first needs it."""
 
-    __slots__ = ("is_learned", "is_registered", "name", "parts", "stored", "tensor")
+    __slots__ = ("is_learned", "is_noise", "is_registered", "name", "parts", "stored", "tensor")
 
     def __init__(self, tensor: torch.Tensor, name: str | None) -> None:
         self.tensor = tensor
         self.name = name
         self.is_learned = isinstance(tensor, torch.nn.Parameter)
         self.is_registered = name is not None
+        self.is_noise = False  # random numbers of this pass have a part in it
         self.stored: Stored | None = None
         self.parts: list[Stored] = []
         """The runs of rows that layers hold one by one, as attention does its projections."""

@@ -62,8 +62,8 @@ def on_cpu(call: Call) -> Any:
     """Run the call on real tensors of these sizes, with made-up values where none are known."""
 
     def real(x: Operand) -> Tensor:
-        if x.known is not None and not x.known.is_meta and not call.writes:
-            if "out" in call.kwargs:
+        if x.known is not None and not x.known.is_meta:
+            if call.writes or "out" in call.kwargs:
                 return x.known.clone()  # the call may write into it
             return x.known
         extent = 1 + sum((n - 1) * step for n, step in zip(x.dims, x.meta.stride(), strict=True))

@@ -41,19 +41,21 @@ from convplan.readers.torch.signals import (
     Assumptions,
     CannotGoOn,
     NeedsValues,
+    OwnFault,
     ReadAgain,
     Refusal,
     Rejected,
 )
 from convplan.readers.torch.tracer import Tracer
 from convplan.readers.torch.unused import drop_unused_layers
-from convplan.text import described, dims
+from convplan.text import described, dims, listed
 
 
 class TracedModel(NamedTuple):
     graph: Graph
     arrays: Mapping[str, Tensor]  # by the keys in the layers' claims
     unused: list[UnusedWeights]
+    masks: tuple[str, ...]
 
 
 def read_torch(
@@ -145,9 +147,13 @@ class _Pass:
             unused = self._parameters_not_held()
             build.graph.unused_params = sum(weights.size for weights in unused)
         except NeedsValues as need:
+            self._assume_masks(inputs)
             outputs = [self._rest(need)]
         except Refusal as refusal:
             build.graph.errors.append(refusal.found)
+        except OwnFault as fault:
+            message = f"convplan failed to read the call at {_place(fault)} ({fault})"
+            raise CallError(f"{message}; this is a fault in convplan, not in the model") from fault
         except CannotGoOn:
             pass
         except CallError:
@@ -161,7 +167,10 @@ class _Pass:
         if build.varying and not graph.errors:
             graph.conditions.assumed[:] = build.varying.needed_conditions()
         drop_unused_layers(graph)
-        return TracedModel(graph, build.arrays, unused)
+        masks = build.assumptions.masks
+        if masks:
+            graph.description = f"Read with {listed(masks)} all ones."
+        return TracedModel(graph, build.arrays, unused, masks)
 
     def _inputs(self, given: GivenInputs) -> dict[str, Tensor]:
         inputs: dict[str, Tensor] = {}
@@ -171,8 +180,16 @@ class _Pass:
             if name in self.build.assumptions.integer_inputs:
                 dtype = torch.int64
             value = self.build.model_input(name, tensor, dtype_name(dtype))
-            inputs[name] = self.tracer.tensors.traced(value, tensor.dims, dtype)
+            inputs[name] = x = self.tracer.tensors.traced(value, tensor.dims, dtype)
+            if name in self.build.assumptions.masks:
+                x.operand.known = torch.ones(tensor.dims, dtype=dtype, device="cpu")
         return inputs
+
+    def _assume_masks(self, inputs: Mapping[str, Tensor]) -> None:
+        """A mask that is given by its shape alone hides nothing. Its name tells that it is one."""
+        masks = tuple(name for name in inputs if "mask" in name.lower())
+        if masks != self.build.assumptions.masks:
+            raise ReadAgain(self.build.assumptions._replace(masks=masks))
 
     def _forward(self, inputs: dict[str, Tensor]) -> list[Value]:
         model, self.parts.outermost = self.model, sys._getframe()

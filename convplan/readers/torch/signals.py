@@ -33,6 +33,7 @@ class Assumptions(NamedTuple):
 
     integer_inputs: frozenset[str] = frozenset()  # the others hold fractions
     reads_attention_weights: bool = False
+    masks: tuple[str, ...] = ()  # the inputs that are all ones, since the model needs their values
 
 
 class Interruption(BaseException):
@@ -51,6 +52,10 @@ class NeedsValues(Interruption):
 
     def __init__(self, operator: str) -> None:
         self.operator = operator
+
+
+class OwnFault(Interruption):
+    """An error in convplan's own code, for which the model must not be blamed."""
 
 
 class CannotGoOn(Interruption):

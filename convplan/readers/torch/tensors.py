@@ -65,6 +65,7 @@ class Tensors:
         self._before_writes: dict[int, tuple[Tensor, Tensor]] = {}
         self._in_graph: dict[int, list[int]] = {}  # a constant, and its views that have Operands
         self._written: set[int] = set()  # the constants that layers have written into
+        self._noise: dict[int, Tensor] = {}  # the constants that random numbers have a part in
         self.parameters: dict[int, Array] = {}
         self.cut_to_nothing: dict[int, Tensor] = {}  # empty ones, whose other sizes may vary
         self.lazy: set[int] = set()  # the arrays that get their sizes in this pass
@@ -107,6 +108,7 @@ class Tensors:
         if (entry := self._operands.get(id(x))) is not None:
             return entry[1]
         array = Array(x, self.names.get(id(x)))
+        array.is_noise = self._is_noise(x) and not array.is_registered and not array.is_learned
         meta = None
         if x.layout is torch.strided and not x.is_contiguous():
             meta = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
@@ -140,12 +142,19 @@ class Tensors:
         elif call.writes and tensors:
             self._before_write(tensors[0])
         result = _on_one_device(call, tensors).run_aside()
+        is_given_back = not call.writes and any(result is x for x in tensors)  # as by dropout
+        if (call.draws and not is_given_back) or any(map(self._is_noise, tensors)):
+            changed = [self._whole(x) for x in tensors[:1] if call.writes]
+            self._noise.update({id(x): x for x in [*changed, *tensors_in(result)]})
         entry = call.function.entry
         if entry and entry.result is ResultLayout.VIEW and not call.writes:
             for view in tensors_in(result):
                 if view is not tensors[0] and share_values(view, tensors[0]):
                     self._views[id(view)] = view, call
         return result
+
+    def _is_noise(self, x: Tensor) -> bool:
+        return id(x) in self._noise or id(self._whole(x)) in self._noise
 
     def _whole(self, x: Tensor) -> Tensor:
         while id(x) in self._views:

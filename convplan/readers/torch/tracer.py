@@ -7,6 +7,7 @@ has no entry becomes an opaque layer.
 
 import math
 import re
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -15,6 +16,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from convplan.diagnostics import CallError
 from convplan.graph.formulas import has_sizes
 from convplan.readers.errors import NoRule
 from convplan.readers.torch import oracle
@@ -26,10 +28,11 @@ from convplan.readers.torch.operands import Operand
 from convplan.readers.torch.operators import OPERATORS
 from convplan.readers.torch.operators.table import OperatorEntry, ResultLayout
 from convplan.readers.torch.private import InAten, OpOverload, tree_leaves
-from convplan.readers.torch.signals import NeedsValues
+from convplan.readers.torch.signals import NeedsValues, OwnFault, Refusal
 from convplan.readers.torch.symbols import SYMBOLS, as_number, as_size, pinned
 from convplan.readers.torch.tensors import Tensors, Traced
 from convplan.readers.torch.translate import Translation
+from convplan.text import described
 
 _SAME_AT_EVERY_SIZE = {
     "dim", "ndim", "ndimension", "dtype", "is_floating_point", "is_complex", "is_cuda", "is_cpu",
@@ -64,10 +67,29 @@ class Tracer(TorchFunctionMode):
         if self._is_busy or function.name in _SAME_AT_EVERY_SIZE:
             return func(*args, **kwargs or {})
         self._is_busy = True
+        call = Call(function, args, kwargs or {})
         try:
-            return self._read(Call(function, args, kwargs or {}), is_aten=False)
+            return self._read(call, is_aten=False)
+        except Exception as error:
+            if self._is_own_fault(error, call):
+                raise OwnFault(described(error)) from error
+            raise
         finally:
             self._is_busy = False
+
+    def _is_own_fault(self, error: Exception, call: Call) -> bool:
+        """True for an error that arose in our code, on a call that PyTorch itself takes."""
+        if isinstance(error, Refusal | CallError) or self.build.graph.errors:
+            return False
+        *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
+        is_ours = innermost.f_globals.get("__name__", "").startswith("convplan.")
+        if not is_ours or innermost.f_code is Call.run.__code__:
+            return False
+        try:
+            oracle.on_meta(call.mapped(self._as_argument))
+        except Exception:
+            return False
+        return True
 
     def dispatch(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any] | None) -> Any:
         """Read an operator of ATen. What called it has seen the sizes as plain numbers."""
@@ -236,7 +258,10 @@ class Tracer(TorchFunctionMode):
         takes_sizes = call.function.name.removeprefix("new_") in ("zeros", "ones", "empty", "randn")
         if takes_sizes and math.prod(n for n in sizes if type(n) is int) > _MOST_COMPUTED_VALUES:
             return real._replace(kwargs=real.kwargs | {"device": "meta"}).run()  # type: ignore[no-any-return]
-        return self.tensors.compute(real, tensors_in(real.leaves()))  # type: ignore[no-any-return]
+        made: Tensor = self.tensors.compute(real, tensors_in(real.leaves()))
+        if "empty" in call.function.name:
+            made.detach().zero_()  # what lay in that memory must not reach the graph
+        return made
 
     # Calls that become layers
 
@@ -286,7 +311,7 @@ class Tracer(TorchFunctionMode):
 
     def _keep_known_values(self, call: Call, tensors: Sequence[Tensor], result: Any) -> None:
         """What is computed from constants alone has values, even where it needed layers."""
-        if all(map(self._has_values, tensors)) and not self.build.graph.errors:
+        if all(map(self._has_values, tensors)) and self._can_compute(result):
             real = oracle.with_known_values(call)
             reals = tensors_in(self.tensors.compute(real, tensors_in(real.leaves())))
             for traced, known in zip(tensors_in(result), reals, strict=False):
@@ -297,6 +322,10 @@ class Tracer(TorchFunctionMode):
             target.known = None
             if target.memory:
                 target.memory.has_values = False
+
+    def _can_compute(self, result: Any) -> bool:
+        is_small = all(x.numel() <= _MOST_COMPUTED_VALUES for x in tensors_in(result))
+        return is_small and not self.build.graph.errors
 
     def _has_values(self, x: Tensor) -> bool:
         known = self.tensors.operand(x).known

@@ -138,9 +138,12 @@ class Translation:
     def _build(self) -> Any:
         args, keywords = self.call.for_entry()
         try:
-            return self.entry.translate(self.build, *args, **keywords)
+            built = self.entry.translate(self.build, *args, **keywords)
         except _UNEXPECTED_ARGUMENTS as error:
             raise NoRule from error
+        if isinstance(built, Value):
+            return self.build.value_of(built)  # an entry may hand on a result that was not read
+        return built
 
     # Errors
 
@@ -245,12 +248,14 @@ class Translation:
             dims = part.shape.dims
             dtype = self._dtype(part) if example is None else example.dtype
             part = self.build.cast(part, dtype)
+            if self.build.varying and self.entry.result is ResultLayout.POINTWISE:
+                self.build.varying.lay_out_like(part, self.operands)
         return self.tensors.traced(part, dims, dtype, self._layout(dims, dtype, example))
 
     def _as_view(self, part: Value | Array, example: Tensor) -> Tensor:
         base = self.operands[0]
         if self.build.varying and self.call.function.name in ("view", "view_as"):
-            self.build.varying.keep_in_order(base.path)
+            self.build.varying.keep_in_order(base)
         if example is base.meta and part is base.source:
             return self.given[0]
         if isinstance(part, Value) and part.shape and part.shape.dims != example.shape:

@@ -3,7 +3,7 @@
 Only such sizes need formulas. The others, such as channels, stay plain numbers in a spec.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from convplan.geometry import Dims, Shape
 from convplan.graph.formulas import Size, value_at
@@ -11,6 +11,7 @@ from convplan.graph.graph import Graph
 from convplan.graph.nodes import Lost, Value
 from convplan.graph.term_shapes import TermShapes
 from convplan.graph.terms import Term, form_of, is_certain
+from convplan.readers.torch.operands import Operand
 
 
 class VaryingSizes:
@@ -20,6 +21,7 @@ class VaryingSizes:
         self.graph = graph
         self._shapes = TermShapes()
         self._sizes: dict[Value, Dims] = {}
+        self._transposes: dict[object, list[Value]] = {}
         self.made_contiguous: set[Value] = set()
         """The views that the model has copied, at the sizes where they have gaps."""
 
@@ -49,15 +51,30 @@ class VaryingSizes:
                 result[position] = self.sizes(x)[own.index(form)]
         return result
 
-    def keep_in_order(self, views: Sequence[Value]) -> None:
-        """Keep as conditions the accidents of size that let `view` follow these views of a tensor.
+    def lay_out_like(self, result: Value, operands: Sequence[Operand]) -> None:
+        """Note that a result has no gaps, but has its axes in memory as its operands have."""
+        views = [view for x in operands for view in self._views_behind(x)]
+        self._transposes[result] = [
+            view for view in dict.fromkeys(views) if view.producer.type == "transpose"
+        ]
+
+    def _views_behind(self, x: Operand) -> Iterator[Value]:
+        """The views that decide how a tensor lies in memory, the last first."""
+        for view in reversed(x.path):
+            if view in self.made_contiguous:
+                return
+            yield view
+        whole = x.memory.whole if x.memory else x.source
+        if whole not in self.made_contiguous:
+            yield from self._transposes.get(whole, ())
+
+    def keep_in_order(self, x: Operand) -> None:
+        """Keep as conditions the accidents of size that let `view` take this tensor.
 
         A slice that takes a whole axis leaves no gaps, and an axis of size 1 can be moved anywhere.
         """
         batch = [form_of(size) for size in self._shape(self.graph.inputs[0]).dims[:1]]
-        for view in reversed(views):
-            if view in self.made_contiguous:
-                return
+        for view in self._views_behind(x):
             node = view.producer
             if node.type == "slice":
                 for before, after in zip(self.sizes(node.inputs[0]), self.sizes(view), strict=True):

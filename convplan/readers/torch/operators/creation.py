@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from convplan.geometry import Dims
 from convplan.graph.nodes import Value
 from convplan.readers.errors import NoRule
 from convplan.readers.torch.builder import TorchBuilder, is_plain
@@ -23,27 +24,33 @@ from convplan.readers.torch.operators.table import (
 )
 
 _FILLS = {"zeros": 0, "empty": 0, "ones": 1, "rand": None, "randn": None}
-"""Random values are not kept."""
+"""None stands for random values, which are not kept."""
+
+
+def _made(build: TorchBuilder, fill: float | None, sizes: Dims, dtype: torch.dtype) -> Value:
+    if fill is None:
+        return build.noise(sizes, dtype)
+    return build.constant(fill, sizes, dtype)
 
 
 def _filled(
     fill: float | None, build: TorchBuilder, *sizes: Ints, size: Ints | None = None,
     dtype: torch.dtype,
 ) -> Value:  # fmt: skip
-    return build.constant(fill, spread(sizes, size), dtype)
+    return _made(build, fill, spread(sizes, size), dtype)
 
 
 def _filled_like(
     fill: float | None, build: TorchBuilder, input: Operand, *, dtype: torch.dtype
 ) -> Value:
-    return build.constant(fill, input.sizes, dtype)
+    return _made(build, fill, input.sizes, dtype)
 
 
 def _new_filled(
     fill: float | None, build: TorchBuilder, input: Operand, *sizes: Ints, size: Ints | None = None,
     dtype: torch.dtype,
 ) -> Value:  # fmt: skip
-    return build.constant(fill, spread(sizes, size), dtype)
+    return _made(build, fill, spread(sizes, size), dtype)
 
 
 for _name, _fill in _FILLS.items():

@@ -29,8 +29,8 @@ def _alias(build: TorchBuilder, input: Operand) -> Value | Array:
 def _contiguous(
     build: TorchBuilder, input: Operand, memory_format: torch.memory_format | None = None
 ) -> Value | Array:
-    if build.varying and input.path:
-        build.varying.made_contiguous.add(input.path[-1])
+    if build.varying and isinstance(input.source, Value):
+        build.varying.made_contiguous.add(input.path[-1] if input.path else input.source)
     return input.source
 
 

@@ -277,12 +277,19 @@ def _channel_shuffle(build: TorchBuilder, input: Operand, groups: int) -> Value:
     return build.layer("channel_shuffle", [x], groups=groups)
 
 
+def _need_pairs(*settings: Ints) -> None:
+    """Unlike a convolution, these take no list of one number for both axes."""
+    if any(isinstance(one, list | tuple) and len(one) != 2 for one in settings):
+        raise NoRule
+
+
 @operator("im2col")
 def _unfold(
     build: TorchBuilder, input: Operand, kernel_size: Ints, dilation: Ints, padding: Ints,
     stride: Ints,
 ) -> Value:  # fmt: skip
     need_floats(input)
+    _need_pairs(kernel_size, dilation, padding, stride)
     window = _window(2, kernel_size, stride, padding)
     return build.layer("unfold", [as_map(build, input, 2)], dilation=listed(dilation), **window)
 
@@ -293,5 +300,6 @@ def _fold(
     padding: Ints, stride: Ints,
 ) -> Value:  # fmt: skip
     need_floats(input)
+    _need_pairs(output_size, kernel_size, dilation, padding, stride)
     x, window = as_map(build, input, 1), _window(2, kernel_size, stride, padding)
     return build.layer("fold", [x], size=listed(output_size), dilation=listed(dilation), **window)

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from click import style
 
-from convplan.diff.meaning import extent
+from convplan.differences.meaning import extent
 from convplan.report.compare import figures_of, growth, total_cell
 from convplan.report.grid import as_text, grid
 from convplan.report.incomplete import UNKNOWN
 from convplan.text import dims, printable, quoted
 
 if TYPE_CHECKING:
-    from convplan.diff.result import Change, Diff, Values
+    from convplan.differences.result import Change, Diff, Values
 
 _MARKS = {"added": "+", "removed": "-", "changed": "~", "reshaped": " "}
 _COLOURS = {"added": "green", "removed": "red", "changed": "yellow", "reshaped": None}

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from click import unstyle
 
-from convplan.diff.render import render_markdown, render_text
+from convplan.differences.render import render_markdown, render_text
 from convplan.geometry import Shape
 from convplan.planner.plan import Plan
 from convplan.text import count

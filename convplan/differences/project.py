@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 from click import style, unstyle
 
 from convplan.diagnostics import Diagnostic
-from convplan.diff.render import render_text
-from convplan.diff.result import Diff
+from convplan.differences.render import render_text
+from convplan.differences.result import Diff
 from convplan.planner.plan import Plan
 from convplan.report.compare import growth, total_cell
 from convplan.report.grid import as_text, grid
@@ -46,6 +46,7 @@ class NetworkChange(NamedTuple):
     diff: Diff | None = None
     note: str = ""  # why it was not compared
     errors: tuple[Diagnostic, ...] = ()  # today's, and growth over a limit
+    left_out: tuple[str, ...] = ()  # the parts of it that were not read
 
     @property
     def title(self) -> str:
@@ -77,6 +78,13 @@ class ProjectDiff:
     base: str
     commit: str
     networks: tuple[NetworkChange, ...]
+    files_left_out: tuple[str, ...] = ()  # in words
+
+    @property
+    def left_out(self) -> list[str]:
+        """In words, all that the comparison has not looked at."""
+        parts = [f"{one.title}: left out {part}" for one in self.networks for part in one.left_out]
+        return [*self.files_left_out, *parts]
 
     @property
     def errors(self) -> tuple[Diagnostic, ...]:
@@ -101,7 +109,7 @@ class ProjectDiff:
         return ", ".join(f"{counts[status]:,} {status}" for status in _STATUSES if status in counts)
 
     def __repr__(self) -> str:
-        return f"<ProjectDiff since {self.base!r}: {self.summary}>"
+        return f"<ProjectDiff since {self.base!r}: {'; '.join([self.summary, *self.left_out])}>"
 
     def __str__(self) -> str:
         return unstyle(self.to_text())
@@ -109,7 +117,7 @@ class ProjectDiff:
     def to_json(self) -> dict[str, Any]:
         networks = [one.to_json() for one in self.networks]
         head = {"base": self.base, "commit": self.commit, "same": self.same, "ok": self.ok}
-        return head | {"networks": networks}
+        return head | {"networks": networks, "left_out": self.left_out}
 
     def to_text(self) -> str:
         """With colour codes."""
@@ -118,6 +126,7 @@ class ProjectDiff:
         if listed:
             parts.append(_table(listed, "text"))
         parts += [printable(f"note: {one.title}: {one.note}") for one in listed if one.note]
+        parts += map(printable, self.left_out)
         for one in listed:
             if one.diff and not one.diff.same:
                 parts.append(f"{style(printable(one.title), bold=True)}\n{render_text(one.diff)}")
@@ -137,6 +146,7 @@ class ProjectDiff:
         more += [
             f"- {as_text(f'{one.title}: {one.note}', 'markdown')}" for one in listed if one.note
         ]
+        more += [f"- {as_text(words, 'markdown')}" for words in self.left_out]
         more += [_details(one.title, one.diff) for one in listed if one.diff and not one.diff.same]
         room, left_out = _LONGEST_COMMENT - sum(map(len, parts)), 0
         for part in more:

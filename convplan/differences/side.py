@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from zlib import crc32
 
-from convplan.diff.meaning import Meaning, input_meaning, meaning, only_lays_out
-from convplan.diff.normal import normal_form
+from convplan.differences.meaning import Meaning, input_meaning, meaning, only_lays_out
+from convplan.differences.normal import normal_form
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.report.fold import given_name

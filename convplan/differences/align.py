@@ -8,8 +8,8 @@ from operator import ne
 from typing import NamedTuple
 
 from convplan.diagnostics import CallError
-from convplan.diff.meaning import extent
-from convplan.diff.side import Side, given_path
+from convplan.differences.meaning import extent
+from convplan.differences.side import Side, given_path
 from convplan.graph.nodes import Node
 
 MAX_CELLS = 10_000_000

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from convplan.diff.align import Pair, align
-from convplan.diff.meaning import extent
-from convplan.diff.normal import for_inference, with_folded_norms
-from convplan.diff.result import Change, Diff, Values, Verb
-from convplan.diff.side import Side, commutes
+from convplan.differences.align import Pair, align
+from convplan.differences.meaning import extent
+from convplan.differences.normal import for_inference, with_folded_norms
+from convplan.differences.result import Change, Diff, Values, Verb
+from convplan.differences.side import Side, commutes
 from convplan.dtypes import INTEGERS
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value

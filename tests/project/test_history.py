@@ -11,41 +11,7 @@ import yaml
 import convplan
 from tests.docs import blocks
 from tests.helpers import ROOT
-
-
-def net(units, more=""):
-    """It has 10 parameters for each unit."""
-    return (
-        'input = { shape = [9], layout = "C" }\n'
-        'description = "One layer"\n'
-        f"vars = {{ units = {units} }}\n"
-        'layers = [{ type = "dense", units = "${units}" }]\n' + more
-    )
-
-
-def keras_model(units):
-    layers = [
-        {"class_name": "InputLayer", "config": {"name": "x", "batch_shape": [None, 9]}},
-        {"class_name": "Dense", "config": {"name": "y", "units": units}},
-    ]
-    return json.dumps({"class_name": "Sequential", "config": {"name": "m", "layers": layers}})
-
-
-def write(files):
-    for name, text in files.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text)
-
-
-def git(*words):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
-    subprocess.run(["git", *identity, *words], check=True, capture_output=True)
-
-
-def commit(files):
-    write(files)
-    git("add", "-A")
-    git("commit", "--no-gpg-sign", "-m", "Change the networks")
+from tests.repositories import commit, git, keras_model, net, write
 
 
 def changes(*paths, **options):
@@ -177,10 +143,11 @@ def test_a_comment_fits_github():
     assert "Details left out" in comment
 
 
-def test_the_documented_workflow_comments_and_fails_on_growth(tmp_path_factory):
+@pytest.mark.parametrize(("comments", "call"), [("", "POST"), ("7", "PATCH")])
+def test_the_documented_workflow_comments_and_fails_on_growth(tmp_path_factory, comments, call):
     commit({"specs/a.toml": net(100)})
     commit({"specs/a.toml": net(110)})
-    (text,) = [body for _, body in blocks("docs/ci.md") if "gh pr comment" in body]
+    (text,) = [body for _, body in blocks("docs/ci.md") if "gh api" in body]
     steps = [step["run"] for step in yaml.safe_load(text)["jobs"]["diff"]["steps"] if "run" in step]
     temporary = tmp_path_factory.mktemp("runner")
     environment = os.environ | {
@@ -188,15 +155,19 @@ def test_the_documented_workflow_comments_and_fails_on_growth(tmp_path_factory):
         "RUNNER_TEMP": str(temporary),
         "GITHUB_STEP_SUMMARY": str(temporary / "summary"),
     }
-    # In place of gh stands a function that prints the file named last.
-    tools = f'convplan() {{ "{sys.executable}" -m convplan "$@"; }}; gh() {{ cat "${{@: -1}}"; }}; '
+    # In place of gh stands a function that lists our comments, or prints what it is to send.
+    tools = f"""
+        convplan() {{ "{sys.executable}" -m convplan "$@"; }}
+        gh() {{ if [ "$2" = --paginate ]; then echo {comments}; else echo "$@"; cat; fi; }}
+    """
     compared, _, commented = (
         subprocess.run(["bash", "-ec", tools + step], env=environment, capture_output=True)
         for step in steps[1:]
     )
     assert compared.returncode == 1
     assert b"params grew from 1,000 to 1,100" in commented.stdout
-    assert commented.stdout == (temporary / "summary").read_bytes()
+    assert f"-X {call}".encode() in commented.stdout
+    assert (temporary / "summary").read_bytes() in commented.stdout
 
 
 def test_a_limit_on_the_growth_of_flash_needs_a_target():

@@ -6,7 +6,7 @@ It is what `recognise` makes, and more: these rules need to hold only at the pre
 from collections.abc import Iterator
 from functools import partial
 
-from convplan.diff.meaning import extent, only_lays_out, rounded, sliced
+from convplan.differences.meaning import extent, only_lays_out, rounded, sliced
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.layers.activation import FLOPS_PER_VALUE, Activated, Prelu

@@ -7,10 +7,8 @@ It exits with 1 where a figure is below the truth, or a draft does not fit its b
 """
 
 import argparse
-import bisect
 import hashlib
 import json
-import multiprocessing
 import statistics
 import sys
 import tempfile
@@ -20,6 +18,7 @@ from pathlib import Path
 import convplan
 from benchmarks.devices.conversion import convert
 from benchmarks.devices.networks import random_network
+from benchmarks.devices.runtime import least_to_start
 from tests.frameworks.tflite_models import arena_bytes, starts
 
 TARGET = "tflite-micro"
@@ -38,21 +37,6 @@ def converted(spec, folder):
     if not path.exists():
         path.write_bytes(convert(spec))
     return path
-
-
-def starts_apart(path, arena_size):
-    """In a process of its own, since the runtime may crash in an arena that is too small."""
-    attempt = multiprocessing.get_context("fork").Process(
-        target=lambda: sys.exit(0 if starts(path, arena_size) else 1)
-    )
-    attempt.start()
-    attempt.join()
-    return attempt.exitcode == 0
-
-
-def least_to_start(path, kept):
-    sizes = range(kept, 8 * kept, 16)
-    return sizes[bisect.bisect(sizes, False, key=lambda size: starts_apart(path, size))]
 
 
 def compare_random(seeds, folder):
@@ -75,8 +59,7 @@ def compare_random(seeds, folder):
         truth = {"flash": path.stat().st_size, "ram": arena_bytes(path, 200_000_000)}
         exact += of_file.plan.totals.ram_bytes == truth["ram"]
         faults += of_file.plan.totals.ram_bytes < truth["ram"] or not starts(path, totals.ram_bytes)
-        if not starts_apart(path, truth["ram"]):  # a tiny network needs more to start than it keeps
-            truth["ram"] = least_to_start(path, truth["ram"])
+        truth["ram"] = least_to_start(path, truth["ram"])
         for figure, real in truth.items():
             pairs[figure].append((totals.figure(figure), real))
             if totals.figure(figure) < real:

@@ -22,9 +22,16 @@ def convert(spec):
     # The converter stores equal arrays once and drops zeros, which training leaves none of.
     for weight in model.weights:
         weight.assign(weight + random.uniform(0.01, 0.05, weight.shape).astype("float32"))
-    converter = tf.lite.TFLiteConverter.from_keras_model(model)
+    sample = None
     if spec.get("dtype") == "int8":
         sample = [random.normal(size=x.shape).astype("float32") for x in model.inputs]
+    return convert_model(model, sample)
+
+
+def convert_model(model, sample):
+    """The bytes of the .tflite file: in int8 if there is a sample of inputs, or else in float32."""
+    converter = tf.lite.TFLiteConverter.from_keras_model(model)
+    if sample is not None:
         converter.representative_dataset = lambda: [sample]
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]

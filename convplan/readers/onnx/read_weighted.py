@@ -57,14 +57,15 @@ def _padding(op: Operation, x: Value, kernel: Dims) -> Any:
         if is_wide and op.operator.endswith("Pool"):
             return pads
         return [one_or_all(pair) for pair in pads]
-    if max(_per_axis(op, "dilations", 1)) > 1:
-        raise Invalid("it has auto_pad with dilations, for which runtimes give no right result")
+    dilations = _per_axis(op, "dilations", 1)
+    if op.operator.endswith("Pool") and max(dilations) > 1:
+        raise NoRule("runtimes do not agree on how auto_pad pads a dilated pool")
     if automatic == "SAME_UPPER":
         return "same"
     padding = []
     strides, sizes = _per_axis(op, "strides", 1), op.builder.sizes(x)[2:]
-    for span, stride, size in zip(kernel, strides, sizes, strict=True):
-        total = span - 1
+    for taps, dilation, stride, size in zip(kernel, dilations, strides, sizes, strict=True):
+        total = (taps - 1) * dilation
         if stride != 1:
             total = computed("max", total - (size - 1) % stride, 0)
         padding.append((total - total // 2, total // 2))

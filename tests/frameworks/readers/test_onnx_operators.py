@@ -4,15 +4,18 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import convplan
 from tests.frameworks.onnx_models import (
     COMMON_OPERATORS,
+    assert_close,
     assert_runs_alike,
     model_of,
     node,
     node_tests,
     operator_of,
+    our_outputs,
     outcome,
     read,
     runtime_outputs,
@@ -58,6 +61,24 @@ ARRAYS = {
 def test_values_are_those_of_onnxruntime(name):
     opset, operator = CASES[name]
     assert_runs_alike(model_of([operator], SHAPE, opset, **ARRAYS), SHAPE)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER"])
+def test_automatic_padding_covers_a_dilated_kernel(auto_pad, stride):
+    """onnxruntime does not run it, so ONNX's own reference is the judge."""
+    keys = {"auto_pad": auto_pad, "dilations": [3, 2], "strides": [stride, stride]}
+    model = model_of([node("Conv", "x kernel", "y", **keys)], SHAPE, **ARRAYS)
+    feeds = {"x": drawn(*SHAPE)}
+    ours = our_outputs(model, read(model, input=list(SHAPE)), feeds)
+    assert_close(ours, ReferenceEvaluator(model).run(None, feeds))
+
+
+def test_a_dilated_pool_with_automatic_padding_is_opaque():
+    """onnxruntime pads it for the undilated kernel, against the standard."""
+    pool = node("MaxPool", "x", "y", kernel_shape=[2, 2], dilations=[2, 2], auto_pad="SAME_UPPER")
+    layer = convplan.plan(read(model_of([pool], SHAPE))).layers[-1]
+    assert (layer.type, layer.shape) == ("opaque", SHAPE)
 
 
 @pytest.mark.parametrize("scale", [0.5, 5 / 3, 2, 2.5])

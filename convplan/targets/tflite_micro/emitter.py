@@ -15,7 +15,6 @@ _MOVE_BEFORE_A_RESHAPE = ("RELU", "RELU6", "LOGISTIC", "TANH", "ABS")
 class Draft(Operator):
     """An operator that may still take in its neighbours."""
 
-    activation: str | None = None
     is_by_one_number = False  # an ADD or a MUL of a single constant
     stays_close = False  # it runs straight after the operator that it reads
     name_bytes = 0  # of the names of all TensorFlow operations that it stands for

@@ -9,7 +9,15 @@ from convplan.geometry import Dims
 from convplan.graph.nodes import Node
 
 
+class Quantisation(NamedTuple):
+    scale: float
+    zero_point: int
+
+
 class Tensor:
+    quantisation: Quantisation | None = None  # only a file tells it
+    is_misstated = False  # its size is left free, and the file has a stand-in that is not `dims`
+
     def __init__(
         self, name: str, dims: Dims, dtype: str, *, is_constant: bool = False, scales: int = 0
     ) -> None:
@@ -32,6 +40,9 @@ class Tensor:
 
 
 class Operator:
+    activation: str | None = None  # the one that is fused into it, such as RELU
+    switches: frozenset[str] = frozenset()  # those of its options that a kernel may lack
+
     def __init__(
         self,
         code: str,

@@ -41,6 +41,16 @@ class File:
         self.graph.inputs.append(self.tensor(shape, dtype))
         return self.graph.inputs[-1]
 
+    def sizes(self, length):
+        return self.tensor([length], "int32", scales=0)
+
+    def free(self, shape, *axes):
+        """A tensor as the converter writes one of which some sizes are not fixed."""
+        number = self.tensor([1 if axis in axes else n for axis, n in enumerate(shape)])
+        signature = [-1 if axis in axes else n for axis, n in enumerate(shape)]
+        self.graph.tensors[number].shapeSignature = signature
+        return number
+
     def constant(self, array, **quantisation):
         number = self.tensor(array.shape, array.dtype.name, zero=0, **quantisation)
         buffer = schema.BufferT()
@@ -262,6 +272,23 @@ OPERATORS = {
 def single(case, dtype):
     file = File(dtype)
     OPERATORS[case](file, file.input(*_MAP))
+    return file
+
+
+def upsampler():
+    """Keras's UpSampling2D((1, 2)) and a convolution, converted with a free batch size."""
+    file = File("float32")
+    x = file.input(*_MAP)
+    y = file.add("EXPAND_DIMS", [x, file.integers(3)], [file.free((1, 6, 8, 1, 4), 0)])
+    y = file.add("TILE", [y, file.integers([1, 1, 1, 2, 1])], [file.free((1, 6, 8, 2, 4), 0)])
+    shape = file.add("SHAPE", [x], [file.sizes(4)], "Shape")
+    bounds = map(file.integers, ([0], [2], [1]))
+    lead = file.add("STRIDED_SLICE", [shape, *bounds], [file.sizes(2)], "StridedSlice")
+    parts = [lead, file.integers([16, 4])]
+    shape = file.add("CONCATENATION", parts, [file.sizes(4)], "Concatenation")
+    y = file.add("RESHAPE", [y, shape], [file.free((1, 6, 16, 4), 0, 1)])
+    inputs = [y, *file.weights(5, 3, 3, 4)]
+    file.add("CONV_2D", inputs, [file.free((1, 6, 16, 5), 0, 1)], "Conv2D", **_STEP)
     return file
 
 

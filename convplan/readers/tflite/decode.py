@@ -8,7 +8,7 @@ import tflite
 from convplan.dtypes import BYTES_PER_VALUE
 from convplan.geometry import MAX_RANK
 from convplan.readers.errors import Damaged
-from convplan.targets.tflite_micro.program import Operator, Program, Tensor
+from convplan.targets.tflite_micro.program import Operator, Program, Quantisation, Tensor
 
 _MOST_SETTINGS = 4096
 """Longer lists of whole numbers are weights, whose values are never read."""
@@ -28,12 +28,17 @@ def _names(enumeration: type) -> dict[int, str]:
 _CODES = _names(tflite.BuiltinOperator)
 _TYPES = _names(tflite.TensorType)
 _OPTIONS = _names(tflite.BuiltinOptions)
+_ACTIVATIONS = _names(tflite.ActivationFunctionType)
+_SWITCHES = (
+    "AlignCorners", "HalfPixelCenters", "EllipsisMask", "NewAxisMask", "Offset", "WeightsFormat",
+)  # fmt: skip
 
 
 class FileTensor(Tensor):
-    integers: tuple[int, ...] | None = None  # the values of a short constant of whole numbers
+    integers: tuple[int, ...] | None = None  # the values of a short constant, or of sizes
     number: float | None = None  # the value of a constant that has only one, unquantised
     is_variable = False
+    free_axes: tuple[int, ...] = ()  # their sizes are known only when the model runs
 
 
 class FileOperator(Operator):
@@ -105,6 +110,10 @@ def _tensor(table: Any, model: Any, data: bytes) -> FileTensor:
         scales = quantisation.ScaleLength()
     tensor = FileTensor("", dims, dtype, is_constant=len(values) > 0, scales=scales)
     tensor.is_variable = table.IsVariable()
+    signature = _listed(table.ShapeSignatureAsNumpy(), MAX_RANK)
+    tensor.free_axes = tuple(axis for axis, size in enumerate(signature) if size < 0)
+    if scales:
+        tensor.quantisation = Quantisation(quantisation.Scale(0), quantisation.ZeroPoint(0))
     if not tensor.is_constant:
         tensor.name = (table.Name() or b"")[:200].decode(errors="replace")
     elif len(values) < tensor.bytes and table.Sparsity() is None:
@@ -150,4 +159,14 @@ def _operator(table: Any, model: Any, tensors: list[FileTensor]) -> FileOperator
     if options and kind != "NONE":
         operator.options = getattr(tflite, kind)()
         operator.options.Init(options.Bytes, options.Pos)
+    if activation := _option(operator, "FusedActivationFunction"):
+        operator.activation = _ACTIVATIONS.get(activation, f"ACTIVATION_{activation}")
+    operator.switches = frozenset(name for name in _SWITCHES if _option(operator, name))
     return operator
+
+
+def _option(operator: FileOperator, name: str) -> int:
+    """0 where the operator has no such option."""
+    if not hasattr(operator.options, name):
+        return 0
+    return int(getattr(operator.options, name)())

@@ -1,5 +1,7 @@
 """TensorFlow Lite's operators as layers. Its maps have their channels last."""
 
+import math
+import struct
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,22 +12,22 @@ from convplan.graph.builder import Weight
 from convplan.graph.formulas import Size
 from convplan.graph.nodes import Value
 from convplan.graph.stored import Arrangement, Stored
+from convplan.layers.tensors import MAX_VALUES
 from convplan.readers.errors import Damaged, NoRule
-from convplan.readers.tflite.decode import FileOperator, FileTensor
+from convplan.readers.tflite.decode import FileOperator, FileTensor, Unreadable
 from convplan.readers.translator import Translator
-from convplan.targets.tflite_micro.program import Operator, Tensor
+from convplan.targets.tflite_micro.program import Tensor
 
 _PADDINGS = ("same", "valid")
-_FUSED = {1: "relu", 3: "relu6", 4: "tanh"}
-_RELU_N1_TO_1 = 2
+ACTIVATIONS = ("RELU", "RELU6", "RELU_N1_TO_1", "TANH")
+"""An operator that has any other fused into it is opaque."""
 _POOLS = {"MAX_POOL_2D": "max_pool", "AVERAGE_POOL_2D": "avg_pool"}
 _FILTERS_LAST = Arrangement(order=(1, 2, 3, 0))
 
 
-def _integers(x: FileTensor) -> tuple[int, ...]:
-    if x.integers is None:
-        raise NoRule
-    return x.integers
+def _size_unknown(what: str) -> Unreadable:
+    help = "convert the model with every size fixed, and with a batch size of 1"
+    return Unreadable(f"{what} is known only when it runs; {help}")
 
 
 class FileTranslator(Translator):
@@ -35,15 +37,34 @@ class FileTranslator(Translator):
         self._counts: Counter[str] = Counter()
         self.stored_as: dict[Tensor, Tensor] = {}
         """Weights that the file unpacks before it uses them, and how they are stored."""
+        self.shapes: set[Tensor] = set()
+        """The tensors that are computed from the shapes of others, and not from their values."""
 
     def operand(self, x: Tensor) -> Stored | Value:
         x = self.stored_as.get(x, x)
         if x in self.values:
             return self.values[x]
+        if x in self.shapes:
+            return self.sizes_as_values(x)
         if not x.is_constant and not getattr(x, "is_variable", False):
             raise Damaged("it reads a tensor that nothing computes")
         is_learned = x.is_constant and (has_fractions(x.dtype) or x.scales > 0)
         return Stored(key=x, name="", dims=x.dims, dtype=x.dtype, learned=is_learned)
+
+    def sizes_as_values(self, x: Tensor) -> Value:
+        assert isinstance(x, FileTensor)
+        if x.integers is None:
+            raise _size_unknown("a size that it computes with")
+        self.fix_size()
+        return self.layer("constant", [], shape=x.dims, values=list(x.integers), dtype=x.dtype)
+
+    def setting(self, x: FileTensor) -> tuple[int, ...]:
+        """Whole numbers that tell an operator what to do. Raises NoRule if they are not known."""
+        if x.integers is None:
+            raise NoRule
+        if x in self.shapes:
+            self.fix_size()
+        return x.integers
 
     def value(self, x: Tensor) -> Value:
         found = self.operand(x)
@@ -65,9 +86,13 @@ class FileTranslator(Translator):
     def fix_size(self) -> None:
         self.graph.conditions.fixed = True
 
-    def opaque(self, operator: Operator, inputs: Sequence[Tensor]) -> Sequence[Value]:
+    def opaque(self, operator: FileOperator) -> Sequence[Value]:
         self.fix_size()
-        name = getattr(operator, "custom_name", "") or operator.code
+        name = operator.custom_name or operator.code
+        inputs = [x for x in operator.inputs if x not in self.shapes]
+        has_free_axes = any(getattr(y, "free_axes", ()) for y in operator.outputs)
+        if has_free_axes and any(x.is_misstated for x in inputs):
+            raise _size_unknown(f"the shape of what its {name} gives")
         known_macs = 0 if name in _WITHOUT_PRODUCTS else None
         node = self.add(
             "opaque",
@@ -83,14 +108,11 @@ class FileTranslator(Translator):
 
     def activated(self, op: FileOperator, y: Value) -> Value:
         op.node = y.producer  # the activation will become a key of that layer
-        if not op.options:
+        if op.activation is None:
             return y
-        number = op.options.FusedActivationFunction()
-        if number == _RELU_N1_TO_1:
+        if op.activation == "RELU_N1_TO_1":
             return self.layer("clip", [y], min=-1.0, max=1.0)
-        if number in _FUSED:
-            return self.layer(_FUSED[number], [y])
-        return y
+        return self.layer(op.activation.lower(), [y])
 
     def weights(
         self, kernel: Tensor, bias: Tensor | None, arrangement: Arrangement
@@ -102,7 +124,10 @@ class FileTranslator(Translator):
 
 
 # Not SPACE_TO_BATCH_ND: with a free batch size, the file gives all that follows it a batch of 1.
-_WITHOUT_PRODUCTS = ("BATCH_TO_SPACE_ND", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
+_WITHOUT_PRODUCTS = (
+    "BATCH_TO_SPACE_ND", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "RESIZE_BILINEAR",
+    "RESIZE_NEAREST_NEIGHBOR",
+)  # fmt: skip
 Translation = Callable[..., Value | Sequence[Value]]
 TRANSLATIONS: dict[str, Translation] = {}
 """Each takes the translator, the operator, and then the operator's inputs."""
@@ -157,15 +182,16 @@ def _convolution(
 def _transposed(
     t: FileTranslator,
     op: FileOperator,
-    shape: Tensor,
+    shape: FileTensor,
     kernel: Tensor,
     x: Tensor,
     bias: Tensor | None = None,
 ) -> Value:
     strides = op.options.StrideH(), op.options.StrideW()
+    wanted = shape.integers or op.outputs[0].dims
     cuts, extras = [], []
     for axis, stride in enumerate(strides, 1):
-        surplus = (x.dims[axis] - 1) * stride + kernel.dims[axis] - op.outputs[0].dims[axis]
+        surplus = (x.dims[axis] - 1) * stride + kernel.dims[axis] - wanted[axis]
         before = 0
         if _PADDINGS[op.options.Padding()] == "same":
             before = max(surplus, 0) // 2
@@ -189,8 +215,16 @@ def _transposed(
 def _dense(
     t: FileTranslator, op: FileOperator, x: Tensor, kernel: Tensor, bias: Tensor | None = None
 ) -> Value:
-    rows, wanted = t.value(x), (*op.outputs[0].dims[:-1], kernel.dims[1])
-    if x.dims != wanted:
+    if "WeightsFormat" in op.switches:
+        raise NoRule  # its weights are shuffled
+    rows, features = t.value(x), kernel.dims[1]
+    if features == 0:
+        raise Damaged("one of its dense layers has no features")
+    keeps_axes = len(op.outputs[0].dims) == len(x.dims) and x.dims[-1] == features
+    if not keeps_axes:
+        wanted = (*op.outputs[0].dims[:-1], features)
+        if len(wanted) == 2:  # the file may leave the number of rows free
+            wanted = (x.size // features, features)
         rows = _reshaped(t, x, wanted)
     offsets = t.operand(bias) if bias else None
     return t.activated(op, t.dense(rows, t.operand(kernel), offsets, units_first=True))
@@ -218,6 +252,8 @@ def _prelu(t: FileTranslator, op: FileOperator, x: Tensor, slopes: Tensor) -> Va
     which = {x.size // x.dims[0]: "value", x.dims[-1]: "channel", 1: "one"}.get(slopes.size)
     if which is None or not 2 <= len(x.dims) <= 5:
         raise NoRule
+    if which == "channel" and slopes.dims[-1] != slopes.size:
+        raise NoRule  # they lie along another axis of the same size
     return t.layer(
         "prelu", [t.image(x)], weights={"slope": Weight(t.operand(slopes))}, slopes=which
     )
@@ -231,6 +267,7 @@ _FUNCTIONS = {
     "RELU": "relu", "RELU6": "relu6", "ROUND": "round", "RSQRT": "rsqrt", "SIN": "sin",
     "SQRT": "sqrt", "SQUARE": "square", "TANH": "tanh",
 }  # fmt: skip
+_LEAST_NORM = 1e-6
 _LOWER_BOUNDS = {"RELU_N1_TO_1": -1.0, "RELU_0_TO_1": 0.0}
 _ARITHMETIC = {"ADD": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide"}
 _PAIRWISE = {
@@ -274,7 +311,8 @@ def _softmax(t: FileTranslator, op: FileOperator, x: Tensor) -> Value:
 
 @reads("L2_NORMALIZATION")
 def _normalize(t: FileTranslator, op: FileOperator, x: Tensor) -> Value:
-    return t.layer("normalize", [t.value(x)], axis=len(x.dims) - 1)
+    y = t.layer("normalize", [t.value(x)], axis=len(x.dims) - 1, epsilon=_LEAST_NORM)
+    return t.activated(op, y)
 
 
 @reads("QUANTIZE", "DEQUANTIZE", "CAST")
@@ -312,13 +350,13 @@ def _reduction(t: FileTranslator, op: FileOperator, x: Tensor, axes: FileTensor)
     keep_dims = len(op.outputs[0].dims) == len(x.dims)
     name = t.numbered(op.code.removeprefix("REDUCE_").lower())
     return t.layer(
-        _REDUCTIONS[op.code], [t.value(x)], name, axis=_integers(axes), keep_dims=keep_dims
+        _REDUCTIONS[op.code], [t.value(x)], name, axis=t.setting(axes), keep_dims=keep_dims
     )
 
 
 @reads("ARG_MAX", "ARG_MIN")
 def _position(t: FileTranslator, op: FileOperator, x: Tensor, axis: FileTensor) -> Value:
-    return t.layer(op.code.replace("_", "").lower(), [t.value(x)], axis=_integers(axis)[0])
+    return t.layer(op.code.replace("_", "").lower(), [t.value(x)], axis=t.setting(axis)[0])
 
 
 # Moves
@@ -345,14 +383,45 @@ def _reshaped(t: FileTranslator, x: Tensor, dims: Dims) -> Value:
     return t.layer("view", [value], t.numbered("reshape"), shape=shape)
 
 
-@reads("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
-def _reshape(t: FileTranslator, op: FileOperator, x: Tensor, *shape: Tensor) -> Value:
-    return _reshaped(t, x, op.outputs[0].dims)
+@reads("RESHAPE")
+def _reshape(
+    t: FileTranslator, op: FileOperator, x: Tensor, shape: FileTensor | None = None
+) -> Value:
+    stated = op.outputs[0]
+    assert isinstance(stated, FileTensor)
+    if stated.size == x.size:
+        return _reshaped(t, x, stated.dims)
+    wanted = list(stated.dims)
+    for axis in stated.free_axes:
+        wanted[axis] = -1
+    if shape and shape.integers:
+        wanted = list(shape.integers)
+    if wanted.count(-1) > 1:
+        raise _size_unknown("the shape of what its RESHAPE gives")
+    if -1 in wanted and 0 not in wanted:
+        wanted[wanted.index(-1)] = x.size // -math.prod(wanted)
+    return _reshaped(t, x, tuple(wanted))
+
+
+@reads("EXPAND_DIMS")
+def _expand(t: FileTranslator, op: FileOperator, x: Tensor, axis: FileTensor) -> Value:
+    if axis.integers is None:
+        return _reshaped(t, x, op.outputs[0].dims)
+    position = axis.integers[0] % (len(x.dims) + 1)
+    return _reshaped(t, x, (*x.dims[:position], 1, *x.dims[position:]))
+
+
+@reads("SQUEEZE")
+def _squeeze(t: FileTranslator, op: FileOperator, x: Tensor) -> Value:
+    dropped = [axis for axis, size in enumerate(x.dims) if size == 1]
+    if x.dims and op.options and op.options.SqueezeDimsLength():
+        dropped = [axis % len(x.dims) for axis in op.options.SqueezeDimsAsNumpy().tolist()]
+    return _reshaped(t, x, tuple(size for axis, size in enumerate(x.dims) if axis not in dropped))
 
 
 @reads("TRANSPOSE")
 def _transpose(t: FileTranslator, op: FileOperator, x: Tensor, order: FileTensor) -> Value:
-    return t.layer("transpose", [t.unlettered(x)], order=_integers(order))
+    return t.layer("transpose", [t.unlettered(x)], order=t.setting(order))
 
 
 @reads("CONCATENATION")
@@ -374,14 +443,14 @@ def _unstack(t: FileTranslator, op: FileOperator, x: Tensor) -> Sequence[Value]:
 
 @reads("SPLIT")
 def _split(t: FileTranslator, op: FileOperator, axis: FileTensor, x: Tensor) -> Sequence[Value]:
-    return t.add("split", [t.value(x)], parts=len(op.outputs), axis=_integers(axis)[0]).outputs
+    return t.add("split", [t.value(x)], parts=len(op.outputs), axis=t.setting(axis)[0]).outputs
 
 
 @reads("SPLIT_V")
 def _split_in_sizes(
     t: FileTranslator, op: FileOperator, x: Tensor, sizes: FileTensor, axis: FileTensor
 ) -> Sequence[Value]:
-    return t.add("split", [t.value(x)], sizes=_integers(sizes), axis=_integers(axis)[0]).outputs
+    return t.add("split", [t.value(x)], sizes=t.setting(sizes), axis=t.setting(axis)[0]).outputs
 
 
 @reads("GATHER")
@@ -399,7 +468,7 @@ def _pad(
     amounts: FileTensor,
     fill: FileTensor | None = None,
 ) -> Value:
-    numbers = _integers(amounts)
+    numbers = t.setting(amounts)
     pairs = list(zip(numbers[::2], numbers[1::2], strict=True))
     keys: dict[str, Any] = {}
     if (fill and fill.number is None) or (op.code == "MIRROR_PAD" and op.options.Mode()):
@@ -414,21 +483,61 @@ def _pad(
     return t.padded(t.unlettered(x), margins, **keys)
 
 
-@reads("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
-def _resize(t: FileTranslator, op: FileOperator, x: Tensor, size: Tensor) -> Value:
-    options, sizes = op.options, op.outputs[0].dims[1:3]
-    keys: dict[str, Any] = {"mode": "nearest"}
-    if options.HalfPixelCenters():
-        keys["mode"] = "nearest_exact"
-    if op.code == "RESIZE_BILINEAR":
-        keys = {"mode": "linear", "align_corners": options.AlignCorners()}
+def _resized_sizes(op: FileOperator, size: FileTensor) -> Dims:
+    y = op.outputs[0]
+    assert isinstance(y, FileTensor)
+    if size.integers is None and {1, 2} & set(y.free_axes):
+        raise _size_unknown(f"the shape of what its {op.code} gives")
+    sizes = size.integers or y.dims[1:3]
+    if len(sizes) != 2 or min(sizes) < 1:
+        raise Damaged("one of its resizes does not have two sizes above 0")
+    return sizes
+
+
+@reads("RESIZE_BILINEAR")
+def _resize_linearly(t: FileTranslator, op: FileOperator, x: Tensor, size: FileTensor) -> Value:
+    sizes = _resized_sizes(op, size)
+    corners, centres = "AlignCorners" in op.switches, "HalfPixelCenters" in op.switches
+    # An upsample aligns either the corners or the centres. To a copy, it is all the same.
+    only_copies = all(n in (1, out) for n, out in zip(x.dims[1:3], sizes, strict=True))
+    if corners == centres and not only_copies:
+        raise NoRule
     t.fix_size()
-    return t.layer("upsample", [t.image(x)], size=sizes, **keys)
+    return t.layer("upsample", [t.image(x)], size=sizes, mode="linear", align_corners=corners)
+
+
+@reads("RESIZE_NEAREST_NEIGHBOR")
+def _resize_to_nearest(t: FileTranslator, op: FileOperator, x: Tensor, size: FileTensor) -> Value:
+    sizes, is_centred = _resized_sizes(op, size), "HalfPixelCenters" in op.switches
+    t.fix_size()
+    if "AlignCorners" not in op.switches:
+        mode = "nearest_exact" if is_centred else "nearest"
+        return t.layer("upsample", [t.image(x)], size=sizes, mode=mode)
+    if max(sizes) > MAX_VALUES:
+        raise NoRule
+    y = t.image(x)
+    for axis, out in enumerate(sizes, 1):
+        y = t.layer("gather", [y], axis=axis, index=_cornered_rows(x.dims[axis], out, is_centred))
+    return y
+
+
+def _cornered_rows(n: int, out: int, is_centred: bool) -> list[int]:
+    """The row of the input that each row of the output copies, where the corners are aligned."""
+    ratio = _single(n)
+    if out > 1:
+        ratio = _single((n - 1) / (out - 1))
+    offset = 0.5 if is_centred else 0
+    return [min(math.floor(_single((row + offset) * ratio) + 0.5), n - 1) for row in range(out)]
+
+
+def _single(number: float) -> float:
+    """In single precision, which decides where the runtime puts a row that lies halfway."""
+    return float(struct.unpack("f", struct.pack("f", number))[0])
 
 
 @reads("TILE")
 def _tile(t: FileTranslator, op: FileOperator, x: Tensor, times: FileTensor) -> Value:
-    return t.layer("tile", [t.unlettered(x)], times=_integers(times))
+    return t.layer("tile", [t.unlettered(x)], times=t.setting(times))
 
 
 def _sliced(t: FileTranslator, x: Tensor, cuts: Sequence[slice]) -> Value:
@@ -445,7 +554,7 @@ def _slice(
 ) -> Value:
     t.fix_size()
     cuts = []
-    for start, size in zip(_integers(starts), _integers(sizes), strict=True):
+    for start, size in zip(t.setting(starts), t.setting(sizes), strict=True):
         if size < 0:  # all the rest
             cuts.append(slice(start, None, 1))
         else:
@@ -456,8 +565,8 @@ def _slice(
 @reads("STRIDED_SLICE")
 def _strided_slice(t: FileTranslator, op: FileOperator, x: Tensor, *bounds: FileTensor) -> Value:
     options = op.options
-    starts, stops, steps = map(_integers, bounds)
-    if options.EllipsisMask() or options.NewAxisMask() or options.Offset() or min(steps) < 1:
+    starts, stops, steps = map(t.setting, bounds)
+    if op.switches or min(steps) < 1:
         raise NoRule
     cuts, kept = [], list(range(len(x.dims)))
     for axis, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):

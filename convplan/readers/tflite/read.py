@@ -6,14 +6,23 @@ from pathlib import Path
 
 from convplan.diagnostics import CallError
 from convplan.dtypes import NETWORK_DTYPES
+from convplan.geometry import Dims
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Value
 from convplan.readers.errors import Damaged, NoRule
 from convplan.readers.inputs import GivenInputs
-from convplan.readers.tflite.decode import DECODING_ERRORS, Decoded, Unreadable, decode
-from convplan.readers.tflite.operators import TRANSLATIONS, FileTranslator
+from convplan.readers.tflite.decode import (
+    DECODING_ERRORS,
+    Decoded,
+    FileOperator,
+    FileTensor,
+    Unreadable,
+    decode,
+)
+from convplan.readers.tflite.operators import ACTIVATIONS, TRANSLATIONS, FileTranslator
+from convplan.readers.tflite.sizes import computed_sizes
 from convplan.spec.source import unreadable
-from convplan.targets.tflite_micro.program import Compiled, Operator, Program, Tensor
+from convplan.targets.tflite_micro.program import Compiled, Program, Tensor
 from convplan.text import dims
 
 
@@ -71,12 +80,22 @@ def _network_dtype(program: Program) -> str:
     return values.most_common(1)[0][0]
 
 
+def _correct(y: Tensor, found: Dims, code: str) -> None:
+    """Where a size is left free, the file has a 1 in its place."""
+    assert isinstance(y, FileTensor)
+    stated = list(y.dims)
+    if len(stated) == len(found):
+        for axis in y.free_axes:
+            stated[axis] = found[axis]
+    if tuple(stated) != found:
+        raise Damaged(f"its {code} gives {dims(found)}, but it says {dims(y.dims)}")
+    y.dims, y.is_misstated = found, True
+
+
 class _Reading:
     def __init__(self, program: Program, name: str, given: GivenInputs) -> None:
         self.program = program
         self.builder = FileTranslator(name, _network_dtype(program))
-        self.sizes: set[Tensor] = set()
-        """The tensors that only describe shapes. The file has the results of that arithmetic."""
         self.is_at_own_size = True
         names = [x.name.removeprefix("serving_default_").removesuffix(":0") for x in program.inputs]
         given.check_names(names)
@@ -90,6 +109,7 @@ class _Reading:
     def graph(self) -> Graph:
         builder = self.builder
         for operator in self.program.operators:
+            assert isinstance(operator, FileOperator)
             self.translate(operator)
             if builder.graph.errors:
                 return builder.finish([builder.graph.nodes[-1].output])
@@ -98,30 +118,32 @@ class _Reading:
             x.name = value.name
         return graph
 
-    def translate(self, operator: Operator) -> None:
+    def translate(self, operator: FileOperator) -> None:
         builder = self.builder
         computed = [x for x in operator.inputs if not x.is_constant]
-        reads_sizes = operator.code == "SHAPE" or (computed and self.sizes.issuperset(computed))
+        reads_sizes = operator.code == "SHAPE" or (computed and builder.shapes.issuperset(computed))
         if reads_sizes and all(y.dtype in ("int32", "int64") for y in operator.outputs):
-            self.sizes.update(operator.outputs)
+            for y in operator.outputs:
+                assert isinstance(y, FileTensor)
+                y.integers = computed_sizes(operator)
+                builder.shapes.add(y)
             return
         if operator.code == "DEQUANTIZE" and not computed:
             builder.stored_as[operator.outputs[0]] = operator.inputs[0]
             return
         try:
-            if operator.code not in TRANSLATIONS:
+            if operator.code not in TRANSLATIONS or operator.activation not in (None, *ACTIVATIONS):
                 raise NoRule
             made = TRANSLATIONS[operator.code](builder, operator, *operator.inputs)
         except NoRule:
-            made = builder.opaque(operator, [x for x in operator.inputs if x not in self.sizes])
+            made = builder.opaque(operator)
         results: Sequence[Value] = [made] if isinstance(made, Value) else made
         if builder.graph.errors or not operator.outputs:
             return
         operator.node = operator.node or results[0].producer
         for y, value in zip(operator.outputs, results, strict=True):
             if self.is_at_own_size and value.shape and value.shape.dims != y.dims:
-                found = f"{dims(value.shape.dims)}, but it says {dims(y.dims)}"
-                raise Damaged(f"its {operator.code} gives {found}")
+                _correct(y, value.shape.dims, operator.code)
             if len(results) == 1:
                 y.name = operator.node.name
             else:

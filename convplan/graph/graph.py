@@ -43,7 +43,7 @@ class Graph:
         self.target: str | None = None
         """The runtime whose flash and RAM are to be worked out."""
         self.compiled: object = None
-        """For a file that a target runs as it is: what that target needs to know of it."""
+        """For a model that a target takes as it stands: what that target needs to know of it."""
         self.input_dtypes: dict[Value, str] = {}
         """The inputs that have a type of their own."""
         self.unused_params = 0

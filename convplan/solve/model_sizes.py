@@ -18,19 +18,31 @@ from convplan.sizes.scan import Fault, fault_in, nearest_start
 from convplan.sizes.search import Found, find_sizes, varied
 from convplan.sizes.trial import Demands, Inputs
 from convplan.spec.arguments import Sized
+from convplan.targets import DEVICE_FIGURES
+from convplan.targets.tflite_micro.program import InKeras
 
 _SMALL_SIZES = (1, 2, 3, 4, 8, 16)
 """Where a map shrinks to 1 it stretches, and where it shrinks to nothing some models go on."""
 
 
 def must_be_read_again(model: ModelNetwork) -> bool:
-    """True where the model may run at sizes that its spec refuses, for what the reader assumed."""
+    """True where the model may run at sizes that its spec refuses, for what the reader assumed.
+
+    On a device, a Keras model also has other figures than its spec.
+    """
+    if _has_own_device_figures(model):
+        return True
     if model.python:
         return model.python.is_torch
     if not model.path.lower().endswith(".onnx"):
         return False
     graph = model.graph
     return graph.conditions.fixed or (bool(graph.conditions.assumed) and not _pins_input(graph))
+
+
+def _has_own_device_figures(model: ModelNetwork) -> bool:
+    is_limited = any(figure in DEVICE_FIGURES for figure in model.choices.limits)
+    return is_limited and isinstance(model.graph.compiled, InKeras)
 
 
 def _pins_input(graph: Graph) -> bool:
@@ -83,7 +95,7 @@ class ModelSizes:
 
     def proved(self, span: range, budget: int) -> Found | None:
         """The answer for all sizes, where a model in Python takes one path at all of them."""
-        if self.model.python is None:
+        if self.model.python is None or _has_own_device_figures(self.model):
             return None
         start = nearest_start(self.faults(Demands(), {}), self.inputs, span)[0]
         if start is None:

@@ -32,6 +32,7 @@ from convplan.readers.keras.wiring import (
 )
 from convplan.readers.translator import Translator
 from convplan.spec.source import MAX_NESTING
+from convplan.targets.tflite_micro.program import InKeras
 from convplan.text import count, dims, quoted
 
 _WRONG_DATA = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
@@ -51,6 +52,7 @@ def read_keras_model(model: Any, given: GivenInputs, training: bool = False) -> 
             return _read(live.config_of(model), given)
         graph = _read(live.config_of(live.as_functional(model, given, training)), given)
         graph.conditions.fixed = True  # its code may have computed with the sizes
+        graph.compiled = InKeras(graph, has_free_batch=True)  # it has no Input that could fix that
         return graph
 
 
@@ -108,6 +110,7 @@ def _read(entry: Any, given: GivenInputs) -> Graph:
             walk = _Walk(model, inputs, is_resized=resized)
     if walk.refusals:
         raise SpecError([*walk.graph.errors, *walk.refusals])
+    walk.graph.compiled = InKeras(walk.graph, any(x.has_free_batch for x in inputs))
     return walk.graph
 
 

@@ -26,6 +26,7 @@ class KerasInput(NamedTuple):
     dtype: str | None
     is_ids: bool
     has_open_sizes: bool
+    has_free_batch: bool
 
     def declare(self, builder: Translator) -> Value:
         dtype = self.dtype
@@ -65,6 +66,7 @@ def model_inputs(
                 dtype=declared.dtype,
                 is_ids=is_ids,
                 has_open_sizes=None in shape[1:],
+                has_free_batch=None in shape[:1],
             )
         )
     return inputs

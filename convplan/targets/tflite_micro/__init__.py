@@ -1,6 +1,7 @@
 """TensorFlow Lite for Microcontrollers: `flash` is the .tflite file, and `ram` is the arena."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from convplan.diagnostics import Diagnostic
 from convplan.dtypes import BYTES_PER_VALUE
@@ -10,7 +11,10 @@ from convplan.targets import Footprint, Share, Unfit, check_each, refusal
 from convplan.targets.tflite_micro.arena import ALIGNMENT, Head, lay_out_head, lay_out_tail
 from convplan.targets.tflite_micro.flash import file_shares, flash_shares
 from convplan.targets.tflite_micro.kernels import check_kernel
-from convplan.targets.tflite_micro.program import Compiled, Operator, Program, Tensor
+from convplan.targets.tflite_micro.program import Compiled, InKeras, Operator, Program, Tensor
+
+if TYPE_CHECKING:
+    from convplan.targets.tflite_micro.convert import Converted
 
 _COPIES = {
     **dict.fromkeys(
@@ -30,6 +34,8 @@ def footprint(graph: Graph) -> Footprint:
     compiled = graph.compiled
     if isinstance(compiled, Compiled) and compiled.dtype == graph.dtype:
         return _of_file(compiled)
+    if isinstance(compiled, InKeras):
+        return _of_keras(compiled, graph.dtype)
     return _of_layers(graph)
 
 
@@ -66,13 +72,44 @@ def _of_file(compiled: Compiled) -> Footprint:
 def _of_layers(graph: Graph) -> Footprint:
     """What the network's export to Keras needs."""
     from convplan.targets.tflite_micro.convert import check_layers, convert
-    from convplan.targets.tflite_micro.orders import exported_programs
 
     check_layers(graph)
-    orders = list(exported_programs(convert(graph)))
-    check_each(orders[0].operators, check_kernel)
-    found = _of_worst(orders)
+    found = _of_converted(convert(graph))
     return found._replace(notes=lambda: _notes_by_hand(graph, found.ram))
+
+
+def _of_keras(model: InKeras, dtype: str) -> Footprint:
+    """What a Keras model needs as it stands."""
+    from convplan.passes.rewriter import Rewriter
+    from convplan.targets.tflite_micro.convert import check_layers
+    from convplan.targets.tflite_micro.keras_models import FIX_THE_BATCH, convert_keras, is_dilated
+
+    layers = Rewriter(model.layers, []).run()  # a copy, which may get another type
+    layers.dtype = dtype
+    assign_dtypes(layers)
+    check_layers(layers)
+    found = _of_converted(convert_keras(layers, model.has_free_batch))
+    if not model.has_free_batch:
+        return found
+    notes = []
+    if dilated := next(filter(is_dilated, layers.nodes), None):
+        message = f"{dilated.name} is dilated, and so gives wrong values at a free batch size"
+        notes.append(Diagnostic("device-note", message, help=FIX_THE_BATCH, severity="note"))
+    saved = found.ram - _of_converted(convert_keras(layers, has_free_batch=False)).ram
+    if saved > 0:
+        message = f"a fixed batch size of 1 would save {saved:,} bytes of ram"
+        notes.append(Diagnostic("device-note", message, help=FIX_THE_BATCH, severity="note"))
+        advice = f"{FIX_THE_BATCH}, which saves {saved:,} bytes; beyond that, {found.ram_advice}"
+        found = found._replace(ram_advice=advice)
+    return found._replace(notes=lambda: tuple(notes))
+
+
+def _of_converted(converted: "Converted") -> Footprint:
+    from convplan.targets.tflite_micro.orders import exported_programs
+
+    orders = list(exported_programs(converted))
+    check_each(orders[0].operators, check_kernel)
+    return _of_worst(orders)
 
 
 def _notes_by_hand(graph: Graph, exported_ram: int) -> tuple[Diagnostic, ...]:

@@ -1,7 +1,7 @@
 """The operators that TensorFlow's converter makes of a network in its export to Keras."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from convplan.geometry import Dims, Pair, Shape
@@ -122,7 +122,7 @@ def _equals_same(layer: Sliding, x: Shape) -> bool:
     return True
 
 
-def _pads_itself(node: Node) -> bool:
+def pads_itself_in_export(node: Node) -> bool:
     """False where the file gets a PAD before a layer's operator, or a crop behind it."""
     layer, x = node.layer, node.input_shapes[0]
     assert isinstance(layer, Sliding)
@@ -140,7 +140,9 @@ def _pads_itself(node: Node) -> bool:
 def pads_itself_by_hand(node: Node) -> bool:
     """Where padding in numbers is a ZeroPadding layer. Only a 2D convolution takes that in."""
     is_merged = isinstance(node.layer, conv.Convolution) and node.input_shapes[0].spatial_rank == 2
-    return _pads_itself(node) and (is_merged or getattr(node.layer, "padding", None) == "same")
+    return pads_itself_in_export(node) and (
+        is_merged or getattr(node.layer, "padding", None) == "same"
+    )
 
 
 def _activates_before_crop(node: Node) -> bool:
@@ -149,8 +151,12 @@ def _activates_before_crop(node: Node) -> bool:
     return isinstance(layer, conv.ConvTranspose) and layer.activation not in ("leaky_relu", "prelu")
 
 
-def convert(source: Graph, pads_itself: NodeTest = _pads_itself) -> Converted:
+def convert(source: Graph, pads_itself: NodeTest = pads_itself_in_export) -> Converted:
     """Raises Unfit. The graph must have passed `check_layers`."""
+    return Converter(lowered(source, pads_itself)).run()
+
+
+def lowered(source: Graph, pads_itself: NodeTest) -> Graph:
     graph = finite_pool_pads(fix_sizes(name_weights(source)), pads_itself)
     graph = explicit_pads(split_activations(graph, _activates_before_crop), pads_itself)
     if any(map(_activates_before_crop, graph.nodes)):
@@ -159,10 +165,10 @@ def convert(source: Graph, pads_itself: NodeTest = _pads_itself) -> Converted:
         graph = separate_weights(graph, can_share=lambda node, owner: True)
     graph = in_device_kinds(move_channels(graph, channels_first=False))
     assign_dtypes(graph)
-    return _Converter(graph).run()
+    return graph
 
 
-class _Converter(Emitter):
+class Converter(Emitter):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph.inputs[0].producer)
         self.graph = graph
@@ -195,7 +201,8 @@ class _Converter(Emitter):
             elif isinstance(node.layer, Split):
                 made = self.split(node.layer, tensors[node.inputs[0]])
             elif node.type in _RULES and not reads_its_weights(node):
-                made = [_RULES[node.type](self, node.layer, *(tensors[x] for x in node.inputs))]
+                rule = getattr(self, _RULES[node.type])
+                made = [rule(node.layer, *(tensors[x] for x in node.inputs))]
             else:
                 raise no_figure(node, f"uses {node.type}")
             for value, y in zip(node.outputs, made, strict=True):
@@ -222,7 +229,7 @@ class _Converter(Emitter):
 
     def as_image(self, x: Tensor) -> Tensor:
         """A sequence is an image of one row."""
-        return self.reshape(x, _image(x.dims))
+        return self.reshape(x, as_image_dims(x.dims))
 
     def weighted(self, code: str, inputs: list[Tensor], dims: Dims, name_bytes: int) -> Tensor:
         y = self.add(code, inputs, dims, self.dtype, names=3)
@@ -243,19 +250,30 @@ class _Converter(Emitter):
         return kernel
 
     def convolution(self, layer: conv.Convolution, x: Tensor) -> Tensor:
-        dims, channels = _image(self.dims), self.dims[-1]
+        if not isinstance(layer, conv.ConvTranspose):
+            is_same = layer.padding == "same" or is_padded(
+                margins(layer, self.node.input_shapes[0])
+            )
+            return self.plain_convolution(layer, x, is_same)
+        dims = as_image_dims(self.dims)
+        shape, x = self.output_shape(x, dims), self.as_image(x)
+        y = self.weighted("TRANSPOSE_CONV", [shape, self.kernel(layer, x, dims[-1]), x], dims, 0)
+        self.producers[y].inputs.append(self.bias(y))
+        return self.reshape_back(y, self.dims)
+
+    def output_shape(self, x: Tensor, dims: Dims) -> Tensor:
+        """What tells a transposed convolution on `x` the shape of its result."""
+        return self.settings(dims)
+
+    def plain_convolution(self, layer: conv.Convolution, x: Tensor, is_same: bool) -> Tensor:
+        dims = as_image_dims(self.dims)
         x = self.as_image(x)
-        kernel = self.kernel(layer, x, channels)
-        if isinstance(layer, conv.ConvTranspose):
-            y = self.weighted("TRANSPOSE_CONV", [self.settings(dims), kernel, x], dims, 0)
-        else:
-            shape = self.node.input_shapes[0]
-            is_same = layer.padding == "same" or is_padded(margins(layer, shape))
-            x, name_bytes = self.without_scaling(x, is_same)
-            if is_same and layer.padding != "same":
-                name_bytes += self.name_bytes  # of the PAD that it took in
-            code = "DEPTHWISE_CONV_2D" if layer.type == "depthwise_conv" else "CONV_2D"
-            y = self.weighted(code, [x, kernel], dims, name_bytes)
+        kernel = self.kernel(layer, x, dims[-1])
+        x, name_bytes = self.without_scaling(x, is_same)
+        if is_same and layer.padding != "same":
+            name_bytes += self.name_bytes  # of the PAD that it took in
+        code = "DEPTHWISE_CONV_2D" if layer.type == "depthwise_conv" else "CONV_2D"
+        y = self.weighted(code, [x, kernel], dims, name_bytes)
         self.producers[y].inputs.append(self.bias(y))
         return self.reshape_back(y, self.dims)
 
@@ -404,7 +422,9 @@ class _Converter(Emitter):
         elif is_padded(margins(layer, shape)) and not _equals_same(layer, shape):
             raise no_figure(self.node, 'leaves padding other than "same" out of its mean')
         code = "MAX_POOL_2D" if "max" in layer.type else "AVERAGE_POOL_2D"
-        return self.reshape_back(self.add(code, [self.as_image(x)], _image(self.dims)), self.dims)
+        return self.reshape_back(
+            self.add(code, [self.as_image(x)], as_image_dims(self.dims)), self.dims
+        )
 
     def reduction(self, layer: pool.GlobalPool | Reduce, x: Tensor) -> Tensor:
         if isinstance(layer, Reduce):
@@ -474,7 +494,7 @@ def _source_of_scale(value: Value) -> Value:
     return value
 
 
-def _image(dims: Dims) -> Dims:
+def as_image_dims(dims: Dims) -> Dims:
     if len(dims) == 3:
         return (dims[0], 1, *dims[1:])
     return dims
@@ -518,31 +538,32 @@ _KEEP_THE_SCALE = (
     "avg_pool", "adaptive_max_pool", "adaptive_avg_pool", "global_max_pool", "reduce_max",
     "split",
 )  # fmt: skip
-_RULES: dict[str, Callable[..., Tensor]] = {
-    **dict.fromkeys(("conv", "depthwise_conv", "conv_transpose"), _Converter.convolution),
-    **dict.fromkeys(_FUNCTIONS, _Converter.plain_function),
-    **dict.fromkeys(("relu", "relu6"), _Converter.relu),
-    **dict.fromkeys(_JOINS, _Converter.elementwise),
-    **dict.fromkeys(_REDUCTIONS, _Converter.reduction),
-    **dict.fromkeys(("softmax", "log_softmax"), _Converter.softmax),
-    **dict.fromkeys(("max_pool", "avg_pool"), _Converter.window_pool),
-    **dict.fromkeys(("adaptive_max_pool", "adaptive_avg_pool"), _Converter.window_pool),
-    **dict.fromkeys(("identity", "dropout", "view", "flatten", "reshape"), _Converter.view),
-    **dict.fromkeys(("transpose", "permute"), _Converter.transpose),
-    **dict.fromkeys(("crop", "slice"), _Converter.cut),
-    **dict.fromkeys(("parameter", "constant"), _Converter.held),
-    "batch_norm": _Converter.batch_norm,
-    "cast": _Converter.cast,
-    "clip": _Converter.clip,
-    "concat": _Converter.concat,
-    "dense": _Converter.dense,
-    "elu": _Converter.elu,
-    "hardsigmoid": _Converter.hardsigmoid,
-    "hardswish": _Converter.hardswish,
-    "pad": _Converter.pad,
-    "prelu": _Converter.prelu,
-    "rescale": _Converter.rescale,
-    "scale": _Converter.scale,
-    "silu": _Converter.silu,
-    "upsample": _Converter.upsample,
+_RULES: dict[str, str] = {
+    **dict.fromkeys(("conv", "depthwise_conv", "conv_transpose"), "convolution"),
+    **dict.fromkeys(_FUNCTIONS, "plain_function"),
+    **dict.fromkeys(("relu", "relu6"), "relu"),
+    **dict.fromkeys(_JOINS, "elementwise"),
+    **dict.fromkeys(_REDUCTIONS, "reduction"),
+    **dict.fromkeys(("softmax", "log_softmax"), "softmax"),
+    **dict.fromkeys(("max_pool", "avg_pool"), "window_pool"),
+    **dict.fromkeys(("adaptive_max_pool", "adaptive_avg_pool"), "window_pool"),
+    **dict.fromkeys(("identity", "dropout", "view", "flatten", "reshape"), "view"),
+    **dict.fromkeys(("transpose", "permute"), "transpose"),
+    **dict.fromkeys(("crop", "slice"), "cut"),
+    **dict.fromkeys(("parameter", "constant"), "held"),
+    "batch_norm": "batch_norm",
+    "cast": "cast",
+    "clip": "clip",
+    "concat": "concat",
+    "dense": "dense",
+    "elu": "elu",
+    "hardsigmoid": "hardsigmoid",
+    "hardswish": "hardswish",
+    "pad": "pad",
+    "prelu": "prelu",
+    "rescale": "rescale",
+    "scale": "scale",
+    "silu": "silu",
+    "upsample": "upsample",
 }
+"""The method of Converter that takes each kind."""

@@ -16,6 +16,7 @@ class Draft(Operator):
     """An operator that may still take in its neighbours."""
 
     is_by_one_number = False  # an ADD or a MUL of a single constant
+    has_computed_shape = False  # a RESHAPE whose new shape is no constant
     stays_close = False  # it runs straight after the operator that it reads
     name_bytes = 0  # of the names of all TensorFlow operations that it stands for
     folded: tuple[Node, ...] = ()  # the layers whose constants it has taken in
@@ -89,7 +90,8 @@ class Emitter:
         return self.made_by(x, *codes)
 
     def reshape(self, x: Tensor, dims: Dims) -> Tensor:
-        if earlier := self.made_by(x, "RESHAPE"):
+        earlier = self.made_by(x, "RESHAPE")
+        if earlier and not earlier.has_computed_shape:
             source = earlier.inputs[0]
             if source.dims == dims and self.readers.get(x, 1) > 1:
                 self.readers[source] = self.readers[x]
@@ -111,7 +113,11 @@ class Emitter:
     def _before_reshape(self, x: Tensor) -> Tensor:
         """The converter moves work on single values ahead of a reshape that keeps the channels."""
         reshape = self.made_for_one(x, "RESHAPE")
-        if reshape and reshape.inputs[0].dims[-1:] == x.dims[-1:]:
+        if (
+            reshape
+            and not reshape.has_computed_shape
+            and reshape.inputs[0].dims[-1:] == x.dims[-1:]
+        ):
             return reshape.inputs[0]
         return x
 

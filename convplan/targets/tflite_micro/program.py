@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from convplan.dtypes import BYTES_PER_VALUE
 from convplan.geometry import Dims
+from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node
 
 
@@ -74,6 +75,13 @@ class Compiled(NamedTuple):
     dtype: str
     file_bytes: int
     has_own_layout: bool  # its metadata places the tensors in the arena
+
+
+class InKeras(NamedTuple):
+    """What a Keras model says beyond its recognised layers."""
+
+    layers: Graph  # Keras's own, one by one
+    has_free_batch: bool
 
 
 def aligned(size: int, alignment: int) -> int:

@@ -31,7 +31,7 @@ class Checked(NamedTuple):
 
     diagnostics: tuple[Diagnostic, ...]
     plan: Plan | None
-    covered: Covered = Covered()  # empty only where nothing could be planned
+    covered: Covered = Covered()  # empty only where errors left the plan incomplete
 
     @property
     def ok(self) -> bool:

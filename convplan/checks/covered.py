@@ -29,6 +29,8 @@ class Covered(NamedTuple):
 
 def covered_by(plan: Plan, policy: Policy, subject: str) -> Covered:
     """What is checked where this plan is held to this policy. `subject` is what the user gave."""
+    if not plan.complete:
+        return Covered()
     checked = [f"{subject}, at {_inputs(plan)}"]
     left_out = _not_read(plan)
     ceilings = ceilings_for(plan.totals, policy.ceilings)
@@ -45,8 +47,8 @@ def covered_by(plan: Plan, policy: Policy, subject: str) -> Covered:
 
 
 def _inputs(plan: Plan) -> str:
-    if len(plan.inputs) == 1:
-        return str(*plan.inputs.values())
+    if len(plan.inputs) <= 1:
+        return "".join(map(str, plan.inputs.values()))
     return listed(f"{name}={shape}" for name, shape in plan.inputs.items())
 
 

@@ -139,9 +139,10 @@ class Session:
 
     def _follow(self, file: OpenFile) -> None:
         """Check a TOML file, now and whenever what it includes changes."""
-        if earlier := self._specs.pop(file.key, None):
-            self._replace(earlier.findings, None)
-        self._specs[file.key] = SpecFile(file, self.files)
+        spec = SpecFile(file, self.files)
+        if earlier := self._specs.get(file.key):
+            spec.findings = earlier.findings  # so that the check withdraws them
+        self._specs[file.key] = spec
         self._check_soon([file.key])
 
     def closed(self, uri: str) -> None:

@@ -26,7 +26,7 @@ def table_behind(tensor: Value) -> Node | None:
     for source in nearby(tensor):
         if not source.shape or not tensor.shape or source.shape.dims != tensor.shape.dims:
             break
-        if source.producer.output.is_stored:
+        if source.producer.output.is_stored or source.producer.is_noise:
             return source.producer
         if len(source.producer.inputs) != 1:
             break

@@ -428,10 +428,12 @@ class Converter(Emitter):
 
     def reduction(self, layer: pool.GlobalPool | Reduce, x: Tensor) -> Tensor:
         if isinstance(layer, Reduce):
-            positions = layer.positions(self.node.input_shapes[0])
+            axes = self.settings(layer.positions(self.node.input_shapes[0]))
+        elif len(x.dims) == 3:
+            axes = self.settings([1], ())
         else:
-            positions = tuple(range(1, len(x.dims) - 1))
-        return self.add(_REDUCTIONS[layer.type], [x, self.settings(positions)], self.dims)
+            axes = self.settings(range(1, len(x.dims) - 1))
+        return self.add(_REDUCTIONS[layer.type], [x, axes], self.dims)
 
     def pad(self, layer: resize.Pad, x: Tensor) -> Tensor:
         if layer.mode not in ("zeros", "reflect"):

@@ -128,7 +128,9 @@ class _KerasConverter(Converter):
         table = (len(dims) - 2, 2)
         block = self.settings(rates, table[:1])
         before = self.settings([*lengths, *rates], table)
-        parts = self.as_image(self.once("SPACE_TO_BATCH_ND", [x, block, before], parts_dims))
+        parts = self.once("SPACE_TO_BATCH_ND", [x, block, before], parts_dims)
+        self.producers[parts].stays_close = True
+        parts = self.as_image(parts)
         code = "DEPTHWISE_CONV_2D" if is_depthwise else "CONV_2D"
         kernel = self.kernel(layer, parts, dims[-1])
         y = self.weighted(code, [parts, kernel], as_image_dims(results_dims), 0)

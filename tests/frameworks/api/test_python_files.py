@@ -76,7 +76,7 @@ def test_a_comparison_keeps_each_marks_dtype(convplan):
 
 def test_the_hook_runs_marked_files_and_passes_over_the_rest(convplan):
     hooks = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text(encoding="utf-8"))
-    hook = next(hook for hook in hooks if hook["types"] == ["python"])
+    hook = next(hook for hook in hooks if hook["id"] == "convplan-python")
     words = shlex.split(hook["entry"])[1:]
     write("a.py", MARKED.replace("3x4", "3x5"))
     write("other.py", "open('other', 'w').close()\n")

@@ -100,7 +100,7 @@ def test_our_own_error_is_not_blamed_on_the_model(monkeypatch):
         except Exception:
             return x
 
-    monkeypatch.setattr("convplan.readers.torch.translate.Translation._layout", lambda *_: {}[0])
+    monkeypatch.setattr("convplan.readers.torch.translate.Translation._layout", None)
     with pytest.raises(convplan.CallError, match="a fault in convplan, not in the model"):
         convplan.check(Of(careful), input="2x3")
 

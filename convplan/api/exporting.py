@@ -14,7 +14,7 @@ from convplan.network.options import (
     Options,
 )
 from convplan.planner.plan import Plan
-from convplan.readers.extras import require
+from convplan.readers.extras import require_and_import
 from convplan.spec.positions import locate
 from convplan.text import quoted, suggest
 from convplan.writers.lowering import Refused
@@ -52,7 +52,7 @@ def _write(planned: Plan, target: str) -> str | bytes:
         from convplan.writers.keras.write import write_keras
 
         return write_keras(planned)
-    require("onnx")
+    require_and_import("onnx")
     from convplan.writers.onnx.write import write_onnx
 
     return write_onnx(planned)

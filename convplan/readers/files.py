@@ -6,14 +6,14 @@ from pathlib import Path
 
 from convplan.diagnostics import CallError, SpecError
 from convplan.graph.graph import Graph
-from convplan.readers.extras import require
+from convplan.readers.extras import require_and_import
 from convplan.readers.inputs import GivenInputs
 
 Reader = Callable[[str, GivenInputs], Graph]
 
 
 def _read_onnx(path: str, given: GivenInputs) -> Graph:
-    require("onnx")
+    require_and_import("onnx")
     from convplan.readers.onnx.read import read_onnx
     from convplan.readers.onnx.skim import skim
 
@@ -27,7 +27,7 @@ def _read_keras(path: str, given: GivenInputs) -> Graph:
 
 
 def _read_tflite(path: str, given: GivenInputs) -> Graph:
-    require("tflite")
+    require_and_import("tflite")
     from convplan.readers.tflite.read import read_tflite
 
     return read_tflite(path, given)

@@ -1,5 +1,7 @@
 """The table of model files."""
 
+import sys
+
 import pytest
 
 import convplan
@@ -25,3 +27,18 @@ def test_a_format_without_a_reader_is_named(tmp_path, name, format, function):
     path.write_bytes(b"\x80\x02\xff")
     with pytest.raises(CallError, match=f"{format}.*does not read"):
         function(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "package"), [("a.h5", "h5py"), ("a.onnx", "onnx"), ("a.tflite", "tflite")]
+)
+def test_a_library_that_fails_to_import_is_no_fault_of_the_file(
+    tmp_path, monkeypatch, name, package
+):
+    (tmp_path / f"{package}.py").write_text("raise ValueError('dtype size')", encoding="utf-8")
+    (tmp_path / name).touch()
+    monkeypatch.delitem(sys.modules, package, raising=False)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(CallError, match=rf"{package} .* fails to import \(ValueError: dtype size"):
+        convplan.plan(tmp_path / name)

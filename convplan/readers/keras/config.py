@@ -11,7 +11,7 @@ from typing import Any
 
 from convplan.diagnostics import CallError
 from convplan.readers.errors import Damaged
-from convplan.readers.extras import require
+from convplan.readers.extras import fails_to_import, require
 from convplan.readers.keras.sharing import mark_first_uses
 from convplan.spec.source import unreadable
 
@@ -127,6 +127,7 @@ def _from_hdf5(file: Path) -> Any:
         check=False,
     )
     if result.returncode != 0:
+        _check_that_h5py_imports()
         raise Damaged("it is not an HDF5 file, or is damaged or cut short")
     found = json.loads(result.stdout)
     if found["model_config"] is not None:
@@ -137,3 +138,17 @@ def _from_hdf5(file: Path) -> Any:
             "or name the code that builds it, as in model.py:build"
         )
     raise Damaged("it is an HDF5 file, but holds no Keras model")
+
+
+def _check_that_h5py_imports() -> None:
+    """In a process of its own too, since a library that is badly installed may crash."""
+    result = subprocess.run(
+        [sys.executable, "-P", "-c", "import h5py"],
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    if result.returncode != 0:
+        last_line = result.stderr.strip().rpartition("\n")[2]
+        raise fails_to_import("h5py", last_line or f"exit status {result.returncode}")

@@ -1,5 +1,6 @@
 """SVG elements, and the room that text takes. A user's text stays text."""
 
+import math
 from collections.abc import Iterable
 from functools import lru_cache
 from html import escape
@@ -49,7 +50,8 @@ def _ems(character: str) -> float:
 
 @lru_cache(4096)
 def text_width(text: str, size: float, bold: bool = False) -> float:
-    width = sum(map(_ems, text)) * size
+    # Python 3.12 changed how `sum` rounds, and a picture is to be the same on every version.
+    width = math.fsum(map(_ems, text)) * size
     if bold:
         width *= 1.08
     return width

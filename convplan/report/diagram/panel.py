@@ -4,6 +4,7 @@ From left to right a column has a gutter, where routes change lanes, then the ar
 operation above it, then the box with its shape and name below it.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -104,7 +105,7 @@ class Panel:
         self.right = self.left
         self.reached: dict[int, Point] = {}  # how far the route of each live tensor is drawn
         self.gutters = [self._gutter(members) for members in self.grid.columns]
-        widths = [sum(self._spans(column)) for column in range(len(self.grid.columns))]
+        widths = [math.fsum(self._spans(column)) for column in range(len(self.grid.columns))]
         for columns in wrap(self.grid, widths, medium.width, medium.stretch):
             self._row(columns)
 

@@ -5,8 +5,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
-from inspect import signature
 from typing import Any, Self
+
+from convplan.signatures import signature
 
 Wrapper = Callable[..., Any]
 """Is called with the original function, and then with that function's arguments."""

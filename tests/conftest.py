@@ -1,9 +1,9 @@
 import os
+from contextlib import suppress
 
 import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
-from hypothesis.internal.conjecture import providers
 
 from convplan.cli import cli
 
@@ -19,7 +19,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Hypothesis also draws from the constants in whichever of our modules are imported, so a test's
 # examples would depend on the tests that ran before it. It has no setting against that.
-providers.is_local_module_file = lambda path: False
+with suppress(ImportError):  # older releases draw no constants
+    from hypothesis.internal.conjecture import providers
+
+    providers.is_local_module_file = lambda path: False
 
 
 def pytest_addoption(parser):

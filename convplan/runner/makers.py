@@ -2,7 +2,6 @@
 
 import pickle
 from collections.abc import Callable
-from inspect import signature
 from typing import Any
 
 from convplan.diagnostics import CallError
@@ -14,6 +13,7 @@ from convplan.runner.messages import Order
 from convplan.runner.script import Script
 from convplan.runner.script_arguments import arguments_in_script, needs_arguments
 from convplan.runner.stage import Stop
+from convplan.signatures import signature
 
 
 class Maker:

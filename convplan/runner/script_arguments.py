@@ -3,7 +3,8 @@
 import ast
 from collections import Counter
 from collections.abc import Callable
-from inspect import signature
+
+from convplan.signatures import signature
 
 
 def arguments_in_script(text: bytes, name: str, maker: Callable[..., object]) -> dict[str, object]:

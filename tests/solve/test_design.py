@@ -170,7 +170,8 @@ def test_drafts_are_clean_and_fill_their_limits(shape, style, classes, limit):
     source = toml(convplan.new(shape, classes, limits=dict([limit]), style=style))
     assert findings(source) == ()
     plan = convplan.plan(source)
-    assert 0.75 * limit[1] < plan.totals.figure(limit[0]) <= limit[1]
+    # Widths are whole, and a draft of 5 filters does (5/6)² of the work of the next wider one.
+    assert 2 / 3 * limit[1] < plan.totals.figure(limit[0]) <= limit[1]
     assert all(map(int.__ge__, plan.totals.receptive_field, plan.inputs["input"].spatial))
     assert plan.layers[-1].shape[-1] == classes
     assert plan.layers[-1].settings.activation == ("sigmoid" if classes == 1 else "softmax")

@@ -1,6 +1,5 @@
 """The config of a Keras model in memory, with what only the model itself can tell."""
 
-import inspect
 import math
 import sys
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from convplan.readers.errors import Damaged
 from convplan.readers.inputs import GivenInputs
 from convplan.readers.keras.config import EXPORTED, Config, is_built_in, parse
 from convplan.readers.keras.wiring import leaves, unwrapped
+from convplan.signatures import signature
 
 
 class FailedCall(CallError):
@@ -90,7 +90,7 @@ def _body(entry: Config, layer: Any) -> Config | None:
     is_custom = not is_built_in(entry) and "layers" not in entry["config"]
     if not (is_lambda or is_custom) or (entry.get("registered_name") or "").startswith(EXPORTED):
         return None
-    parameters = inspect.signature(layer.call).parameters
+    parameters = signature(layer.call).parameters
     makes_masks = type(layer).compute_mask is not keras.Layer.compute_mask
     if entry["config"].get("mask") or (is_custom and (makes_masks or "mask" in parameters)):
         return None
@@ -147,7 +147,7 @@ def as_functional(model: Any, given: GivenInputs, training: bool = False) -> Any
         keras.Input(batch_shape=given.called_with(size).dims, name=name or "input")
         for name, size in given.sizes.items()
     ]
-    parameters = inspect.signature(model.call).parameters
+    parameters = signature(model.call).parameters
     named = {x.name: x for x in inputs}
     is_model = isinstance(model, keras.Model)
     call = model.call if is_model else model

@@ -7,7 +7,6 @@ import dataclasses
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from inspect import signature
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,6 +47,7 @@ from convplan.readers.torch.signals import (
 )
 from convplan.readers.torch.tracer import Tracer
 from convplan.readers.torch.unused import drop_unused_layers
+from convplan.signatures import signature
 from convplan.text import described, dims, listed
 
 

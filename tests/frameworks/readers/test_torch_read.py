@@ -493,3 +493,27 @@ def test_the_totals_name_a_numbered_layer_with_its_class():
 def test_clips_with_other_bounds_are_no_double_activation(least, rules):
     spec = api.from_torch(Net(lambda m, x: x.clamp(0, 1).clamp(least, 1)), "1x4")
     assert [found.rule for found in api.check(spec).diagnostics] == rules
+
+
+@pytest.mark.parametrize(
+    ("source", "end"),
+    [("net.py", ""), ("net.py:Net", ""), ("net.py:make", ""), ("net.py:net", "net = Net(3)")],
+)
+def test_annotations_may_name_what_only_a_type_checker_imports(convplan, source, end):
+    # Before 3.14, Python runs such a file only with this import.
+    start = "from __future__ import annotations\n" if sys.version_info < (3, 14) else ""
+    Path("net.py").write_text(
+        f"{start}from torch import nn\n"
+        "class Net(nn.Module):\n"
+        "    def __init__(self, width: Width | None = 3) -> nn.Unknown:\n"
+        "        super().__init__()\n"
+        "        self.fc = nn.Linear(4, width)\n"
+        "    def forward(self, x: Tensor) -> Tensor:\n"
+        "        return self.fc(x)\n"
+        "def make(width: Width = 3) -> Model:\n"
+        f"    return Net(width)\n{end}\n",
+        encoding="utf-8",
+    )
+    result = convplan("report", source, "--input", "1x4", "--format", "json")
+    assert result.exit_code == 0, result.output
+    assert json.loads(result.stdout)["totals"]["params"] == 4 * 3 + 3

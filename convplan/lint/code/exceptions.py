@@ -16,6 +16,7 @@ from convplan.text import dims, nearest
 _COLOURS = re.compile(r"\x1b\[\d+m")
 _LONGEST_MESSAGE = 400
 _NAME_THE_MODEL = "name a class or function that builds the model, as in file.py:NAME, with --arg"
+_WHOLE_SIZES = "a size must be a whole number: divide with // in place of /"
 _ADVICE = {
     r"No such file or directory": f"provide the file, or {_NAME_THE_MODEL}",
     r"before Module.__init__|no attribute '_(modules|parameters|\w+_hooks)'": (
@@ -38,6 +39,8 @@ _ADVICE = {
         "a class stands where a layer should: add (), as in nn.ReLU()"
     ),
     r"is not a Module subclass": "a Sequential takes modules, such as nn.ReLU(), and no functions",
+    # As PyTorch 2.9 words it. It stands in front of the next entry, which matches it too.
+    r"empty\(\) received an invalid combination of arguments - got \(tuple": _WHOLE_SIZES,
     r"not tuple|'tuple' object has no attribute|tuple indices must|got \(tuple": (
         "a tuple stands where a tensor should; recurrent and attention layers return one, "
         "so write out, _ = self.layer(x)"
@@ -64,9 +67,7 @@ _ADVICE = {
     r"divisible by groups|divisible by num_groups": "choose groups that divide both channel counts",
     r"divisible by num_heads": "choose a number of heads that divides the width",
     r"padding='same' is not supported": "give the padding in numbers: kernel_size // 2",
-    r"(not|of type) float|type must be tuple of ints|'float' object cannot be": (
-        "a size must be a whole number: divide with // in place of /"
-    ),
+    r"(not|of type) float|type must be tuple of ints|'float' object cannot be": _WHOLE_SIZES,
     r"^2$": "give the script's required arguments defaults, since it sees no command line here",
     r"output size would be (zero or )?negative|Negative dimension": (
         'the map has shrunk below the kernel: use padding="same", fewer pools or a larger input'

@@ -143,7 +143,7 @@ class Raised(NamedTuple):
     text: str
     name: str = ""  # the attribute, variable or keyword that does not exist
     matches: tuple[str, ...] = ()  # those that do, and are spelt much like it
-    settings: Mapping[str, object] = {}  # of the framework's layer that was running
+    settings: tuple[tuple[str, int], ...] = ()  # of the framework's layer that was running
 
     @classmethod
     def of(cls, error: BaseException) -> "Raised":

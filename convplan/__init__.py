@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from convplan.api.planning import zoo as zoo
     from convplan.api.running import run as run
     from convplan.api.solving import new as new
+    from convplan.api.solving import solve_batch as solve_batch
     from convplan.api.solving import solve_fit as solve_fit
     from convplan.api.solving import solve_input as solve_input
     from convplan.api.solving import solve_layer as solve_layer
@@ -47,10 +48,10 @@ _MODULES = {
     "api.importing": ("from_keras", "from_torch", "import_model"),
     "api.exporting": ("export",),
     "api.history": ("diff_base",),
-    "diff.project": ("ProjectDiff",),
-    "diff.result": ("Diff",),
+    "differences.project": ("ProjectDiff",),
+    "differences.result": ("Diff",),
     "api.viewing": ("diff", "draw", "html_report"),
-    "api.solving": ("new", "solve_fit", "solve_input", "solve_layer"),
+    "api.solving": ("new", "solve_batch", "solve_fit", "solve_input", "solve_layer"),
     "planner.plan": ("Plan",),
     "spec.schema": ("schema",),
     "diagnostics": ("CallError", "Diagnostic", "SpecError"),

@@ -9,6 +9,7 @@ from convplan.lint.limits import need_target
 from convplan.network.native import native
 from convplan.network.opening import (
     SpecLike,
+    names_python,
     open_as_spec,
     open_network,
 )
@@ -20,15 +21,18 @@ from convplan.network.options import (
     argument,
     parse_limits,
 )
+from convplan.readers.python_source import framework_of
 from convplan.sizes.answer import InputSizes
 from convplan.sizes.trial import Demands
 from convplan.solve import fit, layer, starter
 from convplan.solve.asking import fit_of
+from convplan.solve.batch import LargestBatch, solve_batch_of
 from convplan.solve.input_sizes import input_sizes_of
 from convplan.spec.aliases import find_kind
 from convplan.spec.arguments import parse_limit, parse_shape
 from convplan.spec.layouts import SPATIAL_RANKS, Clues, Reading, read_input
-from convplan.text import listed
+from convplan.spec.model import limit_amount
+from convplan.text import listed, quoted
 from convplan.values import Count, word
 
 
@@ -49,6 +53,19 @@ def solve_input(
     """
     network = open_network(spec, Choices.of(options))
     return input_sizes_of(network, Demands(exact=exact, same_size=same_size), range, progress)
+
+
+def solve_batch(spec: SpecLike, gpu_memory: int | str, **options: Unpack[Options]) -> LargestBatch:
+    """The largest batch that trains on a card with this memory, such as `"8GiB"`."""
+    try:
+        gpu_bytes = limit_amount("training_memory", native(gpu_memory))
+    except ValueError as error:
+        raise CallError(f"the GPU's memory must be {error}, not {quoted(gpu_memory)}") from None
+    choices = Choices.of(options)
+    if choices.limits:
+        raise CallError("solve batch takes no limits; the GPU's memory is its only one")
+    is_python = names_python(spec) or framework_of(spec) is not None
+    return solve_batch_of(open_network(spec, choices._replace(train=is_python)), gpu_bytes)
 
 
 def solve_layer(

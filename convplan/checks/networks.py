@@ -52,7 +52,7 @@ def check_model(model: ModelNetwork, subject: str = "the model") -> Checked:
         found = CodeLinter(result, policy, subject_of(model)).findings()
     else:
         found = Linter(result, policy).findings()
-    if model.choices.train:
+    if model.python and model.python.training:
         subject += " in training mode"
     covered = covered_by(result, policy, subject)
     if model.trace and model.trace.masks:

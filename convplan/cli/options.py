@@ -59,6 +59,9 @@ def spec_options(command: Command) -> Command:
     @argument_option
     @unguarded_option
     @limit_option
+    @click.option("--optimizer", metavar="NAME", help="For training: adam, momentum or sgd.")
+    @click.option("--amp/--no-amp", default=None, help="Train in mixed precision.")
+    @click.option("--freeze", multiple=True, metavar="NAME", help="A layer or block not to train.")
     @functools.wraps(command)
     def with_options(
         inputs: tuple[str, ...],
@@ -70,6 +73,9 @@ def spec_options(command: Command) -> Command:
         arguments: tuple[str, ...],
         unguarded: bool,
         limits: tuple[str, ...],
+        optimizer: str | None,
+        amp: bool | None,
+        freeze: tuple[str, ...],
         **rest: Any,
     ) -> None:
         from convplan.spec.arguments import parse_value
@@ -85,6 +91,9 @@ def spec_options(command: Command) -> Command:
             "arguments": model_arguments(arguments),
             "unguarded": unguarded,
             "limits": assignments("--limit", "FIGURE=VALUE", limits),
+            "optimizer": optimizer,
+            "amp": amp,
+            "freeze": freeze,
         }
         command(options=options, **rest)
 
@@ -168,5 +177,6 @@ columns_option = click.option(
     "--columns",
     metavar="A,B,…",
     help="Columns to show: type, class, from, shape, layout, dtype, weights, params, param_share, "
-    "buffers, macs, share, flops, activation_bytes, live_bytes, receptive_field, stride, or all.",
+    "trainable_params, buffers, macs, share, flops, activation_bytes, live_bytes, kept_bytes, "
+    "receptive_field, stride, or all.",
 )

@@ -1,4 +1,4 @@
-"""`convplan solve input`, `solve layer` and `solve fit`"""
+"""`convplan solve input`, `solve batch`, `solve layer` and `solve fit`"""
 
 import os
 import re
@@ -45,6 +45,7 @@ def command() -> None:
     \b
     Examples:
       convplan solve input zoo:unet --exact
+      convplan solve batch zoo:resnet50 --gpu-memory 8GiB
       convplan solve layer --from 37 --to 17
       convplan solve fit zoo:tcn --vary filters=8..128:8 --limit params=100k --maximize params
     """
@@ -91,6 +92,28 @@ def solve_input(
     if options.get("limits"):
         _note_ideal_figures(network)
     if found.nearest is None or (span and not all(axis.sizes for axis in found.axes)):
+        raise SystemExit(1)
+
+
+@command.command("batch")
+@spec_argument
+@click.option("--gpu-memory", required=True, metavar="SIZE", help="The card's memory, as in 8GiB.")
+@format_option("text", "json")
+@spec_options
+def solve_batch(spec: str, gpu_memory: str, form: str, options: "Options") -> None:
+    """Find the largest batch that trains on a GPU.
+
+    \b
+    Examples:
+      convplan solve batch zoo:resnet50 --gpu-memory 8GiB
+      convplan solve batch model.py --input 2x3x224x224 --gpu-memory 24GiB --amp
+    """
+    from convplan.api import solving
+    from convplan.report.solutions import render_batch
+
+    found = solving.solve_batch(spec, gpu_memory, **options)
+    emit(to_json(found.to_json()) if form == "json" else render_batch(found))
+    if not found:
         raise SystemExit(1)
 
 
@@ -210,7 +233,11 @@ def solve_fit(
     with progress_bar("Searching") as progress:
         found = fit_of(network, grid, maximize, minimize, top, os.cpu_count() or 1, progress)
     if output != "-" and (form == "json" or found.best):
-        emit(to_json([c.to_json() for c in found.best]) if form == "json" else render_fit(found))
+        asked = {*network.request.spec.limits, *choices.limits, *maximize, *minimize}
+        if form == "json":
+            emit(to_json([candidate.to_json() for candidate in found.best]))
+        else:
+            emit(render_fit(found, with_training="training_memory" in asked))
     echo(fit_summary(found, len(maximize + minimize)), err=form == "json" or output == "-")
     _note_ideal_figures(network)
     if not found.best:

@@ -6,7 +6,7 @@ finding, or an editor, asks for them.
 
 import math
 import sysconfig
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import lru_cache
@@ -143,7 +143,7 @@ class Raised(NamedTuple):
     text: str
     name: str = ""  # the attribute, variable or keyword that does not exist
     matches: tuple[str, ...] = ()  # those that do, and are spelt much like it
-    settings: tuple[tuple[str, int], ...] = ()  # of the framework's layer that was running
+    has_steps_first: bool = False  # so has the framework's layer that was running
 
     @classmethod
     def of(cls, error: BaseException) -> "Raised":

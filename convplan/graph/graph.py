@@ -8,6 +8,7 @@ from convplan.geometry import MAX_RANK, MAX_SIZE, Dims, Shape
 from convplan.graph.formulas import Conditions
 from convplan.graph.nodes import NOWHERE, Node, Origin, Role, Value, shape_of
 from convplan.graph.propagate import output_shapes, outputs_despite
+from convplan.graph.tape import Tape, Training
 
 
 class Failure(NamedTuple):
@@ -44,6 +45,9 @@ class Graph:
         """The runtime whose flash and RAM are to be worked out."""
         self.compiled: object = None
         """For a model that a target takes as it stands: what that target needs to know of it."""
+        self.training = Training()
+        self.tape: Tape | None = None
+        """For a PyTorch model: the calls that its code makes."""
         self.input_dtypes: dict[Value, str] = {}
         """The inputs that have a type of their own."""
         self.unused_params = 0

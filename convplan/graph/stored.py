@@ -14,6 +14,7 @@ class Stored(NamedTuple):
     dims: Dims
     dtype: str
     learned: bool
+    is_trainable: bool = True  # False where the model has frozen it
 
     @property
     def kind(self) -> str:

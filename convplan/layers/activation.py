@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 from convplan.diagnostics import LayerError
 from convplan.dtypes import fractional
 from convplan.geometry import Shape
+from convplan.layers.backward import Autocast, Backward, Extra, How, Keeps, pointwise
 from convplan.layers.base import (
     Dependence,
     Layer,
@@ -110,6 +111,13 @@ class Activation(Pointwise):
             return (given[0],)
         return super().output_dtypes(given, network_dtype)
 
+    @property
+    def autocast(self) -> Autocast:
+        return activation_autocast(self.type)
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return activation_backward(self.type, y.size, how.in_place)
+
 
 @kind("leaky_relu")
 class LeakyRelu(Activation):
@@ -195,3 +203,20 @@ def activation_of(layer: Layer) -> str:
     if isinstance(layer, Activation):
         return layer.type
     return layer.ends_in
+
+
+def activation_autocast(activation: str) -> Autocast:
+    if activation in ("softmax", "log_softmax", "softplus"):
+        return Autocast.FLOAT32
+    return Autocast.HALF if activation == "prelu" else Autocast.AS_GIVEN
+
+
+def activation_backward(activation: str, size: int, in_place: bool) -> Backward:
+    if activation == "softsign":  # PyTorch spells it out as x / (|x| + 1)
+        return pointwise(Keeps.INPUTS, 3 * size)._replace(extras=(Extra(size),))
+    scratch = size if activation in ("softmax", "prelu", "clip", "abs") else 0
+    if activation in ("relu", "sigmoid", "tanh", "softmax", "log_softmax"):
+        return pointwise(Keeps.OUTPUT, scratch)
+    if in_place and activation in ("leaky_relu", "elu", "selu"):
+        return pointwise(Keeps.OUTPUT)
+    return pointwise(Keeps.INPUTS, scratch)

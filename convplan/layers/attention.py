@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Shape
+from convplan.layers.backward import Autocast, Backward, Extra, How, Keeps, Result
 from convplan.layers.base import (
     Dependence,
     Layer,
@@ -117,6 +118,26 @@ class Attention(Weighted):
             f"4LC² + 2L²C = {work} = {macs}",
         ]
 
+    @property
+    def autocast(self) -> Autocast:
+        return Autocast.HALF
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        x, memory = inputs[0], inputs[-1]
+        given = sum(one.size for one in inputs)  # each is copied, with its positions first
+        projected = x.size + 2 * x.batch * _positions(memory) * x.channels
+        # In float32 the result is copied once more, for the last projection.
+        results = x.size if how.is_half else 2 * x.size
+        extras = [Extra(given + projected + results)]
+        scratch = projected + 2 * x.size
+        if how.with_scores:  # no fused kernel gives them
+            scores = x.batch * self.heads * _positions(x) * _positions(memory)
+            extras.append(Extra(scores, "float32"))
+            if how.is_half:
+                extras.append(Extra(scores))
+            scratch += 2 * scores
+        return Backward(extras=tuple(extras), forward_scratch=projected, backward_scratch=scratch)
+
 
 @kind("dot_product_attention")
 class DotProductAttention(Layer):
@@ -172,3 +193,19 @@ class DotProductAttention(Layer):
 
     def output_dtypes(self, given: Sequence[str], network_dtype: str) -> tuple[str, ...]:
         return super().output_dtypes(given[:3], network_dtype)
+
+    @property
+    def autocast(self) -> Autocast:
+        return Autocast.HALF
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        """The fused kernels keep no scores, but one number for each query."""
+        extras = [Extra(y.size // y.dims[-1], "float32")]
+        extras += [Extra(mask.size) for mask in inputs[3:]]  # it is made into floats
+        return Backward(
+            Keeps.INPUTS | Keeps.OUTPUT,
+            tuple(extras),
+            # In 16 bits, the result lies in memory as the queries do.
+            Result.NEW if how.is_half and how.is_contiguous else Result.NEW_BY_POSITION,
+            backward_scratch=2 * inputs[0].size,
+        )

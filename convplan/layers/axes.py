@@ -8,6 +8,7 @@ from pydantic import Field
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import MAX_RANK, MAX_SIZE, Dims, Shape, is_layout
+from convplan.layers.backward import Backward, How, Result, view
 from convplan.layers.base import (
     Dependence,
     Reads,
@@ -84,6 +85,13 @@ class View(Movement):
     def counts_axes_from_front(self) -> bool:
         return True
 
+    @property
+    def is_view(self) -> bool:
+        return True
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return view(Result.RESHAPED)
+
 
 @kind("transpose")
 class Transpose(Movement):
@@ -138,6 +146,13 @@ class Transpose(Movement):
     def summary(self, inputs: Sequence[Shape]) -> str:
         return ",".join(map(str, self.order))
 
+    @property
+    def is_view(self) -> bool:
+        return True
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return view(Result.PERMUTED)
+
 
 @kind("expand")
 class Expand(Movement):
@@ -175,6 +190,13 @@ class Expand(Movement):
 
     def counts_axes_from_front(self) -> bool:
         return True
+
+    @property
+    def is_view(self) -> bool:
+        return True
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return view(Result.PERMUTED)
 
 
 @kind("tile")

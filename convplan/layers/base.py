@@ -9,6 +9,7 @@ from typing import ClassVar, Literal, TypeVar
 from convplan.diagnostics import LayerError
 from convplan.dtypes import fractional, promoted
 from convplan.geometry import Dims, Reach, Shape, is_layout
+from convplan.layers.backward import Autocast, Backward, How
 from convplan.text import count, dims
 from convplan.values import Dtype, Model, Name
 
@@ -141,6 +142,19 @@ class Layer(Model):
 
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         """The work beyond the multiply-adds. No default: no kind may count as zero by oversight."""
+        raise NotImplementedError
+
+    @property
+    def autocast(self) -> Autocast:
+        return Autocast.AS_GIVEN
+
+    @property
+    def is_view(self) -> bool:
+        """True where PyTorch can give its output without moving a value."""
+        return False
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        """What it costs in training, but for its key `activation`. No default, as for FLOPs."""
         raise NotImplementedError
 
     @property

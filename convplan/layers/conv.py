@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Shape, Window
 from convplan.layers.activation import Activated
+from convplan.layers.backward import Autocast, Backward, Extra, How, Keeps
 from convplan.layers.base import (
     Dependence,
     Weighted,
@@ -53,6 +54,10 @@ class Projection(Weighted, Activated):
             f"{rule.format(*letters)} = {rule.format(reads, units)}{slope} = {total}",
             f"weights × positions = {reads} × {units} × {uses:,} = {count(macs, 'MAC')}",
         ]
+
+    @property
+    def autocast(self) -> Autocast:
+        return Autocast.HALF
 
 
 class Convolution(Sliding, Projection):
@@ -107,6 +112,30 @@ class Convolution(Sliding, Projection):
         letters = dims([*"f" * x.spatial_rank, channels]), "filters"
         reads = dims([*per_axis(self.kernel, x, "kernel"), x.channels // groups])
         return self.explain_sizes(x, y) + self.explain_cost(x, y, letters, reads, filters)
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        x, keeps = inputs[0], Keeps.INPUTS
+        extras: tuple[Extra, ...] = ()
+        pads = [w.pads(n) for w, n in zip(self.windows(x), x.spatial, strict=True)]
+        is_uneven = any(before != after for before, after in pads)
+        if self.slides_over_input and (is_uneven or self.padding_mode != "zeros"):
+            sizes = [n + sum(pair) for n, pair in zip(x.spatial, pads, strict=True)]
+            extras = (Extra(x.batch * x.channels * math.prod(sizes)),)  # a padded copy
+            if self.padding_mode in ("zeros", "circular"):
+                keeps = Keeps.NOTHING
+        # cuDNN works on copies with the channels last, which it fills up for its tensor cores.
+        multiple = 8 if how.is_half else 1
+        before, after = (t.size // t.channels * _rounded_up(t.channels, multiple) for t in (x, y))
+        is_depthwise = self.grouping(x)[1] == x.channels > 1
+        is_product = all(w.kernel == w.stride == 1 for w in self.windows(x))
+        if is_depthwise or is_product or how.has_channels_last:
+            return Backward(keeps, extras)
+        copies = before + after
+        return Backward(keeps, extras, forward_scratch=copies, backward_scratch=copies)
+
+
+def _rounded_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
 
 
 @kind("conv")

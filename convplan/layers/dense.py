@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Shape
+from convplan.layers.backward import Backward, How, Keeps, Needs
 from convplan.layers.base import (
     Dependence,
     Pointwise,
@@ -17,6 +18,10 @@ from convplan.layers.base import (
 )
 from convplan.layers.conv import Projection
 from convplan.values import Axis, Count, MaybeCount
+
+_LEAST_STAGED_ROWS = 1024
+_MOST_STAGING_BYTES = 132 * 2**20
+"""The bias's gradient is a sum over rows. CUDA stages a long one, in up to 1 MiB per processor."""
 
 
 @kind("dense")
@@ -84,6 +89,13 @@ class Dense(Projection):
         x = inputs[0]
         return self.explain_cost(x, y, ("features", "units"), str(self.features(x)), self.units)
 
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        needs = Needs.ROWS if len(y.dims) > 2 else Needs.NOTHING
+        staging = 0
+        if self.bias and y.size // self.units >= _LEAST_STAGED_ROWS:
+            staging = min(8 * y.size, _MOST_STAGING_BYTES) // (2 if how.is_half else 4)
+        return Backward(Keeps.FACTORS, needs=needs, backward_scratch=staging)
+
 
 @kind("embedding")
 class Embedding(Weighted, Pointwise):
@@ -119,3 +131,6 @@ class Embedding(Weighted, Pointwise):
 
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return 0  # a look-up only copies
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return Backward(Keeps.FACTORS)

@@ -6,6 +6,7 @@ from typing import ClassVar
 from convplan.diagnostics import LayerError
 from convplan.dtypes import fractional, promoted
 from convplan.geometry import Shape
+from convplan.layers.backward import Autocast, Backward, Extra, How, Keeps, pointwise
 from convplan.layers.base import Pointwise, Storage, kind
 from convplan.layers.merge import joined_shape
 from convplan.values import Dtype, Unbounded
@@ -16,6 +17,12 @@ _GIVE_BOOL = (*COMPARISONS, *_LOGIC)
 _KEEP_INTEGERS = (
     "negative", "square", "sign", "floor", "ceil", "round", "trunc", "minimum", "power",
     "remainder", "floor_divide",
+)  # fmt: skip
+_FLAT = ("sign", "floor", "ceil", "round", "trunc", "remainder", "floor_divide")
+_KEEP_THE_OUTPUT = ("exp", "expm1", "sqrt", "rsqrt", "reciprocal", "tan")
+_IN_FLOAT32 = (
+    "exp", "expm1", "log", "log1p", "rsqrt", "square", "reciprocal", "tan", "asin", "acos", "sinh",
+    "cosh", "power",
 )  # fmt: skip
 
 
@@ -33,6 +40,17 @@ class Function(Pointwise):
         if self.type in _KEEP_INTEGERS:
             return (promoted(given),)
         return super().output_dtypes(given, network_dtype)
+
+    @property
+    def autocast(self) -> Autocast:
+        return Autocast.FLOAT32 if self.type in _IN_FLOAT32 else Autocast.AS_GIVEN
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        if self.type in _FLAT or self.type == "negative":
+            return pointwise(Keeps.NOTHING)
+        if self.type in _KEEP_THE_OUTPUT:
+            return pointwise(Keeps.OUTPUT, y.size)
+        return pointwise(Keeps.INPUTS, 2 * y.size)
 
 
 @kind(
@@ -78,6 +96,11 @@ class Binary(Function):
     def summary(self, inputs: Sequence[Shape]) -> str:
         return "" if self.value is None else f"{self.value:g}"
 
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        if self.type == "divide" and self.value is not None:
+            return pointwise(Keeps.NOTHING)
+        return super().backward(inputs, y, how)
+
 
 @kind("where")
 class Where(Function):
@@ -90,6 +113,9 @@ class Where(Function):
 
     def output_dtypes(self, given: Sequence[str], network_dtype: str) -> tuple[str, ...]:
         return (promoted(given[1:]),)
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return pointwise(Keeps.NOTHING)._replace(extras=(Extra(inputs[0].size, "bool"),))
 
 
 @kind("cast")
@@ -114,3 +140,6 @@ class Cast(Pointwise):
 
     def summary(self, inputs: Sequence[Shape]) -> str:
         return self.to or ""
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return pointwise(Keeps.NOTHING)

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Shape, larger
+from convplan.layers.backward import Backward, Gradient, How, Keeps, Result, view
 from convplan.layers.base import (
     AxisNames,
     Dependence,
@@ -101,6 +102,13 @@ class Split(Movement):
     def summary(self, inputs: Sequence[Shape]) -> str:
         return f"in {len(self.ports())}"
 
+    @property
+    def is_view(self) -> bool:
+        return True
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return view(Result.PART)
+
 
 @kind("stack")
 class Stack(Movement):
@@ -125,6 +133,9 @@ class Stack(Movement):
 
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return Reads.MOVED
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return Backward(gradient=Gradient.SLICED)
 
 
 @kind("gather")
@@ -196,6 +207,15 @@ class Gather(Movement):
         if x.layout != y.layout:
             return Reads.MOVED
         return _moved_along(self.axis, x)
+
+    @property
+    def is_view(self) -> bool:
+        return isinstance(self.index, int)
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        if self.is_view:
+            return view(Result.PART)
+        return Backward(Keeps.INPUTS if self.elementwise else Keeps.FACTORS)
 
 
 @kind("overwrite")

@@ -7,6 +7,7 @@ from typing import ClassVar
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Shape
 from convplan.layers.activation import Activated
+from convplan.layers.backward import Backward, Gradient, How, Keeps, pointwise
 from convplan.layers.base import Pointwise, Storage, axis_position, kind
 from convplan.text import listed
 from convplan.values import AnyAxis, Flag
@@ -154,6 +155,11 @@ class Elementwise(Activated, Pointwise):
             steps += 1  # the division
         return steps * y.size
 
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        if self.type == "maximum":
+            return pointwise(Keeps.INPUTS, y.size)
+        return pointwise(Keeps.NOTHING)._replace(gradient=Gradient.PASSED_ON)
+
 
 @kind("subtract")
 class Subtract(Elementwise):
@@ -167,6 +173,11 @@ class Multiply(Elementwise):
     """The product of its inputs. It broadcasts, as a squeeze-and-excite gate needs."""
 
     broadcast: Flag = True
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        # The gradient of a stretched input is summed from one of the full size.
+        is_stretched = any(x.size < y.size for x in inputs)
+        return pointwise(Keeps.FACTORS, y.size if is_stretched else 0)
 
 
 @kind("concat")
@@ -209,3 +220,6 @@ class Concat(Activated, Pointwise):
 
     def own_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return 0  # it only copies
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return Backward(gradient=Gradient.SLICED)

@@ -1,11 +1,13 @@
 """Normalisation and scaling."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Shape
 from convplan.layers.activation import Activated
+from convplan.layers.backward import Autocast, Backward, Extra, How, Keeps, Needs, Result, pointwise
 from convplan.layers.base import (
     Dependence,
     Pointwise,
@@ -69,6 +71,9 @@ class Norm(Weighted, Channelwise):
     def own_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return (5 + self.learned_steps()) * y.size
 
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return Backward(Keeps.INPUTS, result=Result.NEW_LIKE_INPUT)
+
 
 @kind("layer_norm")
 class LayerNorm(Norm):
@@ -100,6 +105,17 @@ class LayerNorm(Norm):
 
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return across(self.axis, y)
+
+    @property
+    def autocast(self) -> Autocast:
+        return Autocast.FLOAT32 if self.type == "layer_norm" else Autocast.AS_GIVEN
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        x = inputs[0]
+        rows = x.size // math.prod(x.dims[axis] for axis in axis_positions(self.axis, x))
+        copy = 0 if how.is_contiguous else x.size
+        statistics = (Extra(2 * rows, "float32"),)
+        return Backward(Keeps.INPUTS, statistics, forward_scratch=copy, backward_scratch=2 * copy)
 
 
 @kind("rms_norm")
@@ -150,6 +166,13 @@ class GroupNorm(Norm):
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return [None] * y.spatial_rank
 
+    @property
+    def autocast(self) -> Autocast:
+        return Autocast.FLOAT32
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return Backward(Keeps.INPUTS, needs=Needs.ROWS)
+
 
 @kind("instance_norm")
 class InstanceNorm(Norm):
@@ -180,6 +203,12 @@ class LocalResponseNorm(Channelwise):
     def own_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return (self.size + 4) * y.size
 
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        # PyTorch spells it out: it keeps the padded squares, their sums and the divisors.
+        squares = Extra(y.size // y.channels * (y.channels + self.size - 1))
+        extras = (squares, Extra(2 * y.size, "float32"))
+        return Backward(Keeps.INPUTS, extras, backward_scratch=3 * y.size)
+
 
 @kind("scale")
 class Scale(Weighted, Channelwise):
@@ -194,6 +223,9 @@ class Scale(Weighted, Channelwise):
 
     def own_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return 2 * y.size if self.bias else y.size
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return pointwise(Keeps.FACTORS, y.size)
 
 
 @kind("rescale")
@@ -216,3 +248,6 @@ class Rescale(Channelwise):
 
     def own_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return 2 * y.size
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return pointwise(Keeps.NOTHING)

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Shape, Window
+from convplan.layers.backward import Backward, How, Result, view
 from convplan.layers.base import (
     Dependence,
     Reads,
@@ -134,3 +135,10 @@ class Frames(Movement):
 
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return Reads.MOVED
+
+    @property
+    def is_view(self) -> bool:
+        return True
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return view(Result.PART)

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Reach, Shape, Window
+from convplan.layers.backward import Backward, Extra, How, Keeps
 from convplan.layers.base import (
     Dependence,
     Layer,
@@ -71,6 +72,9 @@ class MaxPool(Pool):
     def dilations(self) -> int | Dims:
         return self.dilation
 
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return Backward(Keeps.INPUTS, (Extra(y.size, "int64"),))
+
 
 @kind("avg_pool")
 class AvgPool(Pool):
@@ -86,6 +90,9 @@ class AvgPool(Pool):
         if self.count_include_pad is None:
             return self.padding != "same"
         return self.count_include_pad
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return Backward(Keeps.INPUTS)
 
 
 @kind("global_avg_pool", "global_max_pool")
@@ -110,6 +117,9 @@ class GlobalPool(Layer):
 
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return [None] * y.spatial_rank
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return _adaptive_backward(self.type, y)
 
 
 @kind("adaptive_avg_pool", "adaptive_max_pool")
@@ -136,9 +146,20 @@ class AdaptivePool(Layer):
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return list(map(_adaptive_reach, inputs[0].spatial, y.spatial))
 
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return _adaptive_backward(self.type, y)
+
 
 def _adaptive_reach(n: int, out: int) -> Reach | None:
     if out == 1:
         return None
     common = math.gcd(n, out)
     return Reach(out // common, n // common, lambda i: range(i * n // out, -(-(i + 1) * n // out)))
+
+
+def _adaptive_backward(type: str, y: Shape) -> Backward:
+    if "max" in type:
+        return Backward(Keeps.INPUTS, (Extra(y.size, "int64"),))
+    if all(n == 1 for n in y.spatial):  # PyTorch takes the mean
+        return Backward()
+    return Backward(Keeps.INPUTS)

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Shape
+from convplan.layers.backward import Autocast, Backward, How, Keeps, Needs
 from convplan.layers.base import Layer, kind
 from convplan.layers.merge import broadcast
 from convplan.text import count
@@ -67,6 +68,13 @@ class Matmul(Layer):
             terms = f"{y.size:,} × {inputs[0].dims[-1]}"
             return [f"output values × columns = {terms} = {count(macs, 'MAC')}"]
         return []
+
+    @property
+    def autocast(self) -> Autocast:
+        return Autocast.HALF
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return Backward(Keeps.FACTORS, needs=Needs.MATRICES)
 
 
 class Equation(NamedTuple):
@@ -145,6 +153,13 @@ class Einsum(Layer):
 
     def summary(self, inputs: Sequence[Shape]) -> str:
         return self.equation.replace(" ", "")
+
+    @property
+    def autocast(self) -> Autocast:
+        return Autocast.HALF
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return Backward(Keeps.FACTORS, needs=Needs.MATRICES)
 
 
 def _own_sizes(term: str, x: Shape) -> dict[str, int]:

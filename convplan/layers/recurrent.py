@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Shape
+from convplan.layers.backward import Autocast, Backward, Extra, How, Keeps, Result
 from convplan.layers.base import (
     Dependence,
     Reads,
@@ -18,6 +19,9 @@ from convplan.layers.base import (
 from convplan.text import count
 from convplan.values import Count, Flag, MaybeCount, word
 
+_CUDNN_SCRATCH = 10_000_000
+"""The values that cuDNN works in, whatever the sizes are."""
+
 
 class Recurrent(Weighted):
     """What the three recurrent kinds share."""
@@ -26,6 +30,8 @@ class Recurrent(Weighted):
     has_fixed_reach: ClassVar[bool] = True
     is_recurrent: ClassVar[bool] = True
     gates: ClassVar[int]
+    kept_per_unit: ClassVar[int]
+    """The values that cuDNN keeps for each unit and step."""
     flops_per_unit: ClassVar[int]
     """The work of one unit in one step, beyond its products and biases."""
     states: ClassVar[tuple[str, ...]] = ("hidden",)
@@ -123,6 +129,23 @@ class Recurrent(Weighted):
             f"({x.channels} + {units}) = {count(self.macs(inputs, y), 'MAC')}",
         ]
 
+    @property
+    def autocast(self) -> Autocast:
+        return Autocast.HALF
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        """cuDNN keeps its gates for each step, and works in twice as much again."""
+        x = inputs[0]
+        unit_steps = self._unit_steps(x)
+        scratch = x.size + 2 * self.gates * unit_steps + _CUDNN_SCRATCH
+        return Backward(
+            Keeps.INPUTS | Keeps.OUTPUT,
+            (Extra(self.kept_per_unit * unit_steps),),
+            Result.NEW_PERMUTED,
+            forward_scratch=scratch,
+            backward_scratch=scratch,
+        )
+
 
 @kind("lstm")
 class Lstm(Recurrent):
@@ -134,6 +157,7 @@ class Lstm(Recurrent):
     """
 
     gates: ClassVar[int] = 4
+    kept_per_unit: ClassVar[int] = 5
     flops_per_unit: ClassVar[int] = 22  # 4 sums, 3 sigmoids, 2 tanh, and 4 to mix them
     states: ClassVar[tuple[str, ...]] = ("hidden", "cell")
     arity: ClassVar[tuple[int, float]] = (1, 3)
@@ -148,6 +172,7 @@ class Gru(Recurrent):
     """
 
     gates: ClassVar[int] = 3
+    kept_per_unit: ClassVar[int] = 6
     flops_per_unit: ClassVar[int] = 16  # 3 sums, 2 sigmoids, 1 tanh, and 4 to mix them
 
     reset_after: Flag = True
@@ -161,6 +186,7 @@ class Rnn(Recurrent):
     """
 
     gates: ClassVar[int] = 1
+    kept_per_unit: ClassVar[int] = 1
     flops_per_unit: ClassVar[int] = 2
 
     nonlinearity: Annotated[str, word("tanh", "relu")] = "tanh"

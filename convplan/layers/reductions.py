@@ -1,11 +1,13 @@
 """Layers that combine the values along some axes."""
 
+import math
 from collections.abc import Sequence
 from typing import ClassVar
 
 from convplan.diagnostics import LayerError
 from convplan.dtypes import has_fractions
 from convplan.geometry import Dims, Shape
+from convplan.layers.backward import Autocast, Backward, Extra, How, Keeps
 from convplan.layers.base import (
     Dependence,
     Layer,
@@ -79,6 +81,20 @@ class Reduce(Layer):
     def summary(self, inputs: Sequence[Shape]) -> str:
         return ",".join(map(str, as_tuple(self.axis)))
 
+    @property
+    def autocast(self) -> Autocast:
+        is_wide = self.type in ("reduce_sum", "reduce_product", "logsumexp")
+        return Autocast.FLOAT32 if is_wide else Autocast.AS_GIVEN
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        if self.type in ("reduce_sum", "reduce_mean"):
+            return Backward()
+        if self.type == "variance":
+            return Backward(Keeps.INPUTS, backward_scratch=inputs[0].size)
+        if how.operator in ("max", "min") and y.dims:  # they keep only the positions
+            return Backward(extras=(Extra(y.size, "int64"),))
+        return Backward(Keeps.INPUTS | Keeps.OUTPUT, backward_scratch=inputs[0].size)
+
 
 @kind("variance")
 class Variance(Reduce):
@@ -118,6 +134,13 @@ class Cumsum(Layer):
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return Reads.UNKNOWN if acts_on_positions(self.axis, y) else Reads.OWN_POSITION
 
+    @property
+    def autocast(self) -> Autocast:
+        return Autocast.FLOAT32
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return Backward(backward_scratch=y.size)
+
 
 @kind("top_k")
 class TopK(Layer):
@@ -153,6 +176,9 @@ class TopK(Layer):
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return across(self.axis, inputs[0])
 
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return Backward(extras=(Extra(y.size, "int64"),))
+
 
 @kind("normalize")
 class Normalize(Layer):
@@ -173,3 +199,11 @@ class Normalize(Layer):
 
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return across(self.axis, y)
+
+    @property
+    def autocast(self) -> Autocast:
+        return Autocast.FLOAT32
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        norms = y.size // math.prod(y.dims[axis] for axis in axis_positions(self.axis, y))
+        return Backward(Keeps.INPUTS, (Extra(2 * norms),), backward_scratch=3 * y.size)

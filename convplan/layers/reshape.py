@@ -8,6 +8,7 @@ from pydantic import BeforeValidator
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Dims, Reach, Shape, is_layout, larger, layout_for, smaller
+from convplan.layers.backward import Backward, Extra, How, Keeps, Result, pointwise, view
 from convplan.layers.base import (
     Dependence,
     Layer,
@@ -46,6 +47,9 @@ class Movement(Layer):
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return 0
 
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return Backward()
+
 
 @kind("identity")
 class Identity(Movement, Pointwise):
@@ -56,6 +60,13 @@ class Identity(Movement, Pointwise):
     def output(self, inputs: Sequence[Shape]) -> Shape:
         return inputs[0]
 
+    @property
+    def is_view(self) -> bool:
+        return True
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return view(Result.SAME)
+
 
 @kind("dropout")
 class Dropout(Identity):
@@ -65,6 +76,18 @@ class Dropout(Identity):
 
     def summary(self, inputs: Sequence[Shape]) -> str:
         return f"{self.rate:g}"
+
+    @property
+    def is_view(self) -> bool:
+        return not self.rate
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        if not self.rate:
+            return view(Result.SAME)
+        if "feature" in how.operator:  # one number for each channel
+            return pointwise(Keeps.NOTHING)
+        mask = Extra(y.size) if how.in_place else Extra(y.size, "bool")
+        return pointwise(Keeps.NOTHING)._replace(extras=(mask,))
 
 
 @kind("flatten")
@@ -83,6 +106,12 @@ class Flatten(Identity):
 
     def explain(self, inputs: Sequence[Shape], y: Shape) -> list[str]:
         return [f"{inputs[0].sample} = {y.channels:,} features"]
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        x = inputs[0]
+        if not how.operator and x.spatial_rank > 1 and not x.channels_first and x.channels > 1:
+            return Backward()  # the export has its channels first, and copies them to the end
+        return view(Result.RESHAPED)
 
 
 def _labelled(sizes: Sequence[int], layout: str) -> Shape:
@@ -165,6 +194,9 @@ class Reshape(Identity):
             return Reads.OWN_POSITION
         return Reads.MOVED
 
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return view(Result.RESHAPED)
+
 
 def _join_letters(value: object) -> object:
     if isinstance(value, list | tuple) and value and all(isinstance(v, str) for v in value):
@@ -241,6 +273,13 @@ class Permute(Movement):
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return Reads.MOVED
 
+    @property
+    def is_view(self) -> bool:
+        return True
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return view(Result.PERMUTED)
+
 
 def clamped(position: int, size: int) -> int:
     """An end of a slice, which may count from the axis's end or lie outside it."""
@@ -301,6 +340,13 @@ class Slice(Movement):
 
     def summary(self, inputs: Sequence[Shape]) -> str:
         return f"{self._axis_name()} {self._range()}"
+
+    @property
+    def is_view(self) -> bool:
+        return True
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return view(Result.PART)
 
 
 @kind("channel_shuffle")

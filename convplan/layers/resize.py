@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Pair, Reach, Shape
+from convplan.layers.backward import Autocast, Backward, How, Keeps, Result, view
 from convplan.layers.base import (
     Dependence,
     Layer,
@@ -160,6 +161,9 @@ class Pad(Resize):
         margins = self.margins_by_position(inputs[0], y)
         return [Reach.shifted(-margins.get(y.layout.index(a), (0, 0))[0]) for a in y.axes]
 
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return Backward(Keeps.INPUTS if self.mode in ("reflect", "replicate") else Keeps.NOTHING)
+
 
 @kind("crop")
 class Crop(Resize):
@@ -189,6 +193,13 @@ class Crop(Resize):
 
     def reach(self, inputs: Sequence[Shape], y: Shape) -> Dependence:
         return [Reach.shifted(before) for before, _ in self.margins(inputs[0], y)]
+
+    @property
+    def is_view(self) -> bool:
+        return True
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return view(Result.PART)
 
 
 def _scaled(n: int, factor: float) -> int:
@@ -271,3 +282,10 @@ class Upsample(Resize):
         if not self.scale:
             return ""
         return "×" + compact(f"{factor:g}" for factor in self.factors(inputs[0]))
+
+    @property
+    def autocast(self) -> Autocast:
+        return Autocast.FLOAT32
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return Backward()

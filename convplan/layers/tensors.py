@@ -8,6 +8,7 @@ from pydantic import Field
 
 from convplan.diagnostics import LayerError
 from convplan.geometry import Shape
+from convplan.layers.backward import WITHOUT_GRADIENT, Backward, How, Keeps
 from convplan.layers.base import Holds, Layer, Storage, Weights, kind, with_letters
 from convplan.text import count, dims
 from convplan.values import (
@@ -55,6 +56,9 @@ class Held(Layer):
 
     def other_flops(self, inputs: Sequence[Shape], y: Shape) -> int:
         return 0
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        return WITHOUT_GRADIENT
 
 
 @kind("parameter")
@@ -152,7 +156,7 @@ class Opaque(Layer):
         if self.known_macs is None:
             figures.insert(0, "macs")
         if self.more_params:
-            figures.append("params")
+            figures += ["params", "trainable_params"]
         if self.more_params or self.cut_short:
             figures += ["weight_bytes", "training_bytes"]
         if self.cut_short:
@@ -165,3 +169,7 @@ class Opaque(Layer):
 
     def summary(self, inputs: Sequence[Shape]) -> str:
         return self.operator
+
+    def backward(self, inputs: Sequence[Shape], y: Shape, how: How) -> Backward:
+        """Most operators keep no more than this."""
+        return Backward(Keeps.INPUTS | Keeps.OUTPUT)

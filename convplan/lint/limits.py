@@ -1,6 +1,7 @@
 """Holding a plan to its limits."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from convplan.diagnostics import CallError, Diagnostic
 from convplan.graph.nodes import Node
@@ -11,6 +12,9 @@ from convplan.spec.model import IDEAL_MEMORY, IN_BYTES
 from convplan.targets import DEVICE_FIGURES, TARGETS, Share
 from convplan.text import listed
 from convplan.units import rounded, rounded_bytes
+
+if TYPE_CHECKING:
+    from convplan.lint.training_advice import Resize
 
 Label = Callable[[Node], str]
 NEEDS_A_TARGET = f'add --target {TARGETS[0]}, or target = "{TARGETS[0]}" in the spec'
@@ -65,22 +69,37 @@ def _biggest(plan: Plan, figure: str, label: Label) -> str:
     return f"start with the largest: {listed(shares)}" if shares else "use fewer or narrower layers"
 
 
+def _less_in_training(plan: Plan, limit: int, resize: "Resize | None") -> str:
+    if resize is None:
+        return "use a smaller batch or input, or --amp"
+    from convplan.lint.training_advice import ways_to_fit
+
+    return ways_to_fit(plan, limit, resize)
+
+
 def check_limits(
-    plan: Plan, policy: Policy, label: Label = OWN_NAMES.layer
+    plan: Plan, policy: Policy, label: Label = OWN_NAMES.layer, resize: "Resize | None" = None
 ) -> Iterator[Diagnostic]:
-    """Hold a plan to its spec's own limits and the project's, or to the caller's instead."""
+    """Hold a plan to its spec's own limits and the project's, or to the caller's instead.
+
+    With `resize`, the help tries other sizes.
+    """
     own, given = policy.own_limits, policy.limits
     yield from plan.refusals
     binding = binding_ceilings(ceilings_for(plan.totals, policy.ceilings), own, given)
     for figure, ceiling in binding.items():
-        for found in _broken(plan, {figure: ceiling.amount}, (), label):
+        for found in _broken(plan, {figure: ceiling.amount}, (), label, resize):
             yield found._replace(location=(), related=(ceiling.place,))
     limits = {figure: limit for figure, limit in {**own, **given}.items() if figure not in binding}
-    yield from _broken(plan, limits, given, label)
+    yield from _broken(plan, limits, given, label, resize)
 
 
 def _broken(
-    plan: Plan, limits: Mapping[str, int], given: Container[str], label: Label
+    plan: Plan,
+    limits: Mapping[str, int],
+    given: Container[str],
+    label: Label,
+    resize: "Resize | None",
 ) -> Iterator[Diagnostic]:
     totals = plan.totals
     if plan.footprint:
@@ -117,7 +136,11 @@ def _broken(
         if from_caller:
             note += "; the limit comes from --limit"
         notes = (note, *_parts(plan, figure))
-        yield Diagnostic("over-limit", message, at, _biggest(plan, figure, label), notes=notes)
+        if figure == "training_memory":
+            help = _less_in_training(plan, limit, resize)
+        else:
+            help = _biggest(plan, figure, label)
+        yield Diagnostic("over-limit", message, at, help, notes=notes)
 
 
 def need_target(figures: Iterable[str], target: str | None) -> None:

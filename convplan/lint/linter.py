@@ -1,17 +1,24 @@
 """All findings about a planned network: its errors, its limits, and then the rules."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from convplan.diagnostics import Diagnostic
+from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.geometry import Dims
+from convplan.graph.graph import Graph
 from convplan.lint.context import OWN_NAMES, Context, Names, Policy
 from convplan.lint.limits import check_limits
 from convplan.lint.rules import chosen_rules, unknown_rules
 from convplan.lint.rules.registry import Rule
+from convplan.planner.expand import expand
 from convplan.planner.expansion import Expansion
 from convplan.planner.plan import Plan
+from convplan.spec.arguments import Sized
 from convplan.spec.source import Source
 from convplan.text import dims
+
+if TYPE_CHECKING:
+    from convplan.lint.training_advice import Resizing
 
 
 class Linter:
@@ -28,7 +35,7 @@ class Linter:
         context = self.context
         found = self.errors()
         if context.plan.complete:
-            found += check_limits(context.plan, context.policy, context.label)
+            found += check_limits(context.plan, context.policy, context.label, self.resized)
         for rule in chosen_rules(context.policy):
             # One place in a text may stand for many layers, and is reported once.
             by_place: dict[object, Diagnostic] = {}
@@ -38,6 +45,10 @@ class Linter:
                 one._replace(rule=rule.name, severity=rule.severity) for one in by_place.values()
             ]
         return self.with_help(found)
+
+    def resized(self, resizing: "Resizing") -> Graph | None:
+        """The network at another size, where that can be had."""
+        return None
 
     def errors(self) -> list[Diagnostic]:
         return list(self.graph.errors) or list(self._unmet_expect())
@@ -84,6 +95,19 @@ class SpecLinter(Linter):
         super().__init__(plan, policy_of(plan.graph)._replace(expect=expect))
         self.source = source
         self.with_fixes = with_fixes and source.text is not None
+
+    def resized(self, resizing: "Resizing") -> Graph | None:
+        sizes: dict[str | None, Sized] = {}
+        for name, x in self.graph.input_shapes().items():
+            if x.spatial_rank:
+                x = x.resized(resizing.sides(x.spatial))
+            sizes[name] = Sized(x.dims, x.layout or None)
+        request = self.graph.request
+        try:
+            batch = resizing.batch or request.batch
+            return expand(request._replace(sizes=sizes, batch=batch, expects=False))
+        except (CallError, SpecError):
+            return None
 
     def errors(self) -> list[Diagnostic]:
         network = self.graph.request.spec.network

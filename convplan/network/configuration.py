@@ -87,6 +87,14 @@ def configuration_for(path: str) -> Configuration:
     return configuration_in(Path(path).parent)
 
 
+def sound_configuration_for(path: str) -> Configuration:
+    """A faulty one counts as empty here. Checking the file reports the fault."""
+    try:
+        return configuration_for(path)
+    except (SpecError, CallError):
+        return Configuration()
+
+
 def configuration_in(folder: Path) -> Configuration:
     """The nearest one in a folder or above it, alone. Raises SpecError where it has a fault."""
     start = Path(os.path.abspath(folder))  # noqa: PTH100  (links stay as the caller sees them)

@@ -32,13 +32,15 @@ _OPTIONS = click.Command(
     params=[
         *(
             click.Option([name], multiple=True)
-            for name in ("--input", "--arg", "--limit", "--select", "--ignore")
+            for name in ("--input", "--arg", "--limit", "--select", "--ignore", "--freeze")
         ),
         click.Option(["--batch"], type=int),
         click.Option(["--expect"]),
         click.Option(["--dtype"]),
         click.Option(["--target"]),
         click.Option(["--train"], is_flag=True),
+        click.Option(["--optimizer"]),
+        click.Option(["--amp"], is_flag=True),
     ],
 )
 
@@ -115,5 +117,8 @@ def _choices(text: str) -> Choices:
             "dtype": given["dtype"],
             "target": given["target"],
             "train": given["train"],
+            "optimizer": given["optimizer"],
+            "amp": given["amp"] or None,
+            "freeze": given["freeze"],
         }
     )

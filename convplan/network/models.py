@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.graph.graph import Graph
+from convplan.graph.tape import Training
 from convplan.network.options import Choices
 from convplan.network.specs import SpecNetwork
+from convplan.readers.files import read_model
 from convplan.spec.source import Source
+from convplan.training.weights import refuse_unknown
 
 if TYPE_CHECKING:
     from convplan.graph.code import Trace
@@ -20,13 +23,16 @@ def recognised(operators: Graph, choices: Choices) -> Graph:
     from convplan.passes.recognise import recognise
 
     graph = recognise(operators, drop_batch_axis=choices.inputs.adds_batch_axis)
-    graph.compiled = operators.compiled
+    graph.compiled, graph.tape = operators.compiled, operators.tape
     return graph
 
 
 def apply_choices(graph: Graph, choices: Choices) -> Graph:
     graph.dtype = choices.dtype or graph.dtype
     graph.target = choices.target
+    graph.training = Training().changed(choices.optimizer, choices.amp, choices.freeze)
+    if not graph.errors:
+        refuse_unknown(graph, choices.freeze)
     return graph
 
 
@@ -57,6 +63,26 @@ class ModelNetwork:
         if self.python and self.python.code:
             return {self.path, *self.python.code.process.files_read}
         return {self.path} - {""}
+
+    @property
+    def own_batch(self) -> int:
+        sizes = list(self.choices.sizes.values())
+        if self.python and sizes:
+            return self.choices.inputs.called_with(sizes[0]).dims[0]
+        return self.choices.batch or 1
+
+    def at_batch(self, batch: int) -> Graph:
+        """The model, read again with this first size for each of its inputs."""
+        given = self.choices.inputs
+        if self.python is None:
+            operators = read_model(self.path, given._replace(batch=batch))
+        elif self.trace and batch == self.own_batch:
+            operators = self.trace.graph
+        else:
+            operators = self.python.trace(given.at_batch(batch), quiet=True).graph
+        graph = recognised(operators, self.choices._replace(batch=batch))
+        graph.is_in_doubt = self.graph.is_in_doubt
+        return apply_choices(graph, self.choices)
 
     def declares(self, table: str, name: str | None) -> bool:
         return False

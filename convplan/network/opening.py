@@ -80,11 +80,11 @@ def open_python(
     home = InProcess(
         source, choices.arguments, texts, unguarded=choices.unguarded, is_trial=is_trial
     )
-    return ModelNetwork.of_python(PythonModel(home, choices.train), choices)
+    return ModelNetwork.of_python(PythonModel(home, choices.reads_in_training(home.path)), choices)
 
 
 def open_in_memory(model: object, choices: Choices, name: str | None = None) -> ModelNetwork:
     from convplan.network.python_models import InMemory, PythonModel
 
     home = InMemory(model, name, choices.unguarded)
-    return ModelNetwork.of_python(PythonModel(home, choices.train), choices)
+    return ModelNetwork.of_python(PythonModel(home, choices.reads_in_training("")), choices)

@@ -8,14 +8,14 @@ from convplan.dtypes import NETWORK_DTYPES
 from convplan.geometry import Dims
 from convplan.lint.context import Policy
 from convplan.lint.rules import unknown_rules
-from convplan.network.configuration import configuration_for
+from convplan.network.configuration import configuration_for, sound_configuration_for
 from convplan.network.native import native
 from convplan.planner.limits import binding_ceilings
 from convplan.readers.inputs import GivenInputs
 from convplan.spec.arguments import Sized, parse_limit, parse_shape
-from convplan.spec.model import TargetName, Var
+from convplan.spec.model import FrozenNames, OptimizerName, TargetName, Var
 from convplan.text import quoted
-from convplan.values import Count, RuleNames, Text, ValueType, WrongValue, parse, word
+from convplan.values import Count, Flag, RuleNames, Text, ValueType, WrongValue, parse, word
 
 ShapeLike = str | int | Sequence[int]
 NetworkDtype = Annotated[str, word(*NETWORK_DTYPES)]
@@ -37,6 +37,9 @@ class Options(TypedDict, total=False):
     expect: ShapeLike | None
     train: bool
     unguarded: bool
+    optimizer: str | None
+    amp: bool | None
+    freeze: Sequence[str]
 
 
 class Choices(NamedTuple):
@@ -56,6 +59,9 @@ class Choices(NamedTuple):
     expect: Dims | None = None
     train: bool = False
     unguarded: bool = False
+    optimizer: str | None = None
+    amp: bool | None = None
+    freeze: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, options: Options) -> "Choices":
@@ -76,6 +82,9 @@ class Choices(NamedTuple):
             expect=_expected_sizes(options.get("expect")),
             train=bool(options.get("train")),
             unguarded=bool(options.get("unguarded")),
+            optimizer=optional_argument("optimizer", options.get("optimizer"), OptimizerName),
+            amp=optional_argument("amp", options.get("amp"), Flag),
+            freeze=optional_argument("freeze", options.get("freeze") or None, FrozenNames) or (),
         )
 
     def over(self, marked: "Choices") -> "Choices":
@@ -91,11 +100,19 @@ class Choices(NamedTuple):
             ignore=(*marked.ignore, *self.ignore),
             expect=self.expect or marked.expect,
             train=self.train or marked.train,
+            optimizer=self.optimizer or marked.optimizer,
+            amp=marked.amp if self.amp is None else self.amp,
+            freeze=(*marked.freeze, *self.freeze),
         )
 
     @property
     def inputs(self) -> GivenInputs:
         return GivenInputs(self.sizes, self.batch)
+
+    def reads_in_training(self, path: str) -> bool:
+        """Whether the model at `path` is read in training mode."""
+        limited = {*self.limits, *self.marked_limits, *sound_configuration_for(path).ceilings}
+        return self.train or "training_memory" in limited
 
     def policy(self, path: str) -> Policy:
         """What these ask, with the configuration that holds for the network at `path`."""

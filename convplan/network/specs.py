@@ -68,6 +68,9 @@ class SpecNetwork:
             dtype=choices.dtype,
             target=choices.target,
             ceilings=policy.ceilings,
+            optimizer=choices.optimizer,
+            amp=choices.amp,
+            freeze=choices.freeze,
         )
         check_overrides(request)
         if source.variant is None:
@@ -79,6 +82,18 @@ class SpecNetwork:
     def expanded(self) -> Expansion:
         with located(self.source):
             return expand(self.request)
+
+    @property
+    def own_batch(self) -> int:
+        return self.choices.batch or 1
+
+    def at_batch(self, batch: int) -> Expansion:
+        """Raises SpecError where it has an error there."""
+        with located(self.source):
+            graph = expand(self.request._replace(batch=batch))
+            if graph.errors:
+                raise SpecError(graph.errors)
+        return graph
 
     def declares(self, table: str, name: str | None) -> bool:
         """Whether it has this name among its "vars" or its "variants"."""

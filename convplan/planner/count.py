@@ -4,7 +4,7 @@ import math
 from collections.abc import Container, Iterator
 
 from convplan.diagnostics import Diagnostic
-from convplan.dtypes import BYTES_PER_VALUE
+from convplan.dtypes import BYTES_PER_VALUE, has_fractions
 from convplan.geometry import Shape
 from convplan.graph.dtypes import assign_dtypes
 from convplan.graph.graph import Graph
@@ -24,9 +24,8 @@ from convplan.planner.plan import (
 )
 from convplan.spec.model import FIGURES
 from convplan.targets import DEVICE_FIGURES, Footprint, Unfit, footprint
-
-_TRAINING_COPIES = 4
-"""Of each parameter: the weight, its gradient and Adam's two moments."""
+from convplan.training.peak import TrainingMemory, training_memory
+from convplan.training.weights import trainable_params
 
 
 def cost_of(node: Node, layer: Layer, y: Shape, network_dtype: str) -> Cost:
@@ -101,35 +100,44 @@ class Tally:
             for value in node.outputs:
                 self.sizes[value] = _bytes(value)
         self.live = live_bytes(self.inputs, list(self.costs), graph.outputs.values(), self.sizes)
+        self.trainable = {node: self._trainable(node, cost) for node, cost in self.costs.items()}
+        self.training: TrainingMemory | None = None
+        if "training_memory" in figures and not graph.errors:
+            self.training = training_memory(graph, list(self.costs), self._bytes_in_training())
+
+    def _trainable(self, node: Node, cost: Cost) -> int:
+        if cost.params and (node.claims or self.graph.training.frozen):
+            return trainable_params(node, self.graph.training)
+        return int(cost.params)
+
+    def _weight_bytes(self) -> int:
+        unused = self.graph.unused_params * BYTES_PER_VALUE[self.graph.dtype]
+        return sum([cost.param_bytes + cost.buffer_bytes for cost in self.costs.values()]) + unused
+
+    def _bytes_in_training(self) -> int:
+        """Of the weights and buffers. A quantised network is trained in float32."""
+        if has_fractions(self.graph.dtype):
+            return self._weight_bytes()
+        values = sum([cost.params + cost.buffers for cost in self.costs.values()])
+        return (values + self.graph.unused_params) * BYTES_PER_VALUE["float32"]
 
     def totals(self) -> Totals:
         costs, unused = self.costs.values(), self.graph.unused_params
-        unused_bytes = unused * BYTES_PER_VALUE[self.graph.dtype]
-        param_bytes = sum([cost.param_bytes for cost in costs])
-        stored_bytes = sum([cost.buffer_bytes for cost in costs]) + unused_bytes
+        unused_frozen = self.graph.tape.unused_frozen if self.graph.tape else 0
         input_bytes = sum(self.sizes[value] for value in self.inputs)
-        layers = [(node, node.layer) for node in self.costs if node.layer]
-        kept_bytes = sum(
-            self.sizes[value]
-            for node, layer in layers
-            if layer.storage != "view" or node.is_noise
-            for value in node.outputs
-        )
-        unknown = {figure for _, layer in layers for figure in layer.unknown_figures()}
+        unknown = {figure for node in self.costs for figure in node.kind.unknown_figures()}
         peak = max(self.live, default=input_bytes)
         totals = Totals(
             params=sum([cost.params for cost in costs]) + unused,
             buffers=sum([cost.buffers for cost in costs]),
             macs=sum([cost.macs for cost in costs]),
             flops=sum([cost.flops for cost in costs]),
-            weight_bytes=param_bytes + stored_bytes,
+            weight_bytes=self._weight_bytes(),
             peak_activation_bytes=peak,
             peak_layer=list(self.costs)[self.live.index(peak)].name if self.live else None,
-            # Every output is kept for the backward pass, and the peak is the gradients in flight.
-            training_bytes=(
-                _TRAINING_COPIES * param_bytes + stored_bytes + input_bytes + kept_bytes + peak
-            ),
+            training_bytes=self.training.peak if self.training else 0,
             receptive_field=self.tracker.last.field.extent,
+            trainable_params=sum(self.trainable.values()) + unused - unused_frozen,
             unused_params=unused,
             at_least=tuple(sorted(unknown)),
             flash_bytes=self.footprint.flash if self.footprint else None,
@@ -140,9 +148,18 @@ class Tally:
 
     def layers(self) -> tuple[PlannedLayer, ...]:
         rows = zip(self.costs.items(), self.live, self.seen, strict=True)
+        kept = self.training.kept_by if self.training else {}
         return tuple(
             [
-                PlannedLayer(node, cost, sum([self.sizes[y] for y in node.outputs]), live, seen)
+                PlannedLayer(
+                    node=node,
+                    cost=cost,
+                    activation_bytes=sum([self.sizes[y] for y in node.outputs]),
+                    live_bytes=live,
+                    seen=seen,
+                    trainable_params=self.trainable[node],
+                    kept_bytes=kept.get(node.name, 0),
+                )
                 for (node, cost), live, seen in rows
             ]
         )
@@ -184,4 +201,5 @@ def make_plan(graph: Graph, name: str) -> Plan:
         unplanned=tuple(_unplanned(graph, tally.costs)) if graph.errors else (),
         footprint=tally.footprint,
         refusals=tally.refusals,
+        training=tally.training,
     )

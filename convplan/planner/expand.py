@@ -26,6 +26,7 @@ from convplan.spec.entry import Entry, read_entries
 from convplan.spec.expressions import ExpressionError
 from convplan.spec.source import MAX_NESTING
 from convplan.text import count, listed, quoted
+from convplan.training.weights import advice_if_unknown, refuse_unknown
 
 
 def expand(request: Request) -> Expansion:
@@ -47,12 +48,24 @@ def expand(request: Request) -> Expansion:
     if has_lost_batch and (node or request.spec.network.conditions):
         return expand(request._replace(batch=1))  # one sample is a batch of one
     check_conditions(graph, walk.top.vars)
+    _check_frozen(graph)
     if node:
         raise CallError(
             f"{node.name} counts axes from the front, so the input can't gain a batch axis; "
             "keep the spec's layout, or write N into it"
         )
     return graph
+
+
+def _check_frozen(graph: Expansion) -> None:
+    if graph.errors or not graph.training.frozen:
+        return
+    refuse_unknown(graph, graph.request.freeze)
+    for position, name in enumerate(graph.request.spec.training.frozen):
+        if advice := advice_if_unknown(graph, name):
+            message = f"there is no layer {quoted(name)} to freeze"
+            at = ("training", "frozen", position)
+            graph.errors.append(Diagnostic("unknown-name", message, at, advice))
 
 
 def _channels(value: Value) -> int | None:

@@ -34,6 +34,9 @@ class Request(NamedTuple):
     dtype: str | None = None
     target: str | None = None
     ceilings: Mapping[str, Ceiling] = {}
+    optimizer: str | None = None
+    amp: bool | None = None
+    freeze: tuple[str, ...] = ()
 
 
 class Frame(NamedTuple):
@@ -77,6 +80,9 @@ class Expansion(Graph):
         network = request.spec.network
         super().__init__(network.name or "", request.dtype or network.dtype)
         self.target = request.target or network.target
+        self.training = request.spec.training.changed(
+            request.optimizer, request.amp, request.freeze
+        )
         self.description = network.description
         self.unused_params = network.unused_params
         self.errors += request.spec.faults

@@ -5,7 +5,11 @@ from collections.abc import Mapping
 from convplan.planner.expansion import Ceiling, Request
 from convplan.planner.plan import Totals
 
-_TOTALS = {"weight_memory": "weight_bytes", "activation_memory": "peak_activation_bytes"}
+_TOTALS = {
+    "weight_memory": "weight_bytes",
+    "activation_memory": "peak_activation_bytes",
+    "training_memory": "training_bytes",
+}
 
 
 def limits_of(request: Request, totals: Totals | None = None) -> Mapping[str, int]:

@@ -11,6 +11,7 @@ from convplan.graph.nodes import Group, Node
 from convplan.layers import Layer
 from convplan.planner.fields import FieldOfView
 from convplan.targets import Footprint
+from convplan.training.peak import TrainingMemory
 
 if TYPE_CHECKING:
     from convplan.graph.code import Place
@@ -70,9 +71,9 @@ class Cost(NamedTuple):
 
 
 _JSON_KEYS = (
-    "name", "type", "from", "shape", "layout", "dtype", "outputs", "weights", "params", "buffers",
-    "macs", "flops", "at_least", "activation_bytes", "live_bytes", "receptive_field",
-    "sees_whole_input", "cumulative_stride", "weights_from",
+    "name", "type", "from", "shape", "layout", "dtype", "outputs", "weights", "params",
+    "trainable_params", "buffers", "macs", "flops", "at_least", "activation_bytes", "live_bytes",
+    "kept_bytes", "receptive_field", "sees_whole_input", "cumulative_stride", "weights_from",
 )  # fmt: skip
 
 
@@ -84,6 +85,8 @@ class PlannedLayer(NamedTuple):
     activation_bytes: int
     live_bytes: int  # of all tensors, while this layer runs
     seen: FieldOfView
+    trainable_params: int
+    kept_bytes: int  # for the backward pass, of what no earlier layer keeps
 
     @property
     def name(self) -> str:
@@ -235,6 +238,7 @@ class Totals(NamedTuple):
     flash_bytes: int | None = None  # these two need a target
     ram_bytes: int | None = None
     in_doubt: bool = False  # they may be those of another model than the script builds
+    trainable_params: int = 0
 
     def figure(self, name: str) -> int | None:
         """A figure by the name that limits use; None where the network has none."""
@@ -244,6 +248,7 @@ class Totals(NamedTuple):
             "flops": self.flops,
             "weight_memory": self.weight_bytes,
             "activation_memory": self.peak_activation_bytes,
+            "training_memory": self.training_bytes,
             "receptive_field": max(self.receptive_field or (), default=None),
             "flash": self.flash_bytes,
             "ram": self.ram_bytes,
@@ -276,6 +281,7 @@ class Plan:
     diagnostics: tuple[Diagnostic, ...] = ()
     footprint: Footprint | None = None  # on the graph's target
     refusals: tuple[Diagnostic, ...] = ()  # why a target has no footprint
+    training: TrainingMemory | None = field(default=None, compare=False)  # None after an error
 
     def __repr__(self) -> str:
         params = f"{self.totals.params:,} params"
@@ -296,6 +302,7 @@ class Plan:
             "layers": [layer.to_json() for layer in self.layers],
             "outputs": _plain(self.outputs),
             "totals": self.totals.to_json() if self.complete else None,
+            "training": self.training.to_json() if self.training else None,
             **self._target_json(),
             "diagnostics": [diagnostic.to_json() for diagnostic in self.diagnostics],
         }

@@ -16,7 +16,7 @@ from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.differences.changes import compare
 from convplan.differences.project import NetworkChange, Status
 from convplan.lint.growth import Growth, check_growth
-from convplan.network.configuration import sound_configuration_in
+from convplan.network.configuration import sound_configuration_for
 from convplan.network.models import ModelNetwork
 from convplan.network.opening import Network, open_network, open_python
 from convplan.network.options import Choices
@@ -66,7 +66,7 @@ class Comparison:
         path, old_path = self._path(pair.name), self._old_path(pair)
         is_same_model = self._is_same_model(pair)
         chosen = self.choices.variant
-        has_limits = self.choices.limits or sound_configuration_in(Path(path).parent).ceilings
+        has_limits = self.choices.limits or sound_configuration_for(path).ceilings
         if is_same_model and not (has_limits or old_path or chosen):
             yield NetworkChange(path=path, status="unchanged")
             return
@@ -120,7 +120,7 @@ class Comparison:
             return {}
         path, texts = self._path(file), earlier.texts if earlier else {}
         source = f"{path}:{name}" if name else path
-        choices = self.choices._replace(vars={})
+        choices = self.choices._replace(vars={}, train="training_memory" in self.growths)
         try:
             chosen = targets(source, choices, texts)
         except CallError as error:

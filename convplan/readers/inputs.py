@@ -35,6 +35,16 @@ class GivenInputs(NamedTuple):
         is_unbatched = all(layout and not layout.startswith("N") for layout in layouts)
         return bool(layouts) and is_unbatched and self.batch is None
 
+    def at_batch(self, batch: int) -> "GivenInputs":
+        """For a model that declares no inputs. One whose first size is not the batch stays."""
+        tensors = {name: self.called_with(size) for name, size in self.sizes.items()}
+        own = next(iter(tensors.values())).dims[0]
+        sizes = {}
+        for name, x in tensors.items():
+            first = batch if x.dims[0] == own else x.dims[0]
+            sizes[name] = Sized((first, *x.dims[1:]), x.layout or None)
+        return GivenInputs(sizes)
+
     def of(self, name: str, is_first: bool) -> Sized | None:
         """What the caller said about an input. The first may be called `input`, as in a spec."""
         keys = (name, "input", None) if is_first else (name,)

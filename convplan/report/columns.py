@@ -94,6 +94,10 @@ def _live_bytes(row: Row, plan: Plan) -> int | None:
     return max(layer.live_bytes for layer in row.layers)
 
 
+def _kept_bytes(row: Row, plan: Plan) -> int | None:
+    return _sum("kept_bytes")(row, plan) if plan.training else None
+
+
 COLUMNS = {
     "name": Column("Layer", lambda row, plan: row.name, align="left"),
     "type": Column("Type", lambda row, plan: describe(row), align="left"),
@@ -105,6 +109,7 @@ COLUMNS = {
     "weights": Column("Weights", _weights),
     "params": Column("Params", _sum("params"), _count, figure="params"),
     "param_share": Column("% params", _share("params"), _percent, figure="params", is_share=True),
+    "trainable_params": Column("Trainable", _sum("trainable_params"), _count),
     "buffers": Column("Buffers", _sum("buffers"), _count),
     "macs": Column("MACs", _sum("macs"), _count, figure="macs"),
     "share": Column("% MACs", _share("macs"), _percent, figure="macs", is_share=True),
@@ -113,6 +118,7 @@ COLUMNS = {
         "Memory", lambda row, plan: row.last and row.last.activation_bytes, rounded_bytes
     ),
     "live_bytes": Column("Live memory", _live_bytes, rounded_bytes),
+    "kept_bytes": Column("Kept", _kept_bytes, rounded_bytes),
     "receptive_field": Column("Field", _field),
     "stride": Column("Stride", _stride),
 }
@@ -123,6 +129,9 @@ _SPELLINGS = {
     "memory": "activation_bytes",
     "activation_memory": "activation_bytes",
     "live": "live_bytes",
+    "trainable": "trainable_params",
+    "kept": "kept_bytes",
+    "training_memory": "kept_bytes",
     "rf": "receptive_field",
     "field": "receptive_field",
     "cumulative_stride": "stride",
@@ -130,11 +139,13 @@ _SPELLINGS = {
 
 
 def default_columns(plan: Plan) -> list[str]:
-    """The usual columns, and the dtype where the layers differ in it."""
+    """The usual columns, and those of dtypes and trainable parameters where they tell anything."""
     columns = list(_DEFAULT_COLUMNS)
     outputs = (value for layer in plan.layers for value in layer.node.outputs)
     if len({value.dtype for value in outputs if not value.is_stored}) > 1:
         columns.insert(columns.index("shape") + 1, "dtype")
+    if plan.totals.trainable_params != plan.totals.params:
+        columns.insert(columns.index("params") + 1, "trainable_params")
     return columns
 
 

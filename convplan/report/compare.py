@@ -69,6 +69,10 @@ def render_comparison(plans: Sequence[Plan], names: Sequence[str], table_format:
     ]
     for key, label in figures.items():
         rows.append([label, *(total_cell(plan, key) for plan in plans)])
+        if key == "params" and any(p.totals.trainable_params != p.totals.params for p in plans):
+            rows.append(
+                ["Of those, trainable", *(total_cell(p, "trainable_params") for p in plans)]
+            )
         if key == "params" and any(plan.totals.unused_params for plan in plans):
             rows.append(["Of those, unused", *(total_cell(p, "unused_params") for p in plans)])
     headers = ["Total", *(as_text(name, table_format) for name in names)]

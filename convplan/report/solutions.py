@@ -6,7 +6,9 @@ from click import style
 
 from convplan.report.grid import grid
 from convplan.report.incomplete import field_text, total_text
+from convplan.report.training import assumptions, parts
 from convplan.sizes.answer import InputSizes
+from convplan.solve.batch import LargestBatch
 from convplan.solve.fit import Fit
 from convplan.solve.layer import Choice
 from convplan.spec.write import toml_value
@@ -111,7 +113,7 @@ def render_choices(choices: Sequence[Choice], filters: int, most: int) -> str:
     return "\n".join(lines)
 
 
-def render_fit(found: Fit) -> str:
+def render_fit(found: Fit, with_training: bool) -> str:
     headers = [*found.best[0].vars, "Params", "MACs", "FLOPs", "Weights", "Activations", "Field"]
     rows = [
         [
@@ -123,6 +125,10 @@ def render_fit(found: Fit) -> str:
         ]
         for values, totals in found.best
     ]
+    if with_training:
+        headers.append("Training")
+        for row, (_, totals) in zip(rows, found.best, strict=True):
+            row.append(total_text(totals, "training_bytes", rounded_bytes))
     if any(totals.flash_bytes for _, totals in found.best):
         headers += ["Flash", "RAM"]
         for row, (_, totals) in zip(rows, found.best, strict=True):
@@ -144,3 +150,20 @@ def fit_summary(found: Fit, objectives: int) -> str:
     if found.invalid:
         lines.append(printable(f"{found.invalid:,} invalid, most often like this: {found.reason}."))
     return "\n".join(lines)
+
+
+def render_batch(found: LargestBatch) -> str:
+    training, card = found.training, rounded_bytes(found.gpu_bytes)
+    how = assumptions(training)
+    title = f"The largest batch that trains in {card} is {found.batch:,}, with {how}."
+    if not found:
+        needed = rounded_bytes(found.needed_bytes)
+        title = f"No batch trains in {card} with {how}: the smallest needs {needed}."
+    figures = found.to_json()
+    rows = {
+        "The step's peak": f"{rounded_bytes(training.peak)}  ({parts(training)})",
+        "CUDA context": rounded_bytes(figures["context_bytes"]),
+        "Workspaces": rounded_bytes(figures["workspace_bytes"]),
+        "Fragmentation": rounded_bytes(found.fragmentation_bytes),
+    }
+    return "\n".join([title, "", *(f"{label:17}{text}" for label, text in rows.items())])

@@ -13,6 +13,7 @@ from convplan.report.fold import Row, fold, with_class
 from convplan.report.grid import grid, to_csv
 from convplan.report.incomplete import field_text, total_text, why_incomplete
 from convplan.report.rows import TableRow, table_rows
+from convplan.report.training import assumptions, keepers, parts
 from convplan.spec.source import MAX_NESTING
 from convplan.text import dims, listed, printable
 from convplan.units import rounded, rounded_bytes
@@ -74,9 +75,25 @@ def _called(plan: Plan, name: str) -> str:
     return name
 
 
+def _training_rows(plan: Plan) -> list[Total]:
+    training = plan.training
+    assert training, "only a whole plan has totals"
+    remark = f"{assumptions(training)}: {parts(training)}"
+    rows = [_memory("Training memory", plan, "training_bytes", remark)]
+    kept = sum(layer.kept_bytes for layer in plan.layers)
+    if kept and "training_bytes" not in plan.totals.at_least:
+        remark = f"most in {keepers(plan)}"
+        rows.append(Total("Kept activations", f"{kept:,}", rounded_bytes(kept), "bytes", remark))
+    return rows
+
+
 def total_rows(plan: Plan) -> list[Total]:
     totals = plan.totals
     rows = [_count("Parameters", plan, "params")]
+    if totals.trainable_params != totals.params:
+        rows.append(_count("Trainable", plan, "trainable_params"))
+        frozen = totals.params - totals.trainable_params
+        rows.append(Total("Frozen", f"{frozen:,}", rounded(frozen) if frozen > 999 else ""))
     if totals.buffers:
         rows.append(_count("Buffers", plan, "buffers"))
     peak_place = ""
@@ -87,7 +104,7 @@ def total_rows(plan: Plan) -> list[Total]:
         _count("FLOPs", plan, "flops"),
         _memory("Weight memory", plan, "weight_bytes"),
         _memory("Peak activations", plan, "peak_activation_bytes", peak_place),
-        _memory("Training memory", plan, "training_bytes", "an estimate: Adam, every output kept"),
+        *_training_rows(plan),
     ]
     if plan.footprint:
         target, place = plan.graph.target, plan.footprint.peak_layer

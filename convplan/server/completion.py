@@ -15,7 +15,7 @@ from convplan.server.names import TENSOR_KEYS, PlacedItem, SpecNames, is_layer, 
 from convplan.server.outline import CURSOR, Form, Item
 from convplan.server.texts import Text
 from convplan.spec.aliases import KEYS, find_kind
-from convplan.spec.model import FIGURES, WIRING, Block, Input, Network, Variant
+from convplan.spec.model import FIGURES, WIRING, Block, Input, Network, TrainingTable, Variant
 from convplan.spec.write import toml_value
 from convplan.values import JsonSchema, ValueType, keys_of, wording
 
@@ -125,6 +125,8 @@ def _key_types(table: Item, names: SpecNames) -> dict[str, ValueType]:
             return keys_of(Variant)
         case ("blocks", _):
             return keys_of(Block)
+        case ("training",):
+            return keys_of(TrainingTable)
     return {}
 
 

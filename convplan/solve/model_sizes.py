@@ -26,11 +26,8 @@ _SMALL_SIZES = (1, 2, 3, 4, 8, 16)
 
 
 def must_be_read_again(model: ModelNetwork) -> bool:
-    """True where the model may run at sizes that its spec refuses, for what the reader assumed.
-
-    On a device, a Keras model also has other figures than its spec.
-    """
-    if _has_own_device_figures(model):
+    """True where the model may run at sizes that its spec refuses, for what the reader assumed."""
+    if _has_own_figures(model):
         return True
     if model.python:
         return model.python.is_torch
@@ -40,9 +37,13 @@ def must_be_read_again(model: ModelNetwork) -> bool:
     return graph.conditions.fixed or (bool(graph.conditions.assumed) and not _pins_input(graph))
 
 
-def _has_own_device_figures(model: ModelNetwork) -> bool:
-    is_limited = any(figure in DEVICE_FIGURES for figure in model.choices.limits)
-    return is_limited and isinstance(model.graph.compiled, InKeras)
+def _has_own_figures(model: ModelNetwork) -> bool:
+    """Whether a figure that has a limit is another for the model than for its spec."""
+    limits = model.choices.limits
+    if model.graph.tape and "training_memory" in limits:
+        return True
+    is_for_device = any(figure in DEVICE_FIGURES for figure in limits)
+    return is_for_device and isinstance(model.graph.compiled, InKeras)
 
 
 def _pins_input(graph: Graph) -> bool:
@@ -95,7 +96,7 @@ class ModelSizes:
 
     def proved(self, span: range, budget: int) -> Found | None:
         """The answer for all sizes, where a model in Python takes one path at all of them."""
-        if self.model.python is None or _has_own_device_figures(self.model):
+        if self.model.python is None or _has_own_figures(self.model):
             return None
         start = nearest_start(self.faults(Demands(), {}), self.inputs, span)[0]
         if start is None:

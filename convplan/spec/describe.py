@@ -9,6 +9,7 @@ from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.spec.source import Document
 from convplan.spec.tidy import tidy_settings
+from convplan.training.weights import wholly_frozen
 
 NameOf = Callable[[Value], str]
 """What the spec calls each tensor."""
@@ -51,7 +52,10 @@ def describe_network(graph: Graph, layers: list[Document], name_of: NameOf) -> D
         document["unused_params"] = graph.unused_params
     if list(graph.outputs.values()) != [node.output for node in graph.nodes[-1:]]:
         document["outputs"] = list(map(name_of, graph.outputs.values()))
-    return document | {"layers": layers}
+    document["layers"] = layers
+    if not graph.errors and (frozen := wholly_frozen(graph)):
+        document["training"] = {"frozen": frozen}
+    return document
 
 
 def _input(graph: Graph, value: Value) -> Document:

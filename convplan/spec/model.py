@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from convplan.diagnostics import Diagnostic, Location, SpecError
 from convplan.dtypes import NETWORK_DTYPES
 from convplan.geometry import MAX_SIZE
+from convplan.graph.tape import Training
 from convplan.spec.source import MAX_NESTING, Document
 from convplan.targets import DEVICE_FIGURES, TARGETS
 from convplan.text import listed, nearest, quoted
@@ -40,8 +41,12 @@ from convplan.values import (
 )
 
 IDEAL_MEMORY = ("weight_memory", "activation_memory")
-IN_BYTES = (*IDEAL_MEMORY, *DEVICE_FIGURES)
-FIGURES = ("params", "macs", "flops", *IDEAL_MEMORY, "receptive_field", *DEVICE_FIGURES)
+IN_BYTES = (*IDEAL_MEMORY, "training_memory", *DEVICE_FIGURES)
+FIGURES = (
+    "params", "macs", "flops", *IDEAL_MEMORY, "training_memory", "receptive_field", *DEVICE_FIGURES,
+)  # fmt: skip
+OptimizerName = Annotated[str, word("adam", "momentum", "sgd", adamw="adam")]
+FrozenNames = Annotated[tuple[str, ...], ONE_OR_MORE, Takes('a list of names, such as ["stem"]')]
 TargetName = Annotated[str, word(*TARGETS, **{name.replace("-", "_"): name for name in TARGETS})]
 
 
@@ -144,6 +149,12 @@ class Variant(Model):
     limits: Table = Field(default_factory=dict)
 
 
+class TrainingTable(Model):
+    optimizer: OptimizerName = "adam"
+    amp: Flag = False
+    frozen: FrozenNames = ()
+
+
 class Network(Model):
     name: MaybeName = None
     description: Text = ""
@@ -161,6 +172,7 @@ class Network(Model):
     blocks: Table = Field(default_factory=dict)
     variants: Table = Field(default_factory=dict)
     limits: Table = Field(default_factory=dict)
+    training: Table = Field(default_factory=dict)
     select: RuleNames = ()
     ignore: RuleNames = ()
 
@@ -176,6 +188,7 @@ class Spec:
         self._block_names = {name.lower(): name for name in self.blocks}
         self.limits, wrong_limits = read_limits(self.network.limits, ("limits",))
         self.faults += wrong_limits
+        self.training = self._training()
         self._check_vars(self.network.vars, ())
 
     def _fail(self, *found: Diagnostic) -> SpecError:
@@ -194,6 +207,16 @@ class Spec:
         if (meant - rest.keys()) & {"layers", "input", "inputs", "vars", "blocks"}:
             raise self._fail()
         return Network.model_validate(rest)
+
+    def _training(self) -> Training:
+        if not self.network.training:
+            return Training()
+        try:
+            table = validate(TrainingTable, self.network.training, ("training",), "[training]")
+        except SpecError as error:
+            self.faults += error.diagnostics
+            return Training()
+        return Training(table.optimizer, table.amp, table.frozen)
 
     def block_named(self, spelling: str) -> str | None:
         if spelling in self.blocks:

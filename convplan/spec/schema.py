@@ -12,7 +12,17 @@ from pydantic_core import core_schema
 from convplan.layers import KINDS, Layer
 from convplan.spec.aliases import TYPES, find_kind
 from convplan.spec.keras_meanings import OPTIONAL_KEYS
-from convplan.spec.model import FIGURES, WIRING, Block, BlockFile, Input, Network, Variant, Wiring
+from convplan.spec.model import (
+    FIGURES,
+    WIRING,
+    Block,
+    BlockFile,
+    Input,
+    Network,
+    TrainingTable,
+    Variant,
+    Wiring,
+)
 from convplan.values import JsonSchema, Model, any_case, keys_of, wording
 
 
@@ -193,6 +203,7 @@ def schema() -> JsonSchema:
         blocks=_table_of(_table(Block, vars=variables, layers=layers)),
         variants=_table_of(variant),
         limits=limits,
+        training=_table(TrainingTable),
     )
     del network["required"]
     needs = [{"required": ["layers", "input"]}, {"required": ["layers", "inputs"]}]

@@ -267,8 +267,7 @@ def _hidden_state(fault: Fault) -> Explanation | None:
         return None
     wanted, given = (tuple(map(int, re.findall(r"\d+", part))) for part in match.groups())
     raised, x = fault.written.origin.raised, fault.x
-    is_steps_first = raised is not None and not raised.settings.get("batch_first", True)
-    if is_steps_first and x and given == (wanted[0], x.dims[0], wanted[2]):
+    if raised and raised.has_steps_first and x and given == (wanted[0], x.dims[0], wanted[2]):
         suggestion = set_keys(fault.written, {"batch_first": "True"})
         return Explanation([opened("it takes the first axis for the steps: ", suggestion)])
     words = (

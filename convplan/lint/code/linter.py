@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from convplan.diagnostics import Diagnostic, Related
+from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node
 from convplan.lint.changes import Cause, SetKeys
 from convplan.lint.code.mixing import softmaxes_over_batch
@@ -21,6 +22,7 @@ from convplan.lint.code.wording import on_a_line_of_its_own, word_remedy
 from convplan.lint.context import Policy
 from convplan.lint.linter import Linter
 from convplan.lint.rules.registry import Rule
+from convplan.lint.training_advice import Resizing
 from convplan.planner.plan import Plan
 
 
@@ -30,6 +32,21 @@ class CodeLinter(Linter):
     def __init__(self, plan: Plan, policy: Policy, model: CodeModel) -> None:
         super().__init__(plan, policy, model.names)
         self.model = model
+
+    def resized(self, resizing: Resizing) -> Graph | None:
+        model = self.model
+        spatial = {size for x in self.graph.input_shapes().values() for size in x.spatial}
+        inputs = model.with_batch(resizing.batch) if resizing.batch else model.inputs
+        inputs = [
+            (first, *(resizing.side(n) if n in spatial else n for n in others))
+            for first, *others in inputs
+        ]
+        trace = model.sound_at(inputs)
+        if trace is None:
+            return None
+        graph = trace.graph
+        graph.dtype, graph.training = self.graph.dtype, self.graph.training
+        return graph
 
     def errors(self) -> list[Diagnostic]:
         """In the order in which the code runs. A line that fails in a loop is shown once."""

@@ -184,6 +184,7 @@ class LayerCall:
             dims=tuple(sizes),
             dtype=self.policy.weights,
             learned=learned,
+            is_trainable=self.entry["config"].get("trainable") is not False,
         )
 
     def weight(self, name: str, *sizes: int, learned: bool = True) -> Weight:

@@ -73,6 +73,12 @@ class TorchBuilder(Translator):
         self._written_out[source] = value
         return value
 
+    def tensor_of(self, array: Array) -> Value | None:
+        """What `value_of` has given for it, if any layer has read it as a tensor."""
+        if array.stored and array.stored.key in self._tensors:
+            return self._tensors[array.stored.key]
+        return self._written_out.get(array)
+
     def weight_of(self, source: Value | Array) -> Stored | Value:
         if isinstance(source, Value) or source.parts:
             return self.value_of(source)
@@ -86,7 +92,7 @@ class TorchBuilder(Translator):
             if not array.is_registered and not array.is_learned:
                 tensor = tensor.clone()  # the model may yet write into it
             key = array.name or f"#{len(self.arrays)}"
-            array.stored = self._listed(key, array.name or "", tensor, array.is_learned)
+            array.stored = self._listed(key, array.name or "", tensor, array)
         return array.stored
 
     def rows_of(self, x: Operand, count: int) -> list[Stored] | None:
@@ -99,17 +105,23 @@ class TorchBuilder(Translator):
         if not array.parts:
             for number, rows in enumerate(array.tensor.detach().chunk(count)):
                 name = f"{array.name}[{number}]"
-                array.parts.append(self._listed(name, name, rows, array.is_learned))
+                array.parts.append(self._listed(name, name, rows, array))
         return array.parts
 
     def holds(self, array: Array) -> bool:
         """Whether any layer has the array, whole or in parts."""
         return any(part and self.has_used(part.key) for part in (array.stored, *array.parts))
 
-    def _listed(self, key: str, name: str, tensor: torch.Tensor, learned: bool) -> Stored:
+    def _listed(self, key: str, name: str, tensor: torch.Tensor, whole: Array) -> Stored:
         self.arrays[key] = tensor
-        dtype = dtype_name(tensor.dtype)
-        return Stored(key=key, name=name, dims=tuple(tensor.shape), dtype=dtype, learned=learned)
+        return Stored(
+            key=key,
+            name=name,
+            dims=tuple(tensor.shape),
+            dtype=dtype_name(tensor.dtype),
+            learned=whole.is_learned,
+            is_trainable=whole.tensor.requires_grad,
+        )
 
     def _few_values(self, array: Array) -> float | tuple[float, ...] | None:
         """The values of a constant that is small, or is the same throughout."""

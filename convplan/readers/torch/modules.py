@@ -74,9 +74,8 @@ class ModuleCalls:
             call = self.running[-1]
             part = call.part
             if part.is_stock:
-                own = vars(call.module).items()
-                settings = {key: value for key, value in own if isinstance(value, int)}
-                raised, inputs = raised._replace(settings=settings), call.inputs
+                has_steps_first = not getattr(call.module, "batch_first", True)
+                raised, inputs = raised._replace(has_steps_first=has_steps_first), call.inputs
         self.build.origin = CodeOrigin(CallStack.of_error(error), part=part, raised=raised)
         sources = [x.operand.source for x in inputs if isinstance(x, Traced)]
         return [source for source in sources if isinstance(source, Value)]

@@ -1,7 +1,7 @@
 """A tensor as the operators' table sees it, and the memory that several tensors may share."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -68,7 +68,8 @@ class Operand:
     """A tensor of the model: what it holds at present, and how PyTorch lays it out."""
 
     __slots__ = (
-        "_known", "_meta", "builder", "dims", "dtype", "memory", "path", "seen_writes", "source",
+        "_known", "_meta", "alive", "builder", "dims", "dtype", "memory", "path", "seen_writes",
+        "source",
     )  # fmt: skip
 
     def __init__(
@@ -86,6 +87,7 @@ class Operand:
         self.memory: Memory | None = None  # None while it has no views
         self.path: Path = ()
         self.seen_writes = 0
+        self.alive: Any = None  # by which the tape learns when the code lets go of it
         self._meta = meta  # None stands for a contiguous one
         self._known: torch.Tensor | None = None
 

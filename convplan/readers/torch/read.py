@@ -19,13 +19,14 @@ from convplan.dtypes import NETWORK_DTYPES
 from convplan.graph.code import CallStack, CodeOrigin, UnusedWeights
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Value
+from convplan.graph.tape import Tape
 from convplan.patches import Patches, without_warnings
 from convplan.readers.inputs import EmptyResult, GivenInputs
 from convplan.readers.making import Workshop
 from convplan.readers.torch.builder import TorchBuilder
 from convplan.readers.torch.modes import set_mode
 from convplan.readers.torch.modules import ModuleCalls, left_as_they_are, with_own_lazy_layers
-from convplan.readers.torch.operands import dtype_name
+from convplan.readers.torch.operands import Operand, dtype_name
 from convplan.readers.torch.parts import ModelParts
 from convplan.readers.torch.patching import patch_for_reading
 from convplan.readers.torch.private import (
@@ -45,6 +46,7 @@ from convplan.readers.torch.signals import (
     Refusal,
     Rejected,
 )
+from convplan.readers.torch.tensors import Traced
 from convplan.readers.torch.tracer import Tracer
 from convplan.readers.torch.unused import drop_unused_layers
 from convplan.signatures import signature
@@ -140,6 +142,7 @@ class _Pass:
         else:
             build.graph.conditions.fixed = True
         inputs = self._inputs(given)
+        self._taped_inputs = tuple(self.tracer.taping.variable(x.operand) for x in inputs.values())
         outputs: list[Value] = []
         unused: list[UnusedWeights] = []
         try:
@@ -167,13 +170,15 @@ class _Pass:
         if build.varying and not graph.errors:
             graph.conditions.assumed[:] = build.varying.needed_conditions()
         drop_unused_layers(graph)
+        if graph.errors:
+            graph.tape = None
         masks = build.assumptions.masks
         if masks:
             graph.description = f"Read with {listed(masks)} all ones."
         return TracedModel(graph, build.arrays, unused, masks)
 
-    def _inputs(self, given: GivenInputs) -> dict[str, Tensor]:
-        inputs: dict[str, Tensor] = {}
+    def _inputs(self, given: GivenInputs) -> dict[str, Traced]:
+        inputs: dict[str, Traced] = {}
         for key, sized in given.sizes.items():
             name, tensor = key or "input", given.called_with(sized)
             dtype = self.dtype
@@ -191,7 +196,7 @@ class _Pass:
         if masks != self.build.assumptions.masks:
             raise ReadAgain(self.build.assumptions._replace(masks=masks))
 
-    def _forward(self, inputs: dict[str, Tensor]) -> list[Value]:
+    def _forward(self, inputs: dict[str, Traced]) -> list[Value]:
         model, self.parts.outermost = self.model, sys._getframe()
         parameters = signature(model.forward).parameters.values()
         by_name = inputs.keys() <= {p.name for p in parameters if p.kind is not p.VAR_POSITIONAL}
@@ -206,6 +211,7 @@ class _Pass:
         ):
             patch_for_reading(patches, self.parts.register_parameter)
             set_mode(model, modules, self.build.training)
+            self.tracer.taping.watch_grad_mode(patches)
             try:
                 with self.calls.followed(), self.tracer:
                     result = model(**inputs) if by_name else model(*inputs.values())
@@ -229,7 +235,22 @@ class _Pass:
         if not operands:
             sizes = dims(tuple(tensors[0].shape))
             raise EmptyResult(f"the model's result is empty ({sizes}); give a larger input")
-        return [x.value for x in operands]
+        outputs = [x.value for x in operands]
+        self._finish_tape(operands)
+        return outputs
+
+    def _finish_tape(self, outputs: list[Operand]) -> None:
+        """While the results are still alive."""
+        taping, graph = self.tracer.taping, self.build.graph
+        frozen = {path for path, x in self.parameters.values() if not x.requires_grad}
+        graph.tape = Tape(
+            inputs=self._taped_inputs,
+            events=taping.events.copy(),
+            outputs=tuple(map(taping.variable, outputs)),
+            dtype=graph.dtype,
+            in_training_mode=self.build.training,
+            unused_frozen=sum(x.size for x in self._parameters_not_held() if x.path in frozen),
+        )
 
     def _parameters_not_held(self) -> list[UnusedWeights]:
         seen = self.tracer.tensors.parameters

@@ -18,18 +18,20 @@ from torch.overrides import TorchFunctionMode
 
 from convplan.diagnostics import CallError
 from convplan.graph.formulas import has_sizes
+from convplan.graph.nodes import Value
 from convplan.readers.errors import NoRule
 from convplan.readers.torch import oracle
 from convplan.readers.torch.aliases import bring_up_to_date
 from convplan.readers.torch.builder import TorchBuilder
 from convplan.readers.torch.calls import Call, body_of, identify, mapped, tensors_in
 from convplan.readers.torch.opaque import opaque
-from convplan.readers.torch.operands import Operand
+from convplan.readers.torch.operands import Array, Operand
 from convplan.readers.torch.operators import OPERATORS
 from convplan.readers.torch.operators.table import OperatorEntry, ResultLayout
 from convplan.readers.torch.private import InAten, OpOverload, tree_leaves
 from convplan.readers.torch.signals import NeedsValues, OwnFault, Refusal
 from convplan.readers.torch.symbols import SYMBOLS, as_number, as_size, pinned
+from convplan.readers.torch.taping import Taping
 from convplan.readers.torch.tensors import Tensors, Traced
 from convplan.readers.torch.translate import Translation
 from convplan.text import described
@@ -55,6 +57,7 @@ class Tracer(TorchFunctionMode):
         super().__init__()
         self.build = build
         self.tensors = Tensors(build, names, self.dispatch)
+        self.taping = Taping(build)
         self.before_layers: Callable[[str], None] | None = None
         """Called with an operator's name before its layers are added, to set `build.origin`."""
         self._is_busy = False  # its own calls of PyTorch are not the model's
@@ -291,6 +294,7 @@ class Tracer(TorchFunctionMode):
         translation = Translation(self.tensors, entry, prepared, tensors)
         if not call.function.joins and any(0 in x.dims for x in translation.operands):
             raise NoRule
+        before = [(x, x.source) for x in translation.operands]
         try:
             result = translation.result()
         except NoRule:
@@ -300,14 +304,28 @@ class Tracer(TorchFunctionMode):
             if can_ask and (refusal := oracle.refusal(prepared)):
                 raise refusal from None
             raise
+        self._tape(call, translation.start.nodes, before, result)
         self._keep_known_values(prepared, tensors, result)
         return result
 
     def _without_rule(self, call: Call, tensors: list[Tensor]) -> Any:
         prepared = self._prepare(call, tensors)
+        before = [(x, x.source) for x in map(self.tensors.operand, tensors)]
+        start = len(self.build.graph.nodes)
         result = opaque(self.tensors, prepared, tensors)
+        self._tape(call, start, before, result)
         self._keep_known_values(prepared, tensors, result)
         return result
+
+    def _tape(
+        self, call: Call, start: int, before: list[tuple[Operand, Value | Array]], result: Any
+    ) -> None:
+        """`start` is how many layers there were before the call."""
+        results = [x.operand for x in tensors_in(result) if isinstance(x, Traced)]
+        if call.writes and before:
+            results = [before[0][0]]
+        if before:
+            self.taping.record(call, self.build.graph.nodes[start:], before, results)
 
     def _keep_known_values(self, call: Call, tensors: Sequence[Tensor], result: Any) -> None:
         """What is computed from constants alone has values, even where it needed layers."""
@@ -334,12 +352,15 @@ class Tracer(TorchFunctionMode):
     def _compose(self, entry: OperatorEntry, call: Call) -> Any:
         args, keywords = call.for_entry()
         with self._reading():
+            self.taping.composites.append(call.function.name)
             try:
                 result = entry.translate(*args, **keywords)
             except TypeError as error:
                 if error.__traceback__ and error.__traceback__.tb_next:
                     raise
                 raise NoRule from None  # the entry has no such parameters
+            finally:
+                self.taping.composites.pop()
             if call.writes:
                 return args[0].copy_(result)
             return result

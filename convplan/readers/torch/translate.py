@@ -106,9 +106,10 @@ class Translation:
             return oracle.on_meta(call)
         meta = self.operands[0].meta
         is_training = call.kwargs["train"] if "train" in call.kwargs else call.args[2]
-        if is_training:
+        rate = call.kwargs["p"] if "p" in call.kwargs else call.args[1]
+        if is_training and rate:
             return torch.empty_like(meta)
-        return meta  # at inference, dropout gives its input back
+        return meta  # where it drops nothing, it gives its input back
 
     def _is_usual(self) -> bool:
         dtype = self.operands[0].dtype

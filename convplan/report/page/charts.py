@@ -5,6 +5,7 @@ Only the choice of labels depends on the width.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, product
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from convplan.report.diagram.boxes import COLOURS
 from convplan.report.diagram.steps import family_of
 from convplan.report.fold import fold
 from convplan.report.page.widths import WIDTHS
+from convplan.training.peak import TrainingMemory
 from convplan.units import rounded, rounded_bytes
 
 MAX_BARS = 500
@@ -43,6 +45,17 @@ CHARTS = (
         has_peak=True,
     ),
 )
+
+
+TRAINING_CHART = Chart(
+    title="Training memory",
+    total="training_bytes",
+    figure=lambda layer: layer.kept_bytes,
+    show=rounded_bytes,
+    has_peak=True,
+)
+_MOST_MOMENTS = 150
+_PHASES = {"forward": "#8cc8f0", "backward": "#e69500", "optimizer": "#6b2e73"}
 
 
 class _Area(NamedTuple):
@@ -199,7 +212,35 @@ def _scale(highest: int, chart: Chart) -> Iterator[str]:
 
 
 def render_chart(plan: Plan, chart: Chart) -> str:
-    bars, spans = _bars(plan.layers, chart), _spans(plan)
+    return _drawn(_bars(plan.layers, chart), _spans(plan), chart)
+
+
+def render_training_chart(training: TrainingMemory) -> str:
+    """The memory through a step. In a long one, each bar is the highest of its neighbours."""
+    moments, fixed = training.moments, training.weights + training.optimizer_state
+    each = math.ceil(len(moments) / _MOST_MOMENTS)
+    starts = range(0, len(moments), each)
+    highest = [max(moments[at : at + each], key=lambda moment: moment.bytes) for at in starts]
+    bars = [
+        _Bar(
+            name=f"{moment.layer} ({moment.phase})" if moment.layer else "the optimiser",
+            value=fixed + moment.bytes,
+            colour=_PHASES[moment.phase],
+            centre=(position + 0.5) / len(highest),
+            width=min(0.8 / len(highest), 0.08),
+            top=_BASE - (_BASE - _TOP) * (fixed + moment.bytes) / training.peak,
+        )
+        for position, moment in enumerate(highest)
+    ]
+    shares = {phase: n / len(highest) for phase, n in Counter(m.phase for m in highest).items()}
+    edges = accumulate(shares.values(), initial=0.0)
+    spans = [
+        _Span(phase, start, shares[phase]) for phase, start in zip(shares, edges, strict=False)
+    ]
+    return _drawn(bars, spans, TRAINING_CHART)
+
+
+def _drawn(bars: Sequence[_Bar], spans: Sequence[_Span], chart: Chart) -> str:
     parts = [
         f'<svg height="{_HEIGHT}" role="img" aria-label="{chart.title} by layer" '
         f'font-size="{_SIZE}" font-family="{svg.FONT}">'

@@ -6,7 +6,7 @@ from importlib.resources import files
 from convplan.planner.plan import Plan
 from convplan.report.columns import COLUMNS, default_columns
 from convplan.report.incomplete import why_incomplete
-from convplan.report.page.charts import CHARTS, render_chart
+from convplan.report.page.charts import CHARTS, TRAINING_CHART, render_chart, render_training_chart
 from convplan.report.page.diagram import render_diagram
 from convplan.report.page.findings import render_findings
 from convplan.report.page.layers import least_width, page_table
@@ -14,6 +14,7 @@ from convplan.report.page.terms import render_terms
 from convplan.report.rows import TableRow, table_rows
 from convplan.report.svg import safe
 from convplan.report.table import Total, heading, total_rows
+from convplan.report.training import assumptions
 
 # Even if some text were to get through as markup, the page could fetch nothing.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:"
@@ -54,6 +55,10 @@ def _charts(plan: Plan) -> Iterator[str]:
         if chart.total == "params" and plan.totals.unused_params:
             title += ", without those that never run"
         yield f'<figure class="chart"><h3>{title}</h3>{render_chart(plan, chart)}</figure>'
+    if plan.training and "training_bytes" not in plan.totals.at_least:
+        title = f"{TRAINING_CHART.title} through one step, with {assumptions(plan.training)}"
+        drawn = render_training_chart(plan.training)
+        yield f'<figure class="chart"><h3>{title}</h3>{drawn}</figure>'
 
 
 def _body(

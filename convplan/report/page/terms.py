@@ -20,6 +20,9 @@ TERMS = {
     "Memory": "The size of the layer's output.",
     "Live memory": "The size of all the tensors that must be held while a layer runs.",
     "Peak activations": "The largest live memory of any layer. Weights are not included.",
+    "Trainable": "The parameters that are not frozen.",
+    "Training memory": "The most GPU memory that one step of training takes in PyTorch.",
+    "Kept": "The memory that a layer holds from the forward pass until its backward pass.",
     "Flash": "The size of the model's file on the target, without the runtime's own code.",
     "RAM": "The memory that the target's runtime must be given for tensors and bookkeeping.",
 }

@@ -26,13 +26,14 @@ from convplan.sizes.answer import InputSizes
 from convplan.sizes.trial import Demands
 from convplan.solve import fit, layer, starter
 from convplan.solve.asking import fit_of
-from convplan.solve.batch import LargestBatch, solve_batch_of
+from convplan.solve.batch import solve_batch_of
 from convplan.solve.input_sizes import input_sizes_of
 from convplan.spec.aliases import find_kind
 from convplan.spec.arguments import parse_limit, parse_shape
 from convplan.spec.layouts import SPATIAL_RANKS, Clues, Reading, read_input
 from convplan.spec.model import limit_amount
 from convplan.text import listed, quoted
+from convplan.training.batches import LargestBatch
 from convplan.values import Count, word
 
 

@@ -8,11 +8,11 @@ from convplan.report.grid import grid
 from convplan.report.incomplete import field_text, total_text
 from convplan.report.training import assumptions, parts
 from convplan.sizes.answer import InputSizes
-from convplan.solve.batch import LargestBatch
 from convplan.solve.fit import Fit
 from convplan.solve.layer import Choice
 from convplan.spec.write import toml_value
 from convplan.text import compact, count, dims, listed, printable
+from convplan.training.batches import LargestBatch
 from convplan.units import rounded_bytes
 
 _MOST_SHOWN = 12

@@ -1,64 +1,13 @@
 """The largest batch that trains on a GPU of some size."""
 
 from functools import cache
-from typing import Any, NamedTuple
 
 from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.graph.graph import Graph
 from convplan.network.opening import Network
 from convplan.planner.count import Tally
-from convplan.training.batches import largest_batch
+from convplan.training.batches import LargestBatch, bytes_on_card, largest_batch
 from convplan.training.peak import TrainingMemory
-from convplan.units import rounded_bytes
-
-_CONTEXT = 512 * 2**20
-"""What CUDA itself takes in each process, outside PyTorch's allocator."""
-_WORKSPACES = 65 * 2**20
-"""Those of cuBLAS on an H100. Older cards have smaller ones."""
-_GAPS = 0.10
-"""The allocator's blocks can't be filled to the brim. This is the least share that is lost."""
-
-
-class LargestBatch(NamedTuple):
-    """It is true only where some batch fits. The figures are for `batch`, or else for the least."""
-
-    batch: int
-    gpu_bytes: int
-    training: TrainingMemory
-
-    @property
-    def fragmentation_bytes(self) -> int:
-        return _fragmentation(self.training)
-
-    @property
-    def needed_bytes(self) -> int:
-        return _needed(self.training)
-
-    def __bool__(self) -> bool:
-        return self.batch > 0
-
-    def __repr__(self) -> str:
-        return f"<LargestBatch {self.batch:,} in {rounded_bytes(self.gpu_bytes)}>"
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "batch": self.batch,
-            "gpu_bytes": self.gpu_bytes,
-            "training_bytes": self.training.peak,
-            "context_bytes": _CONTEXT,
-            "workspace_bytes": _WORKSPACES,
-            "fragmentation_bytes": self.fragmentation_bytes,
-            "training": self.training.to_json(),
-        }
-
-
-def _fragmentation(training: TrainingMemory) -> int:
-    """Where a few tensors are most of the memory, a gap can be as large as they are."""
-    return int(max(_GAPS * training.peak, (1 + _GAPS) * training.largest_tensor))
-
-
-def _needed(training: TrainingMemory) -> int:
-    return training.peak + _fragmentation(training) + _WORKSPACES + _CONTEXT
 
 
 def solve_batch_of(network: Network, gpu_bytes: int) -> LargestBatch:
@@ -73,7 +22,7 @@ def solve_batch_of(network: Network, gpu_bytes: int) -> LargestBatch:
 
     def bytes_at(batch: int) -> int | None:
         training = training_at(batch)
-        return _needed(training) if isinstance(training, TrainingMemory) else None
+        return bytes_on_card(training) if isinstance(training, TrainingMemory) else None
 
     start = max(network.own_batch, 2)  # a batch norm may refuse to train on one sample
     first = training_at(start)

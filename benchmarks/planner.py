@@ -11,6 +11,8 @@ import thop
 import torch
 import torchinfo
 import torchvision
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.distributed._tools.mem_tracker import MemTracker
 
 import convplan
 from benchmarks.harness import (
@@ -54,6 +56,7 @@ def _resnet(folder: Path) -> Iterator[Result]:
             "torchinfo": python(TORCHINFO),
             "solve": [CONVPLAN, "solve", "input", RESNET],
             "solve limit": [CONVPLAN, "solve", "input", RESNET, "--limit", "macs=2G"],
+            "solve batch": [CONVPLAN, "solve", "batch", RESNET, "--gpu-memory", "8GiB"],
             "check unet": [CONVPLAN, "check", unet],
             "solve unet": [CONVPLAN, "solve", "input", unet, "--exact"],
         },
@@ -71,6 +74,7 @@ def _resnet(folder: Path) -> Iterator[Result]:
     yield faster("`report resnet50.onnx`", took["report"], "onnx-tool", took["onnx-tool"], 1)
     yield within("`solve input` ResNet-50", took["solve"], "`check`", ours, 2)
     yield within("the same with `--limit macs=2G`", took["solve limit"], "`check`", ours, 3)
+    yield within("`solve batch` ResNet-50", took["solve batch"], "`check`", ours, 2)
     yield within(
         "`solve input --exact` U-Net", took["solve unet"], "`check`", took["check unet"], 2
     )
@@ -101,6 +105,27 @@ def _modules() -> Iterator[Result]:
         yield faster(work, warm["plan"], "ultralytics-thop", warm["thop"], goal)
 
 
+def _track_memory() -> None:
+    """Two steps on tensors without values, so that the optimiser has its state."""
+    with FakeTensorMode():
+        model, batch = torchvision.models.resnet50(), torch.zeros(32, 3, 224, 224)
+        optimizer, tracker = torch.optim.Adam(model.parameters(), foreach=True), MemTracker()
+        tracker.track_external(model, optimizer, batch)
+        with tracker:
+            for _ in range(2):
+                tracker.reset_mod_stats()
+                optimizer.zero_grad()
+                model(batch).mean().backward()
+                optimizer.step()
+
+
+def _training() -> Iterator[Result]:
+    ours = partial(convplan.plan, torchvision.models.resnet50(), input="32x3x224x224", train=True)
+    took = calls({"ours": ours, "tracker": _track_memory}, 5)
+    work = "training memory of ResNet-50 by `plan(module)`, warm"
+    yield faster(work, took["ours"], "MemTracker", took["tracker"], 20)
+
+
 def _fit() -> Iterator[Result]:
     grid = {"width": [n / 10 for n in range(3, 15)], "resolution": list(range(96, 257, 32))}
 
@@ -124,4 +149,5 @@ def measure() -> Iterator[Result]:
         yield from _resnet(Path(name))
         yield from _folder(Path(name))
     yield from _modules()
+    yield from _training()
     yield from _fit()

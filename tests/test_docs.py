@@ -44,5 +44,6 @@ def test_the_commands_in_ci_examples_pass_on_the_zoo(convplan):
             commands += re.findall(r"convplan check .*", body)
     assert len(commands) == 3
     for command in commands:
-        args = [ROOT / arg if arg == "specs/" else arg for arg in shlex.split(command)[1:]]
+        words = shlex.split(command)[1:]
+        args = [ROOT / "specs" if word in ("specs/", ".") else word for word in words]
         assert convplan(*args).exit_code == 0

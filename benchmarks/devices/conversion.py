@@ -2,6 +2,8 @@
 
 import contextlib
 import io
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -26,6 +28,18 @@ def convert(spec):
     if spec.get("dtype") == "int8":
         sample = [random.normal(size=x.shape).astype("float32") for x in model.inputs]
     return convert_model(model, sample)
+
+
+def convert_as_documented(model, sample):
+    """The bytes of the .tflite file, from the very lines that the manual shows."""
+    page = (Path(__file__).parents[2] / "docs" / "devices.md").read_text(encoding="utf-8")
+    lines = page.partition("# convert.py\n")[2].partition("```")[0]
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        model.save("model.keras")
+        np.save("samples.npy", sample)
+        with contextlib.redirect_stdout(io.StringIO()):
+            exec(lines, {})
+        return Path("model.tflite").read_bytes()
 
 
 def convert_model(model, sample):

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 from tensorflow.lite.python.convert_phase import ConverterError
 
-from benchmarks.devices.conversion import convert_model
+from benchmarks.devices.conversion import convert_as_documented, convert_model
 
 
 def with_batch_of_one(model):
@@ -12,6 +12,12 @@ def with_batch_of_one(model):
     if len(inputs) == 1:
         return keras.models.clone_model(model, input_tensors=inputs[0])
     return keras.models.clone_model(model, input_tensors=inputs)
+
+
+def converted(model, sample):
+    if len(sample) == 1 and sample[0].dtype == "float32":
+        return convert_as_documented(model, sample[0])
+    return convert_model(model, sample)
 
 
 def save(model, folder, name):
@@ -25,7 +31,7 @@ def save(model, folder, name):
     # Positive numbers serve as an embedding's indices too.
     sample = [random.uniform(0, 4, (1, *x.shape[1:])).astype(x.dtype) for x in model.inputs]
     try:
-        (folder / f"{name}.tflite").write_bytes(convert_model(model, sample))
+        (folder / f"{name}.tflite").write_bytes(converted(model, sample))
     except (ConverterError, RuntimeError) as error:
         (folder / f"{name}.error").write_text(str(error))
     model.save(folder / f"{name}.keras")

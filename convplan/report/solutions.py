@@ -161,9 +161,10 @@ def render_batch(found: LargestBatch) -> str:
         title = f"No batch trains in {card} with {how}: the smallest needs {needed}."
     figures = found.to_json()
     rows = {
-        "The step's peak": f"{rounded_bytes(training.peak)}  ({parts(training)})",
+        "The step's peak": rounded_bytes(training.peak),
         "CUDA context": rounded_bytes(figures["context_bytes"]),
         "Workspaces": rounded_bytes(figures["workspace_bytes"]),
         "Fragmentation": rounded_bytes(found.fragmentation_bytes),
     }
-    return "\n".join([title, "", *(f"{label:17}{text}" for label, text in rows.items())])
+    lines = [f"{label:17}{text}" for label, text in rows.items()]
+    return "\n".join([title, "", *lines, "", f"At the peak: {parts(training)}."])

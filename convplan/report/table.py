@@ -1,5 +1,7 @@
 """The layer table and its totals."""
 
+import re
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -13,13 +15,15 @@ from convplan.report.fold import Row, fold, with_class
 from convplan.report.grid import grid, to_csv
 from convplan.report.incomplete import field_text, total_text, why_incomplete
 from convplan.report.rows import TableRow, table_rows
-from convplan.report.training import assumptions, keepers, parts
+from convplan.report.training import assumptions, training_detail
 from convplan.spec.source import MAX_NESTING
 from convplan.text import dims, listed, printable
 from convplan.units import rounded, rounded_bytes
 
 ALL_LEVELS = 2 * MAX_NESTING + 1
 _MOST_UNREACHED = 5
+_WIDEST_DETAIL = 96
+_NO_BREAK = "\N{NO-BREAK SPACE}"
 CSV_COLUMNS = (
     "name", "type", "from", "shape", "params", "buffers", "macs", "flops", "activation_bytes",
     "receptive_field",
@@ -34,6 +38,7 @@ class Total(NamedTuple):
     rounded: str = ""  # empty where it would only repeat the exact figure
     unit: str = ""  # of the exact figure
     remark: str = ""
+    detail: str = ""  # too long for the figure's own line
 
     @property
     def with_unit(self) -> str:
@@ -75,16 +80,13 @@ def _called(plan: Plan, name: str) -> str:
     return name
 
 
-def _training_rows(plan: Plan) -> list[Total]:
+def _training_row(plan: Plan) -> Total:
     training = plan.training
     assert training, "only a whole plan has totals"
-    remark = f"{assumptions(training)}: {parts(training)}"
-    rows = [_memory("Training memory", plan, "training_bytes", remark)]
-    kept = sum(layer.kept_bytes for layer in plan.layers)
-    if kept and "training_bytes" not in plan.totals.at_least:
-        remark = f"most in {keepers(plan)}"
-        rows.append(Total("Kept activations", f"{kept:,}", rounded_bytes(kept), "bytes", remark))
-    return rows
+    row = _memory("Training memory", plan, "training_bytes", assumptions(training))
+    if "training_bytes" in plan.totals.at_least:
+        return row
+    return row._replace(detail=f"{training_detail(plan)}.")
 
 
 def total_rows(plan: Plan) -> list[Total]:
@@ -104,7 +106,7 @@ def total_rows(plan: Plan) -> list[Total]:
         _count("FLOPs", plan, "flops"),
         _memory("Weight memory", plan, "weight_bytes"),
         _memory("Peak activations", plan, "peak_activation_bytes", peak_place),
-        *_training_rows(plan),
+        _training_row(plan),
     ]
     if plan.footprint:
         target, place = plan.graph.target, plan.footprint.peak_layer
@@ -220,7 +222,15 @@ def render_totals(plan: Plan) -> str:
         if total.aside:
             line += f"  ({printable(total.aside)})"
         lines.append(line)
+        lines += [style(f"  {one}", dim=True) for one in _wrapped(printable(total.detail))]
     return "\n".join(lines)
+
+
+def _wrapped(text: str) -> list[str]:
+    """Lines end only after punctuation, so that a figure stays with its name and its unit."""
+    joined = re.sub(r"(?<![,.:]) ", _NO_BREAK, text)
+    lines = textwrap.wrap(joined, _WIDEST_DETAIL, break_long_words=False, break_on_hyphens=False)
+    return [line.replace(_NO_BREAK, " ") for line in lines]
 
 
 def _or_all_levels(depth: int | None) -> int:

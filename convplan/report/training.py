@@ -25,9 +25,16 @@ def parts(training: TrainingMemory) -> str:
     return ", ".join(f"{name} {rounded_bytes(size)}" for name, size in sizes.items() if size)
 
 
-def keepers(plan: Plan) -> str:
+def training_detail(plan: Plan) -> str:
+    assert plan.training, "only a whole plan has totals"
+    detail = f"At the peak: {parts(plan.training)}"
+    if kept := sum(layer.kept_bytes for layer in plan.layers):
+        detail += f". The forward pass keeps {rounded_bytes(kept)}, most in {_keepers(plan, kept)}"
+    return detail
+
+
+def _keepers(plan: Plan, total: int) -> str:
     """The three blocks or layers that keep the most for the backward pass."""
-    total = sum(layer.kept_bytes for layer in plan.layers)
     kept: Counter[str] = Counter()
     for depth in range(4):
         rows = [row for row in fold(plan, depth) if not row.is_open]

@@ -35,6 +35,11 @@ def never_falls(figure: str, largest: Mapping[Value, Shape]) -> bool:
         )
     if figure == "activation_memory":
         return not any(_may_start_to_overwrite(node, largest) for node in layers)
+    if figure == "training_memory":
+        return not any(
+            _may_start_to_overwrite(node, largest) or _pads_by_size(node, largest)
+            for node in layers
+        )
     if figure == "receptive_field":
         has_joins = any(len(node.inputs) > 1 for node in layers)
         gates = set(filter(_broadcasts, _after_global_pool(largest)))
@@ -101,6 +106,14 @@ def _may_start_to_overwrite(node: Node, largest: Mapping[Value, Shape]) -> bool:
     return _broadcasts(node) and len(growing) > 1
 
 
+def _pads_by_size(node: Node, largest: Mapping[Value, Shape]) -> bool:
+    """With a stride, "same" pads unevenly at some sizes. That shifts windows, and takes a copy."""
+    if not isinstance(node.layer, Sliding):
+        return False
+    windows = node.layer.windows(largest[node.inputs[0]])
+    return any(window.padding == "same" and window.stride > 1 for window in windows)
+
+
 def _after_global_pool(shapes: Mapping[Value, Shape]) -> set[Node]:
     """Layers that see the whole input at any size. With several inputs, none is certain to."""
     if sum(y.producer.layer is None for y in shapes) > 1:
@@ -118,9 +131,7 @@ def _reach_is_fixed(node: Node, largest: Mapping[Value, Shape], has_joins: bool)
     if isinstance(layer, conv.ConvTranspose) or _broadcasts(node):
         return False
     if isinstance(layer, Sliding):
-        # With a stride, "same" shifts the windows by the size, and so one branch against another.
-        windows = layer.windows(largest[node.inputs[0]])
-        return not (has_joins and any(w.padding == "same" and w.stride > 1 for w in windows))
+        return not (has_joins and _pads_by_size(node, largest))  # one branch against another
     if isinstance(layer, reshape.Slice):
         return layer.start >= 0
     if isinstance(layer, pool.AdaptivePool):

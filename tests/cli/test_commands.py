@@ -108,7 +108,7 @@ def test_a_spec_that_slipped_below_a_header_is_not_passed_over(convplan, tmp_pat
 def test_one_bad_file_does_not_stop_the_others(convplan, files):
     result = convplan("check", "missing.toml", ".")
     assert result.exit_code == 2
-    assert "good.toml: ok\n" in result.stdout
+    assert "good.toml: ok (" in result.stdout
     assert "Checked 4 specs: 2 errors, 1 warning; passed over 1 other TOML file" in result.stdout
 
 

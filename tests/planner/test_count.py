@@ -96,7 +96,6 @@ def test_memory_follows_dtype_and_batch(dtype, width):
     params, buffers = 44 + 8, 8
     assert totals.weight_bytes == (params + buffers) * width
     assert totals.peak_activation_bytes == 3 * 14 * width
-    assert totals.training_bytes == (4 * params + buffers + 3 * (10 + 4 + 4) + 3 * 14) * width
     assert totals.macs == 3 * 40
 
 

@@ -194,7 +194,7 @@ def test_a_notebook_shows_the_table():
 
 def test_the_charts_add_up_to_the_totals():
     page = api.html_report(chain("10:C dense:20 relu dense:5"))
-    params, macs, _ = (re.findall(r": (\d+)</title>", chart) for chart in page.split("<h3>")[1:])
+    params, macs, *_ = (re.findall(r": (\d+)</title>", chart) for chart in page.split("<h3>")[1:])
     assert (params, macs) == (["220", "105"], ["200", "100"])
 
 

@@ -14,7 +14,7 @@ from convplan.report.page.terms import render_terms
 from convplan.report.rows import TableRow, table_rows
 from convplan.report.svg import safe
 from convplan.report.table import Total, heading, total_rows
-from convplan.report.training import assumptions
+from convplan.report.training import assumptions, training_detail
 
 # Even if some text were to get through as markup, the page could fetch nothing.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:"
@@ -58,7 +58,8 @@ def _charts(plan: Plan) -> Iterator[str]:
     if plan.training and "training_bytes" not in plan.totals.at_least:
         title = f"{TRAINING_CHART.title} through one step, with {assumptions(plan.training)}"
         drawn = render_training_chart(plan.training)
-        yield f'<figure class="chart"><h3>{title}</h3>{drawn}</figure>'
+        detail = f"<p>{safe(training_detail(plan))}.</p>"
+        yield f'<figure class="chart"><h3>{title}</h3>{drawn}</figure>{detail}'
 
 
 def _body(

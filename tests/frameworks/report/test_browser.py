@@ -247,7 +247,7 @@ def test_the_diagram_names_the_decoder_and_can_be_enlarged(visit):
 @pytest.mark.parametrize("width", [PHONE, DESKTOP])
 def test_the_tallest_bar_and_the_peak_are_labelled(visit, width):
     page = visit("zoo:googlenet", width)
-    params, _, memory = page.locator(".chart").all()
+    params, _, memory, _ = page.locator(".chart").all()
     label = params.locator(".label:has(text:visible)").first
     assert label.text_content() == "1.02M in fc"  # 1024 × 1000 + 1000
     bar, line = params.locator(".bar").last.bounding_box(), label.locator("line").bounding_box()

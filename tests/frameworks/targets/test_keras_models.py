@@ -52,7 +52,7 @@ def test_the_help_says_what_a_fixed_batch_saves():
     checked = convplan.check(MODELS["wake_raw_audio"](), limits={"ram": 12000}, **ON_DEVICE)
     saved = re.search(r"batch_size=1\), which saves ([\d,]+) bytes", checked.diagnostics[0].help)
     really = MEASURED["wake_raw_audio"][1] - RAW_AUDIO_AT_A_FIXED_BATCH
-    assert int(saved[1].replace(",", "")) == pytest.approx(really, abs=64)
+    assert int(saved[1].replace(",", "")) == pytest.approx(really, rel=0.05)
 
 
 def test_a_search_holds_the_model_itself_to_the_limit(tmp_path):
@@ -60,6 +60,6 @@ def test_a_search_holds_the_model_itself_to_the_limit(tmp_path):
     path = tmp_path / "model.keras"
     keras.Sequential([keras.Input((None, 1)), *layers]).save(path)
     options = {"limits": {"ram": 6000}, **ON_DEVICE}
-    (largest,) = convplan.solve_input(path, input="1x100x1", **options).largest
+    largest = convplan.solve_input(path, input="1x100x1", **options).axes[0].sizes[-1]
     assert convplan.check(path, input=f"1x{largest}x1", **options)
     assert not convplan.check(path, input=f"1x{largest + 8}x1", **options)

@@ -26,6 +26,7 @@ from convplan.network.options import Choices
 from convplan.readers.inputs import GivenInputs
 from convplan.readers.torch.calls import tensors_in
 from convplan.readers.torch.read import read_torch
+from convplan.readers.uses import ModelUse
 from convplan.spec.arguments import Sized
 from tests.frameworks.weights import run_weights
 
@@ -107,7 +108,7 @@ def _runs_on_ones(model: nn.Module, x: torch.Tensor) -> bool:
 def held_against_torch(model: nn.Module, x: torch.Tensor, check_values: bool = True) -> Verdict:
     """Read a model, run its graph on its own arrays, and compare all that with PyTorch."""
     try:
-        reading = read_torch(model, GivenInputs({None: Sized(tuple(x.shape))}))
+        reading = read_torch(ModelUse(model), GivenInputs({None: Sized(tuple(x.shape))}))
     except convplan.CallError as error:
         return Verdict("left out", str(error))
     arrays = {key: array.detach().clone() for key, array in reading.arrays.items()}

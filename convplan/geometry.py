@@ -306,3 +306,16 @@ class Window(NamedTuple):
         if pads[0] == pads[1]:
             return "2p", str(sum(pads))
         return f"p1 {sign} p2", f"{pads[0]} {sign} {pads[1]}"
+
+
+def with_batch(inputs: Sequence[Dims], batch: int, axis: int = 0) -> list[Dims]:
+    """A model's inputs with another number of samples, which the first has along `axis`.
+
+    A recurrent state has them along the second of its three axes. Other tensors may have none.
+    """
+    own, changed = inputs[0][axis], []
+    for sizes in inputs:
+        places = [axis, 1] if len(sizes) == 3 else [axis, 0]
+        at = next((at for at in places if sizes[at : at + 1] == (own,)), None)
+        changed.append(sizes if at is None else (*sizes[:at], batch, *sizes[at + 1 :]))
+    return changed

@@ -1,7 +1,7 @@
 """Turning a framework's model into a spec, as a dictionary that `plan` takes."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from convplan.diagnostics import CallError
@@ -31,6 +31,7 @@ def import_model(
     batch: int | None = None,
     *,
     unguarded: bool = False,
+    argv: Sequence[str] = (),
 ) -> Document:
     """The spec of a model file, or of `file.py:NAME` or `package.module:NAME`.
 
@@ -44,7 +45,7 @@ def import_model(
             "or a class or function as file.py:NAME or package.module:NAME"
         )
     options: Options = {"input": input, "batch": batch, "arguments": arguments}
-    model = open_network(source, Choices.of(options | {"unguarded": unguarded}))
+    model = open_network(source, Choices.of(options | {"unguarded": unguarded, "argv": argv}))
     assert isinstance(model, ModelNetwork), "it is no spec"
     return fold(model.for_any_size())
 

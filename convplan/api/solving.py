@@ -21,7 +21,6 @@ from convplan.network.options import (
     argument,
     parse_limits,
 )
-from convplan.readers.python_source import framework_of
 from convplan.sizes.answer import InputSizes
 from convplan.sizes.trial import Demands
 from convplan.solve import fit, layer, starter
@@ -65,7 +64,7 @@ def solve_batch(spec: SpecLike, gpu_memory: int | str, **options: Unpack[Options
     choices = Choices.of(options)
     if choices.limits:
         raise CallError("solve batch takes no limits; the GPU's memory is its only one")
-    is_python = names_python(spec) or framework_of(spec) is not None
+    is_python = names_python(spec) or callable(spec)
     return solve_batch_of(open_network(spec, choices._replace(train=is_python)), gpu_bytes)
 
 
@@ -82,7 +81,7 @@ def solve_layer(
         raise CallError("avg_pool has no dilation")
     sizes, targets = (
         Shape.of(dims, layout).spatial if layout else dims
-        for dims, layout in map(parse_shape, native([source, target]))
+        for dims, layout, _ in map(parse_shape, native([source, target]))
     )
     rank = max(len(sizes), len(targets))
     if not 0 < rank <= 3 or {len(sizes), len(targets)} - {1, rank}:

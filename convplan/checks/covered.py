@@ -46,6 +46,13 @@ def covered_by(plan: Plan, policy: Policy, subject: str) -> Covered:
     return Covered(tuple(checked), tuple(left_out))
 
 
+def covered_step(knows_gradients: bool) -> Covered:
+    """For a script that has been followed through a backward pass."""
+    if knows_gradients:
+        return Covered(("the loss and the backward pass",))
+    return Covered(("the loss",), ("the backward pass, where gradients take a way of their own",))
+
+
 def _inputs(plan: Plan) -> str:
     if len(plan.inputs) <= 1:
         return "".join(map(str, plan.inputs.values()))

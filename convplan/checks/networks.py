@@ -1,5 +1,7 @@
 """Checking one network: a spec at one variant, or a model."""
 
+from typing import TYPE_CHECKING
+
 from convplan.checks.checked import Checked, with_findings
 from convplan.checks.covered import Covered, covered_by
 from convplan.diagnostics import CallError, SpecError
@@ -10,6 +12,9 @@ from convplan.network.specs import SpecNetwork
 from convplan.planner.count import make_plan
 from convplan.spec.positions import locate
 from convplan.text import listed, quoted
+
+if TYPE_CHECKING:
+    from convplan.lint.code.model import CodeModel
 
 
 def check_network(network: Network, fixes: bool = False) -> Checked:
@@ -37,7 +42,9 @@ def _check_spec(network: SpecNetwork, fixes: bool) -> Checked:
     return with_findings(result, locate(linter.findings(), source), covered)
 
 
-def check_model(model: ModelNetwork, subject: str = "the model") -> Checked:
+def check_model(
+    model: ModelNetwork, subject: str = "the model", code: "CodeModel | None" = None
+) -> Checked:
     """The findings about a model in Python carry edits that are yet to be verified."""
     if model.choices.vars:
         raise CallError("a model has no vars to set; only a spec does")
@@ -46,10 +53,10 @@ def check_model(model: ModelNetwork, subject: str = "the model") -> Checked:
     graph = apply_choices(model.graph, model.choices)
     result = make_plan(graph, model.stem)
     if model.python:
-        from convplan.checks.python import subject_of
+        from convplan.checks.subjects import subject_of
         from convplan.lint.code.linter import CodeLinter
 
-        found = CodeLinter(result, policy, subject_of(model)).findings()
+        found = CodeLinter(result, policy, code or subject_of(model)).findings()
     else:
         found = Linter(result, policy).findings()
     if model.python and model.python.training:

@@ -1,6 +1,5 @@
 """Checking the models of a Python file, and verifying fixes by reading the edited code."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import reduce
@@ -8,51 +7,19 @@ from functools import reduce
 from convplan.checks.checked import Checked, with_findings
 from convplan.checks.covered import Covered
 from convplan.checks.networks import check_model
+from convplan.checks.scripts import check_script
 from convplan.diagnostics import CallError, Diagnostic, Fix, Related, SpecError
-from convplan.geometry import Dims
-from convplan.graph.code import NO_CALLS, CallStack, Trace
 from convplan.graph.graph import Graph
-from convplan.lint.code.model import CodeModel
-from convplan.lint.code.sources import Sources
-from convplan.network.models import ModelNetwork
 from convplan.network.opening import open_python
 from convplan.network.options import Choices
 from convplan.network.python_files import NamedModel, targets
 from convplan.planner.plan import Plan
-from convplan.spec.arguments import Sized
 
 _MOST_VERIFIED = 12
 """Each fix builds the model again. The findings past this many get theirs in a later round."""
 
 OnPlan = Callable[[Graph, Plan], None]
 """Is given each model that is checked: the framework's operators one by one, and their plan."""
-
-
-def subject_of(model: ModelNetwork) -> CodeModel:
-    """A model as the linter of code takes it."""
-    python, given = model.python, model.choices.inputs
-    assert python and model.trace, "the model is in Python"  # noqa: PT018
-
-    def read_again(inputs: Sequence[Dims], training: bool) -> Trace | None:
-        sizes = {name: Sized(dims) for name, dims in zip(given.sizes, inputs, strict=True)}
-        try:
-            inputs_given = given._replace(sizes=sizes, batch=None)
-            # It has printed all that before.
-            return python._replace(training=training).trace(inputs_given, quiet=True)
-        except (CallError, SpecError):
-            return None
-
-    return CodeModel(
-        graph=model.graph,
-        trace=model.trace,
-        inputs=[given.called_with(size).dims for size in given.sizes.values()],
-        is_torch=python.is_torch,
-        training=python.training,
-        read_again=read_again,
-        sources=python.code.sources if python.code else Sources("", {}),
-        caller=NO_CALLS if python.code else CallStack.of(sys._getframe()),
-        partly_run=python.partly_run,
-    )
 
 
 def check_python(
@@ -90,7 +57,10 @@ def check_target(
         model = open_python(target.source, target.choices, texts, is_trial)
         assert model.python, "the model is in Python"
         with closing(model.python):
-            checked = check_model(model, target.mark.name if target.mark else "the model")
+            if model.python.step:
+                checked = check_script(model, target.choices)
+            else:
+                checked = check_model(model, target.mark.name if target.mark else "the model")
     except SpecError as error:
         return Checked(error.diagnostics, None)
     except CallError as error:

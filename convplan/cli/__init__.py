@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from convplan.cli.options import SCRIPT_ARGUMENTS
 from convplan.cli.output import discard, prepare_streams, print_error, print_findings
 from convplan.cli.repeats import StrictGroup
 from convplan.diagnostics import CallError, SpecError
@@ -47,6 +48,18 @@ class _Commands(StrictGroup):
             return None
         command: click.Command = import_module(f"convplan.cli.{COMMANDS[cmd_name]}").command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """After a Python file, `--` is followed by that script's own arguments."""
+        if "--" in args:
+            from convplan.readers.python_source import is_python_file, is_python_source
+
+            own = args[: args.index("--")]
+            if any(is_python_file(word) or is_python_source(word) for word in own):
+                args, ctx.meta[SCRIPT_ARGUMENTS] = own, args[len(own) + 1 :]
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         if os.environ.get("NO_COLOR"):

@@ -3,7 +3,7 @@
 import click
 
 from convplan.cli.formats import format_of
-from convplan.cli.options import argument_option, output_options, unguarded_option
+from convplan.cli.options import argument_option, output_options, script_arguments, unguarded_option
 from convplan.cli.output import echo, emit
 from convplan.network.words import input_shapes, model_arguments
 from convplan.text import count, printable
@@ -49,7 +49,8 @@ def command(
 
     format_of(output, ["toml"])
     given = model_arguments(arguments)
-    spec = import_model(source, input_shapes(inputs), given, batch, unguarded=unguarded)
+    sizes, argv = input_shapes(inputs), script_arguments()
+    spec = import_model(source, sizes, given, batch, unguarded=unguarded, argv=argv)
     emit(to_toml(spec), output, force)
     if "description" in spec:
         echo(f"note: {printable(spec['description'])}", err=True)

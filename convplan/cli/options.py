@@ -15,6 +15,12 @@ if TYPE_CHECKING:
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
+SCRIPT_ARGUMENTS = "convplan.argv"
+"""The key under which click's context has the words after `--`."""
+
+
+def script_arguments() -> list[str]:
+    return list(click.get_current_context().meta.get(SCRIPT_ARGUMENTS, ()))
 
 
 limit_option = click.option(
@@ -49,7 +55,7 @@ def spec_options(command: Command) -> Command:
         "inputs",
         multiple=True,
         metavar="[NAME=]SHAPE",
-        help="The input's shape, as in 320x320x3. A PyTorch model needs it.",
+        help="The input's shape, as in 320x320x3 or 8x512:int64.",
     )
     @click.option("--batch", type=int, help="The batch size.")
     @click.option("--dtype", metavar="TYPE", help="The type of the values, in place of the spec's.")
@@ -94,6 +100,7 @@ def spec_options(command: Command) -> Command:
             "optimizer": optimizer,
             "amp": amp,
             "freeze": freeze,
+            "argv": script_arguments(),
         }
         command(options=options, **rest)
 

@@ -17,20 +17,24 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from convplan.diagnostics import Diagnostic
+from convplan.geometry import Dims
 from convplan.graph.graph import Graph
-from convplan.graph.nodes import Node, Origin
+from convplan.graph.nodes import Node, Origin, Value
 from convplan.spelling import could_be_slip
 
 _CONVPLAN = Path(__file__).parents[1]
 _INSTALLED = ("site-packages", "dist-packages")
 _FRAMEWORKS = ("torch", "keras", "tf_keras", "tensorflow", "jax")
+EXPRESSION_FILE = "<expression>"
+"""What is named as the file of an expression that the caller gives."""
+_WITHOUT_FILE = ("<frozen", "<eval_with_key", EXPRESSION_FILE)
 
 
 @lru_cache(1024)
 def is_framework_file(file: str) -> bool:
     """True for Python's, the frameworks' and convplan's own code, whose lines explain nothing."""
     path = PurePath(file)
-    if file.startswith(("<frozen", "<eval_with_key")) or path.is_relative_to(_CONVPLAN):
+    if file.startswith(_WITHOUT_FILE) or path.is_relative_to(_CONVPLAN):
         return True
     for folder, package in zip(path.parts, path.parts[1:], strict=False):
         if folder in _INSTALLED:
@@ -90,6 +94,8 @@ class CallStack:
             frames = [
                 frame for frame in self._frames if not is_framework_file(frame[0].co_filename)
             ]
+            if frames and frames[-1][0].co_filename == "<string>":  # as `python -c` starts a run
+                frames.pop()
             self._places = tuple(place_in(code, instruction) for code, instruction in frames)
         return self._places
 
@@ -136,6 +142,20 @@ class Part:
     """What holds it, if it is not registered: "list", "tuple", "dict", "forward" or "outside"."""
 
 
+MISFIT = "convplan_misfit"
+"""The attribute under which an exception carries a CheckpointMisfit."""
+
+
+class CheckpointMisfit(NamedTuple):
+    """How saved weights differ from those of the model that is to load them."""
+
+    other_sizes: Sequence[tuple[str, Dims, Dims]]  # an array's name, its saved sizes and its own
+    missing: Sequence[str]
+    unexpected: Sequence[str]
+    nested: str  # the key under which the file has the weights, among other things
+    last_layer: str
+
+
 class Raised(NamedTuple):
     """An exception that a model's code has raised."""
 
@@ -144,6 +164,8 @@ class Raised(NamedTuple):
     name: str = ""  # the attribute, variable or keyword that does not exist
     matches: tuple[str, ...] = ()  # those that do, and are spelt much like it
     has_steps_first: bool = False  # so has the framework's layer that was running
+    misfit: CheckpointMisfit | None = None
+    numbers: tuple[tuple[str, int], ...] = ()  # the whole-number variables where it was raised
 
     @classmethod
     def of(cls, error: BaseException) -> "Raised":
@@ -159,7 +181,15 @@ class Raised(NamedTuple):
                 known = dir(error.obj)
         matches = [one for one in sorted(set(known) - {name}) if could_be_slip(name, one)]
         matches.sort(key=lambda one: one[0] != name[0])  # `nn.Conv2D` is not `nn.conv2d`
-        return cls(type(error).__name__, str(error).strip(), name, tuple(matches))
+        variables = [frame.f_locals for frame, _ in walk_tb(error.__traceback__)][-1:]
+        return cls(
+            kind=type(error).__name__,
+            text=str(error).strip(),
+            name=name,
+            matches=tuple(matches),
+            misfit=getattr(error, MISFIT, None),
+            numbers=tuple((k, n) for one in variables for k, n in one.items() if type(n) is int),
+        )
 
 
 class MixedDtypes(NamedTuple):
@@ -215,9 +245,22 @@ class UnusedWeights(NamedTuple):
         return math.prod(self.dims)
 
 
+class LossCall(NamedTuple):
+    """A comparison of an output with a target, which the framework takes."""
+
+    name: str  # as `cross_entropy`, or `sub` for a difference that is written out
+    stack: CallStack
+    output: Value | None
+    output_dims: Dims
+    target_dims: Dims
+    is_reduced: bool = True
+
+
 class Trace(NamedTuple):
     """One reading of a model in Python."""
 
     graph: Graph  # with the framework's operators one by one
     unused: Sequence[UnusedWeights] = ()
     masks: Sequence[str] = ()  # the inputs that were taken to be all ones
+    losses: Sequence[LossCall] = ()
+    has_samples_first: bool | None = None  # as a script shows it; None without one

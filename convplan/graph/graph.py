@@ -1,7 +1,7 @@
 """A network as a list of layers, each of which reads only what comes before it."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from convplan.diagnostics import Diagnostic, LayerError
 from convplan.geometry import MAX_RANK, MAX_SIZE, Dims, Shape
@@ -9,6 +9,9 @@ from convplan.graph.formulas import Conditions
 from convplan.graph.nodes import NOWHERE, Node, Origin, Role, Value, shape_of
 from convplan.graph.propagate import output_shapes, outputs_despite
 from convplan.graph.tape import Tape, Training
+
+if TYPE_CHECKING:
+    from convplan.graph.steps import ScriptStep
 
 
 class Failure(NamedTuple):
@@ -48,6 +51,8 @@ class Graph:
         self.training = Training()
         self.tape: Tape | None = None
         """For a PyTorch model: the calls that its code makes."""
+        self.step: ScriptStep | None = None
+        """For a model that a script trains: the whole step, with its loss and its other models."""
         self.input_dtypes: dict[Value, str] = {}
         """The inputs that have a type of their own."""
         self.unused_params = 0

@@ -7,7 +7,7 @@ PyTorch as they came, each with the layers that it was read as.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from convplan.graph.nodes import Node, Value
+from convplan.graph.nodes import NOWHERE, Node, Origin, Value
 
 
 class Training(NamedTuple):
@@ -61,6 +61,8 @@ class TapedCall(NamedTuple):
     is_part_of_product: bool = False  # of one such as `addmm`, which autocast takes as a whole
     has_gradient: bool = True  # False for `detach`, and under `no_grad`
     checkpoint: int = 0  # counts the calls of `checkpoint` from 1; 0 is outside any
+    origin: Origin = NOWHERE
+    is_part: bool = False  # of a call that is read as several, and may keep other tensors
 
 
 class Tape(NamedTuple):

@@ -12,8 +12,8 @@ from convplan.lint.rules import chosen_rules, unknown_rules
 from convplan.lint.rules.registry import Rule
 from convplan.planner.expand import expand
 from convplan.planner.expansion import Expansion
+from convplan.planner.inputs import with_shapes
 from convplan.planner.plan import Plan
-from convplan.spec.arguments import Sized
 from convplan.spec.source import Source
 from convplan.text import dims
 
@@ -97,15 +97,13 @@ class SpecLinter(Linter):
         self.with_fixes = with_fixes and source.text is not None
 
     def resized(self, resizing: "Resizing") -> Graph | None:
-        sizes: dict[str | None, Sized] = {}
-        for name, x in self.graph.input_shapes().items():
+        shapes = self.graph.input_shapes()
+        for name, x in shapes.items():
             if x.spatial_rank:
-                x = x.resized(resizing.sides(x.spatial))
-            sizes[name] = Sized(x.dims, x.layout or None)
-        request = self.graph.request
+                shapes[name] = x.resized(resizing.sides(x.spatial))
+        request = with_shapes(self.graph.request, shapes)
         try:
-            batch = resizing.batch or request.batch
-            return expand(request._replace(sizes=sizes, batch=batch, expects=False))
+            return expand(request._replace(batch=resizing.batch or request.batch, expects=False))
         except (CallError, SpecError):
             return None
 

@@ -53,6 +53,30 @@ class ModelNetwork:
         graph.is_in_doubt = python.partly_run is not None
         return cls(python.path, graph, choices, python, trace)
 
+    @classmethod
+    def as_offered(cls, python: "PythonModel", choices: Choices) -> "ModelNetwork":
+        """With the inputs and the training settings of a real call, where there was one."""
+        offer, step = python.offer, python.step
+        python = python._replace(training=offer.training or choices.reads_in_training(python.path))
+        if step:
+            amp = step.training.amp if choices.amp is None else choices.amp
+            choices = choices._replace(
+                optimizer=choices.optimizer or step.training.optimizer, amp=amp
+            )
+        if offer.batch and not (choices.batch or choices.target):  # a device gets one at a time
+            choices = choices._replace(batch=offer.batch)
+        if offer.sizes is None or (not offer.sizes and not offer.is_torch):
+            return cls.of_python(python, choices)
+        model = cls.of_python(python, choices._replace(sizes=offer.sizes, batch=None))
+        if step and python.use == 0:
+            step.main_tape, model.graph.step = model.graph.tape, step
+        if choices.batch is None:
+            return model
+        sizes = model.choices.inputs.at_batch(choices.batch, model.batch_axis).sizes
+        other = cls.of_python(python, choices._replace(sizes=sizes, batch=None))
+        other.graph.step = model.graph.step
+        return other
+
     @property
     def stem(self) -> str:
         return Path(self.path).stem or "network"
@@ -68,20 +92,27 @@ class ModelNetwork:
     def own_batch(self) -> int:
         sizes = list(self.choices.sizes.values())
         if self.python and sizes:
-            return self.choices.inputs.called_with(sizes[0]).dims[0]
+            return self.choices.inputs.called_with(sizes[0]).dims[self.batch_axis]
         return self.choices.batch or 1
 
+    @property
+    def batch_axis(self) -> int:
+        """That of the first input. PyTorch's sequence layers take the steps first by default."""
+        from convplan.lint.code.mixing import batch_axis
+
+        return batch_axis(self.trace) if self.trace else 0
+
     def at_batch(self, batch: int) -> Graph:
-        """The model, read again with this first size for each of its inputs."""
+        """The model, read again with this many samples in each of its inputs."""
         given = self.choices.inputs
         if self.python is None:
             operators = read_model(self.path, given._replace(batch=batch))
         elif self.trace and batch == self.own_batch:
             operators = self.trace.graph
         else:
-            operators = self.python.trace(given.at_batch(batch), quiet=True).graph
+            operators = self.python.trace(given.at_batch(batch, self.batch_axis), quiet=True).graph
         graph = recognised(operators, self.choices._replace(batch=batch))
-        graph.is_in_doubt = self.graph.is_in_doubt
+        graph.is_in_doubt, graph.step = self.graph.is_in_doubt, self.graph.step
         return apply_choices(graph, self.choices)
 
     def declares(self, table: str, name: str | None) -> bool:
@@ -104,7 +135,9 @@ class ModelNetwork:
         self.refuse_variant()
         self.refuse_limits_in_doubt()
         source = Source(self.path, describe(self.for_any_size()))
-        return SpecNetwork(source, self.choices._replace(sizes={}, batch=None, expect=None))
+        return SpecNetwork(
+            source, self.choices._replace(sizes={}, batch=None, expect=None, real_inputs=None)
+        )
 
     def refuse_variant(self) -> None:
         if self.choices.variant is not None:

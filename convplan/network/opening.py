@@ -11,12 +11,12 @@ from convplan.network.native import native
 from convplan.network.options import Choices
 from convplan.network.specs import SpecNetwork
 from convplan.readers.files import is_model_file, read_model
-from convplan.readers.python_source import framework_of, is_python_file, is_python_source
+from convplan.readers.python_source import is_python_file, is_python_source
 from convplan.spec.source import Source, read
 
 
 class FrameworkModel(Protocol):
-    """A `torch.nn.Module` or a Keras model."""
+    """A `torch.nn.Module`, a method of one, a function that calls some, or a Keras model."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
@@ -38,8 +38,12 @@ def open_network(spec: SpecLike, choices: Choices) -> Network:
         return open_python(target.source, target.choices)
     if choices.arguments:
         raise CallError("only a class or function takes arguments, as in model.py:Net")
-    if framework_of(spec):
+    if choices.argv:
+        raise CallError("only a Python file takes a script's arguments")
+    if callable(spec):
         return open_in_memory(spec, choices)
+    if choices.real_inputs:
+        raise CallError("args and kwargs are for a PyTorch model; give this its input")
     if choices.train:
         raise CallError("only a model in Python has a training mode, so leave out --train")
     if isinstance(spec, Source):
@@ -77,14 +81,14 @@ def open_python(
     """
     from convplan.network.python_models import InProcess, PythonModel
 
-    home = InProcess(
-        source, choices.arguments, texts, unguarded=choices.unguarded, is_trial=is_trial
+    return ModelNetwork.as_offered(
+        PythonModel(InProcess(source, choices, texts, is_trial)), choices
     )
-    return ModelNetwork.of_python(PythonModel(home, choices.reads_in_training(home.path)), choices)
 
 
 def open_in_memory(model: object, choices: Choices, name: str | None = None) -> ModelNetwork:
     from convplan.network.python_models import InMemory, PythonModel
+    from convplan.runner.reading import use_of
 
-    home = InMemory(model, name, choices.unguarded)
-    return ModelNetwork.of_python(PythonModel(home, choices.reads_in_training("")), choices)
+    home = InMemory(use_of(model, name, choices.real_inputs), choices.unguarded)
+    return ModelNetwork.as_offered(PythonModel(home), choices)

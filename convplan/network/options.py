@@ -40,6 +40,9 @@ class Options(TypedDict, total=False):
     optimizer: str | None
     amp: bool | None
     freeze: Sequence[str]
+    args: Sequence[Any] | None
+    kwargs: Mapping[str, Any] | None
+    argv: Sequence[str]
 
 
 class Choices(NamedTuple):
@@ -62,6 +65,8 @@ class Choices(NamedTuple):
     optimizer: str | None = None
     amp: bool | None = None
     freeze: tuple[str, ...] = ()
+    real_inputs: tuple[Sequence[Any], Mapping[str, Any]] | None = None  # `args` and `kwargs`
+    argv: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, options: Options) -> "Choices":
@@ -85,6 +90,8 @@ class Choices(NamedTuple):
             optimizer=optional_argument("optimizer", options.get("optimizer"), OptimizerName),
             amp=optional_argument("amp", options.get("amp"), Flag),
             freeze=optional_argument("freeze", options.get("freeze") or None, FrozenNames) or (),
+            real_inputs=_real_inputs(options),
+            argv=_script_arguments(options.get("argv", ())),
         )
 
     def over(self, marked: "Choices") -> "Choices":
@@ -108,6 +115,10 @@ class Choices(NamedTuple):
     @property
     def inputs(self) -> GivenInputs:
         return GivenInputs(self.sizes, self.batch)
+
+    @property
+    def gives_inputs(self) -> bool:
+        return bool(self.sizes) or self.real_inputs is not None
 
     def reads_in_training(self, path: str) -> bool:
         """Whether the model at `path` is read in training mode."""
@@ -150,6 +161,25 @@ def parse_limits(given: Mapping[str, int | str] | None) -> dict[str, int]:
         if limits.setdefault(figure, amount) != amount:
             raise CallError(f"the limit on {figure} is given twice; keep one")
     return limits
+
+
+def _real_inputs(options: Options) -> tuple[Sequence[Any], Mapping[str, Any]] | None:
+    args, kwargs = options.get("args"), options.get("kwargs")
+    if args is None and kwargs is None:
+        return None
+    if options.get("input") is not None:
+        raise CallError("args and kwargs take the place of input; give only one of the two")
+    if not isinstance(args, tuple | list | None):
+        raise CallError("args must be a tuple, as in args=(x,)")
+    if not isinstance(kwargs, Mapping | None):
+        raise CallError('kwargs must be a dictionary, as in kwargs={"mask": mask}')
+    return tuple(args or ()), dict(kwargs or {})
+
+
+def _script_arguments(words: Sequence[str]) -> tuple[str, ...]:
+    if isinstance(words, str):
+        raise CallError('argv must be a list of words, as in argv=["--data", "fake"]')
+    return tuple(map(str, words))
 
 
 def _input_sizes(given: object) -> dict[str | None, Sized]:

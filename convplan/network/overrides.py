@@ -7,7 +7,7 @@ from convplan.diagnostics import CallError, Location, SpecError
 from convplan.geometry import Shape
 from convplan.graph.formulas import Unavailable
 from convplan.planner.expansion import Request
-from convplan.planner.inputs import changed_input, declared_input, declared_inputs
+from convplan.planner.inputs import changed_input, declared_input, declared_inputs, given_for
 from convplan.spec.expressions import ExpressionError, Vars, evaluate, names_in
 from convplan.text import listed, quoted
 from convplan.values import Padding, WrongValue, parse
@@ -122,7 +122,7 @@ def _check_vars_reach_inputs(request: Request) -> None:
 
 def _check_batch(request: Request) -> None:
     for name, (raw, at) in declared_inputs(request.spec.network).items():
-        given = request.sizes.get(name) or request.sizes.get(None)
+        given = given_for(name, request)
         shape = _shape(name, raw, at, request._replace(batch=None))
         if given is None or shape is None or not shape.batched:
             continue

@@ -15,6 +15,7 @@ from convplan.spec.source import unreadable
 from convplan.text import count, listed
 
 _FRAMEWORKS = re.compile("torch|keras|tensorflow|timm|transformers|lightning")
+_CALLS_MAIN = re.compile(r"__name__ *== *.__main__|\.(fit|backward|train)\(")
 
 
 class NamedModel(NamedTuple):
@@ -32,10 +33,10 @@ class NamedModel(NamedTuple):
 def targets(source: str, choices: Choices, texts: Mapping[str, str] = {}) -> list[NamedModel]:
     """A file's marks count unless the caller gives an input. `texts` stand for their files."""
     file, name = split_source(source)
-    if name and (choices.sizes or not is_python_file(file) or not Path(file).is_file()):
+    if name and (choices.gives_inputs or not is_python_file(file) or not Path(file).is_file()):
         return [NamedModel(source, choices)]
     text = texts.get(file) or _read(file)
-    if not choices.sizes:
+    if not choices.gives_inputs:
         marks = [mark for mark in read_marks(file, text) if name in ("", mark.name)]
         if marks:
             return [
@@ -71,7 +72,8 @@ def _unnamed(file: str, text: str, choices: Choices) -> str:
         names = model_names(encoded(file, text), takes_arguments=True)
     except SyntaxError:
         return file  # running it reports the error at its line
-    if not choices.arguments and (names or _FRAMEWORKS.search(text)):
+    may_import_one = _CALLS_MAIN.search(text) or choices.argv
+    if not choices.arguments and (names or _FRAMEWORKS.search(text) or may_import_one):
         return file
     if len(names) != 1:
         raise several_models(file, names) if names else no_such_name(file, "", ())

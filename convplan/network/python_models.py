@@ -9,11 +9,15 @@ from typing import Any, NamedTuple
 from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.graph.code import Trace
 from convplan.graph.graph import Graph
+from convplan.graph.steps import ScriptStep
 from convplan.lint.code.sources import Sources
+from convplan.network.options import Choices
 from convplan.readers.extras import require
 from convplan.readers.inputs import GivenInputs
 from convplan.readers.making import Workshop
-from convplan.readers.python_source import encoded, framework_of, is_python_file, split_source
+from convplan.readers.python_source import encoded, is_python_file, split_source
+from convplan.readers.uses import ModelUse
+from convplan.runner.messages import Broken, Built, NeedsWeights, Offer, Order
 from convplan.runner.reading import Question, answer
 
 _TORCH = ("torch", "convplan.readers.torch.patching", "convplan.readers.torch.read")
@@ -23,35 +27,28 @@ _IMPORTS_TORCH = re.compile(rb"^(import|from) (torch|torchvision|timm)\b", re.MU
 class InMemory(NamedTuple):
     """A model that the caller has built."""
 
-    model: Any  # a torch.nn.Module or a Keras model
-    name: str | None
+    use: ModelUse
     unguarded: bool
 
     @property
-    def is_torch(self) -> bool:
-        return framework_of(self.model) == "torch"
+    def built(self) -> Built:
+        use = self.use
+        return Built([Offer(use.name or "", use.is_torch, use.sizes if use.example else None)])
 
     def ask(self, question: Question) -> Any:
         from convplan.runner.guard import guarded_here
 
         with guarded_here(self.unguarded, question.quiet):
-            return answer(self.model, self.name, Workshop(), question)
+            return answer(self.use, Workshop(), question)
 
 
 class InProcess:
     """A model that the user's code builds, in a process of its own. An exception is a SpecError."""
 
     def __init__(
-        self,
-        source: str,
-        arguments: Mapping[str, Any],
-        texts: Mapping[str, str],
-        *,
-        unguarded: bool,
-        is_trial: bool,
+        self, source: str, choices: Choices, texts: Mapping[str, str], is_trial: bool
     ) -> None:
         """`texts` are run in place of the files at those paths."""
-        from convplan.runner.messages import Broken, NeedsWeights, Order
         from convplan.runner.process import Process, import_path
 
         self.path, name = split_source(source)
@@ -60,14 +57,18 @@ class InProcess:
         order = Order(
             place=self.path,
             name=name,
-            arguments=_pickled(arguments),
+            arguments=_pickled(dict(choices.arguments)),
             texts={str(Path(path).resolve()): encoded(path, text) for path, text in texts.items()},
             folder=Path.cwd(),
             environment=dict(os.environ),
             path=import_path(),
-            unguarded=unguarded,
+            unguarded=choices.unguarded,
             is_trial=is_trial,
-            why_real="code without a guard may save them" if unguarded else "",
+            why_real="code without a guard may save them" if choices.unguarded else "",
+            argv=choices.argv,
+            input_names=tuple(choices.sizes),
+            real_inputs=_pickled(choices.real_inputs),
+            follows=not name and not choices.gives_inputs,
         )
         libraries = _libraries(self.path)
         self.process = Process(libraries)
@@ -82,7 +83,7 @@ class InProcess:
 
             self.process.end()
             raise SpecError([build_error(built.doing, built.raised, built.stack, self.sources)])
-        self.is_torch: bool = built.is_torch
+        self.built: Built = built
         self.partly_run: Diagnostic | None = None
         if built.doubt:
             from convplan.lint.code.exceptions import partly_run
@@ -94,14 +95,14 @@ class InProcess:
         return self.process.ask(question, question.quiet or self._is_quiet)
 
 
-def _pickled(arguments: Mapping[str, Any]) -> bytes:
+def _pickled(arguments: object) -> bytes:
     """Plain pickle would refuse a lambda, and a class that a notebook has defined."""
     if not arguments:
         return b""
     import cloudpickle
 
     try:
-        return bytes(cloudpickle.dumps(dict(arguments)))
+        return bytes(cloudpickle.dumps(arguments))
     except Exception as error:
         advice = "build the model yourself, and pass that"
         raise CallError(f"the arguments can't go to another process ({error}); {advice}") from None
@@ -124,6 +125,15 @@ def _libraries(place: str) -> tuple[str, ...]:
 class PythonModel(NamedTuple):
     home: InMemory | InProcess
     training: bool = False
+    use: int = 0  # which of those that the home offers
+
+    @property
+    def offer(self) -> Offer:
+        return self.home.built.offers[self.use]
+
+    @property
+    def step(self) -> ScriptStep | None:
+        return self.home.built.step
 
     @property
     def code(self) -> InProcess | None:
@@ -136,7 +146,7 @@ class PythonModel(NamedTuple):
 
     @property
     def is_torch(self) -> bool:
-        return self.home.is_torch
+        return self.offer.is_torch
 
     @property
     def partly_run(self) -> Diagnostic | None:
@@ -144,18 +154,21 @@ class PythonModel(NamedTuple):
 
     def trace(self, given: GivenInputs, quiet: bool = False) -> Trace:
         """The model's operators at this input."""
-        trace: Trace = self.home.ask(Question(given, self.training, quiet=quiet))
+        trace: Trace = self._ask(Question(given, quiet=quiet))
         return trace
 
     def read_with_formulas(self, given: GivenInputs) -> Graph:
         """The same, with the sizes that the model computes kept as formulas where that is sound."""
-        trace: Trace = self.home.ask(Question(given, self.training, with_formulas=True))
+        trace: Trace = self._ask(Question(given, with_formulas=True))
         return trace.graph
 
     def fault_at(self, given: GivenInputs, judge: Callable[[Graph], str | None]) -> str | None:
         """What `judge` says of its operators. It may run in another process."""
-        fault: str | None = self.home.ask(Question(given, self.training, judge=judge))
+        fault: str | None = self._ask(Question(given, judge=judge))
         return fault
+
+    def _ask(self, question: Question) -> Any:
+        return self.home.ask(question._replace(training=self.training, use=self.use))
 
     def close(self) -> None:
         """End its process now, and not only once nothing refers to it."""

@@ -17,7 +17,13 @@ from convplan.planner.conditions import check_conditions, check_fixed_input
 from convplan.planner.evaluate import Evaluator
 from convplan.planner.expansion import Expansion, Frame, Request, Site, SkippedExpect
 from convplan.planner.faults import Faults, Poisoned
-from convplan.planner.inputs import changed_input, check_request, declared_input, declared_inputs
+from convplan.planner.inputs import (
+    changed_input,
+    check_request,
+    declared_input,
+    declared_inputs,
+    given_for,
+)
 from convplan.planner.names import NameResolver
 from convplan.planner.shapes import check_expect, check_rank, first_to_count_from_front
 from convplan.planner.sharing import share
@@ -115,6 +121,8 @@ class _Walk:
             declared = declared_input(name, raw, at, site.frame.vars)
             self.declared[name] = Shape.of(declared.shape, declared.layout)
             shape, dtype = changed_input(name, declared, self.request), declared.dtype
+            if given := given_for(name, self.request):
+                dtype = given.dtype or dtype
         except SpecError as error:
             self.faults.within(site, error.diagnostics)
         except Unavailable:

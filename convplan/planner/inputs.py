@@ -66,8 +66,20 @@ def declared_input(name: str, raw: Any, at: Location, scope: Vars) -> Input:
 
 def changed_input(name: str, declared: Input, request: Request) -> Shape:
     """An input's shape, with the caller's size and batch."""
-    given = request.sizes.get(name) or request.sizes.get(None)
-    return _batched(resized(declared, given), request.batch)
+    return _batched(resized(declared, given_for(name, request)), request.batch)
+
+
+def given_for(name: str, request: Request) -> Sized | None:
+    return request.sizes.get(name) or request.sizes.get(None)
+
+
+def with_shapes(request: Request, shapes: Mapping[str, Shape]) -> Request:
+    """The same request for inputs of other shapes. They keep the types that the caller gave."""
+    sizes: dict[str | None, Sized] = {}
+    for name, shape in shapes.items():
+        given = given_for(name, request)
+        sizes[name] = Sized(shape.dims, shape.layout or None, given.dtype if given else None)
+    return request._replace(sizes=sizes)
 
 
 def _evaluated(value: Any, scope: Mapping[str, Any], at: Location) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from convplan.diagnostics import CallError
-from convplan.geometry import Dims
+from convplan.geometry import Dims, with_batch
 from convplan.planner.inputs import resized
 from convplan.spec.arguments import Sized
 from convplan.spec.model import Input
@@ -16,6 +16,7 @@ class ModelInput(NamedTuple):
 
     dims: Dims
     layout: str
+    dtype: str | None = None  # where the caller has given one
 
 
 class EmptyResult(CallError):
@@ -35,15 +36,12 @@ class GivenInputs(NamedTuple):
         is_unbatched = all(layout and not layout.startswith("N") for layout in layouts)
         return bool(layouts) and is_unbatched and self.batch is None
 
-    def at_batch(self, batch: int) -> "GivenInputs":
-        """For a model that declares no inputs. One whose first size is not the batch stays."""
-        tensors = {name: self.called_with(size) for name, size in self.sizes.items()}
-        own = next(iter(tensors.values())).dims[0]
-        sizes = {}
-        for name, x in tensors.items():
-            first = batch if x.dims[0] == own else x.dims[0]
-            sizes[name] = Sized((first, *x.dims[1:]), x.layout or None)
-        return GivenInputs(sizes)
+    def at_batch(self, batch: int, axis: int = 0) -> "GivenInputs":
+        """For a model that declares no inputs. Its first input has the samples along `axis`."""
+        tensors = [self.called_with(size) for size in self.sizes.values()]
+        shapes = with_batch([x.dims for x in tensors], batch, axis)
+        named = zip(self.sizes, shapes, tensors, strict=True)
+        return GivenInputs({name: Sized(new, x.layout or None, x.dtype) for name, new, x in named})
 
     def of(self, name: str, is_first: bool) -> Sized | None:
         """What the caller said about an input. The first may be called `input`, as in a spec."""
@@ -69,10 +67,11 @@ class GivenInputs(NamedTuple):
                     f"--input {dims(given.dims)} is the whole tensor, so --batch can't change it; "
                     "give only one of the two"
                 )
-            return ModelInput(given.dims, "")
+            return ModelInput(given.dims, "", given.dtype)
         if given.layout.startswith("N"):
-            return ModelInput((self.batch or given.dims[0], *given.dims[1:]), given.layout)
-        return ModelInput((self.batch or 1, *given.dims), "N" + given.layout)
+            sizes = (self.batch or given.dims[0], *given.dims[1:])
+            return ModelInput(sizes, given.layout, given.dtype)
+        return ModelInput((self.batch or 1, *given.dims), "N" + given.layout, given.dtype)
 
     def declared(
         self, name: str, is_first: bool, sizes: Sequence[int | None], layout: str
@@ -100,4 +99,4 @@ class GivenInputs(NamedTuple):
                 f"({dims(size or '?' for size in found)}{letters}); "
                 f"give them, as in --input {name}={example}"
             )
-        return ModelInput(found, layout)
+        return ModelInput(found, layout, given.dtype if given else None)

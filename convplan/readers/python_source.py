@@ -4,7 +4,9 @@ import io
 import os
 import re
 
-_SOURCE = re.compile(r"(.+\.py|(?!zoo:)[^\W\d][\w.]*):([^\W\d][\w.]*)")
+_SOURCE = re.compile(r"(.+?\.py|(?!zoo:)[^\W\d][\w.]*):([^\W\d][\w.]*|.*[(\[].*)", re.DOTALL)
+WRAPPERS = ("DataParallel", "DistributedDataParallel")
+"""The classes of modules that only hold a model, as `module`."""
 _DECLARES_WITHIN = 1000
 """Characters. An encoding is declared in the first two lines."""
 
@@ -19,11 +21,16 @@ def is_python_file(source: str) -> bool:
 
 
 def split_source(source: str) -> tuple[str, str]:
-    """The file or module, and the name in it. `file.py` alone has the name ""."""
-    if is_python_file(source):
+    """The file or module, and the name or expression. `file.py` alone has the name ""."""
+    match = _SOURCE.fullmatch(source)
+    if match is None or os.path.lexists(source):
         return source, ""
-    place, _, name = source.rpartition(":")
-    return place, name
+    return match[1], match[2]
+
+
+def is_expression(name: str) -> bool:
+    """True for what is more than a name such as `models.Net`."""
+    return bool(re.search(r"[(\[]", name))
 
 
 def encoding_of(path: str, data: bytes) -> str:

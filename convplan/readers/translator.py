@@ -22,7 +22,7 @@ class Translator(Builder):
 
     def model_input(self, name: str, given: ModelInput, dtype: str | None = None) -> Value:
         """Declare an input, and return the tensor that the framework gets for it."""
-        x = self.input(name, Shape.of(given.dims, given.layout), dtype)
+        x = self.input(name, Shape.of(given.dims, given.layout), given.dtype or dtype)
         if not given.layout or "C" in given.layout:
             return x
         # In a spec, a layout without C has one channel. The framework's tensor has no such axis.

@@ -31,6 +31,12 @@ class Watcher:
         """The ids of the weights that an optimiser holds."""
         self.once_held: set[int] = set()
         """The ids of the modules that are, or were, part of another."""
+        self.loaded: set[int] = set()
+        """The ids of the weights that have been loaded from saved ones."""
+        self.follows_this_thread: Callable[[], bool] = lambda: False
+        """Whether the script's own calls of its models are to be followed at present."""
+        self.mute: Callable[[], None] = lambda: None
+        """To be called before the script gets a value that is made up."""
         self._note = note
 
     @property

@@ -1,5 +1,6 @@
 """From an order to a model: running the code, finding the model, and saying what is in doubt."""
 
+import pickle
 import sys
 from contextlib import suppress
 from functools import partial
@@ -8,17 +9,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from convplan.diagnostics import CallError
-from convplan.readers.python_source import framework_of, is_python_file
+from convplan.readers.python_source import framework_of, is_expression, is_python_file
+from convplan.readers.uses import Followed, ModelUse
 from convplan.readers.watcher import MOST_REAL_BYTES, NEEDS_VALUES, TRAINS, too_many_weights
-from convplan.runner import failures
+from convplan.runner import expressions, failures, steps
 from convplan.runner.choosing import likeliest, models_made
 from convplan.runner.effects import Effects
 from convplan.runner.failures import NoModel
 from convplan.runner.left_out import DoubtCause
 from convplan.runner.makers import Maker
-from convplan.runner.messages import Broken, Built, Doubt, NeedsWeights, Order
+from convplan.runner.messages import Broken, Built, Doubt, NeedsWeights, Offer, Order
 from convplan.runner.model_names import model_names
-from convplan.runner.reading import Question, answer
+from convplan.runner.reading import Question, answer, use_of
 from convplan.runner.script import Script, Wanted
 from convplan.runner.stage import Stop
 from convplan.runner.surroundings import Surroundings
@@ -39,12 +41,17 @@ class ModelMaker:
         """What the model may be called. Without a name in the order, the file's text tells."""
         self._maker_names = [order.name]
         """The same, with classes and functions in the place of their instances."""
-        self._found: _Found | None = None
+        self._uses: list[ModelUse] = []
 
     def build(self) -> Built | Broken | NeedsWeights:
         try:
             self._run()
-            found = self._found = self._find()
+            if followed := self._followed():
+                needed = None if followed.is_final else self._weights_needed()
+                return needed or self._offer_calls(followed)
+            if self._around.following and (needed := self._weights_needed()):
+                return needed
+            found = self._find()
         except NoModel as failure:
             if needed := self._weights_needed():
                 return needed
@@ -60,19 +67,36 @@ class ModelMaker:
             place = self._around.shown(doubt.file, doubt.line)
             self._around.note(f"{place} may have given another model, had everything run")
         self._around.end_building()
-        return Built(found.name, framework_of(found.model) == "torch", doubt)
+        real_inputs = self._order.real_inputs and pickle.loads(self._order.real_inputs)
+        use = use_of(found.model, found.name, real_inputs or None)
+        self._uses = [use]
+        offer = Offer(found.name, use.is_torch, use.sizes if use.example else None)
+        return Built([offer], doubt, steps.without_a_call(self._order, self._script))
 
     def answer(self, question: Question) -> object:
-        assert self._found, "questions come only once there is a model"
-        model, name, _ = self._found
-        outcome = self._around.stage.attempt(
-            partial(answer, model, name, self._around.workshop, question)
-        )
+        use = self._uses[question.use]
+        outcome = self._around.stage.attempt(partial(answer, use, self._around.workshop, question))
         if isinstance(outcome, Stop):
             if isinstance(outcome.error, Exception):
                 raise outcome.error  # the readers catch the model's own, so it is convplan's
             raise failures.refusal(outcome, self._around)
         return outcome
+
+    # A script's own calls
+
+    def _followed(self) -> Followed | None:
+        for stop in self._script.stops[:1]:
+            if steps.spoils_any_call(stop, self._around):
+                raise self._no_model(stop)
+        return steps.followed(self._script)
+
+    def _offer_calls(self, followed: Followed) -> Built:
+        if not followed.is_final:
+            self._tell_of_stop()
+        self._around.end_building()
+        self._uses = [one.use for one in followed.uses]
+        offers = [Offer(one.use.name or "", one.use.is_torch, *one[1:]) for one in followed.uses]
+        return Built(offers, step=followed.step)
 
     # Running
 
@@ -92,7 +116,7 @@ class ModelMaker:
                 self._names = model_names(text)
                 self._maker_names = model_names(text, takes_arguments=True)
         try:
-            script.run_file(file, order.name.partition(".")[0], self._wanted)
+            script.run_file(file, expressions.names_in(order.name), self._wanted)
         except SyntaxError as error:
             raise self._no_model(Stop.of_error(error)) from None
 
@@ -127,10 +151,12 @@ class ModelMaker:
 
     def _find(self) -> _Found:
         script, name = self._script, self._name
+        if is_expression(name):
+            return self._evaluated(name)
         thing = script.attempt(partial(script.lookup, name))  # a package may import it only now
         if isinstance(thing, Stop):
             raise self._no_model(thing)
-        if framework_of(thing):
+        if self._is_called_with_inputs(thing, name):
             if self._order.arguments:
                 raise CallError(f"{name} is a model already, so it takes no arguments")
             return _Found(thing, name, self._doubt_on(thing))
@@ -156,6 +182,25 @@ class ModelMaker:
             doubt = self._doubt_on(made[0]) or self._later_model(made[0])
             return _Found(made[0], name or type(made[0]).__name__, doubt)
         return self._made_by_convplan(name, thing)
+
+    def _is_called_with_inputs(self, thing: Any, name: str) -> bool:
+        """True for a model, and for a method or a function that is no maker of one."""
+        if framework_of(thing):
+            return True
+        if not callable(thing) or isinstance(thing, type) or self._order.arguments:
+            return False
+        maker = Maker(thing, name, self._order, self._script)
+        return bool(self._order.name) and maker.takes_the_inputs()
+
+    def _evaluated(self, expression: str) -> _Found:
+        thing, doubt = expressions.evaluate(expression, self._script)
+        if self._is_called_with_inputs(thing, expression):
+            name = type(getattr(thing, "__self__", thing)).__name__
+            return _Found(thing, name, doubt or self._doubt_on(thing))
+        if not callable(thing):
+            raise CallError(f"{expression} gives {type(thing).__name__}, and no model")
+        model, cause = Maker(thing, expression, self._order, self._script).make()
+        return _Found(model, type(model).__name__, doubt or cause)
 
     def _doubt_on(self, model: object) -> DoubtCause | None:
         """Raises NoModel where the very statement that was to change the model has a fault."""

@@ -56,7 +56,8 @@ def _take_on(order: Order, scratch: Path) -> None:
     os.environ.update(MPLBACKEND="Agg", PYTHONBREAKPOINT="0")  # no window and no debugger waits
     if not order.unguarded:
         tempfile.tempdir = os.environ["TMPDIR"] = tempfile.mkdtemp(dir=scratch)
-    sys.path[:], sys.argv, sys.dont_write_bytecode = order.path, [order.place], True
+    sys.path[:], sys.dont_write_bytecode = order.path, True
+    sys.argv = [order.place, *order.argv]
     sys.path_importer_cache.clear()
 
 

@@ -5,10 +5,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from convplan.readers.making import Workshop
-from convplan.readers.python_source import framework_of
+from convplan.readers.python_source import WRAPPERS, framework_of
 from convplan.readers.watcher import Watcher
-
-_ONLY_WRAP = ("DataParallel", "DistributedDataParallel")
 
 
 def models_made(
@@ -30,7 +28,7 @@ def likeliest(models: list[Any], watcher: Watcher, variables: Iterable[object]) 
     for is_preferred in preferences:
         models = list(filter(is_preferred, models)) or models
     different = {_outline(model): model for model in models}
-    return [one.module if type(one).__name__ in _ONLY_WRAP else one for one in different.values()]
+    return [one.module if type(one).__name__ in WRAPPERS else one for one in different.values()]
 
 
 def _whole(candidates: list[Any], watcher: Watcher, makers: list[Any]) -> list[Any]:

@@ -36,7 +36,12 @@ def broken(failure: NoModel, place: str, around: "Surroundings") -> Broken:
         at = Place(error.filename, error.lineno, error.lineno)
         return Broken(doing, raised._replace(text=error.msg), CallStack([], (at,)))
     if not stack.users:
-        advice = "; give its arguments with --arg NAME=VALUE" if type(error) is TypeError else ""
+        advice = ""
+        if type(error) is TypeError and doing.endswith("()"):
+            advice = (
+                "; give its arguments with --arg NAME=VALUE, "
+                f"or write the call, as in '{place}:{doing[:-1]}…)'"
+            )
         raise CallError(f"{doing} raised {described(error)}{advice}")
     layer = around.workshop.layer_behind(error).users[:1]
     if layer and stack.users[0].line < layer[0].line <= stack.users[0].end_line:

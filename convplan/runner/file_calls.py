@@ -93,6 +93,7 @@ class FileCalls:
         if not self.is_on_guard:
             if self.overlay.keeps is Keeps.ALL and wrapper == self.open and args:
                 self.seen(args[0])
+                return self._noted(original(*args, **kwargs), args[0])
             return original(*args, **kwargs)
         with self.busy():
             return wrapper(original, *args, **kwargs)
@@ -104,6 +105,12 @@ class FileCalls:
             with suppress(OSError, RuntimeError):
                 file.flush()
         return list(unclosed.values())
+
+    def lead_open_files_to(self, descriptor: int) -> None:
+        """What the code writes to the files that it has open goes there from now on."""
+        for file in list(self._files):
+            if not file.closed:
+                os.dup2(descriptor, file.fileno())
 
     # Reading
 
@@ -152,8 +159,10 @@ class FileCalls:
             options["opener"] = partial(self._open_its_own_way, options["opener"])
             return open(file, *args, **options)
         options["opener"] = partial(self._open_descriptor, os.open, mode=0o666)
-        stream = open(file, *args, **options)
-        if stream.writable():
+        return self._noted(open(file, *args, **options), file)
+
+    def _noted(self, stream: IO[Any], file: Any) -> IO[Any]:
+        if is_path(file) and stream.writable():
             self._files[stream] = real_path(file)
         return stream
 

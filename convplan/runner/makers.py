@@ -10,6 +10,7 @@ from convplan.runner.effects import Effects
 from convplan.runner.failures import NoModel
 from convplan.runner.left_out import DoubtCause
 from convplan.runner.messages import Order
+from convplan.runner.model_names import model_names
 from convplan.runner.script import Script
 from convplan.runner.script_arguments import arguments_in_script, needs_arguments
 from convplan.runner.stage import Stop
@@ -25,6 +26,18 @@ class Maker:
 
     def can_be_called(self) -> bool:
         return not needs_arguments(self._make) or bool(self._constants())
+
+    def takes_the_inputs(self) -> bool:
+        """True where it needs arguments, and the inputs that the caller gives are just those."""
+        if self.can_be_called():
+            return False
+        parameters = signature(self._make).parameters
+        given = self._order.input_names
+        if self._order.real_inputs or framework_of(getattr(self._make, "__self__", None)):
+            return True
+        needed = [one for one in parameters.values() if one.default is one.empty]
+        calls_modules = self._name not in model_names(self._script.text, takes_arguments=True)
+        return calls_modules and len(needed) <= len(given) <= len(parameters)
 
     def make(self) -> tuple[Any, DoubtCause | None]:
         """The model, and why it may not be the one that the script would have made."""
@@ -42,6 +55,12 @@ class Maker:
         cause = doubts.cause_among(script.needs_of(self._make)) if doubts else None
         model = script.attempt(lambda: self._call(constants))
         if isinstance(model, Stop):
+            if self._order.arguments and "'str' object has no attribute" in model.doing:
+                example = f"'{self._order.place}:{self._name}(Config(…))'"
+                raise CallError(
+                    f"{self._name}() {model.doing}; --arg gives only text and numbers, "
+                    f"so write the call to pass an object, as in {example}"
+                )
             lacks_a_name = cause and isinstance(model.error, NameError)
             raise NoModel(cause.stop if cause and lacks_a_name else model, f"{self._name}()")
         if not framework_of(model):

@@ -3,10 +3,12 @@
 import __future__
 
 import ast
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
+from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
@@ -68,25 +70,44 @@ class Script:
         keys = [(id(self.namespace), name.partition(".")[0]) for name in names]
         return self.doubts.cause_among(keys)
 
-    def run_file(self, file: Path, name: str, wanted: Callable[[], Wanted | None]) -> None:
-        """As an import where that gives the `name`, and else as a script. Raises SyntaxError."""
+    def run_file(self, file: Path, names: set[str], wanted: Callable[[], Wanted | None]) -> None:
+        """As an import where that gives the `names`, and else as a script. Raises SyntaxError."""
         self._file, texts = str(file), self.around.texts
         text = self.text = texts.text(self._file)
         self._flags = compile(text, file, "exec", dont_inherit=True).co_flags & _FUTURE_FLAGS
         tree = texts.tree(self._file)
         assert tree, "it has just been compiled"
-        as_main = not name or name in _assigned(tree, True) - _assigned(tree, False)
+        as_main = not names or bool(names & _assigned(tree, True) - _assigned(tree, False))
+        self._import_package(file, text)
         self.module = _module_for(file, text, as_main)
         self.namespace["__doc__"] = ast.get_docstring(tree, clean=False)
         waiting = list(_statements(tree.body, as_main))
         self.whole = Piece(waiting[:], self._file, Bindings(self.namespace, {}))
         while waiting and not self.stops:
             self._run(waiting.pop(0))
+        if self._has_called_a_model():
+            return
         if self.stops and self.stops[0].is_the_end and wanted():
             self.doubts.take_back(self.stops.pop())  # Python would not have run the rest either
         elif waiting:
             with self.around.only_defining():
                 self._go_on(waiting, wanted)
+
+    def _import_package(self, file: Path, text: bytes) -> None:
+        """Before a file that imports from it, as `python -m` does."""
+        root = _package_root(file, text)
+        package = file.parent.relative_to(root).parts
+        imported = re.findall(rb"^\s*(?:from|import) (\.|\w+)", text, re.MULTILINE)
+        if package and {b".", os.fsencode(package[0])}.intersection(imported):
+            sys.path.insert(0, str(root))
+            self.attempt(partial(import_module, ".".join(package)))
+
+    def _has_called_a_model(self) -> bool:
+        """Then the model is known as the script has it, and nothing after a stop can matter."""
+        following, keras_call = self.around.following, self.around.keras_call
+        return bool(following and following.models.calls) or bool(
+            keras_call and keras_call.is_final
+        )
 
     def _go_on(self, waiting: list[ast.stmt], wanted: Callable[[], Wanted | None]) -> None:
         while waiting:
@@ -159,6 +180,8 @@ class Script:
         if stop.error is None:
             give_up_unfinished_imports()
         self.stops.append(stop)
+        if self._has_called_a_model():
+            return
         pieces = pieces_of(stop, statement, self.namespace, self.around.texts)
         if statement and not pieces:
             pieces = [Piece([statement], self._file, Bindings(self.namespace, {}))]

@@ -87,6 +87,7 @@ class Stage:
 
     def __init__(self, on_new_thread: Callable[[], None]) -> None:
         self.minds_waiting = True
+        self._has_stopped = False
         self._on_new_thread = on_new_thread
         self._pieces: SimpleQueue[Callable[[], Any]] = SimpleQueue()
         self._outcomes: SimpleQueue[Any] = SimpleQueue()
@@ -110,9 +111,14 @@ class Stage:
             self._player.start()
         self._pieces.put(piece)
         outcome = self._outcome(self._player)
+        self._has_stopped |= isinstance(outcome, Stop)
         if isinstance(outcome, Stop) and outcome.error is None:
             self.change_player()
         return outcome
+
+    def is_in_first_run(self) -> bool:
+        """True in the script's own thread, until a piece has failed to reach its end."""
+        return not self._has_stopped and threading.current_thread() is self._player
 
     def change_player(self) -> None:
         """The next piece gets a new thread, and nothing of the state that this one is in."""

@@ -3,6 +3,7 @@
 import ast
 import os
 import site
+import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -11,11 +12,12 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from convplan.graph.code import place_in
 from convplan.patches import Patches
 from convplan.readers.making import Workshop
+from convplan.readers.uses import Followed
 from convplan.readers.watcher import Watcher
 from convplan.runner import imports, kernel
 from convplan.runner.file_calls import WRITING, is_path, real_path
@@ -27,6 +29,7 @@ from convplan.text import printable
 
 if TYPE_CHECKING:
     from convplan.readers.torch.patching import TorchScripts
+    from convplan.readers.torch.script.following import Following
 
 _CHANGING_EVENTS = {"open": 1, "os.remove": 1, "os.rmdir": 1, "os.truncate": 1, "os.rename": 2}
 """Python's audit events, each with the number of paths that come first among its arguments."""
@@ -53,6 +56,11 @@ class Surroundings:
         self._notes = os.fdopen(os.dup(2), "w", encoding="utf-8")
         self._told: set[str] = set()
         self._files_told = 0
+        self.following: Following | None = None
+        self.keras_call: Followed | None = None
+        """The last `fit` or `predict` of a script that is followed."""
+        self.is_muted = False
+        self.follows = order.follows
         self._torch: TorchScripts | None = None
         self._for_good = Patches(every_thread=True)
         # This thread starts before the kernel forbids writes, and so may still write.
@@ -70,6 +78,9 @@ class Surroundings:
             self._for_good, overlay, lambda: threading.get_ident() == writer, self._goes_without
         )
         self.watcher = Watcher(self.stage.stop, self.guard.count, self.note, order.why_real)
+        self.watcher.mute = self._mute
+        if order.follows:
+            self.watcher.follows_this_thread = self.stage.is_in_first_run
         if not order.unguarded:
             sys.addaudithook(_hook(self._audit))
             kernel.forbid_writes(but_in=[scratch, Path("/dev"), *caches])
@@ -78,6 +89,8 @@ class Surroundings:
             after_import.of(name, partial(self.guard.watch, name))
         after_import.of("torch", self._watch_torch)
         after_import.of("keras", self._watch_keras)
+        for name in ("lightning.pytorch", "pytorch_lightning"):
+            after_import.of(name, partial(self._watch_lightning, name))
         after_import.of("tensorflow", self._watch_tensorflow)
         after_import.of("tf_keras", partial(self._watch_training, "tf_keras"))
 
@@ -87,10 +100,16 @@ class Surroundings:
     # The frameworks
 
     def _watch_torch(self) -> None:
-        from convplan.readers.torch.patching import TorchScripts
+        from convplan.readers.torch.patching import TorchScripts, patch_distributions
 
         self.workshop.watch_torch(self.for_building)
-        self._torch = TorchScripts(self.for_building, self.watcher, self._seen)
+        self._torch = TorchScripts(self.for_building, self.watcher, self._seen, not self.follows)
+        if self.follows:
+            from convplan.readers.torch.script.following import Following
+
+            patch_distributions(self.for_building)
+            mode = self._torch.mode
+            self.following = Following(self.for_building, self.watcher, self.workshop, mode)
         self._enter_thread()
 
     def _seen(self, path: Any) -> Any:
@@ -99,15 +118,23 @@ class Surroundings:
 
     def _enter_thread(self) -> None:
         if self._torch:
-            self._torch.mode.__enter__()  # type: ignore[no-untyped-call]
+            mode = self.following or self._torch.mode
+            mode.__enter__()  # type: ignore[no-untyped-call]
+
+    def _watch_lightning(self, package: str) -> None:
+        from convplan.readers.torch.script.following import silence_lightning
+
+        silence_lightning(self._for_good, package)
 
     def _watch_keras(self) -> None:
-        from convplan.readers.keras.scripts import put_off_weights
+        from convplan.readers.keras.scripts import follow_data, put_off_weights
 
         self._watch_training("keras")
         if hasattr(sys.modules["keras"], "Variable"):  # Keras 2 has none of these
             self.workshop.watch_keras(self.for_building)
             put_off_weights(self._for_good, self.watcher)
+            if self.follows:
+                follow_data(self.for_building, self.watcher, partial(setattr, self, "keras_call"))
             if self._torch and sys.modules["keras"].config.backend() == "torch":
                 self._torch.mode.leaves_values = True
 
@@ -126,6 +153,7 @@ class Surroundings:
         self.for_building.close()
         self.stage.change_player()
         self._torch = None
+        _redirect(self._notes.fileno())
 
     # Files and programs
 
@@ -196,6 +224,22 @@ class Surroundings:
     def shown(self, file: str, line: int) -> str:
         path = file.removeprefix(f"{self._folder}{os.sep}")
         return f"{path}:{line}"
+
+    def _mute(self) -> None:
+        """Nothing that the code writes from now on reaches a file, the terminal or the network."""
+        if self.is_muted:
+            return
+        self.is_muted = True
+        self.give_up_open_files()
+        self.overlay.keeps = Keeps.NOTHING
+        nowhere = self.really(os.open, os.devnull, os.O_RDWR)
+        _redirect(nowhere)
+        self.guard.files.lead_open_files_to(nowhere)
+        for name in ("connect", "send", "sendall", "sendto"):
+            self.for_building.wrap(socket.socket, name, self._use_network)
+
+    def _use_network(self, *args: object, **kwargs: object) -> NoReturn:
+        self.stage.stop("uses the network, where made-up values must not go")
 
     @contextmanager
     def only_defining(self) -> Iterator[None]:

@@ -8,7 +8,7 @@ from convplan.graph.graph import Graph
 from convplan.graph.propagate import Pass, propagate
 from convplan.layers import Layer
 from convplan.planner.expansion import Request
-from convplan.spec.arguments import Sized
+from convplan.planner.inputs import with_shapes
 
 
 class Demands(NamedTuple):
@@ -61,8 +61,7 @@ class Inputs:
 
     def request(self, request: Request, sizes: Sequence[Any]) -> Request:
         """The same request at other sizes, where `expect` no longer applies."""
-        given = {name: Sized(*shape) for name, shape in self.at(sizes).items()}
-        return request._replace(sizes=dict(given.items()), expects=False)
+        return with_shapes(request, self.at(sizes))._replace(expects=False)
 
 
 def try_shapes(graph: Graph, inputs: Mapping[str, Shape], demands: Demands) -> Pass:

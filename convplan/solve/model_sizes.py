@@ -69,7 +69,7 @@ class ModelSizes:
 
         def fault(sizes: Sequence[int]) -> str | None:
             # These go to the model's own process, so they are only those that the figures need.
-            choices = self._choices_at(sizes)._replace(arguments={})
+            choices = self._choices_at(sizes)._replace(arguments={}, real_inputs=None)
             judge = partial(_fault_in_operators, choices, demands, limits)
             if model.python:
                 try:
@@ -138,7 +138,7 @@ def _spelled_like(old: Sized, shape: Shape) -> Sized:
     """With the axes and the letters that the caller gave."""
     if old.layout and not old.layout.startswith("N"):
         shape = shape.sample
-    return Sized(shape.dims[: len(old.dims)], old.layout)
+    return old._replace(dims=shape.dims[: len(old.dims)])
 
 
 def _as_in_file(x: Value, shape: Shape) -> Sized:

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import tomli
 
 from convplan.diagnostics import CallError
+from convplan.dtypes import BYTES_PER_VALUE
 from convplan.geometry import Dims
 from convplan.spec.model import FIGURES, limit_amount
-from convplan.text import listed, quoted
+from convplan.text import listed, quoted, suggest
 from convplan.values import Dimensions, Layout, WrongValue, parse
 
 _SIZES = re.compile(r"\d{1,20}(?:\s*[x×X,*]\s*\d{1,20})*")
+_TYPES_IN_WORDS = {"long": "int64", "int": "int32", "float": "float32", "double": "float64"}
 _ITEM = re.compile(r"(?:\[(?:[^\[\]]|\[[^\[\]]*\])*+\]|[^,])++")
 
 
@@ -21,16 +23,18 @@ class Sized(NamedTuple):
 
     dims: Dims
     layout: str | None = None
+    dtype: str | None = None
 
 
 def parse_shape(shape: str | int | Sequence[int]) -> Sized:
-    """Read `39x39x3`, `39x39x3:HWC` or a sequence of sizes."""
-    layout = ""
+    """Read `39x39x3`, `39x39x3:HWC`, `8x512:int64`, `8x512:NL:int64` or a sequence of sizes."""
+    layout, dtype = "", None
     sizes: Any = []
     if isinstance(shape, int):
         sizes = [shape]
     elif isinstance(shape, str):
         spelled, _, layout = shape.partition(":")
+        layout, dtype = _without_dtype(layout)
         spelled = spelled.strip(" ()[]")
         if _SIZES.fullmatch(spelled):
             sizes = list(map(int, re.findall(r"\d+", spelled)))
@@ -48,7 +52,19 @@ def parse_shape(shape: str | int | Sequence[int]) -> Sized:
         raise CallError(f"{quoted(layout)} is not {error.expected}") from None
     if layout and len(layout) != len(dims):
         raise CallError(f"{shape} has {len(dims)} sizes but {len(layout)} letters in its layout")
-    return Sized(dims, layout or None)
+    return Sized(dims, layout or None, dtype)
+
+
+def _without_dtype(words: str) -> tuple[str, str | None]:
+    """The layout and the type among what follows a shape. No layout has a digit."""
+    layout, _, last = words.rpartition(":")
+    dtype = last.strip().lower()
+    if dtype in BYTES_PER_VALUE:
+        return layout, dtype
+    if layout or dtype in _TYPES_IN_WORDS or re.search(r"\d", dtype):
+        advice = suggest(_TYPES_IN_WORDS.get(dtype, dtype), BYTES_PER_VALUE, "types")
+        raise CallError(f"there is no type {quoted(last)}; {advice}")
+    return words, None
 
 
 def parse_value(text: str) -> Any:

@@ -90,7 +90,7 @@ def read_input(shape: str, clues: Clues) -> Reading:
     if ":" not in shape and (batch := _OPEN_BATCH.match(shape)):
         shape = shape[batch.end() :]
         clues = clues._replace(unbatched=True)
-    sizes, layout = parse_shape(re.sub(r",\s*\)$", ")", shape))  # Python writes (784,)
+    sizes, layout, _ = parse_shape(re.sub(r",\s*\)$", ")", shape))  # Python writes (784,)
     if layout:
         return Reading(sizes, layout)
     readings = sensible_readings(sizes, clues)

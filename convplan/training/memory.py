@@ -1,5 +1,6 @@
 """The allocator's books: what is held at each moment of a step, and at its peak."""
 
+import math
 from typing import NamedTuple
 
 _MIB = 2**20
@@ -37,6 +38,10 @@ class Moment(NamedTuple):
     bytes: int
     gradients: int
     kept: int
+
+    def with_activations_times(self, factor: float) -> "Moment":
+        activations = math.ceil((self.bytes - self.gradients) * factor)
+        return self._replace(bytes=self.gradients + activations, kept=int(self.kept * factor))
 
 
 class Books:

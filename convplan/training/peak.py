@@ -1,13 +1,16 @@
 """A step's memory at its peak, in parts, and through the whole step."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from convplan.graph.graph import Graph
-from convplan.graph.nodes import Node
-from convplan.graph.tape import Training
-from convplan.training.memory import Moment
+from convplan.graph.nodes import Node, shape_of
+from convplan.graph.tape import Tape, Training
+from convplan.training.memory import Books, Moment
 from convplan.training.walks import through_layers, through_tape
+
+if TYPE_CHECKING:
+    from convplan.graph.steps import ScriptStep
 
 _STATES = {"adam": 2, "momentum": 1, "sgd": 0}
 """Copies of each trained weight that an optimiser has. Adam makes one more while it steps."""
@@ -42,32 +45,93 @@ class TrainingMemory(NamedTuple):
 
 def training_memory(graph: Graph, nodes: Sequence[Node], weight_bytes: int) -> TrainingMemory:
     """`nodes` are the graph's layers that have a shape."""
-    if graph.tape:
-        step, outputs = through_tape(graph, graph.tape)
-    else:
-        step, outputs = through_layers(graph, nodes)
-    books, optimizer = step.books, graph.training.optimizer
-    books.note("forward", step.layer)
-    step.backward(outputs)
-    books.note("optimizer", "", books.gradients if optimizer == "adam" else 0)
-    moments, kept_by = books.moments, step.kept_by
+    books, kept_by = _by_itself(graph, graph.tape, nodes)
+    moments, trained = books.moments, books.gradients
     if graph.tape:
         moments, kept_by = _by_recognised_layers(moments, kept_by, {node.name for node in nodes})
+    gradients, largest = trained, books.largest
+    if graph.step and graph.tape and (whole := _whole_step(graph, graph.step, books)):
+        moments, gradients, trained, largest = whole
+        weight_bytes += graph.step.other_bytes
+    optimizer = graph.training.optimizer
+    scratch = trained if optimizer == "adam" else 0
+    left = books.bytes - books.gradients  # the inputs and the outputs
+    moments = [*moments, Moment("optimizer", "", left + gradients + scratch, gradients, books.kept)]
     peak = max(moments, key=lambda moment: moment.bytes)
     return TrainingMemory(
         settings=graph.training,
         dtype=graph.dtype,
         weights=weight_bytes,
         gradients=peak.gradients,
-        optimizer_state=_STATES[optimizer] * books.gradients,
+        optimizer_state=_STATES[optimizer] * trained,
         kept_activations=peak.kept,
         scratch=peak.bytes - peak.gradients - peak.kept,
         phase=peak.phase,
         layer=peak.layer,
         kept_by=kept_by,
         moments=moments,
-        largest_tensor=books.largest,
+        largest_tensor=largest,
     )
+
+
+def _by_itself(
+    graph: Graph, tape: Tape | None, nodes: Sequence[Node]
+) -> tuple[Books, dict[str, int]]:
+    """The books after both passes of the network alone, and what each layer has kept."""
+    step, outputs = through_tape(graph, tape) if tape else through_layers(graph, nodes)
+    step.books.note("forward", step.layer)
+    step.backward(outputs)
+    return step.books, step.kept_by
+
+
+class _WholeStep(NamedTuple):
+    moments: list[Moment]
+    gradients: int
+    trained: int  # the bytes of the weights that an optimiser changes
+    largest_tensor: int
+
+
+def _whole_step(graph: Graph, script: "ScriptStep", books: Books) -> _WholeStep | None:
+    """That of a script, of whose main model `books` tell at the size in question.
+
+    The script can't be run at another size, so all beyond that model grows with the inputs.
+    """
+    from convplan.training.scripts import ScriptReplay
+
+    replay = ScriptReplay(script, graph.dtype, graph.training)
+    if not (replay.reached and script.main_tape and graph.tape):
+        return None
+    moments = _around_the_peak(replay.step.books.moments[replay.first_moment :])
+    whole, then = _most_activations(moments), _by_itself(graph, script.main_tape, ())[0]
+    growth = _input_values(graph.tape) / _input_values(script.main_tape)
+    beyond = whole - _most_activations(then.moments)
+    factor = (_most_activations(books.moments) + beyond * growth) / whole
+    held = {name for optimizer in script.optimizers for name in optimizer.weights}
+    return _WholeStep(
+        moments=[moment.with_activations_times(factor) for moment in moments],
+        gradients=replay.trained_bytes(replay.reached),
+        trained=replay.trained_bytes(held if script.optimizers else replay.reached),
+        largest_tensor=max(books.largest, int(replay.step.books.largest * growth)),
+    )
+
+
+def _around_the_peak(moments: list[Moment]) -> list[Moment]:
+    """The one forward pass and backward pass that take the most."""
+    passes: list[list[Moment]] = []
+    for earlier, moment in zip([None, *moments], moments, strict=False):
+        if earlier is None or (earlier.phase, moment.phase) == ("backward", "forward"):
+            passes.append([])
+        passes[-1].append(moment)
+    whole = [one for one in passes if one[-1].phase == "backward"]
+    return max(whole or passes, key=lambda one: max(moment.bytes for moment in one))
+
+
+def _most_activations(moments: Sequence[Moment]) -> int:
+    return max(moment.bytes - moment.gradients for moment in moments)
+
+
+def _input_values(tape: Tape) -> int:
+    return max((shape_of(x.value).size for x in tape.inputs if x.value), default=1)
 
 
 def _by_recognised_layers(

@@ -1,6 +1,6 @@
 """Following tensors through the forward pass and the backward pass, as PyTorch's autograd does."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from convplan.dtypes import BYTES_PER_VALUE
@@ -33,7 +33,7 @@ class Tensor:
         self.gradient: Storage | None = None
 
 
-class _Done(NamedTuple):
+class Done(NamedTuple):
     """A call that the backward pass will come back to."""
 
     layer: str
@@ -57,9 +57,7 @@ class Step:
         self.checkpoint = 0
         self.kept_by: dict[str, int] = {}
         """The bytes that each layer is the first to keep."""
-        self.trained: list[Tensor] = []
-        """The weights that have got a gradient."""
-        self._done: list[_Done] = []
+        self.done: list[Done] = []
         self._put_off: dict[int, list[Storage]] = {}  # what each checkpoint will compute again
 
     # Tensors
@@ -128,8 +126,8 @@ class Step:
                 y.needs_gradient = True
             kept = self._keep(rule, operands, outputs, in_place)
             scratch = rule.backward_scratch * width
-            self._done.append(
-                _Done(self.layer, wanting, results, kept, rule.gradient, scratch, self.checkpoint)
+            self.done.append(
+                Done(self.layer, wanting, results, kept, rule.gradient, scratch, self.checkpoint)
             )
         self.books.note("forward", self.layer, rule.forward_scratch * width)
 
@@ -161,34 +159,61 @@ class Step:
 
     # The backward pass
 
-    def backward(self, outputs: Sequence[Tensor]) -> None:
-        """From a loss that is the sum of the outputs' means."""
+    def backward(self, outputs: Sequence[Tensor], retains: bool = False) -> None:
+        """From a loss that is the sum of the outputs' means. With `retains`, all stays kept."""
         books = self.books
         for y in outputs:
             if y.needs_gradient:
                 self._accumulate(y, self._held(y.size * y.width))
         recomputed = 0
-        for done in reversed(self._done):
+        for done in reversed(self.done):
+            arriving = [y.gradient for y in done.outputs if y.gradient]
+            if not arriving:
+                continue
             if done.checkpoint and done.checkpoint != recomputed:
                 recomputed = done.checkpoint
-                for storage in self._put_off[recomputed]:
+                for storage in self._put_off.pop(recomputed, ()):
                     books.keep(storage)
-            arriving = [y.gradient for y in done.outputs if y.gradient]
-            if arriving:
-                self._run_backward(done, arriving)
+            self.run_backward(done, arriving, retains)
 
-    def _run_backward(self, done: _Done, arriving: list[Storage]) -> None:
+    def run_backward(self, done: Done, arriving: list[Storage], retains: bool) -> None:
         books = self.books
         gradients = [self._gradient_for(x, done, arriving[0]) for x in done.inputs]
         books.note("backward", done.layer, done.scratch)
         for storage in arriving:
             books.release(storage)
-        for storage in done.kept:
-            books.let_go(storage)
+        for y in done.outputs:
+            y.gradient = None
+        if not retains:
+            self._let_go(done)
         for x, gradient in zip(done.inputs, gradients, strict=True):
             self._accumulate(x, gradient)
 
-    def _gradient_for(self, x: Tensor, done: _Done, arriving: Storage) -> Storage:
+    def _let_go(self, done: Done) -> None:
+        while done.kept:
+            storage = done.kept.pop()
+            if storage.keepers:  # a checkpoint may never have computed it again
+                self.books.let_go(storage)
+
+    def drop_unreachable(self, held: Iterable[Tensor]) -> None:
+        """Autograd lets go of a call once no tensor that is still held comes from it."""
+        reachable, left = set(held), []
+        for done in reversed(self.done):
+            if reachable.isdisjoint(done.outputs):
+                self._let_go(done)
+            else:
+                reachable.update(done.inputs)
+                left.append(done)
+        self.done = left[::-1]
+
+    def clear_gradients(self, weights: Iterable[Tensor]) -> None:
+        for x in weights:
+            if x.gradient:
+                self.books.release(x.gradient)
+                self.books.gradients -= allocated(x.size * x.width)
+                x.gradient = None
+
+    def _gradient_for(self, x: Tensor, done: Done, arriving: Storage) -> Storage:
         y = done.outputs[0]
         is_passed_on = done.gradient is Gradient.PASSED_ON and x.size == y.size
         if (is_passed_on or done.gradient is Gradient.SLICED) and x.width == y.width:
@@ -210,7 +235,6 @@ class Step:
         if earlier is None:
             x.gradient = self._held(x.size * x.width)
             books.gradients += allocated(x.size * x.width)
-            self.trained.append(x)
         elif earlier.holders > 1 or earlier.bytes > allocated(x.size * x.width):
             x.gradient = self._held(x.size * x.width)
             books.release(earlier)

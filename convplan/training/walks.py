@@ -31,7 +31,7 @@ class Walk:
     def __init__(self, graph: Graph, own_dtype: str) -> None:
         """`own_dtype` is what the values of its layers call the network's type."""
         self.step = Step(graph.training.amp)
-        self._training = graph.training
+        self.training = graph.training
         self._own_dtype = own_dtype
         self._width = float_width(graph.dtype)
         self._weights: dict[tuple[Node, str], Tensor] = {}
@@ -56,30 +56,33 @@ class Walk:
         """A weight, a buffer or a constant that a layer reads as a tensor."""
         node = value.producer
         name = value.port or "value"
-        return self._weight(node, name, shape_of(value).size, value.role is Role.PARAMETER)
+        return self.weight(node, name, shape_of(value).size, value.role is Role.PARAMETER)
 
-    def _weight(self, node: Node, name: str, size: int, is_learned: bool) -> Tensor:
+    def weight(self, node: Node, name: str, size: int, is_learned: bool) -> Tensor:
         """Its memory is counted with the weights, and so not here."""
         if (node, name) not in self._weights:
             dtype = node.kind.dtype_of_weight(name, self._own_dtype)
             width = self._width_of(dtype) if has_fractions(dtype) else self._width
             x = self._weights[node, name] = Tensor(Storage(0), size, width, self._is_float(dtype))
             x.is_weight = True
-            x.needs_gradient = is_learned and is_trained(node, name, self._training)
+            x.needs_gradient = is_learned and is_trained(node, name, self.training)
         return self._weights[node, name]
+
+    def label_of(self, node: Node) -> str:
+        return node.name
 
     def run(self, node: Node, tensors: dict[Value, Tensor], call: TapedCall) -> None:
         """Run a layer up to its key `activation`, and add its outputs to the tensors."""
         step, layer = self.step, node.kind
         if node.output.is_stored:
             return
-        step.layer = node.name
+        step.layer = self.label_of(node)
         operands = [tensors.get(value) or self.stored(value) for value in node.inputs]
         for name, dims in layer.weights(node.input_shapes).items():
             if borrowed := node.borrowed.get(name):
                 operands.append(tensors.get(borrowed) or self.stored(borrowed))
             else:
-                operands.append(self._weight(node, name, math.prod(dims), is_learned=True))
+                operands.append(self.weight(node, name, math.prod(dims), is_learned=True))
         if layer.ends_in == "prelu":
             operands.pop()  # that is the activation's
         tensors.update(zip(node.outputs, self._run_layer(node, operands, call), strict=True))
@@ -154,7 +157,7 @@ class Walk:
         step, activation, copies = self.step, node.kind.ends_in, [x]
         operands = [x]
         if activation == "prelu":
-            operands.append(self._weight(node, "slope", 1, is_learned=True))
+            operands.append(self.weight(node, "slope", 1, is_learned=True))
         operands = step.prepared(operands, activation_autocast(activation), copies)
         y = step.new(x.size, operands[0].width, x.is_float, x.order)
         step.call(activation_backward(activation, x.size, in_place=False), operands, [y])
@@ -190,28 +193,36 @@ def through_layers(graph: Graph, nodes: Sequence[Node]) -> tuple[Step, list[Tens
 
 
 def through_tape(graph: Graph, tape: Tape) -> tuple[Step, list[Tensor]]:
-    replay = _Replay(Walk(graph, tape.dtype), tape)
+    walk = Walk(graph, tape.dtype)
+    replay = Replay(walk, tape.in_training_mode)
+    replay.held = {x.number: walk.input(x.value) for x in tape.inputs if x.value}
+    for event in tape.events:
+        replay.follow(event)
     return replay.step, [replay.held[y.number] for y in tape.outputs if y.number in replay.held]
 
 
-class _Replay:
-    def __init__(self, walk: Walk, tape: Tape) -> None:
-        self.walk = walk
-        self.step = step = walk.step
-        self.in_training_mode = tape.in_training_mode
-        self.held = {x.number: walk.input(x.value) for x in tape.inputs if x.value}
-        """The code's variables, by number."""
-        for event in tape.events:
-            if not isinstance(event, int):
-                step.has_gradient, step.checkpoint = event.has_gradient, event.checkpoint
-                self._call(event)
-            elif event in self.held:
-                step.release(self.held.pop(event))
+class Replay:
+    """Makes a model's calls again, on the tensors of a step."""
 
-    def _read(self, variable: Variable) -> Tensor | None:
+    def __init__(self, walk: Walk, in_training_mode: bool) -> None:
+        self.walk = walk
+        self.step = walk.step
+        self.in_training_mode = in_training_mode
+        self.held: dict[int, Tensor] = {}
+        """The code's variables, by number."""
+
+    def follow(self, event: TapedCall | int) -> None:
+        step = self.step
+        if not isinstance(event, int):
+            step.has_gradient, step.checkpoint = event.has_gradient, event.checkpoint
+            self._call(event)
+        elif event in self.held:
+            step.release(self.held.pop(event))
+
+    def read(self, variable: Variable) -> Tensor | None:
         x = self.held.get(variable.number)
         if x is None:
-            return self._first_read(variable)
+            return self.first_read(variable)
         written = x.storage.last_write
         if isinstance(written, Tensor) and written is not x.seen_write:
             # A write through another view has made it depend on more.
@@ -221,7 +232,7 @@ class _Replay:
             return y
         return x
 
-    def _first_read(self, variable: Variable) -> Tensor | None:
+    def first_read(self, variable: Variable) -> Tensor | None:
         value = variable.value
         if value is None:
             return None
@@ -238,7 +249,7 @@ class _Replay:
 
     def _call(self, call: TapedCall) -> None:
         step = self.step
-        given = [(variable, self._read(variable)) for variable in call.reads]
+        given = [(variable, self.read(variable)) for variable in call.reads]
         tensors = {variable.value: x for variable, x in reversed(given) if variable.value and x}
         first = given[0][1]
         before = set(tensors)

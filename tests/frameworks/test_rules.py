@@ -7,6 +7,7 @@ import pytest
 
 from convplan.lint.rules import all_rules
 from tests.frameworks.bug_reports import REPORTS, TORCH
+from tests.frameworks.steps.scripts import SCRIPTS
 from tests.helpers import ROOT
 
 pytest.importorskip("torch")
@@ -82,5 +83,6 @@ def test_a_file_that_can_not_be_compared_is_not_checked(convplan):
 
 def test_no_rule_is_left_out():
     with_examples = {name for name, rule in all_rules().items() if rule.example}
-    triggered = {*with_examples, *SPECS, *MODELS, *(one.rule for one in REPORTS), "not-checked"}
+    triggered = {*with_examples, *SPECS, *MODELS, "not-checked"}
+    triggered.update(one.rule for one in (*REPORTS, *SCRIPTS))
     assert set(all_rules()) <= triggered

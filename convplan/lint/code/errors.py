@@ -77,6 +77,8 @@ class Adviser:
     def _explanation(self, fault: Fault) -> Explanation:
         if fault.found.rule == "expect-mismatch" and self.expected:
             return outputs.unmet_expect(fault, self.expected)
+        if fault.found.rule == "loss-mismatch":
+            return Explanation(fault.own_help, fault.written.called)
         advisers = _TORCH_ADVISERS if self.model.is_torch else _KERAS_ADVISERS
         for adviser in advisers:
             if explanation := adviser(fault):

@@ -5,7 +5,11 @@ import re
 
 from convplan.diagnostics import Diagnostic, Related
 from convplan.graph.code import CallStack, MixedDtypes, Raised, is_users_file
+from convplan.graph.steps import EarlyEnd, StepFault
+from convplan.lint.code import checkpoints
+from convplan.lint.code.attention import heads_that_divide, mask_on_other_axes
 from convplan.lint.code.inputs import size_that_works
+from convplan.lint.code.keras_causes import keras_cause
 from convplan.lint.code.model import Explanation, Fault, Suggestion, with_suggestions
 from convplan.lint.code.sources import Snippet, Sources
 from convplan.lint.code.views import strided_view
@@ -68,7 +72,11 @@ _ADVICE = {
     r"divisible by num_heads": "choose a number of heads that divides the width",
     r"padding='same' is not supported": "give the padding in numbers: kernel_size // 2",
     r"(not|of type) float|type must be tuple of ints|'float' object cannot be": _WHOLE_SIZES,
-    r"^2$": "give the script's required arguments defaults, since it sees no command line here",
+    r"^2$": "give the script its own arguments after --, as in: convplan check FILE -- --data x",
+    r"empty parameter list": (
+        "the optimiser gets no weights: they are all frozen, or sit in a plain list, "
+        "or parameters() has been used up"
+    ),
     r"output size would be (zero or )?negative|Negative dimension": (
         'the map has shrunk below the kernel: use padding="same", fewer pools or a larger input'
     ),
@@ -97,7 +105,7 @@ _KEYWORDS = (
 def _summary(raised: Raised) -> str:
     """Keras puts the cause on the lines after the first, and the call's arguments after that."""
     text = _COLOURS.sub("", raised.text).partition("Arguments received by")[0]
-    text = text.partition(", but expected one of")[0]
+    text = text.replace("'Traced'", "'Tensor'").partition(", but expected one of")[0]
     return f"{raised.kind}: {' '.join(text.split())[:_LONGEST_MESSAGE]}".rstrip(": ")
 
 
@@ -157,19 +165,40 @@ def _renamed_keyword(call: Snippet | None, old: str, new: str) -> Suggestion:
 
 
 def build_error(doing: str, raised: Raised, stack: CallStack, sources: Sources) -> Diagnostic:
-    """The finding for an exception in the code that defines or builds a model."""
-    snippets = [sources.at(place) for place in stack.users]
-    innermost = snippets[0] if snippets else None
-    suggestions = _misspelt(raised, innermost) or _known_advice(raised.text)
+    """The finding for an exception in code that lies outside a model's `forward`."""
+    if raised.misfit and (words := checkpoints.worded(raised.misfit)):
+        return _at(Diagnostic("checkpoint-mismatch", words[0], help=words[1]), stack, sources)
+    failing = sources.innermost(stack)
+    suggestions = (
+        _misspelt(raised, failing) or heads_that_divide(raised) or _known_advice(raised.text)
+    )
+    cause = (failing and keras_cause(raised.text, failing)) or Explanation(suggestions)
     found = Diagnostic(
         rule="model-error",
         message=f"{doing} raises {_summary(raised)}",
-        related=tuple(snippet.related("called") for snippet in snippets[1:3]),
+        notes=tuple(cause.notes),
+        related=tuple(cause.related),
     )
-    found = with_suggestions(found, suggestions)
-    if innermost is None:
-        return found._replace(path=sources.named)
-    return innermost.holding(found)
+    return _at(with_suggestions(found, cause.suggestions), stack, sources)
+
+
+def _at(found: Diagnostic, stack: CallStack, sources: Sources) -> Diagnostic:
+    callers = tuple(sources.at(place).related("called") for place in stack.users[1:3])
+    return sources.placed(found._replace(related=(*found.related, *callers)), stack)
+
+
+def step_error(fault: StepFault, sources: Sources) -> Diagnostic:
+    """The finding for what has ended a script's run."""
+    if fault.raised is None:
+        return _at(Diagnostic(fault.rule, fault.message, help=fault.help), fault.stack, sources)
+    found = build_error(fault.message, fault.raised, fault.stack, sources)
+    return found._replace(rule=fault.rule, help=found.help or fault.help)
+
+
+def step_not_reached(end: EarlyEnd, sources: Sources) -> Diagnostic:
+    message = f"the training step is not checked, since the script {end.doing}"
+    help = "provide what the script needs, or check the model alone with --input"
+    return sources.placed(Diagnostic("partly-run", message, (), help, "warning"), end.stack)
 
 
 def partly_run(doing: str, stack: CallStack, line: int, file: str, sources: Sources) -> Diagnostic:
@@ -193,6 +222,7 @@ def raised_error(fault: Fault) -> Explanation | None:
     explanation = (
         _one_value(fault)
         or _hidden_state(fault)
+        or mask_on_other_axes(fault)
         or strided_view(fault)
         or _dtypes(fault)
         or _misspelt_forward(fault)

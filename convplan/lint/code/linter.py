@@ -6,6 +6,9 @@ from convplan.diagnostics import Diagnostic, Related
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node
 from convplan.lint.changes import Cause, SetKeys
+from convplan.lint.code.exceptions import step_not_reached
+from convplan.lint.code.gradients import backward_error
+from convplan.lint.code.losses import squashed_twice
 from convplan.lint.code.mixing import softmaxes_over_batch
 from convplan.lint.code.model import (
     CodeModel,
@@ -45,14 +48,20 @@ class CodeLinter(Linter):
         if trace is None:
             return None
         graph = trace.graph
-        graph.dtype, graph.training = self.graph.dtype, self.graph.training
+        graph.dtype, graph.training, graph.step = (
+            self.graph.dtype,
+            self.graph.training,
+            self.graph.step,
+        )
         return graph
 
     def errors(self) -> list[Diagnostic]:
         """In the order in which the code runs. A line that fails in a loop is shown once."""
         errors, graph = super().errors(), self.graph
         if not errors:
-            return []
+            fault = self.model.replay.fault if self.model.replay else None
+            is_certain = fault is not None and self.model.knows_gradients
+            return [backward_error(fault, self.model.sources)] if fault and is_certain else []
         from convplan.lint.code.errors import Adviser
 
         adviser = Adviser(self.model, self.context.policy.expect)
@@ -76,6 +85,13 @@ class CodeLinter(Linter):
         findings = [self._finding(*warned) for warned in self._warned(rule)]
         if rule is PARTLY_RUN and self.model.partly_run:
             findings.append(self.model.partly_run)
+        if (
+            rule is PARTLY_RUN
+            and self.model.is_main
+            and (step := self.model.step)
+            and step.early_end
+        ):
+            findings.append(step_not_reached(step.early_end, self.model.sources))
         return (found for found in findings if not self._is_silenced(found, rule))
 
     def with_help(self, findings: list[Diagnostic]) -> list[Diagnostic]:
@@ -88,6 +104,8 @@ class CodeLinter(Linter):
             if model.is_torch and not self.graph.errors:
                 yield from CODE_CHECKS[rule.name](code)
             return
+        if rule.name == "double-activation":
+            yield from squashed_twice(model)
         hits = list(rule.hits(self.context))
         in_need = {node for node, _ in hits if node}
         for node, found in hits:

@@ -53,6 +53,8 @@ def _has_steps_first(trace: Trace, samples: dict[Value, Samples]) -> bool:
     layers = _over_batch(trace, samples)
     if not layers:
         return False
+    if trace.has_samples_first is not None:
+        return not trace.has_samples_first
     tensor = layers[0].inputs[0]
     x = tensor.shape
     states = layers[0].inputs[1:] if layers[0].kind.is_recurrent else ()
@@ -66,6 +68,13 @@ def _has_steps_first(trace: Trace, samples: dict[Value, Samples]) -> bool:
         for node in trace.graph.nodes
     )  # fmt: skip
     return x.dims[1] >= x.dims[0] and not takes_last_of_batch
+
+
+def batch_axis(trace: Trace) -> int:
+    """That of the first input."""
+    if not any(map(batches.reads_sequence, trace.graph.nodes)):
+        return 0
+    return int(_has_steps_first(trace, follow_samples(trace.graph)))
 
 
 def changed_batches(trace: Trace, samples: dict[Value, Samples]) -> Iterator[Node]:

@@ -6,16 +6,18 @@ from functools import cached_property
 from typing import NamedTuple
 
 from convplan.diagnostics import Diagnostic, Edit, Fix, Related
-from convplan.geometry import Dims, Shape
-from convplan.graph.code import CallStack, Raised, Trace
+from convplan.geometry import Dims, Shape, with_batch
+from convplan.graph.code import CallStack, LossCall, Raised, Trace
 from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node, Origin, Value
+from convplan.graph.steps import ScriptStep
 from convplan.layers.norm import LayerNorm
 from convplan.lint.causes import first_input_shape, nearby
 from convplan.lint.code.samples import Samples, follow_samples
 from convplan.lint.code.sources import Snippet, Sources
 from convplan.lint.code.written import LayerInCode, Line
 from convplan.lint.context import Names
+from convplan.training.scripts import ScriptReplay
 
 _BUDGET = 20_000
 """Layers to read again in all, so that help stays quick."""
@@ -38,7 +40,27 @@ class CodeModel:
     sources: Sources
     caller: CallStack  # of a model in memory: the code that asked for the check
     partly_run: Diagnostic | None = None
+    step: ScriptStep | None = None  # where a script calls the model
+    is_main: bool = True  # of a script's models. What is said of the step goes with this one
     _spent: int = 0
+
+    @property
+    def losses(self) -> Sequence[LossCall]:
+        if self.step is None:
+            return self.trace.losses
+        return self.step.losses if self.is_main else ()
+
+    @cached_property
+    def replay(self) -> ScriptReplay | None:
+        """The script's steps, followed through their backward passes."""
+        if not (self.step and self.is_main and self.step.has_backward):
+            return None
+        return ScriptReplay(self.step, self.step.dtype, self.step.training)
+
+    @property
+    def knows_gradients(self) -> bool:
+        has_track = self.replay is not None and not self.replay.has_lost_track
+        return has_track and self.step is not None and self.step.knows_gradients
 
     def written(self, node: Node) -> LayerInCode:
         return LayerInCode(
@@ -86,8 +108,7 @@ class CodeModel:
 
     def with_batch(self, size: int) -> list[Dims]:
         """The inputs with another number of samples."""
-        batch = self.inputs[0][0]
-        return [(size, *dims[1:]) if dims[0] == batch else dims for dims in self.inputs]
+        return with_batch(self.inputs, size)
 
     @cached_property
     def samples(self) -> dict[Value, Samples]:

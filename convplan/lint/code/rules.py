@@ -8,7 +8,7 @@ from typing import NamedTuple
 from convplan.geometry import Dims
 from convplan.graph.nodes import Node
 from convplan.layers.activation import Softmax
-from convplan.lint.code import batches, mixing, reshapes, weights
+from convplan.lint.code import batches, gradients, losses, mixing, reshapes, weights
 from convplan.lint.code.model import CodeModel, Explanation, Suggestion, Warned
 from convplan.lint.code.wording import opened, set_keys
 from convplan.lint.rules.registry import RULES, Rule
@@ -34,7 +34,8 @@ PARTLY_RUN = RULES["partly-run"] = Rule(
     "warning",
     "Code was left out that could have changed the model.\n\n"
     "The run stopped, as it does where data is missing, so the model may not be the one that "
-    "the script builds. Its figures then pass no limit, even if this warning is silenced.",
+    "the script builds. Its figures then pass no limit, even if this warning is silenced. "
+    "It is also given where a script calls its model, but stops short of its training step.",
 )
 
 
@@ -77,7 +78,9 @@ def batch_changed(context: CodeContext) -> Iterator[Warned]:
     """
     model, graph = context.model, context.model.trace.graph
     ends = (*graph.inputs, *graph.outputs.values())
-    if context.expected or len({value.shape.dims[:1] for value in ends if value.shape}) < 2:
+    if context.expected or (model.step and model.step.losses and not model.step.fault):
+        return  # a loss has taken the output as it is
+    if len({value.shape.dims[:1] for value in ends if value.shape}) < 2:
         return
     samples = model.samples
     for node in mixing.confirmed(model, mixing.changed_batches, context.is_shown):
@@ -133,6 +136,25 @@ def sequence_over_batch(context: CodeContext) -> Iterator[Warned]:
             f"takes the batch of {count} for the steps of a sequence, and so mixes the samples"
         )
         yield Warned(node.finding("", message), node, batches.batch_first(model, node))
+
+
+@code_rule("loss-broadcast")
+def loss_broadcast(context: CodeContext) -> Iterator[Warned]:
+    """An output and a target of different shapes are compared pair by pair.
+
+    With N×1 against N, each output is held to every target. The model then learns their mean.
+    """
+    return losses.broadcasts(context.model)
+
+
+@code_rule("no-gradient")
+def no_gradient(context: CodeContext) -> Iterator[Warned]:
+    """Weights that are meant to learn get no gradient, or no optimiser holds them.
+
+    A branch is detached, the loss is a new tensor, or a layer is made after the optimiser. Weights
+    that are frozen or run under `torch.no_grad()` are taken to be meant so.
+    """
+    return gradients.untrained(context.model)
 
 
 def _lost_results(context: CodeContext) -> Iterator[Warned]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from convplan.diagnostics import Diagnostic, Edit, Related
-from convplan.graph.code import Place
+from convplan.graph.code import CallStack, Place
 from convplan.lines import Lines
 from convplan.readers.python_source import decoded
 
@@ -170,6 +170,15 @@ class Snippet(NamedTuple):
         named = (ast.Name, ast.Call, ast.Attribute)
         return not any(isinstance(part, named) for part in ast.walk(self.node))
 
+    @property
+    def without_assigning_operator(self) -> str | None:
+        """`x = x + y` for `x += y`."""
+        if not isinstance(self.node, ast.AugAssign):
+            return None
+        target = ast.unparse(self.node.target)
+        left = ast.parse(target, mode="eval").body
+        return f"{target} = {ast.unparse(ast.BinOp(left, self.node.op, self.node.value))}"
+
     def with_edits(self, edits: list[Edit]) -> str:
         """Its text as it would read after edits inside it."""
         lines, span = self.file.lines, self.span
@@ -209,6 +218,14 @@ class Sources:
 
     def at(self, place: Place) -> Snippet:
         return self.file(place.file).at(place)
+
+    def innermost(self, stack: CallStack) -> Snippet | None:
+        """The nearest of these calls that is in the user's own code."""
+        return self.at(stack.users[0]) if stack.users else None
+
+    def placed(self, found: Diagnostic, stack: CallStack) -> Diagnostic:
+        snippet = self.innermost(stack)
+        return snippet.holding(found) if snippet else found._replace(path=self.named)
 
     def file(self, name: str) -> SourceFile:
         if name not in self._files:

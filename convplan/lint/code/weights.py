@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from collections.abc import Iterator
 
 from convplan.diagnostics import Diagnostic, Edit
@@ -11,6 +12,9 @@ from convplan.lint.code.model import CodeModel, Explanation, Suggestion, Warned
 from convplan.lint.code.sources import Snippet
 from convplan.lint.code.written import assignment, has_users_constructor, label_of, made_at
 from convplan.text import count, listed
+
+_MAKING = re.compile("^forward$|init|reset|build|make|setup|optimizers")
+"""The methods that name a layer without being another use of it."""
 
 
 def unregistered(model: CodeModel, with_libraries: bool) -> Iterator[Warned]:
@@ -77,6 +81,7 @@ def _wrapped(held: Snippet, container: str, made: Snippet | None) -> list[Edit]:
 def unused(model: CodeModel, with_libraries: bool) -> Iterator[Warned]:
     """Auxiliary heads run only in training, so the other mode is read before anything is said."""
     idle = [one for one in model.trace.unused if one.size and (with_libraries or _is_users(one))]
+    idle = [one for one in idle if not _is_used_elsewhere(model, one)]
     if not idle:
         return
     other = model.at(model.inputs, not model.training)
@@ -96,6 +101,34 @@ def unused(model: CodeModel, with_libraries: bool) -> Iterator[Warned]:
             group.append(one)
     for snippet, group in by_site.values():
         yield _unused(model, snippet, group)
+
+
+def _is_used_elsewhere(model: CodeModel, weights: UnusedWeights) -> bool:
+    """True where another method, such as `training_step`, names it or a module that holds it."""
+    owner: Part | None = weights.part
+    while owner:
+        attribute = weights.path.removeprefix(owner.path).lstrip(".").partition(".")[0]
+        if any(_names(method, attribute) for method in _other_methods(model, owner)):
+            return True
+        owner = owner.parent
+    step = model.step
+    claims = (claim for node in (step.nodes if step else ()) for claim in node.claims.values())
+    return any(claim.stored.name.endswith(f".{weights.path}") for claim in claims)
+
+
+def _other_methods(model: CodeModel, owner: Part) -> Iterator[ast.FunctionDef]:
+    if owner.constructor and has_users_constructor(owner):
+        for node in ast.walk(model.sources.file(owner.constructor.file).tree):
+            if isinstance(node, ast.ClassDef) and node.name == owner.class_name:
+                methods = [one for one in node.body if isinstance(one, ast.FunctionDef)]
+                yield from (one for one in methods if not _MAKING.search(one.name))
+
+
+def _names(method: ast.FunctionDef, attribute: str) -> bool:
+    return any(
+        isinstance(node, ast.Attribute) and ast.unparse(node) == f"self.{attribute}"
+        for node in ast.walk(method)
+    )
 
 
 def _is_users(weights: UnusedWeights) -> bool:

@@ -56,6 +56,13 @@ _ERRORS: dict[str, tuple[str, str | None]] = {
         "8:L relu:repeat=1000000",
     ),
     "model-error": ("A model's `forward` raises, or PyTorch refuses one of its calls.", None),
+    "loss-mismatch": ("A loss can't take this output and this target: shape, type or range.", None),
+    "backward-fails": (
+        "The backward pass would raise: a tensor that it needs is overwritten or freed, "
+        "or nothing needs a gradient.",
+        None,
+    ),
+    "checkpoint-mismatch": ("Saved weights do not fit the model that loads them.", None),
     "not-checked": (
         "`diff --base` or the editor can't read a file, or its check was stopped.",
         None,

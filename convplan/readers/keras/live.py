@@ -144,7 +144,9 @@ def as_functional(model: Any, given: GivenInputs, training: bool = False) -> Any
     if not given.sizes:
         raise CallError(f"{subject}, so it needs its input, as in --input 1x28x28x1")
     inputs = [
-        keras.Input(batch_shape=given.called_with(size).dims, name=name or "input")
+        keras.Input(
+            batch_shape=given.called_with(size).dims, name=name or "input", dtype=size.dtype
+        )
         for name, size in given.sizes.items()
     ]
     parameters = signature(model.call).parameters

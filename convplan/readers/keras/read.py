@@ -1,5 +1,7 @@
 """A Keras model as a graph. Its config is read as data, so neither Keras nor its code is run."""
 
+import json
+import shlex
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -42,7 +44,24 @@ _FLOAT32 = DtypePolicy(weights="float32", compute="float32")
 def read_keras_file(path: str, given: GivenInputs) -> Graph:
     """A `.keras` archive, an HDF5 file or a config's `.json`, from Keras 2 or 3."""
     with _as_call_error(f"can't read {path} as a Keras model"):
-        return _read(load(path), given)
+        config = load(path)
+        _refuse_hugging_face(config, path)
+        return _read(config, given)
+
+
+def _refuse_hugging_face(config: Any, path: str) -> None:
+    match config:
+        case {"architectures": [str(name), *_]} if name.isidentifier():
+            maker = name
+        case {"model_type": str()}:
+            maker = "AutoModel.from_config"
+        case _:
+            return
+    source = f"transformers:{maker}(AutoConfig.from_pretrained({json.dumps(path)}))"
+    raise CallError(
+        f"{path} is a Hugging Face config, whose layers are in the code of transformers; "
+        f"to run that, give {shlex.quote(source)} with --input"
+    )
 
 
 def read_keras_model(model: Any, given: GivenInputs, training: bool = False) -> Graph:

@@ -2,13 +2,15 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 from convplan.dtypes import BYTES_PER_VALUE
 from convplan.patches import Patches
+from convplan.readers.uses import Followed
 from convplan.readers.watcher import Watcher
+from convplan.signatures import signature
 
 _Function = Callable[..., Any]
 
@@ -25,6 +27,29 @@ def watch_training(patches: Patches, watcher: Watcher, package: str) -> None:
     for name in ("apply", "apply_gradients", "stateless_apply"):
         if hasattr(keras.optimizers.Optimizer, name):
             patches.wrap(keras.optimizers.Optimizer, name, watcher.stop_training)
+
+
+def follow_data(patches: Patches, watcher: Watcher, keep: Callable[[Followed], None]) -> None:
+    """`keep` is given what each call shows. These wrappers lie over those of `watch_training`."""
+
+    def follow(method: str, run: _Function, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+        from convplan.readers.keras.fitting import followed_call
+
+        arguments = signature(run).bind(model, *args, **kwargs).arguments
+        if method == "train_on_batch":
+            arguments["batch_size"] = sys.maxsize
+        # A generator would lose the batch that is looked at, and `predict` goes on.
+        can_look = method != "predict" or not isinstance(arguments["x"], Iterator)
+        if can_look and watcher.follows_this_thread():
+            followed = followed_call(model, method, arguments)
+            if followed:
+                keep(followed)
+            if followed and followed.step.fault:
+                watcher.stop_training()
+        return run(model, *args, **kwargs)
+
+    for method in ("fit", "train_on_batch", "predict"):
+        patches.wrap(sys.modules["keras"].Model, method, partial(follow, method))
 
 
 def watch_gradients(patches: Patches, watcher: Watcher) -> None:

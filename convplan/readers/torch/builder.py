@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 from convplan.geometry import Dims
+from convplan.graph.code import LossCall
 from convplan.graph.formulas import Size
 from convplan.graph.nodes import Group, Node, Role, Value, failed_value, shape_of
 from convplan.graph.stored import Stored
@@ -41,6 +42,7 @@ class TorchBuilder(Translator):
         self.stops_at_error = False
         self.arrays: dict[str, torch.Tensor] = {}
         """The model's arrays, by the keys that the layers' claims have."""
+        self.losses: list[LossCall] = []
         self.attention_weights = failed_value("attention weights")
         """Stands for the weights that an `attention` layer does not give."""
         self._written_out: dict[Array, Value] = {}

@@ -167,23 +167,33 @@ def with_own_lazy_layers(model: nn.Module, modules: list[nn.Module]) -> nn.Modul
     return copy.deepcopy(model, memo)
 
 
-@contextmanager
-def left_as_they_are(modules: list[nn.Module]) -> Iterator[None]:
-    """Undo what `forward` stores in its modules, such as caches."""
-    attributes = [(vars(part), vars(part).copy()) for part in modules]
-    containers = [
-        value for own, _ in attributes for value in own.values() if type(value) in _CONTAINERS
-    ]
-    filled = [(container, container.copy()) for container in containers if container]
-    empty = [container for container in containers if not container]
-    try:
-        yield
-    finally:
-        for container in filter(None, empty):
+class ModuleState:
+    """What some modules hold at one moment, to be put back later."""
+
+    def __init__(self, modules: list[nn.Module]) -> None:
+        attributes = [(vars(part), vars(part).copy()) for part in modules]
+        containers = [
+            value for own, _ in attributes for value in own.values() if type(value) in _CONTAINERS
+        ]
+        self._filled = [*attributes, *((one, one.copy()) for one in containers if one)]
+        self._empty = [container for container in containers if not container]
+
+    def restore(self) -> None:
+        for container in filter(None, self._empty):
             container.clear()
-        for container, before in (*attributes, *filled):
+        for container, before in self._filled:
             container.clear()
             if isinstance(container, list):
                 container.extend(before)
             else:
                 container.update(before)
+
+
+@contextmanager
+def left_as_they_are(modules: list[nn.Module]) -> Iterator[None]:
+    """Undo what `forward` stores in its modules, such as caches."""
+    state = ModuleState(modules)
+    try:
+        yield
+    finally:
+        state.restore()

@@ -34,6 +34,11 @@ def dtype_name(dtype: torch.dtype) -> str:
     return f"int{8 * dtype.itemsize}"
 
 
+def dtype_of(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, name, torch.float8_e4m3fn)
+    return dtype
+
+
 class Array:
     """A parameter, a buffer or a constant. It joins the graph when a layer first needs it."""
 

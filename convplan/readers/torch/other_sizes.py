@@ -4,8 +4,6 @@ The model is read twice: with plain numbers, and with sizes that remember how th
 Those only act like an `int`. Where a model fails on them or tells them apart, its spec is fixed.
 """
 
-from torch import nn
-
 from convplan.diagnostics import CallError
 from convplan.graph.code import RefusalReason
 from convplan.graph.formulas import Size
@@ -13,34 +11,32 @@ from convplan.graph.graph import Graph
 from convplan.layers.reshape import Movement
 from convplan.readers.inputs import GivenInputs
 from convplan.readers.torch.read import read_torch
-from convplan.spec.arguments import Sized
+from convplan.readers.uses import ModelUse
 
 _SCATTER = ("transpose", "slice", "split", "gather", "expand")
 """The kinds whose results may not be contiguous."""
 
 
-def read_with_formulas(model: nn.Module, given: GivenInputs, name: str | None) -> Graph:
-    plain = read_torch(model, given, name).graph
+def read_with_formulas(use: ModelUse, given: GivenInputs) -> Graph:
+    plain = read_torch(use, given).graph
     if plain.errors or any(node.type == "opaque" for node in plain.nodes):
         return plain
     try:
-        general = read_torch(model, given, name, keep_formulas=True).graph
+        general = read_torch(use, given, keep_formulas=True).graph
     except CallError:
         return plain
     if general.errors or general.conditions.fixed or _outline(general) != _outline(plain):
         return plain
-    _keep_a_needed_batch_of_one(general, model, given)
+    _keep_a_needed_batch_of_one(general, use, given)
     return general
 
 
-def _keep_a_needed_batch_of_one(graph: Graph, model: nn.Module, given: GivenInputs) -> None:
+def _keep_a_needed_batch_of_one(graph: Graph, use: ModelUse, given: GivenInputs) -> None:
     """An axis of size 1 lies anywhere in memory, so a `view` may work only while it is 1."""
     firsts = [x.shape.dims[0] for x in graph.inputs if x.shape]
     if set(firsts) != {1} or not any(node.type in _SCATTER for node in graph.nodes):
         return
-    tensors = {name: given.called_with(sized) for name, sized in given.sizes.items()}
-    doubled = {name: Sized((2, *x.dims[1:]), x.layout or None) for name, x in tensors.items()}
-    errors = read_torch(model, GivenInputs(doubled), stop_at_error=True).graph.errors
+    errors = read_torch(use, given.at_batch(2), stop_at_error=True).graph.errors
     if errors and errors[0].facts is RefusalReason.STRIDED_VIEW:
         Size.of_axis(graph.inputs[0], 0, graph.conditions).pinned()
 

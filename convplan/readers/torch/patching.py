@@ -10,6 +10,7 @@ import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,8 +19,10 @@ from torch.distributions import Distribution
 from torch.nn.modules import module as hooks
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from convplan.graph.code import MISFIT
 from convplan.patches import Patches
 from convplan.readers.python_source import framework_of
+from convplan.readers.torch.checkpoints import misfit_of
 from convplan.readers.torch.private import SAMPLE_CHECK_METHOD
 from convplan.readers.torch.weightless import Weightless
 from convplan.readers.watcher import Watcher
@@ -27,13 +30,27 @@ from convplan.readers.watcher import Watcher
 _MOST_PASSES = 20
 _LARGE_FILE = 2**26
 _Function = Callable[..., Any]
+_WITHOUT_A_GPU = {
+    "set_device": None,
+    "synchronize": None,
+    "reset_peak_memory_stats": None,
+    "current_device": 0,
+    "get_device_name": "a GPU",
+    "get_device_capability": (8, 0),
+    "is_bf16_supported": True,
+}
+"""What a script is told by the functions of `torch.cuda` that would raise."""
 
 
 def patch_for_reading(patches: Patches, register_parameter: _Function) -> None:
-    patches.wrap(Distribution, "__init__", _unchecked_distribution)
-    patches.wrap(Distribution, SAMPLE_CHECK_METHOD, lambda *arguments: None)
+    patch_distributions(patches)
     patches.wrap(torch, "manual_seed", _keep_the_seed)
     patches.wrap(nn.Module, "register_parameter", register_parameter)
+
+
+def patch_distributions(patches: Patches) -> None:
+    patches.wrap(Distribution, "__init__", _unchecked_distribution)
+    patches.wrap(Distribution, SAMPLE_CHECK_METHOD, lambda *arguments: None)
 
 
 def _keep_the_seed(manual_seed: object, seed: object) -> torch.Generator:
@@ -51,7 +68,9 @@ def _unchecked_distribution(
 class TorchScripts:
     """Watches a script: it builds its model, and is stopped before it trains."""
 
-    def __init__(self, patches: Patches, watcher: Watcher, seen: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, patches: Patches, watcher: Watcher, seen: Callable[[Any], Any], counts_passes: bool
+    ) -> None:
         """`seen` gives the file that the script finds at a path."""
         self.mode = Weightless(watcher)
         """To be entered by each thread that runs the script."""
@@ -69,7 +88,12 @@ class TorchScripts:
         patches.wrap(torch.optim.Optimizer, "add_param_group", self._note_optimised)
         for name in ("zero_grad", "state_dict", "load_state_dict"):
             patches.wrap(torch.optim.Optimizer, name, _without_compiler)
-        patches.wrap(nn.Module, "__call__", self._count_passes)
+        if counts_passes:
+            patches.wrap(nn.Module, "__call__", self._count_passes)
+        patches.wrap(nn.Module, "load_state_dict", self._load_weights)
+        if not torch.cuda.is_available():
+            for name, answer in _WITHOUT_A_GPU.items():
+                patches.wrap(torch.cuda, name, partial(_answer, answer))
         patches.wrap(torch, "compile", _uncompiled)
         patches.wrap(torch, "load", self._load)
         patches.wrap(torch.utils.data.DataLoader, "__iter__", _in_this_process)
@@ -94,6 +118,18 @@ class TorchScripts:
         finally:
             self._depths[thread] -= 1
 
+    def _load_weights(
+        self, load: _Function, module: nn.Module, state_dict: Any, strict: bool = True, **kw: Any
+    ) -> Any:
+        try:
+            result = load(module, state_dict, strict, **kw)
+        except RuntimeError as error:
+            setattr(error, MISFIT, misfit_of(module, state_dict, strict))
+            raise
+        loaded = (x for name, x in module.named_parameters() if name in state_dict)
+        self._watcher.loaded.update(map(id, loaded))
+        return result
+
     def _load(self, load: _Function, f: Any, map_location: Any = None, **options: Any) -> Any:
         """A large checkpoint takes memory only as far as it is used."""
         if isinstance(f, str | os.PathLike):
@@ -103,6 +139,10 @@ class TorchScripts:
         if str(map_location) == "meta":
             return load(f, "meta", **options)
         return load(f, "cpu", **options)
+
+
+def _answer(answer: object, *arguments: object, **keywords: object) -> object:
+    return answer
 
 
 def _without_compiler(method: _Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -18,6 +18,7 @@ OpOverload = torch._ops.OpOverload
 OpOverloadPacket = torch._ops.OpOverloadPacket
 tree_leaves = _pytree.tree_leaves
 make_wrapper_subclass = Tensor._make_wrapper_subclass
+without_modes = torch._C.DisableTorchFunction
 disabled_torch_function = torch._C._disabled_torch_function_impl
 
 
@@ -46,6 +47,23 @@ class InAten(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self.dispatch(func, args, kwargs)
+
+
+def is_in_own_function() -> bool:
+    """Whether the `forward` of an autograd Function is running. `no_grad` leaves this flag on."""
+    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
+def leaves_behind(x: Tensor) -> Iterator[Tensor]:
+    """The tensors that get a gradient from a real one, by autograd's own records."""
+    waiting, seen = [x.grad_fn], set()
+    while waiting:
+        step = waiting.pop()
+        if step is not None and step not in seen:
+            seen.add(step)
+            waiting += [earlier for earlier, _ in step.next_functions]
+            if hasattr(step, "variable"):
+                yield step.variable
 
 
 # Modules

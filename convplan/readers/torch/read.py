@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,17 +16,18 @@ from torch.nn.parameter import is_lazy
 
 from convplan.diagnostics import CallError
 from convplan.dtypes import NETWORK_DTYPES
-from convplan.graph.code import CallStack, CodeOrigin, UnusedWeights
+from convplan.graph.code import CallStack, CodeOrigin, Trace, UnusedWeights
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Value
 from convplan.graph.tape import Tape
 from convplan.patches import Patches, without_warnings
 from convplan.readers.inputs import EmptyResult, GivenInputs
 from convplan.readers.making import Workshop
+from convplan.readers.torch import functions
 from convplan.readers.torch.builder import TorchBuilder
 from convplan.readers.torch.modes import set_mode
 from convplan.readers.torch.modules import ModuleCalls, left_as_they_are, with_own_lazy_layers
-from convplan.readers.torch.operands import Operand, dtype_name
+from convplan.readers.torch.operands import Operand, dtype_name, dtype_of
 from convplan.readers.torch.parts import ModelParts
 from convplan.readers.torch.patching import patch_for_reading
 from convplan.readers.torch.private import (
@@ -49,21 +50,23 @@ from convplan.readers.torch.signals import (
 from convplan.readers.torch.tensors import Traced
 from convplan.readers.torch.tracer import Tracer
 from convplan.readers.torch.unused import drop_unused_layers
+from convplan.readers.uses import ModelUse
 from convplan.signatures import signature
 from convplan.text import described, dims, listed
 
 
 class TracedModel(NamedTuple):
-    graph: Graph
+    trace: Trace
     arrays: Mapping[str, Tensor]  # by the keys in the layers' claims
-    unused: list[UnusedWeights]
-    masks: tuple[str, ...]
+
+    @property
+    def graph(self) -> Graph:
+        return self.trace.graph
 
 
 def read_torch(
-    model: nn.Module,
+    use: ModelUse,
     given: GivenInputs,
-    name: str | None = None,
     *,
     training: bool = False,
     workshop: Workshop | None = None,
@@ -74,17 +77,19 @@ def read_torch(
 
     The graph is fixed to its input, unless `keep_formulas` has sizes followed through `forward`.
     """
-    if not isinstance(model, nn.Module):
-        raise CallError(f"expected a torch.nn.Module, but got {type(model).__name__}")
-    while is_compiled(model):
-        model = original_of(model)
-    if not given.sizes:
+    if not given.sizes and use.example is None:
         raise CallError("a PyTorch model needs its input, as in --input 1x3x224x224")
+    if not isinstance(use.model, nn.Module):
+        use = _as_module(use, given)
+    while is_compiled(use.model):
+        use = use._replace(model=original_of(use.model))
+    if use.restore:
+        use.restore()
 
     def read(stops_at_error: bool) -> TracedModel:
         assumptions = Assumptions()
         while True:
-            one_pass = _Pass(model, name, assumptions, training, workshop or Workshop())
+            one_pass = _Pass(use, assumptions, training, workshop or Workshop())
             one_pass.build.stops_at_error = stops_at_error
             try:
                 return one_pass.read(given, keep_formulas)
@@ -98,17 +103,23 @@ def read_torch(
     return reading
 
 
+def _as_module(use: ModelUse, given: GivenInputs) -> ModelUse:
+    """For a function that calls modules."""
+    name = use.name or getattr(use.model, "__name__", type(use.model).__name__)
+
+    def held_by(holder: nn.Module) -> ModelUse:
+        return use._replace(model=holder, name=name.strip("<>"), method=functions.METHOD)
+
+    return held_by(functions.holder_of(use.model, lambda one: read_torch(held_by(one), given)))
+
+
 class _Pass:
     """One run of `forward`."""
 
     def __init__(
-        self,
-        model: nn.Module,
-        name: str | None,
-        assumptions: Assumptions,
-        training: bool,
-        workshop: Workshop,
+        self, use: ModelUse, assumptions: Assumptions, training: bool, workshop: Workshop
     ) -> None:
+        self.use, model = use, use.model
         modules = dict(model.named_modules())
         if any(isinstance(part, torch.jit.ScriptModule) for part in modules.values()):
             raise CallError("TorchScript can't be read; give the module that it was made from")
@@ -120,10 +131,11 @@ class _Pass:
         buffers = _own(self.modules, BUFFERS_ATTRIBUTE)
         names = {key: path for key, (path, _) in (buffers | self.parameters).items()}
         arrays = [x for _, x in (*self.parameters.values(), *buffers.values())]
-        self.dtype = _usual_dtype(arrays)
-        name = name or type(model).__name__
+        self.dtype = usual_dtype(arrays)
+        name = use.name or type(model).__name__
         self.build = TorchBuilder(name, dtype_name(self.dtype), assumptions, training)
         self.tracer = Tracer(self.build, names)
+        self.tracer.autocast = use.autocast
         self.tracer.tensors.lazy = {id(x) for x in arrays if is_lazy(x)}
         self.parts = ModelParts(
             {plain_path(path): part for path, part in self.modules.items()},
@@ -175,31 +187,41 @@ class _Pass:
         masks = build.assumptions.masks
         if masks:
             graph.description = f"Read with {listed(masks)} all ones."
-        return TracedModel(graph, build.arrays, unused, masks)
+        trace = Trace(graph, unused, masks, build.losses, self.use.has_samples_first)
+        return TracedModel(trace, build.arrays)
 
     def _inputs(self, given: GivenInputs) -> dict[str, Traced]:
         inputs: dict[str, Traced] = {}
         for key, sized in given.sizes.items():
             name, tensor = key or "input", given.called_with(sized)
-            dtype = self.dtype
-            if name in self.build.assumptions.integer_inputs:
-                dtype = torch.int64
+            dtype = self._dtype_of(name, tensor.dtype)
+            slot = self.use.example.slots[name] if self.use.example else None
+            meta = slot.meta if slot and slot.dims == tensor.dims else None
             value = self.build.model_input(name, tensor, dtype_name(dtype))
-            inputs[name] = x = self.tracer.tensors.traced(value, tensor.dims, dtype)
+            inputs[name] = x = self.tracer.tensors.traced(value, tensor.dims, dtype, meta)
+            if slot:
+                x.operand.known = slot.values_at(tensor.dims)
             if name in self.build.assumptions.masks:
                 x.operand.known = torch.ones(tensor.dims, dtype=dtype, device="cpu")
         return inputs
 
+    def _dtype_of(self, name: str, given: str | None) -> torch.dtype:
+        if given:
+            return dtype_of(given)
+        if name in self.build.assumptions.integer_inputs:
+            return torch.int64
+        return self.dtype
+
     def _assume_masks(self, inputs: Mapping[str, Tensor]) -> None:
         """A mask that is given by its shape alone hides nothing. Its name tells that it is one."""
         masks = tuple(name for name in inputs if "mask" in name.lower())
-        if masks != self.build.assumptions.masks:
+        if masks != self.build.assumptions.masks and self.use.example is None:
             raise ReadAgain(self.build.assumptions._replace(masks=masks))
 
     def _forward(self, inputs: dict[str, Traced]) -> list[Value]:
         model, self.parts.outermost = self.model, sys._getframe()
-        parameters = signature(model.forward).parameters.values()
-        by_name = inputs.keys() <= {p.name for p in parameters if p.kind is not p.VAR_POSITIONAL}
+        function = getattr(model, self.use.method) if self.use.method else model
+        args, kwargs = self._arguments(inputs)
         modules = list(self.modules.values())
         with (
             Patches() as patches,
@@ -210,15 +232,24 @@ class _Pass:
             torch.no_grad(),
         ):
             patch_for_reading(patches, self.parts.register_parameter)
-            set_mode(model, modules, self.build.training)
+            if not self.use.restore or model.training != self.build.training:
+                set_mode(model, modules, self.build.training)  # a script has set each part's
             self.tracer.taping.watch_grad_mode(patches)
             try:
                 with self.calls.followed(), self.tracer:
-                    result = model(**inputs) if by_name else model(*inputs.values())
+                    result = function(*args, **kwargs)
                 return self._outputs(result)
             finally:
                 self.parts.outermost = None
                 self.tracer.tensors.undo_writes()
+
+    def _arguments(self, inputs: dict[str, Traced]) -> tuple[list[Any], dict[str, Any]]:
+        if self.use.example:
+            return self.use.example.filled(inputs)
+        parameters = signature(self.use.function).parameters.values()
+        if inputs.keys() <= {p.name for p in parameters if p.kind is not p.VAR_POSITIONAL}:
+            return [], inputs
+        return list(inputs.values()), {}
 
     def _outputs(self, result: object) -> list[Value]:
         if result is None:
@@ -299,7 +330,7 @@ def _own(modules: Mapping[str, nn.Module], table: str) -> dict[int, tuple[str, T
     return arrays
 
 
-def _usual_dtype(arrays: list[Tensor]) -> torch.dtype:
+def usual_dtype(arrays: list[Tensor]) -> torch.dtype:
     """The type of the model's first weights, which is taken to be that of its inputs."""
     for x in arrays:
         if x.dtype.is_floating_point and dtype_name(x.dtype) in NETWORK_DTYPES:

@@ -17,6 +17,7 @@ from convplan.readers.torch import oracle
 from convplan.readers.torch.builder import TorchBuilder
 from convplan.readers.torch.calls import Call
 from convplan.readers.torch.operands import Array, Operand
+from convplan.readers.torch.private import OpOverload
 
 _CHECKPOINTING = "torch.utils.checkpoint"
 _PRODUCTS = ("addmm", "baddbmm", "lstm_cell", "gru_cell")
@@ -28,7 +29,7 @@ class _Alive:
 
     __slots__ = ("events", "number")
 
-    def __init__(self, number: int, events: list[TapedCall | int]) -> None:
+    def __init__(self, number: int, events: list[Any]) -> None:
         self.number = number
         self.events = events
 
@@ -38,7 +39,8 @@ class _Alive:
 
 class Taping:
     def __init__(self, build: TorchBuilder) -> None:
-        self.events: list[TapedCall | int] = []
+        self.events: list[Any] = []
+        """Those of a Tape, or of a script's step."""
         self.composites: list[str] = []
         """The names of the calls that are being read as several."""
         self._build = build
@@ -46,6 +48,15 @@ class Taping:
         self._grad_modes = [True]  # those that the model has entered
         self._checkpoints = 0
         self._checkpoint_frame: FrameType | None = None
+
+    @property
+    def has_gradient(self) -> bool:
+        return self._grad_modes[-1]
+
+    @has_gradient.setter
+    def has_gradient(self, is_on: bool) -> None:
+        """For a script, whose calls run in PyTorch's own mode."""
+        self._grad_modes[-1] = is_on
 
     def watch_grad_mode(self, patches: Patches) -> None:
         """PyTorch's own flag says nothing, since the whole reading is under `no_grad`."""
@@ -93,12 +104,14 @@ class Taping:
                 in_place=call.writes,
                 with_scores=name == "multi_head_attention_forward" and len(results) > 1,
                 is_part_of_product=any(one in _PRODUCTS for one in self.composites),
-                has_gradient=self._grad_modes[-1] and name not in _CUT_THE_GRADIENT,
-                checkpoint=self._checkpoint(),
+                has_gradient=self.has_gradient and name not in _CUT_THE_GRADIENT,
+                checkpoint=self.checkpoint(),
+                origin=self._build.origin,
+                is_part=bool(self.composites) or isinstance(call.function.run, OpOverload),
             )
         )
 
-    def _checkpoint(self) -> int:
+    def checkpoint(self) -> int:
         """The code may have imported `checkpoint` by name, so only the stack tells of it."""
         outermost = None
         frame: FrameType | None = sys._getframe()

@@ -93,6 +93,12 @@ class Tensors:
             return id(x) not in self.lazy and x.numel() == 0
         return not self._written or id(self._whole(x)) not in self._written
 
+    def stands_in(self, x: Tensor) -> bool:
+        """True for a tensor that lacks its true values, since layers have a part in them."""
+        if isinstance(x, Traced):
+            return True
+        return not isinstance(x, nn.Parameter) and not self.is_constant(x)
+
     def is_being_made(self, x: Tensor) -> bool:
         """True for a parameter that `forward` has only just made, and may still initialise."""
         is_new = id(x) not in self.names or id(x) in self.lazy

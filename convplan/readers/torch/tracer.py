@@ -24,12 +24,13 @@ from convplan.readers.torch import oracle
 from convplan.readers.torch.aliases import bring_up_to_date
 from convplan.readers.torch.builder import TorchBuilder
 from convplan.readers.torch.calls import Call, body_of, identify, mapped, tensors_in
+from convplan.readers.torch.losses import LOSSES, check_loss
 from convplan.readers.torch.opaque import opaque
 from convplan.readers.torch.operands import Array, Operand
 from convplan.readers.torch.operators import OPERATORS
 from convplan.readers.torch.operators.table import OperatorEntry, ResultLayout
 from convplan.readers.torch.private import InAten, OpOverload, tree_leaves
-from convplan.readers.torch.signals import NeedsValues, OwnFault, Refusal
+from convplan.readers.torch.signals import CannotGoOn, NeedsValues, OwnFault, Refusal, Rejected
 from convplan.readers.torch.symbols import SYMBOLS, as_number, as_size, pinned
 from convplan.readers.torch.taping import Taping
 from convplan.readers.torch.tensors import Tensors, Traced
@@ -49,6 +50,7 @@ _READ_ONLY_THE_TYPE = {"new", "new_tensor", "new_empty_strided", "randint_like"}
 _PLACEMENT = ("device", "requires_grad", "layout", "pin_memory", "memory_format", "generator")
 _MOST_COMPUTED_VALUES = 2**26
 """A larger constant is made without values."""
+_HALVES = {torch.float16, torch.bfloat16}
 _CPU = torch.device("cpu")
 
 
@@ -60,6 +62,8 @@ class Tracer(TorchFunctionMode):
         self.taping = Taping(build)
         self.before_layers: Callable[[str], None] | None = None
         """Called with an operator's name before its layers are added, to set `build.origin`."""
+        self.autocast = False
+        """Under autocast, a call may get tensors of 16 bits beside those of 32."""
         self._is_busy = False  # its own calls of PyTorch are not the model's
         self._followed: set[object] = set()
 
@@ -148,7 +152,31 @@ class Tracer(TorchFunctionMode):
             self.before_layers(name)
         if isinstance(call.kwargs.get("out"), Tensor):
             return self._into_out(call)
+        if self.autocast and not call.writes and _mixes_precisions(tensors):
+            call = call.mapped(self._in_single_precision)
+            tensors = tensors_in(call.leaves())
+        if name in LOSSES and call.function.is_python and not self.build.graph.errors:
+            self._check_loss(self._prepare(call, tensors))
         return self._add_layers(call, tensors, is_aten)
+
+    def _in_single_precision(self, argument: object) -> object:
+        if not isinstance(argument, Tensor) or argument.dtype not in _HALVES:
+            return argument
+        with self._reading():
+            return argument.float()
+
+    def _check_loss(self, call: Call) -> None:
+        build, start = self.build, self.build.checkpoint()
+        try:
+            check_loss(build, call, self.taping.has_gradient)
+        except Rejected as why:
+            sources = [x.source for x in call.args[:2]]
+            build.fail(call.function.name, [x for x in sources if isinstance(x, Value)], why)
+            if not build.stops_at_error:
+                raise CannotGoOn from None
+            found = build.graph.errors[-1]
+            build.roll_back(start)
+            raise Refusal(found) from None
 
     def _add_layers(self, call: Call, tensors: list[Tensor], is_aten: bool) -> Any:
         entry = _entry_for(call, tensors)
@@ -429,6 +457,11 @@ def _simplified(call: Call) -> Call:
         x, index, *value = call.args
         return call._replace(args=(x, _plain_index(index), *value))
     return call
+
+
+def _mixes_precisions(tensors: Sequence[Tensor]) -> bool:
+    dtypes = {x.dtype for x in tensors} & {*_HALVES, torch.float32}
+    return len(dtypes) > 1
 
 
 def _entry_for(call: Call, tensors: Sequence[Tensor]) -> OperatorEntry | None:

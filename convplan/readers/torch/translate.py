@@ -15,7 +15,7 @@ from convplan.readers.torch import oracle
 from convplan.readers.torch.aliases import share_memory, write
 from convplan.readers.torch.builder import Checkpoint
 from convplan.readers.torch.calls import Call, tensors_in, with_results
-from convplan.readers.torch.operands import DTYPE_NAMES, Array, Operand, dtype_name
+from convplan.readers.torch.operands import Array, Operand, dtype_name, dtype_of
 from convplan.readers.torch.operators.sequences import UnreadResult
 from convplan.readers.torch.operators.table import OperatorEntry, ResultLayout
 from convplan.readers.torch.private import share_values
@@ -25,7 +25,6 @@ from convplan.readers.torch.tensors import Tensors
 from convplan.text import described
 from convplan.text import dims as spelled_dims
 
-_TORCH_DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 _UNEXPECTED_ARGUMENTS = (TypeError, AttributeError, LookupError, ValueError, ArithmeticError)
 
 
@@ -270,7 +269,7 @@ class Translation:
         first = self.operands[0].dtype
         if dtype_name(first) == value.dtype:
             return first  # a rare type can't be found by its name
-        return _TORCH_DTYPES[value.dtype]
+        return dtype_of(value.dtype)
 
     def _layout(self, dims: Dims, dtype: torch.dtype, example: Tensor | None) -> Tensor | None:
         """The result's strides. None is contiguous."""
@@ -281,7 +280,7 @@ class Translation:
             decide = all if self.call.function.joins else any
             if decide(map(oracle.has_channels_last, self.operands)):
                 return oracle.in_order(dims, (0, *range(2, rank), 1), dtype)
-        is_batch_first = kind is ResultLayout.RECURRENT and self.call.args[-1]
+        is_batch_first = kind is ResultLayout.RECURRENT and rank == 3 and self.call.args[-1]
         if is_batch_first and dims[:2] == self.operands[0].dims[:2]:
             return oracle.in_order(dims, (1, 0, 2), dtype)
         return None

@@ -86,7 +86,15 @@ class Weightless(TorchFunctionMode):
         if most is None or self._watcher.why_real:
             return False
         sizes = [size for size in tree_leaves(call.args) if type(size) is int]
-        return math.prod(sizes) > most and isinstance(owner_of(sys._getframe(2)), nn.Module)
+        return math.prod(sizes) > most and isinstance(_caller(), nn.Module)
+
+
+def _caller() -> object:
+    """The object whose method has made the call that a mode has caught."""
+    frame = sys._getframe(1)
+    while frame.f_back and isinstance(owner_of(frame), TorchFunctionMode):
+        frame = frame.f_back
+    return owner_of(frame)
 
 
 def _without_values(argument: object) -> object:

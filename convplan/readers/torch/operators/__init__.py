@@ -6,7 +6,9 @@ from convplan.readers.torch.operators import (
     creation,
     fallbacks,
     indexing,
+    losses,
     norms,
+    packing,
     products,
     reductions,
     sequences,
@@ -17,5 +19,5 @@ from convplan.readers.torch.operators.table import FALLBACKS, OPERATORS
 
 __all__ = [
     "FALLBACKS", "OPERATORS", "arithmetic", "composites", "creation", "fallbacks", "indexing",
-    "norms", "products", "reductions", "sequences", "shapes", "windows",
+    "losses", "norms", "packing", "products", "reductions", "sequences", "shapes", "windows",
 ]  # fmt: skip

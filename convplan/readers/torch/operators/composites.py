@@ -121,24 +121,6 @@ def _cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) 
     return (first * second).sum(dim)
 
 
-@composite("F.mse_loss")
-def _mse_loss(
-    input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None,
-    reduction: str = "mean", weight: Tensor | None = None,
-) -> Tensor:  # fmt: skip
-    """Vector quantisers compute this loss in `forward`."""
-    _need_floats(input, target)
-    has_rare_settings = any(x is not None for x in (size_average, reduce, weight))
-    if has_rare_settings or reduction not in ("none", "mean", "sum"):
-        raise NoRule
-    errors = (input - target).square()
-    if reduction == "none":
-        return errors
-    if reduction == "mean":
-        return errors.mean()
-    return errors.sum()
-
-
 # Functions of each value
 
 

@@ -12,6 +12,7 @@ from convplan.graph.nodes import Node, Value, shape_of
 from convplan.layers.indexing import MAX_PARTS
 from convplan.layers.reshape import Movement
 from convplan.readers.errors import NoRule
+from convplan.readers.targets import ids_out_of_range
 from convplan.readers.torch.builder import TorchBuilder, is_plain, region_at
 from convplan.readers.torch.operands import Array, Operand
 from convplan.readers.torch.operators.arithmetic import Term, as_filling, masked_fill
@@ -219,6 +220,11 @@ def _embedding(
     """The last three arguments bear on gradients alone."""
     need_rank(weight, 2)
     vocabulary, dim = weight.sizes
+    known = indices.known
+    if known is not None and not (known.is_meta or indices.is_float):
+        words = ids_out_of_range(int(known.min()), int(known.max()), weight.dims[0])
+        if words:
+            raise Rejected(*words, "index-out-of-range")
     ids = build.without_letters(_indices(build, indices, vocabulary, 0))
     weights = {"table": Weight(weight.weight)}
     y = build.layer("embedding", [ids], weights=weights, vocabulary=vocabulary, dim=dim)

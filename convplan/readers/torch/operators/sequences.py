@@ -1,7 +1,7 @@
 """Attention and recurrent layers."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -11,7 +11,7 @@ from convplan.graph.stored import Arrangement, Stored
 from convplan.layers.attention import PROJECTIONS
 from convplan.readers.errors import NoRule
 from convplan.readers.torch.builder import TorchBuilder
-from convplan.readers.torch.operands import Operand
+from convplan.readers.torch.operands import Operand, dtype_name
 from convplan.readers.torch.operators.table import ResultLayout, need_floats, operator, variant
 
 _UNITS_FIRST = Arrangement(order=(1, 0))
@@ -115,6 +115,32 @@ def _batch_first(build: TorchBuilder, x: Value) -> Value:
 
 
 def _recurrent(
+    type: str, nonlinearity: str | None, build: TorchBuilder, *arguments: Any
+) -> tuple[Value, ...]:
+    if isinstance(arguments[3], bool):
+        return _on_padded(type, nonlinearity, build, *arguments)
+    return _on_packed(type, build, *arguments[:4], bidirectional=arguments[-1])
+
+
+def _on_packed(
+    type: str, build: TorchBuilder, data: Operand, batch_sizes: Operand,
+    hx: Operand | Sequence[Operand], params: Sequence[Operand], bidirectional: bool,
+) -> tuple[Value, ...]:  # fmt: skip
+    """No kind takes sequences of several lengths. But each row meets each matrix just once."""
+    starts = [hx] if isinstance(hx, Operand) else list(hx)
+    need_floats(data, *starts, *params)
+    rows, width = data.dims[0], starts[0].dims[-1] * (2 if bidirectional else 1)
+    node = build.opaque(
+        f"packed {type}",
+        [x.value for x in (data, *starts, *params)],
+        shapes=[(rows, width), *(start.dims for start in starts)],
+        dtypes=[dtype_name(data.dtype)] * (1 + len(starts)),
+        macs=rows * sum(x.numel for x in params if x.rank == 2),
+    )
+    return node.outputs
+
+
+def _on_padded(
     type: str, nonlinearity: str | None, build: TorchBuilder, input: Operand,
     hx: Operand | Sequence[Operand], params: Sequence[Operand], has_biases: bool, num_layers: int,
     dropout: float, train: bool, bidirectional: bool, batch_first: bool,
@@ -124,8 +150,7 @@ def _recurrent(
         names += ["bias", "recurrent_bias"]
     if bidirectional:
         names += [f"backward_{name}" for name in names]
-    is_packed = not isinstance(has_biases, bool)
-    if is_packed or input.rank != 3 or len(params) != num_layers * len(names):
+    if input.rank != 3 or len(params) != num_layers * len(names):
         raise NoRule  # there are more weights where the state is projected
     starts = [hx] if isinstance(hx, Operand) else list(hx)
     need_floats(input, *starts, *params)

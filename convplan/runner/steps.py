@@ -1,0 +1,60 @@
+"""What a run has shown of a script's training step, and what it has left out."""
+
+import re
+
+from convplan.graph.code import MISFIT
+from convplan.graph.steps import EarlyEnd, ScriptStep
+from convplan.readers.uses import Followed
+from convplan.readers.watcher import TRAINS
+from convplan.runner.messages import Order
+from convplan.runner.script import Script
+from convplan.runner.stage import Stop
+from convplan.runner.surroundings import Surroundings
+
+_TRAINS_SOMEWHERE = re.compile(rb"\.(backward|fit)\(")
+
+
+def spoils_any_call(stop: Stop, around: Surroundings) -> bool:
+    """True for an exception that is the script's fault, whether it has called a model or not."""
+    if hasattr(stop.error, MISFIT):
+        return True
+    following = around.following
+    if stop.error and around.follows and around.workshop.layer_behind(stop.error).users:
+        return stop.is_a_fault  # Keras calls a layer as the model is built
+    if following is None or following.models.calls or not around.workshop.standing_alone:
+        return False
+    is_pytorchs = following.refused is not None and following.refused[0] is stop.error
+    return is_pytorchs or "optimizer got an empty parameter list" in stop.doing
+
+
+def followed(script: Script) -> Followed | None:
+    """None where the script was not followed, or has called no model."""
+    around, stop = script.around, next(iter(script.stops), None)
+    has_ended = stop is None or stop.is_the_end
+    if around.keras_call:
+        return around.keras_call if around.keras_call.is_final or has_ended else None
+    if around.following is None:
+        return None
+    from convplan.readers.torch.script.outcome import outcome_of, why_interrupted
+
+    outcome = outcome_of(around.following, stop.error if stop else None)
+    if outcome is None or outcome.step.fault or stop is None or has_ended:
+        return outcome
+    stop = stop._replace(doing=why_interrupted(stop.error) or stop.doing)
+    where = f"{around.where(stop)}, which {stop.doing}"
+    if outcome.has_trained:
+        if stop.doing != TRAINS:
+            outcome.step.left_out.append(f"what follows {around.where(stop)}")
+    elif around.following.optimizers.made or _TRAINS_SOMEWHERE.search(script.text):
+        outcome.step.early_end = EarlyEnd(stop.doing, stop.stack)
+        outcome.step.left_out.append("the training step")
+    else:
+        outcome.step.left_out.append(f"what follows {where}")
+    return outcome
+
+
+def without_a_call(order: Order, script: Script) -> ScriptStep | None:
+    """For a model that declares its inputs, and whose script was stopped before it gave any."""
+    if order.follows and script.stops and _TRAINS_SOMEWHERE.search(script.text):
+        return ScriptStep(left_out=["the training step"])
+    return None

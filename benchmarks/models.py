@@ -31,6 +31,40 @@ THOP = """
 import thop, torch, torchvision
 thop.profile(torchvision.models.vit_l_16(), (torch.zeros(1, 3, 224, 224),))
 """
+SET_UP = """
+import torch, torchvision
+model = torchvision.models.resnet50()
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+pictures = torchvision.datasets.FakeData(10_000, transform=torchvision.transforms.ToTensor())
+loader = torch.utils.data.DataLoader(pictures, batch_size={batch}, shuffle=True)
+"""
+TRAINING = """
+for epoch in range(90):
+    for x, y in loader:
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(model(x), y)
+        loss.backward()
+        optimizer.step()
+        print(loss.item())
+"""
+
+
+def _script(file: Path) -> Iterator[Result]:
+    larger = file.with_name("larger.py")
+    file.write_text(SET_UP.format(batch=32) + TRAINING, encoding="utf-8")
+    larger.write_text(SET_UP.format(batch=256) + TRAINING, encoding="utf-8")
+    costs = processes(
+        {
+            "check": [CONVPLAN, "check", file],
+            "larger": [CONVPLAN, "check", larger],
+            "set-up": python(SET_UP.format(batch=32)),
+        },
+        rounds=5,
+    )
+    took = {name: cost.seconds for name, cost in costs.items()}
+    work = "`check` a ResNet-50 script, at a batch of 32"
+    yield within(work, took["check"], "its own set-up", took["set-up"], 1.3)
+    yield within("the same at a batch of 256", took["larger"], "at 32", took["check"], 1.1)
 
 
 def _small_model(file: Path) -> Iterator[Result]:
@@ -65,4 +99,5 @@ def _vision_transformer() -> Iterator[Result]:
 def measure() -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         yield from _small_model(Path(folder) / "model.py")
+        yield from _script(Path(folder) / "train.py")
     yield from _vision_transformer()

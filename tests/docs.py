@@ -17,6 +17,7 @@ from tests.helpers import ROOT
 NEED_FRAMEWORKS = [
     "README.md",
     "docs/debugging.md",
+    "docs/scripts.md",
     "docs/importing.md",
     "docs/exporting.md",
     "docs/diagrams.md",

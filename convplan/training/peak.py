@@ -102,10 +102,14 @@ def _whole_step(graph: Graph, script: "ScriptStep", books: Books) -> _WholeStep 
     if not (replay.reached and script.main_tape and graph.tape):
         return None
     moments = _around_the_peak(replay.step.books.moments[replay.first_moment :])
-    whole, then = _most_activations(moments), _by_itself(graph, script.main_tape, ())[0]
+    then = _by_itself(graph, script.main_tape, ())[0]
     growth = _input_values(graph.tape) / _input_values(script.main_tape)
-    beyond = whole - _most_activations(then.moments)
-    factor = (_most_activations(books.moments) + beyond * growth) / whole
+    # The model's backward pass has tensors as large as its weights, so it is scaled apart.
+    turning = [m for m in moments if m.phase == "forward" or m.layer != script.main_model]
+    at_the_turn = _at_the_turn(books) + (_most_activations(turning) - _at_the_turn(then)) * growth
+    beyond = _most_activations(moments) - _most_activations(then.moments)
+    needed = max(at_the_turn, _most_activations(books.moments) + beyond * growth)
+    factor = needed / _most_activations(moments)
     held = {name for optimizer in script.optimizers for name in optimizer.weights}
     return _WholeStep(
         moments=[moment.with_activations_times(factor) for moment in moments],
@@ -124,6 +128,11 @@ def _around_the_peak(moments: list[Moment]) -> list[Moment]:
         passes[-1].append(moment)
     whole = [one for one in passes if one[-1].phase == "backward"]
     return max(whole or passes, key=lambda one: max(moment.bytes for moment in one))
+
+
+def _at_the_turn(books: Books) -> int:
+    """The bytes at the end of the forward pass."""
+    return next(moment.bytes for moment in reversed(books.moments) if moment.phase == "forward")
 
 
 def _most_activations(moments: Sequence[Moment]) -> int:

@@ -11,9 +11,9 @@ torch = pytest.importorskip("torch")
 
 CALLS = """
     x.relu() | x.sigmoid() | x.tanh() | x.exp() | x.sqrt() | x.log() | x.abs() | x.square() | -x
-    x * 2 | x + x | x * x | x / (x + 3) | x - w | x * w | x.clone() | x.softmax(1) | x.log_softmax(1)
+    x * 2 | x + x | x * x | x / (x + 3) | x - w | x * w | x.clone() | x.softmax(1)
     F.gelu(x) | F.silu(x) | F.elu(x) | F.leaky_relu(x) | F.hardswish(x) | F.relu6(x) | F.softplus(x)
-    x.clamp(0, 1) | x.sum(1) | x.mean(1) | x.amax(1) | x.max(1)[0] | x.std(1) | x.cumsum(1)
+    x.clamp(0, 1) | x.sum(1) | x.mean(1) | x.amax(1) | x.max(1)[0] | x.std(1) | x.cumsum(1) | x.log_softmax(1)
     x @ w | x.flip(1) | torch.cat([x, x]) | torch.where(x > 0, x, 0) | x.masked_fill(x > 0, 1)
     F.pad(x, (1, 1)) | F.normalize(x) | x.repeat(2, 1, 1, 1) | x[:, [0, 1]] | F.dropout(x)
     F.max_pool2d(x, 2) | F.avg_pool2d(x, 2) | F.interpolate(x, scale_factor=2) | x.rsqrt()

@@ -34,7 +34,7 @@ def _pad(
     sizes += [0] * (total_length - len(sizes))
     is_held = torch.arange(sizes[0]) < torch.tensor(sizes)[:, None]
     rows = is_held.flatten().cumsum(0) - 1
-    padded = data.index_select(0, rows).unflatten(0, is_held.shape)
+    padded = data.index_select(0, rows).view(*is_held.shape, *data.shape[1:])
     padded = padded.masked_fill(
         ~is_held.view(*is_held.shape, *[1] * (data.dim() - 1)), padding_value
     )

@@ -119,12 +119,13 @@ def _recurrent(
 ) -> tuple[Value, ...]:
     if isinstance(arguments[3], bool):
         return _on_padded(type, nonlinearity, build, *arguments)
-    return _on_packed(type, build, *arguments[:4], bidirectional=arguments[-1])
+    data, _, hx, params, *_, bidirectional = arguments
+    return _on_packed(type, build, data, hx, params, bidirectional)
 
 
 def _on_packed(
-    type: str, build: TorchBuilder, data: Operand, batch_sizes: Operand,
-    hx: Operand | Sequence[Operand], params: Sequence[Operand], bidirectional: bool,
+    type: str, build: TorchBuilder, data: Operand, hx: Operand | Sequence[Operand],
+    params: Sequence[Operand], bidirectional: bool,
 ) -> tuple[Value, ...]:  # fmt: skip
     """No kind takes sequences of several lengths. But each row meets each matrix just once."""
     starts = [hx] if isinstance(hx, Operand) else list(hx)

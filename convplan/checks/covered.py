@@ -49,8 +49,11 @@ def covered_by(plan: Plan, policy: Policy, subject: str) -> Covered:
 def covered_step(knows_gradients: bool) -> Covered:
     """For a script that has been followed through a backward pass."""
     if knows_gradients:
-        return Covered(("the loss and the backward pass",))
-    return Covered(("the loss",), ("the backward pass, where gradients take a way of their own",))
+        return Covered(("the loss and the backward pass of the first steps",))
+    return Covered(
+        ("the loss of the first steps",),
+        ("the backward pass, where gradients take a way of their own",),
+    )
 
 
 def _inputs(plan: Plan) -> str:

@@ -31,7 +31,7 @@ def check_script(main: ModelNetwork, choices: Choices) -> Checked:
         _in_last_batch(found, offer.last_batch)
         for offer, checked in zip(offers, results, strict=True)
         for found in checked.diagnostics
-        if found.severity == "error" or not offer.last_batch
+        if found.severity == "error" or offer is offers[0] or (found.line and not offer.last_batch)
     ]
     fault = step.fault
     if fault and (fault.use is None or results[fault.use].ok):
@@ -39,7 +39,7 @@ def check_script(main: ModelNetwork, choices: Choices) -> Checked:
     covered = Covered()
     for checked in results:
         covered = covered.joined(checked.covered)
-    if code.replay:
+    if step.has_backward:
         covered = covered.joined(covered_step(code.knows_gradients))
     covered = covered.joined(Covered(tuple(step.checked), (*step.left_out, *_not_stepped(step))))
     findings.sort(key=lambda found: found.severity != "error")

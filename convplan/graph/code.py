@@ -150,10 +150,11 @@ class CheckpointMisfit(NamedTuple):
     """How saved weights differ from those of the model that is to load them."""
 
     other_sizes: Sequence[tuple[str, Dims, Dims]]  # an array's name, its saved sizes and its own
-    missing: Sequence[str]
-    unexpected: Sequence[str]
-    nested: str  # the key under which the file has the weights, among other things
-    last_layer: str
+    missing: Sequence[str] = ()
+    unexpected: Sequence[str] = ()
+    nested: str = ""  # the key under which the file has the weights, among other things
+    last_layer: str = ""
+    is_keras: bool = False
 
 
 class Raised(NamedTuple):

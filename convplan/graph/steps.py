@@ -29,6 +29,13 @@ class BackwardCalled(NamedTuple):
     values_taken: CallStack | None  # where the script last took a tensor's values out of PyTorch
 
 
+class MadeAnArray(NamedTuple):
+    """PyTorch refuses this for a tensor that needs a gradient."""
+
+    variable: Variable
+    stack: CallStack
+
+
 class GradientsCleared(NamedTuple):
     weights: frozenset[str]
 
@@ -40,7 +47,7 @@ class WeightsUpdated(NamedTuple):
 
 StepEvent = (
     TapedCall | int | ModelCalled | NeedsGradient | BackwardCalled | GradientsCleared
-    | WeightsUpdated
+    | WeightsUpdated | MadeAnArray
 )  # fmt: skip
 
 

@@ -109,6 +109,8 @@ class ModelNetwork:
             operators = read_model(self.path, given._replace(batch=batch))
         elif self.trace and batch == self.own_batch:
             operators = self.trace.graph
+        elif not given.sizes:  # it declares them
+            operators = self.python.trace(given._replace(batch=batch), quiet=True).graph
         else:
             operators = self.python.trace(given.at_batch(batch, self.batch_axis), quiet=True).graph
         graph = recognised(operators, self.choices._replace(batch=batch))

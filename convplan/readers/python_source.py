@@ -5,7 +5,7 @@ import os
 import re
 
 _SOURCE = re.compile(r"(.+?\.py|(?!zoo:)[^\W\d][\w.]*):([^\W\d][\w.]*|.*[(\[].*)", re.DOTALL)
-WRAPPERS = ("DataParallel", "DistributedDataParallel")
+WRAPPERS = ("DataParallel", "DistributedDataParallel", "_FabricModule")
 """The classes of modules that only hold a model, as `module`."""
 _DECLARES_WITHIN = 1000
 """Characters. An encoding is declared in the first two lines."""

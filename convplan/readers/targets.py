@@ -17,6 +17,8 @@ def classes_out_of_range(least: int, most: int, classes: int) -> tuple[str, str]
         return message, "give the last layer a unit for each class, or use a loss for two classes"
     if least < 0:
         return message, "number the classes from 0, or tell the loss to ignore that label"
+    if most == 255:
+        return message, "divide a mask of 0 and 255 by 255, or tell the loss to ignore that label"
     wider = f"give the last layer {most + 1} units"
     if least >= 1 and most == classes:
         return message, f"if the labels count from 1, subtract 1 from them; or else {wider}"

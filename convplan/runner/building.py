@@ -91,8 +91,8 @@ class ModelMaker:
         return steps.followed(self._script)
 
     def _offer_calls(self, followed: Followed) -> Built:
-        if not followed.is_final:
-            self._tell_of_stop()
+        for name in {one.name for one in followed.step.optimizers} - {"SGD", "Adam", "AdamW"}:
+            self._around.note(f"the memory of {name} is counted as that of Adam")
         self._around.end_building()
         self._uses = [one.use for one in followed.uses]
         offers = [Offer(one.use.name or "", one.use.is_torch, *one[1:]) for one in followed.uses]

@@ -16,7 +16,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import IO, NoReturn
 
-from convplan.diagnostics import CallError
+from convplan.diagnostics import CallError, SpecError
 from convplan.graph.code import is_users_file
 from convplan.runner.building import ModelMaker
 from convplan.runner.messages import Order, Reply, send
@@ -90,7 +90,7 @@ class _Child:
         try:
             try:
                 result = work()
-            except CallError as error:
+            except (CallError, SpecError) as error:
                 result = error
             self.surroundings.tell_of_files()
             modules = self._new_modules()

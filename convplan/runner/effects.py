@@ -11,6 +11,7 @@ import gc
 import inspect
 import io
 import logging
+import sys
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
@@ -53,6 +54,15 @@ _CHANGE_ANY_NAME = {"exec", "eval", "globals"}
 _NEVER_CHANGE = (FunctionType, BuiltinFunctionType, ModuleType, type, logging.Logger, io.IOBase)
 _MOST_TIMES_FOLLOWED = 20
 _MOST_PARTS = 200_000
+
+
+def _is_stack_deep() -> bool:
+    """A long chain of calls must not use up Python's own stack."""
+    try:
+        sys._getframe(sys.getrecursionlimit() * 2 // 3)
+    except ValueError:
+        return False
+    return True
 
 
 class Bindings(NamedTuple):
@@ -252,7 +262,8 @@ class Effects:
         if isinstance(owner, ModuleType):
             return self._variable(name, Bindings(vars(owner), {}))
         for table in ("_modules", "_parameters", "_buffers"):  # where PyTorch keeps attributes
-            if name in (held := getattr(owner, "__dict__", {}).get(table) or {}):
+            held = getattr(owner, "__dict__", {}).get(table)
+            if isinstance(held, dict) and name in held:
                 return [held[name]]
         found = inspect.getattr_static(owner, name, owner)
         is_computed = hasattr(type(found), "__get__")
@@ -356,7 +367,7 @@ class Effects:
         if key in self._followed:
             return self._followed[key]
         self._times_followed[node] += 1
-        if self._times_followed[node] > _MOST_TIMES_FOLLOWED:
+        if self._times_followed[node] > _MOST_TIMES_FOLLOWED or _is_stack_deep():
             self._change(given)
             return given
         self._followed[key] = given

@@ -27,8 +27,8 @@ _STARTERS = (
     "system", "execv", "execve", "fork", "forkpty", "posix_spawn", "posix_spawnp", "spawnv",
     "spawnve", "startfile",
 )  # fmt: skip
-_ASK_ABOUT_THE_MACHINE = ("platform", "ctypes.util", "uuid")
-"""These modules of Python's start programs that change nothing."""
+_ASK_ABOUT_THE_MACHINE = ("platform", "ctypes.util", "uuid", "typeshed_client.finder")
+"""These modules start programs that change nothing."""
 _Function = Callable[..., Any]
 
 
@@ -54,7 +54,14 @@ _OPENERS = {
 }
 _KEEP_OPEN = {"tarfile": "bltn_open", "bz2": "_builtin_open"}
 """These have a name of their own for `open`, and may be imported before it is wrapped."""
-LIBRARIES = (*_OPENERS, *_KEEP_OPEN, "tempfile", "multiprocessing.process")
+LIBRARIES = (
+    *_OPENERS,
+    *_KEEP_OPEN,
+    "numpy.lib._datasource",
+    "tempfile",
+    "multiprocessing.pool",
+    "multiprocessing.process",
+)
 """The modules that `Guard.watch` is to be told of."""
 
 
@@ -93,10 +100,14 @@ class Guard:
                 patches.wrap(owner, function, partial(self._open_from_c, opener))
         if name in _KEEP_OPEN:
             patches.wrap(module, _KEEP_OPEN[name], partial(outermost, self.files.open))
+        if name == "numpy.lib._datasource":  # through which `savetxt` and `loadtxt` open files
+            patches.wrap(module._FileOpeners, "__getitem__", _present_opener)
         if name == "tempfile":
             patches.wrap(module, "NamedTemporaryFile", self._named_temporary_file)
         if name == "multiprocessing.process":
             patches.wrap(module.BaseProcess, "start", self._start_process)
+        if name == "multiprocessing.pool":
+            patches.wrap(module.Pool, "__init__", partial(_pool_of_threads, module))
 
     def count(self, doing: str, most: int, with_what: object = None) -> None:
         """Stop a loop that would not end by itself."""
@@ -163,6 +174,16 @@ class Guard:
     def _input(self, input: _Function, prompt: object = "") -> NoReturn:
         self.count("waits for input", _MOST_PROMPTS)
         raise EOFError("standard input is empty")
+
+
+def _pool_of_threads(module: Any, init: _Function, pool: Any, /, *args: Any, **kwargs: Any) -> None:
+    """Data is often loaded by a pool. Threads give the same results, and stay under the guard."""
+    pool.__class__ = module.ThreadPool
+    init(pool, *args, **kwargs)
+
+
+def _present_opener(opener_for: _Function, openers: object, extension: str | None) -> Any:
+    return opener_for(openers, extension) if extension else builtins.open
 
 
 def _is_part_of_starting_up() -> bool:

@@ -40,11 +40,13 @@ def followed(script: Script) -> Followed | None:
     outcome = outcome_of(around.following, stop.error if stop else None)
     if outcome is None or outcome.step.fault or stop is None or has_ended:
         return outcome
-    stop = stop._replace(doing=why_interrupted(stop.error) or stop.doing)
-    where = f"{around.where(stop)}, which {stop.doing}"
+    doing = why_interrupted(stop.error) or stop.doing
+    if isinstance(stop.error, Exception | SystemExit) and around.is_muted:
+        doing = f"raises {type(stop.error).__name__}, perhaps on values that are made up"
+    stop, where = stop._replace(doing=doing), f"{around.where(stop)}, which {doing}"
     if outcome.has_trained:
         if stop.doing != TRAINS:
-            outcome.step.left_out.append(f"what follows {around.where(stop)}")
+            outcome.step.left_out.append(f"what follows {where}")
     elif around.following.optimizers.made or _TRAINS_SOMEWHERE.search(script.text):
         outcome.step.early_end = EarlyEnd(stop.doing, stop.stack)
         outcome.step.left_out.append("the training step")
@@ -55,6 +57,7 @@ def followed(script: Script) -> Followed | None:
 
 def without_a_call(order: Order, script: Script) -> ScriptStep | None:
     """For a model that declares its inputs, and whose script was stopped before it gave any."""
-    if order.follows and script.stops and _TRAINS_SOMEWHERE.search(script.text):
+    was_training = any(stop.doing == TRAINS for stop in script.stops)
+    if order.follows and script.stops and (was_training or _TRAINS_SOMEWHERE.search(script.text)):
         return ScriptStep(left_out=["the training step"])
     return None

@@ -53,6 +53,7 @@ class Surroundings:
         self.for_building = Patches(every_thread=True)
         """Closed once the model is built."""
         self._folder = order.folder
+        self._mapped: set[int] = set()  # the numbers of the files that are mapped into memory
         self._notes = os.fdopen(os.dup(2), "w", encoding="utf-8")
         self._told: set[str] = set()
         self._files_told = 0
@@ -89,7 +90,7 @@ class Surroundings:
             after_import.of(name, partial(self.guard.watch, name))
         after_import.of("torch", self._watch_torch)
         after_import.of("keras", self._watch_keras)
-        for name in ("lightning.pytorch", "pytorch_lightning"):
+        for name in ("lightning.pytorch", "lightning.fabric", "pytorch_lightning"):
             after_import.of(name, partial(self._watch_lightning, name))
         after_import.of("tensorflow", self._watch_tensorflow)
         after_import.of("tf_keras", partial(self._watch_training, "tf_keras"))
@@ -122,9 +123,9 @@ class Surroundings:
             mode.__enter__()  # type: ignore[no-untyped-call]
 
     def _watch_lightning(self, package: str) -> None:
-        from convplan.readers.torch.script.following import silence_lightning
+        from convplan.readers.torch.script.lightning import watch_lightning
 
-        silence_lightning(self._for_good, package)
+        watch_lightning(self._for_good, package)
 
     def _watch_keras(self) -> None:
         from convplan.readers.keras.scripts import follow_data, put_off_weights
@@ -159,6 +160,10 @@ class Surroundings:
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Stops what has found a way around the wrappers, such as `io.FileIO`."""
+        if event == "mmap.__new__":
+            if arguments[0] != -1:
+                self._mapped.add(os.fstat(arguments[0]).st_ino)
+            return
         if event == "open" and not arguments[2] & WRITING:
             return
         paths = arguments[: _CHANGING_EVENTS[event]]
@@ -212,6 +217,9 @@ class Surroundings:
     def tell_of_files(self) -> None:
         self.guard.files.flush()
         _flush()
+        if self.is_muted:  # the name of a new file may hold a made-up value
+            spared = self.overlay.spared
+            self.overlay.spared = dict.fromkeys(self.really(list, filter(Path.exists, spared)))
         for text in self.really(self.guard.notes, self._folder):
             self.note(text)
 
@@ -234,9 +242,18 @@ class Surroundings:
         self.overlay.keeps = Keeps.NOTHING
         nowhere = self.really(os.open, os.devnull, os.O_RDWR)
         _redirect(nowhere)
+        self.really(self._part_from_mapped_files)
         self.guard.files.lead_open_files_to(nowhere)
         for name in ("connect", "send", "sendall", "sendto"):
             self.for_building.wrap(socket.socket, name, self._use_network)
+
+    def _part_from_mapped_files(self) -> None:
+        """A copy takes the place of each, since what is mapped into memory can't be led away."""
+        for path in self.overlay.made:
+            if path.is_file() and path.stat().st_ino in self._mapped:
+                contents = path.read_bytes()
+                path.unlink()
+                path.write_bytes(contents)
 
     def _use_network(self, *args: object, **kwargs: object) -> NoReturn:
         self.stage.stop("uses the network, where made-up values must not go")
@@ -256,7 +273,7 @@ def _hook(audit: Callable[[str, tuple[Any, ...]], None]) -> Callable[..., None]:
     """Python calls it even for each `id()`, and calls a plain function far faster than a method."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _CHANGING_EVENTS:
+        if event in _CHANGING_EVENTS or event == "mmap.__new__":
             audit(event, arguments)
 
     return hook

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from convplan.training.peak import TrainingMemory
 from convplan.units import rounded_bytes
 
-_MOST = 2**24
+_MOST = 2**32
 _MOST_TRIALS = 40
 _CONTEXT = 512 * 2**20
 """What CUDA itself takes in each process, outside PyTorch's allocator."""

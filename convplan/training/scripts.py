@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from convplan.graph.code import CallStack
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Role, Value
 from convplan.graph.steps import (
     BackwardCalled,
     GradientsCleared,
+    MadeAnArray,
     ModelCalled,
     NeedsGradient,
     ScriptStep,
@@ -46,7 +46,7 @@ class NothingToLearn(NamedTuple):
     cuts: Sequence[TapedCall]  # the calls that have stopped one on its way
 
 
-BackwardFault = Overwritten | AlreadyFreed | NothingToLearn
+BackwardFault = Overwritten | AlreadyFreed | NothingToLearn | MadeAnArray
 
 
 class _Flow(NamedTuple):
@@ -95,7 +95,10 @@ class _WatchedStep(Step):
         flow = _joined(self.flow_of(x) for x in operands)
         if len(self.done) > before:
             done = self.done[-1]
-            self._saved[id(done)] = self.running, [(x, self.writers.get(x)) for x in done.kept]
+            # The call that a part belongs to may well not keep its result.
+            results = [y.storage for y in outputs if self.running.is_part]
+            saved = [(x, self.writers.get(x)) for x in done.kept if x not in results]
+            self._saved[id(done)] = self.running, saved
             self._freed_by.pop(id(done), None)
         elif flow.weights:
             self.cuts.append((self.running, flow.weights))
@@ -110,8 +113,7 @@ class _WatchedStep(Step):
     def run_backward(self, done: Done, arriving: list[Storage], retains: bool) -> None:
         assert self.passing, "only a backward pass comes here"
         call, saved = self._saved[id(done)]
-        # What an opaque layer, or a part of a call, is said to keep is only a guess.
-        is_certain = not (call.is_part or done.checkpoint) and _has_rules(call)
+        is_certain = not done.checkpoint and _has_rules(call)
         if saved and id(done) in self._freed_by:
             self.fault = self.fault or AlreadyFreed(self.passing, call, self._freed_by[id(done)])
         for storage, writer in saved if is_certain else ():
@@ -123,6 +125,7 @@ class _WatchedStep(Step):
 
 
 def _has_rules(call: TapedCall) -> bool:
+    """What an opaque layer is said to keep is only a guess."""
     return all(node.type != "opaque" for node in call.nodes)
 
 
@@ -168,9 +171,10 @@ class ScriptReplay(Replay):
         super().__init__(_ScriptWalk(graph, script.dtype), in_training_mode=True)
         self.reached: set[str] = set()
         """The weights that have got a gradient."""
+        self.updated: set[str] = set()
+        """Those that still had it when their optimiser stepped."""
         self.cut_off: dict[int, tuple[TapedCall, frozenset[str]]] = {}
         """The calls that keep the gradient of a loss from some weights."""
-        self.values_taken: CallStack | None = None
         self.first_moment: int | None = None
         """The last moment before the first backward pass at which nothing was kept for one."""
         self._unversioned: set[int] = set()  # the variables that come from `.data`
@@ -210,13 +214,20 @@ class ScriptReplay(Replay):
             case GradientsCleared(weights):
                 step.clear_gradients(x for x, name in self.walk.named.items() if name in weights)
             case WeightsUpdated(weights):
-                for x, name in self.walk.named.items():
-                    if x.gradient and name in weights:
-                        step.writers[x.storage] = event
+                self._update(weights, event)
+            case MadeAnArray(variable):
+                if (x := self.read(variable)) and x.needs_gradient:
+                    step.fault = event
             case TapedCall():
                 self._follow_call(event)
             case int():
                 self.follow(event)
+
+    def _update(self, weights: frozenset[str], event: WeightsUpdated) -> None:
+        for x, name in self.walk.named.items():
+            if x.gradient and name in weights:
+                self.step.writers[x.storage] = event
+                self.updated.add(name)
 
     def _follow_call(self, call: TapedCall) -> None:
         self.step.running, first = call, call.reads[0]
@@ -241,7 +252,6 @@ class ScriptReplay(Replay):
         losses = [x for x in map(self.read, event.losses) if x]
         flow = _joined(map(step.flow_of, losses))
         self.cut_off |= {position: step.cuts[position] for position in flow.cuts}
-        self.values_taken = self.values_taken or event.values_taken
         if not any(x.needs_gradient for x in losses):
             step.fault = NothingToLearn(event, [step.cuts[at][0] for at in sorted(flow.cuts)])
             return

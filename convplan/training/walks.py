@@ -85,12 +85,15 @@ class Walk:
                 operands.append(self.weight(node, name, math.prod(dims), is_learned=True))
         if layer.ends_in == "prelu":
             operands.pop()  # that is the activation's
-        tensors.update(zip(node.outputs, self._run_layer(node, operands, call), strict=True))
+        in_place = call.in_place and node is call.nodes[-1] and _is_first(call, operands, tensors)
+        outputs = self._run_layer(node, operands, call, in_place)
+        tensors.update(zip(node.outputs, outputs, strict=True))
 
-    def _run_layer(self, node: Node, operands: list[Tensor], call: TapedCall) -> list[Tensor]:
+    def _run_layer(
+        self, node: Node, operands: list[Tensor], call: TapedCall, in_place: bool
+    ) -> list[Tensor]:
         step, layer = self.step, node.kind
         copies: list[Tensor] = []
-        in_place = call.in_place and node is call.nodes[-1] and bool(operands)
         if not in_place:
             autocast = Autocast.HALF if call.is_part_of_product else layer.autocast
             operands = step.prepared(operands, autocast, copies)
@@ -164,6 +167,12 @@ class Walk:
         for copy in copies:
             step.release(copy)
         return y
+
+
+def _is_first(call: TapedCall, operands: Sequence[Tensor], tensors: dict[Value, Tensor]) -> bool:
+    """Whether what a call writes into is its layer's first operand. For `where` it is not."""
+    written = call.reads[0].value
+    return written in tensors and bool(operands) and tensors[written].storage is operands[0].storage
 
 
 def _merges(before: Shape, after: Shape) -> bool:

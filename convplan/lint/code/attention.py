@@ -46,6 +46,21 @@ def _other_order(fault: Fault, raised: Raised, cause: str) -> Explanation:
     return Explanation([Suggestion(opening + words)], fault.written.called)
 
 
+def mask_without_heads(fault: Fault) -> Explanation | None:
+    """A mask for each sample meets scores of samples × heads × queries × keys."""
+    shapes = sorted((x.dims for x in fault.node.input_shapes if x.dims), key=len)
+    if fault.found.rule != "join-mismatch" or len(shapes) < 2 or len(shapes[-1]) != 4:
+        return None
+    mask, scores = shapes[0], shapes[-1]
+    call = fault.written.called
+    is_mask = call is not None and "mask" in call.text.lower()
+    if not is_mask or len(mask) not in (2, 3) or (mask[0], mask[-1]) != (scores[0], scores[-1]):
+        return None
+    index = "[:, None, None, :]" if len(mask) == 2 else "[:, None]"
+    words = f"shapes line up from their last axis, so add the axis of the heads: mask{index}"
+    return Explanation([Suggestion(words)], call)
+
+
 def heads_that_divide(raised: Raised) -> list[Suggestion]:
     numbers = dict(raised.numbers)
     width, heads = numbers.get("embed_dim"), numbers.get("num_heads")

@@ -28,7 +28,9 @@ def _other_sizes(misfit: CheckpointMisfit) -> tuple[str, str]:
     name, saved, own = misfit.other_sizes[0]
     message = f"{name} is {dims(saved)} in the saved weights, but {dims(own)} in the model"
     if len(misfit.other_sizes) > 1:
-        message += f"; so it is with {count(len(misfit.other_sizes) - 1, 'more array')}"
+        message += f" (and {count(len(misfit.other_sizes) - 1, 'other array')})"
+    if misfit.is_keras:
+        return message, "build the model as it was saved, or pass skip_mismatch=True"
     layers = {one.rpartition(".")[0] for one, _, _ in misfit.other_sizes}
     if layers == {misfit.last_layer} and saved[1:] == own[1:]:
         return message, (

@@ -13,7 +13,16 @@ from convplan.graph.graph import Failure, Graph
 from convplan.graph.nodes import Node, Role
 from convplan.lint import causes
 from convplan.lint.changes import Cause, Remedy, SetInput, SetKeys
-from convplan.lint.code import axes, batches, constructors, exceptions, inputs, outputs, wiring
+from convplan.lint.code import (
+    attention,
+    axes,
+    batches,
+    constructors,
+    exceptions,
+    inputs,
+    outputs,
+    wiring,
+)
 from convplan.lint.code.model import CodeModel, Explanation, Fault, Suggestion
 from convplan.lint.code.sources import Snippet
 from convplan.lint.code.wording import rewritten, word_remedy
@@ -21,6 +30,7 @@ from convplan.lint.code.written import LayerInCode
 from convplan.lint.diagnosis import Diagnoser, failed_search, flattened_from
 
 _TORCH_ADVISERS: tuple[Callable[[Fault], Explanation | None], ...] = (
+    attention.mask_without_heads,
     axes.squeezed_batch,
     axes.no_channel_axis,
     inputs.wrong_form,

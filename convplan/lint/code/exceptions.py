@@ -73,6 +73,14 @@ _ADVICE = {
     r"padding='same' is not supported": "give the padding in numbers: kernel_size // 2",
     r"(not|of type) float|type must be tuple of ints|'float' object cannot be": _WHOLE_SIZES,
     r"^2$": "give the script its own arguments after --, as in: convplan check FILE -- --data x",
+    r"(input|target)_lengths": (
+        "CTC takes the steps first, as steps × samples × classes: pass scores.transpose(0, 1), "
+        "and no length that is beyond the steps"
+    ),
+    r"idx < num_embeddings|index out of range in self|not in the valid range": (
+        "an id lies beyond the table: give it a row for each id, padding included"
+    ),
+    r"leaf Variable that requires grad": "change weights under torch.no_grad()",
     r"empty parameter list": (
         "the optimiser gets no weights: they are all frozen, or sit in a plain list, "
         "or parameters() has been used up"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from convplan.diagnostics import Diagnostic, Related
 from convplan.graph.code import NO_CALLS, CallStack, CodeOrigin
-from convplan.graph.steps import ScriptStep, WeightsUpdated
+from convplan.graph.steps import MadeAnArray, ScriptStep, StepOptimizer, WeightsUpdated
 from convplan.graph.tape import TapedCall
 from convplan.lint.code.model import CodeModel, Explanation, Suggestion, Warned
 from convplan.lint.code.sources import Sources
@@ -29,6 +29,10 @@ def _related(sources: Sources, stack: CallStack, message: str) -> list[Related]:
 
 
 def backward_error(fault: BackwardFault, sources: Sources) -> Diagnostic:
+    if isinstance(fault, MadeAnArray):
+        message = "a tensor that needs a gradient can't become a NumPy array"
+        help = "write .detach().cpu().numpy(), or run the model under torch.no_grad()"
+        return sources.placed(Diagnostic("model-error", message, help=help), fault.stack)
     related = _related(sources, fault.backward.stack, "the backward pass starts")
     at = fault.backward.stack
     if isinstance(fault, Overwritten):
@@ -108,15 +112,27 @@ def untrained(model: CodeModel) -> Iterator[Warned]:
             words = f"{_mending(cut)}; or freeze those weights, if they are not to learn"
             yield _warned(model, message, words, _stack(cut))
     for optimizer in judged:
-        is_idle = optimizer.weights <= waiting and optimizer.has_stepped
-        if is_idle and not optimizer.has_others:
+        is_explained = not optimizer.weights <= waiting | replay.reached
+        is_idle = optimizer.has_stepped and optimizer.weights.isdisjoint(replay.updated)
+        if is_idle and not (is_explained or optimizer.has_others or _is_by_hand(optimizer, replay)):
             message = f"none of the weights that this {optimizer.name} holds gets a gradient"
-            yield _warned(model, message, _why_idle(optimizer.weights, replay), optimizer.made)
+            words = _why_idle(optimizer.weights, script, replay)
+            yield _warned(model, message, words, optimizer.made)
             return
     yield from _not_held(model, script, replay)
 
 
-def _why_idle(weights: frozenset[str], replay: ScriptReplay) -> str:
+def _is_by_hand(optimizer: StepOptimizer, replay: ScriptReplay) -> bool:
+    """True where its weights reach the loss only through the script's own sums of them."""
+    reached = optimizer.weights & replay.reached
+    return bool(reached) and reached.isdisjoint(replay.walk.named.values())
+
+
+def _why_idle(weights: frozenset[str], script: ScriptStep, replay: ScriptReplay) -> str:
+    if not script.has_backward:
+        return "call loss.backward() before the step"
+    if not weights.isdisjoint(replay.reached):
+        return "the gradients are cleared before the step: call zero_grad() before backward()"
     if not weights:
         return "give it the parameters of the very model that the script calls"
     if weights <= replay.walk.frozen:

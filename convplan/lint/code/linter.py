@@ -8,7 +8,7 @@ from convplan.graph.nodes import Node
 from convplan.lint.changes import Cause, SetKeys
 from convplan.lint.code.exceptions import step_not_reached
 from convplan.lint.code.gradients import backward_error
-from convplan.lint.code.losses import squashed_twice
+from convplan.lint.code.losses import IN_LOSSES
 from convplan.lint.code.mixing import softmaxes_over_batch
 from convplan.lint.code.model import (
     CodeModel,
@@ -104,8 +104,8 @@ class CodeLinter(Linter):
             if model.is_torch and not self.graph.errors:
                 yield from CODE_CHECKS[rule.name](code)
             return
-        if rule.name == "double-activation":
-            yield from squashed_twice(model)
+        if rule.name in IN_LOSSES:
+            yield from IN_LOSSES[rule.name](model)
         hits = list(rule.hits(self.context))
         in_need = {node for node, _ in hits if node}
         for node, found in hits:

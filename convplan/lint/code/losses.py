@@ -11,7 +11,11 @@ from convplan.graph.nodes import Node, Value
 from convplan.lint.code.model import CodeModel, Explanation, Suggestion, Warned
 from convplan.text import dims
 
-_APPLIED_BY = {"cross_entropy": "softmax", "binary_cross_entropy_with_logits": "sigmoid"}
+_APPLIED_BY = {
+    "nll_loss": "",
+    "cross_entropy": "softmax",
+    "binary_cross_entropy_with_logits": "sigmoid",
+}
 _PASS_VALUES_ON = ("cast", "dropout", "concat", "stack", "gather", "overwrite", "identity")
 
 
@@ -28,6 +32,8 @@ def broadcasts(model: CodeModel) -> Iterator[Warned]:
         words = "make the model's output as large as the target"
         if math.prod(x) == math.prod(y):
             words = "give both one shape, as with target.view_as(output)"
+        elif y == x[:1] * 2:
+            words = f"the target is {dims(y)} already: before this, {x[0]}×1 meets {x[0]} in a sum"
         explanation = Explanation([Suggestion(words)], model.sources.innermost(loss.stack))
         yield Warned(Diagnostic("", message), None, explanation)
 
@@ -63,11 +69,23 @@ def squashed_twice(model: CodeModel) -> Iterator[Warned]:
                 f"but its input has been through this {first.type} already"
             )
             words = f"give the loss the scores from before the {first.type}"
+            if loss.name == "nll_loss":
+                message = f"nll_loss needs logarithms, but gets the values of this {first.type}"
+                words = "use log_softmax in its place"
             related = [at_loss.related("the loss is computed")] if at_loss else []
             at = model.written(first).called or at_loss
             yield Warned(
                 Diagnostic("", message), None, Explanation([Suggestion(words)], at, related=related)
             )
+
+
+def of_one_class(model: CodeModel) -> Iterator[Warned]:
+    for loss in model.losses:
+        if loss.name == "cross_entropy" and loss.output_dims[1:2] == (1,):
+            message = "cross_entropy applies a softmax to a single unit, so the loss is always 0"
+            words = "use BCEWithLogitsLoss, or give each class a unit"
+            explanation = Explanation([Suggestion(words)], model.sources.innermost(loss.stack))
+            yield Warned(Diagnostic("", message), None, explanation)
 
 
 def _squashing(output: Value) -> Node | None:
@@ -81,3 +99,7 @@ def _squashing(output: Value) -> Node | None:
             seen.add(node)
             waiting += node.inputs[:1] if node.type == "gather" else node.inputs
     return None
+
+
+IN_LOSSES = {"double-activation": squashed_twice, "softmax-one-unit": of_one_class}
+"""Rules for layers that the layer inside a loss can break too."""

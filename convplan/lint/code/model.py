@@ -53,7 +53,7 @@ class CodeModel:
     @cached_property
     def replay(self) -> ScriptReplay | None:
         """The script's steps, followed through their backward passes."""
-        if not (self.step and self.is_main and self.step.has_backward):
+        if not (self.step and self.is_main and self.step.events):
             return None
         return ScriptReplay(self.step, self.step.dtype, self.step.training)
 

@@ -54,6 +54,8 @@ def followed_call(model: Any, method: str, arguments: dict[str, Any]) -> Followe
         _check_ids(model, data.x)
         if trains:
             _check_training(model, data, outputs, step, stack)
+            _check_last_batch(model, data)
+            _check_validation(model, arguments.get("validation_data"), stack)
     except _Mismatch as mismatch:
         step.fault = mismatch.fault._replace(stack=stack)
     if not model.built and not is_wired_in_code(model) and step.fault is None:
@@ -97,7 +99,7 @@ def _open_sizes(model: Any, data: _Data) -> dict[str | None, Sized]:
     import keras
 
     arrays = keras.tree.flatten(data.x)
-    declared = [] if is_wired_in_code(model) else getattr(model, "inputs", None) or []
+    declared = _declared(model)
     if declared and all(None not in x.shape[1:] for x in declared):
         return {}
     names: Sequence[str | None] = [x.name for x in declared]
@@ -111,21 +113,34 @@ def _open_sizes(model: Any, data: _Data) -> dict[str | None, Sized]:
 # The inputs
 
 
+def _declared(model: Any) -> list[Any]:
+    if is_wired_in_code(model) or not model.built:
+        return []
+    return list(getattr(model, "inputs", None) or [])
+
+
 def _outputs(model: Any, x: Any) -> Any:
     """Symbolic ones. None where the model's own code does not run on such."""
     import keras
 
+    declared = _declared(model)
+    ranks = {len(tensor.shape) for tensor in declared if tensor.shape[-1] == 1}
+
     def symbolic(array: Any) -> Any:
-        dtype = "float32" if array.dtype.kind in "fO" else array.dtype.name
-        return keras.KerasTensor((None, *array.shape[1:]), dtype)
+        """Keras adds a last axis of size 1 where the Input has one."""
+        sample = array.shape[1:]
+        if len(declared) == 1 and array.ndim + 1 in ranks:
+            sample += (1,)
+        dtype = {"f": "float32", "O": "string", "U": "string", "S": "string"}.get(array.dtype.kind)
+        batch = declared[0].shape[0] if declared else None
+        return keras.KerasTensor((batch, *sample), dtype or array.dtype.name)
 
     try:
         return model(keras.tree.map_structure(symbolic, x))
     except Exception as error:
         if is_wired_in_code(model):
             return None  # reading it tells a fault from code that needs values
-        declared = getattr(model, "inputs", None) if model.built else None
-        words = _other_input(declared or [], keras.tree.flatten(x))
+        words = _other_input(declared, keras.tree.flatten(x))
         if words:
             raise _Mismatch("model-error", *words) from None
         raise _Mismatch("model-error", "the model", None, Raised.of(error)) from None
@@ -163,7 +178,7 @@ def _reshaping(wanted: Dims, whole: Dims) -> str:
 def _check_ids(model: Any, x: Any) -> None:
     import keras
 
-    inputs = getattr(model, "inputs", None) or [] if model.built else []
+    inputs = _declared(model)
     arrays = keras.tree.flatten(x)
     if isinstance(x, dict):
         arrays = [x.get(tensor.name) for tensor in inputs]
@@ -192,7 +207,7 @@ def _check_training(
     )
     if not model.compiled:
         raise _Mismatch("model-error", "fit needs a compiled model", "call compile first")
-    if outputs is None or has_own_step:
+    if outputs is None or has_own_step or data.y is None:
         step.left_out.append("the loss, which is in the model's own code")
         return
     arrays = keras.tree.flatten([data.x, data.y])
@@ -203,8 +218,6 @@ def _check_training(
     if not model.trainable_weights:
         help = "set trainable = True on the layers that are to learn, before compile"
         raise _Mismatch("backward-fails", "fit has nothing to train: all weights are frozen", help)
-    if data.y is None:
-        return
     pairs = list(_pairs(model, data.y, outputs))
     for name, loss, target, output in pairs:
         if words := _other_target(name, target, tuple(output.shape[1:]), loss):
@@ -213,6 +226,29 @@ def _check_training(
             step.losses = [*step.losses, LossCall(f"{name} with from_logits", stack, None, (), ())]
     _try_loss(model, data.y, outputs)
     step.checked.append("the loss, on " + ("all the data" if data.is_whole else "the first batch"))
+
+
+def _check_last_batch(model: Any, data: _Data) -> None:
+    import keras
+
+    rest = len(keras.tree.flatten(data.x)[0]) % data.batch
+    for layer in model.layers:
+        if rest and getattr(layer, "stateful", False):
+            message = f"{layer.name} has a state for {data.batch}, but the last batch has {rest}"
+            raise _Mismatch("model-error", message, f"cut the data to a multiple of {data.batch}")
+
+
+def _check_validation(model: Any, given: Any, stack: CallStack) -> None:
+    if not isinstance(given, tuple | list) or len(given) < 2:
+        return
+    try:
+        if data := _data({"x": given[0], "y": given[1]}):
+            _check_ids(model, data.x)
+            _check_training(model, data, _outputs(model, data.x), ScriptStep(), stack)
+    except _Mismatch as mismatch:
+        message = f"on validation_data, {mismatch.fault.message}"
+        mismatch.fault = mismatch.fault._replace(message=message)
+        raise
 
 
 def _pairs(model: Any, y: Any, outputs: Any) -> Iterator[tuple[str, Any, Any, Any]]:
@@ -310,3 +346,9 @@ def _try_loss(model: Any, y: Any, outputs: Any) -> None:
             )
             raise _Mismatch(LOSS_MISMATCH, message, _other_output(output, sample)) from None
         raise _Mismatch(LOSS_MISMATCH, "the loss", None, Raised.of(error)) from None
+    try:
+        if model._compile_metrics is not None:
+            model._compile_metrics.update_state(*given)
+    except Exception as error:
+        help = "choose metrics that take the same targets as the loss does"
+        raise _Mismatch(LOSS_MISMATCH, "a metric", help, Raised.of(error)) from None

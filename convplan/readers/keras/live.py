@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from convplan.diagnostics import CallError
+from convplan.patches import Patches
 from convplan.readers.errors import Damaged
 from convplan.readers.inputs import GivenInputs
 from convplan.readers.keras.config import EXPORTED, Config, is_built_in, parse
@@ -158,11 +159,12 @@ def as_functional(model: Any, given: GivenInputs, training: bool = False) -> Any
     try:
         if is_model and not model.built and type(model).build is not keras.Model.build:
             model.build(unwrapped([x.shape for x in inputs]))
-        if named.keys() <= parameters.keys():
-            outputs = call(**named)
-        else:
-            argument = unwrapped(inputs)
-            outputs = call(argument)
+        with Patches() as patches:
+            patches.wrap(keras.Layer, "add_loss", lambda *arguments: None)  # it needs values
+            if named.keys() <= parameters.keys():
+                outputs = call(**named)
+            else:
+                outputs = call(unwrapped(inputs))
         functional = keras.Model(inputs, outputs, name=type(model).__name__)
     except Exception as error:  # it is the user's code, which may raise anything
         is_about_symbols = "KerasTensor" in str(error).partition("Arguments received")[0]

@@ -1,18 +1,23 @@
 """Watching a script that uses Keras: it builds its model, and is stopped before it trains."""
 
 import math
+import re
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 from convplan.dtypes import BYTES_PER_VALUE
+from convplan.graph.code import MISFIT, CheckpointMisfit
 from convplan.patches import Patches
 from convplan.readers.uses import Followed
 from convplan.readers.watcher import Watcher
 from convplan.signatures import signature
 
 _Function = Callable[..., Any]
+_OTHER_SIZES = re.compile(
+    r"variable.shape=(\(.*?\)).*?value.shape=.*?(\(.*?\)).*?path=([^,]+)", re.S
+)
 
 
 def watch_training(patches: Patches, watcher: Watcher, package: str) -> None:
@@ -24,9 +29,20 @@ def watch_training(patches: Patches, watcher: Watcher, package: str) -> None:
     keras = sys.modules[package]
     patches.wrap(keras.Model, "fit", stop_fitting)
     patches.wrap(keras.Model, "train_on_batch", stop_fitting)
+    patches.wrap(keras.Model, "load_weights", _load_weights)
     for name in ("apply", "apply_gradients", "stateless_apply"):
         if hasattr(keras.optimizers.Optimizer, name):
             patches.wrap(keras.optimizers.Optimizer, name, watcher.stop_training)
+
+
+def _load_weights(load: _Function, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return load(model, *args, **kwargs)
+    except ValueError as error:
+        if sizes := _OTHER_SIZES.search(str(error)):
+            own, saved = (tuple(map(int, re.findall(r"\d+", sizes[n]))) for n in (1, 2))
+            setattr(error, MISFIT, CheckpointMisfit([(sizes[3], saved, own)], is_keras=True))
+        raise
 
 
 def follow_data(patches: Patches, watcher: Watcher, keep: Callable[[Followed], None]) -> None:

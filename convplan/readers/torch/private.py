@@ -27,6 +27,10 @@ def share_values(first: Tensor, second: Tensor) -> bool:
     return bool(torch._C._is_alias_of(first, second))  # type: ignore[attr-defined]
 
 
+def stored_values(sparse: Tensor) -> int:
+    return sparse._nnz()
+
+
 def written_parameters(operator: Any) -> Iterator[tuple[int, str]]:
     """The position and the name of each parameter that an operator of ATen writes into."""
     for position, parameter in enumerate(operator._schema.arguments):

@@ -187,6 +187,8 @@ class _Pass:
         masks = build.assumptions.masks
         if masks:
             graph.description = f"Read with {listed(masks)} all ones."
+        if self.use.method not in ("", "forward"):
+            unused = []  # another method need not use all layers
         trace = Trace(graph, unused, masks, build.losses, self.use.has_samples_first)
         return TracedModel(trace, build.arrays)
 

@@ -43,7 +43,8 @@ class Traced(Tensor):
         return next(x for x in tensors if isinstance(x, Traced)).dispatch(func, args, kwargs)
 
     def __repr__(self, **options: Any) -> str:  # type: ignore[override]
-        return f"tensor(<{spelled_dims(self.operand.dims)} {dtype_name(self.operand.dtype)}>)"
+        sizes = spelled_dims(self.operand.dims) or "one"
+        return f"tensor(<{sizes} {dtype_name(self.operand.dtype)}>)"
 
     def __format__(self, spec: str) -> str:
         return repr(self)

@@ -50,6 +50,7 @@ _READ_ONLY_THE_TYPE = {"new", "new_tensor", "new_empty_strided", "randint_like"}
 _PLACEMENT = ("device", "requires_grad", "layout", "pin_memory", "memory_format", "generator")
 _MOST_COMPUTED_VALUES = 2**26
 """A larger constant is made without values."""
+_MATRIX_PRODUCTS = {"mm", "matmul", "spmm", "sparse_mm"}
 _HALVES = {torch.float16, torch.bfloat16}
 _CPU = torch.device("cpu")
 
@@ -467,6 +468,8 @@ def _mixes_precisions(tensors: Sequence[Tensor]) -> bool:
 def _entry_for(call: Call, tensors: Sequence[Tensor]) -> OperatorEntry | None:
     if call.function.name == "getitem" and len(tensors) > 1:
         return OPERATORS["getitem by tensors"]
+    if call.function.name in _MATRIX_PRODUCTS and tensors[0].layout is not torch.strided:
+        return OPERATORS["sparse product"]
     return call.function.entry
 
 

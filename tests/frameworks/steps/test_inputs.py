@@ -194,3 +194,9 @@ def test_packed_sequences_count_only_their_own_steps():
     plan = api.plan(model, args=args)
     assert plan.layers[-1].shape == model(*args).shape
     assert plan.totals.macs == 15 * 2 * 3 * 16 * (8 + 16)
+
+
+def test_a_sparse_matrix_counts_only_the_values_that_it_has():
+    layer = nn.Linear(8, 3)
+    plan = api.plan(lambda x, edges: edges @ layer(x), args=(X[0], torch.eye(4).to_sparse()))
+    assert (plan.totals.macs, plan.totals.buffers) == (4 * 8 * 3 + 4 * 3, 0)

@@ -120,3 +120,19 @@ def test_solve_batch_takes_a_script(run):
     )
     # The input, the output and its gradient, of 4 KiB each.
     assert found["training_bytes"] == pytest.approx(3 * 4096 * found["batch"], rel=0.05)
+
+
+def test_a_file_that_is_mapped_into_memory_gets_no_made_up_value(run):
+    script = """
+losses, model = np.memmap("losses.bin", "uint8", "w+", shape=4), mlp()
+losses[0] = 1 + abs(model(X).sum().item())
+losses.flush()
+"""
+    assert run(script).exit_code == 0
+    assert Path("losses.bin").read_bytes() == bytes(4)
+
+
+def test_an_exception_does_not_show_a_made_up_value(run):
+    result = run("raise ValueError(f'{mlp()(X).sum().item()} is ' + 'sec' + 'ret')")
+    assert "ValueError" in result.stdout
+    assert "secret" not in result.output

@@ -8,7 +8,7 @@ from convplan.graph.nodes import Value
 from convplan.readers.einsum import written_out
 from convplan.readers.errors import NoRule
 from convplan.readers.torch.builder import TorchBuilder
-from convplan.readers.torch.operands import Array, Operand
+from convplan.readers.torch.operands import Array, Operand, dtype_name
 from convplan.readers.torch.operators.table import (
     ResultLayout,
     need_one_dtype,
@@ -16,13 +16,28 @@ from convplan.readers.torch.operators.table import (
     operator,
     variant,
 )
+from convplan.readers.torch.private import stored_values
 from convplan.readers.torch.signals import Rejected
+from convplan.text import dims
 
 
 def _need_numbers(x: Operand, *others: Operand | None) -> None:
     need_one_dtype(x, *others)
     if x.dtype is torch.bool or x.dtype.is_complex:
         raise NoRule
+
+
+@operator("sparse product")
+def _sparse_product(build: TorchBuilder, sparse: Operand, dense: Operand) -> Value:
+    """Only the values that a sparse matrix has take part."""
+    if (sparse.rank, dense.rank) != (2, 2) or sparse.known is None:
+        raise NoRule
+    if sparse.dims[1] != dense.dims[0]:
+        message = f"multiplies {dims(sparse.dims)} by {dims(dense.dims)}"
+        raise Rejected(message, "the inner sizes must be equal", "product-mismatch")
+    macs = stored_values(sparse.known) * dense.dims[1]
+    shape, dtype = (sparse.dims[0], dense.dims[1]), dtype_name(dense.dtype)
+    return build.opaque("sparse product", [dense.value], [shape], [dtype], macs).output
 
 
 @operator("linear")

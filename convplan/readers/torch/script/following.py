@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from convplan.graph.code import is_users_file
 from convplan.patches import Patches
 from convplan.readers.making import Workshop
 from convplan.readers.torch.calls import Call, identify
@@ -18,6 +19,7 @@ from convplan.readers.torch.script.models import ModelCalls
 from convplan.readers.torch.script.optimizers import Optimizers
 from convplan.readers.torch.script.progress import Progress
 from convplan.readers.torch.signals import OwnFault
+from convplan.readers.torch.tensors import Traced
 from convplan.readers.torch.weightless import Weightless
 from convplan.readers.watcher import Watcher
 from convplan.text import described
@@ -41,6 +43,7 @@ class Following(TorchFunctionMode):
         self.loaders = Loaders(self.progress)
         self.refused: tuple[BaseException, str, bool] | None = None
         """PyTorch's latest exception, with its operator and whether the trace had a part in it."""
+        self.reads_gradients = False
         self._slices = Slices(self.progress)
         self._weightless = weightless
         patches.wrap(torch.utils.data.DataLoader, "__iter__", self._batches)
@@ -54,8 +57,11 @@ class Following(TorchFunctionMode):
     ) -> Any:
         call, trace = Call(identify(func), args, kwargs or {}), self.models.trace
         name = call.function.name
-        if name == "backward":
-            return call.run()  # which leads to `torch.autograd.backward`
+        if name in ("backward", "set_grad_enabled"):
+            return call.run()  # the first leads to `torch.autograd.backward`
+        if trace and self._asks_for_gradient(call):
+            self.reads_gradients = True
+            return torch.zeros_like(args[0])
         is_traced = trace is not None and trace.takes(call)
         try:
             if trace and is_traced:
@@ -71,6 +77,14 @@ class Following(TorchFunctionMode):
         if name == "getitem" and self.progress.is_followed:
             return self._slices.with_extremes(call, result)
         return result
+
+    def _asks_for_gradient(self, call: Call) -> bool:
+        """No backward pass has run, but the script's own code may count on its results."""
+        if call.function.name != "grad" or not self.progress.steps or not call.args:
+            return False
+        x = call.args[0]
+        is_real = isinstance(x, torch.Tensor) and not isinstance(x, Traced)
+        return is_real and x.requires_grad and is_users_file(sys._getframe(2).f_code.co_filename)
 
     def _batches(self, iterate: _Function, loader: Any) -> Any:
         return self.loaders.batches(loader, iterate(loader))
@@ -98,10 +112,3 @@ def _uncompiled_module(script: _Function, obj: Any, *args: Any, **kwargs: Any) -
         return obj
     # It looks up a function's names in the frame of its caller.
     return script(obj, *args, **kwargs | {"_frames_up": kwargs.get("_frames_up", 0) + 2})
-
-
-def silence_lightning(patches: Patches, package: str) -> None:
-    """Its logs would get made-up values, and need a trainer that is at work."""
-    module = sys.modules[package].LightningModule
-    for name in ("log", "log_dict"):
-        patches.wrap(module, name, lambda *args, **kwargs: None)

@@ -148,6 +148,9 @@ def _rows_with_extremes(loader: Any) -> list[int]:
 def _columns(dataset: Any) -> Iterator[tuple[Any, Any]]:
     """For each array that may hold labels or ids: the least and the largest value of each row."""
     things = [*getattr(dataset, "__dict__", {}).values(), *getattr(dataset, "tensors", ())]
+    for pairs in [dataset, *things]:
+        if isinstance(pairs, list) and pairs and isinstance(pairs[0], tuple):
+            things.append([pair[-1] for pair in pairs])
     for thing in things:
         is_list = isinstance(thing, list) and thing and isinstance(thing[0], int | float)
         if not (is_list or hasattr(thing, "__array__")) or isinstance(thing, np.memmap):

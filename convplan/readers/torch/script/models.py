@@ -44,7 +44,6 @@ class ModelCall:
     has_gradient: bool
     autocast: bool
     last_batch: int
-    steps_before: int  # backward passes
     error: BaseException | None = None
 
     def use(self, name: str, has_samples_first: bool) -> ModelUse:
@@ -161,7 +160,6 @@ class ModelCalls:
             has_gradient=torch.is_grad_enabled(),
             autocast=self._progress.autocasts > 0,
             last_batch=self._progress.last_batch,
-            steps_before=self._progress.steps,
         )
 
     def _trace_with(self, model: nn.Module) -> ScriptTrace:

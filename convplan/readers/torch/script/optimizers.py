@@ -108,6 +108,7 @@ class Optimizers:
         trace.events.append(WeightsUpdated(self.names_of(held), CallStack.of(sys._getframe())))
         for other, made in self.made.items():  # one may wrap another
             made.has_stepped |= other is optimizer or other.param_groups is optimizer.param_groups
+        self._progress.note_update()
         return loss
 
     def _zero_grad(self, zero_grad: _Function, owner: Any, *args: Any, **kwargs: Any) -> None:

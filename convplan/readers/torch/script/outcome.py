@@ -1,6 +1,7 @@
 """What has been learned of a script, once its run has ended."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -13,6 +14,7 @@ from convplan.readers.targets import LOSS_MISMATCH
 from convplan.readers.torch.script.following import Following
 from convplan.readers.torch.script.models import ModelCall
 from convplan.readers.torch.script.optimizers import NoScalarLoss, held_by
+from convplan.readers.torch.script.progress import Progress
 from convplan.readers.torch.signals import MODEL_ERROR, Interruption, NeedsValues, Refusal
 from convplan.readers.uses import Followed, ScriptUse, counted_as
 
@@ -27,7 +29,6 @@ def outcome_of(following: Following, error: BaseException | None) -> Followed | 
     if trace is None or not calls:
         return None
     uses = [_use(following, call) for call in calls]
-    optimizers = following.optimizers.made
     models = list(dict.fromkeys(call.model for call in calls))
     own = set(map(id, [*models[0].parameters(), *models[0].buffers()]))
     arrays = {id(x): x for model in models for x in (*model.parameters(), *model.buffers())}
@@ -35,7 +36,7 @@ def outcome_of(following: Following, error: BaseException | None) -> Followed | 
         nodes=trace.build.graph.nodes,
         events=trace.events.copy(),
         dtype=trace.build.graph.dtype,
-        training=Training(_optimizer_of(list(optimizers)), any(c.autocast for c in calls)),
+        training=Training(_optimizer_of(following), any(c.autocast for c in calls)),
         weights=dict(_weights(following, models)),
         optimizers=list(_optimizers(following)),
         losses=trace.build.losses,
@@ -48,7 +49,7 @@ def outcome_of(following: Following, error: BaseException | None) -> Followed | 
         step.checked.append(f"the last batch, of {progress.trained_last_batch}")
     if following.loaders.has_left_out_last:
         step.left_out.append("the last batch, since the loaders differ in length")
-    return Followed(uses, step, has_trained=progress.steps > 0)
+    return Followed(uses, step, has_trained=progress.steps + progress.updates > 0)
 
 
 def why_interrupted(error: BaseException | None) -> str | None:
@@ -63,19 +64,16 @@ def why_interrupted(error: BaseException | None) -> str | None:
 def _chosen_calls(following: Following, error: BaseException | None) -> list[ModelCall]:
     """One for each model, that which trains the most first; and one that has failed."""
     calls, held = following.models.calls, following.progress.watcher.optimised
-    trained_before = following.progress.steps
 
-    def likeness(call: ModelCall) -> tuple[bool, ...]:
-        """Of the calls before the first backward pass, the last is most like the step's."""
+    def likeness(call: ModelCall) -> tuple[int, ...]:
+        """How much it is like the call of a training step."""
         trains = call.has_gradient and call.is_training and not call.last_batch
-        return call.error is None or call.error is error, trains, call.has_gradient
+        size = max((math.prod(slot.dims) for slot in call.example.slots.values()), default=0)
+        return call.error in (None, error), trains, call.has_gradient, trains * size
 
     best: dict[nn.Module, ModelCall] = {}
     for call in calls:
-        rival = best.setdefault(call.model, call)
-        is_nearer = trained_before and call.steps_before == 0 and call.error is None
-        if likeness(call) > likeness(rival) or (likeness(call) == likeness(rival) and is_nearer):
-            best[call.model] = call
+        best[call.model] = max(best.get(call.model, call), call, key=likeness)
     parts = {part for model in best for part in model.modules() if part is not model}
     whole = [call for model, call in best.items() if model not in parts]
 
@@ -106,7 +104,10 @@ def _has_samples_first(following: Following, call: ModelCall) -> bool:
     return any(y[:1] == x[:1] and y[1:2] != x[1:2] for y in targets)
 
 
-def _optimizer_of(optimizers: Sequence[torch.optim.Optimizer]) -> str:
+def _optimizer_of(following: Following) -> str:
+    optimizers = following.optimizers.made
+    if not optimizers and following.reads_gradients:
+        return "sgd"  # written by hand
     has_momentum = any(g.get("momentum") for one in optimizers for g in one.param_groups)
     return counted_as([type(one).__name__ for one in optimizers], has_momentum)
 
@@ -176,8 +177,7 @@ def _fault(
         return fault._replace(rule="backward-fails", message=str(error), help=help, raised=None)
     refused, operator, is_traced = following.refused or (None, "", False)
     if refused is not error:
-        is_unspoilt = progress.marks == (0, 0) or (fault.use is not None and progress.last_batch)
-        return fault if is_unspoilt and (fault.use is not None or type(error) in _SLIPS) else None
+        return fault if _is_the_codes(error, fault, progress) else None
     fault = fault._replace(message=operator)
     if operator.endswith("_loss"):
         fault = fault._replace(rule=LOSS_MISMATCH)
@@ -187,5 +187,14 @@ def _fault(
         message = operator if raised else found.naming(operator).message
         rule = fault.rule if found.rule == MODEL_ERROR else found.rule
         return fault._replace(rule=rule, message=message, help=found.help, raised=raised)
-    is_in_a_batch = progress.last_batch and "grad" not in str(error)
-    return fault if is_traced or is_in_a_batch or progress.marks == (0, 0) else None
+    may_lack_gradients = progress.steps and re.search("empty|NoneType|[Mm]eta", str(error))
+    return fault if is_traced or not may_lack_gradients else None
+
+
+def _is_the_codes(error: Exception, fault: StepFault, progress: Progress) -> bool:
+    """For an exception that is not PyTorch's."""
+    if progress.marks == (0, 0):
+        return fault.use is not None or type(error) in _SLIPS
+    if fault.use is not None and progress.last_batch:
+        return True
+    return type(error) in (NameError, AttributeError) and "NoneType" not in str(error)

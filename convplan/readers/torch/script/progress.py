@@ -20,6 +20,7 @@ class Progress:
         self.model_calls = 0
         self.steps = 0
         """Backward passes."""
+        self.updates = 0
         self.guesses = 0
         self.autocasts = 0
         """How many are in force."""
@@ -61,6 +62,12 @@ class Progress:
         else:
             is_enough = self.are_enough(self._passes[place])
         if is_enough:
+            self.watcher.stop(TRAINS)
+
+    def note_update(self) -> None:
+        """A script that has no backward pass must end too."""
+        self.updates += 1
+        if self.updates > self.steps + _MOST_PASSES_OF_A_LOADER:
             self.watcher.stop(TRAINS)
 
     def are_enough(self, passes: int) -> bool:

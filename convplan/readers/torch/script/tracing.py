@@ -1,14 +1,16 @@
 """The one trace of a script: the calls of its models, and its own on what those give."""
 
 import sys
+from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from convplan.graph.code import CallStack, CodeOrigin
-from convplan.graph.steps import NeedsGradient
+from convplan.graph.steps import MadeAnArray, NeedsGradient
 from convplan.graph.tape import Variable
 from convplan.readers.inputs import ModelInput
 from convplan.readers.torch.builder import TorchBuilder
@@ -67,6 +69,11 @@ class ScriptTrace:
         name, first = call.function.name, next(iter(call.args), None)
         if name == "requires_grad" and isinstance(first, Traced):
             return self._requires_grad(call, first, has_gradient)
+        if name in ("register_hook", "retain_grad") and isinstance(first, Traced):
+            return RemovableHandle(OrderedDict())  # no backward pass will run
+        is_array = name in ("numpy", "array") and not call.kwargs.get("force")
+        if is_array and has_gradient and isinstance(first, Traced):
+            self.events.append(MadeAnArray(self.variable(first), CallStack.of(sys._getframe())))
         with torch.no_grad():
             prepared = self._with_inputs(call)
             try:
@@ -166,9 +173,11 @@ class ScriptTrace:
         self.values_taken = CallStack.of(sys._getframe())
         try:
             result = self._guesses.run(call)
-        except Exception:  # made-up values may not suit it
-            raise need from None
-        self.has_guessed_sizes |= bool(tensors_in(result)) and not call.function.gives_values
+        except Exception:
+            if call.function.name.endswith("_loss"):
+                raise  # a loss looks at sizes and lengths, and those are true
+            raise need from None  # made-up values may not suit it
+        self.has_guessed_sizes |= any(y.dim() for y in tensors_in(result))
         traced = self.depending_on(call, given, result)
         self._guesses.keep(traced, result)
         return traced

@@ -4,7 +4,7 @@ import copy
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,15 @@ import torch
 from torch import Tensor
 from torch.utils import data
 
-from convplan.readers.torch.calls import Call
+from convplan.readers.torch.calls import Call, tensors_in
 from convplan.readers.torch.private import without_modes
 from convplan.readers.torch.script.progress import Progress
 from convplan.readers.watcher import TRAINS
 
 _MOST_REPEATS = 1000
+_LARGE_SAMPLE = 2**13
+"""Values."""
+_MOST_LARGE_SAMPLES = 32
 _MOST_SEARCHED = 2**26
 """Values of one array."""
 
@@ -37,18 +40,17 @@ class Loaders:
 
     def batches(self, loader: data.DataLoader[Any], real: Iterator[Any]) -> Iterator[Any]:
         progress, samples = self._progress, _number_of_samples(loader)
-        if not samples or not loader.batch_size:
+        if not (samples and loader.batch_size and progress.is_followed):
             return real
-        if not progress.is_followed:
-            return real
-        return _WithLength(self._batches(loader, real, samples), len(loader))
+        return _WithLength(self._batches(loader, samples), len(loader))
 
-    def _batches(self, loader: Any, real: Iterator[Any], samples: int) -> Iterator[Any]:
+    def _batches(self, loader: Any, samples: int) -> Iterator[Any]:
         progress, full = self._progress, samples // loader.batch_size
         rest = 0 if loader.drop_last else samples % loader.batch_size
         if loader in self._training and progress.are_enough(progress.steps):
             progress.watcher.stop(TRAINS)  # another epoch would show nothing new
         steps_before, progress.last_batch = progress.steps, 0
+        coming = iter(loader.batch_sampler)
         given = trained = 0
         batch = None
         evaluates = False
@@ -56,7 +58,10 @@ class Loaders:
             if evaluates and given >= _MOST_REPEATS:
                 progress.has_cut_data = True
                 break
-            batch = self._next(loader, real, batch if evaluates else None, trained)
+            if evaluates:
+                progress.note_guess()
+            else:
+                batch = self._fetched(loader, next(coming), with_extremes=trained == 1)
             calls, steps = progress.model_calls, progress.steps
             self.batch_sizes.append(loader.batch_size)
             yield copy.copy(batch)
@@ -68,27 +73,31 @@ class Loaders:
                 if progress.are_enough(trained):
                     break
         if rest:
-            yield from self._last(loader, real, rest, is_in_turn=not (evaluates or trained))
+            yield from self._last(loader, next(coming, [*islice(loader.sampler, rest)])[:rest])
         if progress.steps > steps_before and trained > 1:
             progress.watcher.stop(TRAINS)
         progress.awaits_loader = False
 
-    def _next(self, loader: Any, real: Iterator[Any], repeated: object, trained: int) -> Any:
-        if repeated is not None:
-            self._progress.note_guess()
-            return repeated
-        if trained == 1 and (rows := _rows_with_extremes(loader)):
-            return _batch_of(loader, rows, loader.batch_size)
-        return next(real)
+    def _fetched(self, loader: Any, rows: list[int], with_extremes: bool) -> Any:
+        """Pictures are slow to load, so a few fill a batch once the script is about to train."""
+        if with_extremes:
+            rows = [*_rows_with_extremes(loader), *rows][: len(rows)]
+        samples = _samples(loader.dataset, rows[:_MOST_LARGE_SAMPLES])
+        if len(rows) <= _MOST_LARGE_SAMPLES:
+            return loader.collate_fn(samples)
+        if self._progress.watcher.optimised and type(samples) is list and _is_large(samples[0]):
+            self._progress.watcher.mute()
+            return loader.collate_fn(list(islice(cycle(samples), len(rows))))
+        return loader.collate_fn(_samples(loader.dataset, rows))
 
-    def _last(self, loader: Any, real: Iterator[Any], rest: int, is_in_turn: bool) -> Iterator[Any]:
+    def _last(self, loader: Any, rows: list[int]) -> Iterator[Any]:
         progress = self._progress
         if len(set(self._training.values())) > 1 and loader in self._training:
             self.has_left_out_last = True  # of two that run side by side, only one may get there
             return
-        batch = next(real) if is_in_turn else _batch_of(loader, _rows_with_extremes(loader), rest)
-        self.batch_sizes.append(rest)
-        progress.last_batch = rest if len(loader) > 1 else 0
+        batch = self._fetched(loader, rows, with_extremes=loader in self._training)
+        self.batch_sizes.append(len(rows))
+        progress.last_batch = len(rows) if len(loader) > 1 else 0
         yield batch
         progress.last_batch = 0
 
@@ -114,12 +123,15 @@ def _number_of_samples(loader: Any) -> int:
     return 0
 
 
-def _batch_of(loader: Any, rows: Sequence[int], size: int) -> Any:
-    """These rows, filled up with the loader's own."""
-    chosen = [*rows, *islice(loader.sampler, size)][:size]
-    if fetch := getattr(loader.dataset, "__getitems__", None):
-        return loader.collate_fn(fetch(chosen))
-    return loader.collate_fn([loader.dataset[row] for row in chosen])
+def _samples(dataset: Any, rows: Sequence[int]) -> Any:
+    if fetch := getattr(dataset, "__getitems__", None):
+        return fetch(rows)
+    return [dataset[row] for row in rows]
+
+
+def _is_large(sample: object) -> bool:
+    parts = list(sample.values()) if isinstance(sample, dict) else sample
+    return sum(x.numel() for x in tensors_in(parts) if x.is_floating_point()) > _LARGE_SAMPLE
 
 
 def _rows_with_extremes(loader: Any) -> list[int]:

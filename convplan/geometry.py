@@ -269,8 +269,13 @@ class Window(NamedTuple):
         """The size rule in letters, then in numbers."""
         out, (before, after) = self.output(n), self.pads(n)
         if self.padding == "same":
-            split = f"padding {before} before and {after} after"
-            return f"⌈n / s⌉ = ⌈{n} / {self.stride}⌉ = {out}, {split}"
+            f, span = self._span_terms()
+            needed = (out - 1) * self.stride + self.span - n
+            return (
+                f"⌈n / s⌉ = ⌈{n} / {self.stride}⌉ = {out}, for which it pads "
+                f"(out − 1) × s + {f} − n = ({out} − 1) × {self.stride} + {span} − {n} = {needed}: "
+                f"{before} before and {after} after"
+            )
         p, pads = self._pad_terms((before, after), "+")
         f, span = self._span_terms()
         left, right = "⌈⌉" if self.ceil_mode else "⌊⌋"

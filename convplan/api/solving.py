@@ -19,6 +19,7 @@ from convplan.network.options import (
     Options,
     ShapeLike,
     argument,
+    optional_argument,
     parse_limits,
 )
 from convplan.sizes.answer import InputSizes
@@ -69,14 +70,25 @@ def solve_batch(spec: SpecLike, gpu_memory: int | str, **options: Unpack[Options
 
 
 def solve_layer(
-    source: ShapeLike, target: ShapeLike, *, type: str = "conv", dilation: int | None = None
+    source: ShapeLike,
+    target: ShapeLike,
+    *,
+    type: str = "conv",
+    kernel: int | None = None,
+    stride: int | None = None,
+    padding: int | None = None,
+    dilation: int | None = None,
 ) -> list[layer.Choice]:
     """The settings that take one spatial size to another, the conventional ones first."""
     kind = find_kind("max_pool" if type.lower() == "pool" else type)
     if kind is None or kind.name not in layer.TYPES:
         raise CallError(f'the type must be {listed(layer.TYPES, "or")}, not "{type}"')
-    if dilation is not None:
-        dilation = argument("dilation", dilation, Count)
+    given = layer.Given(
+        kernel=optional_argument("kernel", kernel, Count),
+        stride=optional_argument("stride", stride, Count),
+        padding=padding and optional_argument("padding", padding, Count),
+        dilation=optional_argument("dilation", dilation, Count),
+    )
     if dilation not in (None, 1) and kind.name == "avg_pool":
         raise CallError("avg_pool has no dilation")
     sizes, targets = (
@@ -92,7 +104,7 @@ def solve_layer(
             f"the type {kind.name} takes 1D, 2D and 3D alike"
         )
     return layer.choose_layer(
-        kind.name, sizes * (rank // len(sizes)), targets * (rank // len(targets)), dilation
+        kind.name, sizes * (rank // len(sizes)), targets * (rank // len(targets)), given
     )
 
 

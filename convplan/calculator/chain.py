@@ -19,6 +19,7 @@ from convplan.diagnostics import Diagnostic, SpecError
 from convplan.geometry import Shape
 from convplan.planner.expand import expand
 from convplan.planner.expansion import Request
+from convplan.spec.aliases import find_kind
 from convplan.spec.layouts import Clues, Reading, read_input
 from convplan.spec.model import Spec
 from convplan.spec.positions import Span
@@ -46,6 +47,8 @@ class Chain:
         items = _read_items(lines, start=len(shape) + 1)
         self.input = read_input(shape, _clues(items))
         self.layers: list[Document] = []
+        self.remarks: list[str] = []
+        """What has been taken for granted."""
         self._spans: list[dict[str, Span]] = []
         self._names = {"input"}
         self._known: tuple[int, Shape | None] = (0, self.input.shape)  # after so many layers
@@ -58,7 +61,7 @@ class Chain:
 
     def _add(self, item: _Item) -> None:
         if isinstance(item.typed, TypedLayer):
-            layers = [item.typed]
+            layers = self._as_a_course_means(item.typed)
         else:
             layers = read_pasted(item.typed, item.framework, self._current_shape)
             name = item.typed.layer_name
@@ -68,6 +71,20 @@ class Chain:
         for table, spans in layers:
             self.layers.append(table)
             self._spans.append({k: (item.start + a, item.start + b) for k, (a, b) in spans.items()})
+
+    def _as_a_course_means(self, typed: TypedLayer) -> list[TypedLayer]:
+        """A fully connected layer reads all values, and a question on sizes needs no filters."""
+        spelling, kind = typed.table["type"], find_kind(typed.table["type"])
+        keys = {kind.keys.get(key.lower()) for key in typed.table} if kind else set()
+        if kind and "filters" in kind.keys and "filters" not in keys and "kernel" in keys:
+            self.remarks.append(f"No number of filters is given, so {spelling} has one.")
+            return [typed._replace(table={"type": spelling, "filters": 1} | typed.table)]
+        is_fully_connected = re.sub("[-_ ]", "", spelling.lower()) in ("fc", "fullyconnected")
+        if is_fully_connected and "axis" not in keys and _REFERENCES.isdisjoint(typed.table):
+            x = self._current_shape()
+            if x and x.spatial_rank:
+                return [TypedLayer({"type": "flatten"}, {"type": typed.spans["type"]}), typed]
+        return [typed]
 
     def _current_shape(self) -> Shape | None:
         """The shape after the layers so far. It goes on from the last answer where it can."""

@@ -1,13 +1,32 @@
 """`convplan calc`"""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from convplan.cli.formats import format_of
 from convplan.cli.options import columns_option, output_options
-from convplan.cli.output import emit
+from convplan.cli.output import echo, emit
 from convplan.cli.readings import listing_readings, tell_reading
 from convplan.cli.report import FORMATS, show
 from convplan.diagnostics import CallError
+from convplan.text import printable
+
+if TYPE_CHECKING:
+    from convplan.planner.plan import Plan
+
+_TOTAL_OF = {
+    "params": "Parameters",
+    "buffers": "Buffers",
+    "macs": "MACs",
+    "flops": "FLOPs",
+    "weights": "Weight memory",
+    "activation_bytes": "Peak activations",
+    "live_bytes": "Peak activations",
+    "kept_bytes": "Training memory",
+    "receptive_field": "Receptive field",
+}
+_USUAL_COLUMNS = [column for column in _TOTAL_OF if column != "kept_bytes"]
 
 
 @click.command("calc")
@@ -50,6 +69,8 @@ def command(
     from convplan.checks.checked import sound_plan
     from convplan.network.options import Choices
     from convplan.network.specs import SpecNetwork
+    from convplan.report.explain import FORMATS as EXPLAINED
+    from convplan.report.explain import both_readings
     from convplan.solve.rewriting import rewritten
 
     form = (form or format_of(output, (*FORMATS, "toml")) or "text").lower()
@@ -57,11 +78,30 @@ def command(
         raise CallError("--columns shapes a table, and toml gives the spec")
     with listing_readings():
         chain = Chain(shape, layers)
-    tell_reading(shape, chain.input, err=form != "text" or output not in (None, "-"))
+    is_aside = form != "text" or output not in (None, "-")
+    tell_reading(shape, chain.input, err=is_aside)
     choices = Choices.of({"batch": batch})
     checked = check_chain(chain, choices)
+    for remark in [*chain.remarks, *(both_readings(checked.plan) if checked.plan else ())]:
+        echo(printable(remark), err=is_aside)
     if form == "toml":
         sound_plan(checked)
         emit(rewritten(SpecNetwork(chain.source, choices)), output, force)
     else:
-        show(checked, form, output, force, columns=columns, explain=form == "text")
+        totals = _totals_asked_for(checked.plan, columns)
+        explain = form in EXPLAINED
+        show(checked, form, output, force, columns=columns, explain=explain, totals=totals)
+
+
+def _totals_asked_for(plan: "Plan | None", columns: str | None) -> set[str]:
+    """Those of the columns that are named, or else those that the working has led to."""
+    from convplan.report.columns import choose_columns
+
+    asked = choose_columns(columns.split(",")) if columns else _USUAL_COLUMNS
+    labels = {_TOTAL_OF[column] for column in asked if column in _TOTAL_OF}
+    if plan and not columns:
+        if not plan.totals.weight_bytes:
+            labels.remove("Weight memory")
+        if not plan.totals.macs:
+            labels.remove("MACs")
+    return labels

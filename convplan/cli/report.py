@@ -1,7 +1,7 @@
 """`convplan report`"""
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Container, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,7 +16,7 @@ from convplan.cli.options import (
 )
 from convplan.cli.output import emit, print_findings, to_json
 from convplan.diagnostics import CallError, SpecError
-from convplan.text import suggest
+from convplan.text import listed, suggest
 
 if TYPE_CHECKING:
     from convplan.checks.checked import Checked
@@ -51,15 +51,20 @@ def show(
     columns: str | None = None,
     depth: int | None = None,
     explain: bool = False,
+    is_rounded: bool = False,
+    totals: Container[str] | None = None,
 ) -> None:
     """Print a plan and its findings, and exit with 1 if it has errors."""
     from convplan.report import table
     from convplan.report.columns import choose_columns
+    from convplan.report.explain import FORMATS as EXPLAINED
     from convplan.report.explain import render_explanation
 
     plan, form = checked.plan, _known_format(form)
-    if explain and form != "text":
-        raise CallError("--explain goes with the text format only")
+    if explain and form not in EXPLAINED:
+        raise CallError(f"--explain goes with the formats {listed(EXPLAINED)} only")
+    if is_rounded and form in ("text", "json", "csv", "html"):
+        raise CallError("--rounded goes with the formats for documents, such as markdown and latex")
     if form == "json" and (columns is not None or depth is not None):
         raise CallError("--columns and --depth shape a table; JSON has every layer and figure")
     chosen = choose_columns(columns.split(",")) if columns else None
@@ -74,20 +79,34 @@ def show(
         print_findings(checked.diagnostics)
     elif plan is None or not plan.complete:
         if plan and plan.layers and explain and output is None:
-            emit(render_explanation(plan) + "\n\n")
+            emit(render_explanation(plan, form) + "\n\n")
         raise SpecError(checked.diagnostics)
     else:
         if form == "text":
-            parts = [render_explanation(plan)] if explain else []
-            text = "\n\n".join([*parts, table.render_text(plan, chosen, depth)])
+            text = table.render_text(plan, chosen, depth, totals)
         elif form == "csv":
             text = table.render_csv(plan, chosen, depth)
         else:
-            text = table.render_table(plan, form, chosen, depth)
+            text = table.render_table(plan, form, chosen, depth, is_rounded)
+        if explain:
+            text = f"{render_explanation(plan, form)}\n\n{text}"
         emit(text, output, force)
         print_findings(checked.diagnostics)
     if not checked.ok:
         raise SystemExit(1)
+
+
+def _show_kinds(
+    checked: "Checked", form: str, is_rounded: bool, output: str | None, force: bool
+) -> None:
+    from convplan.report.kinds import render_kinds
+    from convplan.units import rounded
+
+    if checked.plan is None or not checked.plan.complete:
+        raise SpecError(checked.diagnostics)
+    exact = str if form == "csv" else "{:,}".format
+    emit(render_kinds(checked.plan, form, rounded if is_rounded else exact), output, force)
+    fail_on_errors([checked.plan])
 
 
 def _side_by_side(specs: Sequence[str], plans: "Sequence[Plan]", form: str) -> str:
@@ -116,6 +135,8 @@ def _side_by_side(specs: Sequence[str], plans: "Sequence[Plan]", form: str) -> s
 @columns_option
 @depth_option
 @click.option("--explain", is_flag=True, help="Show the arithmetic of each layer.")
+@click.option("--by-kind", is_flag=True, help="Give the totals by kind of layer.")
+@click.option("--rounded", is_flag=True, help="In Markdown or LaTeX, write counts as 11.2M.")
 @spec_options
 @model_options
 @output_options
@@ -125,6 +146,8 @@ def command(
     columns: str | None,
     depth: int | None,
     explain: bool,
+    by_kind: bool,
+    rounded: bool,
     options: "Options",
     output: str | None,
     force: bool,
@@ -145,12 +168,18 @@ def command(
 
     form = form or format_of(output, FORMATS) or "text"
     choices = Choices.of(options)
+    if by_kind and (columns or depth is not None or explain or form in ("json", "html")):
+        raise CallError("--by-kind gives a table of its own, as text, CSV or for a document")
     if len(specs) == 1:
         checked = check_one(specs[0], choices, fixes=form == "json")
-        show(checked, form, output, force, columns=columns, depth=depth, explain=explain)
+        if by_kind:
+            _show_kinds(checked, _known_format(form), rounded, output, force)
+        else:
+            shaping: dict[str, Any] = {"columns": columns, "depth": depth, "explain": explain}
+            show(checked, form, output, force, is_rounded=rounded, **shaping)
         return
-    if columns or depth is not None or explain:
-        raise CallError("--columns, --depth and --explain go with one spec only")
+    if columns or depth is not None or explain or by_kind or rounded:
+        raise CallError("the options that shape the table of layers go with one spec only")
     from convplan.checks.several import plan_each
 
     form, plans = _known_format(form), plan_each(specs, choices)

@@ -128,6 +128,9 @@ def solve_batch(spec: str, gpu_memory: str, form: str, options: "Options") -> No
     default="conv",
     help="conv (the default), depthwise_conv, conv_transpose, max_pool or avg_pool.",
 )
+@click.option("--kernel", type=int, help="The kernel's size, if it is known.")
+@click.option("--stride", type=int, help="The stride, if it is known.")
+@click.option("--padding", type=int, help="The padding at each end, if it is known.")
 @click.option("--dilation", type=int, help="By default 1, and more only where needed.")
 @click.option("--filters", type=click.IntRange(1), help="The filters to print; 32 by default.")
 @click.option("--all", "show_all", is_flag=True, help="Print every choice, not only the first ten.")
@@ -136,6 +139,9 @@ def solve_layer(
     source: str,
     target: str,
     kind: str,
+    kernel: int | None,
+    stride: int | None,
+    padding: int | None,
     dilation: int | None,
     filters: int | None,
     show_all: bool,
@@ -146,12 +152,15 @@ def solve_layer(
     \b
     Examples:
       convplan solve layer --from 37 --to 17
+      convplan solve layer --from 63 --to 63 --kernel 7
       convplan solve layer --from 7x7 --to 14x14 --type conv_transpose
     """
     from convplan.api import solving
     from convplan.report.solutions import render_choices
 
-    choices = solving.solve_layer(source, target, type=kind, dilation=dilation)
+    choices = solving.solve_layer(
+        source, target, type=kind, kernel=kernel, stride=stride, padding=padding, dilation=dilation
+    )
     given = {} if filters is None else {"filters": filters}
     if filters and choices and "filters" not in choices[0].layer(filters):
         raise CallError(f"{choices[0].type} has no filters; leave out --filters")
@@ -160,8 +169,10 @@ def solve_layer(
     elif choices:
         emit(render_choices(choices, filters or 32, len(choices) if show_all else 10))
     if not choices:
-        hint = "conv" if "transpose" in kind.lower() else "conv_transpose"
-        echo(f"No {kind} takes {source} to {target}. Try --type {hint}.", err=True)
+        hint = "--type conv" if "transpose" in kind.lower() else "--type conv_transpose"
+        if (kernel, stride, padding) != (None, None, None):
+            hint = "to leave more of its settings open"
+        echo(f"No {kind} takes {source} to {target}. Try {hint}.", err=True)
         raise SystemExit(1)
 
 

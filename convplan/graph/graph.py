@@ -111,6 +111,11 @@ class Graph:
         self.failures[found] = Failure(node, error, shapes)
         return found
 
+    @property
+    def holds_for_one_input(self) -> bool:
+        """True where nothing is known of the network at other sizes."""
+        return self.conditions.fixed or any(node.type == "opaque" for node in self.nodes)
+
     def input_shapes(self) -> dict[str, Shape]:
         return {value.name: value.shape for value in self.inputs if value.shape}
 

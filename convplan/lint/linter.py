@@ -1,6 +1,8 @@
 """All findings about a planned network: its errors, its limits, and then the rules."""
 
+import shlex
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from convplan.diagnostics import CallError, Diagnostic, SpecError
@@ -114,6 +116,8 @@ class SpecLinter(Linter):
 
     def breaches(self, rule: Rule) -> Iterator[Diagnostic]:
         for found in super().breaches(rule):
+            if rule.name == "unread-input" and (found.help or "").endswith("input size"):
+                found = found._replace(help=f"{found.help}{self._search_command()}")
             if rule.name not in ("unused-block", "unused-var") or not self._serves_others(found):
                 yield found
 
@@ -123,6 +127,16 @@ class SpecLinter(Linter):
         from convplan.lint.fixes.mend import mend_spec
 
         return mend_spec(findings, self.context, self.source, self.with_fixes)
+
+    def _search_command(self) -> str:
+        """Only where it can be pasted, and is then about this very network."""
+        path, request = self.source.path, self.graph.request
+        has_file = path.startswith("zoo:") or (
+            self.source.text is not None and Path(path).is_file()
+        )
+        if not has_file or request.vars or self.source.variant:
+            return ""
+        return f", from: {shlex.join(['convplan', 'solve', 'input', path, '--exact'])}"
 
     def _serves_others(self, found: Diagnostic) -> bool:
         """An included file serves other specs too, and a variant leaves a var to the others."""

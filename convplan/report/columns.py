@@ -122,6 +122,7 @@ COLUMNS = {
     "receptive_field": Column("Field", _field),
     "stride": Column("Stride", _stride),
 }
+COUNTS = {name for name, column in COLUMNS.items() if column.show is _count}
 _DEFAULT_COLUMNS = ("name", "type", "shape", "params", "macs", "share", "receptive_field")
 _SPELLINGS = {
     "layer": "name",

@@ -4,18 +4,18 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from convplan.graph.nodes import Value
-from convplan.planner.plan import Plan
+from convplan.planner.plan import Plan, PlannedLayer
 from convplan.report.columns import COLUMNS, cell, unused_values
 from convplan.report.fold import (
     Gap,
     Row,
     describe_group,
-    levels_to_open,
     name_within,
     outline,
     with_class,
 )
 from convplan.report.marks import Pointer, Pointers
+from convplan.report.opening import blocks_to_open, collapsed
 
 
 class TableRow(NamedTuple):
@@ -32,6 +32,7 @@ class TableRow(NamedTuple):
     is_hidden: bool = False  # it lies in a folded block
     is_reached: bool = True
     class_name: str = ""
+    layers: Sequence[PlannedLayer] = ()  # those that its figures are the sums of
 
     @property
     def own_marks(self) -> list[Pointer]:
@@ -94,10 +95,11 @@ def table_rows(
 ) -> Iterator[TableRow]:
     """The rows with `depth` levels of blocks open.
 
-    By default as many are open as fit one screen, and so is the way to each error.
+    By default as many are open as fit one screen, and so is the way to each error. Equal blocks
+    in a row are then one, unless the rows that are hidden are asked for too.
     """
     marks = Pointers(plan)
-    levels = levels_to_open(plan, depth)
+    opened = blocks_to_open(plan) if depth is None else set()
     figures = [column for column in columns if column != "name"]
 
     def is_open(row: Row | Gap) -> bool:
@@ -107,11 +109,14 @@ def table_rows(
             return row.level < depth
         if marks.has_error_inside(row.name):
             return True
-        return row.level < levels and row.is_reached
+        return row.name in opened
 
     yield from (_input_row(x, figures, marks) for x in plan.graph.inputs if x.shape)
     open_levels = 0  # how many of the blocks around the next row are open, from the outermost
-    for row in outline(plan, lambda row: with_hidden or is_open(row)):
+    rows = outline(plan, lambda row: with_hidden or is_open(row))
+    if depth is None and not with_hidden:
+        rows = collapsed(rows, stands_alone=lambda name: bool(marks.within(name)))
+    for row in rows:
         is_hidden = row.level > open_levels
         if not is_hidden:
             open_levels = row.level
@@ -133,6 +138,7 @@ def table_rows(
             is_hidden=is_hidden,
             is_reached=row.is_reached,
             class_name=row.class_name,
+            layers=row.layers if isinstance(row, Row) else (),
         )
     if plan.totals.unused_params:
         yield _unused_row(plan, figures)

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -10,10 +10,11 @@ from click import style
 
 from convplan.lint.limits import in_words
 from convplan.planner.plan import Plan
-from convplan.report.columns import COLUMNS, bound, default_columns, unused_values
+from convplan.report.columns import COLUMNS, COUNTS, bound, default_columns, unused_values
 from convplan.report.fold import Row, fold, with_class
 from convplan.report.grid import grid, to_csv
 from convplan.report.incomplete import field_text, total_text, why_incomplete
+from convplan.report.kinds import kinds_in_words
 from convplan.report.rows import TableRow, table_rows
 from convplan.report.training import assumptions, training_detail
 from convplan.spec.source import MAX_NESTING
@@ -195,8 +196,13 @@ def _with_pointer(line: str, row: TableRow) -> str:
     return line
 
 
-def render_text(plan: Plan, columns: Sequence[str] | None = None, depth: int | None = None) -> str:
-    """The table for a terminal, with colour codes."""
+def render_text(
+    plan: Plan,
+    columns: Sequence[str] | None = None,
+    depth: int | None = None,
+    totals: Container[str] | None = None,
+) -> str:
+    """The table for a terminal, with colour codes. `totals` has the labels of those to show."""
     columns = columns or default_columns(plan)
     rows = list(table_rows(plan, columns, depth))
     if depth is None:
@@ -206,15 +212,20 @@ def render_text(plan: Plan, columns: Sequence[str] | None = None, depth: int | N
     lines = [heading(plan), "", header, rule, *map(_with_pointer, body, rows)]
     folded = [row.level for row in rows if row.is_block and row.is_reached and not row.is_open]
     if depth is None and folded:
-        hint = f"Blocks are folded; --depth {min(folded) + 1} opens one more level."
+        hint = f"Blocks are folded; --depth {max(folded) + 1} opens one more level."
         lines.append(style(hint, dim=True))
     if plan.complete:
-        lines += ["", render_totals(plan)]
+        shown = [one for one in total_rows(plan) if totals is None or one.label in totals]
+        if folded and (kinds := kinds_in_words(plan)):
+            shown = [
+                one._replace(detail=f"By kind: {kinds}.") if one.label == "MACs" else one
+                for one in shown
+            ]
+        lines += ["", _render_totals(shown)] if shown else []
     return "\n".join(lines)
 
 
-def render_totals(plan: Plan) -> str:
-    totals = total_rows(plan)
+def _render_totals(totals: Sequence[Total]) -> str:
     width = max(len(total.exact) for total in totals)
     lines = []
     for total in totals:
@@ -238,7 +249,11 @@ def _or_all_levels(depth: int | None) -> int:
 
 
 def render_table(
-    plan: Plan, table_format: str, columns: Sequence[str] | None, depth: int | None
+    plan: Plan,
+    table_format: str,
+    columns: Sequence[str] | None,
+    depth: int | None,
+    is_rounded: bool = False,
 ) -> str:
     """The table in one of tabulate's formats, with the totals as its last row."""
     columns = columns or default_columns(plan)
@@ -251,7 +266,16 @@ def render_table(
     totals = {key: total_text(plan.totals, key) for key in ("params", "buffers", "macs", "flops")}
     peak = total_text(plan.totals, "peak_activation_bytes", rounded_bytes)
     totals |= {"name": "Total", "live_bytes": peak}
-    return _grid([*cells, [totals.get(column, "") for column in columns]], columns, table_format)
+    cells.append([totals.get(column, "") for column in columns])
+    if is_rounded:
+        cells = [list(map(_rounded, row, columns)) for row in cells]
+    return _grid(cells, columns, table_format)
+
+
+def _rounded(text: str, column: str) -> str:
+    if column not in COUNTS:
+        return text
+    return re.sub(r"\d[\d,]*", lambda number: rounded(int(number[0].replace(",", ""))), text)
 
 
 def _csv_value(column: str, row: Row, plan: Plan) -> object:

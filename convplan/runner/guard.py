@@ -1,6 +1,7 @@
 """Keeping code from changing files, from starting programs and from waiting."""
 
 import builtins
+import gc
 import os
 import subprocess
 import sys
@@ -220,6 +221,18 @@ class _Refused(BaseException):
 
 
 @contextmanager
+def _collecting_no_garbage() -> Iterator[None]:
+    """An old object that removes its files as it is collected would be taken for the model."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
 def guarded_here(unguarded: bool, quiet: bool) -> Iterator[None]:
     """For the `forward` of a model that the caller has built, and that runs in their process.
 
@@ -236,7 +249,7 @@ def guarded_here(unguarded: bool, quiet: bool) -> Iterator[None]:
             print(*args, **kwargs | {"file": sys.stderr})
 
     overlay = Overlay(None, Keeps.ALL if unguarded else Keeps.NEW_FILES, stop)
-    with Patches() as patches:
+    with _collecting_no_garbage(), Patches() as patches:
         guard = Guard(patches, overlay, is_exempt=is_importing_library)
         for name in LIBRARIES:
             if name in sys.modules:

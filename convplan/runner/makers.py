@@ -1,5 +1,6 @@
 """Calling the class or function that makes a model, where the script has not called it."""
 
+import inspect
 import pickle
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,6 @@ from convplan.runner.effects import Effects
 from convplan.runner.failures import NoModel
 from convplan.runner.left_out import DoubtCause
 from convplan.runner.messages import Order
-from convplan.runner.model_names import model_names
 from convplan.runner.script import Script
 from convplan.runner.script_arguments import arguments_in_script, needs_arguments
 from convplan.runner.stage import Stop
@@ -36,8 +36,14 @@ class Maker:
         if self._order.real_inputs or framework_of(getattr(self._make, "__self__", None)):
             return True
         needed = [one for one in parameters.values() if one.default is one.empty]
-        calls_modules = self._name not in model_names(self._script.text, takes_arguments=True)
-        return calls_modules and len(needed) <= len(given) <= len(parameters)
+        return self._calls_modules() and len(needed) <= len(given) <= len(parameters)
+
+    def _calls_modules(self) -> bool:
+        """Whether it names a module that exists already."""
+        if not inspect.isfunction(self._make):
+            return False
+        variables = inspect.getclosurevars(self._make)
+        return any(map(framework_of, [*variables.globals.values(), *variables.nonlocals.values()]))
 
     def make(self) -> tuple[Any, DoubtCause | None]:
         """The model, and why it may not be the one that the script would have made."""

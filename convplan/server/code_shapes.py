@@ -1,9 +1,9 @@
 """The shape that each line of a model's code gives."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from convplan.graph.code import Place, calls_of
+from convplan.graph.code import CodeOrigin, Place, calls_of
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Value
 from convplan.planner.plan import Plan
@@ -67,17 +67,28 @@ def _fits(row: Row, nodes: set[Node]) -> bool:
     return all(layer.node in nodes for layer in row.layers)
 
 
+def _lines_in_sequentials(node: Node) -> Iterator[Line]:
+    """No line of the user's calls a member of a Sequential, so the line that makes it counts."""
+    part = node.origin.part if isinstance(node.origin, CodeOrigin) else None
+    while part and part.parent:
+        if part.parent.class_name == "Sequential":
+            yield from (Line(made.file, made.end_line) for made in part.made.users[:1])
+        part = part.parent
+
+
 def _runs(nodes: Sequence[Node]) -> list[_Run]:
     runs: list[_Run] = []
     running: dict[tuple[Line, tuple[Place, ...]], _Run] = {}
     for node in nodes:
         calls = calls_of(node)
-        if not calls:
+        in_lists = list(_lines_in_sequentials(node))
+        if not calls and not in_lists:
             continue
         # A comprehension is a call of its own on the same line. The outermost one counts.
         callers = {
             Line(call.file, call.end_line): calls[depth:] for depth, call in enumerate(calls, 1)
         }
+        callers = dict.fromkeys(in_lists, ()) | callers
         earlier, running = running, {}
         for key in callers.items():
             if key not in earlier:

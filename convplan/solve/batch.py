@@ -45,6 +45,8 @@ def _whole_step(graph: Graph) -> TrainingMemory:
     totals = tally.totals()
     if totals.in_doubt or "training_bytes" in totals.at_least:
         message = "not all of this network is known, so no batch is sure to fit"
-        raise SpecError([Diagnostic("over-limit", message, help="convplan check says what is not")])
+        raise SpecError(
+            [Diagnostic("over-limit", message, help="check the network, to see what is not")]
+        )
     assert tally.training, "a graph without errors has one"
     return tally.training

@@ -129,7 +129,7 @@ def _search_model(
     sizes = ModelSizes(model, inputs, demands)
     found = sizes.proved(_span(None, _longest(inputs), 500), _budget(model.graph))
     if found is None:
-        return _scan(sizes.faults(demands, limits), inputs, limits, asked, progress)
+        return _scan(sizes.faults_for_a_scan(limits), inputs, limits, asked, progress)
     return _Search(inputs, found, _span(asked, _longest(inputs), 50_000))
 
 

@@ -69,11 +69,24 @@ class _AxisChoice(NamedTuple):
         return Window(self.kernel, self.stride, self.dilation, (self.padding, self.padding))
 
 
+class Given(NamedTuple):
+    """What the question fixes, for all axes."""
+
+    kernel: int | None = None
+    stride: int | None = None
+    padding: int | None = None
+    dilation: int | None = None
+
+    def allows(self, way: _AxisChoice) -> bool:
+        return all(own in (None, other) for own, other in zip(self, way, strict=False))
+
+
 class _AxisSearch:
     """The ways in which a kind of layer takes one axis from the size `n` to the size `out`."""
 
-    def __init__(self, kind: str, n: int, out: int, dilation: int | None) -> None:
-        self.kind, self.n, self.out = kind, n, out
+    def __init__(self, kind: str, n: int, out: int, given: Given) -> None:
+        self.kind, self.n, self.out, self.given = kind, n, out, given
+        dilation = given.dilation
         self.transposed = kind == "conv_transpose"
         self.ways = set(self._small(dilation or 1))
         keys_to_widen = ["kernel"]
@@ -92,6 +105,8 @@ class _AxisSearch:
         return window.pads(self.n)
 
     def _strides(self) -> set[int]:
+        if self.given.stride:
+            return {self.given.stride}
         windows = self.n if self.transposed else self.out
         if windows == 1 and "pool" not in self.kind:
             return {1}  # a single window has no stride to speak of
@@ -100,10 +115,13 @@ class _AxisSearch:
 
     def _small(self, dilation: int) -> Iterator[_AxisChoice]:
         for stride in self._strides():
-            for kernel in {*range(1, MAX_KERNEL + 1), stride, 2 * stride}:
+            for kernel in {*range(1, MAX_KERNEL + 1), stride, 2 * stride, self.given.kernel or 1}:
                 span = Window(kernel, stride, dilation).span
                 pads = {*range(min(span, MAX_KERNEL)), (span - 1) // 2, max(span - stride, 0) // 2}
-                for padding in pads:
+                if self.given.kernel and not self.transposed:  # the least that reaches the size
+                    least = -((self.n - span - (self.out - 1) * stride) // 2)
+                    pads.add(min(max(least, 0), span))
+                for padding in {*pads, self.given.padding or 0}:
                     way = _AxisChoice(kernel, stride, padding, dilation)
                     if self.transposed:
                         way = way._replace(output_padding=self.out - self.size(way))
@@ -116,11 +134,12 @@ class _AxisSearch:
                     yield way
 
     def _large(self, dilation: int, keys: Sequence[str]) -> Iterator[_AxisChoice]:
-        """The one unpadded kernel that fits exactly at each stride, however wide it is."""
+        """The one kernel that fits exactly at each stride, however wide it is."""
+        padding = self.given.padding or 0
         for stride in self._strides():
             for key in keys:
                 way = self._widest(
-                    _AxisChoice(kernel=3, stride=stride, padding=0, dilation=dilation), key
+                    _AxisChoice(kernel=3, stride=stride, padding=padding, dilation=dilation), key
                 )
                 if way and self.works(way):
                     yield way
@@ -145,6 +164,7 @@ class _AxisSearch:
     def works(self, way: _AxisChoice) -> bool:
         if (
             way.output_padding < 0
+            or not self.given.allows(way)
             or max(way.kernel, way.dilation) > MAX_SIZE
             or self.size(way) != self.out
         ):
@@ -212,10 +232,10 @@ def _combined(kind: str, ways: Sequence[_AxisChoice], flaws: Iterable[str]) -> C
     )
 
 
-def choose_layer(kind: str, sizes: Dims, targets: Dims, dilation: int | None) -> list[Choice]:
+def choose_layer(kind: str, sizes: Dims, targets: Dims, given: Given) -> list[Choice]:
     """Every choice that is the same on all axes, and the best that are not; conventional first."""
     tasks = list(zip(sizes, targets, strict=True))
-    searches = {task: _AxisSearch(kind, *task, dilation) for task in tasks}
+    searches = {task: _AxisSearch(kind, *task, given) for task in tasks}
     ranked = [search.ranked() for search in searches.values()]
     uniform = [way for way in ranked[0] if all(s.works(way) for s in searches.values())]
     numeric = [[w for w in ways if w.padding != "same"][:_KEPT_PER_AXIS] for ways in ranked]

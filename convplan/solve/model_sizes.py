@@ -1,6 +1,6 @@
 """The input sizes at which a model runs: proved, or found by reading it again at each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from convplan.diagnostics import CallError
@@ -9,6 +9,7 @@ from convplan.geometry import Shape
 from convplan.graph.formulas import Size
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Value
+from convplan.graph.propagate import propagate
 from convplan.network.models import ModelNetwork, apply_choices, recognised
 from convplan.network.options import Choices
 from convplan.readers.files import read_model
@@ -84,6 +85,17 @@ class ModelSizes:
 
         return fault
 
+    def faults_for_a_scan(self, limits: Mapping[str, int]) -> Fault:
+        """The same answers, with fewer readings where only running is asked for."""
+        fault, python = self.faults(self.demands, limits), self.model.python
+        if python is None or any(self.demands) or limits:
+            return fault
+
+        def reading_at(sizes: Sequence[int]) -> Graph:
+            return python.read_with_formulas(self._choices_at(sizes).inputs)
+
+        return _SparingReader(fault, reading_at, self.inputs).fault
+
     def _choices_at(self, sizes: Sequence[int]) -> Choices:
         model, shapes = self.model, self.inputs.at(sizes)
         changed: dict[str | None, Sized]
@@ -124,6 +136,41 @@ class ModelSizes:
                 if (fault(varied(found.nearest, axis, size)) is None) != (size in sizes):
                     return False
         return True
+
+
+class _SparingReader:
+    """Reads a model only at sizes that its latest formulas do not vouch for."""
+
+    def __init__(
+        self, fault: Fault, reading_at: Callable[[Sequence[int]], Graph], inputs: Inputs
+    ) -> None:
+        self._fault = fault
+        self._reading_at = reading_at
+        self._inputs = inputs
+        self._reading: Graph | None = None
+        # Formulas are slow to read, so the pause doubles for as long as they spare nothing.
+        self._pause = 1
+        self._since_reading = 0
+
+    def fault(self, sizes: Sequence[int]) -> str | None:
+        if self._reading and _vouches_for(self._reading, self._inputs.at(sizes)):
+            self._pause = 1
+            return None
+        if fault := self._fault(sizes):
+            return fault
+        self._since_reading += 1
+        if self._since_reading >= self._pause:
+            self._reading = self._reading_at(sizes)
+            self._pause, self._since_reading = 2 * self._pause, 0
+        return None
+
+
+def _vouches_for(reading: Graph, inputs: Mapping[str, Shape]) -> bool:
+    """True where the model takes the same path at these inputs, and no operator fails."""
+    if reading.holds_for_one_input:
+        return False
+    shapes, failed = propagate(reading, inputs)
+    return not failed and all(each.at(shapes.__getitem__) for each in reading.conditions.assumed)
 
 
 def _fault_in_operators(

@@ -43,7 +43,7 @@ def describe_network(graph: Graph, layers: list[Document], name_of: NameOf) -> D
         document |= inputs
     else:
         document["inputs"] = inputs
-    if graph.conditions.fixed or any(node.type == "opaque" for node in graph.nodes):
+    if graph.holds_for_one_input:
         document["fixed_input"] = True
     elif graph.conditions.assumed:
         conditions = (_expression(size, name_of) for size in graph.conditions.assumed)

@@ -184,7 +184,7 @@ def test_calc_works_the_formulas(convplan):
     ("layer", "line"),
     [
         ("conv:4,k=3,d=2,p=[[1,0]]", "⌊(32 + 1 + 0 − (2×2 + 1)) / 1⌋ + 1 = 29"),
-        ("conv:4,k=3,s=2,p=same", "⌈32 / 2⌉ = 16, padding 0 before and 1 after"),
+        ("conv:4,k=3,s=2,p=same", "⌈32 / 2⌉ = 16, for which it pads"),
         ("max_pool:3,s=2,ceil_mode=true", "⌈(32 + 0 − 3) / 2⌉ + 1 = 16\n"),
         ("max_pool:1,s=2,ceil_mode=true", "= 17, but a window may not start beyond the input: 16"),
         ("conv_transpose:4,k=3,s=2,p=1,output_padding=1", "(32 − 1) × 2 − 2 + 3 + 1 = 64"),

@@ -72,7 +72,7 @@ _ADVICE = {
     r"divisible by num_heads": "choose a number of heads that divides the width",
     r"padding='same' is not supported": "give the padding in numbers: kernel_size // 2",
     r"(not|of type) float|type must be tuple of ints|'float' object cannot be": _WHOLE_SIZES,
-    r"^2$": "give the script its own arguments after --, as in: convplan check FILE -- --data x",
+    r"^2$": "give the script its own arguments at the end of the command, after --",
     r"(input|target)_lengths": (
         "CTC takes the steps first, as steps × samples × classes: pass scores.transpose(0, 1), "
         "and no length that is beyond the steps"

@@ -99,7 +99,7 @@ def unread_input(context: Context) -> Iterator[Hit]:
         elif axes:
             rows = count(max(skipped[axis].last_rows for axis in axes), "row").removeprefix("1 ")
             mend = _way_to_read_all(step)
-            help = f"use {mend}, or find a better input size with: convplan solve input --exact"
+            help = f"use {mend}, or another input size"
             message = f"never reads the last {rows} along {listed(axes)} of its {step.x} input"
             yield hit(node, message, "stride", help)
 

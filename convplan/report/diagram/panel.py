@@ -98,6 +98,7 @@ class Panel:
     ) -> None:
         self.steps, self.grid = steps, place(steps)
         self.cells = [_Cell.of(step, scale) for step in steps]
+        self._named: set[int] = set()
         self.links = medium.links
         self.strips: list[svg.Strip] = []  # one for each row
         self.parts: list[str] = []  # of the row being drawn
@@ -105,9 +106,37 @@ class Panel:
         self.right = self.left
         self.reached: dict[int, Point] = {}  # how far the route of each live tensor is drawn
         self.gutters = [self._gutter(members) for members in self.grid.columns]
-        widths = [math.fsum(self._spans(column)) for column in range(len(self.grid.columns))]
-        for columns in wrap(self.grid, widths, medium.width, medium.stretch):
+        rows = self._wrapped(medium)
+        while self._name_wrapped_routes(rows, scale):  # a name may make its row too long
+            rows = self._wrapped(medium)
+        for columns in rows:
             self._row(columns)
+
+    def _wrapped(self, medium: Medium) -> list[range]:
+        widths = [math.fsum(self._spans(column)) for column in range(len(self.grid.columns))]
+        return wrap(self.grid, widths, medium.width, medium.stretch)
+
+    def _name_wrapped_routes(self, rows: Sequence[range], scale: BoxScale) -> bool:
+        """Routes that go on from an earlier row look alike, so a skip is named where it arrives.
+
+        True if there was one without a name.
+        """
+        before = len(self._named)
+        places = {
+            member: (row, column)
+            for row, columns in enumerate(rows)
+            for column in columns
+            for member in self.grid.columns[column]
+        }
+        for member, step in enumerate(self.steps):
+            row, column = places[member]
+            skips = [s for s in step.sources if places[s][0] < row and places[s][1] < column - 1]
+            if skips and member not in self._named:
+                self._named.add(member)
+                name = svg.shortened(self.steps[skips[0]].name, 20)
+                words = f"from {name}" if len(skips) == 1 else f"from {name} +{len(skips) - 1}"
+                self.cells[member] = _Cell.of(step._replace(words=(*step.words, words)), scale)
+        return len(self._named) > before
 
     def _gutter(self, members: Iterable[int]) -> list[list[tuple[int, int]]]:
         """The edges that change lanes, by upright track: each fork's, and then each merge's."""

@@ -6,7 +6,7 @@ Only the choice of labels depends on the width.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate, product
 from typing import NamedTuple
 
@@ -143,13 +143,26 @@ def _spans(plan: Plan) -> list[_Span]:
     ]
 
 
-def _axis_names(spans: Iterable[_Span], pixels: float) -> Iterator[str]:
-    """Only names that fit under their own stretch, so that none stands under another's bar."""
+def _fits(span: _Span, pixels: float) -> bool:
+    return svg.text_width(svg.shortened(span.name), _SIZE) + 4 <= span.width * pixels
+
+
+def _stands_upright(spans: Sequence[_Span], pixels: float) -> bool:
+    """True where names that lie flat would leave most of the axis without any."""
+    return sum(span.width for span in spans if _fits(span, pixels)) < 0.7
+
+
+def _axis_names(spans: Sequence[_Span], pixels: float) -> Iterator[str]:
+    """Each stands under its own stretch, and so never under another's bar."""
+    is_upright = _stands_upright(spans, pixels)
     for span in spans:
-        name = svg.shortened(span.name)
-        if svg.text_width(name, _SIZE) + 4 <= span.width * pixels:
+        centre = span.start + span.width / 2
+        if is_upright and span.width * pixels >= _SIZE + 2:
+            attributes = 'class="grey axis" writing-mode="vertical-rl"'
+            yield _text(centre, _BASE + 5, svg.shortened(span.name, 12), attributes)
+        elif not is_upright and _fits(span, pixels):
             attributes = 'class="grey axis" text-anchor="middle"'
-            yield _text(span.start + span.width / 2, _BASE + 16, name, attributes)
+            yield _text(centre, _BASE + 16, svg.shortened(span.name), attributes)
 
 
 def _label(bar: _Bar, words: str, is_peak: bool, taken: list[_Area], pixels: float) -> str:
@@ -211,11 +224,13 @@ def _scale(highest: int, chart: Chart) -> Iterator[str]:
         yield _text(0, y + 4, chart.show(tick), 'class="grey" dx="-6" text-anchor="end"')
 
 
-def render_chart(plan: Plan, chart: Chart) -> str:
-    return _drawn(_bars(plan.layers, chart), _spans(plan), chart)
+def render_chart(plan: Plan, chart: Chart, anchors: Mapping[str, str]) -> str:
+    """`anchors` are those of the table's rows, by name."""
+    peak = anchors.get(plan.totals.peak_layer or "") if chart.has_peak else None
+    return _drawn(_bars(plan.layers, chart), _spans(plan), chart, peak)
 
 
-def render_training_chart(training: TrainingMemory) -> str:
+def render_training_chart(training: TrainingMemory, anchors: Mapping[str, str]) -> str:
     """The memory through a step. In a long one, each bar is the highest of its neighbours."""
     moments, fixed = training.moments, training.weights + training.optimizer_state
     each = math.ceil(len(moments) / _MOST_MOMENTS)
@@ -237,12 +252,17 @@ def render_training_chart(training: TrainingMemory) -> str:
     spans = [
         _Span(phase, start, shares[phase]) for phase, start in zip(shares, edges, strict=False)
     ]
-    return _drawn(bars, spans, TRAINING_CHART)
+    return _drawn(bars, spans, TRAINING_CHART, anchors.get(training.layer))
 
 
-def _drawn(bars: Sequence[_Bar], spans: Sequence[_Span], chart: Chart) -> str:
+def _drawn(bars: Sequence[_Bar], spans: Sequence[_Span], chart: Chart, peak: str | None) -> str:
+    """`peak` is the anchor of the row that the peak's label leads to."""
+    upright = [
+        f"upright-{one.name}" for one in WIDTHS if _stands_upright(spans, one.pixels - _AXIS)
+    ]
     parts = [
-        f'<svg height="{_HEIGHT}" role="img" aria-label="{chart.title} by layer" '
+        f'<svg class="{" ".join(upright)}" height="{_HEIGHT}" '
+        f'role="img" aria-label="{chart.title} by layer" '
         f'font-size="{_SIZE}" font-family="{svg.FONT}">'
     ]
     if len(spans) <= MAX_BARS:
@@ -254,6 +274,9 @@ def _drawn(bars: Sequence[_Bar], spans: Sequence[_Span], chart: Chart) -> str:
         parts.append(f'<g class="bar">{tip}{shape}</g>')
     for width in WIDTHS:
         pixels = width.pixels - _AXIS
-        labels = [*_axis_names(spans, pixels), *_labels(bars, chart, pixels)]
+        labels = list(_labels(bars, chart, pixels))
+        if peak:
+            labels = [f'<a href="#{peak}">', *labels, "</a>"]
+        labels[:0] = _axis_names(spans, pixels)
         parts.append(f'<g class="{width.name}">{"".join(labels)}</g>')
     return "\n".join([*parts, "</svg>"])

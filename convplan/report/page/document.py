@@ -9,7 +9,7 @@ from convplan.report.incomplete import why_incomplete
 from convplan.report.page.charts import CHARTS, TRAINING_CHART, render_chart, render_training_chart
 from convplan.report.page.diagram import render_diagram
 from convplan.report.page.findings import render_findings
-from convplan.report.page.layers import least_width, page_table
+from convplan.report.page.layers import least_width, page_table, row_anchor
 from convplan.report.page.terms import render_terms
 from convplan.report.rows import TableRow, table_rows
 from convplan.report.svg import safe
@@ -45,19 +45,21 @@ def _header(plan: Plan) -> Iterator[str]:
         yield "<p>There are no totals until the errors below are mended.</p>"
 
 
-def _charts(plan: Plan) -> Iterator[str]:
+def _charts(plan: Plan, rows: Sequence[TableRow]) -> Iterator[str]:
     note = "<p>Layers run from left to right, in the diagram's colours.</p>"
     yield f"<h2>Along the depth</h2>{note}"
+    anchors = {row.name: row_anchor(position) for position, row in enumerate(rows)}
     for chart in CHARTS:
         title = chart.title
         if omitted := why_incomplete(plan, chart.total):
             title += f", {safe(omitted)}"
         if chart.total == "params" and plan.totals.unused_params:
             title += ", without those that never run"
-        yield f'<figure class="chart"><h3>{title}</h3>{render_chart(plan, chart)}</figure>'
+        drawn = render_chart(plan, chart, anchors)
+        yield f'<figure class="chart"><h3>{title}</h3>{drawn}</figure>'
     if plan.training and "training_bytes" not in plan.totals.at_least:
         title = f"{TRAINING_CHART.title} through one step, with {assumptions(plan.training)}"
-        drawn = render_training_chart(plan.training)
+        drawn = render_training_chart(plan.training, anchors)
         detail = f"<p>{safe(training_detail(plan))}.</p>"
         yield f'<figure class="chart"><h3>{title}</h3>{drawn}</figure>{detail}'
 
@@ -75,7 +77,7 @@ def _body(
     if plan.complete:
         headings.update(total.label for total in total_rows(plan))
     if plan.complete and plan.layers:
-        yield from _charts(plan)
+        yield from _charts(plan, rows)
         headings.update(chart.title for chart in CHARTS)
     if plan.totals.at_least:
         headings.add("at least")
@@ -97,8 +99,17 @@ def render_document(title: str, body: Sequence[str], styles: Sequence[str] = ())
     return "\n".join([*head, *body, script, "</body>\n</html>\n"])
 
 
+def _page_columns(plan: Plan) -> list[str]:
+    """Where a network branches, the table says what each row reads."""
+    columns = default_columns(plan)
+    reads = [x for layer in plan.layers for x in set(layer.node.inputs) if not x.is_stored]
+    if len(set(reads)) < len(reads) or len(plan.inputs) > 1:
+        columns.insert(columns.index("type") + 1, "from")
+    return columns
+
+
 def render_page(plan: Plan, columns: Sequence[str] | None = None, depth: int | None = None) -> str:
-    columns = columns or default_columns(plan)
+    columns = columns or _page_columns(plan)
     rows = list(table_rows(plan, columns, depth, with_hidden=True))
     # Where the columns stop fitting depends on which they are, so the style sheet can't know it.
     needed = least_width(rows, columns)

@@ -10,6 +10,7 @@ from convplan.report.svg import safe
 
 # About how many pixels `page.css` gives a letter, a cell's padding, and a column that can wrap.
 _LETTER, _PADDING, _WRAPPED = 8.5, 12, 130
+_FOLDED = "Blocks marked ▸ are folded, and stand for the layers in them."
 _WRAPPING_COLUMNS = ("name", "type", "class", "from", "weights")
 
 
@@ -92,8 +93,14 @@ def _line(position: int, row: TableRow, columns: Sequence[str]) -> str:
 
     attributes = [f'data-name="{safe(row.name)}" data-type="{safe(row.type)}"']
     attributes.append(f'data-level="{row.level}" style="--level:{row.level}"')
+    attributes.append(f'id="{row_anchor(position)}"')
+    for figure in ("params", "macs"):  # for the sums of a search
+        if total := sum(int(getattr(layer, figure)) for layer in row.layers):
+            attributes.append(f'data-{figure}="{total}"')
+    if any({"params", "macs"}.intersection(layer.at_least) for layer in row.layers):
+        attributes.append("data-at-least")
     if own := row.own_marks:
-        attributes.append(f'id="{row_anchor(position)}" class="{own[0].severity}"')
+        attributes.append(f'class="{own[0].severity}"')
     elif not row.is_reached:
         attributes.append('class="unreached"')
     if row.is_hidden:
@@ -109,4 +116,5 @@ def page_table(rows: Sequence[TableRow], columns: Sequence[str]) -> str:
         tools.append('<button data-all="false">Fold all</button>')
     tools.append("<output></output>")
     lines = [_line(position, row, columns) for position, row in enumerate(rows)]
-    return f'<div class="tools finder">{"".join(tools)}</div>\n{_table(columns, lines)}'
+    state = f'<p class="state">{_FOLDED if any(row.is_hidden for row in rows) else ""}</p>'
+    return f'{state}<div class="tools finder">{"".join(tools)}</div>\n{_table(columns, lines)}'

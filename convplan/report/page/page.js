@@ -1,5 +1,6 @@
 const rows = [...document.querySelectorAll("tr[data-level]")];
 const search = document.querySelector(".finder input");
+const state = document.querySelector(".state"); // what a printout says of the table
 
 const levelOf = (row) => Number(row.dataset.level);
 const toggleOf = (row) => row.querySelector("[aria-expanded]");
@@ -17,24 +18,45 @@ for (const row of rows) {
 function showFolded() {
   const isFolded = (block) => toggleOf(block).ariaExpanded === "false";
   for (const row of rows) row.hidden = blocksAround.get(row).some(isFolded);
+  const folded = "Blocks marked ▸ are folded, and stand for the layers in them.";
+  if (state) state.textContent = rows.some((row) => row.hidden) ? folded : "";
 }
 
 function openWayTo(row) {
   for (const block of blocksAround.get(row)) toggleOf(block).ariaExpanded = "true";
 }
 
+// A block that is found counts for the rows in it.
+function sumOf(matches) {
+  const outermost = [...matches].filter((row) => !blocksAround.get(row).some((one) => matches.has(one)));
+  const atLeast = outermost.some((row) => "atLeast" in row.dataset) ? "at least " : "";
+  const total = (figure) => outermost.reduce((sum, row) => sum + BigInt(row.dataset[figure] ?? 0), 0n);
+  const [params, macs] = ["params", "macs"].map((figure) => total(figure).toLocaleString("en"));
+  return `${matches.size} found` + (matches.size ? `: ${atLeast}${params} parameters, ${macs} MACs` : "");
+}
+
 // Show the rows whose whole name or type holds the search's text, within their blocks.
 function showMatches() {
-  const text = search.value.trim().toLowerCase();
-  const holdsText = (name) => text !== "" && name.toLowerCase().includes(text);
-  const matches = new Set(rows.filter(({ dataset }) => [dataset.name, dataset.type].some(holdsText)));
+  const plain = (words) => words.trim().toLowerCase().replaceAll("×", "x");
+  const text = plain(search.value);
+  const holdsText = (words) => text !== "" && plain(words).includes(text);
+  const wordsOf = (row) => [row.dataset.name, row.dataset.type, row.querySelector(".type")?.textContent ?? ""];
+  const matches = new Set(rows.filter((row) => wordsOf(row).some(holdsText)));
   const shown = new Set([...matches].flatMap((row) => [row, ...blocksAround.get(row)]));
   for (const row of rows) {
     row.classList.toggle("match", matches.has(row));
     row.hidden = !shown.has(row);
   }
-  document.querySelector(".finder output").value = text ? `${matches.size} found` : "";
+  document.querySelector(".finder output").value = text ? sumOf(matches) : "";
+  state.textContent = `Only the layers that match "${search.value.trim()}" are shown. ${sumOf(matches)}.`;
   if (!text) showFolded();
+}
+
+// The table has just become shorter, so its rows may lie above the window.
+function showSearch() {
+  showMatches();
+  const { top } = search.closest("section").getBoundingClientRect();
+  if (top < 0) window.scrollBy(0, top);
 }
 
 function endSearch() {
@@ -42,7 +64,7 @@ function endSearch() {
   showMatches();
 }
 
-// Go to a row that a finding links to, even where it is folded away.
+// Go to a row that a finding or a chart links to, even where it is folded away.
 function showRow(hash) {
   const row = document.getElementById(hash.slice(1));
   if (!blocksAround.has(row)) return;
@@ -74,9 +96,9 @@ document.addEventListener("click", ({ target }) => {
     toggle(target);
   } else if (target.matches("[data-zoom]")) {
     zoom(target.dataset.zoom);
-  } else if (target.matches(".finding a")) {
-    showRow(target.hash);
+  } else if (target.closest(".finding a, .chart a")) {
+    showRow(target.closest("a").getAttribute("href"));
   }
 });
-search?.addEventListener("input", showMatches);
+search?.addEventListener("input", showSearch);
 showRow(location.hash);

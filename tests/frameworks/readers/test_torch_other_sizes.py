@@ -126,7 +126,7 @@ def test_a_branch_becomes_a_condition():
 def runs(model, size):
     try:
         model(torch.zeros(1, 4, size))
-    except (RuntimeError, ValueError):
+    except (RuntimeError, ValueError, IndexError):
         return False
     return True
 
@@ -145,6 +145,19 @@ def test_solve_input_gives_the_sizes_at_which_the_model_runs(function, is_proved
     found = api.solve_input(model, input="1x4x26:NCL", range=(1, 50))
     assert list(found.axes[0].sizes) == [size for size in range(1, 51) if runs(model, size)]
     assert found.proved == is_proved
+
+
+@pytest.mark.parametrize("train", [False, True])
+@pytest.mark.parametrize("function", FOLLOWED + RIGHT_OR_REFUSED)
+def test_a_search_that_spares_readings_takes_no_size_that_fails(function, train):
+    def with_a_branch(m, x):
+        return function(m, x) if x.size(2) % 50 else x.view(7, 7)
+
+    model = net(with_a_branch)
+    found = api.solve_input(model, input="1x4x24:NCL", range=(20, 140), train=train)
+    assert not found.proved
+    assert 24 in found.axes[0].sizes
+    assert [size for size in found.axes[0].sizes if not runs(model, size)] == []
 
 
 def test_solve_input_passes_over_sizes_at_which_nothing_comes_out():

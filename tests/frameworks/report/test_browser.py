@@ -315,3 +315,53 @@ def test_graphviz_reads_the_names_as_text():
     done = subprocess.run(["dot", "-Tsvg"], input=source, capture_output=True, check=True)
     labels = {text.text for text in ElementTree.fromstring(done.stdout).iterfind(".//{*}text")}
     assert (done.stderr, set(MARKUP) - labels) == (b"", set())
+
+
+def test_a_search_shows_its_rows_and_their_sums_wherever_the_page_is(visit):
+    page = visit("zoo:googlenet", depth=9)
+    page.locator("tr[data-level]").nth(120).scroll_into_view_if_needed()
+    page.fill(".finder input", "dense")
+    assert page.text_content(".finder output") == "1 found: 1,025,000 parameters, 1,024,000 MACs"
+    assert 0 < page.locator("tr.match").bounding_box()["y"] < 800
+
+
+@pytest.mark.parametrize(("text", "found"), [("relu", 3), ("5×5", 2), ("5x5 /2", 2)])
+def test_a_search_matches_the_type_as_it_is_shown(visit, text, found):
+    page = visit("zoo:cat_classifier")
+    page.fill(".finder input", text)
+    assert page.locator("tr.match").count() == found
+
+
+def test_a_printout_says_that_rows_are_left_out(visit):
+    page = visit("zoo:resnet50")
+    page.fill(".finder input", "fc")
+    page.emulate_media(media="print")
+    assert 'match "fc"' in page.inner_text(".state:visible")
+    page.emulate_media(media="screen")
+    page.click("text=Fold all")
+    assert "folded" in page.text_content(".state")
+    page.click("text=Open all")
+    assert page.text_content(".state") == ""
+
+
+def test_the_focus_stays_clear_of_the_bars(visit):
+    page = visit("zoo:resnet50", depth=9)
+    page.locator(".layers button").last.focus()
+    for _ in range(25):
+        page.keyboard.press("Shift+Tab")
+        head = page.locator(".layers th").first.bounding_box()
+        assert page.locator(":focus").bounding_box()["y"] >= head["y"] + head["height"]
+
+
+def test_the_peak_leads_to_its_row(visit):
+    page = visit("zoo:resnet50", depth=0)
+    page.locator(".chart .peak text:visible").first.click()
+    assert page.locator("tr:target:visible").get_attribute("data-name") == "layer1.0.skip.conv1"
+
+
+def test_a_phone_has_the_names_of_skips_and_along_the_charts(visit):
+    page = visit("zoo:unet", PHONE)
+    assert page.locator(".drawing.phone text", has_text="from ").count() >= 3
+    assert page.locator("td.from").count()
+    names = visit("zoo:googlenet", PHONE).locator(".chart").first.locator(".axis:visible")
+    assert sum("inception" in name for name in names.all_text_contents()) == 9

@@ -1,7 +1,10 @@
 """What a script can't do to files, programs and the person who waits."""
 
+import gc
+import os
 import sys
 import textwrap
+import weakref
 from pathlib import Path
 
 import pytest
@@ -201,6 +204,22 @@ def test_a_model_in_memory_is_refused_before_it_writes(check, harm):
     with pytest.raises(api.CallError, match="unguarded=True"):
         api.plan(model, input="2x4")
     assert is_unchanged(before, Path())
+
+
+def test_no_garbage_is_collected_under_the_guard():
+    def leave_garbage(module, x):
+        circle = torch.nn.Identity()
+        circle.__dict__["itself"] = circle
+        weakref.finalize(circle, os.remove, "old.txt")
+        del circle
+        return [[] for _ in range(500_000)] and None  # enough to start a collection
+
+    model = torch.nn.Linear(4, 2)
+    model.register_forward_pre_hook(leave_garbage)
+    Path("old.txt").touch()
+    assert api.plan(model, input="2x4").totals.params == 10
+    gc.collect()
+    assert not Path("old.txt").exists()
 
 
 def test_trials_of_fixes_leave_nothing(convplan):

@@ -256,6 +256,22 @@ async def test_new_hints_are_announced_twice(tmp_path):
         assert await editor.labels("net.py") == SHAPES
 
 
+async def test_each_member_of_a_sequential_gets_its_shape(editor):
+    editor.open(
+        "net.py",
+        """\
+from torch import nn
+# convplan: --input 2x3x8x8
+model = nn.Sequential(
+    nn.Conv2d(3, 4, 3), nn.ReLU(),
+    nn.Flatten(),
+)
+""",
+    )
+    assert await editor.findings("net.py") == []
+    assert await editor.labels("net.py") == {3: "2×4×6×6", 4: "2×144"}
+
+
 async def test_a_keras_model(editor):
     editor.open(
         "net.py",

@@ -1,4 +1,4 @@
-"""`python -m benchmarks [SECTION…]` measures, and rewrites the docs' tables."""
+"""`python -m benchmarks [SECTION…]` measures, and rewrites the tables in README.md beside it."""
 
 import compileall
 import sys
@@ -9,9 +9,9 @@ from tabulate import tabulate
 
 from benchmarks.harness import ROOT
 
-PAGE = ROOT / "docs" / "performance.md"
+PAGE = ROOT / "benchmarks" / "README.md"
 SECTIONS = ["planner", "scaling", "models", "executor", "server"]
-HEADERS = ["Work", "convplan", "Compared with", "Ratio", "Goal", "Met"]
+HEADERS = ["Work", "convplan", "Compared with", "Ratio"]
 END = "<!-- end -->"
 
 
@@ -20,11 +20,12 @@ def _start(section: str) -> str:
 
 
 def _measure(section: str) -> str:
-    """The section's table. Each row is printed as soon as it is known."""
+    """The section's table. Each row is printed as soon as it is known, with its goal."""
     rows = []
     for result in import_module(f"benchmarks.{section}").measure():
-        rows.append([*result[:-1], "yes" if result.met else "**no**"])
-        print(*rows[-1], sep=" | ", flush=True)
+        rows.append([result.work, result.ours, result.theirs, result.ratio])
+        goal = f"{'meets' if result.met else 'MISSES'} its goal of {result.goal}"
+        print(*rows[-1], goal, sep=" | ", flush=True)
     return tabulate(rows, HEADERS, "github", disable_numparse=True)
 
 

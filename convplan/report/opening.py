@@ -10,7 +10,7 @@ from convplan.graph.nodes import Group
 from convplan.planner.plan import Plan, PlannedLayer
 from convplan.report.fold import Gap, Row
 
-_USUAL_ROWS = 27
+_USUAL_ROWS = 24
 """With the totals, so many fill a screen."""
 _MOST_ROWS = 45
 """A block that does most of the work is opened even if that takes more than a screen."""

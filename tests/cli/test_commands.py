@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -339,3 +340,57 @@ def test_the_server_names_its_extra_where_that_is_missing(convplan, monkeypatch)
     result = convplan("server")
     assert result.exit_code == 2
     assert "convplan[server]" in result.output
+
+
+def test_calc_gives_both_readings_of_dense_on_a_picture_before_any_figure(convplan):
+    head = convplan("calc", "300x300x3", "dense:100").stdout.split("n: input size")[0]
+    assert f"{(3 + 1) * 100} parameters" in head
+    assert f"fc:100: {(300 * 300 * 3 + 1) * 100:,} parameters" in head
+
+
+@pytest.mark.parametrize(
+    ("words", "line"),
+    [
+        ("300x300x3 fc:100", "(270000 + 1) × 100 = 27,000,100 parameters"),
+        ("300x300x3 flatten fc:100 fc:2", "(100 + 1) × 2 = 202 parameters"),
+        ("7x7 conv:f=3,s=3", "⌊(7 + 0 − 3) / 3⌋ + 1 = 2"),
+        ("32x32x1 conv:4,3,s=2 conv:4,5", "r + (f − 1) × j = 3 + (5 − 1) × 2 = 11"),
+        ("8x8x1 conv:4,3", "6×6×4 × 4 = 576 bytes"),
+        ("8x8x1 conv:4,3 --format markdown", "- (f×f×c + 1) × filters = (3×3×1 + 1) × 4 = 40"),
+        ("8x8x1 conv:4,3 --format latex", "= 40 parameters"),
+    ],
+)
+def test_calc_takes_questions_as_they_are_asked(words, line, convplan):
+    assert line in convplan("calc", *words.split()).stdout
+
+
+def test_calc_prints_only_the_totals_that_are_asked_for(convplan):
+    totals = convplan("calc", "8x8x1", "conv:4,3", "--columns", "params").stdout.split("\n\n")[-1]
+    assert totals.split() == ["Parameters", "40"]
+
+
+def test_solve_layer_finds_the_padding_for_a_kernel(convplan):
+    found = convplan("solve", "layer", "--from", 63, "--to", 63, "--kernel", 7).stdout
+    assert found == '{ type = "conv", filters = 32, kernel = 7, padding = 3 },\n'
+
+
+def test_totals_by_kind_add_up_and_can_be_rounded(convplan):
+    text = convplan("report", "zoo:resnet18", "--by-kind", "--format", "csv").stdout
+    assert sum(int(row["params"]) for row in csv.DictReader(io.StringIO(text))) == 11_689_512
+    for format in ("markdown", "latex"):
+        assert "11.7M" in convplan("report", "zoo:resnet18", "--format", format, "--rounded").stdout
+
+
+@pytest.mark.parametrize(("dilation", "is_one_row"), [("2", True), ('"${2 ** index}"', False)])
+def test_only_equal_blocks_in_a_row_become_one(dilation, is_one_row, convplan):
+    layer = '{ type = "conv", filters = 4, kernel = 3, padding = "same", dilation = "${d}" }'
+    Path("net.toml").write_text(
+        f"""input = {{ shape = [4, 64], layout = "CL" }}
+        layers = [{{ type = "cell", repeat = 4, d = {dilation} }}]
+        [blocks.cell]
+        vars = {{ d = 1 }}
+        layers = [{layer}, {layer}]""",
+        encoding="utf-8",
+    )
+    rows = [line for line in convplan("report", "net.toml").stdout.split("\n") if "1 to 3" in line]
+    assert [row.split()[7] for row in rows] == [str(3 * 2 * (4 * 3 + 1) * 4)] * is_one_row

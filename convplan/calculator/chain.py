@@ -122,8 +122,15 @@ class Chain:
             return None
         if swap := re.search(r'write layout = "(\w+)"', help):
             return help.replace(swap[0], f"write {self.input._replace(layout=swap[1])}")
-        help = re.sub(r'(?:\{ )?type = "(\w+)"(?: \})?', r"\1", help)
+        help = re.sub(r'\{ type = "(\w+)"(?:, ([^{}]*))? \}', _short_form, help)
+        help = re.sub(r'type = "(\w+)"', r"\1", help)
         return re.sub(r'\b([a-z_]+) = (?:"(\w+)"|(?=[\w\[]))', r"\1=\2", help)
+
+
+def _short_form(table: re.Match[str]) -> str:
+    """`permute:layout=WC`, for the type and the other keys of a layer in a spec's spelling."""
+    kind, settings = table.groups()
+    return kind + ":" + re.sub('[ "]', "", settings) if settings else kind
 
 
 def _read_items(words: list[str], start: int) -> list[_Item]:

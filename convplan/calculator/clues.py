@@ -20,6 +20,8 @@ def layer_clues(layer: Document, channels_first: bool | None) -> Clues | None:
     keys = {kind.keys.get(key.lower(), key): value for key, value in layer.items()}
     if kind.name == "embedding":
         return Clues(token_ids=True)
+    if kind.model.is_recurrent:
+        return Clues(ranks=(1,))
     if kind.name == "dense":
         features = keys.get("in_features")
         if features:

@@ -83,7 +83,8 @@ def _keys(word: str, items: list[str], kind: Kind) -> list[str]:
         elif free:
             keys.append(free.pop(0))
         else:
-            raise CallError(f"in {word}, {quoted(item)} needs a key, as in key={item}")
+            key = "stride" if "stride" in kind.keys else "KEY"
+            raise CallError(f"in {word}, {quoted(item)} needs a key, as in {key}={item}")
     return keys
 
 

@@ -61,5 +61,5 @@ def _in_last_batch(found: Diagnostic, size: int) -> Diagnostic:
 
 def _not_stepped(step: ScriptStep) -> Iterator[str]:
     waiting = [optimizer.name for optimizer in step.optimizers if not optimizer.has_stepped]
-    if step.has_backward and waiting and len(step.optimizers) > 1:
+    if step.has_backward and waiting:
         yield f"the step of {listed(waiting)}, which is not reached"

@@ -40,6 +40,7 @@ _USUAL_COLUMNS = [column for column in _TOTAL_OF if column != "kept_bytes"]
 )
 @columns_option
 @click.option("--batch", type=int, help="The batch size.")
+@click.option("--dtype", metavar="TYPE", help="The type of the values; float32 by default.")
 @output_options
 def command(
     shape: str,
@@ -47,6 +48,7 @@ def command(
     form: str | None,
     columns: str | None,
     batch: int | None,
+    dtype: str | None,
     output: str | None,
     force: bool,
 ) -> None:
@@ -80,7 +82,7 @@ def command(
         chain = Chain(shape, layers)
     is_aside = form != "text" or output not in (None, "-")
     tell_reading(shape, chain.input, err=is_aside)
-    choices = Choices.of({"batch": batch})
+    choices = Choices.of({"batch": batch, "dtype": dtype})
     checked = check_chain(chain, choices)
     for remark in [*chain.remarks, *(both_readings(checked.plan) if checked.plan else ())]:
         echo(printable(remark), err=is_aside)

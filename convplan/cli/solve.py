@@ -157,17 +157,23 @@ def solve_layer(
     """
     from convplan.api import solving
     from convplan.report.solutions import render_choices
+    from convplan.spec.arguments import parse_shape
 
     choices = solving.solve_layer(
         source, target, type=kind, kernel=kernel, stride=stride, padding=padding, dilation=dilation
     )
+    sizes, layout, _ = parse_shape(target)
+    if len(sizes) == 3 and not layout:
+        advice = "for a picture with its channels, add :HWC or :CHW to both shapes"
+        echo(f"Read all three sizes as spatial; {advice}.", err=True)
+    channels = sizes[layout.index("C")] if layout and "C" in layout else None
     given = {} if filters is None else {"filters": filters}
     if filters and choices and "filters" not in choices[0].layer(filters):
         raise CallError(f"{choices[0].type} has no filters; leave out --filters")
     if form == "json":
         emit(to_json([choice.to_json() | given for choice in choices]))
     elif choices:
-        emit(render_choices(choices, filters or 32, len(choices) if show_all else 10))
+        emit(render_choices(choices, filters or channels or 32, len(choices) if show_all else 10))
     if not choices:
         hint = "--type conv" if "transpose" in kind.lower() else "--type conv_transpose"
         if (kernel, stride, padding) != (None, None, None):

@@ -147,6 +147,10 @@ def read_configuration(file: Source) -> Configuration:
     is_pyproject = Path(file.path).name == "pyproject.toml"
     at: Location = ("tool", "convplan") if is_pyproject else ()
     try:
+        if is_pyproject and "convplan" in file.data:
+            message = "[convplan] has no effect in pyproject.toml"
+            help = "write [tool.convplan]"
+            raise SpecError([Diagnostic("unknown-key", message, ("convplan",), help)])
         table = table_at(file.data["tool"]["convplan"], at) if is_pyproject else file.data
         keys = validate(_Keys, table, at, "the configuration")
     except SpecError as error:
@@ -171,7 +175,7 @@ def read_configuration(file: Source) -> Configuration:
 def is_configuration(file: Source) -> bool:
     name, tools = Path(file.path).name, file.data.get("tool")
     if name == "pyproject.toml":
-        return isinstance(tools, dict) and "convplan" in tools
+        return "convplan" in file.data or (isinstance(tools, dict) and "convplan" in tools)
     # A spec may have this name too.
     return name == "convplan.toml" and not (could_be_spec(file.data) or has_blocks(file.data))
 

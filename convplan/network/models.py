@@ -58,6 +58,11 @@ class ModelNetwork:
         """With the inputs and the training settings of a real call, where there was one."""
         offer, step = python.offer, python.step
         python = python._replace(training=offer.training or choices.reads_in_training(python.path))
+        if step and offer.is_torch and offer.sizes is None and not choices.gives_inputs:
+            raise CallError(
+                "the run stops before the script calls its model; mend what stops it, or else "
+                "check the model alone, which needs its input, as in --input 1x3x224x224"
+            )
         if step:
             amp = step.training.amp if choices.amp is None else choices.amp
             choices = choices._replace(

@@ -31,7 +31,8 @@ def solve_batch_of(network: Network, gpu_bytes: int) -> LargestBatch:
     batch = largest_batch(bytes_at, gpu_bytes, start)
     beyond = training_at(batch + 1)
     if batch and not isinstance(beyond, TrainingMemory):
-        raise CallError(f"the network runs at a batch of {batch}, but not at {batch + 1}: {beyond}")
+        why = beyond.diagnostics[0].message if isinstance(beyond, SpecError) else beyond
+        raise CallError(f"the network runs at a batch of {batch}, but not at {batch + 1}: {why}")
     shown = training_at(batch or 1)
     if not isinstance(shown, TrainingMemory):
         shown = training_at(2)

@@ -34,9 +34,9 @@ def parse_shape(shape: str | int | Sequence[int]) -> Sized:
         sizes = [shape]
     elif isinstance(shape, str):
         spelled, _, layout = shape.partition(":")
-        layout, dtype = _without_dtype(layout)
         spelled = spelled.strip(" ()[]")
         if _SIZES.fullmatch(spelled):
+            layout, dtype = _without_dtype(layout)
             sizes = list(map(int, re.findall(r"\d+", spelled)))
     else:
         sizes = shape

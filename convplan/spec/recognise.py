@@ -15,7 +15,8 @@ _INCLUDED = re.compile(r"zoo:\w+|[^*]+\.toml")
 
 def could_be_spec(data: Document) -> bool:
     """Whether it has any of the keys that a spec needs."""
-    return bool(data.keys() & {"layers", "input", "inputs"} or misplaced_layers(data))
+    has_key = data.keys() & {"layers", "input", "inputs"} or misplaced_layers(data)
+    return bool(has_key) or is_spec(data)
 
 
 def is_spec(data: Document) -> bool:
@@ -23,6 +24,7 @@ def is_spec(data: Document) -> bool:
 
     The keys alone prove nothing: other programs have an `[input]` or `layers` too.
     """
+    data = {key.lower(): value for key, value in data.items()}  # `Layers` is a faulty spec's
     inputs = [data.get("input")]
     if isinstance(data.get("inputs"), dict):
         inputs += data["inputs"].values()

@@ -50,6 +50,7 @@ class Books:
         self.gradients = 0
         self.kept = 0
         self.largest = 0  # of all pieces
+        self.largest_kept = 0  # of those that wait for the backward pass, as no gradient does
         self.moments: list[Moment] = []
 
     def hold(self, storage: Storage) -> None:
@@ -70,6 +71,7 @@ class Books:
         if storage.keepers > 1:
             return 0
         self.kept += storage.bytes
+        self.largest_kept = max(self.largest_kept, storage.bytes)
         return storage.bytes
 
     def let_go(self, storage: Storage) -> None:

@@ -110,12 +110,15 @@ def _whole_step(graph: Graph, script: "ScriptStep", books: Books) -> _WholeStep 
     beyond = _most_activations(moments) - _most_activations(then.moments)
     needed = max(at_the_turn, _most_activations(books.moments) + beyond * growth)
     factor = needed / _most_activations(moments)
+    # A weight's gradient may be the largest tensor, and does not grow with the inputs.
+    kept = replay.step.books.largest_kept
+    largest_beyond = kept * growth if kept > then.largest_kept else 0
     held = {name for optimizer in script.optimizers for name in optimizer.weights}
     return _WholeStep(
         moments=[moment.with_activations_times(factor) for moment in moments],
         gradients=replay.trained_bytes(replay.reached),
         trained=replay.trained_bytes(held if script.optimizers else replay.reached),
-        largest_tensor=max(books.largest, int(replay.step.books.largest * growth)),
+        largest_tensor=max(books.largest, int(largest_beyond)),
     )
 
 

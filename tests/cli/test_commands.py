@@ -394,3 +394,19 @@ def test_only_equal_blocks_in_a_row_become_one(dilation, is_one_row, convplan):
     )
     rows = [line for line in convplan("report", "net.toml").stdout.split("\n") if "1 to 3" in line]
     assert [row.split()[7] for row in rows] == [str(3 * 2 * (4 * 3 + 1) * 4)] * is_one_row
+
+
+@pytest.mark.parametrize(
+    ("words", "line"),
+    [
+        ("calc 8x8x1 conv:4,3 --dtype float16", "6×6×4 × 2 = 288 bytes"),
+        ("calc 63x63x16 conv:32,7,2", "as in stride=2"),
+        ("calc conv:k=3 conv:k=3", '"conv:k=3" is not a shape'),
+        ("calc 20x100 lstm:128", "can be read in 2 ways"),
+        ("calc 20x100:HW lstm:128", "reshape:shape=[20,-1],layout=CW and"),
+        ("solve layer --from 32x32x3 --to 28x28x6", "add :HWC or :CHW"),
+        ("solve layer --from 32x32x3:HWC --to 28x28x6:HWC", "filters = 6, kernel = 5 }"),
+    ],
+)
+def test_a_students_first_try_leads_on(words, line, convplan):
+    assert line in convplan(*words.split()).output

@@ -70,3 +70,18 @@ def test_the_hook_reads_only_specs(text, status, convplan, tmp_path):
     result = convplan("check", "--only-specs", "--quiet", "file.toml")
     assert result.exit_code == status
     assert bool(result.output) == bool(status)
+
+
+@pytest.mark.parametrize("options", [[], ["--only-specs"]])
+def test_a_spec_with_capital_keys_is_not_taken_for_another_programs_file(convplan, specs, options):
+    (specs / "capital.toml").write_text(GOOD.replace("input", "Input").replace("layers", "Layers"))
+    result = convplan("check", specs, *options)
+    assert result.exit_code == 1
+    assert "capital.toml" in result.stdout
+
+
+def test_a_configuration_under_the_wrong_header_is_an_error(convplan, specs):
+    Path("pyproject.toml").write_text("[convplan]\nlimits = { params = 1 }\n")
+    result = convplan("check", specs)
+    assert result.exit_code == 1
+    assert "write [tool.convplan]" in result.stdout

@@ -136,3 +136,20 @@ def test_an_exception_does_not_show_a_made_up_value(run):
     result = run("raise ValueError(f'{mlp()(X).sum().item()} is ' + 'sec' + 'ret')")
     assert "ValueError" in result.stdout
     assert "secret" not in result.output
+
+
+def test_the_largest_batch_does_not_depend_on_the_scripts_own(run):
+    def largest(batch):
+        script = STEP.format(optimizer="SGD", settings="", batch=batch, amp=False, loss="y.mean()")
+        result = run(script, "solve", "batch", "--gpu-memory", "2GiB", "--format", "json")
+        return json.loads(result.stdout)["batch"]
+
+    # The allocator rounds the tensors of one sample up, which errs on the safe side.
+    assert 0.9 * largest(4096) < largest(1) <= largest(4096)
+
+
+def test_an_optimiser_that_never_steps_is_named(run):
+    script = (
+        "model = mlp()\noptimiser = torch.optim.SGD(model.parameters())\nmodel(X).sum().backward()"
+    )
+    assert "left out the step of" in run(script).stdout

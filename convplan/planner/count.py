@@ -182,9 +182,9 @@ def _unplanned(graph: Graph, planned: Container[Node]) -> Iterator[UnplannedLaye
         )
 
 
-def make_plan(graph: Graph, name: str) -> Plan:
+def make_plan(graph: Graph, name: str, figures: Container[str] = FIGURES) -> Plan:
     """Count a graph. `name` is for a network that has none of its own."""
-    tally = Tally(graph)
+    tally = Tally(graph, figures)
     groups = {group.name: None for node in tally.costs for group in node.scope.groups}
     tensors = {path: graph.names[path] for path in groups if path in graph.names} | graph.outputs
     return Plan(

@@ -85,3 +85,16 @@ def test_a_configuration_under_the_wrong_header_is_an_error(convplan, specs):
     result = convplan("check", specs)
     assert result.exit_code == 1
     assert "write [tool.convplan]" in result.stdout
+
+
+@pytest.mark.parametrize("place", ["option", "spec", "variant", "configuration"])
+def test_a_limit_on_training_memory_holds_where_no_table_is_shown(convplan, specs, place):
+    limit = "limits = { training_memory = 1 }\n"
+    additions = {"spec": limit, "variant": f"[variants.small]\n{limit}"}
+    (specs / "good.toml").write_text(GOOD + additions.get(place, ""))
+    if place == "configuration":
+        Path("convplan.toml").write_text(limit)
+    options = ["--limit", "training_memory=1"] if place == "option" else []
+    result = convplan("check", specs, *options)
+    assert result.exit_code == 1
+    assert "training_memory is" in result.stdout

@@ -236,7 +236,7 @@ async def test_nothing_runs_unless_the_editor_asks(tmp_path, options):
         editor.open("net.py", BROKEN)
         editor.save("net.py", BROKEN)
         assert await editor.hints("net.py") == []
-        assert editor.process.children() == []
+        await until(lambda: not editor.process.children())  # git lists the files, and ends
         warnings = [shown.message for shown in editor.client.messages]
         assert bool(warnings) == (options == {"python": "true"})
 

@@ -33,7 +33,7 @@ def check_network(network: Network, fixes: bool = False) -> Checked:
 def _check_spec(network: SpecNetwork, fixes: bool) -> Checked:
     graph, source = network.expanded(), network.source
     figures = set(FIGURES)
-    if not (network.choices.wants_plan or policy_of(graph).has_limit_on("training_memory")):
+    if network.choices.findings_only and not policy_of(graph).has_limit_on("training_memory"):
         figures.remove("training_memory")  # it takes nearly as long as all else
     result = make_plan(graph, source.stem, figures)
     linter = SpecLinter(result, source, fixes, network.choices.expect)

@@ -268,8 +268,8 @@ class Window(NamedTuple):
     def explain(self, n: int) -> str:
         """The size rule in letters, then in numbers."""
         out, (before, after) = self.output(n), self.pads(n)
+        f, span = self._span_terms()
         if self.padding == "same":
-            f, span = self._span_terms()
             needed = (out - 1) * self.stride + self.span - n
             return (
                 f"⌈n / s⌉ = ⌈{n} / {self.stride}⌉ = {out}, for which it pads "
@@ -277,7 +277,6 @@ class Window(NamedTuple):
                 f"{before} before and {after} after"
             )
         p, pads = self._pad_terms((before, after), "+")
-        f, span = self._span_terms()
         left, right = "⌈⌉" if self.ceil_mode else "⌊⌋"
         rule = (
             f"{left}(n + {p} − {f}) / s{right} + 1 = "

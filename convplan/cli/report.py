@@ -1,7 +1,7 @@
 """`convplan report`"""
 
 from collections.abc import Container, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -175,8 +175,16 @@ def command(
         if by_kind:
             _show_kinds(checked, _known_format(form), rounded, output, force)
         else:
-            shaping: dict[str, Any] = {"columns": columns, "depth": depth, "explain": explain}
-            show(checked, form, output, force, is_rounded=rounded, **shaping)
+            show(
+                checked,
+                form,
+                output,
+                force,
+                columns=columns,
+                depth=depth,
+                explain=explain,
+                is_rounded=rounded,
+            )
         return
     if columns or depth is not None or explain or by_kind or rounded:
         raise CallError("the options that shape the table of layers go with one spec only")

@@ -3,9 +3,11 @@
 from convplan.text import count
 
 LOSS_MISMATCH = "loss-mismatch"
+Words = tuple[str, str]
+"""A message, and its help."""
 
 
-def classes_out_of_range(least: int, most: int, classes: int) -> tuple[str, str] | None:
+def classes_out_of_range(least: int, most: int, classes: int) -> Words | None:
     """A message that reads on from the loss's name, and its help. None where all is well."""
     if least >= 0 and most < classes:
         return None
@@ -25,7 +27,7 @@ def classes_out_of_range(least: int, most: int, classes: int) -> tuple[str, str]
     return message, f"{wider}, or number the classes from 0 without gaps"
 
 
-def no_probabilities(least: float, most: float) -> tuple[str, str] | None:
+def no_probabilities(least: float, most: float) -> Words | None:
     """As `classes_out_of_range`, for a loss of two classes."""
     if least >= 0 and most <= 1:
         return None
@@ -35,7 +37,7 @@ def no_probabilities(least: float, most: float) -> tuple[str, str] | None:
     return message, "scale the targets to lie from 0 to 1, or use a loss for several classes"
 
 
-def ids_out_of_range(least: int, most: int, rows: int) -> tuple[str, str] | None:
+def ids_out_of_range(least: int, most: int, rows: int) -> Words | None:
     """As `classes_out_of_range`, for an embedding."""
     if least >= 0 and most < rows:
         return None

@@ -43,15 +43,12 @@ def followed(script: Script) -> Followed | None:
     doing = why_interrupted(stop.error) or stop.doing
     if isinstance(stop.error, Exception | SystemExit) and around.is_muted:
         doing = f"raises {type(stop.error).__name__}, perhaps on values that are made up"
-    stop, where = stop._replace(doing=doing), f"{around.where(stop)}, which {doing}"
-    if outcome.has_trained:
-        if stop.doing != TRAINS:
-            outcome.step.left_out.append(f"what follows {where}")
-    elif around.following.optimizers.made or _TRAINS_SOMEWHERE.search(script.text):
-        outcome.step.early_end = EarlyEnd(stop.doing, stop.stack)
+    means_to_train = around.following.optimizers.made or _TRAINS_SOMEWHERE.search(script.text)
+    if means_to_train and not outcome.has_trained:
+        outcome.step.early_end = EarlyEnd(doing, stop.stack)
         outcome.step.left_out.append("the training step")
-    else:
-        outcome.step.left_out.append(f"what follows {where}")
+    elif doing != TRAINS or not outcome.has_trained:
+        outcome.step.left_out.append(f"what follows {around.where(stop)}, which {doing}")
     return outcome
 
 

@@ -15,6 +15,7 @@ from convplan.graph.tape import Training
 from convplan.readers.keras.live import is_wired_in_code
 from convplan.readers.targets import (
     LOSS_MISMATCH,
+    Words,
     classes_out_of_range,
     ids_out_of_range,
     no_probabilities,
@@ -26,7 +27,6 @@ from convplan.text import dims
 _DEFAULT_BATCH = 32
 _TRIAL_BATCH = 7
 """Samples that the loss is tried on. Few other axes have this size."""
-_Words = tuple[str, str]
 
 
 class _Mismatch(Exception):
@@ -146,7 +146,7 @@ def _outputs(model: Any, x: Any) -> Any:
         raise _Mismatch("model-error", "the model", None, Raised.of(error)) from None
 
 
-def _other_input(declared: Sequence[Any], arrays: Sequence[Any]) -> _Words | None:
+def _other_input(declared: Sequence[Any], arrays: Sequence[Any]) -> Words | None:
     if declared and len(declared) != len(arrays):
         message = f"the model has {len(declared)} inputs, but gets {len(arrays)}"
         return message, "pass an array for each Input, in a list"
@@ -286,7 +286,7 @@ def _is_squashed(output: Any) -> bool:
     return activation.lower() in ("softmax", "sigmoid")
 
 
-def _other_target(name: str, target: Any, output: Dims, loss: Any) -> _Words | None:
+def _other_target(name: str, target: Any, output: Dims, loss: Any) -> Words | None:
     sample = target.shape[1:]
     if target.dtype.kind in "OUS":
         return "gets text for its targets", "turn the labels into numbers from 0"

@@ -14,7 +14,7 @@ from convplan.geometry import Dims
 from convplan.graph.code import NO_CALLS, CodeOrigin, LossCall
 from convplan.graph.nodes import Value
 from convplan.patches import without_warnings
-from convplan.readers.targets import LOSS_MISMATCH, classes_out_of_range, no_probabilities
+from convplan.readers.targets import LOSS_MISMATCH, Words, classes_out_of_range, no_probabilities
 from convplan.readers.torch.builder import TorchBuilder
 from convplan.readers.torch.calls import Call
 from convplan.readers.torch.operands import Operand, dtype_name
@@ -25,8 +25,6 @@ _OF_CLASSES = ("cross_entropy", "nll_loss")
 _OF_TWO_CLASSES = ("binary_cross_entropy", "binary_cross_entropy_with_logits")
 _OF_DISTANCES = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "kl_div")
 LOSSES = {*_OF_CLASSES, *_OF_TWO_CLASSES, *_OF_DISTANCES}
-_Words = tuple[str, str]
-"""A message that reads on from the loss's name, and its help."""
 
 
 def check_loss(build: TorchBuilder, call: Call, has_gradient: bool) -> None:
@@ -83,7 +81,7 @@ def _refusal(call: Call, has_gradient: bool) -> str | None:
     return None
 
 
-def _of_classes(call: Call) -> Iterator[_Words]:
+def _of_classes(call: Call) -> Iterator[Words]:
     output, target = call.args[:2]
     x, y, wanted = output.dims, target.dims, output.dims[:1] + output.dims[2:]
     weight = call.kwargs.get("weight")
@@ -137,7 +135,7 @@ _OTHER_BATCH = (
 )
 
 
-def _of_pairs(output: Operand, target: Operand) -> Iterator[_Words]:
+def _of_pairs(output: Operand, target: Operand) -> Iterator[Words]:
     x, y = output.dims, target.dims
     if x != y:
         message = f"compares an output of {_sizes(output)} with a target of {_sizes(target)}"
@@ -157,7 +155,7 @@ def _of_pairs(output: Operand, target: Operand) -> Iterator[_Words]:
         yield f"compares an output of {types}", f"convert the {odd} with .float()"
 
 
-def _out_of_range(call: Call, output: Operand, target: Operand) -> _Words | None:
+def _out_of_range(call: Call, output: Operand, target: Operand) -> Words | None:
     name, values = call.function.name, target.known
     if name == "binary_cross_entropy" and _is_unbounded(output):
         message = "needs an output from 0 to 1, but gets that of a layer without a sigmoid"

@@ -100,10 +100,10 @@ class ModelCalls:
             example = Example.of(model.forward, args, kw)
             key = model, model.training, repr(example)
             if key in self._results and not torch.is_grad_enabled():
-                slots = self._results[key].slots
-                return self._results[key].filled({n: trace.input(x) for n, x in slots.items()})[0][
-                    0
-                ]
+                earlier = self._results[key]
+                tensors = {name: trace.input(slot) for name, slot in earlier.slots.items()}
+                (result,), _ = earlier.filled(tensors)
+                return result
             call = self._noted(model, method, example)
             args, kw = replaced([args, kw], Tensor, partial(_entered, trace, {}), depth=-2)
         self.calls.append(call)

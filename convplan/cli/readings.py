@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def tell_reading(typed: str, reading: "Reading", *, err: bool) -> None:
     """Say which layout was taken, unless the user gave it."""
-    if not typed.partition(":")[2]:
+    if reading.layout not in typed.upper().split(":"):
         echo(f"Read {dims(reading.dims)} as {reading.layout}: {reading.in_words}.", err=err)
 
 

@@ -28,9 +28,11 @@ class Reading(NamedTuple):
 
     dims: Dims
     layout: str
+    dtype: str | None = None  # the input's own, where one follows the shape
 
     def __str__(self) -> str:
-        return f"{'x'.join(map(str, self.dims))}:{self.layout}"
+        text = f"{'x'.join(map(str, self.dims))}:{self.layout}"
+        return f"{text}:{self.dtype}" if self.dtype else text
 
     @property
     def shape(self) -> Shape:
@@ -39,7 +41,10 @@ class Reading(NamedTuple):
     @property
     def table(self) -> dict[str, object]:
         """The reading as a spec's `input`."""
-        return {"shape": list(self.dims), "layout": self.layout}
+        table: dict[str, object] = {"shape": list(self.dims), "layout": self.layout}
+        if self.dtype:
+            table["dtype"] = self.dtype
+        return table
 
     @property
     def in_words(self) -> str:
@@ -90,10 +95,10 @@ def read_input(shape: str, clues: Clues) -> Reading:
     if ":" not in shape and (batch := _OPEN_BATCH.match(shape)):
         shape = shape[batch.end() :]
         clues = clues._replace(unbatched=True)
-    sizes, layout, _ = parse_shape(re.sub(r",\s*\)$", ")", shape))  # Python writes (784,)
+    sizes, layout, dtype = parse_shape(re.sub(r",\s*\)$", ")", shape))  # Python writes (784,)
     if layout:
-        return Reading(sizes, layout)
-    readings = sensible_readings(sizes, clues)
+        return Reading(sizes, layout, dtype)
+    readings = [reading._replace(dtype=dtype) for reading in sensible_readings(sizes, clues)]
     if len(readings) > 1:
         raise AmbiguousShape(readings)
     return readings[0]

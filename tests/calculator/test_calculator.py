@@ -102,6 +102,19 @@ def test_several_readings_are_listed_as_commands_that_work(words, shapes, convpl
     assert any(convplan(*command[1:]).exit_code == 0 for command in commands)
 
 
+@pytest.mark.parametrize("shape", ["8x8x1:float16", "8x8x1:HWC:float16"])
+def test_a_type_after_the_shape_is_the_inputs(shape):
+    totals = api.calc(shape, "conv:4,3").totals
+    assert totals.peak_activation_bytes == (8 * 8 + 6 * 6 * 4) * 2
+    assert totals.weight_bytes == 40 * 4
+
+
+def test_a_draft_keeps_the_type_of_its_input(convplan):
+    result = convplan("new", "32x32x3:uint8", "--classes", 3)
+    assert 'layout = "HWC", dtype = "uint8" }' in result.stdout
+    assert "Read 32×32×3 as HWC" in result.stderr
+
+
 def test_python_is_told_every_reading():
     with pytest.raises(api.CallError, match=r"100x8:LC for .* or 100x8:CL for"):
         api.calc("100x8", "conv1d:4,3")

@@ -78,6 +78,7 @@ def propagate(
     graph: "Graph",
     inputs: Mapping[str, Shape],
     accepts: Callable[[Layer, list[Shape]], bool] | None = None,
+    outputs_of: Callable[[Node, ShapeOf], tuple[Shape, ...]] = output_shapes,
 ) -> Pass:
     """Take other input shapes through a graph, which stays as it is. Sizes may be symbolic.
 
@@ -87,7 +88,7 @@ def propagate(
     shape_of = shapes.__getitem__
     for node in graph.nodes:
         try:
-            shapes.update(zip(node.outputs, output_shapes(node, shape_of), strict=True))
+            shapes.update(zip(node.outputs, outputs_of(node, shape_of), strict=True))
         except LayerError:
             return Pass(shapes, failed=node)
         if accepts is None and not node.weights_in_use:

@@ -8,8 +8,8 @@ from convplan.dtypes import has_fractions
 from convplan.geometry import Shape
 from convplan.graph.formulas import Size
 from convplan.graph.graph import Graph
-from convplan.graph.nodes import Value
-from convplan.graph.propagate import propagate
+from convplan.graph.nodes import Node, Value
+from convplan.graph.propagate import ShapeOf, output_shapes, propagate
 from convplan.network.models import ModelNetwork, apply_choices, recognised
 from convplan.network.options import Choices
 from convplan.readers.files import read_model
@@ -138,6 +138,31 @@ class ModelSizes:
         return True
 
 
+class _Formulas:
+    """One reading of a model, whose sizes remember how they were computed."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._is_general = not graph.holds_for_one_input
+        self._needs = {node: node.needs for node in graph.nodes}
+        # Behind a stride, neighbouring input sizes give a layer the same shapes.
+        self._latest: dict[Node, tuple[list[Shape], tuple[Shape, ...]]] = {}
+
+    def vouch_for(self, inputs: Mapping[str, Shape]) -> bool:
+        """True where the model takes the same path at these inputs, and no operator fails."""
+        if not self._is_general:
+            return False
+        shapes, failed = propagate(self._graph, inputs, outputs_of=self._outputs)
+        conditions = self._graph.conditions.assumed
+        return not failed and all(each.at(shapes.__getitem__) for each in conditions)
+
+    def _outputs(self, node: Node, shape_of: ShapeOf) -> tuple[Shape, ...]:
+        given = list(map(shape_of, self._needs[node]))
+        if node not in self._latest or self._latest[node][0] != given:
+            self._latest[node] = given, output_shapes(node, shape_of)
+        return self._latest[node][1]
+
+
 class _SparingReader:
     """Reads a model only at sizes that its latest formulas do not vouch for."""
 
@@ -147,30 +172,22 @@ class _SparingReader:
         self._fault = fault
         self._reading_at = reading_at
         self._inputs = inputs
-        self._reading: Graph | None = None
+        self._formulas: _Formulas | None = None
         # Formulas are slow to read, so the pause doubles for as long as they spare nothing.
         self._pause = 1
         self._since_reading = 0
 
     def fault(self, sizes: Sequence[int]) -> str | None:
-        if self._reading and _vouches_for(self._reading, self._inputs.at(sizes)):
+        if self._formulas and self._formulas.vouch_for(self._inputs.at(sizes)):
             self._pause = 1
             return None
         if fault := self._fault(sizes):
             return fault
         self._since_reading += 1
         if self._since_reading >= self._pause:
-            self._reading = self._reading_at(sizes)
+            self._formulas = _Formulas(self._reading_at(sizes))
             self._pause, self._since_reading = 2 * self._pause, 0
         return None
-
-
-def _vouches_for(reading: Graph, inputs: Mapping[str, Shape]) -> bool:
-    """True where the model takes the same path at these inputs, and no operator fails."""
-    if reading.holds_for_one_input:
-        return False
-    shapes, failed = propagate(reading, inputs)
-    return not failed and all(each.at(shapes.__getitem__) for each in reading.conditions.assumed)
 
 
 def _fault_in_operators(

@@ -43,6 +43,7 @@ def solve_input(
     exact: bool = False,
     same_size: bool = False,
     range: Sequence[int] | None = None,
+    workers: int = 1,
     progress: Callable[[float], object] | None = None,
     **options: Unpack[Options],
 ) -> InputSizes:
@@ -50,10 +51,11 @@ def solve_input(
 
     With `exact`, no window drops a row and every crop is even. With `same_size`, the output is as
     large as the input. `range` gives the first and last size to list, or to search, or is a
-    Python range of those sizes.
+    Python range of those sizes. With `workers` above 1, a long search runs in that many processes.
     """
     network = open_network(spec, Choices.of(options))
-    return input_sizes_of(network, Demands(exact=exact, same_size=same_size), range, progress)
+    demands = Demands(exact=exact, same_size=same_size)
+    return input_sizes_of(network, demands, range, argument("workers", workers, Count), progress)
 
 
 def solve_batch(spec: SpecLike, gpu_memory: int | str, **options: Unpack[Options]) -> LargestBatch:

@@ -80,9 +80,8 @@ def solve_input(
     between = (int(bounds[1]), int(bounds[2])) if bounds else None
     network = open_network(spec, Choices.of(options))
     with progress_bar("Searching") as progress:
-        found = input_sizes_of(
-            network, Demands(exact=exact, same_size=same_size), between, progress
-        )
+        demands = Demands(exact=exact, same_size=same_size)
+        found = input_sizes_of(network, demands, between, os.cpu_count() or 1, progress)
     if form == "json":
         emit(to_json(found.to_json()))
     elif found.without_demands:

@@ -1,7 +1,7 @@
 """Where there is no proof: planning the whole spec at each size of a range."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import partial
 from operator import ge
 
 from convplan.diagnostics import SpecError
@@ -17,9 +17,11 @@ from convplan.sizes.search import Found, distance, varied
 from convplan.sizes.sets import SizeSet
 from convplan.sizes.trial import Demands, Inputs, try_shapes
 from convplan.targets import least_ram
+from convplan.workers import in_chunks
 
 _MOST_STARTS = 5000
 _LONGEST_GAP = 64  # between sizes that work, when looking for where a limit falls
+_CHUNK = 16
 _LIMIT = "the limit on "
 
 
@@ -27,25 +29,35 @@ Fault = Callable[[Sequence[int]], str | None]
 """Tells what stands in the way of these sizes, if anything."""
 
 
-def spec_faults(request: Request, inputs: Inputs, demands: Demands) -> Fault:
-    too_large: list[Sequence[int]] = []  # for the RAM, and so is every input that is no smaller
-    ram_limit = request.limits.get("ram")
+class SpecFaults:
+    """The Fault of a spec. It is a class so that it can be sent to other processes."""
 
-    @cache
-    def fault(*sizes: int) -> str | None:
-        if any(all(map(ge, sizes, known)) for known in too_large):
+    def __init__(self, request: Request, inputs: Inputs, demands: Demands) -> None:
+        self._request = request
+        self._inputs = inputs
+        self._demands = demands
+        self._known: dict[tuple[int, ...], str | None] = {}
+        self._too_large: list[Sequence[int]] = []  # for the RAM, as is any input that is no smaller
+
+    def __call__(self, sizes: Sequence[int]) -> str | None:
+        key = tuple(sizes)
+        if key not in self._known:
+            self._known[key] = self._fault(key)
+        return self._known[key]
+
+    def _fault(self, sizes: Sequence[int]) -> str | None:
+        if any(all(map(ge, sizes, known)) for known in self._too_large):
             return _LIMIT + "ram"
         try:
-            graph = expand(inputs.request(request, sizes))
+            graph = expand(self._inputs.request(self._request, sizes))
         except SpecError as error:
             return error.diagnostics[0].rule
-        if ram_limit is not None and not graph.errors and least_ram(graph) > ram_limit:
+        limits = self._request.limits
+        if "ram" in limits and not graph.errors and least_ram(graph) > limits["ram"]:
             if tensors_grow(graph):
-                too_large.append(sizes)
+                self._too_large.append(sizes)
             return _LIMIT + "ram"
-        return fault_in(graph, inputs.at(sizes), demands, request.limits)
-
-    return lambda sizes: fault(*sizes)
+        return fault_in(graph, self._inputs.at(sizes), self._demands, limits)
 
 
 def fault_in(
@@ -118,27 +130,30 @@ def nearest_start(
     return None, list(conflicts)
 
 
-def scan_sizes(
-    fault_at: Fault, inputs: Inputs, span: range, progress: Callable[[float], object] | None = None
-) -> Found:
-    """Find the nearest start that works, and from there vary each axis alone."""
-    start, conflicts = nearest_start(fault_at, inputs, span)
-    if start is None:
-        return Found.nothing(inputs, conflicts, span)
-    return scan_from(start, fault_at, span, progress)
-
-
 def scan_from(
-    start: Sequence[int], fault_at: Fault, span: range, progress: Callable[[float], object] | None
+    start: Sequence[int],
+    fault_at: Fault,
+    span: range,
+    workers: int,
+    progress: Callable[[float], object] | None,
 ) -> Found:
     """Vary each axis alone, from sizes that work."""
-    sets = []
-    for axis in range(len(start)):
-        sizes = []
-        for done, n in enumerate(span):
-            if fault_at(varied(start, axis, n)) is None:
-                sizes.append(n)
-            if progress:
-                progress((axis + done / len(span)) / len(start))
-        sets.append(SizeSet.of(sizes))
+    work = partial(_working, start, fault_at, span)
+    sizes: list[list[int]] = [[] for _ in start]
+    for found in in_chunks(work, len(start) * len(span), _CHUNK, workers, progress):
+        for axis, size in found:
+            sizes[axis].append(size)
+    sets = [SizeSet.of(along_axis) for along_axis in sizes]
     return Found(list(start), sets, independent=len(start) == 1, searched=span)
+
+
+def _working(
+    start: Sequence[int], fault_at: Fault, span: range, positions: range
+) -> list[tuple[int, int]]:
+    """The axes and sizes that work, where positions count through the span for each axis."""
+    found = []
+    for position in positions:
+        axis, index = divmod(position, len(span))
+        if fault_at(varied(start, axis, span[index])) is None:
+            found.append((axis, span[index]))
+    return found

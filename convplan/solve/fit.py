@@ -1,10 +1,8 @@
 """The best values of some vars within limits, by planning every candidate on a grid."""
 
 import math
-import signal
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from convplan.diagnostics import Diagnostic, SpecError
@@ -14,10 +12,10 @@ from convplan.planner.expansion import Request
 from convplan.planner.limits import broken_limits, limits_of
 from convplan.planner.plan import Totals
 from convplan.solve.candidates import CandidateGraphs
+from convplan.workers import in_chunks
 
 MAX_CANDIDATES = 10_000_000
 _CHUNK = 32
-_SERIAL_SECONDS = 1.0  # a shorter search is over before workers would have paid off
 
 T = TypeVar("T")
 
@@ -142,25 +140,6 @@ def _pareto(ranked: Sequence[_Ranked]) -> list[_Ranked]:
     return front
 
 
-def _scores(job: _Job, total: int, workers: int) -> Iterator[tuple[int, _Score]]:
-    """For each chunk of the grid in turn, how many candidates it has and what came of them."""
-    starts = range(0, total, _CHUNK)
-    began = time.perf_counter()
-    first = job.run(range(min(_CHUNK, total)))
-    expected = (time.perf_counter() - began) * len(starts)
-    yield min(_CHUNK, total), first
-    chunks = (range(start, min(start + _CHUNK, total)) for start in starts[1:])
-    sizes = (min(_CHUNK, total - start) for start in starts[1:])
-    if workers == 1 or expected < _SERIAL_SECONDS:
-        yield from zip(sizes, map(job.run, chunks), strict=True)
-        return
-    from multiprocessing import Pool
-
-    # Ctrl-C is for this process alone, which then ends the workers.
-    with Pool(workers, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
-        yield from zip(sizes, pool.imap(job.run, chunks), strict=True)
-
-
 def _count(values: Sequence[Any]) -> int:
     if isinstance(values, range):
         return length(values)
@@ -188,18 +167,14 @@ def fit(
     """Try every candidate, and keep the `top` best, or the Pareto front of two objectives."""
     total = count_candidates(grid)
     score = _Score()
-    done = 0
     job = _Job(request, grid, objectives)
-    for size, part in _scores(job, total, workers):
+    for part in in_chunks(job.run, total, _CHUNK, workers, progress):
         score.add(part)
         score.ranked.sort(key=lambda item: (item.cost, item.position))
         if len(objectives) == 2:
             score.ranked = _pareto(score.ranked)
         else:
             score.ranked = score.ranked[:top]
-        done += size
-        if progress:
-            progress(done / total)
     graphs = CandidateGraphs(request)
     best = [Candidate(one.values, Tally(graphs.graph(one.values)).totals()) for one in score.ranked]
     reason = tightest = None

@@ -17,10 +17,10 @@ from convplan.sizes.answer import AxisSizes, InputSizes
 from convplan.sizes.limited import within_limits
 from convplan.sizes.scan import (
     Fault,
+    SpecFaults,
+    nearest_start,
     scan_from,
-    scan_sizes,
     side_to_scan_around,
-    spec_faults,
     start_in_proportion,
 )
 from convplan.sizes.search import Found, find_sizes
@@ -35,19 +35,24 @@ _PROOF_BUDGET = 400_000  # layers passed, beyond a hundred passes of the whole n
 
 
 def input_sizes_of(
-    network: Network, demands: Demands, asked: Sequence[int] | None, progress: Progress
+    network: Network,
+    demands: Demands,
+    asked: Sequence[int] | None,
+    workers: int,
+    progress: Progress,
 ) -> InputSizes:
     if network.choices.expect and isinstance(network, SpecNetwork):
         raise CallError("expect goes with check and plan only")
     network = network.choosing(marked_limits={})
     if isinstance(network, SpecNetwork):
-        search = _search_spec(network, demands, asked, progress)
+        search = _search_spec(network, demands, asked, workers, progress)
     else:
-        search = _search_model(network, demands, asked, progress)
+        search = _search_model(network, demands, asked, workers, progress)
     answer = _answer(search, asked)
-    if not answer and any(demands) and (plain := input_sizes_of(network, Demands(), asked, None)):
-        return answer._replace(without_demands=plain)
-    return answer
+    if answer or not any(demands):
+        return answer
+    plain = input_sizes_of(network, Demands(), asked, workers, None)
+    return answer._replace(without_demands=plain or None)
 
 
 class _Search(NamedTuple):
@@ -91,7 +96,11 @@ def _answer(search: _Search, asked: Sequence[int] | None) -> InputSizes:
 
 
 def _search_spec(
-    network: SpecNetwork, demands: Demands, asked: Sequence[int] | None, progress: Progress
+    network: SpecNetwork,
+    demands: Demands,
+    asked: Sequence[int] | None,
+    workers: int,
+    progress: Progress,
 ) -> _Search:
     with located(network.source):
         request = network.request._replace(expects=False)
@@ -109,13 +118,17 @@ def _search_spec(
         if found and found.nearest and request.limits:
             found = within_limits(found, request, inputs)
         if found is None:
-            fault_at = spec_faults(request, inputs, demands)
-            return _scan(fault_at, inputs, request.limits, asked, progress)
+            fault_at = SpecFaults(request, inputs, demands)
+            return _scan(fault_at, inputs, request.limits, asked, workers, progress)
     return _Search(inputs, found, _span(asked, _longest(inputs), 50_000))
 
 
 def _search_model(
-    model: ModelNetwork, demands: Demands, asked: Sequence[int] | None, progress: Progress
+    model: ModelNetwork,
+    demands: Demands,
+    asked: Sequence[int] | None,
+    workers: int,
+    progress: Progress,
 ) -> _Search:
     from convplan.solve.model_sizes import ModelSizes, must_be_read_again
 
@@ -124,12 +137,13 @@ def _search_model(
     model.refuse_limits_in_doubt()
     need_target(limits, model.choices.target)
     if not must_be_read_again(model):
-        return _search_spec(model.as_spec(), demands, asked, progress)
+        return _search_spec(model.as_spec(), demands, asked, workers, progress)
     inputs = _open_inputs(model.graph)
     sizes = ModelSizes(model, inputs, demands)
     found = sizes.proved(_span(None, _longest(inputs), 500), _budget(model.graph))
     if found is None:
-        return _scan(sizes.faults_for_a_scan(limits), inputs, limits, asked, progress)
+        fault_at = sizes.faults_for_a_scan(limits)  # it asks the model, which no worker has
+        return _scan(fault_at, inputs, limits, asked, workers=1, progress=progress)
     return _Search(inputs, found, _span(asked, _longest(inputs), 50_000))
 
 
@@ -138,6 +152,7 @@ def _scan(
     inputs: Inputs,
     limits: Mapping[str, int],
     asked: Sequence[int] | None,
+    workers: int,
     progress: Progress,
 ) -> _Search:
     side = side_to_scan_around(fault_at, inputs, bool(limits))
@@ -147,9 +162,12 @@ def _scan(
     if stays_near_limit and (start := start_in_proportion(fault_at, inputs, side)):
         reach = min(side, 500)
         span = range(max(side - reach, 1), side + reach + 1)
-        return _Search(inputs, scan_from(start, fault_at, span, progress), span)
+        return _Search(inputs, scan_from(start, fault_at, span, workers, progress), span)
     span = _span(asked, side, 500)
-    return _Search(inputs, scan_sizes(fault_at, inputs, span, progress), span)
+    nearest, conflicts = nearest_start(fault_at, inputs, span)
+    if nearest is None:
+        return _Search(inputs, Found.nothing(inputs, conflicts, span), span)
+    return _Search(inputs, scan_from(nearest, fault_at, span, workers, progress), span)
 
 
 def _open_inputs(graph: Graph) -> Inputs:

@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import convplan
-from convplan.solve import fit
 from convplan.solve.layer import TYPES
 from tests.helpers import findings, toml
 
@@ -104,7 +103,7 @@ def test_fit_equals_brute_force(limit):
 
 
 def test_workers_find_the_same(monkeypatch):
-    monkeypatch.setattr(fit, "_SERIAL_SECONDS", 0)
+    monkeypatch.setattr("convplan.workers._SERIAL_SECONDS", 0)
     alone, together = (
         convplan.solve_fit(toml(NET), GRID, minimize="params", workers=n) for n in (1, 2)
     )

@@ -7,6 +7,7 @@ import pytest
 
 import convplan as cp
 from convplan.diagnostics import CallError
+from convplan.targets import least_ram
 
 TARGET = "tflite-micro"
 HEAD = [
@@ -201,6 +202,37 @@ def test_a_search_skips_no_size_that_fits():
     fitting = [n for n in range(1, 71) if cp.check(spec, input=(n, width, 1), limits=limits).ok]
     assert list(found.axes[0].sizes) == fitting
     assert 10 < len(fitting) < 60
+
+
+def test_workers_find_the_same_sizes(monkeypatch):
+    monkeypatch.setattr("convplan.workers._SERIAL_SECONDS", 0)
+    spec = network(conv(), conv(stride=2, padding=1), *HEAD, shape=(30, 30, 1), target=TARGET)
+    alone, together = (
+        cp.solve_input(spec, limits={"ram": 20_000}, range=(1, 70), workers=n) for n in (1, 2)
+    )
+    assert alone
+    assert alone == together
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "zoo:mobilenet_v2",
+        "zoo:resnet18",
+        "zoo:conv1d_words",
+        network(conv(filters=4096, kernel=1), shape=(1, 1, 1)),
+        network(
+            conv(name="a", filters=999),
+            conv(name="b", filters=999, weights_from="a") | {"from": "input"},
+            {"type": "add", "from": ["a", "b"]},
+            shape=(1, 1, 1),
+        ),
+    ],
+)
+def test_the_quick_bound_is_below_the_ram(spec, dtype):
+    plan = cp.plan(spec, target=TARGET, dtype=dtype)
+    assert 0 < least_ram(plan.graph) <= plan.totals.ram_bytes
 
 
 def test_a_draft_uses_its_budget():

@@ -158,6 +158,9 @@ def fix_sizes(graph: Graph) -> Graph:
 
     Only the batch size stays free: in a view as 0 or -1, and in an expand as another tensor's size.
     """
+    follows_sizes = any(node.like or node.computed or node.type == "view" for node in graph.nodes)
+    if not (follows_sizes or graph.conditions.assumed):
+        return graph
     rewriter = Rewriter(graph, [])
     graph = rewriter.run()
     doubled = graph.input_shapes()

@@ -7,10 +7,11 @@ from convplan.diagnostics import Diagnostic
 from convplan.dtypes import BYTES_PER_VALUE
 from convplan.graph.dtypes import assign_dtypes
 from convplan.graph.graph import Graph
+from convplan.graph.nodes import shape_of
 from convplan.targets import Footprint, Share, Unfit, check_each, refusal
 from convplan.targets.tflite_micro.arena import ALIGNMENT, Head, lay_out_head, lay_out_tail
 from convplan.targets.tflite_micro.flash import file_shares, flash_shares
-from convplan.targets.tflite_micro.kernels import check_kernel
+from convplan.targets.tflite_micro.kernels import channel_tables, check_kernel
 from convplan.targets.tflite_micro.program import Compiled, InKeras, Operator, Program, Tensor
 
 if TYPE_CHECKING:
@@ -40,18 +41,19 @@ def footprint(graph: Graph) -> Footprint:
 
 
 def least_ram(graph: Graph) -> int:
-    """No convolution works in place, so the arena holds all that one reads and writes."""
+    """The arena holds the tables of all convolutions, and all that one of them reads and writes."""
     assign_dtypes(graph)
-    needed, least = {y.producer for y in graph.outputs.values()}, 0
+    needed, tensors, tables = {y.producer for y in graph.outputs.values()}, 0, 0
     for node in reversed(graph.nodes):
         if node not in needed:
             continue
         needed.update(x.producer for x in node.inputs)
         if node.type in ("conv", "depthwise_conv") and not node.inputs[0].is_stored:
             ends = (node.inputs[0], node.output)
-            held = sum(x.shape.size * BYTES_PER_VALUE[x.dtype] for x in ends if x.shape)
-            least = max(least, held)
-    return least
+            held = sum(shape_of(x).size * BYTES_PER_VALUE[x.dtype] for x in ends)
+            tensors = max(tensors, held)
+            tables += sum(channel_tables(shape_of(node.output).channels))
+    return tensors + tables
 
 
 def _of_file(compiled: Compiled) -> Footprint:

@@ -36,14 +36,18 @@ class DeviceKernel(NamedTuple):
     options_alignment: int = 4
 
 
-def _channel_tables(operator: Operator) -> Sequence[int]:
+def channel_tables(channels: int) -> Sequence[int]:
     """A multiplier and a shift for each channel. Convolutions keep them even for floats."""
-    return [INT * operator.outputs[0].dims[-1]] * 2
+    return [INT * channels] * 2
+
+
+def _output_tables(operator: Operator) -> Sequence[int]:
+    return channel_tables(operator.outputs[0].dims[-1])
 
 
 def _dense_tables(operator: Operator) -> Sequence[int]:
     if operator.inputs[1].scales > 1:
-        return _channel_tables(operator)
+        return _output_tables(operator)
     return ()
 
 
@@ -109,7 +113,7 @@ _TABLE = {
     "CAST": DeviceKernel(options=8, dtypes=(*_WITH_INT32, "bool")),
     "CEIL COS EXP FLOOR LOG NEG ROUND SIN SQRT SQUARE": DeviceKernel(dtypes=_FLOAT),
     "CONCATENATION": DeviceKernel(options=8, state=80, dtypes=(*_WITH_INT32, "int64", "bool")),
-    "CONV_2D DEPTHWISE_CONV_2D": DeviceKernel(options=28, state=80, tables=_channel_tables),
+    "CONV_2D DEPTHWISE_CONV_2D": DeviceKernel(options=28, state=80, tables=_output_tables),
     "DEPTH_TO_SPACE SPACE_TO_DEPTH": DeviceKernel(
         options=4, dtypes=_FLOAT_OR_INT8, tables=_output_shape
     ),
@@ -153,7 +157,7 @@ _TABLE = {
     "STRIDED_SLICE": DeviceKernel(options=24, state=84, dtypes=(*_WITH_INT32, "bool")),
     "SUB": DeviceKernel(options=8, state=52, dtypes=_WITH_INT32),
     "TRANSPOSE_CONV": DeviceKernel(
-        options=20, state=88, tables=_channel_tables, scratch=_accumulators
+        options=20, state=88, tables=_output_tables, scratch=_accumulators
     ),
     "UNPACK": DeviceKernel(options=8, dtypes=_WITH_INT32),
 }

@@ -9,6 +9,7 @@ import math
 import random
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 from convplan.graph.nodes import Node
 from convplan.targets.tflite_micro.convert import Converted
@@ -69,7 +70,12 @@ def _programs(converted: Converted, orders: list[tuple[Draft, ...]]) -> Iterator
 
 def _keras_name(node: Node | None, ending: str) -> str:
     assert node
-    return re.sub(r"\W+", "_", node.name) + ending
+    return _as_identifier(node.name) + ending
+
+
+@lru_cache(4096)
+def _as_identifier(name: str) -> str:
+    return re.sub(r"\W+", "_", name)
 
 
 def _starts(operators: list[Draft], ending: str) -> Iterator[list[Draft]]:

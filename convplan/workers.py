@@ -8,14 +8,12 @@ from typing import TypeVar
 _SERIAL_SECONDS = 1.0  # a shorter search is over before workers would have paid off
 
 T = TypeVar("T")
+Progress = Callable[[float], object] | None
+"""Is told the share of the search that is done."""
 
 
 def in_chunks(
-    work: Callable[[range], T],
-    total: int,
-    chunk: int,
-    workers: int,
-    progress: Callable[[float], object] | None,
+    work: Callable[[range], T], total: int, chunk: int, workers: int, progress: Progress
 ) -> Iterator[T]:
     """The results of `work` on each `chunk` of the positions below `total`, in order.
 

@@ -17,6 +17,8 @@ from convplan.spec.source import unreadable
 
 MOST_ROUNDS = 1000
 """A round mends all that can be seen. Only a fault that another one hides needs a further one."""
+_THOROUGH_ROUNDS = 8
+"""Each of these weighs every remedy. After them, a long row of faults is mended in one go."""
 _BOM = "\ufeff"
 
 
@@ -116,15 +118,26 @@ class Fixed(NamedTuple):
         return self.checked.ok
 
 
-def fix_files(check: Callable[[Drafts], Checked], drafts: Drafts, *, unsafe: bool) -> Fixed:
-    """Apply fixes and check again, until none is left. `check` reads its files from the drafts."""
+def fix_files(
+    check: Callable[[Drafts], Checked],
+    drafts: Drafts,
+    *,
+    unsafe: bool,
+    look_ahead: Callable[[Drafts], list[Fix]] | None = None,
+) -> Fixed:
+    """Apply fixes and check again, until none is left. `check` reads its files from the drafts.
+
+    `look_ahead` gives unsafe fixes for the errors that show and for those that they hide.
+    """
     checked = check(drafts)
     applied: list[Fix] = []
     seen = {_state(drafts)}
-    for _ in range(MOST_ROUNDS):
+    for done in range(MOST_ROUNDS):
         fixes = _next_fixes(checked, unsafe)
         if not fixes:
             break
+        if look_ahead and unsafe and not checked.ok and done >= _THOROUGH_ROUNDS:
+            fixes = max(fixes, look_ahead(drafts), key=len)
         before = dict(drafts.edited)
         drafts.apply(fixes)
         after = check(drafts)

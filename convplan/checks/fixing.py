@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from convplan.checks.checked import Checked
@@ -55,21 +56,37 @@ def fix_into(
             findings.append(found._replace(fixes=tuple(harmless)))
         return checked._replace(diagnostics=tuple(findings))
 
-    return fix_files(check_draft, drafts, unsafe=unsafe)
+    look_ahead = partial(_look_ahead, path, choices)
+    return fix_files(check_draft, drafts, unsafe=unsafe, look_ahead=look_ahead)
 
 
-def _check_draft(path: str, drafts: Drafts, choices: Choices, *, with_fixes: bool) -> Checked:
+def _open_draft(path: str, drafts: Drafts, choices: Choices) -> SpecNetwork:
     def read_draft(included: str) -> bytes:
         content = read_regular_file(included)
         if not 0 < len(content) <= MAX_BYTES:
             return content  # it will be refused, and a draft would read all of it
         return drafts.text(included).encode(errors="surrogateescape")
 
+    return SpecNetwork(with_includes(parse(path, drafts.text(path)), read_draft), choices)
+
+
+def _check_draft(path: str, drafts: Drafts, choices: Choices, *, with_fixes: bool) -> Checked:
     try:
-        source = with_includes(parse(path, drafts.text(path)), read_draft)
-        return check_with_variants(SpecNetwork(source, choices), with_fixes)
+        return check_with_variants(_open_draft(path, drafts, choices), with_fixes)
     except SpecError as error:
         return Checked(error.diagnostics, None)
+
+
+def _look_ahead(path: str, choices: Choices, drafts: Drafts) -> list[Fix]:
+    from convplan.lint.fixes.ahead import fixes_ahead
+
+    try:
+        network = _open_draft(path, drafts, choices)
+        if network.with_includes.data.get("variants"):
+            return []  # each fix must be tried on each of them
+        return fixes_ahead(network.request, network.source)
+    except Exception:  # it only saves time, and the rounds get as far without it
+        return []
 
 
 def _breaks_another(

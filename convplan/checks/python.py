@@ -1,22 +1,25 @@
 """Checking the models of a Python file, and verifying fixes by reading the edited code."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import reduce
+from itertools import count
 
 from convplan.checks.checked import Checked, with_findings
 from convplan.checks.covered import Covered
 from convplan.checks.networks import check_model
 from convplan.checks.scripts import check_script
-from convplan.diagnostics import CallError, Diagnostic, Fix, Related, SpecError
+from convplan.diagnostics import CallError, Diagnostic, Edit, Related, SpecError
 from convplan.graph.graph import Graph
+from convplan.lint.fixes.verdicts import Verdicts
 from convplan.network.opening import open_python
 from convplan.network.options import Choices
 from convplan.network.python_files import NamedModel, targets
 from convplan.planner.plan import Plan
 
-_MOST_VERIFIED = 12
-"""Each fix builds the model again. The findings past this many get theirs in a later round."""
+_MOST_TRIALS = 12
+"""Each builds the model again. The findings that they leave get their fixes in a later round."""
 
 OnPlan = Callable[[Graph, Plan], None]
 """Is given each model that is checked: the framework's operators one by one, and their plan."""
@@ -38,8 +41,10 @@ def check_python(
     chosen = targets(source, choices, texts)
     results = [check_target(target, texts, on_plan) for target in chosen]
     found = _merged(chosen, results)
-    verifier = _Verifier(chosen, results, texts, _MOST_VERIFIED if with_fixes else 0)
-    found = tuple(one._replace(fixes=verifier.holding(one)) for one in found)
+    if with_fixes:
+        found = _Verifier(chosen, results, texts, found).verified()
+    else:
+        found = tuple(one._replace(fixes=()) for one in found)
     covered = reduce(Covered.joined, [checked.covered for checked in results])
     if len(results) > 1:
         return Checked(found, None, covered)
@@ -90,41 +95,73 @@ def _merged(chosen: Sequence[NamedModel], results: Sequence[Checked]) -> tuple[D
 
 
 class _Verifier:
+    """Tries the findings' fixes, by checking the edited code."""
+
     def __init__(
         self,
         chosen: Sequence[NamedModel],
         results: Sequence[Checked],
         texts: Mapping[str, str],
-        budget: int,
+        findings: Sequence[Diagnostic],
     ) -> None:
-        self.chosen = chosen
-        self.results = results
-        self.texts = texts
-        self.budget = budget
+        self._chosen = chosen
+        self._results = results
+        self._texts = texts
+        self._findings = findings
+        self._offers = [(found, fix) for found in findings for fix in found.fixes]
 
-    def holding(self, found: Diagnostic) -> tuple[Fix, ...]:
-        return tuple(fix for fix in found.fixes if self._holds(fix, found))
+    def verified(self) -> tuple[Diagnostic, ...]:
+        """The findings, with those of their fixes that hold."""
+        verdicts = Verdicts([fix for _, fix in self._offers], self._hold, _MOST_TRIALS)
+        for indices in self._batches():
+            verdicts.reach(indices)
+        holds = map(verdicts.on, count())
+        return tuple(
+            found._replace(fixes=tuple([fix for fix in found.fixes if next(holds)]))
+            for found in self._findings
+        )
 
-    def _holds(self, fix: Fix, found: Diagnostic) -> bool:
-        """Whether the edited code loses the finding, and has no error where it was sound."""
+    def _batches(self) -> list[list[int]]:
+        """First choices go first. Findings are known by line, so what moves lines goes alone."""
+        batches: dict[tuple[int, str, int], list[int]] = defaultdict(list)
+        for index, (found, fix) in enumerate(self._offers):
+            alone = index + 1 if any(map(_moves_lines, fix.edits)) else 0
+            batches[found.fixes.index(fix), found.severity, alone].append(index)
+        return [indices for _, indices in sorted(batches.items())]
+
+    def _hold(self, indices: list[int]) -> bool:
+        """Whether the edited code loses the findings, and has no error where it was sound."""
         from convplan.checks.drafts import Drafts
 
-        if self.budget <= 0:
-            return False
-        self.budget -= 1
+        offers = [self._offers[index] for index in indices]
         drafts = Drafts()
-        drafts.edited = dict(self.texts)
+        drafts.edited = dict(self._texts)
         try:
-            drafts.apply([fix])
-            after = [check_target(target, drafts.edited, is_trial=True) for target in self.chosen]
+            drafts.apply([fix for _, fix in offers])
+            after = [check_target(one, drafts.edited, is_trial=True) for one in self._chosen]
         except CallError:
             return False
-        return all(_is_better(*pair, found) for pair in zip(self.results, after, strict=True))
+        mended = [found for found, _ in offers]
+        pairs = list(zip(self._results, after, strict=True))
+        if len(offers) > 1 and any(_ends_sooner(*pair) for pair in pairs):
+            return False  # one fix may have hidden another's finding
+        return all(_is_better(*pair, mended) for pair in pairs)
 
 
-def _is_better(before: Checked, after: Checked, mended: Diagnostic) -> bool:
+def _moves_lines(edit: Edit) -> bool:
+    return edit.text.count("\n") != edit.end_line - edit.line
+
+
+def _ends_sooner(before: Checked, after: Checked) -> bool:
+    if after.ok or before.plan is None:
+        return False
+    return after.plan is None or len(after.plan.layers) < len(before.plan.layers)
+
+
+def _is_better(before: Checked, after: Checked, mended: Sequence[Diagnostic]) -> bool:
     def identity(found: Diagnostic) -> tuple[object, ...]:
-        return found.rule, found.layer, found.path, found.line
+        # One fix may add a layer to a Sequential, and so rename the layer of another.
+        return found.rule, found.layer if len(mended) == 1 else None, found.path, found.line
 
-    is_mended = identity(mended) not in map(identity, after.diagnostics)
+    is_mended = set(map(identity, mended)).isdisjoint(map(identity, after.diagnostics))
     return is_mended and not after.is_worse_than(before)

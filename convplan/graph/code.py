@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path, PurePath
 from traceback import walk_tb
 from types import CodeType, FrameType
@@ -111,14 +110,16 @@ class CallStack:
         return CallStack, ([], self.places)  # code can't be pickled
 
 
-@lru_cache(4096)
-def _positions(code: CodeType, file: str, instruction: int) -> tuple[int | None, ...]:
+@lru_cache(256)
+def _positions(code: CodeType, file: str) -> list[tuple[int | None, ...]]:
     """Equal code may stand in two files, so the file is part of what is cached."""
-    return next(islice(code.co_positions(), max(instruction, 0) // 2, None))
+    return list(code.co_positions())
 
 
 def place_in(code: CodeType, instruction: int) -> Place:
-    line, end_line, offset, end_offset = _positions(code, code.co_filename, instruction)
+    line, end_line, offset, end_offset = _positions(code, code.co_filename)[
+        max(instruction, 0) // 2
+    ]
     line = line or code.co_firstlineno
     return Place(code.co_filename, line, end_line or line, offset, end_offset)
 

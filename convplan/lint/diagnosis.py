@@ -78,11 +78,15 @@ class Diagnoser:
         self.graph = graph
         self.names = names
         self.trials = Trials(graph)
-        self.failures: dict[Node, list[Failure]] = {}
-        for failure in graph.failures.values():
-            self.failures.setdefault(failure.node, []).append(failure)
-        self._order = {failure: index for index, failure in enumerate(graph.failures.values())}
         self._looks = 0  # at the whole graph
+        self._index_failures()
+
+    def _index_failures(self) -> None:
+        failures = self.graph.failures.values()
+        self.failures: dict[Node, list[Failure]] = {}
+        for failure in failures:
+            self.failures.setdefault(failure.node, []).append(failure)
+        self._order = {failure: index for index, failure in enumerate(failures)}
 
     @cached_property
     def _working_sizes(self) -> "WorkingSizes":
@@ -108,6 +112,15 @@ class Diagnoser:
         if remedies:
             notes += _notes_on_cause(remedies[0].remedy, consequences, self.names)
         return Diagnosis(notes, remedies, consequences)
+
+    def best_remedy(self, failure: Failure) -> Tried | None:
+        """Among those that keep the input's size, since a search for that reads the spec anew."""
+        return next(iter(self._ranked(failure, is_thorough=True)), None)
+
+    def make(self, remedy: Remedy) -> None:
+        """Change the graph by a remedy that has been tried."""
+        self.trials.make(remedy.changes)
+        self._index_failures()
 
     def attempt(self, remedy: Remedy, failure: Failure | None = None) -> Tried | None:
         """Try a remedy. None if it leaves the failure, or breaks a layer that was sound."""

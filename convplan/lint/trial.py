@@ -29,10 +29,16 @@ class Outcome(NamedTuple):
 
 
 class Trials:
-    """Tries changes on one graph, which stays as it is."""
+    """Tries changes on one graph. Only `make` changes that."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        self.work = 0
+        """The layers worked out so far, in all trials."""
+        self._index()
+
+    def _index(self) -> None:
+        graph = self.graph
         self.order = {node: index for index, node in enumerate(graph.nodes)}
         self.dependents: dict[Value, list[Node]] = defaultdict(list)
         for node in graph.nodes:
@@ -41,8 +47,6 @@ class Trials:
         self.expectations: dict[Value, list[Expectation]] = defaultdict(list)
         for expectation in graph.expectations.values():
             self.expectations[expectation.tensor].append(expectation)
-        self.work = 0
-        """The layers worked out so far, in all trials."""
 
     def run(self, changes: Sequence[Change], assumed: Mapping[Value, Shape] = {}) -> Outcome | None:
         """None where a change is not valid. `assumed` gives tensors other shapes outright."""
@@ -54,6 +58,25 @@ class Trials:
         finally:
             self.work += len(trial.outcome.visited)
         return trial.outcome
+
+    def make(self, changes: Sequence[Change]) -> None:
+        """Give the graph's layers other settings and inputs, for changes that have been tried."""
+        graph, trial = self.graph, _Trial(self, changes)
+        trial.propagate({})
+        for node, changed in trial.changed_layers.items():
+            node.layer, node.computed, node.inputs = changed.layer, changed.computed, changed.inputs
+        for tensor, shape in trial.outcome.shapes.items():
+            tensor.shape = shape
+        for found, failure in list(graph.failures.items()):
+            if failure.node in trial.outcome.visited:
+                del graph.failures[found]
+        for failure in trial.outcome.failures:
+            graph.explain(*failure)
+        for reader, node in trial.new_layers:
+            node.origin, node.scope = reader.origin, reader.scope
+            graph.nodes.insert(graph.nodes.index(reader), node)
+        if not all(isinstance(change, SetKeys) for change in changes):
+            self._index()
 
 
 def _with_settings(layer: Layer, values: Settings) -> Layer:
@@ -70,6 +93,8 @@ class _Trial:
         self.changes: dict[Node, list[Change]] = {}
         self.expected: dict[Node, Dims] = {}
         self.waiting: list[int] = []  # a heap of positions in the graph
+        self.changed_layers: dict[Node, Node] = {}
+        self.new_layers: list[tuple[Node, Node]] = []  # each with the layer that it stands before
         for change in changes:
             if isinstance(change, SetKeys) and "expect" in change.values:
                 self.expected[change.node] = cast(Dims, change.values["expect"])
@@ -160,6 +185,7 @@ class _Trial:
             elif isinstance(change, Insert):
                 inputs[change.position] = self.inserted(change)
         node.inputs = tuple(inputs)
+        self.changed_layers[original] = node
         return node
 
     def inserted(self, change: Insert) -> Value:
@@ -173,6 +199,7 @@ class _Trial:
                 keys["like"] = like.name
             node = Node(kind, kind, KINDS[kind].model_validate(keys), (tensor,))
             node.like = like
+            self.new_layers.append((change.node, node))
             tensor = node.output
             tensor.shape = output_shapes(node, self.known_shape)[0]
         return tensor

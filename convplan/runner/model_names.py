@@ -42,26 +42,21 @@ def _whole_models(statements: list[ast.stmt], makers: set[str], takes_arguments:
                 makers.add(name)
     # A function that needs arguments makes a part, and is no model of its own unless it is alone.
     whole = {name: s for name, s in found.items() if takes_arguments or not _needs_arguments(s)}
-    used = {
-        node.id
-        for name, statement in found.items()
-        for node in ast.walk(statement)
-        if isinstance(node, ast.Name) and node.id != name and _uses(name in whole, statement)
-        if node.id not in _locals(statement)
-    }
+    used: set[str] = set()
+    for name, statement in found.items():
+        if name in whole or not isinstance(statement, ast.FunctionDef):
+            used |= _outer_names(statement) - {name}
     names = [name for name in whole if name not in used] or [n for n in found if n not in used]
     return sorted(names, key=lambda name: found[name].lineno)
 
 
-def _uses(is_whole: bool, statement: ast.stmt) -> bool:
-    return is_whole or not isinstance(statement, ast.FunctionDef)
-
-
-def _locals(statement: ast.stmt) -> set[str]:
+def _outer_names(statement: ast.stmt) -> set[str]:
+    """The names that it mentions, less the local variables of a class or a function."""
+    names = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
+    mentioned = {node.id for node in names}
     if isinstance(statement, ast.Assign):
-        return set()
-    names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
-    return {node.id for node in names if isinstance(node.ctx, ast.Store)}
+        return mentioned
+    return mentioned - {node.id for node in names if isinstance(node.ctx, ast.Store)}
 
 
 def _needs_arguments(statement: ast.stmt) -> bool:

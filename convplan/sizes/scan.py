@@ -17,7 +17,7 @@ from convplan.sizes.search import Found, distance, varied
 from convplan.sizes.sets import SizeSet
 from convplan.sizes.trial import Demands, Inputs, try_shapes
 from convplan.targets import least_ram
-from convplan.workers import in_chunks
+from convplan.workers import Progress, in_chunks
 
 _MOST_STARTS = 5000
 _LONGEST_GAP = 64  # between sizes that work, when looking for where a limit falls
@@ -130,12 +130,18 @@ def nearest_start(
     return None, list(conflicts)
 
 
+def scan_sizes(
+    fault_at: Fault, inputs: Inputs, span: range, workers: int = 1, progress: Progress = None
+) -> Found:
+    """Find the nearest start that works, and from there vary each axis alone."""
+    start, conflicts = nearest_start(fault_at, inputs, span)
+    if start is None:
+        return Found.nothing(inputs, conflicts, span)
+    return scan_from(start, fault_at, span, workers, progress)
+
+
 def scan_from(
-    start: Sequence[int],
-    fault_at: Fault,
-    span: range,
-    workers: int,
-    progress: Callable[[float], object] | None,
+    start: Sequence[int], fault_at: Fault, span: range, workers: int, progress: Progress
 ) -> Found:
     """Vary each axis alone, from sizes that work."""
     work = partial(_working, start, fault_at, span)

@@ -18,11 +18,11 @@ from convplan.planner.inputs import check_request
 from convplan.planner.limits import limits_of
 from convplan.solve import fit
 from convplan.solve.grid import parse_values
-from convplan.solve.input_sizes import Progress
 from convplan.spec.arguments import parse_figure
 from convplan.spec.model import Var
 from convplan.text import quoted
 from convplan.values import Count
+from convplan.workers import Progress
 
 
 def fit_of(

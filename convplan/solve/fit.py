@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from convplan.diagnostics import Diagnostic, SpecError
@@ -12,7 +12,7 @@ from convplan.planner.expansion import Request
 from convplan.planner.limits import broken_limits, limits_of
 from convplan.planner.plan import Totals
 from convplan.solve.candidates import CandidateGraphs
-from convplan.workers import in_chunks
+from convplan.workers import Progress, in_chunks
 
 MAX_CANDIDATES = 10_000_000
 _CHUNK = 32
@@ -162,7 +162,7 @@ def fit(
     objectives: Sequence[Objective],
     top: int,
     workers: int,
-    progress: Callable[[float], object] | None,
+    progress: Progress,
 ) -> Fit:
     """Try every candidate, and keep the `top` best, or the Pareto front of two objectives."""
     total = count_candidates(grid)

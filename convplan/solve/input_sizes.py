@@ -1,6 +1,6 @@
 """The input sizes at which a network works: proved where that can be done, and else scanned."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from convplan.diagnostics import CallError, SpecError
@@ -18,8 +18,8 @@ from convplan.sizes.limited import within_limits
 from convplan.sizes.scan import (
     Fault,
     SpecFaults,
-    nearest_start,
     scan_from,
+    scan_sizes,
     side_to_scan_around,
     start_in_proportion,
 )
@@ -29,8 +29,8 @@ from convplan.solve import fit
 from convplan.targets import DEVICE_FIGURES
 from convplan.text import quoted
 from convplan.values import Count
+from convplan.workers import Progress
 
-Progress = Callable[[float], object] | None
 _PROOF_BUDGET = 400_000  # layers passed, beyond a hundred passes of the whole network
 
 
@@ -164,10 +164,7 @@ def _scan(
         span = range(max(side - reach, 1), side + reach + 1)
         return _Search(inputs, scan_from(start, fault_at, span, workers, progress), span)
     span = _span(asked, side, 500)
-    nearest, conflicts = nearest_start(fault_at, inputs, span)
-    if nearest is None:
-        return _Search(inputs, Found.nothing(inputs, conflicts, span), span)
-    return _Search(inputs, scan_from(nearest, fault_at, span, workers, progress), span)
+    return _Search(inputs, scan_sizes(fault_at, inputs, span, workers, progress), span)
 
 
 def _open_inputs(graph: Graph) -> Inputs:

@@ -7,10 +7,10 @@ from functools import cached_property
 
 from convplan.diagnostics import CallError, Diagnostic, Fix, Location, SpecError
 from convplan.graph.nodes import Node
-from convplan.lines import compatible
 from convplan.lint.acceptance import Health
 from convplan.lint.context import Context
 from convplan.lint.fixes.proposals import Proposal
+from convplan.lint.fixes.verdicts import Verdicts
 from convplan.lint.limits import check_limits
 from convplan.lint.rules.registry import RULES
 from convplan.planner.count import make_plan
@@ -86,33 +86,9 @@ class Verifier:
         self.proposals = proposals
         self.editor = Editor(source, (op for p in proposals for op in p.operations))
         self.fixes = [Fix(p.title, p.safe, self.editor.edits(p.operations)) for p in proposals]
-        self.verdicts: dict[int, bool] = {}
-        """By index. A proposal for which the budget did not last has none."""
-        self._plans_left = _FEWEST_PLANS + _BUDGET // (len(self.graph.nodes) + 20)
+        plans = _FEWEST_PLANS + _BUDGET // (len(self.graph.nodes) + 20)
+        self.verdicts = Verdicts(self.fixes, self._holds, plans)
         self._hits: dict[str, int] = {}
-
-    def verify(self, indices: Sequence[int]) -> None:
-        """Give a verdict on some proposals, each of which is for another finding.
-
-        They are planned together, and apart only if that fails, so time is linear in findings.
-        """
-        waiting = list(indices)
-        while waiting and self._plans_left > 0:
-            chosen = compatible([self.fixes[index] for index in waiting])
-            self._verify_together([waiting[position] for position in chosen])
-            waiting = [index for index in waiting if index not in self.verdicts]
-
-    def _verify_together(self, indices: list[int]) -> None:
-        if self._plans_left <= 0:
-            return
-        self._plans_left -= 1
-        holds = self._holds(indices)
-        if holds or len(indices) == 1:
-            self.verdicts.update(dict.fromkeys(indices, holds))
-            return
-        middle = len(indices) // 2
-        self._verify_together(indices[:middle])
-        self._verify_together(indices[middle:])
 
     def _holds(self, indices: list[int]) -> bool:
         proposals = [self.proposals[index] for index in indices]

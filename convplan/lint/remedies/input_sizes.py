@@ -37,12 +37,12 @@ class WorkingSizes:
             return None
         if found is not None:
             return found
-        from convplan.sizes.scan import scan_sizes, spec_faults
+        from convplan.sizes.scan import SpecFaults, scan_sizes
 
         # Where there is no proof, the few sizes around the present one are tried.
         size, reach = inputs.axes[-1].size, min(_BUDGET // 10 // (len(graph.nodes) + 20), 32)
         span = range(max(size - reach, 1), size + reach + 1)
-        return scan_sizes(spec_faults(request, inputs, Demands()), inputs, span)
+        return scan_sizes(SpecFaults(request, inputs, Demands()), inputs, span)
 
     @property
     def nearest(self) -> list[int] | None:

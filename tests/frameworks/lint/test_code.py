@@ -142,6 +142,32 @@ def test_a_fix_keeps_expressions_comments_and_line_ends():
     )
 
 
+def test_many_faults_get_their_fixes_in_one_check():
+    layers = "".join(f"    nn.Conv2d(99, {width}, 1),\n" for width in range(2, 32))
+    saved(f"from torch import nn\nmodel = nn.Sequential(\n{layers})\n")
+    found = convplan.check("model.py", input="1x1x4x4").diagnostics
+    assert [one.fixes[0].edits[0].text for one in found] == list(map(str, range(1, 31)))
+    assert convplan.fix("model.py", unsafe=True, input="1x1x4x4")
+    assert in_pytorch({"input": "1x1x4x4"}).shape == (1, 31, 4, 4)
+
+
+def test_a_harmful_fix_is_told_from_those_that_are_tried_with_it():
+    saved(
+        "from torch import nn\n"
+        "# convplan: --input 1x3x4x4\n"
+        "# convplan: --input 1x3x8x8\n"
+        "model = nn.Sequential(\n"
+        "    nn.Conv2d(9, 2, 1),\n"
+        "    nn.Flatten(),\n"
+        "    nn.Linear(32, 5),\n"
+        "    nn.Linear(7, 1),\n"
+        ")\n"
+    )
+    found = convplan.check("model.py").diagnostics
+    has_fixes = {one.line: bool(one.fixes) for one in found if one.severity == "error"}
+    assert has_fixes == {5: True, 7: False, 8: True}
+
+
 def test_a_fault_in_an_imported_file_is_fixed_there():
     Path("blocks.py").write_text(BY_NAME["lenet"].code, encoding="utf-8")
     saved("from blocks import Net\ndef build():\n    return Net()\n")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from convplan.diagnostics import CallError, Diagnostic, SpecError
 from convplan.geometry import Dims
 from convplan.graph.graph import Graph
+from convplan.lint.changes import Cause
 from convplan.lint.context import OWN_NAMES, Context, Names, Policy
 from convplan.lint.limits import check_limits
 from convplan.lint.rules import chosen_rules, unknown_rules
@@ -116,7 +117,7 @@ class SpecLinter(Linter):
 
     def breaches(self, rule: Rule) -> Iterator[Diagnostic]:
         for found in super().breaches(rule):
-            if rule.name == "unread-input" and (found.help or "").endswith("input size"):
+            if found.facts is Cause.INPUT_SIZE:
                 found = found._replace(help=f"{found.help}{self._search_command()}")
             if rule.name not in ("unused-block", "unused-var") or not self._serves_others(found):
                 yield found

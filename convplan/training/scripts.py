@@ -1,7 +1,7 @@
 """Following a script's steps: where the gradients go, why they can't, and what memory it takes."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Role, Value
@@ -50,23 +50,28 @@ BackwardFault = Overwritten | AlreadyFreed | NothingToLearn | MadeAnArray
 
 
 class _Flow(NamedTuple):
-    """The weights that a tensor's gradient reaches, and those that some call keeps it from."""
+    """The weights that a tensor's gradient reaches, and those that some call keeps it from.
 
-    weights: frozenset[str] = frozenset()
-    cuts: frozenset[int] = frozenset()  # positions in `_WatchedStep.cuts`
+    Every tensor has one, so each set is the bits of a number, which take little room.
+    """
+
+    weights: int = 0  # by `_WatchedStep.flow_to`
+    cuts: int = 0  # by position in `_WatchedStep.cuts`
 
 
 _NO_FLOW = _Flow()
+T = TypeVar("T")
 
 
 def _joined(flows: Iterable[_Flow]) -> _Flow:
-    joined = _NO_FLOW
+    weights = cuts = 0
     for flow in flows:
-        if joined is _NO_FLOW:
-            joined = flow
-        elif flow is not _NO_FLOW:
-            joined = _Flow(joined.weights | flow.weights, joined.cuts | flow.cuts)
-    return joined
+        weights, cuts = weights | flow.weights, cuts | flow.cuts
+    return _Flow(weights, cuts)
+
+
+def _among(items: Iterable[T], bits: int) -> list[T]:
+    return [item for position, item in enumerate(items) if bits >> position & 1]
 
 
 class _WatchedStep(Step):
@@ -76,7 +81,8 @@ class _WatchedStep(Step):
         super().__init__(amp)
         self.running = TapedCall("", (), (), ())
         self.flows: dict[Tensor, _Flow] = {}
-        self.cuts: list[tuple[TapedCall, frozenset[str]]] = []
+        self.cuts: list[tuple[TapedCall, int]] = []  # each with the weights that it cuts off
+        self._bits: dict[str, int] = {}  # by the name of a weight
         self.writers: dict[Storage, Writer] = {}
         self.fault: BackwardFault | None = None
         self.passing: BackwardCalled | None = None
@@ -102,9 +108,15 @@ class _WatchedStep(Step):
             self._freed_by.pop(id(done), None)
         elif flow.weights:
             self.cuts.append((self.running, flow.weights))
-            flow = _Flow(cuts=flow.cuts | {len(self.cuts) - 1})
+            flow = _Flow(cuts=flow.cuts | 1 << (len(self.cuts) - 1))
         for y in outputs:
             self.flows[y] = flow
+
+    def flow_to(self, weight: str) -> _Flow:
+        return _Flow(weights=1 << self._bits.setdefault(weight, len(self._bits)))
+
+    def names_of(self, weights: int) -> frozenset[str]:
+        return frozenset(_among(self._bits, weights))
 
     def flow_of(self, x: Tensor) -> _Flow:
         flow = self.flows.get(x, _NO_FLOW)
@@ -150,7 +162,7 @@ class _ScriptWalk(Walk):
         if claim and claim.stored.learned and claim.stored.name:
             own = self.named[x] = claim.stored.name.partition("[")[0]  # attention holds it in parts
             x.needs_gradient = own not in self.frozen and not self.training.freezes(own)
-            self.step.flows[x] = _Flow(frozenset([own]))
+            self.step.flows[x] = self.step.flow_to(own)
         return x
 
     def label_of(self, node: Node) -> str:
@@ -208,7 +220,7 @@ class ScriptReplay(Replay):
             case NeedsGradient(variable, weights):
                 if x := self.read(variable):
                     x.needs_gradient = True
-                    step.flows[x] = _joined([step.flow_of(x), _Flow(frozenset(weights))])
+                    step.flows[x] = _joined([step.flow_of(x), *map(step.flow_to, weights)])
             case BackwardCalled():
                 self._backward(event)
             case GradientsCleared(weights):
@@ -251,10 +263,11 @@ class ScriptReplay(Replay):
         step = self.step
         losses = [x for x in map(self.read, event.losses) if x]
         flow = _joined(map(step.flow_of, losses))
-        self.cut_off |= {position: step.cuts[position] for position in flow.cuts}
+        cuts = _among(enumerate(step.cuts), flow.cuts)
+        self.cut_off |= {at: (call, step.names_of(weights)) for at, (call, weights) in cuts}
         if not any(x.needs_gradient for x in losses):
-            step.fault = NothingToLearn(event, [step.cuts[at][0] for at in sorted(flow.cuts)])
+            step.fault = NothingToLearn(event, [call for _, (call, _) in cuts])
             return
-        self.reached |= flow.weights
+        self.reached |= step.names_of(flow.weights)
         step.passing = event
         step.backward(losses, event.retains_graph)

@@ -65,6 +65,8 @@ _GENERAL_HELP = {
     "unknown-axis": "dims count from 0, and -1 is the last",
 }
 _MOST_OFFERED = 3
+_MOST_EXPLAINED = 200
+"""Each explanation looks at the whole model. `--fix` comes to the other errors in a later round."""
 _DECLARED_KEYS = ("in_channels", "in_features", "sizes")
 
 
@@ -74,11 +76,16 @@ class Adviser:
         self.expected = expected
         self.diagnoser = Diagnoser(model.graph, model.names)
         self._explained: set[Node] = set()
+        self._explanations_left = _MOST_EXPLAINED
 
     def explain(self, fault: Fault) -> Explanation | None:
         """None for an error that only follows from an earlier one."""
         if fault.node in self._explained:
             return None
+        if not self._explanations_left:
+            general = _GENERAL_HELP.get(fault.found.rule)
+            return Explanation([Suggestion(general)] if general else fault.own_help)
+        self._explanations_left -= 1
         try:
             return self._explanation(fault)
         except Exception as error:

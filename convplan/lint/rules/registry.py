@@ -64,6 +64,6 @@ def rule(
     return register
 
 
-def hit(node: Node, message: str, key: str | None, help: str) -> Hit:
+def hit(node: Node, message: str, key: str | None, help: str, facts: object = None) -> Hit:
     """A finding at a layer. The linter fills in the rule's name and severity."""
-    return node, node.finding("", message, key, help)
+    return node, node.finding("", message, key, help, facts=facts)

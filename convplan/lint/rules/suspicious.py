@@ -101,7 +101,7 @@ def unread_input(context: Context) -> Iterator[Hit]:
             mend = _way_to_read_all(step)
             help = f"use {mend}, or another input size"
             message = f"never reads the last {rows} along {listed(axes)} of its {step.x} input"
-            yield hit(node, message, "stride", help)
+            yield hit(node, message, "stride", help, facts=Cause.INPUT_SIZE)
 
 
 def _is_meant_by_position(dense: Node) -> bool:

@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING
 from convplan.checks.checked import Checked, with_findings
 from convplan.checks.covered import Covered, covered_by
 from convplan.diagnostics import CallError, SpecError
-from convplan.lint.linter import Linter, SpecLinter, policy_of
+from convplan.lint.linter import Linter, SpecLinter
 from convplan.network.models import ModelNetwork, apply_choices
 from convplan.network.opening import Network
 from convplan.network.specs import SpecNetwork
 from convplan.planner.count import make_plan
-from convplan.spec.model import FIGURES
 from convplan.spec.positions import locate
 from convplan.text import listed, quoted
 
@@ -32,10 +31,7 @@ def check_network(network: Network, fixes: bool = False) -> Checked:
 
 def _check_spec(network: SpecNetwork, fixes: bool) -> Checked:
     graph, source = network.expanded(), network.source
-    figures = set(FIGURES)
-    if network.choices.findings_only and not policy_of(graph).has_limit_on("training_memory"):
-        figures.remove("training_memory")  # it takes nearly as long as all else
-    result = make_plan(graph, source.stem, figures)
+    result = make_plan(graph, source.stem)
     linter = SpecLinter(result, source, fixes, network.choices.expect)
     subject = "the spec"
     if source.variant is not None:

@@ -188,7 +188,6 @@ def command(
         )
     chosen = choose_columns(columns.split(",")) if columns else None
     choices = Choices.of(options | {"select": rule_names(select), "ignore": rule_names(ignore)})
-    choices = choices._replace(findings_only=not shows_table)
     _note_errors_among(rule_names(ignore))
     fixing = Fixing(choices, fix=fix, unsafe=unsafe_fixes, diff=diff, form=form)
     listing = list_files(paths, runs_python=python)

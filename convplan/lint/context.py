@@ -21,9 +21,6 @@ class Policy(NamedTuple):
     ignore: tuple[str, ...] = ()
     expect: Dims | None = None  # of the first output
 
-    def has_limit_on(self, figure: str) -> bool:
-        return figure in {*self.limits, *self.own_limits, *self.ceilings}
-
 
 class Names(NamedTuple):
     """What the source of a network calls its parts.

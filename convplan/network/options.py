@@ -67,7 +67,6 @@ class Choices(NamedTuple):
     freeze: tuple[str, ...] = ()
     real_inputs: tuple[Sequence[Any], Mapping[str, Any]] | None = None  # `args` and `kwargs`
     argv: tuple[str, ...] = ()
-    findings_only: bool = False  # no figures are shown
 
     @classmethod
     def of(cls, options: Options) -> "Choices":

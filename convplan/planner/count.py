@@ -24,7 +24,7 @@ from convplan.planner.plan import (
 )
 from convplan.spec.model import FIGURES
 from convplan.targets import DEVICE_FIGURES, Footprint, Unfit, footprint
-from convplan.training.peak import TrainingMemory, training_memory
+from convplan.training.peak import TrainingOnDemand
 from convplan.training.weights import trainable_params
 
 
@@ -65,7 +65,7 @@ def _bytes(value: Value) -> int:
 
 
 class Tally:
-    """A graph's costs. With `figures`, it leaves out the slow ones that are not among them."""
+    """A graph's costs. It leaves out a receptive field or a footprint that `figures` lacks."""
 
     def __init__(self, graph: Graph, figures: Container[str] = FIGURES) -> None:
         assign_dtypes(graph)
@@ -101,9 +101,7 @@ class Tally:
                 self.sizes[value] = _bytes(value)
         self.live = live_bytes(self.inputs, list(self.costs), graph.outputs.values(), self.sizes)
         self.trainable = {node: self._trainable(node, cost) for node, cost in self.costs.items()}
-        self.training: TrainingMemory | None = None
-        if "training_memory" in figures and not graph.errors:
-            self.training = training_memory(graph, list(self.costs), self._bytes_in_training())
+        self.training = TrainingOnDemand(graph, list(self.costs), self._bytes_in_training())
 
     def _trainable(self, node: Node, cost: Cost) -> int:
         if cost.params and (node.claims or self.graph.training.frozen):
@@ -135,7 +133,7 @@ class Tally:
             weight_bytes=self._weight_bytes(),
             peak_activation_bytes=peak,
             peak_layer=list(self.costs)[self.live.index(peak)].name if self.live else None,
-            training_bytes=self.training.peak if self.training else 0,
+            training=self.training,
             receptive_field=self.tracker.last.field.extent,
             trainable_params=sum(self.trainable.values()) + unused - unused_frozen,
             unused_params=unused,
@@ -148,7 +146,6 @@ class Tally:
 
     def layers(self) -> tuple[PlannedLayer, ...]:
         rows = zip(self.costs.items(), self.live, self.seen, strict=True)
-        kept = self.training.kept_by if self.training else {}
         return tuple(
             [
                 PlannedLayer(
@@ -158,7 +155,7 @@ class Tally:
                     live_bytes=live,
                     seen=seen,
                     trainable_params=self.trainable[node],
-                    kept_bytes=kept.get(node.name, 0),
+                    training=self.training,
                 )
                 for (node, cost), live, seen in rows
             ]
@@ -182,9 +179,9 @@ def _unplanned(graph: Graph, planned: Container[Node]) -> Iterator[UnplannedLaye
         )
 
 
-def make_plan(graph: Graph, name: str, figures: Container[str] = FIGURES) -> Plan:
+def make_plan(graph: Graph, name: str) -> Plan:
     """Count a graph. `name` is for a network that has none of its own."""
-    tally = Tally(graph, figures)
+    tally = Tally(graph)
     groups = {group.name: None for node in tally.costs for group in node.scope.groups}
     tensors = {path: graph.names[path] for path in groups if path in graph.names} | graph.outputs
     return Plan(
@@ -201,5 +198,4 @@ def make_plan(graph: Graph, name: str, figures: Container[str] = FIGURES) -> Pla
         unplanned=tuple(_unplanned(graph, tally.costs)) if graph.errors else (),
         footprint=tally.footprint,
         refusals=tally.refusals,
-        training=tally.training,
     )

@@ -11,7 +11,7 @@ from convplan.graph.nodes import Group, Node
 from convplan.layers import Layer
 from convplan.planner.fields import FieldOfView
 from convplan.targets import Footprint
-from convplan.training.peak import TrainingMemory
+from convplan.training.peak import TrainingMemory, TrainingOnDemand
 
 if TYPE_CHECKING:
     from convplan.graph.code import Place
@@ -51,7 +51,7 @@ class AtLeast(int):
 
 def marked(figures: R, incomplete: Iterable[str]) -> R:
     """The record, with those of its numbers that are incomplete as AtLeast."""
-    values = {name: getattr(figures, name, None) for name in incomplete}
+    values = {name: getattr(figures, name) for name in incomplete if name in figures._fields}
     bounds: dict[str, Any] = {
         name: AtLeast(value) for name, value in values.items() if isinstance(value, int)
     }
@@ -86,7 +86,7 @@ class PlannedLayer(NamedTuple):
     live_bytes: int  # of all tensors, while this layer runs
     seen: FieldOfView
     trainable_params: int
-    kept_bytes: int  # for the backward pass, of what no earlier layer keeps
+    training: TrainingOnDemand  # of the whole network
 
     @property
     def name(self) -> str:
@@ -174,6 +174,12 @@ class PlannedLayer(NamedTuple):
         return self.cost.flops
 
     @property
+    def kept_bytes(self) -> int:
+        """For the backward pass, of what no earlier layer keeps."""
+        memory = self.training.memory
+        return memory.kept_by.get(self.name, 0) if memory else 0
+
+    @property
     def at_least(self) -> tuple[str, ...]:
         """The figures to which it adds more than is known."""
         return self.settings.unknown_figures()
@@ -231,7 +237,7 @@ class Totals(NamedTuple):
     weight_bytes: int
     peak_activation_bytes: int
     peak_layer: str | None
-    training_bytes: int
+    training: TrainingOnDemand
     receptive_field: Dims | None
     unused_params: int = 0  # the part of `params` that never runs
     at_least: tuple[str, ...] = ()  # the figures that an opaque layer leaves incomplete
@@ -240,22 +246,29 @@ class Totals(NamedTuple):
     in_doubt: bool = False  # they may be those of another model than the script builds
     trainable_params: int = 0
 
+    @property
+    def training_bytes(self) -> int:
+        peak = self.training.peak
+        return AtLeast(peak) if "training_bytes" in self.at_least else peak
+
     def figure(self, name: str) -> int | None:
         """A figure by the name that limits use; None where the network has none."""
+        if name == "training_memory":
+            return self.training_bytes
         return {
             "params": self.params,
             "macs": self.macs,
             "flops": self.flops,
             "weight_memory": self.weight_bytes,
             "activation_memory": self.peak_activation_bytes,
-            "training_memory": self.training_bytes,
             "receptive_field": max(self.receptive_field or (), default=None),
             "flash": self.flash_bytes,
             "ram": self.ram_bytes,
         }[name]
 
     def to_json(self) -> dict[str, Any]:
-        found = {key: _plain(value) for key, value in self._asdict().items()}
+        keys = ["training_bytes" if key == "training" else key for key in self._fields]
+        found = {key: _plain(getattr(self, key)) for key in keys}
         if self.flash_bytes is None:
             del found["flash_bytes"], found["ram_bytes"]
         if not self.in_doubt:
@@ -281,7 +294,11 @@ class Plan:
     diagnostics: tuple[Diagnostic, ...] = ()
     footprint: Footprint | None = None  # on the graph's target
     refusals: tuple[Diagnostic, ...] = ()  # why a target has no footprint
-    training: TrainingMemory | None = field(default=None, compare=False)  # None after an error
+
+    @property
+    def training(self) -> TrainingMemory | None:
+        """None after an error."""
+        return self.totals.training.memory
 
     def __repr__(self) -> str:
         params = f"{self.totals.params:,} params"

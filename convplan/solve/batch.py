@@ -42,12 +42,12 @@ def solve_batch_of(network: Network, gpu_bytes: int) -> LargestBatch:
 def _whole_step(graph: Graph) -> TrainingMemory:
     if graph.errors:
         raise SpecError(graph.errors)
-    tally = Tally(graph, ("training_memory",))
+    tally = Tally(graph, figures=())
     totals = tally.totals()
     if totals.in_doubt or "training_bytes" in totals.at_least:
         message = "not all of this network is known, so no batch is sure to fit"
         raise SpecError(
             [Diagnostic("over-limit", message, help="check the network, to see what is not")]
         )
-    assert tally.training, "a graph without errors has one"
-    return tally.training
+    assert tally.training.memory, "a graph without errors has one"
+    return tally.training.memory

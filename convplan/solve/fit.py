@@ -175,8 +175,7 @@ def fit(
             score.ranked = _pareto(score.ranked)
         else:
             score.ranked = score.ranked[:top]
-    graphs = CandidateGraphs(request)
-    best = [Candidate(one.values, Tally(graphs.graph(one.values)).totals()) for one in score.ranked]
+    best = [Candidate(one.values, _totals(request, one.values)) for one in score.ranked]
     reason = tightest = None
     if score.faults:
         reason = score.examples[_commonest(score.faults)]
@@ -190,6 +189,11 @@ def fit(
         reason=reason,
         tightest=tightest,
     )
+
+
+def _totals(request: Request, values: Mapping[str, Any]) -> Totals:
+    """Of a graph of its own, since the totals go back to it for the training step."""
+    return Tally(CandidateGraphs(request).graph(values)).totals()
 
 
 def _commonest(counts: Counter[T]) -> T:

@@ -1,6 +1,8 @@
 """A step's memory at its peak, in parts, and through the whole step."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from convplan.graph.graph import Graph
@@ -43,8 +45,37 @@ class TrainingMemory(NamedTuple):
         return settings | parts | {"peak_phase": self.phase, "peak_layer": self.layer or None}
 
 
-def training_memory(graph: Graph, nodes: Sequence[Node], weight_bytes: int) -> TrainingMemory:
-    """`nodes` are the graph's layers that have a shape."""
+class TrainingOnDemand:
+    """A graph's step, followed when first asked for: it takes as long as all other figures."""
+
+    def __init__(self, graph: Graph, nodes: Sequence[Node], weight_bytes: int) -> None:
+        """`nodes` are the graph's layers that have a shape. They must keep their shapes."""
+        self._graph = copy(graph)  # with the type and the settings that it has now
+        self._nodes = nodes
+        self._weight_bytes = weight_bytes
+
+    @cached_property
+    def memory(self) -> TrainingMemory | None:
+        """None for a graph with errors."""
+        if self._graph.errors:
+            return None
+        return _training_memory(self._graph, self._nodes, self._weight_bytes)
+
+    @property
+    def peak(self) -> int:
+        return self.memory.peak if self.memory else 0
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TrainingOnDemand) and self.peak == other.peak
+
+    def __hash__(self) -> int:
+        return hash(self.peak)
+
+    def __repr__(self) -> str:
+        return f"<{self.peak} bytes at the peak>"
+
+
+def _training_memory(graph: Graph, nodes: Sequence[Node], weight_bytes: int) -> TrainingMemory:
     books, kept_by = _by_itself(graph, graph.tape, nodes)
     moments, trained = books.moments, books.gradients
     if graph.tape:

@@ -1,6 +1,7 @@
 """The memory of a training step: by arithmetic, and against layers measured on an H100."""
 
 import json
+import pickle
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import convplan
 from convplan.layers import KINDS
 from convplan.layers.base import Layer
+from convplan.training import peak
 from convplan.training.batches import largest_batch
 
 MIB = 2**20
@@ -20,6 +22,29 @@ WIDE = {
 }
 WEIGHTS = 2 * 4 * MIB
 ROW = 4096  # the bytes of one sample's features
+
+
+def test_the_step_is_followed_only_when_it_is_asked_for(monkeypatch):
+    walks, walk = [], peak.through_layers
+    monkeypatch.setattr(peak, "through_layers", lambda *given: walks.append(1) or walk(*given))
+    plan = convplan.plan(WIDE)
+    assert (plan.totals.params, walks) == (WEIGHTS // 4, [])
+    assert plan.totals.training_bytes == plan.training.peak > 4 * WEIGHTS
+    assert (plan.layers[0].kept_bytes, walks) == (ROW, [1])
+
+
+def test_a_plan_crosses_to_another_process_before_its_step_is_followed():
+    plan = convplan.plan(WIDE, optimizer="sgd")
+    assert pickle.loads(pickle.dumps(plan)).totals == plan.totals
+    assert plan.totals != convplan.plan(WIDE, optimizer="adam").totals
+
+
+def test_each_winner_of_a_search_has_its_own_step():
+    spec = WIDE | {"vars": {"batch": 1}, "input": {"shape": ["${batch}", 1024], "layout": "NC"}}
+    best = convplan.solve_fit(spec, {"batch": [4096, 8192]}, minimize="macs").best
+    alone = [convplan.plan(spec, vars=one.vars).totals.training_bytes for one in best]
+    assert [one.totals.training_bytes for one in best] == alone
+    assert alone[0] < alone[1]
 
 
 def test_every_kind_has_a_rule():

@@ -3,8 +3,9 @@
 import gc
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import thop
@@ -127,20 +128,47 @@ def _training() -> Iterator[Result]:
 
 
 def _fit() -> Iterator[Result]:
-    grid = {"width": [n / 10 for n in range(3, 15)], "resolution": list(range(96, 257, 32))}
+    def mobilenet(width: float, resolution: int = 224) -> None:
+        model = torchvision.models.mobilenet_v2(width_mult=width)
+        torchinfo.summary(model, (1, 3, resolution, resolution), verbose=0)
 
+    def vit(depth: int) -> None:
+        model = torchvision.models.VisionTransformer(224, 16, depth, 12, 768, 3072)
+        torchinfo.summary(model, (1, 3, 224, 224), verbose=0)
+
+    sizes = {"width": [n / 10 for n in range(3, 15)], "resolution": range(96, 257, 32)}
+    widths = {"width": [n / 50 for n in range(15, 87)]}
+    yield _fit_beside(mobilenet, "mobilenet_v2", sizes, "72 MobileNetV2s by width and resolution")
+    yield _fit_beside(mobilenet, "mobilenet_v2", widths, "72 MobileNetV2s by width")
+    yield _fit_beside(vit, "vit_b_16", {"depth": range(1, 13)}, "12 ViTs by depth")
+
+
+def _fit_beside(
+    summarise: Callable[..., None], spec: str, grid: Mapping[str, Sequence[float]], label: str
+) -> Result:
     def by_hand() -> None:
-        for width in grid["width"]:
-            for size in grid["resolution"]:
-                model = torchvision.models.mobilenet_v2(width_mult=width)
-                torchinfo.summary(model, (1, 3, size, size), verbose=0)
+        for values in product(*grid.values()):
+            summarise(*values)
 
-    def ours() -> None:
-        convplan.solve_fit("zoo:mobilenet_v2", grid, maximize="macs")
-
+    ours = partial(convplan.solve_fit, f"zoo:{spec}", grid, maximize="macs")
     took = calls({"ours": ours, "by hand": by_hand}, 1)
-    work = "`solve_fit()`, 72 MobileNetV2s, one process"
-    yield faster(work, took["ours"], "torchvision and torchinfo", took["by hand"], 20)
+    work = f"`solve_fit()`, {label}"
+    return faster(work, took["ours"], "torchvision and torchinfo", took["by hand"], 25)
+
+
+def _scans() -> Iterator[Result]:
+    """The searches that have no proof, and so try each size."""
+    swin = ["torchvision.models:swin_t", "--input", "3x224x224:CHW"]
+    device = ["zoo:mobilenet_v2", "--dtype", "int8", "--target", "tflite-micro"]
+    for label, network, limit, goal in (
+        ("Swin-T in PyTorch", swin, [], 4),
+        ("MobileNetV2, `ram=300KiB`", device, ["--limit", "ram=300KiB"], 10),
+        ("MobileNetV2, `ram=1MiB`", device, ["--limit", "ram=1MiB"], 10),
+    ):
+        solve = [CONVPLAN, "solve", "input", *network, *limit]
+        costs = processes({"solve": solve, "report": [CONVPLAN, "report", *network]})
+        ours, report = costs["solve"].seconds, costs["report"].seconds
+        yield within(f"`solve input` {label}", ours, "`report`", report, goal)
 
 
 def measure() -> Iterator[Result]:
@@ -148,6 +176,7 @@ def measure() -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as name:
         yield from _resnet(Path(name))
         yield from _folder(Path(name))
+    yield from _scans()
     yield from _modules()
     yield from _training()
     yield from _fit()

@@ -11,6 +11,7 @@ from benchmarks.harness import CONVPLAN, Cost, Result, cost_of, ms
 
 GOAL = 11
 CONV = 'type = "conv", filters = 8, kernel = 3, padding = 1'
+FIX_PYTHON = "check net.py --input 1x8x8x8 --fix --unsafe-fixes"
 
 
 def _spec(entries: list[str]) -> str:
@@ -60,6 +61,31 @@ def _misspellings(folder: Path, findings: int) -> None:
     _write(folder, _spec([f'{CONV}, activaton = "relu"'] * findings))
 
 
+def _hidden_errors(folder: Path, errors: int) -> None:
+    """Each branch lacks its padding, and the sum that fails hides all later ones."""
+    entries = [f'{CONV}, name = "sum0"']
+    for number in range(errors):
+        entries += [
+            f'type = "conv", name = "branch{number}", filters = 8, kernel = 3, activation = "relu"',
+            f'type = "add", name = "sum{number + 1}", from = ["sum{number}", "branch{number}"]',
+        ]
+    _write(folder, _spec(entries))
+
+
+def _python_errors(folder: Path, errors: int) -> None:
+    layers = "    nn.Conv2d(99, 8, 1),\n    nn.ReLU(),\n" * errors
+    _write(folder, f"from torch import nn\nmodel = nn.Sequential(\n{layers})\n", "net.py")
+
+
+def _hidden_python_errors(folder: Path, errors: int) -> None:
+    lines = ["from torch import nn", "class Net(nn.Module):", "    def __init__(self):"]
+    lines += ["        super().__init__()"]
+    lines += [f"        self.conv{number} = nn.Conv2d(8, 8, 3)" for number in range(errors)]
+    lines += ["    def forward(self, x):"]
+    lines += [f"        x = x + self.conv{number}(x).relu()" for number in range(errors)]
+    _write(folder, "\n".join([*lines, "        return x\n"]), "net.py")
+
+
 def _variants(folder: Path, variants: int) -> None:
     spec = _spec(['type = "conv", filters = "${width}", kernel = 3, activation = "relu"'] * 5)
     tables = [
@@ -89,6 +115,9 @@ CASES = [
     Case("check net.toml --format sarif", _misspellings, 90, "errors", status=1),
     Case("check net.toml --fix --unsafe-fixes", _misspellings, 90, "errors"),
     Case("check net.toml --fix --unsafe-fixes", _warnings, 300, "findings"),
+    Case("check net.toml --fix --unsafe-fixes", _hidden_errors, 50, "errors that hide each other"),
+    Case(FIX_PYTHON, _python_errors, 20, "errors"),
+    Case(FIX_PYTHON, _hidden_python_errors, 5, "errors that hide each other"),
     Case("check net.toml", _variants, 300, "variants"),
     Case("check .", _files, 300, "files"),
     *(

@@ -128,7 +128,10 @@ def _as_on_cpu(call: Call, operands: Sequence[Operand], example: Any) -> Any:
     # Made-up indices, or a made-up matrix, could be refused for their values.
     is_fair = all(x.is_float or x.dtype.is_complex or x.known is not None for x in operands)
     operator = call.function.run
-    if not is_fair or operator.namespace != "aten" or not oracle.is_small(operands):
+    if operator.namespace != "aten" or not oracle.is_small(operands):
+        return example
+    if not is_fair:
+        _need_kernel_for_type(call, operands)
         return example
     try:
         real = oracle.on_cpu(call)
@@ -141,6 +144,14 @@ def _as_on_cpu(call: Call, operands: Sequence[Operand], example: Any) -> Any:
     if operator.is_view:
         return example
     return with_results(real, lambda x: x.to("meta"))
+
+
+def _need_kernel_for_type(call: Call, operands: Sequence[Operand]) -> None:
+    """Many operators take no integers or booleans, whatever their values are."""
+    if not any(x.is_float for x in operands):
+        refusal = oracle.refusal(call)
+        if refusal and "not implemented for" in str(refusal):
+            raise refusal
 
 
 def _changed(call: Call) -> list[Operand]:

@@ -389,6 +389,23 @@ def test_an_unknown_operator_is_opaque_and_the_rest_is_read():
 
 
 @pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: torch.baddbmm(x > 0, x > 0, x > 0),
+        lambda x: (x > 0).median(),
+        lambda x: torch.logcumsumexp(x.long(), 0),
+    ],
+)
+def test_an_opaque_operator_must_take_the_type_that_it_gets(call):
+    model = Net(lambda m, x: call(x))
+    with pytest.raises(RuntimeError, match="not implemented for"):
+        model(torch.rand(2, 4, 4))
+    (found,) = api.check(model, input="2x4x4").diagnostics
+    assert "not implemented for" in found.message
+    assert api.check(Net(lambda m, x: x.long().median()), input="2x4x4").ok
+
+
+@pytest.mark.parametrize(
     "rest", [lambda m, y: m.late(y[y.sum(1) > 0]), lambda m, y: m.late(y) if y.sum() > 0 else y]
 )
 def test_the_reading_ends_where_values_are_needed(rest):

@@ -1,9 +1,13 @@
 """Sharing a long search among processes."""
 
+import os
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
+
+from convplan.diagnostics import CallError
 
 _SERIAL_SECONDS = 1.0  # a shorter search is over before workers would have paid off
 
@@ -35,8 +39,36 @@ def _results(work: Callable[[range], T], total: int, chunk: int, workers: int) -
     if workers == 1 or expected < _SERIAL_SECONDS:
         yield from map(work, chunks)
         return
-    from multiprocessing import Pool
+    yield from _from_workers(work, chunks, workers)
 
-    # Ctrl-C is for this process alone, which then ends the workers.
-    with Pool(workers, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
-        yield from pool.imap(work, chunks)
+
+def _from_workers(work: Callable[[range], T], chunks: Iterator[range], workers: int) -> Iterator[T]:
+    import multiprocessing
+
+    others = set(multiprocessing.active_children())
+    with multiprocessing.Pool(workers, _prepare_worker) as pool:
+        started = set(multiprocessing.active_children()) - others
+        results = pool.imap(work, chunks)
+        # A pool would wait for ever for the chunk of a worker that the system has killed.
+        while all(worker.is_alive() for worker in started):
+            try:
+                yield results.next(timeout=1)
+            except multiprocessing.TimeoutError:
+                continue
+            except StopIteration:
+                return
+    raise CallError("a process of the search was killed, perhaps for lack of memory")
+
+
+def _prepare_worker() -> None:
+    """Ctrl-C is for the main process, which ends the workers. If that is gone, they end quietly."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform != "win32":
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -17,8 +17,8 @@ from convplan.spec.source import unreadable
 
 MOST_ROUNDS = 1000
 """A round mends all that can be seen. Only a fault that another one hides needs a further one."""
-_THOROUGH_ROUNDS = 8
-"""Each of these weighs every remedy. After them, a long row of faults is mended in one go."""
+_LOOK_AHEAD_EVERY = 8
+"""Rounds. So many are a sign of a long chain of faults, which is then mended in one go."""
 _BOM = "\ufeff"
 
 
@@ -132,11 +132,11 @@ def fix_files(
     checked = check(drafts)
     applied: list[Fix] = []
     seen = {_state(drafts)}
-    for done in range(MOST_ROUNDS):
+    for number in range(1, MOST_ROUNDS + 1):
         fixes = _next_fixes(checked, unsafe)
         if not fixes:
             break
-        if look_ahead and unsafe and not checked.ok and done >= _THOROUGH_ROUNDS:
+        if look_ahead and unsafe and not checked.ok and number % _LOOK_AHEAD_EVERY == 0:
             fixes = max(fixes, look_ahead(drafts), key=len)
         before = dict(drafts.edited)
         drafts.apply(fixes)

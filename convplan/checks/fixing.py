@@ -85,7 +85,7 @@ def _look_ahead(path: str, choices: Choices, drafts: Drafts) -> list[Fix]:
         if network.with_includes.data.get("variants"):
             return []  # each fix must be tried on each of them
         return fixes_ahead(network.request, network.source)
-    except Exception:  # it only saves time, and the rounds get as far without it
+    except Exception:  # as in the search for causes, a fault of ours must not cost the fixes
         return []
 
 

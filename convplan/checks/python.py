@@ -1,16 +1,16 @@
 """Checking the models of a Python file, and verifying fixes by reading the edited code."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import reduce
-from itertools import count
+from typing import NamedTuple
 
 from convplan.checks.checked import Checked, with_findings
 from convplan.checks.covered import Covered
 from convplan.checks.networks import check_model
 from convplan.checks.scripts import check_script
-from convplan.diagnostics import CallError, Diagnostic, Edit, Related, SpecError
+from convplan.diagnostics import CallError, Diagnostic, Fix, Related, SpecError
 from convplan.graph.graph import Graph
 from convplan.lint.fixes.verdicts import Verdicts
 from convplan.network.opening import open_python
@@ -19,7 +19,7 @@ from convplan.network.python_files import NamedModel, targets
 from convplan.planner.plan import Plan
 
 _MOST_TRIALS = 12
-"""Each builds the model again. The findings that they leave get their fixes in a later round."""
+"""Each builds the model again. The findings that they leave get no fixes in this check."""
 
 OnPlan = Callable[[Graph, Plan], None]
 """Is given each model that is checked: the framework's operators one by one, and their plan."""
@@ -94,6 +94,12 @@ def _merged(chosen: Sequence[NamedModel], results: Sequence[Checked]) -> tuple[D
     return tuple(merged.values())
 
 
+class _Offer(NamedTuple):
+    finding: int  # its position
+    rank: int  # 0 for the finding's first choice
+    fix: Fix
+
+
 class _Verifier:
     """Tries the findings' fixes, by checking the edited code."""
 
@@ -108,26 +114,34 @@ class _Verifier:
         self._results = results
         self._texts = texts
         self._findings = findings
-        self._offers = [(found, fix) for found in findings for fix in found.fixes]
+        self._offers = [
+            _Offer(position, rank, fix)
+            for position, found in enumerate(findings)
+            for rank, fix in enumerate(found.fixes)
+        ]
 
     def verified(self) -> tuple[Diagnostic, ...]:
         """The findings, with those of their fixes that hold."""
-        verdicts = Verdicts([fix for _, fix in self._offers], self._hold, _MOST_TRIALS)
+        verdicts = Verdicts([offer.fix for offer in self._offers], self._hold, _MOST_TRIALS)
         for indices in self._batches():
-            verdicts.reach(indices)
-        holds = map(verdicts.on, count())
-        return tuple(
-            found._replace(fixes=tuple([fix for fix in found.fixes if next(holds)]))
-            for found in self._findings
-        )
+            verdicts.decide(indices)
+        holding: list[list[Fix]] = [[] for _ in self._findings]
+        for index, offer in enumerate(self._offers):
+            if verdicts.holds.get(index):
+                holding[offer.finding].append(offer.fix)
+        pairs = zip(self._findings, holding, strict=True)
+        return tuple(found._replace(fixes=tuple(fixes)) for found, fixes in pairs)
 
-    def _batches(self) -> list[list[int]]:
-        """First choices go first. Findings are known by line, so what moves lines goes alone."""
-        batches: dict[tuple[int, str, int], list[int]] = defaultdict(list)
-        for index, (found, fix) in enumerate(self._offers):
-            alone = index + 1 if any(map(_moves_lines, fix.edits)) else 0
-            batches[found.fixes.index(fix), found.severity, alone].append(index)
-        return [indices for _, indices in sorted(batches.items())]
+    def _batches(self) -> Iterator[list[int]]:
+        """The offers that are tried together, with the findings' first choices first."""
+        by_rank: dict[tuple[int, str], list[int]] = defaultdict(list)
+        for index, offer in enumerate(self._offers):
+            by_rank[offer.rank, self._findings[offer.finding].severity].append(index)
+        for _, indices in sorted(by_rank.items()):
+            # A finding that has moved to another line would seem to be gone.
+            alone = [index for index in indices if _moves_lines(self._offers[index].fix)]
+            yield [index for index in indices if index not in alone]
+            yield from ([index] for index in alone)
 
     def _hold(self, indices: list[int]) -> bool:
         """Whether the edited code loses the findings, and has no error where it was sound."""
@@ -137,19 +151,19 @@ class _Verifier:
         drafts = Drafts()
         drafts.edited = dict(self._texts)
         try:
-            drafts.apply([fix for _, fix in offers])
+            drafts.apply([offer.fix for offer in offers])
             after = [check_target(one, drafts.edited, is_trial=True) for one in self._chosen]
         except CallError:
             return False
-        mended = [found for found, _ in offers]
+        mended = [self._findings[offer.finding] for offer in offers]
         pairs = list(zip(self._results, after, strict=True))
         if len(offers) > 1 and any(_ends_sooner(*pair) for pair in pairs):
             return False  # one fix may have hidden another's finding
         return all(_is_better(*pair, mended) for pair in pairs)
 
 
-def _moves_lines(edit: Edit) -> bool:
-    return edit.text.count("\n") != edit.end_line - edit.line
+def _moves_lines(fix: Fix) -> bool:
+    return any(edit.text.count("\n") != edit.end_line - edit.line for edit in fix.edits)
 
 
 def _ends_sooner(before: Checked, after: Checked) -> bool:

@@ -1,6 +1,5 @@
 """`convplan solve input`, `solve batch`, `solve layer` and `solve fit`"""
 
-import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +17,7 @@ from convplan.cli.output import echo, emit, progress_bar, protect_inputs, refuse
 from convplan.cli.repeats import StrictGroup
 from convplan.diagnostics import CallError
 from convplan.network.words import assignments
+from convplan.workers import cores
 
 if TYPE_CHECKING:
     from convplan.network.opening import Network
@@ -81,7 +81,7 @@ def solve_input(
     network = open_network(spec, Choices.of(options))
     with progress_bar("Searching") as progress:
         demands = Demands(exact=exact, same_size=same_size)
-        found = input_sizes_of(network, demands, between, os.cpu_count() or 1, progress)
+        found = input_sizes_of(network, demands, between, cores(), progress)
     if form == "json":
         emit(to_json(found.to_json()))
     elif found.without_demands:
@@ -247,7 +247,7 @@ def solve_fit(
         protect_inputs(output, [spec])
         network = open_as_spec(spec, choices)
     with progress_bar("Searching") as progress:
-        found = fit_of(network, grid, maximize, minimize, top, os.cpu_count() or 1, progress)
+        found = fit_of(network, grid, maximize, minimize, top, cores(), progress)
     if output != "-" and (form == "json" or found.best):
         asked = {*network.request.spec.limits, *choices.limits, *maximize, *minimize}
         if form == "json":

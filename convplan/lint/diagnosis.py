@@ -113,13 +113,19 @@ class Diagnoser:
             notes += _notes_on_cause(remedies[0].remedy, consequences, self.names)
         return Diagnosis(notes, remedies, consequences)
 
-    def best_remedy(self, failure: Failure) -> Tried | None:
-        """Among those that keep the input's size, since a search for that reads the spec anew."""
-        return next(iter(self._ranked(failure, is_thorough=True)), None)
+    def remedy_at_this_size(self, failure: Failure) -> Tried | None:
+        """The best remedy, without a search for input sizes. None where that may find a better."""
+        best = next(iter(self._ranked(failure, is_thorough=True)), None)
+        if best is None or not failure.error.axes:
+            return best
+        is_join = failure.error.rule == "join-mismatch"
+        if is_join and best.remedy.cause not in (Cause.ROUNDING, Cause.MISSING_CROP):
+            return best  # its branches differ at every size
+        return None
 
-    def make(self, remedy: Remedy) -> None:
+    def apply(self, remedy: Remedy) -> None:
         """Change the graph by a remedy that has been tried."""
-        self.trials.make(remedy.changes)
+        self.trials.apply(remedy.changes)
         self._index_failures()
 
     def attempt(self, remedy: Remedy, failure: Failure | None = None) -> Tried | None:

@@ -117,7 +117,7 @@ class SpecLinter(Linter):
 
     def breaches(self, rule: Rule) -> Iterator[Diagnostic]:
         for found in super().breaches(rule):
-            if found.facts is Cause.INPUT_SIZE:
+            if found.facts is Cause.INPUT_SIZE:  # its help ends in another input size
                 found = found._replace(help=f"{found.help}{self._search_command()}")
             if rule.name not in ("unused-block", "unused-var") or not self._serves_others(found):
                 yield found

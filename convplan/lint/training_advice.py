@@ -42,7 +42,7 @@ def ways_to_fit(plan: Plan, limit: int, resize: Resize) -> str:
 def _bytes(graph: Graph | None) -> int | None:
     if graph is None or graph.errors:
         return None
-    return Tally(graph, figures=()).totals().training_bytes
+    return Tally(graph, ("training_memory",)).totals().training_bytes
 
 
 def _ways(plan: Plan, limit: int, resize: Resize) -> Iterator[str]:

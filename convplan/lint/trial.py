@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
 
 
 class Trials:
-    """Tries changes on one graph. Only `make` changes that."""
+    """Tries changes on one graph, which stays as it is unless they are applied."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -59,7 +59,7 @@ class Trials:
             self.work += len(trial.outcome.visited)
         return trial.outcome
 
-    def make(self, changes: Sequence[Change]) -> None:
+    def apply(self, changes: Sequence[Change]) -> None:
         """Give the graph's layers other settings and inputs, for changes that have been tried."""
         graph, trial = self.graph, _Trial(self, changes)
         trial.propagate({})

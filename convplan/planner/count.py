@@ -133,7 +133,7 @@ class Tally:
             weight_bytes=self._weight_bytes(),
             peak_activation_bytes=peak,
             peak_layer=list(self.costs)[self.live.index(peak)].name if self.live else None,
-            training=self.training,
+            lazy_training=self.training,
             receptive_field=self.tracker.last.field.extent,
             trainable_params=sum(self.trainable.values()) + unused - unused_frozen,
             unused_params=unused,
@@ -155,7 +155,7 @@ class Tally:
                     live_bytes=live,
                     seen=seen,
                     trainable_params=self.trainable[node],
-                    training=self.training,
+                    lazy_training=self.training,
                 )
                 for (node, cost), live, seen in rows
             ]

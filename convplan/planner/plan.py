@@ -86,7 +86,7 @@ class PlannedLayer(NamedTuple):
     live_bytes: int  # of all tensors, while this layer runs
     seen: FieldOfView
     trainable_params: int
-    training: TrainingOnDemand  # of the whole network
+    lazy_training: TrainingOnDemand  # of the whole network
 
     @property
     def name(self) -> str:
@@ -176,7 +176,7 @@ class PlannedLayer(NamedTuple):
     @property
     def kept_bytes(self) -> int:
         """For the backward pass, of what no earlier layer keeps."""
-        memory = self.training.memory
+        memory = self.lazy_training.memory
         return memory.kept_by.get(self.name, 0) if memory else 0
 
     @property
@@ -237,7 +237,7 @@ class Totals(NamedTuple):
     weight_bytes: int
     peak_activation_bytes: int
     peak_layer: str | None
-    training: TrainingOnDemand
+    lazy_training: TrainingOnDemand
     receptive_field: Dims | None
     unused_params: int = 0  # the part of `params` that never runs
     at_least: tuple[str, ...] = ()  # the figures that an opaque layer leaves incomplete
@@ -248,7 +248,7 @@ class Totals(NamedTuple):
 
     @property
     def training_bytes(self) -> int:
-        peak = self.training.peak
+        peak = self.lazy_training.peak
         return AtLeast(peak) if "training_bytes" in self.at_least else peak
 
     def figure(self, name: str) -> int | None:
@@ -266,9 +266,16 @@ class Totals(NamedTuple):
             "ram": self.ram_bytes,
         }[name]
 
+    def _by_name(self) -> dict[str, Any]:
+        names = ["training_bytes" if name == "lazy_training" else name for name in self._fields]
+        return {name: getattr(self, name) for name in names}
+
+    def __repr__(self) -> str:
+        figures = [f"{name}={value!r}" for name, value in self._by_name().items()]
+        return f"Totals({', '.join(figures)})"
+
     def to_json(self) -> dict[str, Any]:
-        keys = ["training_bytes" if key == "training" else key for key in self._fields]
-        found = {key: _plain(getattr(self, key)) for key in keys}
+        found = {name: _plain(value) for name, value in self._by_name().items()}
         if self.flash_bytes is None:
             del found["flash_bytes"], found["ram_bytes"]
         if not self.in_doubt:
@@ -298,7 +305,7 @@ class Plan:
     @property
     def training(self) -> TrainingMemory | None:
         """None after an error."""
-        return self.totals.training.memory
+        return self.totals.lazy_training.memory
 
     def __repr__(self) -> str:
         params = f"{self.totals.params:,} params"

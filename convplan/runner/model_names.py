@@ -44,7 +44,8 @@ def _whole_models(statements: list[ast.stmt], makers: set[str], takes_arguments:
     whole = {name: s for name, s in found.items() if takes_arguments or not _needs_arguments(s)}
     used: set[str] = set()
     for name, statement in found.items():
-        if name in whole or not isinstance(statement, ast.FunctionDef):
+        makes_a_part = isinstance(statement, ast.FunctionDef) and name not in whole
+        if not makes_a_part:
             used |= _outer_names(statement) - {name}
     names = [name for name in whole if name not in used] or [n for n in found if n not in used]
     return sorted(names, key=lambda name: found[name].lineno)

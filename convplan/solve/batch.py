@@ -42,7 +42,7 @@ def solve_batch_of(network: Network, gpu_bytes: int) -> LargestBatch:
 def _whole_step(graph: Graph) -> TrainingMemory:
     if graph.errors:
         raise SpecError(graph.errors)
-    tally = Tally(graph, figures=())
+    tally = Tally(graph, ("training_memory",))
     totals = tally.totals()
     if totals.in_doubt or "training_bytes" in totals.at_least:
         message = "not all of this network is known, so no batch is sure to fit"

@@ -192,7 +192,7 @@ def fit(
 
 
 def _totals(request: Request, values: Mapping[str, Any]) -> Totals:
-    """Of a graph of its own, since the totals go back to it for the training step."""
+    """Each winner gets a new graph: its training step is followed later, so none can be reused."""
     return Tally(CandidateGraphs(request).graph(values)).totals()
 
 

@@ -139,18 +139,18 @@ class ModelSizes:
 
 
 class _Formulas:
-    """One reading of a model, whose sizes remember how they were computed."""
+    """A model's graph, in which each size remembers how it was computed."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._is_general = not graph.holds_for_one_input
+        self._holds_for_one_input = graph.holds_for_one_input
         self._needs = {node: node.needs for node in graph.nodes}
         # Behind a stride, neighbouring input sizes give a layer the same shapes.
         self._latest: dict[Node, tuple[list[Shape], tuple[Shape, ...]]] = {}
 
     def vouch_for(self, inputs: Mapping[str, Shape]) -> bool:
         """True where the model takes the same path at these inputs, and no operator fails."""
-        if not self._is_general:
+        if self._holds_for_one_input:
             return False
         shapes, failed = propagate(self._graph, inputs, outputs_of=self._outputs)
         conditions = self._graph.conditions.assumed

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from convplan.diagnostics import CallError
+from convplan.dtypes import BYTES_PER_VALUE
 from convplan.geometry import Dims, Shape
 from convplan.spec.arguments import parse_shape
 from convplan.text import count, dims, listed
@@ -91,11 +92,13 @@ def read_input(shape: str, clues: Clues) -> Reading:
 
     Raises AmbiguousShape where there are more.
     """
-    shape = shape.strip().removeprefix("torch.Size")
-    if ":" not in shape and (batch := _OPEN_BATCH.match(shape)):
+    shape = re.sub(r",\s*\)", ")", shape.strip().removeprefix("torch.Size"))  # as in (784,)
+    suffix = shape.partition(":")[2].strip().lower()
+    has_layout = suffix not in ("", *BYTES_PER_VALUE)
+    if not has_layout and (batch := _OPEN_BATCH.match(shape)):
         shape = shape[batch.end() :]
         clues = clues._replace(unbatched=True)
-    sizes, layout, dtype = parse_shape(re.sub(r",\s*\)$", ")", shape))  # Python writes (784,)
+    sizes, layout, dtype = parse_shape(shape)
     if layout:
         return Reading(sizes, layout, dtype)
     readings = [reading._replace(dtype=dtype) for reading in sensible_readings(sizes, clues)]

@@ -71,9 +71,6 @@ class TrainingOnDemand:
     def __hash__(self) -> int:
         return hash(self.peak)
 
-    def __repr__(self) -> str:
-        return f"<{self.peak} bytes at the peak>"
-
 
 def _training_memory(graph: Graph, nodes: Sequence[Node], weight_bytes: int) -> TrainingMemory:
     books, kept_by = _by_itself(graph, graph.tape, nodes)

@@ -55,8 +55,8 @@ class _Flow(NamedTuple):
     Every tensor has one, so each set is the bits of a number, which take little room.
     """
 
-    weights: int = 0  # by `_WatchedStep.flow_to`
-    cuts: int = 0  # by position in `_WatchedStep.cuts`
+    weights: int = 0  # `_WatchedStep.flow_to` gives each weight its bit
+    cuts: int = 0  # a bit for each position in `_WatchedStep.cuts`
 
 
 _NO_FLOW = _Flow()

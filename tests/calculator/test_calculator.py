@@ -102,7 +102,7 @@ def test_several_readings_are_listed_as_commands_that_work(words, shapes, convpl
     assert any(convplan(*command[1:]).exit_code == 0 for command in commands)
 
 
-@pytest.mark.parametrize("shape", ["8x8x1:float16", "8x8x1:HWC:float16"])
+@pytest.mark.parametrize("shape", ["8x8x1:float16", "8x8x1:HWC:float16", "(None, 8, 8, 1):float16"])
 def test_a_type_after_the_shape_is_the_inputs(shape):
     totals = api.calc(shape, "conv:4,3").totals
     assert totals.peak_activation_bytes == (8 * 8 + 6 * 6 * 4) * 2

@@ -1,4 +1,4 @@
-"""Mending a row of errors, each of which hides the next, in one go."""
+"""Mending a chain of errors, each of which hides the next, in one go."""
 
 import pytest
 
@@ -52,42 +52,47 @@ def mend_ahead(file, spec):
     return fixes
 
 
-@pytest.mark.parametrize("row", [wrong_groups, missing_padding, missing_projections])
-def test_it_gives_the_text_that_a_round_for_each_fault_gives(row, file):
-    file.write_text(to_toml(row(5)))
+@pytest.mark.parametrize("chain", [wrong_groups, missing_padding, missing_projections])
+def test_it_gives_the_text_that_a_round_for_each_fault_gives(chain, file):
+    file.write_text(to_toml(chain(5)))
     assert len(convplan.check(file).diagnostics) == 1
     assert convplan.fix(file, unsafe=True)
     by_rounds = file.read_text()
-    assert len(mend_ahead(file, row(5))) == 5
+    assert len(mend_ahead(file, chain(5))) == 5
     assert file.read_text() == by_rounds
 
 
-@pytest.mark.parametrize("row", [wrong_groups, missing_padding, missing_projections])
-def test_a_long_row_takes_no_more_checks_than_a_short_one(row, file, monkeypatch):
+@pytest.mark.parametrize("chain", [wrong_groups, missing_padding, missing_projections])
+def test_a_long_chain_takes_no_more_checks_than_a_short_one(chain, file, monkeypatch):
     checks, check = [], fixing.check_with_variants
     monkeypatch.setattr(fixing, "check_with_variants", lambda *a: checks.append(1) or check(*a))
     counts = []
     for faults in (12, 60):
         checks.clear()
-        file.write_text(to_toml(row(faults)))
+        file.write_text(to_toml(chain(faults)))
         assert len(convplan.fix(file, unsafe=True).applied) == faults
         counts.append(len(checks))
     assert counts[0] == counts[1]
     assert convplan.check(file)
 
 
-def test_a_line_of_a_block_is_edited_once_for_all_its_uses(file):
-    blocks = {"unit": {"layers": [conv(groups=3)]}}
-    spec = {"input": INPUT, "blocks": blocks, "layers": [{"type": "unit", "repeat": 4}]}
+@pytest.mark.parametrize("keys", [{"groups": 3}, {"in_channels": 5}])
+def test_it_stops_at_a_line_that_stands_for_several_layers(keys, file):
+    layers = [conv(groups=3), {"type": "unit", "repeat": 2}]
+    spec = {"input": INPUT, "blocks": {"unit": {"layers": [conv(**keys)]}}, "layers": layers}
     assert len(mend_ahead(file, spec)) == 1
-    assert convplan.check(file)
+
+
+def test_it_stops_where_another_input_size_may_be_the_best_remedy(file):
+    layers = [conv(groups=3), conv(kernel=21, padding=0), conv(kernel=5, padding=0)]
+    assert len(mend_ahead(file, {"input": INPUT, "layers": layers})) == 1
 
 
 def test_no_fix_is_given_where_the_text_would_become_another_network(file):
-    """Padding for the second use of the block would also change the first, which is sound."""
-    spec = residuals([{"type": "unit"}]) | {"blocks": {"unit": {"layers": [conv(padding=0)]}}}
-    spec["layers"].insert(0, {"type": "unit"})
-    assert not mend_ahead(file, spec)
+    """The last layer's filters are not known until the remedy has been made in the text."""
+    shuffle = {"type": "pixel_shuffle", "scale": 2}
+    layers = [conv(filters=7), shuffle, conv(filters="${in_channels}")]
+    assert not mend_ahead(file, {"input": INPUT, "layers": layers})
 
 
 def test_it_stops_at_a_var_which_other_layers_may_use(file):

@@ -30,6 +30,7 @@ def test_the_step_is_followed_only_when_it_is_asked_for(monkeypatch):
     plan = convplan.plan(WIDE)
     assert (plan.totals.params, walks) == (WEIGHTS // 4, [])
     assert plan.totals.training_bytes == plan.training.peak > 4 * WEIGHTS
+    assert f"training_bytes={plan.training.peak}," in repr(plan.totals)
     assert (plan.layers[0].kept_bytes, walks) == (ROW, [1])
 
 

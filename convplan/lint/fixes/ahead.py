@@ -1,14 +1,13 @@
-"""Fixes for a row of shape errors, each of which hides the next, without a check for each.
+"""Fixes for a chain of shape errors, each of which hides the next, without a check for each.
 
-Each remedy is made on the graph itself, which brings the next error to light. The text is edited
+Each remedy is applied to the graph itself, which brings the next error to light. The text is edited
 once, at the end, and must then give that very graph.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from convplan.diagnostics import Fix, Location
-from convplan.geometry import Shape
 from convplan.graph.nodes import Node
 from convplan.lines import compatible
 from convplan.lint.changes import Change, Insert, Rewire, SetKeys
@@ -23,7 +22,7 @@ from convplan.spec.source import Source
 
 
 def fixes_ahead(request: Request, source: Source) -> list[Fix]:
-    """As far as plain edits of the spec's own layers go. They hold only all together.
+    """As far as edits go that each concern one layer of the spec. They hold only all together.
 
     Raises SpecError where the spec, or the edited one, can't be read.
     """
@@ -31,47 +30,49 @@ def fixes_ahead(request: Request, source: Source) -> list[Fix]:
     proposals = list(_proposals(graph, source))
     editor = Editor(source, (operation for one in proposals for operation in one.operations))
     fixes = [Fix(one.title, one.safe, editor.edits(one.operations)) for one in proposals]
-    if len(compatible(fixes)) < len(fixes):
+    if not fixes or len(compatible(fixes)) < len(fixes):
         return []
     text = edited_source(source, [edit for fix in fixes for edit in fix.edits])
     edited = expand(request._replace(spec=Spec(text.data)))
     return fixes if _outline(edited) == _outline(graph) else []
 
 
-def _outline(graph: Expansion) -> tuple[list[Shape | None], list[str]]:
-    rules = [failure.error.rule for failure in graph.failures.values()]
-    return [node.shape for node in graph.nodes], sorted(rules)
+def _outline(graph: Expansion) -> list[object]:
+    """Each layer's settings, shape and error, without the names that new layers may shift."""
+    rules = {failure.node: failure.error.rule for failure in graph.failures.values()}
+    return [(vars(node.kind) | {"like": None}, node.shape, rules.get(node)) for node in graph.nodes]
 
 
 def _proposals(graph: Expansion, source: Source) -> Iterator[Proposal]:
     """Mend the graph's first error, over and over, and tell how the text must follow."""
-    diagnoser, proposer, written = Diagnoser(graph), Proposer(graph), set(graph.nodes)
-    made: dict[Location, list[Operation]] = defaultdict(list)
+    diagnoser, proposer = Diagnoser(graph), Proposer(graph)
+    copies = Counter(node.origin for node in graph.nodes)
+    with_own_line = {node for node in graph.nodes if copies[node.origin] == 1}
+    earlier: dict[Location, list[Operation]] = defaultdict(list)
     while graph.failures:
         found, failure = next(iter(graph.failures.items()))
-        tried = diagnoser.best_remedy(failure)
-        if not tried or not all(_is_plain(change, written) for change in tried.remedy.changes):
+        tried = diagnoser.remedy_at_this_size(failure)
+        if not tried or not all(_is_plain(one, with_own_line) for one in tried.remedy.changes):
             return
         try:
             proposal = proposer.propose(found, failure.node, tried.remedy, tried.outcome.shapes)
         except NotEditable:
             return
-        is_own = all(source.home(op.location).file is source.main for op in proposal.operations)
-        if proposal.only_shapes is not None or not is_own:
+        edits_var = proposal.only_shapes is not None
+        # Each new layer has the later layers' automatic names written out, which is needed once.
+        new = tuple(op for op in proposal.operations if op not in earlier[op.location])
+        is_edited_twice = any(earlier[op.location] for op in new)
+        is_included = any(source.home(op.location).file is not source.main for op in new)
+        if edits_var or is_edited_twice or is_included or not new:
             return
-        # Each copy of a block asks for the same edits, and two remedies may keep the same names.
-        new = tuple(op for op in proposal.operations if op not in made[op.location])
-        if any(made[op.location] for op in new):
-            return  # one place would need two edits
         for operation in new:
-            made[operation.location].append(operation)
-        if new:
-            yield proposal._replace(operations=new)
-        diagnoser.make(tried.remedy)
+            earlier[operation.location].append(operation)
+        yield proposal._replace(operations=new)
+        diagnoser.apply(tried.remedy)
 
 
-def _is_plain(change: Change, written: set[Node]) -> bool:
-    """True for a change to the settings or the inputs of a layer that the text already has."""
+def _is_plain(change: Change, layers: set[Node]) -> bool:
+    """True for a change to the settings or the inputs of one of these layers."""
     if isinstance(change, SetKeys) and "expect" in change.values:
         return False
-    return isinstance(change, SetKeys | Insert | Rewire) and change.node in written
+    return isinstance(change, SetKeys | Insert | Rewire) and change.node in layers

@@ -191,8 +191,9 @@ class _SpecMender:
             edits_var = proposal.only_shapes is not None
             rounds[rank, proposal.finding.severity, edits_var].append(index)
         for _, indices in sorted(rounds.items()):
-            verifier.verdicts.reach(indices)
-        results = iter([(fix, verifier.verdicts.on(i)) for i, fix in enumerate(verifier.fixes)])
+            verifier.verdicts.decide(indices)
+        holds = verifier.verdicts.holds
+        results = iter([(fix, holds.get(i)) for i, fix in enumerate(verifier.fixes)])
         return [_Case(case.finding, list(_surviving(case.options, results))) for case in cases]
 
 

@@ -168,6 +168,20 @@ def test_a_harmful_fix_is_told_from_those_that_are_tried_with_it():
     assert has_fixes == {5: True, 7: False, 8: True}
 
 
+def test_a_good_fix_is_found_behind_several_harmful_ones():
+    marks = "# convplan: --input 1x3\n# convplan: --input 1x4\n"
+    made = "".join(f"        self.fc{number} = nn.Linear(3, 5)\n" for number in range(6))
+    total = " + ".join(f"self.fc{number}(x)" for number in range(6))
+    saved(
+        f"from torch import nn\n{marks}class Net(nn.Module):\n"
+        f"    def __init__(self):\n        super().__init__()\n{made}"
+        "        self.last = nn.Linear(7, 1)\n"
+        f"    def forward(self, x):\n        return self.last({total})\n"
+    )
+    assert len(convplan.fix("model.py", unsafe=True).applied) == 1
+    assert "nn.Linear(5, 1)" in Path("model.py").read_text(encoding="utf-8")
+
+
 def test_a_fault_in_an_imported_file_is_fixed_there():
     Path("blocks.py").write_text(BY_NAME["lenet"].code, encoding="utf-8")
     saved("from blocks import Net\ndef build():\n    return Net()\n")

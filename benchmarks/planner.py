@@ -151,7 +151,7 @@ def _fit_beside(
             summarise(*values)
 
     ours = partial(convplan.solve_fit, f"zoo:{spec}", grid, maximize="macs")
-    took = calls({"ours": ours, "by hand": by_hand}, 1)
+    took = calls({"ours": ours, "by hand": by_hand}, 3)
     work = f"`solve_fit()`, {label}"
     return faster(work, took["ours"], "torchvision and torchinfo", took["by hand"], 25)
 

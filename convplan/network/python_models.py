@@ -157,9 +157,9 @@ class PythonModel(NamedTuple):
         trace: Trace = self._ask(Question(given, quiet=quiet))
         return trace
 
-    def read_with_formulas(self, given: GivenInputs) -> Graph:
+    def read_with_formulas(self, given: GivenInputs, any_batch: bool = True) -> Graph:
         """The same, with the sizes that the model computes kept as formulas where that is sound."""
-        trace: Trace = self._ask(Question(given, with_formulas=True))
+        trace: Trace = self._ask(Question(given, with_formulas=True, any_batch=any_batch))
         return trace.graph
 
     def fault_at(self, given: GivenInputs, judge: Callable[[Graph], str | None]) -> str | None:

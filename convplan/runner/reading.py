@@ -19,6 +19,7 @@ class Question(NamedTuple):
     given: GivenInputs
     training: bool = False
     with_formulas: bool = False  # keep the sizes that the model computes as formulas, if sound
+    any_batch: bool = True  # those formulas must hold at other batch sizes too
     quiet: bool = False  # drop what the model prints
     judge: Callable[[Graph], object] | None = None
     """Gets the graph up to its first error. Its verdict is far quicker to send than the graph."""
@@ -58,6 +59,6 @@ def _read(use: ModelUse, workshop: Workshop, question: Question) -> Trace:
     if question.with_formulas and not training:
         from convplan.readers.torch.other_sizes import read_with_formulas
 
-        return Trace(read_with_formulas(use, given))
+        return Trace(read_with_formulas(use, given, question.any_batch))
     stops = question.judge is not None
     return read_torch(use, given, training=training, workshop=workshop, stop_at_error=stops).trace

@@ -92,7 +92,7 @@ class ModelSizes:
             return fault
 
         def reading_at(sizes: Sequence[int]) -> Graph:
-            return python.read_with_formulas(self._choices_at(sizes).inputs)
+            return python.read_with_formulas(self._choices_at(sizes).inputs, any_batch=False)
 
         return _SparingReader(fault, reading_at, self.inputs).fault
 
@@ -164,7 +164,7 @@ class _Formulas:
 
 
 class _SparingReader:
-    """Reads a model only at sizes that its latest formulas do not vouch for."""
+    """Reads a model only at sizes that its formulas do not vouch for."""
 
     def __init__(
         self, fault: Fault, reading_at: Callable[[Sequence[int]], Graph], inputs: Inputs
@@ -172,20 +172,22 @@ class _SparingReader:
         self._fault = fault
         self._reading_at = reading_at
         self._inputs = inputs
-        self._formulas: _Formulas | None = None
+        self._formulas: list[_Formulas] = []
+        """The first, since each axis passes through the start, and the latest."""
         # Formulas are slow to read, so the pause doubles for as long as they spare nothing.
         self._pause = 1
         self._since_reading = 0
 
     def fault(self, sizes: Sequence[int]) -> str | None:
-        if self._formulas and self._formulas.vouch_for(self._inputs.at(sizes)):
+        shapes = self._inputs.at(sizes)
+        if any(formulas.vouch_for(shapes) for formulas in reversed(self._formulas)):
             self._pause = 1
             return None
         if fault := self._fault(sizes):
             return fault
         self._since_reading += 1
         if self._since_reading >= self._pause:
-            self._formulas = _Formulas(self._reading_at(sizes))
+            self._formulas = [*self._formulas[:1], _Formulas(self._reading_at(sizes))]
             self._pause, self._since_reading = 2 * self._pause, 0
         return None
 

@@ -17,7 +17,8 @@ _SCATTER = ("transpose", "slice", "split", "gather", "expand")
 """The kinds whose results may not be contiguous."""
 
 
-def read_with_formulas(use: ModelUse, given: GivenInputs) -> Graph:
+def read_with_formulas(use: ModelUse, given: GivenInputs, any_batch: bool = True) -> Graph:
+    """Without `any_batch`, it holds only at this batch size, which saves a reading."""
     plain = read_torch(use, given).graph
     if plain.errors or any(node.type == "opaque" for node in plain.nodes):
         return plain
@@ -27,7 +28,8 @@ def read_with_formulas(use: ModelUse, given: GivenInputs) -> Graph:
         return plain
     if general.errors or general.conditions.fixed or _outline(general) != _outline(plain):
         return plain
-    _keep_a_needed_batch_of_one(general, use, given)
+    if any_batch:
+        _keep_a_needed_batch_of_one(general, use, given)
     return general
 
 

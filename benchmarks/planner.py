@@ -121,7 +121,11 @@ def _track_memory() -> None:
 
 
 def _training() -> Iterator[Result]:
-    ours = partial(convplan.plan, torchvision.models.resnet50(), input="32x3x224x224", train=True)
+    model = torchvision.models.resnet50()
+
+    def ours() -> int:
+        return convplan.plan(model, input="32x3x224x224", train=True).totals.training_bytes
+
     took = calls({"ours": ours, "tracker": _track_memory}, 5)
     work = "training memory of ResNet-50 by `plan(module)`, warm"
     yield faster(work, took["ours"], "MemTracker", took["tracker"], 20)

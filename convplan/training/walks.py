@@ -35,6 +35,8 @@ class Walk:
         self._own_dtype = own_dtype
         self._width = float_width(graph.dtype)
         self._weights: dict[tuple[Node, str], Tensor] = {}
+        # Networks repeat themselves, so equal layers on equal shapes are asked once.
+        self._rules: dict[tuple[int, tuple[Shape, ...], How], Backward] = {}
 
     def _is_float(self, dtype: str) -> bool:
         return dtype == self._own_dtype or has_fractions(dtype)
@@ -108,13 +110,20 @@ class Walk:
             operator=call.operator,
             with_scores=call.with_scores,
         )
-        rule = layer.backward(node.input_shapes, shape_of(node.output), how)
+        rule = self._rule(node, how)
         operands[:inputs] = [step.in_order(x, rule.needs, copies) for x in operands[:inputs]]
         outputs = [self._output(y, operands, rule, width, in_place) for y in node.outputs]
         step.call(rule, operands, outputs, in_place)
         for copy in copies:
             step.release(copy)
         return outputs
+
+    def _rule(self, node: Node, how: How) -> Backward:
+        shapes = node.input_shapes
+        key = id(node.layer), shapes, how
+        if key not in self._rules:
+            self._rules[key] = node.kind.backward(shapes, shape_of(node.output), how)
+        return self._rules[key]
 
     def _working_width(self, node: Node, operands: Sequence[Tensor]) -> int:
         """That of the widest tensor that it reads. A single number never widens a result."""

@@ -1,5 +1,6 @@
 """Timing contenders in turn, round after round, so that a busy moment slows them all alike."""
 
+import gc
 import statistics
 import subprocess
 import sys
@@ -117,11 +118,18 @@ def megabytes_of_all(command: Sequence[str]) -> float:
     return peak / 1e6
 
 
-def calls(functions: Mapping[str, Callable[[], object]], rounds: int = 15) -> dict[str, float]:
-    """Each function's median time in this process, after one call to warm it."""
+def calls(
+    functions: Mapping[str, Callable[[], object]], rounds: int = 15, tidy: bool = False
+) -> dict[str, float]:
+    """Each function's median time in this process, after one call to warm it.
+
+    With `tidy`, garbage is collected before each call, so that none pays for another's.
+    """
     runs: dict[str, list[float]] = {name: [] for name in functions}
     for _ in range(rounds + 1):
         for name, function in functions.items():
+            if tidy:
+                gc.collect()
             start = time.perf_counter()
             function()
             runs[name].append(time.perf_counter() - start)

@@ -61,7 +61,7 @@ def _resnet(folder: Path) -> Iterator[Result]:
             "check unet": [CONVPLAN, "check", unet],
             "solve unet": [CONVPLAN, "solve", "input", unet, "--exact"],
         },
-        rounds=7,
+        rounds=15,
         failing=["broken"],
     )
     took = {name: cost.seconds for name, cost in costs.items()}
@@ -100,7 +100,8 @@ def _modules() -> Iterator[Result]:
             {
                 "plan": partial(convplan.plan, model, input=sample.shape),
                 "thop": partial(thop.profile, model, (sample,), verbose=False),
-            }
+            },
+            tidy=True,
         )
         work = f"`plan(module)` {label}, warm"
         yield faster(work, warm["plan"], "ultralytics-thop", warm["thop"], goal)
@@ -126,7 +127,7 @@ def _training() -> Iterator[Result]:
     def ours() -> int:
         return convplan.plan(model, input="32x3x224x224", train=True).totals.training_bytes
 
-    took = calls({"ours": ours, "tracker": _track_memory}, 5)
+    took = calls({"ours": ours, "tracker": _track_memory}, 5, tidy=True)
     work = "training memory of ResNet-50 by `plan(module)`, warm"
     yield faster(work, took["ours"], "MemTracker", took["tracker"], 20)
 
@@ -155,7 +156,7 @@ def _fit_beside(
             summarise(*values)
 
     ours = partial(convplan.solve_fit, f"zoo:{spec}", grid, maximize="macs")
-    took = calls({"ours": ours, "by hand": by_hand}, 3)
+    took = calls({"ours": ours, "by hand": by_hand}, 3, tidy=True)
     work = f"`solve_fit()`, {label}"
     return faster(work, took["ours"], "torchvision and torchinfo", took["by hand"], 25)
 

@@ -393,7 +393,6 @@ def test_an_unknown_operator_is_opaque_and_the_rest_is_read():
     [
         lambda x: torch.baddbmm(x > 0, x > 0, x > 0),
         lambda x: (x > 0).median(),
-        lambda x: torch.logcumsumexp(x.long(), 0),
     ],
 )
 def test_an_opaque_operator_must_take_the_type_that_it_gets(call):

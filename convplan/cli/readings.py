@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 def tell_reading(typed: str, reading: "Reading", *, err: bool) -> None:
     """Say which layout was taken, unless the user gave it."""
-    if reading.layout not in typed.upper().split(":"):
+    from convplan.spec.layouts import has_layout
+
+    if not has_layout(typed):
         echo(f"Read {dims(reading.dims)} as {reading.layout}: {reading.in_words}.", err=err)
 
 

@@ -117,9 +117,8 @@ def _positions(code: CodeType, file: str) -> list[tuple[int | None, ...]]:
 
 
 def place_in(code: CodeType, instruction: int) -> Place:
-    line, end_line, offset, end_offset = _positions(code, code.co_filename)[
-        max(instruction, 0) // 2
-    ]
+    positions = _positions(code, code.co_filename)
+    line, end_line, offset, end_offset = positions[max(instruction, 0) // 2]
     line = line or code.co_firstlineno
     return Place(code.co_filename, line, end_line or line, offset, end_offset)
 

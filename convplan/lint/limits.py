@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from convplan.diagnostics import CallError, Diagnostic
 from convplan.graph.nodes import Node
 from convplan.lint.context import OWN_NAMES, Policy
-from convplan.planner.limits import binding_ceilings, broken_limits, ceilings_for, total_of
-from convplan.planner.plan import Plan
+from convplan.planner.limits import binding_ceilings, broken_limits, ceilings_for
+from convplan.planner.plan import TOTAL_OF, Plan
 from convplan.spec.model import IDEAL_MEMORY, IN_BYTES
 from convplan.targets import DEVICE_FIGURES, TARGETS, Share
 from convplan.text import listed
@@ -119,14 +119,14 @@ def _broken(
             continue
         value = value or 0
         known = amount(figure, value)
-        if total_of(figure) in totals.at_least:
+        if TOTAL_OF[figure] in totals.at_least:
             known = f"at least {known}"
         if value <= limit and totals.in_doubt:
             message = f"the script was only partly run, so the limit on {figure} can't be checked"
             yield Diagnostic("over-limit", message, at, "see the warning partly-run")
             continue
         if value <= limit:
-            names = [x.name for x in plan.layers if total_of(figure) in x.at_least]
+            names = [x.name for x in plan.layers if TOTAL_OF[figure] in x.at_least]
             message = f"{figure} is {known}, so its limit can't be checked"
             help = f"convplan has no rule for {listed(names[:3])}"
             yield Diagnostic("over-limit", message, at, help)

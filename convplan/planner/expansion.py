@@ -1,12 +1,13 @@
 """What the planner is asked, and the graph that it expands from that."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from convplan.diagnostics import Location, Related
 from convplan.geometry import Dims, Shape
 from convplan.graph.graph import Graph
-from convplan.graph.nodes import Node, Scope, Value
+from convplan.graph.nodes import Node, Origin, Scope, Value
 from convplan.spec.arguments import Sized
 from convplan.spec.entry import Entry
 from convplan.spec.expressions import Vars
@@ -96,6 +97,10 @@ class Expansion(Graph):
         self.skipped_expects: list[SkippedExpect] = []
         self.lost_values = False
         """True if an expression needed a size that was not known."""
+
+    def copies(self) -> Counter[Origin]:
+        """How many layers each entry of the text stands for."""
+        return Counter(node.origin for node in self.nodes)
 
 
 def entry_of(node: Node) -> Entry:

@@ -3,13 +3,7 @@
 from collections.abc import Mapping
 
 from convplan.planner.expansion import Ceiling, Request
-from convplan.planner.plan import Totals
-
-_TOTALS = {
-    "weight_memory": "weight_bytes",
-    "activation_memory": "peak_activation_bytes",
-    "training_memory": "training_bytes",
-}
+from convplan.planner.plan import TOTAL_OF, Totals
 
 
 def limits_of(request: Request, totals: Totals | None = None) -> Mapping[str, int]:
@@ -41,16 +35,11 @@ def binding_ceilings(
     }
 
 
-def total_of(figure: str) -> str:
-    """What `at_least` calls the figure that a limit names."""
-    return _TOTALS.get(figure, figure)
-
-
 def is_known(totals: Totals, figure: str) -> bool:
     """Only a figure that is wholly known can be within a limit."""
     if totals.in_doubt or totals.figure(figure) is None:
         return False
-    return total_of(figure) not in totals.at_least
+    return TOTAL_OF[figure] not in totals.at_least
 
 
 def broken_limits(totals: Totals, limits: Mapping[str, int]) -> list[str]:

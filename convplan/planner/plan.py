@@ -229,6 +229,20 @@ class UnplannedLayer(NamedTuple):
     reached: bool  # its inputs were sound, so the fault is its own
 
 
+TOTAL_OF = {
+    "params": "params",
+    "macs": "macs",
+    "flops": "flops",
+    "weight_memory": "weight_bytes",
+    "activation_memory": "peak_activation_bytes",
+    "training_memory": "training_bytes",
+    "receptive_field": "receptive_field",
+    "flash": "flash_bytes",
+    "ram": "ram_bytes",
+}
+"""What the totals, and their `at_least`, call each figure that a limit can name."""
+
+
 class Totals(NamedTuple):
     params: int
     buffers: int
@@ -253,18 +267,10 @@ class Totals(NamedTuple):
 
     def figure(self, name: str) -> int | None:
         """A figure by the name that limits use; None where the network has none."""
-        if name == "training_memory":
-            return self.training_bytes
-        return {
-            "params": self.params,
-            "macs": self.macs,
-            "flops": self.flops,
-            "weight_memory": self.weight_bytes,
-            "activation_memory": self.peak_activation_bytes,
-            "receptive_field": max(self.receptive_field or (), default=None),
-            "flash": self.flash_bytes,
-            "ram": self.ram_bytes,
-        }[name]
+        if name == "receptive_field":
+            return max(self.receptive_field or (), default=None)
+        total: int | None = getattr(self, TOTAL_OF[name])
+        return total
 
     def _by_name(self) -> dict[str, Any]:
         names = ["training_bytes" if name == "lazy_training" else name for name in self._fields]

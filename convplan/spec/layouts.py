@@ -87,15 +87,19 @@ class AmbiguousShape(CallError):
         super().__init__(f"{self.problem}; write {listed(choices, 'or')}")
 
 
+def has_layout(shape: str) -> bool:
+    """Whether more than a type follows the sizes of a typed shape."""
+    suffix = shape.partition(":")[2].strip().lower()
+    return suffix not in ("", *BYTES_PER_VALUE)
+
+
 def read_input(shape: str, clues: Clues) -> Reading:
     """A typed shape under its own layout, or else under its one sensible reading.
 
     Raises AmbiguousShape where there are more.
     """
     shape = re.sub(r",\s*\)", ")", shape.strip().removeprefix("torch.Size"))  # as in (784,)
-    suffix = shape.partition(":")[2].strip().lower()
-    has_layout = suffix not in ("", *BYTES_PER_VALUE)
-    if not has_layout and (batch := _OPEN_BATCH.match(shape)):
+    if not has_layout(shape) and (batch := _OPEN_BATCH.match(shape)):
         shape = shape[batch.end() :]
         clues = clues._replace(unbatched=True)
     sizes, layout, dtype = parse_shape(shape)

@@ -1,7 +1,7 @@
 """Following a script's steps: where the gradients go, why they can't, and what memory it takes."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from convplan.graph.graph import Graph
 from convplan.graph.nodes import Node, Role, Value
@@ -60,7 +60,6 @@ class _Flow(NamedTuple):
 
 
 _NO_FLOW = _Flow()
-T = TypeVar("T")
 
 
 def _joined(flows: Iterable[_Flow]) -> _Flow:
@@ -70,8 +69,12 @@ def _joined(flows: Iterable[_Flow]) -> _Flow:
     return _Flow(weights, cuts)
 
 
-def _among(items: Iterable[T], bits: int) -> list[T]:
-    return [item for position, item in enumerate(items) if bits >> position & 1]
+def _set_bits(bits: int) -> Iterator[int]:
+    """Their positions, lowest first."""
+    while bits:
+        lowest = bits & -bits
+        yield lowest.bit_length() - 1
+        bits -= lowest
 
 
 class _WatchedStep(Step):
@@ -116,7 +119,8 @@ class _WatchedStep(Step):
         return _Flow(weights=1 << self._bits.setdefault(weight, len(self._bits)))
 
     def names_of(self, weights: int) -> frozenset[str]:
-        return frozenset(_among(self._bits, weights))
+        names = list(self._bits)
+        return frozenset(names[position] for position in _set_bits(weights))
 
     def flow_of(self, x: Tensor) -> _Flow:
         flow = self.flows.get(x, _NO_FLOW)
@@ -263,10 +267,13 @@ class ScriptReplay(Replay):
         step = self.step
         losses = [x for x in map(self.read, event.losses) if x]
         flow = _joined(map(step.flow_of, losses))
-        cuts = _among(enumerate(step.cuts), flow.cuts)
-        self.cut_off |= {at: (call, step.names_of(weights)) for at, (call, weights) in cuts}
+        cuts = []
+        for position in _set_bits(flow.cuts):
+            call, weights = step.cuts[position]
+            self.cut_off[position] = call, step.names_of(weights)
+            cuts.append(call)
         if not any(x.needs_gradient for x in losses):
-            step.fault = NothingToLearn(event, [call for _, (call, _) in cuts])
+            step.fault = NothingToLearn(event, cuts)
             return
         self.reached |= step.names_of(flow.weights)
         step.passing = event

@@ -100,6 +100,11 @@ def test_it_stops_at_a_var_which_other_layers_may_use(file):
     assert len(mend_ahead(file, {"input": INPUT, "vars": {"groups": 3}, "layers": layers})) == 1
 
 
-def test_safe_fixes_alone_never_look_ahead(file):
-    file.write_text(to_toml(wrong_groups(20)))
+def test_safe_fixes_alone_never_look_ahead(file, monkeypatch):
+    monkeypatch.setattr("convplan.checks.drafts._LOOK_AHEAD_EVERY", 1)
+    spec = wrong_groups(20)
+    file.write_text(to_toml(spec))
     assert not convplan.fix(file).applied
+    spec["layers"].append({"type": "conv", "filters": 8, "kernal": 1})  # a safe fix starts a round
+    file.write_text(to_toml(spec))
+    assert [fix.title for fix in convplan.fix(file).applied] == ['write "kernel"']

@@ -4,7 +4,7 @@ Each remedy is applied to the graph itself, which brings the next error to light
 once, at the end, and must then give that very graph.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
 from convplan.diagnostics import Fix, Location
@@ -14,10 +14,10 @@ from convplan.lint.changes import Change, Insert, Rewire, SetKeys
 from convplan.lint.diagnosis import Diagnoser
 from convplan.lint.fixes.proposals import Proposal, Proposer
 from convplan.lint.fixes.variables import NotEditable
+from convplan.lint.fixes.verify import ProposedText
 from convplan.planner.expand import expand
 from convplan.planner.expansion import Expansion, Request
-from convplan.spec.edits import Editor, Operation, edited_source
-from convplan.spec.model import Spec
+from convplan.spec.edits import Operation
 from convplan.spec.source import Source
 
 
@@ -27,13 +27,11 @@ def fixes_ahead(request: Request, source: Source) -> list[Fix]:
     Raises SpecError where the spec, or the edited one, can't be read.
     """
     graph = expand(request)
-    proposals = list(_proposals(graph, source))
-    editor = Editor(source, (operation for one in proposals for operation in one.operations))
-    fixes = [Fix(one.title, one.safe, editor.edits(one.operations)) for one in proposals]
+    text = ProposedText(request, source, list(_proposals(graph, source)))
+    fixes = text.fixes
     if not fixes or len(compatible(fixes)) < len(fixes):
         return []
-    text = edited_source(source, [edit for fix in fixes for edit in fix.edits])
-    edited = expand(request._replace(spec=Spec(text.data)))
+    edited = text.expanded_with(fixes)
     return fixes if _outline(edited) == _outline(graph) else []
 
 
@@ -46,7 +44,7 @@ def _outline(graph: Expansion) -> list[object]:
 def _proposals(graph: Expansion, source: Source) -> Iterator[Proposal]:
     """Mend the graph's first error, over and over, and tell how the text must follow."""
     diagnoser, proposer = Diagnoser(graph), Proposer(graph)
-    copies = Counter(node.origin for node in graph.nodes)
+    copies = graph.copies()
     with_own_line = {node for node in graph.nodes if copies[node.origin] == 1}
     earlier: dict[Location, list[Operation]] = defaultdict(list)
     while graph.failures:

@@ -169,10 +169,7 @@ class _SpecMender:
 
     @cached_property
     def _copies(self) -> dict[Origin, int]:
-        copies: dict[Origin, int] = defaultdict(int)
-        for node in self.graph.nodes:
-            copies[node.origin] += 1
-        return copies
+        return self.graph.copies()
 
     def verified(self, cases: list[_Case]) -> list[_Case]:
         """The cases without the options that fail, and with a fix for each that holds."""

@@ -15,13 +15,13 @@ from convplan.lint.limits import check_limits
 from convplan.lint.rules.registry import RULES
 from convplan.planner.count import make_plan
 from convplan.planner.expand import expand
-from convplan.planner.expansion import Expansion, entry_of
+from convplan.planner.expansion import Expansion, Request, entry_of
 from convplan.spec.edits import AddLayer, Delete, Editor, Operation, edited_source
 from convplan.spec.model import Spec
 from convplan.spec.source import Source
 
 _BUDGET = 30_000
-"""Layers to plan again in all, beyond the few plans that any network gets."""
+"""Layers to plan again in the trials that give a verdict, beyond those that any network gets."""
 _FEWEST_PLANS = 4
 
 Site = tuple[Location, ...]
@@ -76,6 +76,20 @@ class _Shift:
         return (*table[:-1], index - distance)
 
 
+class ProposedText:
+    """The edits for some proposals, and the graphs that the edited text gives."""
+
+    def __init__(self, request: Request, source: Source, proposals: Sequence[Proposal]) -> None:
+        self._request = request
+        self._editor = Editor(source, (op for p in proposals for op in p.operations))
+        self.fixes = [Fix(p.title, p.safe, self._editor.edits(p.operations)) for p in proposals]
+
+    def expanded_with(self, fixes: Iterable[Fix]) -> Expansion:
+        """Raises SpecError or CallError."""
+        text = edited_source(self._editor.source, [edit for fix in fixes for edit in fix.edits])
+        return expand(self._request._replace(spec=Spec(text.data)))
+
+
 class Verifier:
     """Sorts the proposals for one spec into those that hold and those that do not."""
 
@@ -84,18 +98,16 @@ class Verifier:
         self.context = context
         self.graph = context.graph
         self.proposals = proposals
-        self.editor = Editor(source, (op for p in proposals for op in p.operations))
-        self.fixes = [Fix(p.title, p.safe, self.editor.edits(p.operations)) for p in proposals]
+        self._text = ProposedText(self.graph.request, source, proposals)
+        self.fixes = self._text.fixes
         plans = _FEWEST_PLANS + _BUDGET // (len(self.graph.nodes) + 20)
         self.verdicts = Verdicts(self.fixes, self._holds, plans)
         self._hits: dict[str, int] = {}
 
     def _holds(self, indices: list[int]) -> bool:
         proposals = [self.proposals[index] for index in indices]
-        edits = [edit for index in indices for edit in self.fixes[index].edits]
         try:
-            spec = Spec(edited_source(self.editor.source, edits).data)
-            edited = expand(self.graph.request._replace(spec=spec))
+            edited = self._text.expanded_with(self.fixes[index] for index in indices)
         except (SpecError, CallError):
             return False
         shift = _Shift(op for proposal in proposals for op in proposal.operations)
